@@ -1,0 +1,18 @@
+set(ops adamw pack sum_chunks squared_norm rms_norm rope swiglu softmax_slice dropout)
+list(TRANSFORM ops APPEND _cpu.cpp OUTPUT_VARIABLE cpu_sources)
+list(TRANSFORM ops APPEND _cuda.cu OUTPUT_VARIABLE cuda_sources)
+set(SHARDVOX_KERNEL_OPS ${ops} PARENT_SCOPE)
+
+shardvox_library(kernels
+  SOURCES ${cpu_sources} cpu.cpp
+  PRIVATE PkgConfig::libhwy OpenMP::OpenMP_CXX)
+target_compile_definitions(shardvox_kernels PUBLIC SHARDVOX_WITH_CUDA=$<BOOL:${SHARDVOX_WITH_CUDA}>)
+# Unswitching lifts the tests for a buffer's type out of the loops.
+target_compile_options(shardvox_kernels PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-funswitch-loops>)
+# Machines older than AVX2 take the portable code.
+target_compile_definitions(shardvox_kernels PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
+
+if(SHARDVOX_WITH_CUDA)
+  target_sources(shardvox_kernels PRIVATE ${cuda_sources})
+  target_link_libraries(shardvox_kernels PRIVATE LibTorch::cudart)
+endif()

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "kernels/kernel.h"
+
+namespace shardvox::kernels {
+
+/// The arithmetic of a reduce-scatter: adds one chunk from each rank in fp32, in rank order.
+struct SumChunks {
+  Input received;  ///< [ranks, count]; the row of `rank` is not read
+  Input own;       ///< that row, which never went over the wire; it may be `sum` itself
+  int rank;
+  int ranks;
+  float* sum;
+  std::int64_t count;
+  bool accumulate;  ///< add to `sum` rather than replace it
+
+  SHARDVOX_HOST_DEVICE Input chunk(int from) const {
+    return from == rank ? own : received + from * count;
+  }
+};
+
+void run_cpu(const SumChunks& op);
+void run_cuda(const SumChunks& op, void* stream);
+
+}  // namespace shardvox::kernels

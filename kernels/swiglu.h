@@ -1,0 +1,28 @@
+#pragma once
+
+#include "kernels/kernel.h"
+
+namespace shardvox::kernels {
+
+/// y = silu(gate) * up.
+struct SwiGlu {
+  Input x;   ///< [rows, 2 * width]: each row's gate, then its up
+  Output y;  ///< [rows, width]
+  std::int64_t rows;
+  std::int64_t width;
+};
+
+struct SwiGluBackward {
+  Input x;
+  Input dy;
+  Output dx;  ///< may be x itself
+  std::int64_t rows;
+  std::int64_t width;
+};
+
+void run_cpu(const SwiGlu& op);
+void run_cuda(const SwiGlu& op, void* stream);
+void run_cpu(const SwiGluBackward& op);
+void run_cuda(const SwiGluBackward& op, void* stream);
+
+}  // namespace shardvox::kernels
