@@ -1,0 +1,38 @@
+shardvox_library(base
+  SOURCES base/error.cpp base/file.cpp base/hash.cpp base/json.cpp base/log.cpp base/rclone.cpp
+          base/safetensors.cpp base/settings.cpp base/trace.cpp base/weights.cpp
+  PUBLIC shardvox::kernels fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+  PRIVATE spdlog::spdlog tomlplusplus::tomlplusplus PkgConfig::libxxhash PkgConfig::libutf8proc)
+
+# All that a model or an adapter may see.
+shardvox_library(nn
+  SOURCES device/device.cpp device/host_memory.cpp device/pool.cpp device/thread_stream.cpp
+          nn/attention.cpp nn/autograd.cpp nn/linear.cpp nn/model.cpp nn/ops.cpp nn/product.cpp
+          nn/vocabulary.cpp
+  PUBLIC shardvox::base LibTorch::cpu)
+target_precompile_headers(shardvox_nn PRIVATE nn/precompiled.h)
+
+shardvox_library(engine
+  SOURCES comm/cores.cpp comm/job.cpp comm/mpi.cpp comm/runtime.cpp comm/signals.cpp
+          comm/watchdog.cpp
+          checkpoint/checkpoint.cpp checkpoint/mirror.cpp checkpoint/ranking.cpp
+          checkpoint/store.cpp
+          train/config.cpp train/progress.cpp train/reporter.cpp train/results.cpp
+          train/run_folder.cpp train/tensorboard.cpp train/trainer.cpp
+          optim/adam.cpp optim/config.cpp optim/loss_scaler.cpp optim/schedule.cpp
+          zero/engine.cpp zero/gradient_store.cpp zero/layout.cpp zero/parameter_store.cpp
+          zero/schedule.cpp zero/state.cpp zero/tape.cpp
+  PUBLIC shardvox::nn
+  PRIVATE MPI::MPI_C)
+target_compile_definitions(shardvox_engine PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+shardvox_use_torch_header(shardvox_engine)
+
+if(SHARDVOX_WITH_CUDA)
+  target_sources(shardvox_nn PRIVATE device/cuda.cpp)
+  target_sources(shardvox_engine PRIVATE comm/nccl.cpp)
+  target_link_libraries(shardvox_nn PRIVATE LibTorch::cuda ${CMAKE_DL_LIBS})
+  target_link_libraries(shardvox_engine PRIVATE LibTorch::cuda)
+else()
+  target_sources(shardvox_nn PRIVATE device/no_cuda.cpp)
+  target_sources(shardvox_engine PRIVATE comm/no_nccl.cpp)
+endif()

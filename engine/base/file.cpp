@@ -1,0 +1,138 @@
+#include "engine/base/file.h"
+
+#include <fcntl.h>
+#include <iconv.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <system_error>
+
+#include "engine/base/error.h"
+
+namespace shardvox {
+namespace {
+
+[[noreturn]] void fail_to_read(const fs::path& path) {
+  throw InputError("cannot read {}: {}", path.string(), std::generic_category().message(errno));
+}
+
+[[noreturn]] void fail_to_write(const fs::path& path) {
+  throw std::system_error(errno, std::generic_category(), "cannot write " + path.string());
+}
+
+std::string from_utf16(std::string raw, const fs::path& path) {
+  std::string text(raw.size() * 2, '\0');
+  char* in = raw.data();
+  char* out = text.data();
+  std::size_t in_left = raw.size();
+  std::size_t out_left = text.size();
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  iconv(converter, &in, &in_left, &out, &out_left);
+  iconv_close(converter);
+  if (in_left != 0) throw InputError("{} is broken UTF-16; save it as UTF-8", path.string());
+  text.resize(text.size() - out_left);
+  return text;
+}
+
+}  // namespace
+
+File::File(fs::path path, Mode mode) : path_(std::move(path)) {
+  constexpr std::array kFlags{O_RDONLY, O_WRONLY | O_CREAT | O_TRUNC,
+                              O_WRONLY | O_CREAT | O_APPEND};
+  descriptor_ = open(path_.c_str(), kFlags.at(static_cast<std::size_t>(mode)) | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) mode == Mode::read ? fail_to_read(path_) : fail_to_write(path_);
+}
+
+File::~File() {
+  close(descriptor_);
+}
+
+int64_t File::size() const {
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0) fail_to_read(path_);
+  return status.st_size;
+}
+
+void File::read_at(int64_t offset, std::span<std::byte> to) const {
+  while (!to.empty()) {
+    const ssize_t count = pread(descriptor_, to.data(), to.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_to_read(path_);
+    if (count == 0) throw InputError("{} is truncated; fetch or copy it again", path_.string());
+    to = to.subspan(count);
+    offset += count;
+  }
+}
+
+void File::write(std::span<const std::byte> data) {
+  while (!data.empty()) {
+    const ssize_t count = ::write(descriptor_, data.data(), data.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_to_write(path_);
+    data = data.subspan(count);
+  }
+}
+
+void File::sync() {
+  // EINVAL: the file system has no such operation for this kind of file.
+  if (fsync(descriptor_) != 0 && errno != EINVAL) fail_to_write(path_);
+}
+
+std::string read_file(const fs::path& path) {
+  const File file(path, File::Mode::read);
+  std::string content;
+  std::array<char, 65536> chunk{};
+  // Read to the end rather than by size, which a pipe does not have.
+  while (const ssize_t count = read(file.descriptor(), chunk.data(), chunk.size())) {
+    if (count < 0 && errno != EINTR) fail_to_read(path);
+    if (count > 0) content.append(chunk.data(), count);
+  }
+  return content;
+}
+
+std::string read_text(const fs::path& path) {
+  std::string text = read_file(path);
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
+    text = from_utf16(std::move(text), path);
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+  for (utf8proc_ssize_t at = 0; at < std::ssize(text);) {
+    utf8proc_int32_t point = 0;
+    const utf8proc_ssize_t length = utf8proc_iterate(bytes + at, std::ssize(text) - at, &point);
+    if (length < 0 || point == 0) {
+      throw InputError("{}:{}: this is not UTF-8 text; save the file as UTF-8", path.string(),
+                       1 + std::count(text.begin(), text.begin() + at, '\n'));
+    }
+    at += length;
+  }
+  return text;
+}
+
+void write_atomically(const fs::path& path, std::string_view content) {
+  const fs::path partial = path.parent_path() / ("." + path.filename().string() + ".partial");
+  File file(partial, File::Mode::create);
+  file.write(content);
+  file.sync();
+  fs::rename(partial, path);
+  sync_folder(fs::absolute(path).parent_path());
+}
+
+void sync_folder(const fs::path& folder) {
+  File(folder, File::Mode::read).sync();
+}
+
+void publish_folder(const fs::path& from, const fs::path& to) {
+  sync_folder(from);
+  // rename() cannot replace a folder that has content.
+  const fs::path replaced = from.string() + ".replaced";
+  if (fs::exists(to)) fs::rename(to, replaced);
+  fs::rename(from, to);
+  sync_folder(fs::absolute(to).parent_path());
+  fs::remove_all(replaced);
+}
+
+}  // namespace shardvox

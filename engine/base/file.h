@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace shardvox {
+
+namespace fs = std::filesystem;
+using std::int64_t;
+
+/// An open file. Failing to read throws InputError, and failing to write std::system_error; both
+/// name the file.
+class File {
+ public:
+  enum class Mode : std::uint8_t { read, create, append };
+
+  File(fs::path path, Mode mode);
+  ~File();
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+
+  const fs::path& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
+  int64_t size() const;
+
+  /// Fills `to` or throws. Several threads may call it at once.
+  void read_at(int64_t offset, std::span<std::byte> to) const;
+  void write(std::span<const std::byte> data);
+  void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  /// Returns once what was written is on the disk.
+  void sync();
+
+ private:
+  fs::path path_;
+  int descriptor_;
+};
+
+std::string read_file(const fs::path& path);
+
+/// A text file as UTF-8, without a byte-order mark; UTF-16 is converted. Any other encoding is
+/// refused with its line.
+std::string read_text(const fs::path& path);
+
+/// Replaces a file so that a crash leaves either the old content or the new.
+void write_atomically(const fs::path& path, std::string_view content);
+
+/// Makes the names in a folder survive a crash.
+void sync_folder(const fs::path& folder);
+
+/// Moves a finished folder to `to`, in place of any that is there.
+void publish_folder(const fs::path& from, const fs::path& to);
+
+}  // namespace shardvox

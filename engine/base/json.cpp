@@ -1,0 +1,89 @@
+#include "engine/base/json.h"
+
+namespace shardvox {
+namespace {
+
+/// Copying or printing a value recurses, so a deep one would overflow the stack.
+void check_depth(std::string_view text, std::string_view where) {
+  constexpr int kMaxDepth = 64;
+  int depth = 0;
+  bool quoted = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    if (letter == '"') quoted = !quoted;
+    if (quoted) {
+      if (letter == '\\') ++at;
+    } else if (letter == ']' || letter == '}') {
+      --depth;
+    } else if ((letter == '[' || letter == '{') && ++depth > kMaxDepth) {
+      throw InputError("{}: JSON nested more than {} deep is not accepted", where, kMaxDepth);
+    }
+  }
+}
+
+}  // namespace
+
+Json parse_json(std::string_view text, std::string_view where) {
+  check_depth(text, where);
+  try {
+    return Json::parse(text);
+  } catch (const Json::exception& error) {
+    const std::string_view reason = error.what();
+    throw InputError("{}: not valid JSON ({:.200})", where, reason.substr(reason.find("] ") + 2));
+  }
+}
+
+std::string dump_json(const Json& value, int indent) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+JsonObject::JsonObject(Json value, std::string where)
+    : value_(std::move(value)), where_(std::move(where)) {
+  if (!value_.is_object())
+    throw InputError("{}: expected a JSON object, got {}", where_, value_.type_name());
+}
+
+JsonObject JsonObject::read(const fs::path& path) {
+  return {parse_json(read_file(path), path.string()), path.string()};
+}
+
+bool JsonObject::has(const std::string& key) const {
+  const auto found = value_.find(key);
+  return found != value_.end() && !found->is_null();
+}
+
+const Json& JsonObject::at(const std::string& key) const {
+  if (!has(key)) throw InputError("{}: \"{}\" is missing", where_, key);
+  return value_.at(key);
+}
+
+JsonObject JsonObject::object(const std::string& key) const {
+  return {at(key), where_ + ", " + key};
+}
+
+std::vector<JsonObject> JsonObject::objects(const std::string& key) const {
+  std::vector<JsonObject> items;
+  if (!has(key)) return items;
+  if (!at(key).is_array()) refuse(key, "expected a list");
+  for (const Json& item : at(key)) items.emplace_back(item, where_ + ", " + key);
+  return items;
+}
+
+int64_t JsonObject::size(const std::string& key) const {
+  const Json& value = at(key);
+  if (!value.is_number_integer() || value <= 0 || value > INT32_MAX)
+    refuse(key, "expected a positive integer");
+  return value.get<int64_t>();
+}
+
+void JsonObject::expect(const std::string& key, const Json& supported) const {
+  if (has(key) && at(key) != supported)
+    refuse(key, supported.is_null() ? "" : "expected " + supported.dump());
+}
+
+void JsonObject::refuse(const std::string& key, std::string_view advice) const {
+  throw InputError("{}: {} = {:.200} is not supported{}{}", where_, key, dump_json(at(key)),
+                   advice.empty() ? "" : "; ", advice);
+}
+
+}  // namespace shardvox

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <string>
+#include <vector>
+
+#include "engine/base/error.h"
+#include "engine/base/file.h"
+
+namespace shardvox {
+
+using Json = nlohmann::json;
+
+/// Throws InputError starting with `where` unless `text` is JSON of bounded depth.
+Json parse_json(std::string_view text, std::string_view where);
+
+/// Never throws on broken UTF-8, which a model's output may hold.
+std::string dump_json(const Json& value, int indent = -1);
+
+/// A JSON object whose errors name its file and the key. A null counts as absent.
+class JsonObject {
+ public:
+  JsonObject(Json value, std::string where);
+  static JsonObject read(const fs::path& path);
+
+  const Json& json() const { return value_; }
+  const std::string& where() const { return where_; }
+  bool has(const std::string& key) const;
+  JsonObject object(const std::string& key) const;
+  /// The objects in a list; none if the key is absent.
+  std::vector<JsonObject> objects(const std::string& key) const;
+
+  template <class T>
+  T get(const std::string& key) const {
+    try {
+      return at(key).get<T>();
+    } catch (const Json::exception&) {
+      refuse(key);
+    }
+  }
+
+  template <class T>
+  T get(const std::string& key, T fallback) const {
+    return has(key) ? get<T>(key) : fallback;
+  }
+
+  const Json& at(const std::string& key) const;
+  /// A positive integer.
+  int64_t size(const std::string& key) const;
+  /// Refuses the key by name unless it is absent or has the one value that is supported.
+  void expect(const std::string& key, const Json& supported) const;
+  [[noreturn]] void refuse(const std::string& key, std::string_view advice = {}) const;
+
+ private:
+  Json value_;
+  std::string where_;
+};
+
+}  // namespace shardvox

@@ -1,0 +1,31 @@
+// Object storage, through the rclone program and the user's own rclone configuration.
+#pragma once
+
+#include <chrono>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+namespace shardvox {
+
+/// Throws InputError if rclone is not installed, or if `remote` is not of the form name:path. A
+/// remote with parameters is refused too: they could be secrets, and the config is written out.
+void check_remote(const std::string& key, const std::string& remote);
+
+/// `remote`/`name`.
+std::string remote_child(const std::string& remote, const std::string& name);
+
+struct RcloneResult {
+  int status;
+  std::string output;
+  std::string complaint;  ///< the last line of its standard error
+
+  bool ok() const { return status == 0; }
+  bool not_found() const { return status == 3 || status == 4; }
+};
+
+/// Runs `rclone COMMAND... -- PATHS...` with no shell. A stop request kills it.
+RcloneResult rclone(const std::vector<std::string>& command, const std::vector<std::string>& paths,
+                    const std::stop_token& stop = {});
+
+}  // namespace shardvox

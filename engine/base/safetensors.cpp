@@ -1,0 +1,127 @@
+#include "engine/base/safetensors.h"
+
+#include <fcntl.h>
+
+#include <bit>
+#include <memory>
+#include <optional>
+
+#include "engine/base/hash.h"
+#include "engine/base/json.h"
+#include "kernels/pack.h"
+
+namespace shardvox {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
+
+std::optional<kernels::DType> float_type(const std::string& name) {
+  if (name == "F32") return kernels::DType::f32;
+  if (name == "BF16") return kernels::DType::bf16;
+  if (name == "F16") return kernels::DType::f16;
+  return std::nullopt;
+}
+
+bool fills(const Shape& shape, int64_t element_bytes, int64_t bytes) {
+  int64_t product = element_bytes;
+  for (const int64_t size : shape) {
+    if (size < 0 || __builtin_mul_overflow(product, size, &product)) return false;
+  }
+  return product == bytes;
+}
+
+Weight describe(const JsonObject& entry, const std::shared_ptr<const File>& file,
+                int64_t data_start) {
+  Weight weight{entry.get<Shape>("shape"), file->path().string()};
+  const auto [begin, end] = entry.get<std::pair<int64_t, int64_t>>("data_offsets");
+  if (begin < 0 || end < begin) entry.refuse("data_offsets", "the file is damaged");
+  if (end > file->size() - data_start) {
+    throw InputError(
+        "{} is truncated: it ends at byte {}, before its tensors do. Fetch or copy it again",
+        weight.origin, file->size());
+  }
+  const auto type = float_type(entry.get<std::string>("dtype"));
+  if (!type) {
+    weight.read = [entry](int64_t, std::span<float>) {
+      entry.refuse("dtype", "weights must be F32, BF16 or F16");
+    };
+    return weight;
+  }
+  if (!fills(weight.shape, size_of(*type), end - begin))
+    entry.refuse("shape", "it does not match the tensor's bytes");
+  weight.read = [file, stored = *type, start = data_start + begin](int64_t first,
+                                                                   std::span<float> to) {
+    const int64_t offset = start + first * size_of(stored);
+    if (stored == kernels::DType::f32) return file->read_at(offset, std::as_writable_bytes(to));
+    std::vector<std::uint16_t> narrow(to.size());
+    file->read_at(offset, std::as_writable_bytes(std::span(narrow)));
+    kernels::run(kernels::Pack{{narrow.data(), stored}, {to.data()}, std::ssize(to)});
+  };
+  return weight;
+}
+
+}  // namespace
+
+Weights read_safetensors(const fs::path& path) {
+  const auto file = std::make_shared<const File>(path, File::Mode::read);
+  std::uint64_t length = 0;
+  file->read_at(0, std::as_writable_bytes(std::span(&length, 1)));
+  if (length > kMaxHeaderBytes) {
+    throw InputError(
+        "{} is not a safetensors file. If it came from a git clone, run `git lfs pull`",
+        path.string());
+  }
+  std::string text(length, '\0');
+  file->read_at(sizeof length, std::as_writable_bytes(std::span(text)));
+  const JsonObject header(parse_json(text, path.string()), path.string());
+
+  Weights tensors;
+  for (const auto& entry : header.json().items()) {
+    if (entry.key() == "__metadata__") continue;
+    tensors[entry.key()] =
+        describe(header.object(entry.key()), file, static_cast<int64_t>(sizeof length + length));
+  }
+  return tensors;
+}
+
+std::uint64_t write_safetensors(const fs::path& path, const Weights& tensors,
+                                const std::function<void()>& tick) {
+  Json header = {{"__metadata__", {{"format", "pt"}}}};
+  int64_t offset = 0;
+  for (const auto& [name, tensor] : tensors) {
+    const int64_t end = offset + element_count(tensor.shape) * int64_t{sizeof(float)};
+    header[name] = {{"dtype", "F32"}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
+    offset = end;
+  }
+  std::string text = header.dump();
+  text.resize((text.size() + 7) / 8 * 8, ' ');  // so that readers may map the data
+  const std::uint64_t length = text.size();
+
+  File file(path, File::Mode::create);
+  Hasher hasher;
+  int64_t written = 0;
+  int64_t started = 0;
+  const auto put = [&](std::span<const std::byte> bytes) {
+    file.write(bytes);
+    hasher.add(bytes);
+    written += std::ssize(bytes);
+    // The disk starts now, so that little is left for sync(), which also reports any error.
+    if (written - started >= (8 << 20)) {
+      sync_file_range(file.descriptor(), started, written - started, SYNC_FILE_RANGE_WRITE);
+      started = written;
+    }
+    tick();
+  };
+  put(std::as_bytes(std::span(&length, 1)));
+  put(std::as_bytes(std::span(text)));
+  for (const auto& [name, tensor] : tensors) {
+    tensor.stream(0, element_count(tensor.shape),
+                  [&](int64_t, std::span<const float> values) { put(std::as_bytes(values)); });
+  }
+  file.sync();
+  return hasher.digest();
+}
+
+}  // namespace shardvox

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "engine/base/file.h"
+#include "engine/base/weights.h"
+
+namespace shardvox {
+
+/// Reads and checks the header; the tensors keep the file open. Reading one that is not F32, BF16
+/// or F16 throws InputError.
+Weights read_safetensors(const fs::path& path);
+
+/// Streams the tensors into a new file as F32, and returns the checksum of the file. The file is
+/// on the disk on return. `tick` is called after each few megabytes.
+std::uint64_t write_safetensors(
+    const fs::path& path, const Weights& tensors, const std::function<void()>& tick = [] {});
+
+}  // namespace shardvox

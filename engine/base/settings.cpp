@@ -1,0 +1,291 @@
+#include "engine/base/settings.h"
+
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <map>
+#include <ranges>
+
+namespace shardvox {
+namespace {
+
+Json from_toml(const toml::node& node) {
+  if (const auto* table = node.as_table()) {
+    Json object = Json::object();
+    for (const auto& [key, value] : *table) object[std::string(key.str())] = from_toml(value);
+    return object;
+  }
+  if (const auto* array = node.as_array()) {
+    Json list = Json::array();
+    for (const toml::node& item : *array) list.push_back(from_toml(item));
+    return list;
+  }
+  if (const auto* text = node.as_string()) return text->get();
+  if (const auto* integer = node.as_integer()) return integer->get();
+  if (const auto* number = node.as_floating_point()) return number->get();
+  if (const auto* flag = node.as_boolean()) return flag->get();
+  return nullptr;  // a date, which no key takes
+}
+
+std::string to_toml_value(const Json& value) {
+  if (!value.is_structured()) return dump_json(value);  // JSON's escapes are TOML's too
+  std::vector<std::string> items;
+  for (const auto& item : value.items()) {
+    items.push_back((value.is_object() ? dump_json(item.key()) + " = " : "") +
+                    to_toml_value(item.value()));
+  }
+  return value.is_object() ? fmt::format("{{ {} }}", fmt::join(items, ", "))
+                           : fmt::format("[{}]", fmt::join(items, ", "));
+}
+
+std::optional<Json> parse_value(std::string_view text) {
+  try {
+    const toml::table table = toml::parse(fmt::format("value = {}", text));
+    if (table.size() == 1) return from_toml(table.at("value"));
+    return std::nullopt;
+  } catch (const toml::parse_error&) {
+    return std::nullopt;
+  }
+}
+
+Json split_words(std::string_view text) {
+  Json words = Json::array();
+  for (const auto part : std::views::split(text, ',')) {
+    std::string word(part.begin(), part.end());
+    word.erase(0, word.find_first_not_of(' '));
+    word.erase(word.find_last_not_of(' ') + 1);
+    if (!word.empty()) words.push_back(word);
+  }
+  return words;
+}
+
+/// The shell has usually removed the quotes that TOML would need.
+Json parse_argument(std::string_view text, Settings::Form form) {
+  using Form = Settings::Form;
+  const std::optional<Json> value = parse_value(text);
+  if (value &&
+      (value->is_string() || form == Form::toml || (form != Form::text && value->is_structured())))
+    return *value;
+  if (form == Form::words || form == Form::paths) {
+    if (text.starts_with('[') && text.ends_with(']'))
+      return split_words(text.substr(1, text.size() - 2));
+    if (form == Form::words) return split_words(text);
+  }
+  return text;
+}
+
+Settings::Key& bound(Settings::Key& key, std::string expected, std::function<bool(double)> holds) {
+  key.check = [expected = std::move(expected), holds = std::move(holds)](const Given& given) {
+    for (const Json& item : given.value) {  // a single value is its own only item
+      if (item.is_number() && !holds(item.get<double>())) given.refuse(expected);
+    }
+  };
+  return key;
+}
+
+std::string_view leaf(std::string_view name) {
+  return name.substr(name.rfind('.') + 1);
+}
+
+}  // namespace
+
+void Given::refuse(std::string_view expected) const {
+  throw InputError("{} must be {}, not {:.200}", where, expected,
+                   value.is_null() ? "a date" : dump_json(value));
+}
+
+void read_setting(const Given& given, bool& field) {
+  if (!given.value.is_boolean()) given.refuse("true or false");
+  field = given.value.get<bool>();
+}
+
+void read_setting(const Given& given, int64_t& field) {
+  if (given.value.is_number_float()) {  // people write large counts as 5e8
+    const auto number = given.value.get<double>();
+    if (std::trunc(number) != number || std::abs(number) > 0x1p53) given.refuse("a whole number");
+  } else if (!given.value.is_number()) {
+    given.refuse("a whole number");
+  }
+  field = given.value.get<int64_t>();
+}
+
+void read_setting(const Given& given, double& field) {
+  if (!given.value.is_number() || !std::isfinite(given.value.get<double>()))
+    given.refuse("a finite number");
+  field = given.value.get<double>();
+}
+
+void read_setting(const Given& given, std::string& field) {
+  if (!given.value.is_string()) given.refuse("a string");
+  field = given.value.get<std::string>();
+}
+
+void read_setting(const Given& given, fs::path& field) {
+  std::string text;
+  read_setting(given, text);
+  const char* home = std::getenv("HOME");
+  if (text.starts_with("~/") && home != nullptr) text.replace(0, 1, home);
+  if (text.empty()) return field.clear();
+  std::error_code error;
+  field = fs::absolute(given.base / text);
+  // Only the file system knows what ".." means after a symbolic link.
+  const bool climbs = std::ranges::find(field, "..") != field.end();
+  if (const fs::path plain = climbs ? fs::weakly_canonical(field, error) : field.lexically_normal();
+      !error)
+    field = plain;
+  if (!field.has_filename()) field = field.parent_path();
+}
+
+void read_setting(const Given& given, Location& field) {
+  read_setting(given, field.text);
+  if (field.text.empty()) return;
+  fs::path folder;
+  read_setting(given, folder);
+  const std::string& text = field.text;
+  const bool hub_name = std::ranges::count(text, '/') == 1 && !text.ends_with('/');
+  const bool remote = text.find(':') < text.find('/');
+  std::error_code error;
+  if (text.find_first_of("/.~") == 0 || fs::exists(folder, error) || !(hub_name || remote))
+    field.text = folder.string();
+}
+
+Settings::Key& Settings::Key::at_least(double lowest) {
+  return bound(*this, fmt::format("at least {}", lowest), [=](double x) { return x >= lowest; });
+}
+
+Settings::Key& Settings::Key::above(double limit) {
+  return bound(*this, fmt::format("above {}", limit), [=](double x) { return x > limit; });
+}
+
+Settings::Key& Settings::Key::between(double lowest, double highest) {
+  return bound(*this, fmt::format("from {} to {}", lowest, highest),
+               [=](double x) { return x >= lowest && x <= highest; });
+}
+
+Settings::Key& Settings::Key::fraction() {
+  return bound(*this, "at least 0 and below 1", [](double x) { return x >= 0 && x < 1; });
+}
+
+Settings::Key& Settings::Key::one_of(std::vector<std::string> names) {
+  choices = std::move(names);
+  check = [choices = choices](const Given& input) {
+    if (!input.value.is_string() ||
+        std::ranges::count(choices, input.value.get<std::string>()) == 0) {
+      input.refuse(fmt::format("one of {}", fmt::join(choices, ", ")));
+    }
+  };
+  return *this;
+}
+
+Settings::Key* Settings::find(std::string_view name) {
+  const auto found = std::ranges::find(keys_, name, &Key::name);
+  return found == keys_.end() ? nullptr : &*found;
+}
+
+void Settings::set(const std::string& name, const Given& given) {
+  if (Key* key = find(name)) {
+    const Given named{given.value, fmt::format("{}: {}", given.where, name), given.base};
+    if (key->check) key->check(named);
+    key->read(named);
+    key->given = true;
+    return;
+  }
+  std::vector<std::string> names;
+  std::vector<std::string> misplaced;
+  std::vector<std::string> inside;
+  for (const Key& key : keys_) {
+    names.push_back(key.name);
+    if (leaf(key.name) == leaf(name)) misplaced.push_back(key.name);
+    if (key.name.starts_with(name + ".")) inside.push_back(key.name);
+  }
+  if (given.value.is_object() && (!inside.empty() || !given.value.empty())) {
+    for (const auto& item : given.value.items())
+      set(name + "." + item.key(), given.with(item.value()));
+    return;
+  }
+  if (!inside.empty())
+    throw InputError("{}: {} is a table; set {}", given.where, name, list_some(inside));
+  throw InputError("{}: unknown key {}; did you mean {}?", given.where, name,
+                   nearest(name, misplaced.empty() ? names : misplaced));
+}
+
+void Settings::read_file(const fs::path& path) {
+  toml::table root;
+  try {
+    root = toml::parse(read_text(path));
+  } catch (const toml::parse_error& error) {
+    throw InputError("{}:{}: not valid TOML: {}", path.string(), error.source().begin.line,
+                     error.description());
+  }
+  // Tables are walked here, where each key still has its line.
+  const std::function<void(const toml::table&, const std::string&)> walk =
+      [&](const toml::table& table, const std::string& prefix) {
+        for (const auto& [key, node] : table) {
+          const std::string name = prefix + std::string(key.str());
+          if (node.is_table() && !node.as_table()->empty() && find(name) == nullptr) {
+            walk(*node.as_table(), name + ".");
+          } else {
+            set(name,
+                {from_toml(node), fmt::format("{}:{}", path.string(), node.source().begin.line),
+                 path.parent_path()});
+          }
+        }
+      };
+  walk(root, "");
+}
+
+void Settings::read_override(std::string_view assignment) {
+  const std::size_t equals = assignment.find('=');
+  if (equals == std::string_view::npos)
+    throw InputError("command line: expected table.key=value, not \"{}\"", assignment);
+  const std::string name(assignment.substr(0, equals));
+  const Key* key = find(name);
+  set(name, {parse_argument(assignment.substr(equals + 1), key == nullptr ? Form::toml : key->form),
+             "command line",
+             {}});
+}
+
+void Settings::read_defaults(const Given& values) {
+  for (const auto& item : values.value.items()) {
+    if (!given(item.key())) set(item.key(), values.with(item.value()));
+  }
+}
+
+void Settings::read_table(const Given& table) {
+  // A bare value is the table's first key: init = ["a.safetensors"].
+  if (!table.value.is_object()) return set(keys_.front().name, table);
+  for (const auto& item : table.value.items()) set(item.key(), table.with(item.value()));
+}
+
+bool Settings::given(std::string_view name) const {
+  return std::ranges::any_of(keys_, [&](const Key& key) {
+    return key.given && (key.name == name || key.name.starts_with(fmt::format("{}.", name)));
+  });
+}
+
+Json Settings::to_json() const {
+  Json values = Json::object();
+  for (const Key& key : keys_) {
+    if (Json value = key.write(); !value.is_null()) values[key.name] = std::move(value);
+  }
+  return values;
+}
+
+std::string Settings::to_toml() const {
+  std::map<std::string, std::string> tables;  // the keys outside any table sort first
+  for (const Key& key : keys_) {
+    const Json value = key.write();
+    if (value.is_null()) continue;
+    const std::size_t dot = key.name.find('.');
+    const std::string table = dot == std::string::npos ? "" : key.name.substr(0, dot);
+    tables[table] += fmt::format("{} = {}\n", key.name.substr(dot + 1), to_toml_value(value));
+  }
+  std::string text;
+  for (const auto& [table, lines] : tables)
+    text += table.empty() ? lines : fmt::format("\n[{}]\n{}", table, lines);
+  return text;
+}
+
+}  // namespace shardvox

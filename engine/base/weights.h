@@ -1,0 +1,40 @@
+// Tensors that are not in memory. Anyone can read any range, so no rank needs a whole one.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace shardvox {
+
+using std::int64_t;
+using Shape = std::vector<int64_t>;
+
+int64_t element_count(const Shape& shape);
+std::string to_string(const Shape& shape);
+
+struct Weight {
+  Shape shape;
+  std::string origin;  ///< for messages: a file, or "random"
+  /// Fills `to` with the elements from `first` on, in row-major order. Any thread may call it.
+  std::function<void(int64_t first, std::span<float> to)> read;
+
+  /// Calls take(offset from `first`, values) on consecutive pieces of a few megabytes.
+  void stream(int64_t first, int64_t count,
+              const std::function<void(int64_t, std::span<const float>)>& take) const;
+};
+
+using Weights = std::map<std::string, Weight>;
+
+Weight constant_weight(Shape shape, float value);
+
+/// Uniform in (-bound, bound). An element depends on the seed, the name and its index alone.
+Weight random_weight(Shape shape, double bound, std::uint64_t seed, const std::string& name);
+
+/// The element-wise mean of weights of one shape.
+Weight mean_weight(std::vector<Weight> terms);
+
+}  // namespace shardvox

@@ -1,0 +1,157 @@
+#include "engine/checkpoint/checkpoint.h"
+
+#include <algorithm>
+#include <charconv>
+#include <sstream>
+
+#include "engine/base/hash.h"
+#include "engine/base/safetensors.h"
+
+namespace shardvox::checkpoint {
+namespace {
+
+constexpr std::string_view kStepPrefix = "step-";
+
+std::optional<int64_t> parse_count(std::string_view text) {
+  int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error != std::errc() || end != text.end() || value < 0) return std::nullopt;
+  return value;
+}
+
+Checksums read_checksums(const fs::path& folder) {
+  std::istringstream lines(read_file(folder / kChecksumFile));
+  Checksums checksums;
+  for (std::string algorithm, name, equals, sum; lines >> algorithm >> name >> equals >> sum;) {
+    if (algorithm != "XXH3" || name.size() < 3 || name.find('/') != std::string::npos) break;
+    checksums[name.substr(1, name.size() - 2)] = sum;
+  }
+  if (!checksums.contains(kIndexFile) || !checksums.contains(rank_file(0))) {
+    throw InputError("{} is incomplete", (folder / kChecksumFile).string());
+  }
+  return checksums;
+}
+
+Weight join(const std::string& name, Shape shape, std::map<int64_t, Weight> pieces,
+            const fs::path& folder) {
+  int64_t covered = 0;
+  for (const auto& [first, piece] : pieces) {
+    if (first == covered) covered += element_count(piece.shape);
+  }
+  if (covered != element_count(shape))
+    throw InputError("{} lacks part of {}; use another checkpoint", folder.string(), name);
+  return {std::move(shape), folder.string(),
+          [pieces = std::move(pieces)](int64_t first, std::span<float> to) {
+            while (!to.empty()) {
+              const auto& [start, piece] = *std::prev(pieces.upper_bound(first));
+              const int64_t count =
+                  std::min(std::ssize(to), start + element_count(piece.shape) - first);
+              piece.read(first - start, to.first(count));
+              to = to.subspan(count);
+              first += count;
+            }
+          }};
+}
+
+}  // namespace
+
+std::string folder_name(int64_t step) {
+  return fmt::format("{}{:08}", kStepPrefix, step);
+}
+
+std::optional<int64_t> step_of(const std::string& name) {
+  if (!name.starts_with(kStepPrefix)) return std::nullopt;
+  return parse_count(std::string_view(name).substr(kStepPrefix.size()));
+}
+
+std::vector<fs::path> list(const fs::path& parent) {
+  std::vector<fs::path> folders;
+  std::error_code absent;
+  for (const auto& entry : fs::directory_iterator(parent, absent)) {
+    if (step_of(entry.path().filename())) folders.push_back(entry.path());
+  }
+  std::ranges::sort(folders, {}, [](const fs::path& folder) { return step_of(folder.filename()); });
+  return folders;
+}
+
+std::string rank_file(int rank) {
+  return fmt::format("rank-{:05}.safetensors", rank);
+}
+
+std::string piece_name(const char* kind, const std::string& name, int64_t first) {
+  return fmt::format("{}/{}@{}", kind, name, first);
+}
+
+void seal(const fs::path& folder, Json index, const Json& model, Checksums checksums) {
+  index["format_version"] = kFormatVersion;
+  index["ranks"] = checksums.size();
+  for (const auto& [name, text] :
+       {std::pair{kIndexFile, dump_json(index) + "\n"}, {kModelFile, dump_json(model, 2) + "\n"}}) {
+    write_atomically(folder / name, text);
+    checksums[name] = to_hex(hash(text));
+  }
+  std::string lines;  // as `xxhsum -c` reads them
+  for (const auto& [name, sum] : checksums) lines += fmt::format("XXH3 ({}) = {}\n", name, sum);
+  write_atomically(folder / kChecksumFile, lines);
+}
+
+std::string find_damage(const fs::path& folder, int part, int parts,
+                        const std::function<void()>& tick) {
+  try {
+    const Checksums checksums = read_checksums(folder);
+    int place = 0;
+    for (const auto& [name, sum] : checksums) {
+      if (place++ % parts == part && to_hex(hash_file(folder / name, tick)) != sum)
+        return name + " does not match its checksum";
+    }
+    const int ranks = JsonObject::read(folder / kIndexFile).get<int>("ranks");
+    return checksums.contains(rank_file(ranks - 1))
+               ? ""
+               : fmt::format("{} is incomplete", kChecksumFile);
+  } catch (const InputError& error) {
+    return error.what();
+  }
+}
+
+Checkpoint::Checkpoint(fs::path folder)
+    : folder_(std::move(folder)), index_(JsonObject::read(folder_ / kIndexFile)) {
+  if (index_.size("format_version") > kFormatVersion)
+    index_.refuse("format_version", "a newer Shardvox wrote it, so upgrade");
+}
+
+Weights Checkpoint::read(const char* kind) const {
+  const std::string prefix = std::string(kind) + "/";
+  std::map<std::string, std::map<int64_t, Weight>> pieces;
+  for (int rank = 0; rank < index_.size("ranks"); ++rank) {
+    for (auto& [name, piece] : read_safetensors(folder_ / rank_file(rank))) {
+      const std::size_t at = name.rfind('@');
+      const auto first = parse_count(std::string_view(name).substr(at + 1));
+      if (name.starts_with(prefix) && first && element_count(piece.shape) > 0) {
+        pieces[name.substr(prefix.size(), at - prefix.size())][*first] = std::move(piece);
+      }
+    }
+  }
+  Weights weights;
+  for (const auto& [name, shape] : index_.get<std::map<std::string, Shape>>("shapes")) {
+    if (pieces.contains(name) || prefix == std::string(kWeight) + "/")
+      weights[name] = join(name, shape, std::move(pieces[name]), folder_);
+  }
+  return weights;
+}
+
+Weights average(const std::vector<Checkpoint>& checkpoints) {
+  std::map<std::string, std::vector<Weight>> terms;
+  for (const Checkpoint& each : checkpoints) {
+    if (each.index().at("shapes") != checkpoints.front().index().at("shapes")) {
+      throw InputError("{} and {} hold different tensors, so they cannot be averaged",
+                       each.folder().string(), checkpoints.front().folder().string());
+    }
+    for (auto& [name, weight] : each.read(kWeight)) terms[name].push_back(std::move(weight));
+  }
+  Weights means;
+  for (auto& [name, weights] : terms)
+    means[name] = weights.size() == 1 ? weights.front() : mean_weight(std::move(weights));
+  return means;
+}
+
+}  // namespace shardvox::checkpoint

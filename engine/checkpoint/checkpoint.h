@@ -1,0 +1,61 @@
+// One checkpoint folder. docs/checkpoints.md states the format.
+#pragma once
+
+#include <map>
+
+#include "engine/base/json.h"
+#include "engine/base/weights.h"
+
+namespace shardvox::checkpoint {
+
+inline constexpr int kFormatVersion = 1;
+inline constexpr const char* kIndexFile = "checkpoint.json";
+inline constexpr const char* kModelFile = "model.json";
+inline constexpr const char* kChecksumFile = "CHECKSUMS";
+
+// What a checkpoint holds of a parameter.
+inline constexpr const char* kWeight = "weight";
+inline constexpr const char* kMean = "mean";
+inline constexpr const char* kVariance = "variance";
+
+/// By file name.
+using Checksums = std::map<std::string, std::string>;
+
+std::string folder_name(int64_t step);
+/// The step in such a name.
+std::optional<int64_t> step_of(const std::string& name);
+/// The checkpoint folders in `parent`, oldest first.
+std::vector<fs::path> list(const fs::path& parent);
+
+std::string rank_file(int rank);
+/// The name, in a rank's file, of the elements of a tensor from `first` on.
+std::string piece_name(const char* kind, const std::string& name, int64_t first);
+
+/// Completes a folder that holds the ranks' files. `index` gains the format version.
+void seal(const fs::path& folder, Json index, const Json& model, Checksums checksums);
+
+/// What is wrong with the files whose place in the list is `part` modulo `parts`; empty if nothing.
+std::string find_damage(const fs::path& folder, int part, int parts,
+                        const std::function<void()>& tick);
+
+class Checkpoint {
+ public:
+  /// Reads the index alone, and refuses a later format.
+  explicit Checkpoint(fs::path folder);
+
+  const fs::path& folder() const { return folder_; }
+  const JsonObject& index() const { return index_; }
+  int64_t step() const { return index_.get<int64_t>("step"); }
+
+  /// Whole tensors of one kind, each read from whichever ranks' files hold the range asked for.
+  Weights read(const char* kind) const;
+
+ private:
+  fs::path folder_;
+  JsonObject index_;
+};
+
+/// The element-wise mean of the checkpoints' weights, computed as it is read.
+Weights average(const std::vector<Checkpoint>& checkpoints);
+
+}  // namespace shardvox::checkpoint

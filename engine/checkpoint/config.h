@@ -1,0 +1,62 @@
+#pragma once
+
+#include "engine/base/settings.h"
+
+namespace shardvox::checkpoint {
+
+struct Config {
+  enum class Final : std::uint8_t { last, best, average };
+  enum class OnChange : std::uint8_t { stop, keep_position, restart_data };
+
+  int64_t every_steps = 0;
+  int64_t every_epochs = 0;
+  double every_minutes = 30;
+  int64_t keep_last = 2;
+  int64_t keep_best = 1;
+  std::string best_by = "loss";
+  Final final = Final::last;
+  fs::path resume_from;
+  OnChange on_change = OnChange::stop;
+  std::string mirror;
+  double mirror_wait_seconds = 3600;
+
+  void describe(Settings& settings) {
+    settings
+        .add("checkpoint.every_steps", every_steps,
+             "Save after this many steps; 0 for never. The last step is always saved.")
+        .at_least(0);
+    settings
+        .add("checkpoint.every_epochs", every_epochs, "Save after this many epochs; 0 for never.")
+        .at_least(0);
+    settings
+        .add("checkpoint.every_minutes", every_minutes,
+             "Save when this long has passed since the last save; 0 for never.")
+        .at_least(0);
+    settings.add("checkpoint.keep_last", keep_last, "How many of the newest checkpoints stay.")
+        .at_least(1);
+    settings
+        .add("checkpoint.keep_best", keep_best,
+             "How many of the best stay too. A validation that is among the best is saved.")
+        .at_least(0);
+    settings.add("checkpoint.best_by", best_by,
+                 "`loss`, `accuracy`, `wer` or `cer` on the first validation set, or `SET/wer` for "
+                 "another. Early stopping follows it too.");
+    settings.add("checkpoint.final", final, {"last", "best", "average"},
+                 "What `final/` holds: the last step, the best checkpoint, or the mean of the "
+                 "`keep_best` best.");
+    settings.add("checkpoint.resume_from", resume_from,
+                 "A checkpoint to continue from in place of the newest. Once the run has saved "
+                 "past it, the newest is used again.");
+    settings.add("checkpoint.on_change", on_change, {"stop", "keep_position", "restart_data"},
+                 "What a resume does if the data, the batching or the model has changed.");
+    settings.add("checkpoint.mirror", mirror,
+                 "An rclone remote, such as `store:bucket/run`, that checkpoints are copied to and "
+                 "an empty `output_dir` resumes from.");
+    settings
+        .add("checkpoint.mirror_wait_seconds", mirror_wait_seconds,
+             "The longest that the end of a run waits for uploads.")
+        .between(0, 1e7);
+  }
+};
+
+}  // namespace shardvox::checkpoint

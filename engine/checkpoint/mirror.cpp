@@ -1,0 +1,175 @@
+#include "engine/checkpoint/mirror.h"
+
+#include <future>
+#include <ranges>
+#include <sstream>
+
+#include "engine/base/log.h"
+#include "engine/base/rclone.h"
+#include "engine/base/trace.h"
+#include "engine/checkpoint/checkpoint.h"
+
+namespace shardvox::checkpoint {
+namespace {
+
+constexpr int kAttempts = 3;
+
+void require(const RcloneResult& result) {
+  if (!result.ok()) throw std::runtime_error(result.complaint);
+}
+
+/// The checksums go up last, so they mark a complete checkpoint.
+std::set<std::string> list_complete(const std::string& remote, const std::stop_token& stop) {
+  const RcloneResult result =
+      rclone({"lsf", "--recursive", "--files-only", "--max-depth=2"}, {remote}, stop);
+  if (!result.not_found()) require(result);
+  std::set<std::string> names;
+  std::istringstream lines(result.output);
+  for (std::string line; std::getline(lines, line);) {
+    const fs::path path(line);
+    if (path.filename() == kChecksumFile && step_of(path.parent_path()))
+      names.insert(path.parent_path());
+  }
+  return names;
+}
+
+template <class Call>
+auto with_retries(const Call& call) {
+  for (int attempt = 1;; ++attempt) {
+    try {
+      return call();
+    } catch (const std::runtime_error&) {
+      if (attempt == kAttempts) throw;
+    }
+  }
+}
+
+}  // namespace
+
+void Mirror::restore(const std::string& remote, const fs::path& folder, const fs::path& scratch,
+                     const std::function<void()>& tick) {
+  auto done = std::async(std::launch::async, [&] {
+    std::set<std::string> names;
+    try {
+      names = with_retries([&] { return list_complete(remote, {}); });
+    } catch (const std::runtime_error& error) {
+      log::warn(
+          "cannot look for checkpoints in {}, so this run does not resume from there, and will "
+          "leave any that it finds there later untouched: {}",
+          remote, error.what());
+    }
+    // Newest first: a job that is killed meanwhile then resumes from the right one.
+    for (const std::string& name : names | std::views::reverse) {
+      log::info("fetching {} from {}", name, remote);
+      with_retries(
+          [&] { require(rclone({"copy"}, {remote_child(remote, name), scratch / name})); });
+      publish_folder(scratch / name, folder / name);
+    }
+  });
+  while (done.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) tick();
+  done.get();
+}
+
+Mirror::Mirror(std::string remote, fs::path folder, fs::path scratch)
+    : remote_(std::move(remote)), folder_(std::move(folder)), scratch_(std::move(scratch)) {
+  for (const fs::path& each : list(folder_)) own_.insert(each.filename());
+  thread_ = std::jthread([this](const std::stop_token& stop) { work(stop); });
+}
+
+void Mirror::notify() {
+  const std::scoped_lock lock(mutex_);
+  dirty_ = true;
+  changed_.notify_all();
+}
+
+void Mirror::flush(double seconds, const std::function<void()>& tick) {
+  const auto start = std::chrono::steady_clock::now();
+  std::unique_lock lock(mutex_);
+  flushing_ = true;
+  failures_ = 0;
+  changed_.notify_all();
+  while ((dirty_ || busy_) && failures_ < kAttempts && seconds_since(start) < seconds) {
+    changed_.wait_for(lock, std::chrono::milliseconds(100));
+    tick();
+  }
+  if (dirty_ || busy_)
+    log::warn("{} is not up to date; the checkpoints in {} are complete", remote_,
+              folder_.string());
+}
+
+void Mirror::work(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  while (changed_.wait(lock, stop, [this] { return dirty_; }) && !stop.stop_requested()) {
+    dirty_ = false;
+    busy_ = true;
+    lock.unlock();
+    std::optional<std::string> failure;
+    bool more = true;
+    try {
+      more = advance(stop);
+    } catch (const std::exception& error) {
+      failure = error.what();
+    }
+    lock.lock();
+    busy_ = false;
+    dirty_ = dirty_ || more;
+    failures_ = failure ? failures_ + 1 : 0;
+    changed_.notify_all();
+    if (!failure || stop.stop_requested()) continue;
+    const std::chrono::seconds pause(flushing_ ? 1 : 1 << std::min(failures_ - 1, 8));
+    log::warn("cannot copy checkpoints to {}, trying again in {} s: {}", remote_, pause.count(),
+              *failure);
+    changed_.wait_for(lock, stop, pause,
+                      [this, before = flushing_] { return flushing_ != before; });
+  }
+}
+
+bool Mirror::advance(const std::stop_token& stop) {
+  if (!foreign_) {
+    std::set<std::string> found = list_complete(remote_, stop);
+    std::erase_if(found, [this](const std::string& name) { return own_.contains(name); });
+    if (!found.empty())
+      log::warn("{} holds checkpoints that this run does not have, and they stay as they are: {}",
+                remote_, list_some({found.begin(), found.end()}));
+    foreign_ = std::move(found);
+  }
+  const std::vector<fs::path> local = list(folder_);
+  for (const fs::path& folder : local | std::views::reverse) {
+    const std::string name = folder.filename();
+    if (uploaded_.contains(name) || foreign_->contains(name)) continue;
+    upload(name, stop);
+    return true;
+  }
+  // Only with all of the folder safe on the remote does anything there go.
+  const auto gone = std::ranges::find_if(own_, [&](const std::string& name) {
+    return std::ranges::count(local, folder_ / name) == 0;
+  });
+  if (gone == own_.end() || local.empty()) return false;
+  for (const auto& command :
+       {std::vector<std::string>{"delete", "--include", kChecksumFile}, {"delete", "--rmdirs"}}) {
+    if (const RcloneResult result = rclone(command, {remote_child(remote_, *gone)}, stop);
+        !result.not_found())
+      require(result);
+  }
+  uploaded_.erase(*gone);
+  own_.erase(gone);
+  return true;
+}
+
+void Mirror::upload(const std::string& name, const std::stop_token& stop) {
+  // Links keep the files alive if training prunes the checkpoint meanwhile.
+  const fs::path links = scratch_ / "upload";
+  fs::remove_all(links);
+  std::error_code no_links;
+  fs::copy(folder_ / name, links, fs::copy_options::recursive | fs::copy_options::create_hard_links,
+           no_links);
+  const fs::path from = no_links ? folder_ / name : links;
+  const std::string to = remote_child(remote_, name);
+  own_.insert(name);
+  require(rclone({"copy", "--exclude", kChecksumFile}, {from, to}, stop));
+  require(rclone({"copyto"}, {from / kChecksumFile, remote_child(to, kChecksumFile)}, stop));
+  uploaded_.insert(name);
+  fs::remove_all(links);
+}
+
+}  // namespace shardvox::checkpoint

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <thread>
+
+#include "engine/base/file.h"
+
+namespace shardvox::checkpoint {
+
+/// Keeps an rclone remote's checkpoints equal to a folder's, from a thread of its own. A store
+/// that fails is retried for as long as the run lasts, and never stops it.
+class Mirror {
+ public:
+  /// Copies the remote's complete checkpoints into `folder`. `scratch` is on the same disk.
+  static void restore(const std::string& remote, const fs::path& folder, const fs::path& scratch,
+                      const std::function<void()>& tick);
+
+  Mirror(std::string remote, fs::path folder, fs::path scratch);
+
+  /// The folder has changed.
+  void notify();
+  /// Waits until the remote is up to date, it has failed a few more times, or `seconds` pass.
+  void flush(double seconds, const std::function<void()>& tick);
+
+ private:
+  void work(const std::stop_token& stop);
+  /// Does one upload or deletion, and returns false if there was none to do. Throws on failure.
+  bool advance(const std::stop_token& stop);
+  void upload(const std::string& name, const std::stop_token& stop);
+
+  std::string remote_;
+  fs::path folder_;
+  fs::path scratch_;
+
+  // The thread's own.
+  std::optional<std::set<std::string>> foreign_;  ///< found on the remote, and never touched
+  std::set<std::string> own_;
+  std::set<std::string> uploaded_;
+
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  bool dirty_ = true;
+  bool busy_ = false;
+  bool flushing_ = false;
+  int failures_ = 0;
+  std::jthread thread_;
+};
+
+}  // namespace shardvox::checkpoint

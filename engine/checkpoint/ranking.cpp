@@ -1,0 +1,63 @@
+#include "engine/checkpoint/ranking.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/base/log.h"
+
+namespace shardvox::checkpoint {
+
+void to_json(Json& json, const Score& score) {
+  json = {{"set", score.set}, {"examples", score.examples}, {"values", score.values}};
+}
+
+void from_json(const Json& json, Score& score) {
+  score = {json.at("set"), json.at("examples"), {}};
+  for (const auto& item : json.at("values").items()) {
+    if (item.value().is_number()) score.values[item.key()] = item.value();  // NaN is stored as null
+  }
+}
+
+Metric::Metric(const std::string& text) : name(text.substr(text.rfind('/') + 1)) {
+  if (name.size() < text.size()) set = text.substr(0, text.rfind('/'));
+  constexpr std::string_view kPrefix = "valid_";
+  if (name.starts_with(kPrefix)) name.erase(0, kPrefix.size());
+}
+
+std::optional<double> Metric::badness(const std::vector<Score>& scores) const {
+  const auto score = set.empty() ? scores.begin() : std::ranges::find(scores, set, &Score::set);
+  if (score == scores.end() || !score->values.contains(name)) return std::nullopt;
+  const double value = score->values.at(name);
+  if (!std::isfinite(value)) return std::nullopt;
+  return name == "accuracy" ? -value : value;
+}
+
+std::vector<Checkpoint> rank_by(const fs::path& parent, const Metric& metric) {
+  std::map<std::pair<double, int64_t>, Checkpoint> ranked;
+  for (const fs::path& folder : list(parent)) {
+    try {
+      const Checkpoint each(folder);
+      if (const auto badness = metric.badness(each.index().get<std::vector<Score>>("scores")))
+        ranked.emplace(std::pair{*badness, -each.step()}, each);
+    } catch (const InputError& error) {
+      log::warn("{} is left out of the ranking: {}", folder.string(), error.what());
+    }
+  }
+  std::vector<Checkpoint> best;
+  best.reserve(ranked.size());
+  for (auto& [order, each] : ranked) best.push_back(std::move(each));
+  return best;
+}
+
+std::vector<fs::path> surplus(const fs::path& parent, const Metric& metric, int64_t last,
+                              int64_t best) {
+  std::vector<fs::path> folders = list(parent);
+  folders.resize(std::max<int64_t>(0, std::ssize(folders) - last));
+  if (folders.empty() || best == 0) return folders;
+  const std::vector<Checkpoint> ranked = rank_by(parent, metric);
+  for (int64_t place = 0; place < std::min(best, std::ssize(ranked)); ++place)
+    std::erase(folders, ranked[place].folder());
+  return folders;
+}
+
+}  // namespace shardvox::checkpoint

@@ -1,0 +1,36 @@
+// Which checkpoints are the best, and which to keep.
+#pragma once
+
+#include "engine/checkpoint/checkpoint.h"
+
+namespace shardvox::checkpoint {
+
+/// The results of one validation set: "loss", "accuracy" and so on.
+struct Score {
+  std::string set;
+  int64_t examples = 0;
+  std::map<std::string, double> values;
+};
+
+void to_json(Json& json, const Score& score);
+void from_json(const Json& json, Score& score);
+
+/// "wer" for the first validation set, or "set/wer". The prefix "valid_" is optional.
+struct Metric {
+  explicit Metric(const std::string& text);
+
+  /// Lower is better. There is none if the metric was not measured or is not finite.
+  std::optional<double> badness(const std::vector<Score>& scores) const;
+
+  std::string set;
+  std::string name;
+};
+
+/// The checkpoints in `parent` that have the metric, best first; of equals, the later.
+std::vector<Checkpoint> rank_by(const fs::path& parent, const Metric& metric);
+
+/// The checkpoints in `parent` that are among neither the `last` newest nor the `best` best.
+std::vector<fs::path> surplus(const fs::path& parent, const Metric& metric, int64_t last,
+                              int64_t best);
+
+}  // namespace shardvox::checkpoint

@@ -1,0 +1,146 @@
+#include "engine/checkpoint/store.h"
+
+#include <ranges>
+
+#include "engine/base/hash.h"
+#include "engine/base/log.h"
+#include "engine/base/rclone.h"
+#include "engine/base/safetensors.h"
+
+namespace shardvox::checkpoint {
+
+Store::Store(Config config, const fs::path& run, fs::path scratch, comm::Job& job)
+    : config_(std::move(config)),
+      folder_(run / "checkpoints"),
+      scratch_(std::move(scratch)),
+      job_(job) {}
+
+std::string Store::find_damage(const fs::path& folder) {
+  job_.activity().set("checking " + folder.filename().string());
+  const auto found = job_.all_gather(
+      checkpoint::find_damage(folder, job_.rank(), job_.size(), [this] { tick(); }));
+  const auto first = std::ranges::find_if_not(found, &std::string::empty);
+  return first == found.end() ? "" : *first;
+}
+
+std::optional<Checkpoint> Store::newest_sound(const std::vector<std::string>& folders) {
+  for (const std::string& folder : folders | std::views::reverse) {
+    const std::string damage = find_damage(folder);
+    if (damage.empty()) return Checkpoint(folder);
+    log::warn("{} is damaged: {}", folder, damage);
+  }
+  return std::nullopt;
+}
+
+std::optional<Checkpoint> Store::find_start() {
+  const std::vector<std::string> folders = Json::parse(job_.from_leader([this] {
+    fs::create_directories(folder_);
+    if (!config_.mirror.empty()) {
+      check_remote("checkpoint.mirror", config_.mirror);
+      job_.activity().set("fetching checkpoints from the mirror");
+      if (list(folder_).empty())
+        Mirror::restore(config_.mirror, folder_, scratch_, [this] { tick(); });
+    }
+    return dump_json(list(folder_));
+  }));
+  std::optional<Checkpoint> newest = newest_sound(folders);
+  const fs::path& named = config_.resume_from;
+  // A requeued job has the same command line, and must not go back a second time.
+  if (!named.empty() &&
+      !(newest && newest->index().get<std::string>("resumed_from", "") == named)) {
+    if (const std::string damage = find_damage(named); !damage.empty()) {
+      throw InputError("checkpoint.resume_from: {} is not a complete checkpoint: {}",
+                       named.string(), damage);
+    }
+    return Checkpoint(named);
+  }
+  if (!newest && !folders.empty()) {
+    throw InputError(
+        "every checkpoint in {} is damaged. Restore one, or move them away to start again",
+        folder_.string());
+  }
+  return newest;
+}
+
+void Store::continue_from(int64_t step) {
+  if (job_.leads()) {
+    for (const fs::path& folder : list(folder_)) {
+      if (step_of(folder.filename()) <= step) continue;
+      const fs::path aside = folder_.parent_path() / "set-aside" / scratch_.filename();
+      fs::create_directories(aside);
+      fs::rename(folder, aside / folder.filename());
+      log::warn("moved {} to {}", folder.filename().string(), aside.string());
+    }
+    if (!config_.mirror.empty()) mirror_.emplace(config_.mirror, folder_, scratch_);
+  }
+  job_.barrier();
+}
+
+void Store::begin(Json index, Json model, Weights pieces) {
+  finish();
+  const fs::path folder = scratch_ / folder_name(index.at("step"));
+  auto checksum = std::async(std::launch::async, [this, folder, pieces = std::move(pieces)] {
+    fs::create_directories(folder);
+    return write_safetensors(folder / rank_file(job_.rank()), pieces, [this] { tick(); });
+  });
+  pending_ = {std::move(index), std::move(model), folder, std::move(checksum)};
+}
+
+void Store::finish() {
+  if (!pending_) return;
+  const Trace::Span span(job_.trace(), Trace::Lane::checkpoint, "checkpoint");
+  job_.activity().set("saving " + pending_->folder.filename().string());
+  try {
+    const std::vector<std::string> sums = job_.all_gather(to_hex(pending_->checksum.get()));
+    if (job_.leads()) commit(*pending_, sums);
+  } catch (const std::system_error& error) {
+    std::error_code ignored;
+    fs::remove_all(pending_->folder, ignored);  // on a full disk, its space matters
+    throw std::runtime_error(fmt::format(
+        "{}. The earlier checkpoints are intact: put that right and run the same command again",
+        error.what()));
+  }
+  pending_.reset();
+  job_.barrier();
+}
+
+void Store::commit(const Pending& pending, const std::vector<std::string>& sums) {
+  Checksums checksums;
+  for (int rank = 0; rank < job_.size(); ++rank) checksums[rank_file(rank)] = sums[rank];
+  seal(pending.folder, pending.index, pending.model, checksums);
+  publish_folder(pending.folder, folder_ / pending.folder.filename());
+  log::info("saved checkpoints/{}", pending.folder.filename().string());
+  for (const fs::path& old :
+       surplus(folder_, Metric(config_.best_by), config_.keep_last, config_.keep_best)) {
+    // Renamed first, so that a kill never leaves half of one in checkpoints/.
+    fs::rename(old, scratch_ / old.filename());
+    std::error_code still_open;  // on NFS; the scratch folder's removal tries again
+    fs::remove_all(scratch_ / old.filename(), still_open);
+    tick();
+  }
+  if (mirror_) mirror_->notify();
+}
+
+bool Store::would_keep(const std::vector<Score>& scores) {
+  const Metric metric(config_.best_by);
+  const std::optional<double> badness = metric.badness(scores);
+  if (!badness || config_.keep_best == 0) return false;
+  return job_.from_leader([&] {
+    const std::vector<Checkpoint> ranked = rank_by(folder_, metric);
+    const bool room = std::ssize(ranked) < config_.keep_best;
+    return room || badness <=
+                       metric.badness(
+                           ranked[config_.keep_best - 1].index().get<std::vector<Score>>("scores"))
+               ? "yes"
+               : "no";
+  }) == "yes";
+}
+
+void Store::flush() {
+  job_.activity().set("waiting for the mirror");
+  if (mirror_) mirror_->flush(config_.mirror_wait_seconds, [this] { tick(); });
+  mirror_.reset();
+  job_.barrier();
+}
+
+}  // namespace shardvox::checkpoint

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <future>
+
+#include "engine/checkpoint/config.h"
+#include "engine/checkpoint/mirror.h"
+#include "engine/checkpoint/ranking.h"
+#include "engine/comm/job.h"
+
+namespace shardvox::checkpoint {
+
+/// A run's `checkpoints/`. Every rank writes its own file, and rank 0 alone renames and deletes.
+/// All ranks must make the same calls.
+class Store {
+ public:
+  /// `scratch` is a folder of this job's own, in `run`.
+  Store(Config config, const fs::path& run, fs::path scratch, comm::Job& job);
+
+  const fs::path& folder() const { return folder_; }
+
+  /// The checkpoint to resume from, checked against its checksums. It changes no checkpoint.
+  std::optional<Checkpoint> find_start();
+  /// Sets aside any checkpoints past `step`, which the run is about to replace, and starts the
+  /// mirror.
+  void continue_from(int64_t step);
+
+  /// Starts writing this rank's pieces in the background. They must not change until finish().
+  void begin(Json index, Json model, Weights pieces);
+  /// Waits for that, makes the checkpoint visible, and prunes. Does nothing if none was begun.
+  void finish();
+
+  /// Whether a checkpoint with these scores would be kept as one of the best.
+  bool would_keep(const std::vector<Score>& scores);
+
+  /// Waits for the mirror.
+  void flush();
+
+ private:
+  struct Pending {
+    Json index;
+    Json model;
+    fs::path folder;
+    std::future<std::uint64_t> checksum;
+  };
+
+  /// What is wrong with a checkpoint, which all ranks check together.
+  std::string find_damage(const fs::path& folder);
+  std::optional<Checkpoint> newest_sound(const std::vector<std::string>& folders);
+  void commit(const Pending& pending, const std::vector<std::string>& sums);
+  void tick() { job_.activity().tick(); }
+
+  Config config_;
+  fs::path folder_;
+  fs::path scratch_;
+  comm::Job& job_;
+  std::optional<Pending> pending_;
+  std::optional<Mirror> mirror_;
+};
+
+}  // namespace shardvox::checkpoint

@@ -1,0 +1,203 @@
+#include "engine/comm/job.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <numeric>
+
+#include "engine/base/json.h"
+#include "engine/base/log.h"
+#include "engine/comm/signals.h"
+#include "engine/comm/transfers.h"
+#include "engine/comm/watchdog.h"
+
+namespace shardvox::comm {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// How many tasks the launcher says it started; 0 if it does not say.
+int launched_tasks() {
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    if (const char* value = std::getenv(name))
+      return static_cast<int>(std::strtol(value, nullptr, 10));
+  }
+  return 0;
+}
+
+bool launcher_speaks_mpi() {
+  return std::ranges::any_of(std::array{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"},
+                             [](const char* name) { return std::getenv(name) != nullptr; });
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+}  // namespace
+
+Job::Job()
+    : stream_([this] {
+        if (watching_) watchdog_->poll(false);
+      }) {
+  call([this] { start(); });
+  signals::report_crashes(name(rank_), &activity_);
+  if (!leads()) log::set_level(log::Level::error);
+}
+
+void Job::start() {
+  int ranks = 1;
+  uses_mpi_ = launcher_speaks_mpi();
+  if (uses_mpi_) {
+    int provided = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  }
+  hosts_ = exchange(host_name(), ranks);
+  std::vector<std::string> names(ranks);
+  for (int rank = 0; rank < ranks; ++rank) names[rank] = name(rank);
+  watchdog_ = std::make_unique<Watchdog>(rank_, std::move(names), activity_);
+  watching_ = true;
+}
+
+Job::~Job() {
+  activity_.set("finishing");
+  barrier();
+  alarm(60);  // nothing watches MPI's own shutdown
+  call([this] {
+    watching_ = false;
+    watchdog_->close();
+    if (uses_mpi_) MPI_Finalize();
+  });
+  alarm(0);
+  signals::report_crashes("", nullptr);
+}
+
+int Job::local_rank() const {
+  return static_cast<int>(std::count(hosts_.begin(), hosts_.begin() + rank_, hosts_[rank_]));
+}
+
+int Job::local_size() const {
+  return static_cast<int>(std::ranges::count(hosts_, hosts_[rank_]));
+}
+
+std::string Job::name(int rank) const {
+  return fmt::format("rank {} on {}", rank, hosts_.at(rank));
+}
+
+void Job::set_timeout(double seconds) {
+  watchdog_->set_timeout(seconds);
+}
+
+void Job::call(const std::function<void()>& task) {
+  stream_.enqueue([&task](kernels::Stream) { task(); });
+  stream_.record()->synchronize();
+}
+
+void Job::complete(Transfers& transfers, bool bounded) {
+  const double since = watching_ ? watchdog_->now() : 0;
+  auto moved = Clock::now();
+  for (auto before = moved; !transfers.test(); before = Clock::now()) {
+    // MPI moves data only inside its calls, so a slow call means that data is flowing.
+    if (seconds_since(before) > 20e-6) moved = Clock::now();
+    if (watching_) {
+      watchdog_->poll(stream_.awaited());
+      if (bounded) watchdog_->check_transfer(since, transfers.slowest_peer());
+    }
+    const double quiet = seconds_since(moved);
+    if (quiet < 10e-6) continue;
+    // Each wake-up costs compute a little, so they are rare until compute is waiting too.
+    stream_.rest(std::chrono::microseconds(stream_.awaited() && quiet < 0.1 ? 20 : 1000));
+  }
+  if (watching_) watchdog_->poll(stream_.awaited());
+}
+
+std::vector<std::string> Job::exchange(const std::string& text, int ranks) {
+  if (ranks == 1) return {text};
+  const int length = static_cast<int>(text.size());
+  std::vector<int> lengths(ranks);
+  Transfers transfers;
+  MPI_Iallgather(&length, 1, MPI_INT, lengths.data(), 1, MPI_INT, MPI_COMM_WORLD, transfers.add());
+  complete(transfers, false);
+
+  std::vector<int> starts(ranks);
+  std::exclusive_scan(lengths.begin(), lengths.end(), starts.begin(), 0);
+  std::string joined(starts.back() + lengths.back(), '\0');
+  if (!joined.empty()) {
+    MPI_Iallgatherv(text.data(), length, MPI_CHAR, joined.data(), lengths.data(), starts.data(),
+                    MPI_CHAR, MPI_COMM_WORLD, transfers.add());
+    complete(transfers, false);
+  }
+  std::vector<std::string> texts(ranks);
+  for (int rank = 0; rank < ranks; ++rank) texts[rank] = joined.substr(starts[rank], lengths[rank]);
+  return texts;
+}
+
+std::vector<std::string> Job::all_gather(const std::string& text) {
+  std::vector<std::string> texts;
+  call([&] { texts = exchange(text, size()); });
+  return texts;
+}
+
+std::string Job::from_leader(const std::function<std::string()>& produce) {
+  return all_gather(leads() ? produce() : "").front();
+}
+
+int Job::run(const std::function<int()>& body) {
+  try {
+    if (launched_tasks() > size()) {
+      throw InputError(
+          "the launcher started {} tasks, but MPI joined only {}. Use the mpirun of the MPI that "
+          "Shardvox was built with, or `srun --mpi=pmix`",
+          launched_tasks(), size());
+    }
+    return body();
+  } catch (...) {
+    fail();
+  }
+}
+
+void Job::require_same(const std::map<std::string, std::string>& facts) {
+  const Json own = Json::parse(dump_json(facts));
+  const Json leader = Json::parse(from_leader([&] { return own.dump(); }));
+  for (const Json* side : {&leader, &own}) {
+    for (const auto& item : side->items()) {
+      const std::string here = own.value(item.key(), "unset");
+      const std::string there = leader.value(item.key(), "unset");
+      if (here == there) continue;
+      throw InputError(
+          "{} differs between ranks: {} has {}, and {} has {}. Give every host the same program, "
+          "config and data",
+          item.key(), name(0), there, name(rank_), here);
+    }
+  }
+  barrier();
+}
+
+void Job::abort(int status, const std::string& message) {
+  watchdog_->fail(status, message);
+}
+
+void Job::fail() {
+  const auto failed = [this](std::string_view cause) {
+    return fmt::format("{} failed while {}: {}", name(rank_), activity_.text(), cause);
+  };
+  try {
+    throw;
+  } catch (const InputError& error) {
+    watchdog_->fail(2, error.what());
+  } catch (const std::bad_alloc&) {
+    watchdog_->fail(
+        1, failed("out of memory. Lower data.micro_batch_seconds, raise zero.stage, or add hosts"));
+  } catch (const std::exception& error) {
+    const std::string_view what = error.what();  // LibTorch appends a stack trace
+    watchdog_->fail(1, failed(what.substr(0, what.find("\nException raised from"))));
+  }
+}
+
+}  // namespace shardvox::comm

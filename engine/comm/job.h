@@ -1,0 +1,83 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/base/activity.h"
+#include "engine/base/trace.h"
+#include "engine/device/thread_stream.h"
+
+namespace shardvox::comm {
+
+class Transfers;
+class Watchdog;
+
+/// This process's place among the ranks that the launcher started. A process has one Job, which
+/// owns MPI and the one thread that calls it. With no launcher it is a job of one rank.
+class Job {
+ public:
+  Job();
+  /// All ranks must get here.
+  ~Job();
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  int rank() const { return rank_; }
+  int size() const { return static_cast<int>(hosts_.size()); }
+  bool leads() const { return rank_ == 0; }
+  const std::vector<std::string>& hosts() const { return hosts_; }
+  int local_rank() const;
+  int local_size() const;
+  /// "rank 1 on node7".
+  std::string name(int rank) const;
+
+  Activity& activity() { return activity_; }
+  Trace& trace() { return trace_; }
+  void set_timeout(double seconds);
+  double seconds() const { return seconds_since(started_); }
+
+  // Small exchanges between hosts' memories. All ranks must call, and each blocks for as long as
+  // the others are alive and making progress.
+  std::vector<std::string> all_gather(const std::string& text);
+  /// Rank 0 calls `produce`, and every rank returns its result.
+  std::string from_leader(const std::function<std::string()>& produce);
+  void barrier() { all_gather(""); }
+
+  /// Runs `body` and returns its exit status. If it throws on any rank, the whole job ends with one
+  /// message: status 2 for an InputError, and 1 for anything else. Calls may nest, so that the job
+  /// ends before the stack unwinds past something that would wait for the other ranks.
+  int run(const std::function<int()>& body);
+
+  /// Ends the whole job with this status and, if no other rank was sooner, this message.
+  [[noreturn]] void abort(int status, const std::string& message);
+
+  /// Throws InputError on a rank whose `facts` differ from rank 0's. All ranks must call.
+  void require_same(const std::map<std::string, std::string>& facts);
+
+  /// The MPI thread.
+  device::ThreadStream& stream() { return stream_; }
+  /// For tasks on that thread: returns once the transfers are complete. If `bounded`, the job
+  /// ends when they outlast the timeout.
+  void complete(Transfers& transfers, bool bounded);
+
+ private:
+  void start();
+  [[noreturn]] void fail();
+  void call(const std::function<void()>& task);
+  std::vector<std::string> exchange(const std::string& text, int ranks);
+
+  std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
+  int rank_ = 0;
+  std::vector<std::string> hosts_;
+  bool uses_mpi_ = false;
+  Activity activity_;
+  Trace trace_;
+  std::unique_ptr<Watchdog> watchdog_;
+  bool watching_ = false;  ///< the MPI thread's
+  device::ThreadStream stream_;
+};
+
+}  // namespace shardvox::comm

@@ -1,0 +1,65 @@
+#include "engine/comm/runtime.h"
+
+#include <ATen/Parallel.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "engine/base/log.h"
+#include "engine/comm/cores.h"
+#include "kernels/cpu.h"
+
+namespace shardvox::comm {
+namespace {
+
+int choose_threads(Job& job, const RuntimeConfig& config, bool on_cpu) {
+  const std::vector<int> own = allowed_cpus(0);
+  const std::vector<std::string> all = job.all_gather(Json(own).dump());
+  if (config.threads > 0) return static_cast<int>(config.threads);
+  if (std::getenv("OMP_NUM_THREADS") != nullptr) return at::get_num_threads();
+
+  std::vector<std::vector<int>> host;
+  for (int rank = 0; rank < job.size(); ++rank) {
+    if (job.hosts()[rank] == job.hosts()[job.rank()]) host.push_back(Json::parse(all[rank]));
+  }
+  const CoreShare share = share_cores(own, host, cpu_quota());
+  const auto offered = std::ssize(allowed_cpus(getppid()));
+  if (on_cpu && std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr && share.used < offered) {
+    log::warn(
+        "mpirun bound the ranks to {} of this host's {} cores, so the rest stay idle. Add "
+        "`--bind-to none` to use them",
+        share.used, offered);
+  }
+  return share.threads;
+}
+
+}  // namespace
+
+void RuntimeConfig::describe(Settings& settings) {
+  settings.add("device", device, {"auto", "cpu", "cuda"},
+               "Where to compute. A rank takes the GPU of its place on its host.");
+  settings
+      .add("threads", threads,
+           "CPU threads per rank; 0 follows OMP_NUM_THREADS, or else shares out the cores.")
+      .between(0, 4096);
+}
+
+Runtime::Runtime(Job& owner, const RuntimeConfig& config)
+    : job(owner), device(device::open(config.device, owner.local_rank(), owner.local_size())) {
+  const bool on_cpu = device->torch().is_cpu();
+  const std::vector<std::string> kinds = job.all_gather(on_cpu ? "no GPU" : "a GPU");
+  if (const auto other = std::ranges::adjacent_find(kinds, std::not_equal_to{});
+      other != kinds.end()) {
+    const int rank = static_cast<int>(other - kinds.begin());
+    throw InputError("{} has {} and {} has {}; give every rank a GPU, or set device=cpu",
+                     job.name(rank), kinds[rank], job.name(rank + 1), kinds[rank + 1]);
+  }
+  const int threads = choose_threads(job, config, on_cpu);
+  at::set_num_threads(threads);
+  kernels::set_threads(threads);
+  communicator = on_cpu ? make_mpi_communicator(job) : make_nccl_communicator(job);
+  log::info("ranks: {}, threads per rank: {}, device: {}", job.size(), threads, device->name());
+}
+
+}  // namespace shardvox::comm

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/base/settings.h"
+#include "engine/comm/communicator.h"
+#include "engine/comm/job.h"
+#include "engine/device/device.h"
+
+namespace shardvox::comm {
+
+struct RuntimeConfig {
+  device::Kind device = device::Kind::automatic;
+  int64_t threads = 0;
+
+  void describe(Settings& settings);
+};
+
+/// What a rank computes with: its device, its threads, and the communicator for that device.
+struct Runtime {
+  /// All ranks must call, before any of them makes a tensor.
+  Runtime(Job& owner, const RuntimeConfig& config);
+
+  Job& job;
+  std::unique_ptr<device::Device> device;
+  std::unique_ptr<Communicator> communicator;
+};
+
+}  // namespace shardvox::comm

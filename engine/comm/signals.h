@@ -1,0 +1,19 @@
+// Signal handlers. They are the process's, so their state is too.
+#pragma once
+
+#include <string>
+
+#include "engine/base/activity.h"
+
+namespace shardvox::comm::signals {
+
+/// From now on this signal asks the job to save and stop, and no longer ends the process.
+void stop_on(int signal);
+
+/// The last such signal received, or 0.
+int stop_request();
+
+/// On a crash, prints `who` and the activity before the process dies. Null turns that off.
+void report_crashes(const std::string& who, const Activity* activity);
+
+}  // namespace shardvox::comm::signals

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+namespace shardvox::comm {
+
+/// MPI requests in flight, and the rank that each is with. It belongs to the MPI thread.
+class Transfers {
+ public:
+  void send(const std::byte* data, std::int64_t bytes, int to) {
+    for (std::int64_t at = 0; at < bytes; at += kMessageBytes) {
+      MPI_Isend(data + at, part(bytes - at), MPI_BYTE, to, 0, MPI_COMM_WORLD, add(to));
+    }
+  }
+
+  void receive(std::byte* data, std::int64_t bytes, int from) {
+    for (std::int64_t at = 0; at < bytes; at += kMessageBytes) {
+      MPI_Irecv(data + at, part(bytes - at), MPI_BYTE, from, 0, MPI_COMM_WORLD, add(from));
+    }
+  }
+
+  /// A request to fill in. A peer of -1 stands for all ranks.
+  MPI_Request* add(int peer = -1) {
+    peers_.push_back(peer);
+    return &requests_.emplace_back(MPI_REQUEST_NULL);
+  }
+
+  /// Lets MPI make progress, and says whether all are complete.
+  bool test() {
+    for (; done_ < requests_.size(); ++done_) {
+      int complete = 0;
+      MPI_Test(&requests_[done_], &complete, MPI_STATUS_IGNORE);
+      if (complete == 0) return false;
+    }
+    return true;
+  }
+
+  int slowest_peer() const { return peers_.at(done_); }
+
+ private:
+  static constexpr std::int64_t kMessageBytes = 1 << 30;  // MPI counts in int
+
+  static int part(std::int64_t left) { return static_cast<int>(std::min(left, kMessageBytes)); }
+
+  std::vector<MPI_Request> requests_;
+  std::vector<int> peers_;
+  std::size_t done_ = 0;
+};
+
+}  // namespace shardvox::comm

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <ATen/ATen.h>
+
+#include <memory>
+#include <string>
+
+#include "engine/base/settings.h"
+#include "engine/device/stream.h"
+
+namespace shardvox::device {
+
+enum class Kind : std::uint8_t { automatic, cpu, cuda };
+
+/// The CPU, or one GPU.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual at::Device torch() const = 0;
+  virtual std::string name() const = 0;
+  /// The stream that LibTorch's operators run on.
+  virtual Stream& compute() = 0;
+  /// Host: the most this process has had resident. GPU: the most that was allocated.
+  virtual int64_t peak_memory_bytes() const = 0;
+
+  at::TensorOptions options(at::ScalarType type) const { return at::dtype(type).device(torch()); }
+};
+
+/// Opens the device of the rank that is `local_rank` of `local_ranks` on its host. Call it before
+/// making any tensor. Throws InputError if CUDA is demanded and cannot be had.
+std::unique_ptr<Device> open(Kind kind, int local_rank, int local_ranks);
+
+/// Which of `visible` GPUs a rank takes. `isolated`: the launcher gave each task its own GPUs.
+int pick_gpu(int local_rank, int local_ranks, int visible, bool isolated);
+
+/// The stream on which a kernel joins LibTorch's operators on `tensor`.
+kernels::Stream stream_of(const at::Tensor& tensor);
+
+kernels::DType kernel_type(at::ScalarType type);
+
+/// A tensor's first element, for a kernel. An undefined tensor gives a null buffer.
+inline kernels::Output buffer(const at::Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  return {tensor.data_ptr(), kernel_type(tensor.scalar_type())};
+}
+
+}  // namespace shardvox::device

@@ -1,0 +1,25 @@
+#include "engine/device/cuda.h"
+
+namespace shardvox::device::cuda {
+namespace {
+constexpr const char* kReason = "this program was built without CUDA (nvcc was not found)";
+}
+
+int count(std::string& reason) {
+  reason = kReason;
+  return 0;
+}
+
+std::unique_ptr<Device> open(int /*index*/) {
+  throw std::logic_error(kReason);
+}
+
+std::unique_ptr<Stream> make_stream() {
+  throw std::logic_error(kReason);
+}
+
+void* current_stream(int /*index*/) {
+  throw std::logic_error(kReason);
+}
+
+}  // namespace shardvox::device::cuda

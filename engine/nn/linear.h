@@ -1,0 +1,72 @@
+#pragma once
+
+#include "engine/nn/model.h"
+
+namespace shardvox::nn {
+
+/// An op's output. If it is cheap to make again from what that op saved, `rebuild` does so, and
+/// whoever needs it for a backward pass keeps that rather than the tensor.
+struct Activation {
+  Activation(at::Tensor tensor, std::function<at::Tensor()> recipe = {})
+      : value(std::move(tensor)), rebuild(std::move(recipe)) {}
+
+  at::Tensor value;
+  std::function<at::Tensor()> rebuild;
+};
+
+/// A trainable term added to a Linear. Tensors are [rows, features] in the product type.
+class Adapter {
+ public:
+  virtual ~Adapter() = default;
+  virtual const std::vector<Parameter*>& parameters() const = 0;
+  /// Adds its term to `y`, and returns what backward() needs. `row_keys` key any dropout.
+  virtual Tensors forward(const at::Tensor& x, const at::Tensor& y,
+                          const at::Tensor& row_keys) const = 0;
+  /// Adds to its parameters' gradients, and to `dx` if that is defined.
+  virtual void backward(const at::Tensor& x, const Tensors& saved, const at::Tensor& dy,
+                        const at::Tensor& dx) const = 0;
+};
+
+/// One or more linear layers that share an input, such as Q, K and V, run as one product. Their
+/// outputs lie side by side.
+class Linear {
+ public:
+  struct Part {
+    std::string name;  ///< its parameters are name.weight and name.bias
+    int64_t outputs;
+    bool biased = false;
+  };
+
+  /// Adds a layer to a unit. `inputs` has several dimensions for a convolution's weight.
+  static Linear& add(Model& model, Unit& unit, const Shape& inputs, std::vector<Part> parts);
+
+  /// x W^T + b + the adapter's term + `residual`. `row_keys` ([rows], int64) are undefined outside
+  /// training.
+  at::Tensor operator()(const Activation& x, const at::Tensor& row_keys = {},
+                        const at::Tensor& residual = {}) const;
+
+  Unit& unit() const { return unit_; }
+  const Shape& inputs() const { return inputs_; }
+  const std::vector<Part>& parts() const { return parts_; }
+  /// The output column at which a part starts.
+  int64_t column(std::size_t part) const;
+  void set_adapter(std::unique_ptr<Adapter> adapter) { adapter_ = std::move(adapter); }
+
+ private:
+  Linear(Unit& unit, Shape inputs, std::vector<Part> parts)
+      : unit_(unit), inputs_(std::move(inputs)), parts_(std::move(parts)) {}
+
+  at::Tensor product(const at::Tensor& x, const at::Tensor& residual) const;
+  /// `x` is defined if anything trains. Returns dx if it is wanted.
+  at::Tensor backward(const at::Tensor& x, const Tensors& saved, const at::Tensor& dy,
+                      bool wants_dx) const;
+
+  Unit& unit_;
+  Shape inputs_;
+  std::vector<Part> parts_;
+  std::vector<Parameter*> weights_;
+  std::vector<Parameter*> biases_;  ///< null for a part without one
+  std::unique_ptr<Adapter> adapter_;
+};
+
+}  // namespace shardvox::nn

@@ -1,0 +1,116 @@
+// The contract between a model and the engine: a model is an ordered list of units.
+#pragma once
+
+#include <ATen/ATen.h>
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/base/weights.h"
+
+namespace shardvox::nn {
+
+using Tensors = std::vector<at::Tensor>;
+
+/// A handle on a named tensor, or on some of its rows. The engine decides where the data lives.
+struct Parameter {
+  enum class Origin : std::uint8_t {
+    initial,  ///< nothing was loaded: `source` is the initialiser
+    base,     ///< the pretrained model that a result refers to, and so need not store
+    loaded,   ///< any other file
+  };
+
+  std::string name;
+  Shape shape;
+  Weight source;      ///< the starting values of the whole named tensor
+  int64_t first = 0;  ///< where this handle's elements start in that tensor
+  Origin origin = Origin::initial;
+  bool trainable = true;
+  bool adapter = false;  ///< an addition to the module that its name starts with
+  /// Asks to lie right after another parameter, so that one product can serve both.
+  const Parameter* follows = nullptr;
+
+  /// In the compute type. Its memory is valid only while a unit that uses it runs, but the tensor
+  /// and views of it may be saved for that unit's backward pass.
+  at::Tensor value;
+  /// fp32, bound only during the backward pass of such a unit. Ops add to it, and the engine adds
+  /// whatever autograd returns for `value`.
+  at::Tensor gradient;
+
+  int64_t count() const { return element_count(shape); }
+  /// Whether a checkpoint or a finished model must hold it.
+  bool stored() const { return trainable || origin != Origin::base; }
+};
+
+/// One rank's micro-batch. A model derives its own.
+class Batch {
+ public:
+  virtual ~Batch() = default;
+  /// Names the examples, for an error message.
+  virtual std::string describe() const = 0;
+};
+
+class Linear;
+
+/// The piece of a model whose parameters are gathered together.
+struct Unit {
+  /// Whether the backward pass reads a value. If not, stage 3 need not gather it again.
+  enum class Reread : std::uint8_t { always, if_trainable, never };
+
+  struct Use {
+    Parameter* parameter;
+    Reread reread = Reread::always;
+  };
+
+  std::string name;
+  std::vector<Use> uses;
+  /// Maps the activations of the unit before to this one's; the first unit gets none. The last
+  /// returns fp32 scalars: the summed loss and, optionally, how many labels it predicted.
+  std::function<Tensors(Tensors, const Batch&)> forward;
+};
+
+/// Owns units, parameters and linear layers. References to them stay valid.
+class Model {
+ public:
+  explicit Model(std::uint64_t seed);
+  ~Model();
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+
+  Unit& add_unit(std::string name);
+  /// A parameter that no unit uses yet.
+  Parameter& add_parameter(std::string name, Weight initial);
+  Parameter& add_parameter(Unit& unit, std::string name, Weight initial);
+  Linear& add_linear(std::unique_ptr<Linear> linear);
+
+  /// The uniform initialiser, keyed by the model's seed and `name`.
+  Weight random(const std::string& name, Shape shape, double bound) const {
+    return random_weight(std::move(shape), bound, seed_, name);
+  }
+
+  const std::deque<Unit>& units() const { return units_; }
+  std::deque<Parameter>& parameters() { return parameters_; }
+  const std::deque<Parameter>& parameters() const { return parameters_; }
+  const std::vector<std::unique_ptr<Linear>>& linears() const { return linears_; }
+
+  /// Makes each parameter that `weights` names start from there, and returns the names that
+  /// matched nothing. Throws InputError listing any with the wrong shape.
+  std::vector<std::string> load(const Weights& weights, Parameter::Origin origin);
+
+ private:
+  std::uint64_t seed_;
+  std::deque<Unit> units_;
+  std::deque<Parameter> parameters_;
+  std::vector<std::unique_ptr<Linear>> linears_;
+};
+
+/// Whether `pattern` is `name`, a dotted prefix of it, or a shell pattern for one of those.
+bool matches(const std::string& pattern, const std::string& name);
+
+/// Throws InputError naming `key` if `pattern` matches no parameter.
+void require_match(const Model& model, const std::string& key, const std::string& pattern);
+
+}  // namespace shardvox::nn

@@ -1,0 +1,74 @@
+#include "engine/nn/product.h"
+
+#include "engine/device/device.h"
+#include "kernels/pack.h"
+
+namespace shardvox::nn {
+namespace {
+
+bool cpu_multiplies_bf16() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512bf16") != 0;
+#else
+  return false;
+#endif
+}
+
+bool adjoins(const Parameter& before, const Parameter& after) {
+  return after.value.storage().is_alias_of(before.value.storage()) &&
+         after.value.storage_offset() == before.value.storage_offset() + before.count();
+}
+
+}  // namespace
+
+at::ScalarType product_type(const at::Tensor& tensor) {
+  const at::ScalarType type = tensor.scalar_type();
+  return tensor.is_cuda() || (type == at::kBFloat16 && cpu_multiplies_bf16()) ? type : at::kFloat;
+}
+
+at::Tensor cast(const at::Tensor& tensor, at::ScalarType type) {
+  if (tensor.scalar_type() == type) return tensor;
+  if (!tensor.is_contiguous()) return tensor.to(type);
+  at::Tensor result = at::empty(tensor.sizes(), tensor.options().dtype(type));
+  kernels::run(kernels::Pack{device::buffer(tensor), device::buffer(result), tensor.numel()},
+               device::stream_of(tensor));
+  return result;
+}
+
+void multiply_into(at::Tensor out, double keep, const at::Tensor& a, const at::Tensor& b,
+                   double scale) {
+  if (out.scalar_type() == a.scalar_type()) {
+    out.addmm_(a, b, keep, scale);
+  } else if (out.is_cuda()) {
+    at::addmm_out(out, out, a, b, at::kFloat, keep, scale);  // cuBLAS sums straight into fp32
+  } else {
+    (keep == 0 ? out.zero_() : out.mul_(keep)).add_(at::mm(a, b), scale);
+  }
+}
+
+at::Tensor multiply(const at::Tensor& a, const at::Tensor& b, at::ScalarType type) {
+  at::Tensor out = at::empty({a.size(0), b.size(1)}, a.options().dtype(type));
+  multiply_into(out, 0, a, b);
+  return out;
+}
+
+std::vector<Stack> Stack::of(const std::vector<Parameter*>& parameters, bool join) {
+  std::vector<Stack> stacks;
+  const Parameter* before = nullptr;
+  int64_t row = 0;
+  for (const Parameter* parameter : parameters) {
+    if (!join || before == nullptr || !adjoins(*before, *parameter))
+      stacks.push_back(Stack(parameter, row));
+    stacks.back().rows_ += parameter->shape.front();
+    row += parameter->shape.front();
+    before = parameter;
+  }
+  return stacks;
+}
+
+at::Tensor Stack::view(const at::Tensor& start) const {
+  const int64_t columns = head_->count() / head_->shape.front();
+  return start.as_strided({rows_, columns}, {columns, 1});
+}
+
+}  // namespace shardvox::nn

@@ -1,0 +1,200 @@
+#include "engine/nn/vocabulary.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "engine/base/error.h"
+#include "engine/device/device.h"
+#include "engine/nn/autograd.h"
+#include "engine/nn/product.h"
+#include "kernels/softmax_slice.h"
+
+namespace shardvox::nn {
+namespace {
+
+int64_t first_token(const Parameter& slice) {
+  return slice.first / slice.shape[1];
+}
+
+at::Tensor embed_slice(const at::Tensor& x, const Parameter& slice, const Tokens& tokens) {
+  const auto place = [&](int64_t id) {
+    return std::ranges::lower_bound(tokens.host_ids, id) - tokens.host_ids.begin();
+  };
+  const int64_t begin = place(first_token(slice));
+  const int64_t count = place(first_token(slice) + slice.shape[0]) - begin;
+  if (count == 0) return x;
+  const at::Tensor ids = tokens.ids.narrow(0, begin, count) - first_token(slice);
+  const at::Tensor rows = tokens.rows.narrow(0, begin, count);
+  const Backward backward = [=, &slice](const Tensors& dy) {
+    if (slice.trainable)
+      slice.gradient.index_add_(0, ids, cast(dy[0].index_select(0, rows), at::kFloat));
+    return dy;
+  };
+  return differentiable({x, slice.value}, [&] {
+    // Through an alias with its own version counter: the rows were placeholders that no op saved.
+    x.variable_data().index_copy_(0, rows, slice.value.index_select(0, ids));
+    return std::pair{Tensors{x}, backward};
+  })[0];
+}
+
+/// What passes from one slice of the loss to the next.
+///
+/// The gradient of the hidden states is (the probability-weighted sum of the table's rows) minus
+/// (the target's row). Both are built up on the way forward, as flash attention does with its
+/// values, so a frozen table is neither gathered nor multiplied again on the way back.
+enum Slot : std::uint8_t {
+  kHidden,
+  kLogSum,  // differentiable, when the table trains
+  kPicked,  // likewise
+  kRival,
+  kOtherRows,  // these two exist only if the hidden states need a gradient
+  kTargetRow,
+};
+
+Tensors start_loss(const at::Tensor& hidden) {
+  const auto per_label = [&](float value) {
+    return at::full({hidden.size(0)}, value, hidden.options().dtype(at::kFloat));
+  };
+  constexpr float kLowest = -std::numeric_limits<float>::infinity();
+  Tensors state{hidden, per_label(kLowest), per_label(0), per_label(kLowest)};
+  if (hidden.requires_grad()) {
+    state.push_back(at::zeros(hidden.sizes(), hidden.options().dtype(at::kFloat)));
+    state.push_back(at::zeros(hidden.sizes(), hidden.options()));
+  }
+  return state;
+}
+
+/// Room for a kernel's output in `type`: the logits themselves if they have it.
+at::Tensor in_place_if(const at::Tensor& logits, at::ScalarType type) {
+  return type == at::kFloat ? logits : at::empty(logits.sizes(), logits.options().dtype(type));
+}
+
+Tensors fold_slice(Tensors state, const Parameter& slice, const at::Tensor& targets) {
+  const at::Tensor hidden = state[kHidden].detach();
+  const at::Tensor before = state[kLogSum].detach();
+  const at::ScalarType wide = product_type(hidden);
+  const int64_t first = first_token(slice);
+  const int64_t width = slice.shape[0];
+
+  const Tensors sums = differentiable({state[kLogSum], state[kPicked], slice.value}, [&] {
+    const at::Tensor table = cast(slice.value, wide);
+    const at::Tensor logits = multiply(cast(hidden, wide), table.t(), at::kFloat);
+    const at::Tensor others = in_place_if(logits, wide);
+    const at::Tensor log_sum = before.clone();
+    const at::Tensor picked = state[kPicked].clone();
+    kernels::run(kernels::SoftmaxSlice{logits.data_ptr<float>(), targets.data_ptr<int64_t>(), first,
+                                       device::buffer(others), log_sum.data_ptr<float>(),
+                                       picked.data_ptr<float>(), state[kRival].data_ptr<float>(),
+                                       hidden.size(0), width},
+                 device::stream_of(hidden));
+    const at::Tensor kept = (before - log_sum).exp_();
+    if (state.size() > kOtherRows) {
+      multiply_into(state[kOtherRows].mul_(kept.unsqueeze(1)), 1, others, table);
+      // Slices come in order, so the last to start at or before a target is the one that holds it.
+      const at::Tensor rows = slice.value.index_select(0, (targets - first).clamp_(0, width - 1));
+      state[kTargetRow] = at::where((targets >= first).unsqueeze(1), rows, state[kTargetRow]);
+    }
+    const Backward backward = [=, &slice](const Tensors& gradients) -> Tensors {
+      const at::Tensor wide_hidden = cast(hidden, wide);
+      const at::Tensor again = multiply(wide_hidden, cast(slice.value, wide).t(), at::kFloat);
+      const at::Tensor dlogits = in_place_if(again, wide);
+      const at::Tensor dlog_sum = gradients[0].contiguous();
+      const at::Tensor dpicked = gradients[1].contiguous();
+      kernels::run(
+          kernels::SoftmaxSliceBackward{again.data_ptr<float>(), targets.data_ptr<int64_t>(), first,
+                                        log_sum.data_ptr<float>(), dlog_sum.data_ptr<float>(),
+                                        dpicked.data_ptr<float>(), device::buffer(dlogits),
+                                        hidden.size(0), width},
+          device::stream_of(hidden));
+      multiply_into(slice.gradient, 1, dlogits.t(), wide_hidden);
+      return {dlog_sum * kept, dpicked};
+    };
+    return std::pair{Tensors{log_sum, picked}, backward};
+  });
+  state[kLogSum] = sums[0];
+  state[kPicked] = sums[1];
+  return state;
+}
+
+Tensors finish_loss(const Tensors& state) {
+  const at::Tensor predicted = (state[kPicked] > state[kRival]).sum(at::kFloat);
+  const at::Tensor loss = differentiable({state[kHidden], state[kLogSum], state[kPicked]}, [&] {
+    const at::Tensor losses = state[kLogSum] - state[kPicked];
+    at::Tensor slope;
+    if (state.size() > kOtherRows)
+      slope = state[kOtherRows].addcmul_(at::expm1(-losses).unsqueeze(1), state[kTargetRow]);
+    const Backward backward = [slope, labels = losses.size(0), type = state[kHidden].scalar_type()](
+                                  const Tensors& scale) -> Tensors {
+      return {slope.defined() ? cast(slope.mul_(scale[0]), type) : slope, scale[0].expand({labels}),
+              (-scale[0]).expand({labels})};
+    };
+    return std::pair{Tensors{losses.sum()}, backward};
+  })[0];
+  return {loss, predicted};
+}
+
+}  // namespace
+
+Tokens::Tokens(std::vector<std::pair<int64_t, int64_t>> placed, at::Device device) {
+  std::ranges::sort(placed);
+  std::vector<int64_t> host_rows;
+  for (const auto& [id, row] : placed) {
+    host_ids.push_back(id);
+    host_rows.push_back(row);
+  }
+  ids = at::tensor(host_ids).to(device);
+  rows = at::tensor(host_rows).to(device);
+}
+
+Vocabulary::Vocabulary(Model& model, const std::string& name, int64_t size, int64_t width,
+                       int64_t slice_elements) {
+  constexpr int64_t kRowMultiple = 256;  // keeps every slice aligned for products and quantisation
+  const int64_t rows = std::max(kRowMultiple, slice_elements / width / kRowMultiple * kRowMultiple);
+  const Weight initial = model.random(name, {size, width}, 0.035);  // a deviation of 0.02
+  for (int64_t row = 0; row < size; row += rows) {
+    Parameter& slice = model.add_parameter(name, initial);
+    slice.shape[0] = std::min(rows, size - row);
+    slice.first = row * width;
+    slices_.push_back(&slice);
+  }
+}
+
+void Vocabulary::add_embedding(Model& model,
+                               const std::function<const Tokens&(const Batch&)>& tokens) const {
+  for (Parameter* slice : slices_) {
+    Unit& unit = model.add_unit(fmt::format("the embedding from token {}", first_token(*slice)));
+    unit.uses.push_back({slice, Unit::Reread::never});
+    unit.forward = [=](const Tensors& x, const Batch& batch) {
+      return Tensors{embed_slice(x[0], *slice, tokens(batch))};
+    };
+  }
+}
+
+void Vocabulary::add_loss(Model& model,
+                          const std::function<const at::Tensor&(const Batch&)>& targets) const {
+  for (Parameter* slice : slices_) {
+    Unit& unit = model.add_unit(fmt::format("the output layer from token {}", first_token(*slice)));
+    unit.uses.push_back({slice, Unit::Reread::if_trainable});
+    unit.forward = [=](Tensors state, const Batch& batch) {
+      return fold_slice(slice->first == 0 ? start_loss(state[0]) : std::move(state), *slice,
+                        targets(batch));
+    };
+  }
+  model.add_unit("the loss").forward = [](const Tensors& state, const Batch&) {
+    return finish_loss(state);
+  };
+}
+
+void Vocabulary::embed(const at::Tensor& x, const Tokens& tokens) const {
+  for (const Parameter* slice : slices_) embed_slice(x, *slice, tokens);
+}
+
+at::Tensor Vocabulary::logits(const at::Tensor& hidden) const {
+  const at::ScalarType wide = product_type(hidden);
+  Tensors parts;
+  for (const Parameter* slice : slices_)
+    parts.push_back(multiply(cast(hidden, wide), cast(slice->value, wide).t(), at::kFloat));
+  return at::cat(parts, 1);
+}
+
+}  // namespace shardvox::nn

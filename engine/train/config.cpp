@@ -1,0 +1,67 @@
+#include "engine/train/config.h"
+
+namespace shardvox::train {
+
+void Config::describe(Settings& settings) {
+  settings.add(
+      "output_dir", output_dir,
+      "The run's folder. By default, `runs/` and the config's name, in the working folder.");
+  settings
+      .add("train.max_steps", max_steps,
+           "Stop after this many steps, running as many epochs as that takes.")
+      .at_least(0);
+  settings
+      .add("train.epochs", epochs, "Stop after this many epochs. With neither limit, one epoch.")
+      .at_least(1);
+  settings
+      .add("train.clip_norm", clip_norm, "The limit on the gradient's global L2 norm; 0 for none.")
+      .at_least(0);
+  settings
+      .add("train.max_skipped_steps", max_skipped_steps,
+           "Stop after this many non-finite steps in a row. Dynamic loss scaling stops at its "
+           "minimum instead.")
+      .at_least(1);
+  settings
+      .add("train.max_hours", max_hours,
+           "Save and exit with status 75 before this much time has passed; 0 for never.")
+      .at_least(0);
+  settings
+      .add("train.timeout_seconds", timeout_seconds,
+           "A rank that stalls or falls silent ends the job within this time.")
+      .at_least(1);
+  settings
+      .add("train.log_every", log_every, "Steps between lines of progress, when not on a terminal.")
+      .at_least(1);
+  settings.add("train.tensorboard", tensorboard,
+               "Write TensorBoard events to `tensorboard/` in the run's folder.");
+  settings.add("train.trace", trace, "A file for a Chrome trace of the steps after the first.");
+  settings.add("train.trace_steps", trace_steps, "How many steps it covers.").at_least(1);
+  settings
+      .add("valid.every_steps", valid_every_steps,
+           "Validate after this many steps; 0 for never. The last step is always validated.")
+      .at_least(0);
+  settings
+      .add("valid.every_epochs", valid_every_epochs,
+           "Validate after this many epochs; 0 for never.")
+      .at_least(0);
+  settings
+      .add("valid.patience", patience,
+           "Stop early after this many validations in a row with no improvement; 0 for never.")
+      .at_least(0);
+  zero.describe(settings);
+  optim.describe(settings);
+  schedule.describe(settings);
+  fp16.describe(settings);
+  checkpoint.describe(settings);
+}
+
+void Config::check() const {
+  schedule.check();
+  if (output_dir.empty()) throw InputError("output_dir is empty; name a folder for the run");
+  if (checkpoint.final != checkpoint::Config::Final::last && checkpoint.keep_best == 0) {
+    throw InputError(
+        "checkpoint.final needs the best checkpoints, so checkpoint.keep_best must be at least 1");
+  }
+}
+
+}  // namespace shardvox::train

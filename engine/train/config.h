@@ -1,0 +1,39 @@
+#pragma once
+
+#include "engine/checkpoint/config.h"
+#include "engine/optim/config.h"
+#include "engine/optim/loss_scaler.h"
+#include "engine/optim/schedule.h"
+#include "engine/zero/config.h"
+
+namespace shardvox::train {
+
+struct Config {
+  fs::path output_dir;
+  std::optional<int64_t> max_steps;
+  std::optional<int64_t> epochs;
+  double clip_norm = 1;
+  int64_t max_skipped_steps = 5;
+  double max_hours = 0;
+  double timeout_seconds = 1800;
+  int64_t log_every = 10;
+  bool tensorboard = true;
+  int64_t trace_steps = 3;
+  fs::path trace;
+
+  int64_t valid_every_steps = 0;
+  int64_t valid_every_epochs = 1;
+  int64_t patience = 0;
+
+  zero::Config zero;
+  optim::Config optim;
+  optim::Schedule schedule;
+  optim::LossScaleConfig fp16;
+  checkpoint::Config checkpoint;
+
+  void describe(Settings& settings);
+  /// Throws InputError if keys contradict each other.
+  void check() const;
+};
+
+}  // namespace shardvox::train

@@ -1,0 +1,40 @@
+// What a checkpoint records of the loop, and the checks that make continuing from it safe.
+#pragma once
+
+#include "engine/train/config.h"
+#include "engine/train/task.h"
+
+namespace shardvox::train {
+
+struct Progress {
+  int64_t step = 0;
+  int64_t updates = 0;  ///< steps that were not skipped
+  int64_t skipped_in_a_row = 0;
+  Position position;
+  optim::LossScaler scaler;
+  double best = std::numeric_limits<double>::max();  ///< the lowest badness validated so far
+  int64_t validations_since_best = 0;
+};
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress, step, updates, skipped_in_a_row, position, scaler,
+                                   best, validations_since_best)
+
+using Identity = std::map<std::string, std::string>;
+
+/// The task's identity and the frozen weights' fingerprints. All ranks must call.
+Identity identify(const Task& task, zero::Engine& engine, comm::Job& job);
+
+/// Makes the trainable parameters start from a checkpoint. Throws InputError if they are not the
+/// ones that it trained.
+void restore_weights(nn::Model& model, const checkpoint::Checkpoint& from);
+
+/// The progress to continue with. Throws InputError if the identity has changed and the config
+/// does not say what to do then, and logs any other setting that has changed.
+Progress restore_progress(const checkpoint::Checkpoint& from, const Identity& identity,
+                          const Json& settings, const Config& config);
+
+/// The shapes of the tensors that a checkpoint holds, and this rank's pieces of them.
+Json stored_shapes(const nn::Model& model);
+Weights stored_pieces(const zero::State& state);
+
+}  // namespace shardvox::train

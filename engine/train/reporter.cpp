@@ -1,0 +1,91 @@
+#include "engine/train/reporter.h"
+
+#include <fstream>
+
+namespace shardvox::train {
+namespace {
+
+/// Cuts the file after its last whole line of a step up to `step`.
+fs::path trimmed(const fs::path& path, int64_t step) {
+  std::ifstream file(path);
+  std::size_t keep = 0;
+  for (std::string line; step > 0 && std::getline(file, line) && !file.eof();
+       keep += line.size() + 1) {
+    const Json record = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+    if (!record.is_object() || record.value("step", step + 1) > step) break;
+  }
+  if (file.is_open()) fs::resize_file(path, keep);
+  return path;
+}
+
+}  // namespace
+
+Reporter::Reporter(const Config& config, const Trace& trace, int64_t done, int64_t total)
+    : config_(config),
+      trace_(trace),
+      first_(done + 1),
+      total_(total),
+      metrics_(trimmed(config.output_dir / "metrics.jsonl", done), File::Mode::append),
+      progress_("step", static_cast<double>(total), static_cast<double>(done)) {
+  if (config.tensorboard) events_.emplace(config.output_dir / "tensorboard", first_);
+}
+
+double Reporter::spent(Trace::Lane lane) {
+  const double total = trace_.seconds(lane);
+  return total - std::exchange(counted_[lane], total);
+}
+
+void Reporter::add(const StepRecord& record) {
+  using Lane = Trace::Lane;
+  const double speed = record.audio_seconds / record.step_seconds;
+  nlohmann::ordered_json line{{"step", record.step},
+                              {"loss", record.loss},
+                              {"grad_norm", record.grad_norm},
+                              {"lr", record.lr},
+                              {"labels", record.labels},
+                              {"audio_seconds", record.audio_seconds},
+                              {"step_seconds", record.step_seconds},
+                              {"epoch", record.epoch}};
+  std::map<std::string, double> scalars{
+      {"train/loss", record.loss},
+      {"train/grad_norm", record.grad_norm},
+      {"train/lr", record.lr},
+      {"speed/audio_seconds_per_second", speed},
+      {"memory/peak_bytes", static_cast<double>(record.peak_memory_bytes)},
+      {"time/step_seconds", record.step_seconds}};
+  for (const auto& [lane, name] : {std::pair{Lane::wait_for_data, "data_seconds"},
+                                   {Lane::compute, "compute_seconds"},
+                                   {Lane::wait_for_ranks, "communication_seconds"},
+                                   {Lane::checkpoint, "checkpoint_seconds"}}) {
+    line[name] = scalars[std::string("time/") + name] = spent(lane);
+  }
+  if (record.loss_scale) line["loss_scale"] = scalars["train/loss_scale"] = *record.loss_scale;
+  if (record.skipped) line["skipped"] = true;
+  metrics_.write(line.dump() + "\n");
+  if (events_) events_->add(record.step, scalars);
+
+  const bool milestone =
+      record.step == first_ || record.step == total_ || record.step % config_.log_every == 0;
+  progress_.update(
+      static_cast<double>(record.step),
+      fmt::format("{}/{}  loss {:.4f}  {:.1f} audio s/s", record.step, total_, record.loss, speed),
+      milestone);
+}
+
+void Reporter::add(int64_t step, const std::vector<checkpoint::Score>& scores) {
+  for (const checkpoint::Score& score : scores) {
+    nlohmann::ordered_json line{{"step", step}, {"set", score.set}, {"utterances", score.examples}};
+    std::map<std::string, double> scalars;
+    std::string text;
+    for (const auto& [name, value] : score.values) {
+      line["valid_" + name] = scalars[fmt::format("valid/{}/{}", score.set, name)] = value;
+      text += fmt::format("  {} {:.4f}", name, value);
+    }
+    metrics_.write(line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
+    if (events_) events_->add(step, scalars);
+    log::info("step {}, {}:{}", step, score.set, text);
+  }
+  for (auto& [lane, seconds] : counted_) seconds = trace_.seconds(lane);  // no step's time
+}
+
+}  // namespace shardvox::train

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "engine/base/log.h"
+#include "engine/checkpoint/ranking.h"
+#include "engine/comm/job.h"
+#include "engine/train/config.h"
+#include "engine/train/tensorboard.h"
+
+namespace shardvox::train {
+
+struct StepRecord {
+  int64_t step;
+  int64_t epoch;  ///< from 1
+  double loss;
+  double grad_norm;
+  double lr;
+  int64_t labels;
+  double audio_seconds;
+  double step_seconds;
+  bool skipped;
+  std::optional<double> loss_scale;
+  int64_t peak_memory_bytes;
+};
+
+/// Rank 0's account of a run: metrics.jsonl, TensorBoard and the progress bar.
+class Reporter {
+ public:
+  /// Drops what an earlier job recorded after step `done`, which this one will repeat.
+  Reporter(const Config& config, const Trace& trace, int64_t done, int64_t total);
+
+  void add(const StepRecord& record);
+  void add(int64_t step, const std::vector<checkpoint::Score>& scores);
+  /// Before a checkpoint, so that no resume finds lines missing.
+  void sync() { metrics_.sync(); }
+
+ private:
+  /// The seconds in a lane since the last call.
+  double spent(Trace::Lane lane);
+
+  const Config& config_;
+  const Trace& trace_;
+  int64_t first_;
+  int64_t total_;
+  File metrics_;
+  std::optional<EventFile> events_;
+  log::Progress progress_;
+  std::map<Trace::Lane, double> counted_;
+};
+
+}  // namespace shardvox::train

@@ -1,0 +1,293 @@
+#include "engine/train/trainer.h"
+
+#include <csignal>
+
+#include "engine/checkpoint/store.h"
+#include "engine/comm/signals.h"
+#include "engine/train/progress.h"
+#include "engine/train/reporter.h"
+#include "engine/train/results.h"
+#include "engine/train/run_folder.h"
+
+namespace shardvox::train {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// Ranks have their own clocks and signals, so they vote, and any one vote carries.
+enum Vote : std::uint8_t { kStop, kSave };
+
+bool due(int64_t every, int64_t count) {
+  return every > 0 && count % every == 0;
+}
+
+class Trainer {
+ public:
+  Trainer(const Config& config, const Settings& settings, Task& task, comm::Runtime& runtime)
+      : config_(config),
+        settings_(settings),
+        task_(task),
+        runtime_(runtime),
+        job_(runtime.job),
+        folder_(config.output_dir, job_),
+        store_(config.checkpoint, config.output_dir, folder_.scratch(), job_) {}
+
+  int run() {
+    restore();
+    if (already_finished()) return kFinished;
+    prepare();
+    bool stopping = false;
+    while (!finished() && !stopping) stopping = step();
+    if (tracing_) write_trace(config_.trace, job_);
+    if (saved_step_ != progress_.step) save();
+    store_.finish();
+    return conclude();
+  }
+
+ private:
+  /// One optimizer step and whatever is due after it. Returns whether the job was asked to stop.
+  bool step() {
+    const auto start = Clock::now();
+    const int64_t sent_before = engine_->bytes_sent();
+    const Step batch = next_batch();
+
+    // The loss is one mean over the labels of all ranks and rounds.
+    const double scale = scales_loss() ? progress_.scaler.scale : 1;
+    const double per_label = 1 / static_cast<double>(batch.labels);
+    engine_->accumulate(batch.rounds, scale * per_label);
+
+    store_.finish();  // a checkpoint being written still reads the weights and moments
+    const double rate = config_.schedule.factor(progress_.step + 1, total_steps_);
+    const zero::Totals totals = engine_->update(
+        {progress_.updates + 1, rate, 1 / scale, config_.clip_norm}, votes(seconds_since(start)));
+
+    progress_.step += 1;
+    progress_.position = batch.next;
+    bytes_sent_per_step_ = std::max(bytes_sent_per_step_, engine_->bytes_sent() - sent_before);
+    const bool ends_epoch = batch.next.batch == 0;
+    if (reporter_) {
+      reporter_->add({.step = progress_.step,
+                      .epoch = batch.next.epoch + (ends_epoch ? 0 : 1),
+                      .loss = totals.loss * per_label,
+                      .grad_norm = totals.gradient_norm,
+                      .lr = config_.optim.lr * rate,
+                      .labels = batch.labels,
+                      .audio_seconds = batch.audio_seconds,
+                      .step_seconds = seconds_since(start),
+                      .skipped = totals.skipped,
+                      .loss_scale = scales_loss() ? std::optional(scale) : std::nullopt,
+                      .peak_memory_bytes = runtime_.device->peak_memory_bytes()});
+    }
+    count_skips(totals.skipped, batch, scale * per_label);
+    measure(batch.audio_seconds);
+
+    const auto now_due = [&](int64_t steps, int64_t epochs) {
+      return due(steps, progress_.step) || (ends_epoch && due(epochs, batch.next.epoch));
+    };
+    scores_.clear();
+    if (now_due(config_.valid_every_steps, config_.valid_every_epochs) || finished()) validate();
+    if (now_due(config_.checkpoint.every_steps, config_.checkpoint.every_epochs) ||
+        totals.votes[kSave] > 0 || store_.would_keep(scores_))
+      save();
+    return totals.votes[kStop] > 0;
+  }
+
+  Step next_batch() {
+    job_.activity().set(fmt::format("loading the data of step {}", progress_.step + 1));
+    const Trace::Span span(job_.trace(), Trace::Lane::wait_for_data, "data");
+    return task_.next();
+  }
+
+  bool scales_loss() const { return config_.zero.precision == zero::Precision::fp16; }
+  bool stopped_early() const {
+    return config_.patience > 0 && progress_.validations_since_best >= config_.patience;
+  }
+  bool finished() const { return progress_.step >= total_steps_ || stopped_early(); }
+
+  std::vector<double> votes(double step_seconds) const {
+    const bool out_of_time =
+        config_.max_hours > 0 && job_.seconds() + step_seconds > config_.max_hours * 3600;
+    const double minutes = config_.checkpoint.every_minutes;
+    return {comm::signals::stop_request() != 0 || out_of_time ? 1.0 : 0.0,
+            minutes > 0 && seconds_since(saved_at_) > minutes * 60 ? 1.0 : 0.0};
+  }
+
+  void count_skips(bool skipped, const Step& batch, double loss_scale) {
+    progress_.updates += skipped ? 0 : 1;
+    progress_.skipped_in_a_row = skipped ? progress_.skipped_in_a_row + 1 : 0;
+    const bool dynamic = scales_loss() && config_.fp16.fixed == 0;
+    if (skipped && !dynamic)
+      log::warn("step {} was skipped: its loss or gradient is not finite", progress_.step);
+    if (dynamic ? progress_.scaler.update(config_.fp16, skipped)
+                : progress_.skipped_in_a_row < config_.max_skipped_steps)
+      return;
+    const std::string place = engine_->find_non_finite(batch.rounds, loss_scale);
+    job_.abort(1, fmt::format("stopped at step {} after {} non-finite steps in a row. The first "
+                              "such value arises {}. Check those "
+                              "and the weights, lower optim.lr, or use a wider train.precision",
+                              progress_.step, progress_.skipped_in_a_row, place));
+  }
+
+  /// The first step is warm-up, for the speed and for the trace.
+  void measure(double audio_seconds) {
+    if (steps_here_++ == 0) {
+      warmed_up_ = Clock::now();
+      tracing_ = !config_.trace.empty();
+      if (tracing_) job_.trace().start_recording();
+      return;
+    }
+    audio_seconds_ += audio_seconds;
+    speed_ = audio_seconds_ / seconds_since(warmed_up_);
+    if (steps_here_ > config_.trace_steps && std::exchange(tracing_, false))
+      write_trace(config_.trace, job_);
+  }
+
+  void validate() {
+    scores_ = task_.validate(*engine_);
+    if (scores_.empty()) return;
+    if (reporter_) reporter_->add(progress_.step, scores_);
+    const double badness =
+        checkpoint::Metric(config_.checkpoint.best_by).badness(scores_).value_or(progress_.best);
+    progress_.validations_since_best =
+        badness < progress_.best ? 0 : progress_.validations_since_best + 1;
+    progress_.best = std::min(progress_.best, badness);
+    if (stopped_early())
+      log::info("stopping early: {} validations did not improve {}", config_.patience,
+                config_.checkpoint.best_by);
+  }
+
+  void save() {
+    if (reporter_) reporter_->sync();
+    store_.begin({{"step", progress_.step},
+                  {"progress", progress_},
+                  {"scores", scores_},
+                  {"identity", identity_},
+                  {"settings", settings_.to_json()},
+                  {"shapes", stored_shapes(task_.model())},
+                  {"resumed_from", config_.checkpoint.resume_from}},
+                 task_.description(), stored_pieces(engine_->state()));
+    saved_step_ = progress_.step;
+    saved_at_ = Clock::now();
+  }
+
+  /// Loads the model and any checkpoint. It changes nothing in the run's folder.
+  void restore() {
+    const std::optional<checkpoint::Checkpoint> start = store_.find_start();
+    if (start) restore_weights(task_.model(), *start);
+    engine_.emplace(task_.model(), config_.zero, config_.optim, runtime_);
+    identity_ = identify(task_, *engine_, job_);
+    progress_.scaler = optim::LossScaler::start(config_.fp16);
+    if (start) {
+      progress_ = restore_progress(*start, identity_, settings_.to_json(), config_);
+      engine_->state().load_moments(start->read(checkpoint::kMean),
+                                    start->read(checkpoint::kVariance));
+      if (start->folder().parent_path() == store_.folder()) saved_step_ = progress_.step;
+    }
+    total_steps_ = config_.max_steps.value_or(std::numeric_limits<int64_t>::max());
+    if (config_.epochs || !config_.max_steps) {
+      total_steps_ = std::min(
+          total_steps_,
+          progress_.step + task_.steps_left(progress_.position, config_.epochs.value_or(1)));
+    }
+  }
+
+  bool already_finished() {
+    const bool done = job_.from_leader([this] {
+      const fs::path summary = config_.output_dir / "summary.json";
+      if (!fs::exists(summary) || !fs::exists(config_.output_dir / "final")) return "no";
+      const JsonObject last = JsonObject::read(summary);
+      if (!last.get("finished", false)) return "no";
+      const auto steps = last.get<int64_t>("steps");
+      if (progress_.step > 0 || saved_step_ == 0) {
+        return finished() && steps == progress_.step &&
+                       last.at("final") == settings_.to_json().at("checkpoint.final")
+                   ? "yes"
+                   : "no";
+      }
+      if (steps >= total_steps_ || last.get("stopped_early", false)) return "yes";
+      throw InputError(
+          "{} holds a finished run but no checkpoint to continue from. Choose another output_dir; "
+          "model.from can start from its final/",
+          config_.output_dir.string());
+    }) == "yes";
+    if (done)
+      log::info(
+          "{} is already finished, so nothing was done. For a new run, choose another output_dir",
+          config_.output_dir.string());
+    return done;
+  }
+
+  void prepare() {
+    store_.continue_from(progress_.step);
+    if (progress_.step > 0) log::info("resuming after step {}", progress_.step);
+    if (job_.leads()) {
+      fs::remove(config_.output_dir / "summary.json");
+      write_atomically(config_.output_dir / "config.toml", settings_.to_toml());
+      reporter_.emplace(config_, job_.trace(), progress_.step, total_steps_);
+    }
+    task_.seek(progress_.position, total_steps_ - progress_.step);
+    comm::signals::stop_on(SIGUSR1);
+    comm::signals::stop_on(SIGTERM);
+    job_.barrier();
+  }
+
+  int conclude() {
+    reporter_.reset();
+    Json summary{{"finished", finished()},
+                 {"steps", progress_.step},
+                 {"stopped_early", stopped_early()},
+                 {"audio_seconds_per_second", speed_}};
+    if (finished() && job_.leads()) {
+      job_.activity().set("writing final/");
+      summary["final"] = settings_.to_json().at("checkpoint.final");
+      summary["final_steps"] = write_final(config_, task_, store_.folder(), folder_.scratch(),
+                                           [this] { job_.activity().tick(); });
+      log::info("the trained model is in {}", (config_.output_dir / "final").string());
+    }
+    summary.update(largest_rank(*engine_, runtime_, bytes_sent_per_step_));
+    if (job_.leads())
+      write_atomically(config_.output_dir / "summary.json", dump_json(summary, 2) + "\n");
+    store_.flush();
+    if (!finished())
+      log::info("stopped after step {} of {}; run the same command again to go on", progress_.step,
+                total_steps_);
+    return finished() ? kFinished : kSavedButUnfinished;
+  }
+
+  const Config& config_;
+  const Settings& settings_;
+  Task& task_;
+  comm::Runtime& runtime_;
+  comm::Job& job_;
+  RunFolder folder_;
+  checkpoint::Store store_;
+  std::optional<zero::Engine> engine_;
+  std::optional<Reporter> reporter_;  ///< on rank 0
+
+  Identity identity_;
+  Progress progress_;
+  int64_t total_steps_ = 0;
+  std::vector<checkpoint::Score> scores_;  ///< of the current step, if it was validated
+  int64_t saved_step_ = -1;
+  Clock::time_point saved_at_ = Clock::now();
+
+  int64_t steps_here_ = 0;
+  Clock::time_point warmed_up_;
+  double audio_seconds_ = 0;
+  double speed_ = std::numeric_limits<double>::quiet_NaN();
+  int64_t bytes_sent_per_step_ = 0;
+  bool tracing_ = false;
+};
+
+}  // namespace
+
+int train(const Config& config, const Settings& settings, Task& task, comm::Runtime& runtime) {
+  config.check();
+  check_metric(config, task);
+  show_parameters(task.model());
+  runtime.job.set_timeout(config.timeout_seconds);
+  Trainer trainer(config, settings, task, runtime);
+  return runtime.job.run([&] { return trainer.run(); });
+}
+
+}  // namespace shardvox::train

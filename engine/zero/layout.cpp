@@ -1,0 +1,104 @@
+#include "engine/zero/layout.h"
+
+#include <algorithm>
+#include <map>
+
+namespace shardvox::zero {
+namespace {
+
+int64_t round_up(int64_t value, int64_t multiple) {
+  return (value + multiple - 1) / multiple * multiple;
+}
+
+/// Parameters that must stay together.
+using Run = std::vector<nn::Parameter*>;
+
+int64_t padded_size(const Run& run) {
+  int64_t size = 0;
+  for (const nn::Parameter* parameter : run) size += parameter->count();
+  return round_up(size, kAlignment);
+}
+
+void append(Block& block, const Run& run) {
+  for (nn::Parameter* parameter : run) {
+    block.members.push_back({parameter, block.size});
+    block.size += parameter->count();
+  }
+  block.size = round_up(block.size, kAlignment);
+}
+
+/// Fills the blocks of one kind, frozen or trainable.
+class Filler {
+ public:
+  Filler(std::vector<Block>& blocks, bool trainable, int64_t capacity)
+      : blocks_(blocks), trainable_(trainable), capacity_(capacity) {}
+
+  void add_unit(const std::vector<nn::Parameter*>& parameters) {
+    std::vector<Run> runs;
+    for (nn::Parameter* parameter : parameters) {
+      if (parameter->trainable != trainable_) continue;
+      if (runs.empty() || parameter->follows != runs.back().back()) runs.emplace_back();
+      runs.back().push_back(parameter);
+    }
+    int64_t total = 0;
+    for (const Run& run : runs) total += padded_size(run);
+    // A unit that straddled two blocks would keep both in memory.
+    if (total > 0) make_room(total);
+    for (const Run& run : runs) {
+      make_room(padded_size(run));
+      append(blocks_[*open_], run);
+    }
+  }
+
+ private:
+  void make_room(int64_t size) {
+    if (open_ && (blocks_[*open_].size == 0 || blocks_[*open_].size + size <= capacity_)) return;
+    open_ = blocks_.size();
+    blocks_.push_back({.trainable = trainable_});
+  }
+
+  std::vector<Block>& blocks_;
+  bool trainable_;
+  int64_t capacity_;
+  std::optional<std::size_t> open_;
+};
+
+}  // namespace
+
+std::vector<Piece> Block::pieces(Range range) const {
+  std::vector<Piece> found;
+  for (const auto& [parameter, offset] : members) {
+    const int64_t begin = std::max(offset, range.begin);
+    const int64_t end = std::min(offset + parameter->count(), range.begin + range.count);
+    if (begin < end)
+      found.push_back(
+          {parameter, parameter->first + begin - offset, begin - range.begin, end - begin});
+  }
+  return found;
+}
+
+std::vector<Block> lay_out(const nn::Model& model, int64_t bucket_elements, int ranks) {
+  std::map<const nn::Parameter*, int> users;
+  for (const nn::Unit& unit : model.units()) {
+    for (const nn::Unit::Use& use : unit.uses) ++users[use.parameter];
+  }
+  std::vector<Block> blocks;
+  Filler frozen(blocks, false, bucket_elements);
+  Filler trainable(blocks, true, bucket_elements);
+  for (const nn::Unit& unit : model.units()) {
+    std::vector<nn::Parameter*> own;
+    for (const nn::Unit::Use& use : unit.uses) {
+      const int count = std::exchange(users[use.parameter], 0);
+      if (count == 1) own.push_back(use.parameter);
+      if (count > 1)
+        append(blocks.emplace_back(Block{.trainable = use.parameter->trainable, .shared = true}),
+               {use.parameter});
+    }
+    frozen.add_unit(own);
+    trainable.add_unit(own);
+  }
+  for (Block& block : blocks) block.size = round_up(block.size, kAlignment * ranks);
+  return blocks;
+}
+
+}  // namespace shardvox::zero

@@ -1,0 +1,110 @@
+#include "engine/zero/schedule.h"
+
+#include <algorithm>
+#include <map>
+
+namespace shardvox::zero {
+namespace {
+
+using Kind = Action::Kind;
+
+/// The visits, first to last, through which a block is held.
+struct Hold {
+  std::size_t block;
+  std::size_t first;
+  std::size_t last;
+};
+
+std::vector<Action> plan_visits(const nn::Model& model, bool train) {
+  const auto& units = model.units();
+  const auto trains = [](const nn::Unit& unit) {
+    return std::ranges::any_of(unit.uses,
+                               [](const nn::Unit::Use& use) { return use.parameter->trainable; });
+  };
+  const auto first_trained =
+      static_cast<std::size_t>(std::ranges::find_if(units, trains) - units.begin());
+  std::vector<Action> visits;
+  visits.reserve(2 * units.size());
+  for (std::size_t unit = 0; unit < units.size(); ++unit) visits.push_back({Kind::forward, unit});
+  for (std::size_t unit = units.size(); train && unit > first_trained; --unit)
+    visits.push_back({Kind::backward, unit - 1});
+  return visits;
+}
+
+/// In order of their first visit. A block is held from its first use in a pass to its last, unless
+/// it is shared: its users may be the two ends of the model.
+std::vector<Hold> plan_holds(const nn::Model& model, const std::vector<Block>& blocks,
+                             const std::vector<Action>& visits,
+                             const std::function<bool(Kind, const nn::Unit::Use&)>& needs) {
+  std::map<const nn::Parameter*, std::size_t> home;
+  for (std::size_t block = 0; block < blocks.size(); ++block) {
+    for (const Block::Member& member : blocks[block].members) home[member.parameter] = block;
+  }
+  std::vector<Hold> holds;
+  std::map<std::size_t, std::size_t> latest;
+  for (std::size_t visit = 0; visit < visits.size(); ++visit) {
+    for (const nn::Unit::Use& use : model.units()[visits[visit].index].uses) {
+      if (!needs(visits[visit].kind, use)) continue;
+      const std::size_t block = home.at(use.parameter);
+      if (const auto found = latest.find(block); found != latest.end()) {
+        Hold& hold = holds[found->second];
+        if (visit <= hold.last + 1 ||
+            (!blocks[block].shared && visits[hold.last].kind == visits[visit].kind)) {
+          hold.last = visit;
+          continue;
+        }
+      }
+      latest[block] = holds.size();
+      holds.push_back({block, visit, visit});
+    }
+  }
+  return holds;
+}
+
+bool needs_value(Kind pass, const nn::Unit::Use& use) {
+  using Reread = nn::Unit::Reread;
+  return pass == Kind::forward || use.reread == Reread::always ||
+         (use.reread == Reread::if_trainable && use.parameter->trainable);
+}
+
+bool needs_bucket(Kind pass, const nn::Unit::Use& use) {
+  return pass == Kind::backward && use.parameter->trainable;
+}
+
+}  // namespace
+
+std::vector<Action> plan_round(const nn::Model& model, const std::vector<Block>& blocks,
+                               int64_t prefetch, bool train) {
+  const std::vector<Action> visits = plan_visits(model, train);
+  std::vector<std::vector<Action>> before(visits.size());
+  std::vector<std::vector<Action>> after(visits.size());
+
+  // A fetch is issued at the visit that acquires blocks `prefetch` such visits earlier.
+  const std::vector<Hold> values = plan_holds(model, blocks, visits, needs_value);
+  std::vector<std::size_t> acquiring;
+  for (const Hold& hold : values) {
+    if (acquiring.empty() || acquiring.back() != hold.first) acquiring.push_back(hold.first);
+    before[acquiring[std::max<int64_t>(0, std::ssize(acquiring) - 1 - prefetch)]].push_back(
+        {Kind::fetch, hold.block});
+    after[hold.last].push_back({Kind::release, hold.block});
+  }
+  for (const Hold& hold : values) before[hold.first].push_back({Kind::acquire, hold.block});
+
+  const std::vector<Hold> buckets = plan_holds(model, blocks, visits, needs_bucket);
+  for (auto hold = buckets.begin(); hold != buckets.end(); ++hold) {
+    const bool again =
+        std::ranges::find(hold + 1, buckets.end(), hold->block, &Hold::block) != buckets.end();
+    before[hold->first].push_back({Kind::open, hold->block});
+    after[hold->last].push_back({again ? Kind::reduce : Kind::finish, hold->block});
+  }
+
+  std::vector<Action> actions;
+  for (std::size_t visit = 0; visit < visits.size(); ++visit) {
+    actions.insert(actions.end(), before[visit].begin(), before[visit].end());
+    actions.push_back(visits[visit]);
+    actions.insert(actions.end(), after[visit].begin(), after[visit].end());
+  }
+  return actions;
+}
+
+}  // namespace shardvox::zero

@@ -1,0 +1,29 @@
+// The order of everything in one round. It depends on the model alone, so it is the same on every
+// rank whatever the data, and no rank can wait for a collective that another will not start.
+#pragma once
+
+#include "engine/zero/layout.h"
+
+namespace shardvox::zero {
+
+struct Action {
+  enum class Kind : std::uint8_t {
+    fetch,    ///< start gathering a block
+    acquire,  ///< wait for it
+    release,  ///< undo one fetch
+    forward,  ///< run a unit
+    backward,
+    open,    ///< bind a block's gradient bucket
+    reduce,  ///< the bucket is full, but a unit further back shares the block
+    finish,  ///< the bucket is full, for the last time in this round
+  };
+
+  Kind kind;
+  std::size_t index;  ///< of a unit or a block
+};
+
+/// A forward pass and, if `train`, a backward pass as far as the first unit that trains.
+std::vector<Action> plan_round(const nn::Model& model, const std::vector<Block>& blocks,
+                               int64_t prefetch, bool train);
+
+}  // namespace shardvox::zero
