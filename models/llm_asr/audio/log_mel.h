@@ -1,0 +1,28 @@
+#pragma once
+
+#include <ATen/ATen.h>
+
+#include <vector>
+
+namespace shardvox::asr {
+
+/// Whisper's features: 25 ms windows every 10 ms on a Slaney mel scale, in a range of 80 dB.
+class LogMel {
+ public:
+  static constexpr int64_t kWindow = 400;
+  static constexpr int64_t kHop = 160;
+
+  explicit LogMel(int64_t bins);
+
+  /// Frames for this many samples. A clip shorter than one window is padded to it.
+  static int64_t frames(int64_t samples) { return std::max(samples, kWindow) / kHop; }
+
+  /// fp32 [frames, bins] on the CPU, after padding with silence to at least `length` samples.
+  at::Tensor operator()(std::vector<float> samples, int64_t length) const;
+
+ private:
+  at::Tensor window_;
+  at::Tensor filters_;  ///< [frequencies, bins]
+};
+
+}  // namespace shardvox::asr

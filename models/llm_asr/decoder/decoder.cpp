@@ -1,0 +1,157 @@
+#include "models/llm_asr/decoder/decoder.h"
+
+#include "engine/nn/ops.h"
+#include "models/llm_asr/decoder/kv_cache.h"
+
+namespace shardvox::asr {
+namespace {
+
+using nn::Linear;
+using nn::Tensors;
+
+constexpr const char* kHead = "decoder.lm_head.weight";
+constexpr const char* kEmbedding = "decoder.model.embed_tokens.weight";
+
+struct Layer {
+  const DecoderConfig* config;
+  int64_t index;
+  const nn::Parameter* attention_norm;
+  const Linear* qkv;
+  const nn::Parameter* q_norm;  ///< these two are Qwen3's
+  const nn::Parameter* k_norm;
+  const Linear* out;
+  const nn::Parameter* mlp_norm;
+  const Linear* gate_up;
+  const Linear* down;
+
+  at::Tensor attend(const nn::Activation& x, const TextInput& text) const {
+    const Tensors parts =
+        (*qkv)(x, text.row_keys)
+            .unflatten(1, {-1, config->head_size})
+            .split_with_sizes({config->heads, config->kv_heads, config->kv_heads}, 1);
+    const auto placed = [&](const at::Tensor& heads, const nn::Parameter* norm) {
+      return nn::rope(
+          norm == nullptr ? heads : nn::rms_norm(heads, *norm, config->norm_eps).y.value, text.cos,
+          text.sin);
+    };
+    const at::Tensor q = placed(parts[0], q_norm);
+    const at::Tensor k = placed(parts[1], k_norm);
+    const at::Tensor v = parts[2].contiguous();  // a view would keep all of the product alive
+    return text.cache != nullptr ? text.cache->attend(index, q, k, v, text.packing)
+                                 : nn::attention(q, k, v, text.packing, /*causal=*/true);
+  }
+
+  Tensors operator()(const Tensors& input, const nn::Batch& batch) const {
+    const TextInput& text = speech(batch).text;
+    // Past the last layer's attention, no other row can affect the result.
+    const auto needed = [&, narrows = index + 1 == config->layers &&
+                                      text.scored_rows.defined()](const at::Tensor& rows) {
+      return narrows && rows.defined() ? rows.index_select(0, text.scored_rows) : rows;
+    };
+    const at::Tensor keys = needed(text.row_keys);
+    const nn::Normed first = nn::rms_norm(input[0], *attention_norm, config->norm_eps);
+    const at::Tensor x = (*out)(needed(attend(first.y, text)), keys, needed(first.residual));
+    const nn::Normed second = nn::rms_norm(x, *mlp_norm, config->norm_eps);
+    return {(*down)(nn::swiglu((*gate_up)(second.y, keys)), keys, second.residual)};
+  }
+};
+
+}  // namespace
+
+Decoder::Decoder(nn::Model& model, DecoderConfig config, int64_t slice_elements)
+    : model_(model),
+      config_(std::move(config)),
+      embedding_(model, kEmbedding, config_.vocabulary, config_.width, slice_elements),
+      head_(config_.tied
+                ? embedding_
+                : nn::Vocabulary(model, kHead, config_.vocabulary, config_.width, slice_elements)) {
+  model.add_unit("the splice").forward = [](const Tensors& audio, const nn::Batch& batch) {
+    const TextInput& text = speech(batch).text;
+    return Tensors{audio[0]
+                       .new_zeros({text.packing.rows, audio[0].size(1)})
+                       .index_copy_(0, text.audio_rows, audio[0])};
+  };
+  embedding_.add_embedding(
+      model, [](const nn::Batch& batch) -> const nn::Tokens& { return speech(batch).text.tokens; });
+
+  first_layer_unit_ = model.units().size();
+  for (int64_t index = 0; index < config_.layers; ++index) add_layer(model, index);
+  nn::Unit& unit = model.add_unit("decoder.model.norm");
+  final_norm_ =
+      &model.add_parameter(unit, unit.name + ".weight", constant_weight({config_.width}, 1));
+  unit.forward = [this](const Tensors& x, const nn::Batch&) {
+    return Tensors{nn::rms_norm(x[0], *final_norm_, config_.norm_eps).y.value};
+  };
+  hidden_units_ = model.units().size();
+
+  head_.add_loss(model, [](const nn::Batch& batch) -> const at::Tensor& {
+    return speech(batch).text.targets;
+  });
+}
+
+void Decoder::add_layer(nn::Model& model, int64_t index) const {
+  nn::Unit& unit = model.add_unit(fmt::format("decoder.model.layers.{}", index));
+  const DecoderConfig& c = config_;
+  const auto name = [&](const char* leaf) { return unit.name + "." + leaf; };
+  const auto norm = [&](const char* leaf, int64_t width) {
+    return &model.add_parameter(unit, name(leaf) + ".weight", constant_weight({width}, 1));
+  };
+  const auto linear = [&](int64_t inputs, std::vector<Linear::Part> parts) {
+    return &Linear::add(model, unit, {inputs}, std::move(parts));
+  };
+  const int64_t queries = c.heads * c.head_size;
+  const int64_t keys = c.kv_heads * c.head_size;
+  unit.forward = Layer{
+      .config = &config_,
+      .index = index,
+      .attention_norm = norm("input_layernorm", c.width),
+      .qkv = linear(c.width, {{name("self_attn.q_proj"), queries, c.qkv_bias},
+                              {name("self_attn.k_proj"), keys, c.qkv_bias},
+                              {name("self_attn.v_proj"), keys, c.qkv_bias}}),
+      .q_norm = c.head_norms ? norm("self_attn.q_norm", c.head_size) : nullptr,
+      .k_norm = c.head_norms ? norm("self_attn.k_norm", c.head_size) : nullptr,
+      .out = linear(queries, {{name("self_attn.o_proj"), c.width, c.out_bias}}),
+      .mlp_norm = norm("post_attention_layernorm", c.width),
+      .gate_up = linear(c.width, {{name("mlp.gate_proj"), c.hidden, c.mlp_bias},
+                                  {name("mlp.up_proj"), c.hidden, c.mlp_bias}}),
+      .down = linear(c.hidden, {{name("mlp.down_proj"), c.width, c.mlp_bias}}),
+  };
+}
+
+Weights Decoder::rename(const Weights& checkpoint) const {
+  Weights weights;
+  for (const auto& [name, weight] : checkpoint) {
+    if (!name.ends_with("rotary_emb.inv_freq"))
+      weights["decoder." + name] = weight;  // older files store it
+  }
+  // A tied checkpoint may hold the table under either name, or both.
+  if (auto head = config_.tied ? weights.extract(kHead) : Weights::node_type())
+    weights.emplace(kEmbedding, head.mapped());
+  return weights;
+}
+
+double Decoder::cost(int64_t rows, int64_t labels) const {
+  const DecoderConfig& c = config_;
+  const int64_t per_row = c.width * (2 * (c.heads + c.kv_heads) * c.head_size + 3 * c.hidden) +
+                          2 * rows * c.heads * c.head_size;
+  return static_cast<double>(rows * c.layers) * static_cast<double>(per_row) +
+         static_cast<double>(labels * c.vocabulary * c.width);
+}
+
+void Decoder::set_positions(TextInput& text, const std::vector<int64_t>& positions,
+                            at::Device device) const {
+  const at::Tensor angles =
+      at::outer(at::tensor(positions).to(at::kFloat), config_.rope_frequencies);
+  text.cos = angles.cos().to(device);
+  text.sin = angles.sin().to(device);
+}
+
+at::Tensor Decoder::run_text(const SpeechBatch& batch) const {
+  Tensors x{final_norm_->value.new_empty({batch.text.cos.size(0), config_.width})};
+  embedding_.embed(x[0], batch.text.tokens);
+  for (std::size_t unit = first_layer_unit_; unit < hidden_units_; ++unit)
+    x = model_.units()[unit].forward(std::move(x), batch);
+  return x[0];
+}
+
+}  // namespace shardvox::asr

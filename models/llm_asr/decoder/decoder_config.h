@@ -1,0 +1,32 @@
+#pragma once
+
+#include <ATen/ATen.h>
+
+#include "engine/base/json.h"
+
+namespace shardvox::asr {
+
+/// A Llama, Qwen2 or Qwen3 config.json, as transformers 4 or 5 writes it.
+struct DecoderConfig {
+  /// Refuses by name any feature that is not implemented.
+  explicit DecoderConfig(const JsonObject& config);
+
+  int64_t vocabulary;
+  int64_t width;
+  int64_t hidden;
+  int64_t layers;
+  int64_t heads;
+  int64_t kv_heads;
+  int64_t head_size;
+  int64_t context;
+  double norm_eps;
+  bool tied;
+  bool qkv_bias;
+  bool out_bias;
+  bool mlp_bias;
+  bool head_norms;
+  std::optional<int64_t> eos;
+  at::Tensor rope_frequencies;  ///< fp32 [head_size / 2]
+};
+
+}  // namespace shardvox::asr

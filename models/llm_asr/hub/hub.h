@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/base/activity.h"
+#include "models/llm_asr/hub/http.h"
+
+namespace shardvox::asr {
+
+/// One commit of a model on the Hugging Face Hub, kept in the cache that huggingface_hub uses.
+/// Several processes may fetch the same file at once.
+class HubModel {
+ public:
+  /// `name` is owner/model or owner/model@revision. A commit that is cached needs no network.
+  HubModel(const std::string& name, Activity& activity);
+
+  /// owner/model@commit.
+  std::string pinned_name() const { return id_ + "@" + commit_; }
+  fs::path snapshot() const { return cache_ / "snapshots" / commit_; }
+
+  /// Downloads a file into snapshot() unless it is there. Returns false if the model has none.
+  bool fetch(const std::string& file) const;
+
+ private:
+  std::string url(const std::string& revision, const std::string& file) const;
+  HttpResponse head(const std::string& revision, const std::string& file) const;
+  void resolve(const std::string& revision);
+  void download(const std::string& file, const fs::path& blob, int64_t size) const;
+  [[noreturn]] void refuse(const HttpResponse& response) const;
+
+  std::string id_;
+  fs::path cache_;
+  std::string commit_;
+  Activity& activity_;
+};
+
+/// Where downloads that are not the hub's go.
+fs::path user_cache();
+
+}  // namespace shardvox::asr

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "engine/base/settings.h"
+#include "engine/base/weights.h"
+#include "models/llm_asr/hub/hub.h"
+
+namespace shardvox::asr {
+
+/// The files of a pretrained model in Hugging Face's layout, wherever they are.
+class Repository {
+ public:
+  /// `key` is the setting that named it, for messages.
+  Repository(const std::string& key, const Location& location, Activity& activity);
+
+  /// A location that will give these same files later.
+  const Location& pinned() const { return pinned_; }
+
+  std::optional<fs::path> find(const std::string& file) const;
+  JsonObject json(const std::string& file) const;
+  /// The tensors of model.safetensors, or of the shards that its index lists. Empty if there is
+  /// neither.
+  Weights weights() const;
+
+ private:
+  std::string key_;
+  Location pinned_;
+  fs::path folder_;
+  std::optional<HubModel> hub_;
+};
+
+/// A folder or file as it is, or a remote one's copy in the user's cache.
+fs::path local_copy(const std::string& key, const Location& location, Activity& activity);
+
+}  // namespace shardvox::asr

@@ -1,0 +1,91 @@
+#include "models/llm_asr/starting_point.h"
+
+#include "engine/base/safetensors.h"
+#include "lora/peft.h"
+
+namespace shardvox::asr {
+namespace {
+
+using Origin = nn::Parameter::Origin;
+
+void load_all(nn::Model& model, const Weights& weights) {
+  const std::vector<std::string> unused = model.load(weights, Origin::loaded);
+  if (unused.empty()) return;
+  std::vector<std::string> names;
+  for (const nn::Parameter& parameter : model.parameters()) names.push_back(parameter.name);
+  throw InputError(
+      "{} has tensors that match no parameter: {}. The nearest name to the first is {}",
+      weights.at(unused.front()).origin, list_some(unused, 4), nearest(unused.front(), names));
+}
+
+void freeze(nn::Model& model, const std::vector<std::string>& patterns) {
+  for (const std::string& pattern : patterns) {
+    nn::require_match(model, "model.freeze", pattern);
+    const bool names_adapters = pattern.find("lora_") != std::string::npos;
+    for (nn::Parameter& parameter : model.parameters()) {
+      if (nn::matches(pattern, parameter.name) && (!parameter.adapter || names_adapters))
+        parameter.trainable = false;
+    }
+  }
+}
+
+void check_complete(const nn::Model& model, const std::vector<std::string>& allowed,
+                    bool projector_is_new) {
+  for (const std::string& pattern : allowed)
+    nn::require_match(model, "model.allow_missing", pattern);
+  std::vector<std::string> missing;
+  for (const nn::Parameter& parameter : model.parameters()) {
+    const auto covers = [&](const std::string& pattern) {
+      return nn::matches(pattern, parameter.name);
+    };
+    // A new projector is random by design, but one that is also frozen could never be of use.
+    const bool is_new =
+        parameter.adapter || (projector_is_new && covers("projector") && parameter.trainable);
+    if (parameter.origin == Origin::initial && parameter.first == 0 && !is_new &&
+        !std::ranges::any_of(allowed, covers))
+      missing.push_back(parameter.name);
+  }
+  if (missing.empty()) return;
+  throw InputError(
+      "no file has these weights, so they would be random: {}. A model's folder needs "
+      "model.safetensors, or the shards of "
+      "model.safetensors.index.json, and a frozen projector needs model.init. To allow it, list "
+      "them in model.allow_missing",
+      list_some(missing, 4));
+}
+
+}  // namespace
+
+void set_starting_point(SpeechLlm& llm, const std::optional<SavedModel>& saved,
+                        const StartConfig& config, const lora::Config& adapters,
+                        Activity& activity) {
+  const lora::Targets targets = llm.adapter_targets();
+  lora::Specs specs = saved ? saved->description.adapters : lora::Specs();
+  std::vector<Weights> layers;
+  if (saved) layers.push_back(saved->weights);
+  for (const InitFile& file : config.init) {
+    if (file.path.text.empty()) throw InputError("model.init: each entry needs a path");
+    layers.push_back(read_safetensors(local_copy("model.init", file.path, activity)));
+  }
+  for (const fs::path& folder : adapters.init_from) {
+    lora::PeftAdapter adapter = lora::read_peft(folder, targets);
+    if (!specs.emplace(adapter.scope, adapter.spec).second) {
+      throw InputError(
+          "lora.init_from: the {} has an adapter already, so {} cannot be added; keep one of them",
+          adapter.scope, folder.string());
+    }
+    layers.push_back(std::move(adapter.weights));
+  }
+  llm.add_adapters(lora::plan(adapters, targets, std::move(specs)));
+
+  nn::Model& model = llm.model();
+  for (const Weights& weights : layers) load_all(model, weights);
+  freeze(model, config.freeze);
+  check_complete(model, config.allow_missing,
+                 std::ranges::none_of(model.parameters(), [](const nn::Parameter& parameter) {
+                   return parameter.origin != Origin::initial &&
+                          nn::matches("projector", parameter.name);
+                 }));
+}
+
+}  // namespace shardvox::asr

@@ -1,0 +1,22 @@
+// The stages of a tokenizer.json around its BPE model. Each refuses by name what it lacks.
+#pragma once
+
+#include <functional>
+
+#include "engine/base/json.h"
+
+namespace shardvox::asr {
+
+using Pieces = std::vector<std::string>;
+
+/// Maps pieces of text to others. `first` says that they start the whole text.
+using Stage = std::function<Pieces(Pieces, bool first)>;
+
+Stage read_normalizer(const JsonObject& config);
+Stage read_pre_tokenizer(const JsonObject& config);
+Stage read_decoder(const JsonObject& config);
+
+/// The vocabulary's name for a raw byte, such as <0x0A>.
+std::string byte_token(unsigned char byte);
+
+}  // namespace shardvox::asr

@@ -1,0 +1,42 @@
+// All text here is UTF-8.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace shardvox::asr {
+
+/// The characters of `text`. A byte that belongs to none counts as one.
+std::vector<std::string_view> characters(std::string_view text);
+
+std::string to_utf8(char32_t point);
+
+/// With U+FFFD in place of each broken sequence.
+std::string repair_utf8(std::string_view bytes);
+
+/// NFC, NFD, NFKC or NFKD.
+std::string normalize(std::string_view text, bool compose, bool compatibility);
+
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+
+/// A Perl-style pattern with Unicode classes. Any thread may use it.
+class Regex {
+ public:
+  struct Piece {
+    std::string_view text;
+    bool matched;
+  };
+
+  /// Throws InputError if the pattern is not valid.
+  explicit Regex(const std::string& pattern, bool literal = false);
+
+  /// All of `text`, as the matches and what lies between them. No piece is empty.
+  std::vector<Piece> cut(std::string_view text) const;
+
+ private:
+  std::shared_ptr<void> code_;
+};
+
+}  // namespace shardvox::asr
