@@ -1,0 +1,36 @@
+#include "tools/app/inference.h"
+
+namespace shardvox::app {
+
+Recogniser::Recogniser(const std::string& model, const std::vector<std::string>& overrides,
+                       comm::Job& job) {
+  Settings settings;
+  comm::RuntimeConfig runtime;
+  asr::Architecture architecture;
+  runtime.describe(settings);
+  architecture.describe(settings);
+  data_.describe_audio_root(settings);
+  decode_.describe(settings);
+  zero_.describe_precision(settings);
+  for (const std::string& assignment : overrides) settings.read_override(assignment);
+  runtime_ = std::make_unique<comm::Runtime>(job, runtime);
+
+  Location location;
+  read_setting({model, "MODEL", {}}, location);
+  const asr::SavedModel saved = open_saved_model("MODEL", location, settings, job);
+  llm_ = build_model(architecture, 0, zero_, *runtime_);
+  asr::set_starting_point(*llm_, saved, {.freeze = {"*"}}, {}, job.activity());
+  for (nn::Parameter& parameter : llm_->model().parameters()) parameter.trainable = false;
+}
+
+zero::Engine& Recogniser::engine() {
+  if (!engine_)
+    engine_ = std::make_unique<zero::Engine>(llm_->model(), zero_, optim::Config(), *runtime_);
+  return *engine_;
+}
+
+std::vector<asr::Hypothesis> Recogniser::transcribe(const asr::Corpus& corpus) {
+  return app::transcribe(corpus, *llm_, decode_, engine(), *runtime_);
+}
+
+}  // namespace shardvox::app

@@ -1,0 +1,19 @@
+// Opening models on all ranks at once. Every rank must make these calls.
+#pragma once
+
+#include "engine/comm/runtime.h"
+#include "engine/zero/config.h"
+#include "models/llm_asr/starting_point.h"
+
+namespace shardvox::app {
+
+/// Opens a MODEL, and gives its architecture to the keys of `settings` that the user left unset.
+asr::SavedModel open_saved_model(const std::string& key, const Location& location,
+                                 Settings& settings, comm::Job& job);
+
+/// Rank 0 goes first, so that it alone downloads where hosts share a cache, and so that a hub
+/// name means one commit for all.
+std::unique_ptr<asr::SpeechLlm> build_model(asr::Architecture& architecture, std::uint64_t seed,
+                                            const zero::Config& zero, comm::Runtime& runtime);
+
+}  // namespace shardvox::app

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "engine/comm/runtime.h"
+#include "engine/train/config.h"
+#include "lora/config.h"
+#include "models/llm_asr/config.h"
+#include "models/llm_asr/data/config.h"
+#include "models/llm_asr/decoding/greedy.h"
+
+namespace shardvox::app {
+
+/// Everything that `shardvox train` reads.
+struct RunConfig {
+  int64_t seed = 0;
+  bool decode_validation = false;
+  comm::RuntimeConfig runtime;
+  asr::Architecture architecture;
+  asr::StartConfig start;
+  lora::Config lora;
+  asr::DataConfig data;
+  asr::DecodeConfig decode;
+  train::Config train;
+
+  void describe(Settings& settings) {
+    settings.add("seed", seed, "Decides new weights, the order of the data, and dropout.")
+        .at_least(0);
+    runtime.describe(settings);
+    architecture.describe(settings);
+    start.describe(settings);
+    lora.describe(settings);
+    data.describe(settings);
+    train.describe(settings);
+    settings.add("valid.decode", decode_validation,
+                 "Also decode the validation sets, for WER and CER. Every rank then holds the "
+                 "whole model for that time.");
+    decode.describe(settings);
+  }
+};
+
+}  // namespace shardvox::app

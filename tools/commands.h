@@ -1,0 +1,28 @@
+// The subcommands. Each returns the exit status, and every rank runs it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/comm/job.h"
+
+namespace shardvox::commands {
+
+struct Arguments {
+  std::string subject;                 ///< the CONFIG, MODEL or RUN
+  std::vector<std::string> files;      ///< a manifest, or audio files
+  std::vector<std::string> overrides;  ///< table.key=value
+  bool json = false;
+  std::string hypotheses;
+  int best = 0;
+  int last = 0;
+  std::string by;
+};
+
+int train(const Arguments& arguments, comm::Job& job);
+int eval(const Arguments& arguments, comm::Job& job);
+int transcribe(const Arguments& arguments, comm::Job& job);
+int average(const Arguments& arguments, comm::Job& job);
+int config(const Arguments& arguments, comm::Job& job);
+
+}  // namespace shardvox::commands

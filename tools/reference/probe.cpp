@@ -1,0 +1,69 @@
+// Shows intermediate results, for the tests that compare them with other libraries'.
+//
+//   shardvox-probe tokens TOKENIZER_JSON TEXTS_JSON           prints ids and decoded texts
+//   shardvox-probe forward MODEL MANIFEST OUT [SETTINGS...]   writes one batch's tensors
+
+#include "engine/base/safetensors.h"
+#include "tools/app/inference.h"
+
+namespace shardvox {
+namespace {
+
+int tokens(const fs::path& tokenizer_file, const fs::path& texts) {
+  using Specials = asr::Tokenizer::Specials;
+  const asr::Tokenizer tokenizer(JsonObject::read(tokenizer_file));
+  Json results = Json::array();
+  for (const std::string& text : Json::parse(read_file(texts)).get<std::vector<std::string>>()) {
+    const asr::TokenIds plain = tokenizer.encode(text, Specials::plain_text);
+    results.push_back({{"special", tokenizer.encode(text, Specials::recognised)},
+                       {"plain", plain},
+                       {"decoded", tokenizer.decode(plain)}});
+  }
+  fmt::print("{}\n", dump_json(results));
+  return 0;
+}
+
+Weight to_weight(const at::Tensor& tensor) {
+  const at::Tensor values = tensor.to(at::kCPU, at::kFloat).contiguous().clone();
+  return {values.sizes().vec(), "memory", [values](int64_t first, std::span<float> to) {
+            std::copy_n(values.const_data_ptr<float>() + first, to.size(), to.data());
+          }};
+}
+
+int forward(const std::vector<std::string>& words, comm::Job& job) {
+  app::Recogniser recogniser(words[0], {words.begin() + 3, words.end()}, job);
+  const asr::SpeechLlm& llm = recogniser.llm();
+  const asr::Corpus corpus =
+      app::read_corpus("MANIFEST", {words[1]}, recogniser.audio_root(), llm, job);
+  std::vector<asr::Example> examples;
+  for (const asr::Utterance& utterance : corpus)
+    examples.push_back({&utterance, llm.prompt().answer(utterance.text)});
+  const auto batch = llm.collate(examples, recogniser.device());
+
+  Weights found{{"features", to_weight(batch->audio.features)}};
+  recogniser.engine().with_all_parameters([&] {
+    nn::Tensors x;
+    for (std::size_t index = 0; index < llm.decoder().hidden_units(); ++index) {
+      const nn::Unit& unit = llm.model().units()[index];
+      x = unit.forward(x, *batch);
+      if (unit.name == "encoder.layer_norm") found["encoded"] = to_weight(x[0]);
+    }
+    found["logits"] = to_weight(llm.decoder().logits(x[0]));
+  });
+  write_safetensors(words[2], found);
+  return 0;
+}
+
+}  // namespace
+}  // namespace shardvox
+
+int main(int argc, char** argv) {
+  shardvox::comm::Job job;
+  return job.run([&] {
+    const std::vector<std::string> words(argv + 1, argv + argc);
+    if (words.size() == 3 && words[0] == "tokens") return shardvox::tokens(words[1], words[2]);
+    if (words.size() >= 4 && words[0] == "forward")
+      return shardvox::forward({words.begin() + 1, words.end()}, job);
+    throw shardvox::InputError("expected `tokens TOKENIZER TEXTS` or `forward MODEL MANIFEST OUT`");
+  });
+}
