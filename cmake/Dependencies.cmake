@@ -10,7 +10,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(tomlplusplus REQUIRED)
-find_package(LibTorch REQUIRED)
+find_package(LibTorch 2.11 REQUIRED)
 
 find_package(PkgConfig REQUIRED)
 foreach(module libhwy libxxhash libpcre2-8 libutf8proc sndfile soxr)

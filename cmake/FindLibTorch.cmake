@@ -12,9 +12,15 @@ if(NOT LibTorch_ROOT AND NOT DEFINED ENV{LibTorch_ROOT})
 endif()
 find_path(LibTorch_INCLUDE_DIR ATen/ATen.h HINTS ${python_torch}/include)
 find_library(LibTorch_CPU_LIBRARY torch_cpu HINTS ${python_torch}/lib)
+if(LibTorch_INCLUDE_DIR)
+  file(STRINGS ${LibTorch_INCLUDE_DIR}/torch/headeronly/version.h version_lines REGEX "_M..OR [0-9]")
+  string(REGEX MATCHALL "[0-9]+" version_parts "${version_lines}")
+  list(JOIN version_parts . LibTorch_VERSION)
+endif()
 include(FindPackageHandleStandardArgs)
 find_package_handle_standard_args(LibTorch
   REQUIRED_VARS LibTorch_CPU_LIBRARY LibTorch_INCLUDE_DIR
+  VERSION_VAR LibTorch_VERSION
   REASON_FAILURE_MESSAGE "Run `pip install torch`, or set LibTorch_ROOT.")
 cmake_path(GET LibTorch_CPU_LIBRARY PARENT_PATH LibTorch_LIBRARY_DIR)
 

@@ -12,6 +12,8 @@
 #include <fstream>
 #include <mutex>
 
+#include "engine/base/launcher.h"
+
 namespace shardvox::log {
 namespace {
 
@@ -19,11 +21,7 @@ namespace {
 int terminal_columns() {
   std::string path = "/proc/self/fd/2";
   // mpirun reads a rank's output through a pipe, so what counts is where mpirun's own goes.
-  std::string parent;
-  std::ifstream(fmt::format("/proc/{}/comm", getppid())) >> parent;
-  if (parent == "mpirun" || parent == "mpiexec" || parent == "orterun" || parent == "prterun") {
-    path = fmt::format("/proc/{}/fd/2", getppid());
-  }
+  if (parent_is_mpirun()) path = fmt::format("/proc/{}/fd/2", getppid());
   const char* term = std::getenv("TERM");
   if (term != nullptr && std::string_view(term) == "dumb") return 0;
   const int descriptor = open(path.c_str(), O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);

@@ -30,7 +30,12 @@ Json from_toml(const toml::node& node) {
 }
 
 std::string to_toml_value(const Json& value) {
-  if (!value.is_structured()) return dump_json(value);  // JSON's escapes are TOML's too
+  if (!value.is_structured()) {
+    std::string text = dump_json(value);  // JSON's escapes are TOML's, which also escapes DEL
+    for (std::size_t at = 0; (at = text.find('\x7F', at)) != std::string::npos;)
+      text.replace(at, 1, "\\u007F");
+    return text;
+  }
   std::vector<std::string> items;
   for (const auto& item : value.items()) {
     items.push_back((value.is_object() ? dump_json(item.key()) + " = " : "") +

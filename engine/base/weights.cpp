@@ -44,6 +44,18 @@ Weight random_weight(Shape shape, double bound, std::uint64_t seed, const std::s
           }};
 }
 
+std::string sample_checksum(const Weights& weights) {
+  Hasher hasher;
+  for (const auto& [name, weight] : weights) {
+    hasher.add(name + to_string(weight.shape));
+    const int64_t count = element_count(weight.shape);
+    weight.stream(
+        count / 2, std::min<int64_t>(64, count - count / 2),
+        [&](int64_t, std::span<const float> values) { hasher.add(std::as_bytes(values)); });
+  }
+  return to_hex(hasher.digest());
+}
+
 Weight mean_weight(std::vector<Weight> terms) {
   Weight mean{terms.front().shape, "an average"};
   mean.read = [terms = std::move(terms)](int64_t first, std::span<float> to) {

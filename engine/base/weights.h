@@ -34,6 +34,9 @@ Weight constant_weight(Shape shape, float value);
 /// Uniform in (-bound, bound). An element depends on the seed, the name and its index alone.
 Weight random_weight(Shape shape, double bound, std::uint64_t seed, const std::string& name);
 
+/// A checksum of the names, the shapes and a few values of each. It tells models apart at once.
+std::string sample_checksum(const Weights& weights);
+
 /// The element-wise mean of weights of one shape.
 Weight mean_weight(std::vector<Weight> terms);
 

@@ -66,8 +66,8 @@ std::optional<int64_t> step_of(const std::string& name) {
 
 std::vector<fs::path> list(const fs::path& parent) {
   std::vector<fs::path> folders;
-  std::error_code absent;
-  for (const auto& entry : fs::directory_iterator(parent, absent)) {
+  if (!fs::is_directory(parent)) return folders;  // any other failure must not look like "none"
+  for (const auto& entry : fs::directory_iterator(parent)) {
     if (step_of(entry.path().filename())) folders.push_back(entry.path());
   }
   std::ranges::sort(folders, {}, [](const fs::path& folder) { return step_of(folder.filename()); });

@@ -13,6 +13,7 @@ namespace shardvox::checkpoint {
 namespace {
 
 constexpr int kAttempts = 3;
+constexpr const char* kMetricsFile = "metrics.jsonl";
 
 void require(const RcloneResult& result) {
   if (!result.ok()) throw std::runtime_error(result.complaint);
@@ -33,6 +34,10 @@ std::set<std::string> list_complete(const std::string& remote, const std::stop_t
   return names;
 }
 
+std::string checksums_of(const fs::path& folder) {
+  return fs::exists(folder / kChecksumFile) ? read_file(folder / kChecksumFile) : "";
+}
+
 template <class Call>
 auto with_retries(const Call& call) {
   for (int attempt = 1;; ++attempt) {
@@ -41,6 +46,7 @@ auto with_retries(const Call& call) {
     } catch (const std::runtime_error&) {
       if (attempt == kAttempts) throw;
     }
+    std::this_thread::sleep_for(std::chrono::seconds(attempt * attempt));
   }
 }
 
@@ -58,21 +64,26 @@ void Mirror::restore(const std::string& remote, const fs::path& folder, const fs
           "leave any that it finds there later untouched: {}",
           remote, error.what());
     }
-    // Newest first: a job that is killed meanwhile then resumes from the right one.
-    for (const std::string& name : names | std::views::reverse) {
+    if (names.empty()) return;
+    const fs::path staged = scratch / "restored";
+    for (const std::string& name : names) {
       log::info("fetching {} from {}", name, remote);
-      with_retries(
-          [&] { require(rclone({"copy"}, {remote_child(remote, name), scratch / name})); });
-      publish_folder(scratch / name, folder / name);
+      with_retries([&] { require(rclone({"copy"}, {remote_child(remote, name), staged / name})); });
     }
+    if (const fs::path metrics = folder.parent_path() / kMetricsFile; !fs::exists(metrics))
+      rclone({"copyto"}, {remote_child(remote, kMetricsFile), metrics});  // a resume needs none
+    publish_folder(staged, folder);
   });
   while (done.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) tick();
   done.get();
 }
 
-Mirror::Mirror(std::string remote, fs::path folder, fs::path scratch)
+Mirror::Mirror(std::string remote, fs::path folder, fs::path scratch,
+               const std::vector<fs::path>& former)
     : remote_(std::move(remote)), folder_(std::move(folder)), scratch_(std::move(scratch)) {
-  for (const fs::path& each : list(folder_)) own_.insert(each.filename());
+  for (const auto& folders : {list(folder_), former}) {
+    for (const fs::path& each : folders) known_.insert(checksums_of(each));
+  }
   thread_ = std::jthread([this](const std::stop_token& stop) { work(stop); });
 }
 
@@ -124,19 +135,38 @@ void Mirror::work(const std::stop_token& stop) {
   }
 }
 
-bool Mirror::advance(const std::stop_token& stop) {
-  if (!foreign_) {
-    std::set<std::string> found = list_complete(remote_, stop);
-    std::erase_if(found, [this](const std::string& name) { return own_.contains(name); });
-    if (!found.empty())
-      log::warn("{} holds checkpoints that this run does not have, and they stay as they are: {}",
-                remote_, list_some({found.begin(), found.end()}));
-    foreign_ = std::move(found);
+void Mirror::survey(const std::stop_token& stop) {
+  std::set<std::string> foreign;
+  for (const std::string& name : list_complete(remote_, stop)) {
+    const RcloneResult sums =
+        rclone({"cat"}, {remote_child(remote_, name + "/" + kChecksumFile)}, stop);
+    require(sums);
+    (known_.contains(sums.output) ? own_ : foreign).insert(name);
+    uploaded_[name] = sums.output;
   }
+  if (!foreign.empty()) {
+    log::warn(
+        "{} holds checkpoints that this run does not have. They stay as they are, and this run's "
+        "of the same names are not copied: {}",
+        remote_, list_some({foreign.begin(), foreign.end()}));
+  }
+  foreign_ = std::move(foreign);
+}
+
+void Mirror::remove(const std::string& name, bool marker_only, const std::stop_token& stop) const {
+  using Words = std::vector<std::string>;
+  const RcloneResult result = rclone(
+      marker_only ? Words{"delete", "--include", kChecksumFile} : Words{"delete", "--rmdirs"},
+      {remote_child(remote_, name)}, stop);
+  if (!result.not_found()) require(result);
+}
+
+bool Mirror::advance(const std::stop_token& stop) {
+  if (!foreign_) survey(stop);
   const std::vector<fs::path> local = list(folder_);
   for (const fs::path& folder : local | std::views::reverse) {
     const std::string name = folder.filename();
-    if (uploaded_.contains(name) || foreign_->contains(name)) continue;
+    if (foreign_->contains(name) || uploaded_[name] == checksums_of(folder)) continue;
     upload(name, stop);
     return true;
   }
@@ -145,12 +175,8 @@ bool Mirror::advance(const std::stop_token& stop) {
     return std::ranges::count(local, folder_ / name) == 0;
   });
   if (gone == own_.end() || local.empty()) return false;
-  for (const auto& command :
-       {std::vector<std::string>{"delete", "--include", kChecksumFile}, {"delete", "--rmdirs"}}) {
-    if (const RcloneResult result = rclone(command, {remote_child(remote_, *gone)}, stop);
-        !result.not_found())
-      require(result);
-  }
+  remove(*gone, /*marker_only=*/true, stop);
+  remove(*gone, /*marker_only=*/false, stop);
   uploaded_.erase(*gone);
   own_.erase(gone);
   return true;
@@ -165,10 +191,17 @@ void Mirror::upload(const std::string& name, const std::stop_token& stop) {
            no_links);
   const fs::path from = no_links ? folder_ / name : links;
   const std::string to = remote_child(remote_, name);
-  own_.insert(name);
+  if (!own_.insert(name).second) remove(name, /*marker_only=*/true, stop);
+  if (const fs::path metrics = folder_.parent_path() / kMetricsFile;
+      foreign_->empty() && fs::exists(metrics)) {
+    // rclone refuses a file that grows while it reads.
+    fs::copy_file(metrics, scratch_ / kMetricsFile, fs::copy_options::overwrite_existing);
+    require(
+        rclone({"copyto"}, {scratch_ / kMetricsFile, remote_child(remote_, kMetricsFile)}, stop));
+  }
   require(rclone({"copy", "--exclude", kChecksumFile}, {from, to}, stop));
   require(rclone({"copyto"}, {from / kChecksumFile, remote_child(to, kChecksumFile)}, stop));
-  uploaded_.insert(name);
+  uploaded_[name] = checksums_of(from);
   fs::remove_all(links);
 }
 

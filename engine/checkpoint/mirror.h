@@ -2,10 +2,12 @@
 
 #include <condition_variable>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <set>
 #include <thread>
+#include <vector>
 
 #include "engine/base/file.h"
 
@@ -15,11 +17,14 @@ namespace shardvox::checkpoint {
 /// that fails is retried for as long as the run lasts, and never stops it.
 class Mirror {
  public:
-  /// Copies the remote's complete checkpoints into `folder`. `scratch` is on the same disk.
+  /// Copies the remote's complete checkpoints into the empty `folder`, all of them or none.
+  /// `scratch` is on the same disk.
   static void restore(const std::string& remote, const fs::path& folder, const fs::path& scratch,
                       const std::function<void()>& tick);
 
-  Mirror(std::string remote, fs::path folder, fs::path scratch);
+  /// `former` are checkpoints that the run has set aside; their copies on the remote may go.
+  Mirror(std::string remote, fs::path folder, fs::path scratch,
+         const std::vector<fs::path>& former);
 
   /// The folder has changed.
   void notify();
@@ -30,7 +35,10 @@ class Mirror {
   void work(const std::stop_token& stop);
   /// Does one upload or deletion, and returns false if there was none to do. Throws on failure.
   bool advance(const std::stop_token& stop);
+  /// Tells this run's checkpoints on the remote from any others, by their checksums.
+  void survey(const std::stop_token& stop);
   void upload(const std::string& name, const std::stop_token& stop);
+  void remove(const std::string& name, bool marker_only, const std::stop_token& stop) const;
 
   std::string remote_;
   fs::path folder_;
@@ -38,8 +46,9 @@ class Mirror {
 
   // The thread's own.
   std::optional<std::set<std::string>> foreign_;  ///< found on the remote, and never touched
+  std::set<std::string> known_;  ///< the checksum files of what the run had at its start
   std::set<std::string> own_;
-  std::set<std::string> uploaded_;
+  std::map<std::string, std::string> uploaded_;  ///< each one's checksum file
 
   std::mutex mutex_;
   std::condition_variable_any changed_;

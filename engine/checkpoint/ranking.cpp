@@ -8,11 +8,14 @@
 namespace shardvox::checkpoint {
 
 void to_json(Json& json, const Score& score) {
-  json = {{"set", score.set}, {"examples", score.examples}, {"values", score.values}};
+  json = {{"set", score.set},
+          {"examples", score.examples},
+          {"values", score.values},
+          {"data", score.data}};
 }
 
 void from_json(const Json& json, Score& score) {
-  score = {json.at("set"), json.at("examples"), {}};
+  score = {json.at("set"), json.at("examples"), {}, json.at("data")};
   for (const auto& item : json.at("values").items()) {
     if (item.value().is_number()) score.values[item.key()] = item.value();  // NaN is stored as null
   }
@@ -32,13 +35,22 @@ std::optional<double> Metric::badness(const std::vector<Score>& scores) const {
   return name == "accuracy" ? -value : value;
 }
 
+std::string Metric::basis(const std::vector<Score>& scores) const {
+  const auto score = set.empty() ? scores.begin() : std::ranges::find(scores, set, &Score::set);
+  return score == scores.end() ? "" : name + " on " + score->data;
+}
+
 std::vector<Checkpoint> rank_by(const fs::path& parent, const Metric& metric) {
   std::map<std::pair<double, int64_t>, Checkpoint> ranked;
+  std::string basis;
   for (const fs::path& folder : list(parent)) {
     try {
       const Checkpoint each(folder);
-      if (const auto badness = metric.badness(each.index().get<std::vector<Score>>("scores")))
-        ranked.emplace(std::pair{*badness, -each.step()}, each);
+      const auto scores = each.index().get<std::vector<Score>>("scores");
+      const auto badness = metric.badness(scores);
+      if (!badness) continue;
+      if (std::exchange(basis, metric.basis(scores)) != metric.basis(scores)) ranked.clear();
+      ranked.emplace(std::pair{*badness, -each.step()}, each);
     } catch (const InputError& error) {
       log::warn("{} is left out of the ranking: {}", folder.string(), error.what());
     }

@@ -10,6 +10,7 @@ struct Score {
   std::string set;
   int64_t examples = 0;
   std::map<std::string, double> values;
+  std::string data;  ///< a fingerprint of the set
 };
 
 void to_json(Json& json, const Score& score);
@@ -21,12 +22,15 @@ struct Metric {
 
   /// Lower is better. There is none if the metric was not measured or is not finite.
   std::optional<double> badness(const std::vector<Score>& scores) const;
+  /// Only results with the same basis can be compared.
+  std::string basis(const std::vector<Score>& scores) const;
 
   std::string set;
   std::string name;
 };
 
-/// The checkpoints in `parent` that have the metric, best first; of equals, the later.
+/// The checkpoints in `parent` that have the metric, best first; of equals, the later. Those that
+/// were validated on other data than the newest are left out.
 std::vector<Checkpoint> rank_by(const fs::path& parent, const Metric& metric);
 
 /// The checkpoints in `parent` that are among neither the `last` newest nor the `best` best.

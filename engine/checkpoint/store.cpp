@@ -9,6 +9,10 @@
 
 namespace shardvox::checkpoint {
 
+namespace {
+constexpr const char* kSetAside = "set-aside";
+}
+
 Store::Store(Config config, const fs::path& run, fs::path scratch, comm::Job& job)
     : config_(std::move(config)),
       folder_(run / "checkpoints"),
@@ -66,14 +70,23 @@ void Store::continue_from(int64_t step) {
   if (job_.leads()) {
     for (const fs::path& folder : list(folder_)) {
       if (step_of(folder.filename()) <= step) continue;
-      const fs::path aside = folder_.parent_path() / "set-aside" / scratch_.filename();
+      const fs::path aside = folder_.parent_path() / kSetAside / scratch_.filename();
       fs::create_directories(aside);
       fs::rename(folder, aside / folder.filename());
       log::warn("moved {} to {}", folder.filename().string(), aside.string());
     }
-    if (!config_.mirror.empty()) mirror_.emplace(config_.mirror, folder_, scratch_);
   }
   job_.barrier();
+}
+
+void Store::start_mirror() {
+  if (!job_.leads() || config_.mirror.empty()) return;
+  std::vector<fs::path> former;
+  if (const fs::path aside = folder_.parent_path() / kSetAside; fs::exists(aside)) {
+    for (const auto& job : fs::directory_iterator(aside))
+      std::ranges::copy(list(job), std::back_inserter(former));
+  }
+  mirror_.emplace(config_.mirror, folder_, scratch_, former);
 }
 
 void Store::begin(Json index, Json model, Weights pieces) {
@@ -127,12 +140,10 @@ bool Store::would_keep(const std::vector<Score>& scores) {
   if (!badness || config_.keep_best == 0) return false;
   return job_.from_leader([&] {
     const std::vector<Checkpoint> ranked = rank_by(folder_, metric);
-    const bool room = std::ssize(ranked) < config_.keep_best;
-    return room || badness <=
-                       metric.badness(
-                           ranked[config_.keep_best - 1].index().get<std::vector<Score>>("scores"))
-               ? "yes"
-               : "no";
+    if (std::ssize(ranked) < config_.keep_best) return "yes";
+    const auto rival = ranked[config_.keep_best - 1].index().get<std::vector<Score>>("scores");
+    return metric.basis(rival) != metric.basis(scores) || badness <= metric.badness(rival) ? "yes"
+                                                                                           : "no";
   }) == "yes";
 }
 

@@ -20,9 +20,9 @@ class Store {
 
   /// The checkpoint to resume from, checked against its checksums. It changes no checkpoint.
   std::optional<Checkpoint> find_start();
-  /// Sets aside any checkpoints past `step`, which the run is about to replace, and starts the
-  /// mirror.
+  /// Sets aside any checkpoints past `step`, which the run is about to replace.
   void continue_from(int64_t step);
+  void start_mirror();
 
   /// Starts writing this rank's pieces in the background. They must not change until finish().
   void begin(Json index, Json model, Weights pieces);

@@ -26,7 +26,8 @@ class NcclCommunicator final : public Communicator {
   }
 
   ~NcclCommunicator() override {
-    if (handle_ != nullptr) ncclCommDestroy(handle_);
+    // After a failure the other ranks will not join, and the job is about to be ended.
+    if (handle_ != nullptr && std::uncaught_exceptions() == 0) ncclCommDestroy(handle_);
   }
   NcclCommunicator(const NcclCommunicator&) = delete;
   NcclCommunicator& operator=(const NcclCommunicator&) = delete;

@@ -3,10 +3,14 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <poll.h>
+#include <sys/syscall.h>
 #include <array>
 #include <atomic>
 #include <csignal>
 #include <cstring>
+
+#include "engine/base/launcher.h"
 
 namespace shardvox::comm::signals {
 namespace {
@@ -47,6 +51,19 @@ void stop_on(int signal) {
 
 int stop_request() {
   return requested;
+}
+
+void end_launcher_within(double seconds) {
+  if (!parent_is_mpirun()) return;
+  const auto launcher = static_cast<int>(syscall(SYS_pidfd_open, getppid(), 0));
+  if (launcher < 0 || _Fork() != 0) return;
+  setsid();
+  dup2(launcher, 0);
+  close_range(1, ~0U, 0);  // mpirun would wait for these too
+  pollfd ended{0, POLLIN, 0};
+  if (poll(&ended, 1, static_cast<int>(seconds * 1000)) == 0)
+    syscall(SYS_pidfd_send_signal, 0, SIGKILL, nullptr, 0);  // on SIGTERM it would wait too
+  _exit(0);
 }
 
 void report_crashes(const std::string& who, const Activity* activity) {

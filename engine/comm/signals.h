@@ -13,6 +13,10 @@ void stop_on(int signal);
 /// The last such signal received, or 0.
 int stop_request();
 
+/// mpirun waits for a host that it cannot reach long after the ranks are gone. If it started this
+/// process, a detached child ends it should it still be there after this long.
+void end_launcher_within(double seconds);
+
 /// On a crash, prints `who` and the activity before the process dies. Null turns that off.
 void report_crashes(const std::string& who, const Activity* activity);
 

@@ -154,6 +154,7 @@ void Watchdog::print_once(const Failure& failure) {
 void Watchdog::print_and_exit(const Failure& failure) {
   print_once(failure);
   std::fflush(stdout);
+  if (size() > 1) signals::end_launcher_within(std::clamp(timeout_ * 0.25, 3.0, 20.0));
   _exit(failure.status);  // destructors would wait for collectives that will never finish
 }
 

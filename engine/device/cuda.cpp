@@ -83,6 +83,8 @@ std::unique_ptr<Device> open(int index) {
     throw std::runtime_error(fmt::format("cannot load LibTorch's CUDA operators: {}", dlerror()));
   }
   at::globalContext().lazyInitDevice(at::kCUDA);
+  // cuDNN's attention builds a plan for each new shape, and every batch has new shapes.
+  at::globalContext().setSDPUseCuDNN(false);
   const auto gpu = static_cast<c10::DeviceIndex>(index);
   c10::cuda::set_device(gpu, /*force=*/true);
   return std::make_unique<CudaDevice>(gpu);

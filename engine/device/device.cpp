@@ -52,6 +52,8 @@ std::unique_ptr<Device> open(Kind kind, int local_rank, int local_ranks) {
   if (kind == Kind::cuda)
     throw InputError("device = cuda, but {}. Set device=cpu, or run where there is a GPU", reason);
   use_host_arena();
+  // oneDNN would keep code for each of the last 1,024 shapes, and no batch repeats a shape.
+  setenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "32", /*replace=*/0);
   return std::make_unique<CpuDevice>();
 }
 

@@ -12,6 +12,8 @@ struct LossScaleConfig {
   bool consecutive_hysteresis = false;
   double minimum = 1;
 
+  bool operator==(const LossScaleConfig&) const = default;
+
   void describe(Settings& settings);
 };
 

@@ -79,12 +79,10 @@ Progress restore_progress(const checkpoint::Checkpoint& from, const Identity& id
       })) {
     progress.scaler = optim::LossScaler::start(config.fp16);
   }
-  if (std::ranges::any_of(changed, [](const std::string& key) {
-        return key == "checkpoint.best_by" || key == "data.valid";
-      })) {
-    progress.best = Progress().best;
+  if (std::ranges::count(changed, "checkpoint.best_by") +
+          std::ranges::count(changed, "data.valid") >
+      0)
     progress.validations_since_best = 0;
-  }
   return progress;
 }
 

@@ -13,11 +13,13 @@ struct Progress {
   Position position;
   optim::LossScaler scaler;
   double best = std::numeric_limits<double>::max();  ///< the lowest badness validated so far
+  std::string best_basis;
   int64_t validations_since_best = 0;
+  bool owes_validation = false;  ///< one was due at this step, and the job had to stop
 };
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress, step, updates, skipped_in_a_row, position, scaler,
-                                   best, validations_since_best)
+                                   best, best_basis, validations_since_best, owes_validation)
 
 using Identity = std::map<std::string, std::string>;
 

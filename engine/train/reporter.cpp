@@ -5,14 +5,16 @@
 namespace shardvox::train {
 namespace {
 
-/// Cuts the file after its last whole line of a step up to `step`.
-fs::path trimmed(const fs::path& path, int64_t step) {
+/// Cuts the file after its last whole line of what is done.
+fs::path trimmed(const fs::path& path, const Progress& done) {
+  const int64_t step = done.step;
   std::ifstream file(path);
   std::size_t keep = 0;
   for (std::string line; step > 0 && std::getline(file, line) && !file.eof();
        keep += line.size() + 1) {
     const Json record = Json::parse(line, nullptr, /*allow_exceptions=*/false);
     if (!record.is_object() || record.value("step", step + 1) > step) break;
+    if (done.owes_validation && record.at("step") == step && record.contains("set")) break;
   }
   if (file.is_open()) fs::resize_file(path, keep);
   return path;
@@ -20,13 +22,13 @@ fs::path trimmed(const fs::path& path, int64_t step) {
 
 }  // namespace
 
-Reporter::Reporter(const Config& config, const Trace& trace, int64_t done, int64_t total)
+Reporter::Reporter(const Config& config, const Trace& trace, const Progress& done, int64_t total)
     : config_(config),
       trace_(trace),
-      first_(done + 1),
+      first_(done.step + 1),
       total_(total),
       metrics_(trimmed(config.output_dir / "metrics.jsonl", done), File::Mode::append),
-      progress_("step", static_cast<double>(total), static_cast<double>(done)) {
+      progress_("step", static_cast<double>(total), static_cast<double>(done.step)) {
   if (config.tensorboard) events_.emplace(config.output_dir / "tensorboard", first_);
 }
 
@@ -45,7 +47,8 @@ void Reporter::add(const StepRecord& record) {
                               {"labels", record.labels},
                               {"audio_seconds", record.audio_seconds},
                               {"step_seconds", record.step_seconds},
-                              {"epoch", record.epoch}};
+                              {"epoch", record.epoch},
+                              {"peak_memory_bytes", record.peak_memory_bytes}};
   std::map<std::string, double> scalars{
       {"train/loss", record.loss},
       {"train/grad_norm", record.grad_norm},

@@ -4,6 +4,7 @@
 #include "engine/checkpoint/ranking.h"
 #include "engine/comm/job.h"
 #include "engine/train/config.h"
+#include "engine/train/progress.h"
 #include "engine/train/tensorboard.h"
 
 namespace shardvox::train {
@@ -25,8 +26,8 @@ struct StepRecord {
 /// Rank 0's account of a run: metrics.jsonl, TensorBoard and the progress bar.
 class Reporter {
  public:
-  /// Drops what an earlier job recorded after step `done`, which this one will repeat.
-  Reporter(const Config& config, const Trace& trace, int64_t done, int64_t total);
+  /// Drops what an earlier job recorded past `done`, which this one will repeat.
+  Reporter(const Config& config, const Trace& trace, const Progress& done, int64_t total);
 
   void add(const StepRecord& record);
   void add(int64_t step, const std::vector<checkpoint::Score>& scores);

@@ -31,9 +31,10 @@ void check_metric(const Config& config, const Task& task) {
   const std::vector<checkpoint::Score> sets = task.validation_sets();
   if (sets.empty()) {
     if (config.checkpoint.final != checkpoint::Config::Final::last || config.patience > 0 ||
-        config.valid_every_steps > 0) {
+        config.valid_every_steps > 0 || config.checkpoint.best_by != checkpoint::Config().best_by) {
       throw InputError(
-          "checkpoint.final, valid.patience and valid.every_steps need validation; set data.valid");
+          "checkpoint.final, checkpoint.best_by, valid.patience and valid.every_steps need "
+          "validation; set data.valid");
     }
     return;
   }

@@ -34,8 +34,16 @@ class Trainer {
 
   int run() {
     restore();
-    if (already_finished()) return kFinished;
+    if (already_finished()) {
+      store_.start_mirror();  // the last job may have ended before its uploads did
+      store_.flush();
+      return kFinished;
+    }
     prepare();
+    if (std::exchange(progress_.owes_validation, false)) {
+      validate();
+      save();
+    }
     bool stopping = false;
     while (!finished() && !stopping) stopping = step();
     if (tracing_) write_trace(config_.trace, job_);
@@ -84,12 +92,17 @@ class Trainer {
     const auto now_due = [&](int64_t steps, int64_t epochs) {
       return due(steps, progress_.step) || (ends_epoch && due(epochs, batch.next.epoch));
     };
+    const bool stopping = totals.votes[kStop] > 0;
     scores_.clear();
-    if (now_due(config_.valid_every_steps, config_.valid_every_epochs) || finished()) validate();
+    if (now_due(config_.valid_every_steps, config_.valid_every_epochs) || finished()) {
+      // A scheduler's grace period is for saving.
+      progress_.owes_validation = stopping && !finished() && !task_.validation_sets().empty();
+      if (!progress_.owes_validation) validate();
+    }
     if (now_due(config_.checkpoint.every_steps, config_.checkpoint.every_epochs) ||
         totals.votes[kSave] > 0 || store_.would_keep(scores_))
       save();
-    return totals.votes[kStop] > 0;
+    return stopping;
   }
 
   Step next_batch() {
@@ -104,9 +117,12 @@ class Trainer {
   }
   bool finished() const { return progress_.step >= total_steps_ || stopped_early(); }
 
-  std::vector<double> votes(double step_seconds) const {
-    const bool out_of_time =
-        config_.max_hours > 0 && job_.seconds() + step_seconds > config_.max_hours * 3600;
+  std::vector<double> votes(double step_seconds) {
+    // Going on commits the job until the next vote, past any validation or save in between.
+    if (steps_here_ > 0) longest_gap_ = std::max(longest_gap_, seconds_since(voted_at_));
+    voted_at_ = Clock::now();
+    const bool out_of_time = config_.max_hours > 0 && job_.seconds() + longest_gap_ + step_seconds >
+                                                          config_.max_hours * 3600;
     const double minutes = config_.checkpoint.every_minutes;
     return {comm::signals::stop_request() != 0 || out_of_time ? 1.0 : 0.0,
             minutes > 0 && seconds_since(saved_at_) > minutes * 60 ? 1.0 : 0.0};
@@ -146,8 +162,10 @@ class Trainer {
     scores_ = task_.validate(*engine_);
     if (scores_.empty()) return;
     if (reporter_) reporter_->add(progress_.step, scores_);
-    const double badness =
-        checkpoint::Metric(config_.checkpoint.best_by).badness(scores_).value_or(progress_.best);
+    const checkpoint::Metric metric(config_.checkpoint.best_by);
+    if (std::exchange(progress_.best_basis, metric.basis(scores_)) != metric.basis(scores_))
+      progress_.best = Progress().best;
+    const double badness = metric.badness(scores_).value_or(progress_.best);
     progress_.validations_since_best =
         badness < progress_.best ? 0 : progress_.validations_since_best + 1;
     progress_.best = std::min(progress_.best, badness);
@@ -174,6 +192,7 @@ class Trainer {
   void restore() {
     const std::optional<checkpoint::Checkpoint> start = store_.find_start();
     if (start) restore_weights(task_.model(), *start);
+    job_.activity().set("loading weights");
     engine_.emplace(task_.model(), config_.zero, config_.optim, runtime_);
     identity_ = identify(task_, *engine_, job_);
     progress_.scaler = optim::LossScaler::start(config_.fp16);
@@ -181,7 +200,8 @@ class Trainer {
       progress_ = restore_progress(*start, identity_, settings_.to_json(), config_);
       engine_->state().load_moments(start->read(checkpoint::kMean),
                                     start->read(checkpoint::kVariance));
-      if (start->folder().parent_path() == store_.folder()) saved_step_ = progress_.step;
+      if (fs::equivalent(start->folder().parent_path(), store_.folder()))
+        saved_step_ = progress_.step;
     }
     total_steps_ = config_.max_steps.value_or(std::numeric_limits<int64_t>::max());
     if (config_.epochs || !config_.max_steps) {
@@ -218,12 +238,13 @@ class Trainer {
   }
 
   void prepare() {
-    store_.continue_from(progress_.step);
+    store_.continue_from(saved_step_);
+    store_.start_mirror();
     if (progress_.step > 0) log::info("resuming after step {}", progress_.step);
     if (job_.leads()) {
       fs::remove(config_.output_dir / "summary.json");
       write_atomically(config_.output_dir / "config.toml", settings_.to_toml());
-      reporter_.emplace(config_, job_.trace(), progress_.step, total_steps_);
+      reporter_.emplace(config_, job_.trace(), progress_, total_steps_);
     }
     task_.seek(progress_.position, total_steps_ - progress_.step);
     comm::signals::stop_on(SIGUSR1);
@@ -271,6 +292,8 @@ class Trainer {
   int64_t saved_step_ = -1;
   Clock::time_point saved_at_ = Clock::now();
 
+  Clock::time_point voted_at_;
+  double longest_gap_ = 0;
   int64_t steps_here_ = 0;
   Clock::time_point warmed_up_;
   double audio_seconds_ = 0;
@@ -284,6 +307,8 @@ class Trainer {
 int train(const Config& config, const Settings& settings, Task& task, comm::Runtime& runtime) {
   config.check();
   check_metric(config, task);
+  if (config.zero.precision != zero::Precision::fp16 && config.fp16 != optim::LossScaleConfig())
+    log::warn("the [fp16] keys have no effect unless train.precision = fp16");
   show_parameters(task.model());
   runtime.job.set_timeout(config.timeout_seconds);
   Trainer trainer(config, settings, task, runtime);

@@ -34,7 +34,11 @@ Engine::Engine(const nn::Model& model, const Config& config, const optim::Config
 }
 
 Engine::~Engine() {
-  context_.comm.synchronize(context_.comm.stream().record());  // they may still use the buffers
+  try {
+    context_.comm.synchronize(context_.comm.stream().record());  // they may still use the buffers
+  } catch (const std::exception& error) {
+    context_.runtime.job.abort(1, error.what());
+  }
 }
 
 void Engine::run(const Rounds& rounds, const std::vector<Action>& schedule, double loss_scale,

@@ -16,10 +16,11 @@ std::string adapter_folder(const std::string& scope) {
 
 }  // namespace
 
-Description Description::of(Architecture architecture, lora::Specs adapters) {
+Description Description::of(const SpeechLlm& llm) {
+  Architecture architecture = llm.architecture();
   Settings settings;
   architecture.describe(settings);
-  return {settings.to_json(), std::move(adapters)};
+  return {settings.to_json(), llm.adapters(), llm.bases()};
 }
 
 Description Description::read(const fs::path& folder) {
@@ -32,11 +33,15 @@ Description Description::read(const fs::path& folder) {
   const JsonObject file = JsonObject::read(folder / kDescriptionFile);
   if (file.size("format_version") > kFormatVersion)
     file.refuse("format_version", "a newer Shardvox wrote it, so upgrade");
-  return {file.object("settings").json(), file.get<lora::Specs>("adapters")};
+  return {file.object("settings").json(), file.get<lora::Specs>("adapters"),
+          file.get<std::map<std::string, std::string>>("bases")};
 }
 
 Json Description::to_json() const {
-  return {{"format_version", kFormatVersion}, {"settings", settings}, {"adapters", adapters}};
+  return {{"format_version", kFormatVersion},
+          {"settings", settings},
+          {"adapters", adapters},
+          {"bases", bases}};
 }
 
 void write_model(const fs::path& folder, const Description& description, Weights weights,

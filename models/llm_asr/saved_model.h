@@ -2,8 +2,7 @@
 #pragma once
 
 #include "engine/base/weights.h"
-#include "lora/spec.h"
-#include "models/llm_asr/config.h"
+#include "models/llm_asr/speech_llm.h"
 
 namespace shardvox::asr {
 
@@ -11,8 +10,9 @@ namespace shardvox::asr {
 struct Description {
   Json settings;  ///< the keys of Architecture
   lora::Specs adapters;
+  std::map<std::string, std::string> bases;  ///< SpeechLlm::bases()
 
-  static Description of(Architecture architecture, lora::Specs adapters);
+  static Description of(const SpeechLlm& llm);
   static Description read(const fs::path& folder);
   Json to_json() const;
 };

@@ -1,5 +1,6 @@
 #include "models/llm_asr/speech_llm.h"
 
+#include "engine/base/hash.h"
 #include "kernels/random.h"
 #include "lora/adapter.h"
 #include "models/llm_asr/projectors/stack.h"
@@ -44,8 +45,8 @@ SpeechLlm::SpeechLlm(const Architecture& architecture, std::uint64_t seed, int64
   }
   if (const auto front_end = encoder_files_.find("preprocessor_config.json"))
     encoder_.check_front_end(JsonObject::read(*front_end));
-  load_base("model.encoder", WhisperEncoder::rename(encoder_files_.weights()));
-  load_base("model.decoder", decoder_.rename(decoder_files_.weights()));
+  load_base("model.encoder", encoder_files_, WhisperEncoder::rename(encoder_files_.weights()));
+  load_base("model.decoder", decoder_files_, decoder_.rename(decoder_files_.weights()));
 }
 
 Decoder SpeechLlm::add_projector_and_decoder(int64_t slice_elements) {
@@ -63,13 +64,29 @@ std::string SpeechLlm::stop_token() const {
   return token;
 }
 
-void SpeechLlm::load_base(const std::string& key, const Weights& weights) {
+void SpeechLlm::load_base(const std::string& key, const Repository& files, const Weights& weights) {
+  if (weights.empty()) absent_files_.push_back(files.pinned().text + "/model.safetensors");
   const std::vector<std::string> unused = model_.load(weights, nn::Parameter::Origin::base);
-  if (unused.empty()) return;
+  if (unused.empty()) {
+    bases_[key] = sample_checksum(weights);
+    return;
+  }
   throw InputError(
       "{}: {} has tensors that its config.json does not describe, or of a kind that is not "
       "supported: {}",
       key, weights.at(unused.front()).origin, list_some(unused, 4));
+}
+
+std::map<std::string, std::string> SpeechLlm::file_checksums() const {
+  std::map<std::string, std::string> sums;
+  for (const auto& [key, sum] : bases_) sums["the checksum of the weights of " + key] = sum;
+  for (const auto& [key, files] :
+       {std::pair{"model.encoder", &encoder_files_}, {"model.decoder", &decoder_files_}})
+    sums[fmt::format("the checksum of config.json of {}", key)] =
+        to_hex(hash(files->json("config.json").json().dump()));
+  if (const auto file = decoder_files_.find("tokenizer.json"))
+    sums["the checksum of tokenizer.json"] = to_hex(hash_file(*file, [] {}));
+  return sums;
 }
 
 lora::Targets SpeechLlm::adapter_targets() const {

@@ -33,6 +33,12 @@ class SpeechLlm {
   const nn::Model& model() const { return model_; }
   /// With the stop token filled in, and hub names pinned to their commits.
   const Architecture& architecture() const { return architecture_; }
+  /// Checksums of the base's weights, by the key that names it.
+  const std::map<std::string, std::string>& bases() const { return bases_; }
+  /// Those, and checksums of its configs and tokenizer.
+  std::map<std::string, std::string> file_checksums() const;
+  /// The base's weight files that were looked for and not found.
+  const std::vector<std::string>& absent_files() const { return absent_files_; }
   const Tokenizer& tokenizer() const { return tokenizer_; }
   const Prompt& prompt() const { return prompt_; }
   const Decoder& decoder() const { return decoder_; }
@@ -54,7 +60,7 @@ class SpeechLlm {
  private:
   Decoder add_projector_and_decoder(int64_t slice_elements);
   std::string stop_token() const;
-  void load_base(const std::string& key, const Weights& weights);
+  void load_base(const std::string& key, const Repository& files, const Weights& weights);
 
   Architecture architecture_;
   Repository encoder_files_;
@@ -65,6 +71,8 @@ class SpeechLlm {
   Tokenizer tokenizer_;
   Prompt prompt_;
   lora::Specs adapters_;
+  std::vector<std::string> absent_files_;
+  std::map<std::string, std::string> bases_;
 };
 
 }  // namespace shardvox::asr

@@ -1,5 +1,6 @@
 #include "models/llm_asr/starting_point.h"
 
+#include "engine/base/log.h"
 #include "engine/base/safetensors.h"
 #include "lora/peft.h"
 
@@ -29,8 +30,9 @@ void freeze(nn::Model& model, const std::vector<std::string>& patterns) {
   }
 }
 
-void check_complete(const nn::Model& model, const std::vector<std::string>& allowed,
+void check_complete(const SpeechLlm& llm, const std::vector<std::string>& allowed,
                     bool projector_is_new) {
+  const nn::Model& model = llm.model();
   for (const std::string& pattern : allowed)
     nn::require_match(model, "model.allow_missing", pattern);
   std::vector<std::string> missing;
@@ -46,10 +48,14 @@ void check_complete(const nn::Model& model, const std::vector<std::string>& allo
       missing.push_back(parameter.name);
   }
   if (missing.empty()) return;
+  if (!llm.absent_files().empty()) {
+    throw InputError(
+        "there is no {}, nor an index of shards; fetch or copy the model again. For random "
+        "weights, set model.allow_missing",
+        fmt::join(llm.absent_files(), " or "));
+  }
   throw InputError(
-      "no file has these weights, so they would be random: {}. A model's folder needs "
-      "model.safetensors, or the shards of "
-      "model.safetensors.index.json, and a frozen projector needs model.init. To allow it, list "
+      "no file has these weights, so they would be random: {}. Give them with model.init, or list "
       "them in model.allow_missing",
       list_some(missing, 4));
 }
@@ -62,7 +68,13 @@ void set_starting_point(SpeechLlm& llm, const std::optional<SavedModel>& saved,
   const lora::Targets targets = llm.adapter_targets();
   lora::Specs specs = saved ? saved->description.adapters : lora::Specs();
   std::vector<Weights> layers;
-  if (saved) layers.push_back(saved->weights);
+  if (saved) {
+    layers.push_back(saved->weights);
+    for (const auto& [key, sum] : llm.bases()) {
+      if (saved->description.bases.contains(key) && saved->description.bases.at(key) != sum)
+        log::warn("the weights of {} are not those that this model was trained on", key);
+    }
+  }
   for (const InitFile& file : config.init) {
     if (file.path.text.empty()) throw InputError("model.init: each entry needs a path");
     layers.push_back(read_safetensors(local_copy("model.init", file.path, activity)));
@@ -81,7 +93,7 @@ void set_starting_point(SpeechLlm& llm, const std::optional<SavedModel>& saved,
   nn::Model& model = llm.model();
   for (const Weights& weights : layers) load_all(model, weights);
   freeze(model, config.freeze);
-  check_complete(model, config.allow_missing,
+  check_complete(llm, config.allow_missing,
                  std::ranges::none_of(model.parameters(), [](const nn::Parameter& parameter) {
                    return parameter.origin != Origin::initial &&
                           nn::matches("projector", parameter.name);

@@ -39,7 +39,7 @@ std::unique_ptr<asr::SpeechLlm> build_model(asr::Architecture& architecture, std
   auto llm = std::make_unique<asr::SpeechLlm>(
       architecture, seed, zero.bucket(runtime.device->torch().is_cuda()), job.activity());
   architecture = llm->architecture();
-  job.barrier();
+  job.require_same(llm->file_checksums());
   return llm;
 }
 

@@ -22,7 +22,7 @@ SpeechTask::SpeechTask(const RunConfig& config, asr::SpeechLlm& llm, comm::Runti
 }
 
 Json SpeechTask::description() const {
-  return asr::Description::of(llm_.architecture(), llm_.adapters()).to_json();
+  return asr::Description::of(llm_).to_json();
 }
 
 std::map<std::string, std::string> SpeechTask::identity() const {
@@ -136,8 +136,10 @@ checkpoint::Score SpeechTask::score(const std::string& name, const asr::Corpus& 
     predicted += totals.predicted;
     labels += static_cast<double>(step.labels);
   }
-  checkpoint::Score result{
-      name, std::ssize(corpus), {{"loss", loss / labels}, {"accuracy", predicted / labels}}};
+  checkpoint::Score result{name,
+                           std::ssize(corpus),
+                           {{"loss", loss / labels}, {"accuracy", predicted / labels}},
+                           asr::fingerprint(corpus)};
   if (config_.decode_validation) {
     const asr::ErrorCounts counts =
         count_errors(corpus, transcribe(corpus, llm_, config_.decode, engine, runtime_));
@@ -147,7 +149,7 @@ checkpoint::Score SpeechTask::score(const std::string& name, const asr::Corpus& 
 }
 
 void SpeechTask::write_model(const fs::path& folder, const Weights& weights) const {
-  asr::write_model(folder, asr::Description::of(llm_.architecture(), llm_.adapters()), weights,
+  asr::write_model(folder, asr::Description::of(llm_), weights,
                    [this] { runtime_.job.activity().tick(); });
 }
 

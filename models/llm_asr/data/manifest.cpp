@@ -104,6 +104,7 @@ std::string fingerprint(const Corpus& corpus) {
   Hasher hasher;
   for (const Utterance& each : corpus) {
     hasher.add(each.key);
+    hasher.add(fs::path(each.audio).filename().string());
     hasher.add(each.text);
     hasher.add(std::to_string(each.samples));
   }

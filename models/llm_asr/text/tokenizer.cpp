@@ -39,6 +39,7 @@ Tokenizer::Tokenizer(const JsonObject& config)
     const bool normalized = item.get("normalized", false);
     if (normalized) added.content = normalizer_({added.content}, true).front();
     if (added.content.empty()) item.refuse("content");
+    if (!added.special) tokens_[added.id] = added.content;  // it decodes as it was normalised
     (normalized ? normalized_added_ : raw_added_).push_back(added);
   }
   for (auto* added : {&raw_added_, &normalized_added_}) {
