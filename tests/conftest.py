@@ -1,0 +1,46 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.harness import Run, make_workload, rows_of, train, write_manifest
+
+
+def pytest_configure() -> None:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # these tests start more ranks than there are GPUs
+    os.environ["DS_ACCELERATOR"] = "cpu"
+    if shutil.which("shardvox") is None:
+        raise pytest.UsageError("shardvox is not on PATH; use `./run test`")
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """The yardstick's `toy`, with `few.jsonl` (11 utterances) and `held.jsonl` (5 others)."""
+    folder = make_workload("toy", tmp_path_factory.mktemp("toy"), 256)
+    rows = rows_of(folder / "train.jsonl")
+    write_manifest(folder / "few.jsonl", rows[:11])
+    write_manifest(folder / "held.jsonl", rows[11:16])
+    return folder
+
+
+@pytest.fixture
+def own_toy(toy: Path, tmp_path: Path) -> Path:
+    """A copy that a test may change."""
+    copy = shutil.copytree(toy, tmp_path / "toy", ignore=shutil.ignore_patterns("audio"))
+    (copy / "audio").symlink_to(toy / "audio")
+    return copy
+
+
+@pytest.fixture(scope="session")
+def tuned(toy: Path, tmp_path_factory: pytest.TempPathFactory) -> Run:
+    """Adapters in both halves, trained until `held.jsonl` is partly memorised."""
+    return train(
+        toy / "lora.toml",
+        tmp_path_factory.mktemp("tuned"),
+        f"data.train={toy / 'held.jsonl'}",
+        "lora.targets=encoder.q_proj,encoder.fc2",
+        "zero.stage=3",
+        "train.max_steps=60",
+        ranks=2,
+    )

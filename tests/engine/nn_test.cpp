@@ -1,0 +1,214 @@
+// Each fused op, forward and backward, against plain ATen in fp64.
+#include "engine/base/hash.h"
+#include "engine/nn/attention.h"
+#include "engine/nn/autograd.h"
+#include "engine/nn/ops.h"
+#include "engine/nn/vocabulary.h"
+#include "kernels/random.h"
+#include "lora/adapter.h"
+#include "tests/support/tensors.h"
+
+namespace shardvox::tests {
+namespace {
+
+using nn::Tensors;
+
+struct NoBatch : nn::Batch {
+  std::string describe() const override { return ""; }
+};
+
+class Ops : public OnEveryDevice {
+ protected:
+  /// Gives each parameter random values, next to the one before.
+  void bind(nn::Model& model, at::ScalarType type) const {
+    const at::Tensor values = random({1 << 16}, type) * 0.3;
+    const at::Tensor sums = at::zeros({1 << 16}, device());
+    int64_t offset = 0;
+    for (nn::Parameter& parameter : model.parameters()) {
+      parameter.value = values.narrow(0, offset, parameter.count())
+                            .view(parameter.shape)
+                            .detach()
+                            .requires_grad_();
+      parameter.gradient = sums.narrow(0, offset, parameter.count()).view(parameter.shape);
+      offset += parameter.count();
+    }
+  }
+
+  /// `plain` gets the inputs and then the model's parameters.
+  void compare(nn::Model& model, Tensors inputs,
+               const std::function<at::Tensor(const Tensors&)>& fused,
+               const std::function<at::Tensor(const Tensors&)>& plain) const {
+    const at::ScalarType type = inputs.front().scalar_type();
+    const std::size_t count = inputs.size();
+    bind(model, type);
+    for (const nn::Parameter& parameter : model.parameters()) inputs.push_back(parameter.value);
+    Tensors exact;
+    for (at::Tensor& input : inputs)
+      exact.push_back(input.requires_grad_().detach().to(at::kDouble).requires_grad_());
+
+    const at::Tensor expected = plain(exact);
+    const at::Tensor actual = fused(inputs);
+    EXPECT_TRUE(close(actual, expected, precision_of(type))) << type;
+    const at::Tensor seed = random(actual.sizes(), actual.scalar_type());
+    const Tensors wanted = nn::gradients({expected}, {seed.to(at::kDouble)}, exact);
+    const Tensors got = nn::gradients({actual}, {seed}, inputs);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      EXPECT_TRUE(close(i < count ? got[i] : model.parameters()[i - count].gradient, wanted[i],
+                        precision_of(type)))
+          << type << ", gradient " << i;
+    }
+  }
+};
+
+TEST_P(Ops, RmsNormWithItsResidual) {
+  for (const at::ScalarType type : kFloatTypes) {
+    for (const int64_t width : {37, 264}) {
+      nn::Model model(0);
+      const nn::Parameter& weight = model.add_parameter("weight", constant_weight({width}, 0));
+      compare(
+          model, {random({131, width}, type)},
+          [&](const Tensors& x) {
+            const nn::Normed normed = nn::rms_norm(x[0], weight, 0.01);
+            EXPECT_TRUE(at::equal(normed.y.rebuild(), normed.y.value));
+            return normed.y.value + normed.residual * 0.5;
+          },
+          [](const Tensors& x) {
+            return x[0] * (x[0].square().mean(1, true) + 0.01).rsqrt() * x[1] + x[0] * 0.5;
+          });
+    }
+  }
+}
+
+TEST_P(Ops, SwiGluAlsoWhereTheGateSaturates) {
+  for (const at::ScalarType type : kFloatTypes) {
+    for (const auto& [width, scale] : {std::pair<int64_t, double>{19, 2}, {40, 50}}) {
+      nn::Model model(0);
+      compare(
+          model, {random({13, 2 * width}, type) * scale},
+          [](const Tensors& x) { return nn::swiglu(x[0].clone()).value; },
+          [](const Tensors& x) { return at::silu(x[0].chunk(2, 1)[0]) * x[0].chunk(2, 1)[1]; });
+    }
+  }
+}
+
+TEST_P(Ops, RopeOnSomeHeadsOfAWiderTensor) {
+  for (const at::ScalarType type : kFloatTypes) {
+    for (const int64_t half : {3, 16}) {
+      nn::Model model(0);
+      const at::Tensor angles = random({11, half});
+      compare(
+          model, {random({11, 5, 2 * half}, type)},
+          [&](const Tensors& x) {
+            return nn::rope(x[0].narrow(1, 1, 3), angles.cos(), angles.sin());
+          },
+          [&](const Tensors& x) {
+            const Tensors parts = x[0].narrow(1, 1, 3).chunk(2, 2);
+            const at::Tensor turn = angles.to(at::kDouble).unsqueeze(1);
+            return at::cat({parts[0] * turn.cos() - parts[1] * turn.sin(),
+                            parts[1] * turn.cos() + parts[0] * turn.sin()},
+                           2);
+          });
+    }
+  }
+}
+
+TEST_P(Ops, AttentionStaysWithinEachSequence) {
+  const nn::Packing packing({1, 37, 5, 70}, device());
+  const at::Tensor sequence = at::repeat_interleave(at::tensor(packing.lengths)).to(device());
+  for (const at::ScalarType type : kFloatTypes) {
+    for (const auto& [size, causal] :
+         {std::pair<int64_t, bool>{12, true}, {32, true}, {24, false}}) {
+      nn::Model model(0);
+      at::Tensor visible = sequence.unsqueeze(0) == sequence.unsqueeze(1);
+      if (causal) visible = visible.tril();
+      compare(
+          model,
+          {random({113, 6, size}, type), random({113, 2, size}, type),
+           random({113, 2, size}, type)},
+          [&, mask = causal](const Tensors& x) {
+            return nn::attention(x[0], x[1], x[2], packing, mask);
+          },
+          [&](const Tensors& x) {
+            const at::Tensor scores =
+                at::einsum("qhd,khd->hqk", {x[0], x[1].repeat_interleave(3, 1)}) /
+                std::sqrt(x[0].size(2));
+            const at::Tensor shares =
+                scores.masked_fill(visible.logical_not(), -INFINITY).softmax(2);
+            return at::einsum("hqk,khd->qhd", {shares, x[2].repeat_interleave(3, 1)}).flatten(1);
+          });
+    }
+  }
+}
+
+TEST_P(Ops, JoinedLinearLayersWithBiasResidualAndAdapters) {
+  const at::Tensor keys = at::arange(23, at::dtype(at::kLong).device(device()));
+  for (const at::ScalarType type : kFloatTypes) {
+    for (const double rate : {0.0, 0.25}) {
+      nn::Model model(0);
+      const nn::Linear& linear = nn::Linear::add(model, model.add_unit("unit"), {19},
+                                                 {{"m.q", 7, true}, {"m.k", 5}, {"m.v", 9}});
+      lora::inject(model, {{"m", {3, 4.5, rate, {"m.q", "m.v"}}}});
+      compare(
+          model, {random({23, 19}, type), random({23, 21}, type)},
+          [&](const Tensors& x) { return linear(x[0], keys, x[1]); },
+          [&](const Tensors& x) {  // x, the residual, three weights, a bias, two As and two Bs
+            const auto adapter = [&](const char* name, const at::Tensor& a, const at::Tensor& b) {
+              const at::Tensor mask =
+                  nn::dropout(at::ones({23, 19}, device()), keys, hash(name), rate);
+              return 1.5 * at::linear(at::linear(x[0] * mask, a), b);
+            };
+            return x[1] + at::cat({at::linear(x[0], x[2], x[5]) + adapter("m.q", x[6], x[8]),
+                                   at::linear(x[0], x[3]),
+                                   at::linear(x[0], x[4]) + adapter("m.v", x[7], x[9])},
+                                  1);
+          });
+    }
+  }
+}
+
+TEST_P(Ops, TheSlicedLossIsCrossEntropyOverATiedTable) {
+  const std::vector<int64_t> ids{0, 255, 256, 700, 768, 700, 3};
+  std::vector<std::pair<int64_t, int64_t>> placed;
+  for (const int64_t id : ids) placed.emplace_back(id, placed.size());
+  const nn::Tokens tokens(placed, device());
+  const at::Tensor targets =
+      at::tensor({768, 0, 255, 256, 511, 17, 17, 600, 2}, at::kLong).to(device());
+  for (const at::ScalarType type : kFloatTypes) {
+    nn::Model model(0);
+    const nn::Vocabulary table(model, "table", 769, 13, 1);  // the last slice is one row
+    table.add_embedding(model, [&](const nn::Batch&) -> const nn::Tokens& { return tokens; });
+    table.add_loss(model, [&](const nn::Batch&) -> const at::Tensor& { return targets; });
+    compare(
+        model, {random({2, 13}, type) * 3},
+        [&](const Tensors& x) {
+          Tensors state{at::constant_pad_nd(x[0], {0, 0, 7, 0})};
+          for (const nn::Unit& unit : model.units()) state = unit.forward(state, NoBatch());
+          return state[0];
+        },
+        [&](const Tensors& x) {
+          const at::Tensor whole = at::cat(Tensors(x.begin() + 1, x.end()));
+          const at::Tensor hidden =
+              at::cat({whole.index_select(0, at::tensor(ids).to(device())), x[0]});
+          return at::cross_entropy_loss(at::linear(hidden, whole), targets, {}, at::Reduction::Sum);
+        });
+  }
+}
+
+TEST_P(Ops, DropoutDependsOnKeysAloneAndKeepsTheMean) {
+  const at::Tensor keys = at::arange(301, at::dtype(at::kLong).device(device()));
+  const at::Tensor mask = nn::dropout(at::ones({301, 203}, device()), keys, 9, 0.2);
+  EXPECT_NEAR(mask.mean().item<double>(), 1, 0.01);
+  EXPECT_NEAR((mask == 0).to(at::kFloat).mean().item<double>(), 0.2, 0.01);
+  const at::Tensor other = nn::dropout(at::ones({301, 203}, device()), keys, 10, 0.2);
+  EXPECT_NEAR((mask * other).mean().item<double>(), 1, 0.02);
+  for (int64_t column = 0; column < 203; ++column) {  // the definition, which every device follows
+    const bool kept = kernels::draw32(kernels::combine(77, 9), column) >> 8U >=
+                      static_cast<unsigned>(0.2F * 0x1p24F);
+    EXPECT_EQ(mask[77][column].item<float>(), kept ? 1.25F : 0);
+  }
+}
+
+SHARDVOX_ON_EVERY_DEVICE(Ops);
+
+}  // namespace
+}  // namespace shardvox::tests

@@ -1,0 +1,101 @@
+"""Two hosts with TCP between them, and a real full disk. These need root."""
+
+import os
+import shlex
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+from safetensors.torch import load_file, save_file
+
+from tests.support.harness import started, train, wait_until
+from tools.bench.runs import rank_processes
+from tools.bench.two_hosts import TwoHosts, two_hosts
+
+pytestmark = [pytest.mark.reference, pytest.mark.skipif(os.geteuid() != 0, reason="needs root")]
+SETTINGS = [
+    "zero.stage=3",
+    "train.max_steps=60",
+    "data.shuffle=true",
+    "lora.dropout=0.1",
+    "checkpoint.every_steps=4",
+    "train.timeout_seconds=15",
+]
+
+
+@pytest.fixture
+def hosts(tmp_path: Path) -> Iterator[TwoHosts]:
+    with two_hosts(tmp_path) as pair:
+        yield pair
+
+
+@pytest.mark.parametrize("fault", ["cut link", "stopped rank"])
+def test_a_fault_ends_the_job_and_it_resumes_to_the_one_host_curve(
+    toy: Path, tmp_path: Path, hosts: TwoHosts, fault: str
+) -> None:
+    config, out = toy / "lora.toml", tmp_path / "run"
+    with started(config, out, *SETTINGS, launcher=hosts.mpirun()) as job:
+        job.reach(10)
+        start = time.monotonic()
+        if fault == "cut link":
+            hosts.set_link("down")
+        else:
+            job.signal_rank(1, signal.SIGSTOP)
+        status, log = job.end()
+        wait_until(lambda: not rank_processes(out))
+        print(f"{fault}: ended after {time.monotonic() - start:.1f} s")
+    assert status == (-signal.SIGKILL if fault == "cut link" else 1)
+    assert "rank 1 on beta stopped answering" in log
+
+    hosts.set_link("up")
+    with started(config, out, *SETTINGS, launcher=hosts.mpirun()) as job:
+        status, log = job.end()
+    assert status == 0
+    assert "resuming after step" in log
+    assert (
+        job.run.losses
+        == train(config, tmp_path / "one host", *SETTINGS, "threads=1", ranks=2).losses
+    )
+
+
+@pytest.mark.parametrize("private", ["output_dir", "data.train", "model.decoder"])
+def test_a_host_with_its_own_files_is_told_so_at_the_start(
+    own_toy: Path, tmp_path: Path, hosts: TwoHosts, private: str
+) -> None:
+    out = tmp_path / "run"
+    out.mkdir()
+    weights = own_toy / "decoder/model.safetensors"
+    save_file({name: 2 * tensor for name, tensor in load_file(weights).items()}, tmp_path / "other")
+    mounts = {
+        "output_dir": ["-t", "tmpfs", "none", str(out)],
+        "data.train": ["--bind", str(own_toy / "few.jsonl"), str(own_toy / "train.jsonl")],
+        "model.decoder": ["--bind", str(tmp_path / "other"), str(weights)],
+    }
+    hosts.prepare_second(shlex.join(["mount", *mounts[private]]))
+    with started(own_toy / "lora.toml", out, launcher=hosts.mpirun()) as job:
+        status, log = job.end()
+    assert status == 2
+    (error,) = [line for line in log.splitlines() if " error: " in line]
+    assert private in error
+    assert "rank 1 on beta" in error
+
+
+def test_a_full_disk_is_reported_and_costs_no_checkpoint(toy: Path, tmp_path: Path) -> None:
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    settings = ["checkpoint.every_steps=2", "checkpoint.keep_last=9"]
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2600k", "none", disk], check=True)
+    try:
+        run = train(toy / "lora.toml", disk / "run", *settings, ranks=2, status=1)
+        assert "No space left on device" in run.log
+        assert run.checkpoints == [2, 4]
+        subprocess.run(["mount", "-o", "remount,size=20m", disk], check=True)
+        assert (
+            "resuming after step 4" in train(toy / "lora.toml", run.folder, *settings, ranks=2).log
+        )
+        assert run.losses == train(toy / "lora.toml", tmp_path / "unbroken", ranks=2).losses
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)

@@ -1,0 +1,111 @@
+"""Starting Shardvox and its peers, and reading what they report."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+Figures = dict[str, Any]
+
+
+def mpirun(ranks: int, timeout: int = 1800) -> list[str]:
+    """For ranks on this host."""
+    return [
+        *("mpirun", "--allow-run-as-root", "--oversubscribe", "--timeout", str(timeout)),
+        *("--mca", "pml", "ob1", "--mca", "btl", "self,vader", "-n", str(ranks)),
+    ]
+
+
+def read_metrics(folder: Path) -> list[Figures]:
+    """The whole lines, since the run may be writing."""
+    path = folder / "metrics.jsonl"
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+def rank_processes(folder: Path) -> dict[int, int]:
+    """The process of each rank that was started with this output_dir."""
+    found = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            words = (process / "cmdline").read_bytes().split(b"\0")
+            if words[0].endswith(b"shardvox") and os.fsencode(f"output_dir={folder}") in words:
+                entries = (process / "environ").read_bytes().split(b"\0")
+                ranks = [
+                    e.split(b"=")[1] for e in entries if e.startswith(b"OMPI_COMM_WORLD_RANK=")
+                ]
+                found[int(ranks[0]) if ranks else 0] = int(process.name)
+    return found
+
+
+def run_quietly(words: list[str], env: dict[str, str] | None = None) -> str:
+    result = subprocess.run(
+        words,
+        capture_output=True,
+        text=True,
+        timeout=1900,
+        env={**os.environ, **(env or {})},
+        stdin=subprocess.DEVNULL,
+    )
+    if result.returncode != 0:
+        raise RuntimeError(f"{' '.join(words)} failed:\n{result.stderr[-3000:]}")
+    return result.stdout
+
+
+def run_shardvox(launcher: list[str], config: Path, out: Path, *settings: str) -> Figures:
+    """summary.json, with each step's `loss`, `grad_norm` and whole line."""
+    run_quietly([*launcher, "shardvox", "train", str(config), f"output_dir={out}", *settings])
+    lines = read_metrics(out)
+    columns = {name: [line[name] for line in lines] for name in ("loss", "grad_norm")}
+    return {**json.loads((out / "summary.json").read_text()), **columns, "lines": lines}
+
+
+def run_peer(config: Path, ranks: int, *options: str) -> Figures:
+    words = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1"]
+    words += ["--nproc-per-node", str(ranks), str(ROOT / "tools/bench/peer_train.py"), str(config)]
+    env = {
+        "OMP_NUM_THREADS": "1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "DS_ACCELERATOR": "cpu",
+        "CUDA_VISIBLE_DEVICES": "",
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",  # DeepSpeed needs ninja
+    }
+    figures: Figures = json.loads(run_quietly([*words, *options], env).splitlines()[-1])
+    return figures
+
+
+@contextlib.contextmanager
+def workload(shape: str, utterances: int = 256) -> Iterator[Path]:
+    """One of make_workload.py's, in a folder that is removed afterwards."""
+    with tempfile.TemporaryDirectory() as work:
+        script = str(ROOT / "tools/bench/make_workload.py")
+        run_quietly([sys.executable, script, shape, work, f"--utterances={utterances}"])
+        yield Path(work)
+
+
+def measure(launcher: list[str], config: Path, *settings: str) -> Figures:
+    """A run with one thread a rank, of which only the figures are kept."""
+    out = config.parent / "run"
+    try:
+        return run_shardvox(launcher, config, out, "threads=1", *settings)
+    finally:
+        shutil.rmtree(out, ignore_errors=True)
+
+
+def step_seconds(figures: Figures) -> float:
+    """The mean, without the first step."""
+    times = [float(line["step_seconds"]) for line in figures["lines"][1:]]
+    return sum(times) / len(times)
+
+
+def print_table(head: list[str], rows: list[list[str]]) -> None:
+    for row in (head, ["---"] * len(head), *rows):
+        print("| " + " | ".join(row) + " |")
+    print(flush=True)
