@@ -1,4 +1,4 @@
-set(ops adamw pack sum_chunks squared_norm rms_norm rope swiglu softmax_slice dropout)
+set(ops adamw pack sum_chunks squared_norm rms_norm rope swiglu softmax_slice dropout quantise)
 list(TRANSFORM ops APPEND _cpu.cpp OUTPUT_VARIABLE cpu_sources)
 list(TRANSFORM ops APPEND _cuda.cu OUTPUT_VARIABLE cuda_sources)
 set(SHARDVOX_KERNEL_OPS ${ops} PARENT_SCOPE)
@@ -15,4 +15,7 @@ target_compile_definitions(shardvox_kernels PRIVATE "HWY_DISABLED_TARGETS=(HWY_S
 if(SHARDVOX_WITH_CUDA)
   target_sources(shardvox_kernels PRIVATE ${cuda_sources})
   target_link_libraries(shardvox_kernels PRIVATE LibTorch::cudart)
+  # With SHARDVOX_WERROR, a register spill or a stack frame in any kernel fails the build.
+  target_compile_options(shardvox_kernels PRIVATE
+    $<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills$<COMMA>--warn-on-local-memory-usage>)
 endif()

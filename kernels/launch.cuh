@@ -21,7 +21,10 @@ inline constexpr int kWarp = 32;
 /// Elements that a thread takes at once: 16 bytes of a 16-bit type, twice that of fp32.
 inline constexpr int kWide = 8;
 /// Kernels stride over their work, so a grid of this size serves any amount.
-inline constexpr int64_t kMaxBlocks = 8192;
+#ifndef SHARDVOX_MAX_BLOCKS
+#define SHARDVOX_MAX_BLOCKS 8192
+#endif
+inline constexpr int64_t kMaxBlocks = SHARDVOX_MAX_BLOCKS;
 
 /// Queues `kernel` on up to kMaxBlocks blocks of kThreads, and throws if it cannot start.
 template <class... Args>
@@ -154,10 +157,10 @@ struct Max {
   __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
 };
 
-/// Every thread of the warp must call, and each gets the result.
+/// Every thread of the warp must call, and each gets the result of its run of `threads`.
 template <class T, class Combine>
-__device__ __forceinline__ T warp_reduce(T value, Combine combine) {
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+__device__ __forceinline__ T warp_reduce(T value, Combine combine, int threads = kWarp) {
+  for (int distance = threads / 2; distance > 0; distance /= 2) {
     value = combine(value, __shfl_xor_sync(0xFFFFFFFFU, value, distance));
   }
   return value;

@@ -30,7 +30,7 @@ __global__ void total_kernel(SquaredNorm op, int64_t parts) {
 
 void run_cuda(const SquaredNorm& op, void* stream) {
   const Split range = split(op.count, {{op.data}});
-  const int64_t parts = std::min(range.blocks(), SquaredNorm::kScratch);
+  const int64_t parts = std::min({range.blocks(), kMaxBlocks, SquaredNorm::kScratch});
   launch("squares", squares_kernel, parts, stream, op, range);
   launch("squared_norm", total_kernel, 1, stream, op, parts);
 }

@@ -1,26 +1,47 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+add_library(shardvox_kernel_tests OBJECT
+  kernels/quantise_test.cpp kernels/update_test.cpp engine/nn_test.cpp)
+target_link_libraries(shardvox_kernel_tests PUBLIC shardvox::lora GTest::gmock_main)
+shardvox_use_torch_header(shardvox_kernel_tests)
+
 add_executable(shardvox-tests
-  kernels/update_test.cpp
-  engine/base_test.cpp engine/nn_test.cpp engine/optim_test.cpp engine/placement_test.cpp
-  models/data_test.cpp)
-target_link_libraries(shardvox-tests PRIVATE shardvox::app GTest::gmock_main)
+  engine/base_test.cpp engine/optim_test.cpp engine/placement_test.cpp models/data_test.cpp)
+target_link_libraries(shardvox-tests PRIVATE shardvox_kernel_tests shardvox::app)
 shardvox_use_torch_header(shardvox-tests)
 gtest_discover_tests(shardvox-tests DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 120)
 
+# The same kernel tests on the .cu sources, compiled for the host. A grid of few blocks makes every
+# kernel stride.
+list(TRANSFORM SHARDVOX_KERNEL_OPS REPLACE ".+" ${PROJECT_SOURCE_DIR}/kernels/\\0_cuda.cu
+     OUTPUT_VARIABLE cuda_sources)
+set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
+add_executable(shardvox-shim-tests ${cuda_sources} cuda_shim/as_cpu.cpp cuda_shim/grid.cpp)
+set(sanitizers -fsanitize=address,alignment,shift,float-cast-overflow -fno-sanitize-recover=all)
+target_compile_options(shardvox-shim-tests PRIVATE ${sanitizers} -O1 -g1 -Wno-unknown-pragmas)
+target_compile_definitions(shardvox-shim-tests PRIVATE SHARDVOX_MAX_BLOCKS=3)
+target_include_directories(shardvox-shim-tests PRIVATE cuda_shim)
+target_link_options(shardvox-shim-tests PRIVATE ${sanitizers})
+target_link_libraries(shardvox-shim-tests PRIVATE shardvox_kernel_tests)
+add_test(NAME cuda_kernels_on_the_host COMMAND shardvox-shim-tests --gtest_filter=*/CudaOnHost)
+set_tests_properties(cuda_kernels_on_the_host PROPERTIES
+  TIMEOUT 600 ENVIRONMENT ASAN_OPTIONS=detect_leaks=0 FAIL_REGULAR_EXPRESSION "Running 0 tests")
+
 # Every rank runs the same tests together.
-add_executable(shardvox-rank-tests
-  support/rank_main.cpp engine/communicator_test.cpp engine/zero_test.cpp)
+add_executable(shardvox-rank-tests support/rank_main.cpp support/small_model.cpp
+  engine/communicator_test.cpp engine/streams_test.cpp engine/zero_test.cpp)
 target_link_libraries(shardvox-rank-tests PRIVATE shardvox::engine GTest::gtest)
 shardvox_use_torch_header(shardvox-rank-tests)
-foreach(device cpu cuda)
-  foreach(ranks 1 2 3 4)
-    add_test(NAME ranks.${device}.${ranks}
-      COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --timeout 200 --quiet
-              --mca pml ob1 --mca btl self,vader -n ${ranks}
-              $<TARGET_FILE:shardvox-rank-tests> ${device})
-    set_tests_properties(ranks.${device}.${ranks} PROPERTIES
-      TIMEOUT 240 SKIP_REGULAR_EXPRESSION "SKIPPED: too few GPUs")
-  endforeach()
+function(add_rank_test name ranks)
+  add_test(NAME ${name}
+    COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --timeout 300 --quiet
+            --mca pml ob1 --mca btl self,vader -n ${ranks} $<TARGET_FILE:shardvox-rank-tests> ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 320 SKIP_REGULAR_EXPRESSION "SKIPPED: too few GPUs")
+endfunction()
+foreach(ranks 1 2 3 4)
+  add_rank_test(ranks.cpu.${ranks} ${ranks} cpu --gtest_filter=-Streams.*)
+  add_rank_test(ranks.cuda.${ranks} ${ranks} cuda --gtest_filter=-Streams.*)
 endforeach()
+add_rank_test(ranks.cuda_through_mpi.3 3 cuda-mpi --gtest_filter=-Streams.*)
+add_rank_test(ranks.streams 2 cpu --gtest_filter=Streams.*)

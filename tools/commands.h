@@ -17,9 +17,12 @@ struct Arguments {
   int best = 0;
   int last = 0;
   std::string by;
+  int ranks = 1;
+  std::int64_t memory = 0;
 };
 
 int train(const Arguments& arguments, comm::Job& job);
+int plan(const Arguments& arguments, comm::Job& job);
 int eval(const Arguments& arguments, comm::Job& job);
 int transcribe(const Arguments& arguments, comm::Job& job);
 int average(const Arguments& arguments, comm::Job& job);

@@ -42,6 +42,18 @@ int dispatch(int argc, char** argv, comm::Job& job) {
   command->add_option("SETTINGS", arguments.overrides,
                       "table.key=value; `shardvox config` lists the keys");
 
+  command = add("plan", plan, "Estimate a run's memory and traffic at each stage",
+                "shardvox plan run.toml --ranks 8 --memory 24GiB device=cuda");
+  command->add_option("CONFIG", arguments.subject, "A TOML file")->required();
+  command->add_option("SETTINGS", arguments.overrides, "table.key=value");
+  command->add_option("--ranks", arguments.ranks, "How many ranks will train")
+      ->check(CLI::Range(1, 1 << 16));
+  command
+      ->add_option("--memory", arguments.memory,
+                   "Name the cheapest settings that fit in this much per rank")
+      ->transform(CLI::AsSizeValue(true));
+  command->add_flag("--json", arguments.json, "Print the result as JSON");
+
   command = add("eval", eval, "Measure the word and character error rates on a manifest",
                 "shardvox eval runs/first/final test.jsonl --json");
   command->add_option("MODEL", arguments.subject, kModel)->required();

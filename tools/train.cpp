@@ -1,32 +1,45 @@
+#include "engine/base/log.h"
 #include "engine/train/trainer.h"
+#include "tools/app/estimate.h"
 #include "tools/app/open_model.h"
 #include "tools/app/speech_task.h"
 #include "tools/commands.h"
 
 namespace shardvox::commands {
+namespace {
+
+void show_estimate(const app::Estimate& estimate, comm::Runtime& runtime) {
+  const auto size = [](int64_t bytes) { return log::bytes(static_cast<double>(bytes)); };
+  const int sharing = runtime.device->torch().is_cuda() ? 1 : runtime.job.local_size();
+  const int64_t room = runtime.device->memory_limit_bytes() / sharing;
+  const int64_t host_room = device::host_memory_limit_bytes() / runtime.job.local_size();
+  log::info("expected peak memory per rank: {} of {}", size(estimate.peak()), size(room));
+  if (estimate.peak() > room)
+    log::warn("this run will probably not fit. {}", estimate.state.advice());
+  if (estimate.state.host.total() > host_room)
+    log::warn("a rank offloads {} and has {} of host memory; offload to `disk` instead",
+              size(estimate.state.host.total()), size(host_room));
+}
+
+}  // namespace
 
 int train(const Arguments& arguments, comm::Job& job) {
   app::RunConfig config;
-  config.train.output_dir = fs::absolute("runs") / fs::path(arguments.subject).stem();
   Settings settings;
-  config.describe(settings);
-  settings.read_file(arguments.subject);
-  for (const std::string& assignment : arguments.overrides) settings.read_override(assignment);
-  config.data.check();
-  config.train.check();
+  config.read(settings, arguments.subject, arguments.overrides, job.size());
   job.set_timeout(config.train.timeout_seconds);
-
   std::map<std::string, std::string> values;
   for (const Settings::Key& key : settings.keys()) values[key.name] = dump_json(key.write());
   job.require_same(values);
 
   comm::Runtime runtime(job, config.runtime);
-  std::optional<asr::SavedModel> saved;
-  if (!config.start.from.text.empty())
-    saved = app::open_saved_model("model.from", config.start.from, settings, job);
-  const auto llm = app::build_model(config.architecture, config.seed, config.train.zero, runtime);
-  asr::set_starting_point(*llm, saved, config.start, config.lora, job.activity());
+  const bool cuda = runtime.device->torch().is_cuda();
+  const auto llm = app::build_model(config, settings, cuda, job);
   app::SpeechTask task(config, *llm, runtime);
+  if (job.leads())
+    show_estimate(app::Estimator(config, *llm, task.corpus(), cuda, job.size())(
+                      config.train.zero, config.data.micro_batch_seconds),
+                  runtime);
   return train::train(config.train, settings, task, runtime);
 }
 

@@ -41,8 +41,8 @@ std::string from_utf16(std::string raw, const fs::path& path) {
 }  // namespace
 
 File::File(fs::path path, Mode mode) : path_(std::move(path)) {
-  constexpr std::array kFlags{O_RDONLY, O_WRONLY | O_CREAT | O_TRUNC,
-                              O_WRONLY | O_CREAT | O_APPEND};
+  constexpr std::array kFlags{O_RDONLY, O_WRONLY | O_CREAT | O_TRUNC, O_WRONLY | O_CREAT | O_APPEND,
+                              O_RDWR | O_CREAT};
   descriptor_ = open(path_.c_str(), kFlags.at(static_cast<std::size_t>(mode)) | O_CLOEXEC, 0666);
   if (descriptor_ < 0) mode == Mode::read ? fail_to_read(path_) : fail_to_write(path_);
 }
@@ -74,6 +74,16 @@ void File::write(std::span<const std::byte> data) {
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_to_write(path_);
     data = data.subspan(count);
+  }
+}
+
+void File::write_at(int64_t offset, std::span<const std::byte> data) const {
+  while (!data.empty()) {
+    const ssize_t count = pwrite(descriptor_, data.data(), data.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_to_write(path_);
+    data = data.subspan(count);
+    offset += count;
   }
 }
 

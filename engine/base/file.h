@@ -15,7 +15,7 @@ using std::int64_t;
 /// name the file.
 class File {
  public:
-  enum class Mode : std::uint8_t { read, create, append };
+  enum class Mode : std::uint8_t { read, create, append, update };
 
   File(fs::path path, Mode mode);
   ~File();
@@ -29,6 +29,7 @@ class File {
   /// Fills `to` or throws. Several threads may call it at once.
   void read_at(int64_t offset, std::span<std::byte> to) const;
   void write(std::span<const std::byte> data);
+  void write_at(int64_t offset, std::span<const std::byte> data) const;
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
   /// Returns once what was written is on the disk.
   void sync();

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <array>
 #include <bit>
 #include <memory>
 #include <optional>
@@ -55,9 +56,12 @@ Weight describe(const JsonObject& entry, const std::shared_ptr<const File>& file
                                                                    std::span<float> to) {
     const int64_t offset = start + first * size_of(stored);
     if (stored == kernels::DType::f32) return file->read_at(offset, std::as_writable_bytes(to));
-    std::vector<std::uint16_t> narrow(to.size());
-    file->read_at(offset, std::as_writable_bytes(std::span(narrow)));
-    kernels::run(kernels::Pack{{narrow.data(), stored}, {to.data()}, std::ssize(to)});
+    std::array<std::uint16_t, 32768> narrow;  // it stays in the cache between the two passes
+    for (int64_t at = 0; at < std::ssize(to); at += std::ssize(narrow)) {
+      const auto some = std::span(narrow).first(std::min(std::ssize(narrow), std::ssize(to) - at));
+      file->read_at(offset + 2 * at, std::as_writable_bytes(some));
+      kernels::run(kernels::Pack{{some.data(), stored}, {&to[at]}, std::ssize(some)});
+    }
   };
   return weight;
 }

@@ -25,24 +25,26 @@ void Trace::start_recording() {
 }
 
 std::string Trace::finish_recording(int rank) {
-  constexpr std::array<const char*, kLanes> kNames{"compute", "wait for ranks", "wait for data",
-                                                   "checkpoint", "communication"};
+  constexpr std::array<const char*, kLanes> kNames{"compute",    "wait for ranks", "wait for data",
+                                                   "checkpoint", "communication",  "offload"};
   const auto label = [rank](const char* kind, int thread, const std::string& name) {
     return Json{
         {"ph", "M"}, {"name", kind}, {"pid", rank}, {"tid", thread}, {"args", {{"name", name}}}};
   };
   // Thread ids are unique across ranks, as viewers expect of real ones.
-  const int main = 2 * rank + 1;
+  const int main = 3 * rank + 1;
   Json events = Json::array({label("process_name", main, fmt::format("rank {}", rank)),
                              label("thread_name", main, "compute"),
-                             label("thread_name", main + 1, "communication")});
+                             label("thread_name", main + 1, "communication"),
+                             label("thread_name", main + 2, "offload")});
   const std::scoped_lock lock(mutex_);
   for (const Record& record : records_) {
     events.push_back({{"ph", "X"},
                       {"name", record.name},
                       {"cat", kNames.at(static_cast<std::size_t>(record.lane))},
                       {"pid", rank},
-                      {"tid", record.lane == Lane::transfer ? main + 1 : main},
+                      {"tid", main + std::max(0, static_cast<int>(record.lane) -
+                                                     static_cast<int>(Lane::checkpoint))},
                       {"ts", record.start * 1e6},
                       {"dur", record.seconds * 1e6}});
   }

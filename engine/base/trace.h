@@ -13,8 +13,15 @@ namespace shardvox {
 /// These are the host's times: on CUDA a compute span is the launch, not the kernel.
 class Trace {
  public:
-  enum class Lane : std::uint8_t { compute, wait_for_ranks, wait_for_data, checkpoint, transfer };
-  static constexpr std::size_t kLanes = 5;
+  enum class Lane : std::uint8_t {
+    compute,
+    wait_for_ranks,
+    wait_for_data,
+    checkpoint,
+    transfer,
+    offload
+  };
+  static constexpr std::size_t kLanes = 6;
 
   class Span {
    public:

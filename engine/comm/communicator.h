@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "engine/comm/job.h"
-#include "engine/device/stream.h"
+#include "engine/device/device.h"
 
 namespace shardvox::comm {
 
@@ -18,6 +18,9 @@ class Communicator {
   virtual int rank() const = 0;
   virtual int size() const = 0;
   virtual device::Stream& stream() = 0;
+  /// The ranks that give the same `group`, in order and on the same stream. Only the communicator
+  /// of all ranks can be split, and it must outlive its parts.
+  virtual std::unique_ptr<Communicator> split(int group) = 0;
 
   /// Row r of `all` ([size, bytes]) becomes rank r's `own`, which may be its own row of `all`.
   virtual void all_gather(const void* own, void* all, std::int64_t bytes) = 0;
@@ -34,6 +37,12 @@ class Communicator {
 };
 
 std::unique_ptr<Communicator> make_mpi_communicator(Job& job);
+
+/// Takes a device's buffers through pinned memory to `host`, which lets ranks share a GPU. `stream`
+/// is one of that device. Each collective blocks the caller.
+std::unique_ptr<Communicator> make_staged_communicator(std::unique_ptr<Communicator> host,
+                                                       const device::Device& device,
+                                                       std::shared_ptr<device::Stream> stream);
 
 /// For the GPU that is open. All ranks must call. CMake picks nccl.cpp or no_nccl.cpp.
 std::unique_ptr<Communicator> make_nccl_communicator(Job& job);

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <c10/util/Exception.h>
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -191,9 +192,12 @@ void Job::fail() {
     throw;
   } catch (const InputError& error) {
     watchdog_->fail(2, error.what());
-  } catch (const std::bad_alloc&) {
-    watchdog_->fail(
-        1, failed("out of memory. Lower data.micro_batch_seconds, raise zero.stage, or add hosts"));
+  } catch (const std::bad_alloc& error) {
+    watchdog_->fail(1, failed(fmt::format("out of memory. {}. {}", error.what(), memory_advice_)));
+  } catch (const c10::OutOfMemoryError& error) {
+    const std::string_view what = error.what_without_backtrace();  // its own advice is for Python
+    watchdog_->fail(1, failed(fmt::format("{} {}", what.substr(0, what.find(" If reserved but")),
+                                          memory_advice_)));
   } catch (const std::exception& error) {
     const std::string_view what = error.what();  // LibTorch appends a stack trace
     watchdog_->fail(1, failed(what.substr(0, what.find("\nException raised from"))));

@@ -37,6 +37,8 @@ class Job {
   Activity& activity() { return activity_; }
   Trace& trace() { return trace_; }
   void set_timeout(double seconds);
+  /// Sentences for the message if memory runs out: what holds it, and what would help.
+  void set_memory_advice(std::string text) { memory_advice_ = std::move(text); }
   double seconds() const { return seconds_since(started_); }
 
   // Small exchanges between hosts' memories. All ranks must call, and each blocks for as long as
@@ -73,6 +75,7 @@ class Job {
   int rank_ = 0;
   std::vector<std::string> hosts_;
   bool uses_mpi_ = false;
+  std::string memory_advice_;
   Activity activity_;
   Trace trace_;
   std::unique_ptr<Watchdog> watchdog_;

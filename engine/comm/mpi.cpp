@@ -1,4 +1,5 @@
 #include <cstring>
+#include <numeric>
 
 #include "engine/comm/communicator.h"
 #include "engine/comm/transfers.h"
@@ -12,10 +13,26 @@ using std::int64_t;
 /// through buffers that they allocate on each call.
 class MpiCommunicator final : public Communicator {
  public:
-  explicit MpiCommunicator(Job& job) : job_(job) {}
+  /// `members` are ranks of the job, and `handle` is MPI's communicator of them.
+  MpiCommunicator(Job& job, std::vector<int> members, MPI_Comm handle)
+      : job_(job), members_(std::move(members)), handle_(handle) {}
 
-  int rank() const override { return job_.rank(); }
-  int size() const override { return job_.size(); }
+  int rank() const override {
+    return static_cast<int>(std::ranges::find(members_, job_.rank()) - members_.begin());
+  }
+  int size() const override { return static_cast<int>(members_.size()); }
+  std::unique_ptr<Communicator> split(int group) override {
+    std::vector<int> members;
+    const std::vector<std::string> groups = job_.all_gather(std::to_string(group));
+    std::ranges::copy_if(members_, std::back_inserter(members),
+                         [&](int rank) { return groups[rank] == groups[job_.rank()]; });
+    MPI_Comm part = handle_;  // MPI_Finalize() frees it
+    if (size() > 1)
+      stream().enqueue(
+          [&](kernels::Stream) { MPI_Comm_split(handle_, group, job_.rank(), &part); });
+    synchronize(stream().record());
+    return std::make_unique<MpiCommunicator>(job_, members, part);
+  }
   device::Stream& stream() override { return job_.stream(); }
   void synchronize(const device::Event& event) override { device::synchronize(event); }
 
@@ -40,17 +57,16 @@ class MpiCommunicator final : public Communicator {
       if (size() == 1) {
         std::copy_n(all, count, sum);
       } else if (count > 0) {
-        MPI_Ireduce_scatter_block(all, sum, static_cast<int>(count), MPI_FLOAT, MPI_SUM,
-                                  MPI_COMM_WORLD, transfers.add());
+        MPI_Ireduce_scatter_block(all, sum, static_cast<int>(count), MPI_FLOAT, MPI_SUM, handle_,
+                                  transfers.add());
       }
     });
   }
 
   void all_reduce(double* values, int count) override {
     if (size() == 1) return;
-    queue("all-reduce", [=](Transfers& transfers) {
-      MPI_Iallreduce(MPI_IN_PLACE, values, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD,
-                     transfers.add());
+    queue("all-reduce", [=, this](Transfers& transfers) {
+      MPI_Iallreduce(MPI_IN_PLACE, values, count, MPI_DOUBLE, MPI_SUM, handle_, transfers.add());
     });
   }
 
@@ -70,18 +86,22 @@ class MpiCommunicator final : public Communicator {
     for (int distance = 1; distance < size(); ++distance) {
       const int from = (rank() + size() - distance) % size();
       const int to = (rank() + distance) % size();
-      transfers.send(static_cast<const std::byte*>(send) + to * stride, bytes, to);
-      transfers.receive(static_cast<std::byte*>(receive) + from * bytes, bytes, from);
+      transfers.send(static_cast<const std::byte*>(send) + to * stride, bytes, members_[to]);
+      transfers.receive(static_cast<std::byte*>(receive) + from * bytes, bytes, members_[from]);
     }
   }
 
   Job& job_;
+  std::vector<int> members_;
+  MPI_Comm handle_;
 };
 
 }  // namespace
 
 std::unique_ptr<Communicator> make_mpi_communicator(Job& job) {
-  return std::make_unique<MpiCommunicator>(job);
+  std::vector<int> everyone(job.size());
+  std::iota(everyone.begin(), everyone.end(), 0);
+  return std::make_unique<MpiCommunicator>(job, everyone, MPI_COMM_WORLD);
 }
 
 }  // namespace shardvox::comm

@@ -10,31 +10,45 @@
 namespace shardvox::comm {
 namespace {
 
-class NcclCommunicator final : public Communicator {
- public:
-  explicit NcclCommunicator(Job& job) : job_(job), stream_(device::cuda::make_stream()) {
-    job.activity().set("starting NCCL");
-    ncclUniqueId id{};
-    const std::string shared = job.from_leader([&] {
-      check(ncclGetUniqueId(&id));
-      return std::string(reinterpret_cast<const char*>(&id), sizeof id);
-    });
-    std::memcpy(&id, shared.data(), sizeof id);
-    ncclComm_t started = nullptr;
-    check(ncclCommInitRank(&started, job.size(), id, job.rank()));
-    handle_ = started;
+/// What a communicator and its parts share. When one of them fails, all are aborted.
+struct Family {
+  void check(ncclResult_t result) {
+    if (result == ncclSuccess) return;
+    const std::string cause =
+        fmt::format("NCCL: {}. {}", ncclGetErrorString(result), ncclGetLastError(nullptr));
+    for (ncclComm_t handle : std::exchange(alive, {})) ncclCommAbort(handle);
+    throw std::runtime_error(cause);
   }
 
+  std::unique_ptr<device::Stream> stream = device::cuda::make_stream();
+  std::vector<ncclComm_t> alive;
+};
+
+class NcclCommunicator final : public Communicator {
+ public:
+  NcclCommunicator(std::shared_ptr<Family> family, ncclComm_t handle)
+      : family_(std::move(family)), handle_(handle) {
+    family_->alive.push_back(handle);
+    check(ncclCommUserRank(handle, &rank_));
+    check(ncclCommCount(handle, &size_));
+  }
   ~NcclCommunicator() override {
     // After a failure the other ranks will not join, and the job is about to be ended.
-    if (handle_ != nullptr && std::uncaught_exceptions() == 0) ncclCommDestroy(handle_);
+    if (std::erase(family_->alive, handle_) > 0 && std::uncaught_exceptions() == 0)
+      ncclCommDestroy(handle_);
   }
   NcclCommunicator(const NcclCommunicator&) = delete;
   NcclCommunicator& operator=(const NcclCommunicator&) = delete;
 
-  int rank() const override { return job_.rank(); }
-  int size() const override { return job_.size(); }
-  device::Stream& stream() override { return *stream_; }
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+  device::Stream& stream() override { return *family_->stream; }
+  std::unique_ptr<Communicator> split(int group) override {
+    synchronize(stream().record());  // NCCL splits only a communicator with no work pending
+    ncclComm_t part = nullptr;
+    check(ncclCommSplit(handle_, group, rank_, &part, nullptr));
+    return std::make_unique<NcclCommunicator>(family_, part);
+  }
 
   void all_gather(const void* own, void* all, int64_t bytes) override {
     queue([&](cudaStream_t on) { check(ncclAllGather(own, all, bytes, ncclUint8, handle_, on)); });
@@ -67,43 +81,44 @@ class NcclCommunicator final : public Communicator {
   }
 
   void synchronize(const device::Event& event) override {
-    if (!event || event->cuda_handle() == nullptr) return device::synchronize(event);
     // NCCL reports a lost peer only when asked, and its kernels would wait for ever.
-    cudaError_t status = cudaSuccess;
-    while ((status = cudaEventQuery(static_cast<cudaEvent_t>(event->cuda_handle()))) ==
-           cudaErrorNotReady) {
-      cudaGetLastError();  // "not ready" must not be taken for a later launch's error
-      ncclResult_t state = ncclSuccess;
-      check(ncclCommGetAsyncError(handle_, &state));
-      check(state);
-      std::this_thread::sleep_for(std::chrono::microseconds(20));
+    while (event && !event->synchronize_for(std::chrono::milliseconds(10))) {
+      for (ncclComm_t handle : family_->alive) {
+        ncclResult_t state = ncclSuccess;
+        check(ncclCommGetAsyncError(handle, &state));
+        check(state);
+      }
     }
-    C10_CUDA_CHECK(status);
   }
 
  private:
   /// A CUDA stream calls its task at once, so `call` may hold references.
   void queue(const std::function<void(cudaStream_t)>& call) {
-    stream_->enqueue([&](kernels::Stream on) { call(static_cast<cudaStream_t>(on.handle)); });
+    stream().enqueue([&](kernels::Stream on) { call(static_cast<cudaStream_t>(on.handle)); });
   }
 
-  void check(ncclResult_t result) {
-    if (result == ncclSuccess) return;
-    const std::string cause =
-        fmt::format("NCCL: {}. {}", ncclGetErrorString(result), ncclGetLastError(handle_));
-    if (handle_ != nullptr) ncclCommAbort(std::exchange(handle_, nullptr));
-    throw std::runtime_error(cause);
-  }
+  void check(ncclResult_t result) { family_->check(result); }
 
-  Job& job_;
-  std::unique_ptr<device::Stream> stream_;
-  ncclComm_t handle_ = nullptr;
+  std::shared_ptr<Family> family_;
+  ncclComm_t handle_;
+  int rank_ = 0;
+  int size_ = 0;
 };
 
 }  // namespace
 
 std::unique_ptr<Communicator> make_nccl_communicator(Job& job) {
-  return std::make_unique<NcclCommunicator>(job);
+  job.activity().set("starting NCCL");
+  const auto family = std::make_shared<Family>();
+  ncclUniqueId id{};
+  const std::string shared = job.from_leader([&] {
+    family->check(ncclGetUniqueId(&id));
+    return std::string(reinterpret_cast<const char*>(&id), sizeof id);
+  });
+  std::memcpy(&id, shared.data(), sizeof id);
+  ncclComm_t handle = nullptr;
+  family->check(ncclCommInitRank(&handle, job.size(), id, job.rank()));
+  return std::make_unique<NcclCommunicator>(family, handle);
 }
 
 }  // namespace shardvox::comm

@@ -8,6 +8,7 @@
 
 #include "engine/base/log.h"
 #include "engine/comm/cores.h"
+#include "engine/device/cuda.h"
 #include "kernels/cpu.h"
 
 namespace shardvox::comm {
@@ -34,6 +35,19 @@ int choose_threads(Job& job, const RuntimeConfig& config, bool on_cpu) {
   return share.threads;
 }
 
+std::unique_ptr<Communicator> start_gpus(Job& job, const RuntimeConfig& config,
+                                         const device::Device& gpu) {
+  at::globalContext().setAllowTF32CuBLAS(config.tf32);
+  at::globalContext().setAllowTF32CuDNN(config.tf32);
+  if (config.deterministic) {
+    setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*replace=*/0);
+    at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/false);
+    at::globalContext().setDeterministicFillUninitializedMemory(false);
+  }
+  if (config.transport == RuntimeConfig::Transport::nccl) return make_nccl_communicator(job);
+  return make_staged_communicator(make_mpi_communicator(job), gpu, device::cuda::make_stream());
+}
+
 }  // namespace
 
 void RuntimeConfig::describe(Settings& settings) {
@@ -43,10 +57,17 @@ void RuntimeConfig::describe(Settings& settings) {
       .add("threads", threads,
            "CPU threads per rank; 0 follows OMP_NUM_THREADS, or else shares out the cores.")
       .between(0, 4096);
+  settings.add("cuda.communicator", transport, {"nccl", "mpi"},
+               "`mpi` goes through host memory. It is slow, but lets ranks share a GPU.");
+  settings.add("cuda.tf32", tf32, "Let fp32 matrix products round their operands to TF32.");
+  settings.add("cuda.deterministic", deterministic,
+               "Use only GPU algorithms that repeat bit for bit. On a CPU, runs always do.");
 }
 
 Runtime::Runtime(Job& owner, const RuntimeConfig& config)
-    : job(owner), device(device::open(config.device, owner.local_rank(), owner.local_size())) {
+    : job(owner),
+      device(device::open(config.device, owner.local_rank(), owner.local_size(),
+                          config.transport == RuntimeConfig::Transport::mpi)) {
   const bool on_cpu = device->torch().is_cpu();
   const std::vector<std::string> kinds = job.all_gather(on_cpu ? "no GPU" : "a GPU");
   if (const auto other = std::ranges::adjacent_find(kinds, std::not_equal_to{});
@@ -58,7 +79,7 @@ Runtime::Runtime(Job& owner, const RuntimeConfig& config)
   const int threads = choose_threads(job, config, on_cpu);
   at::set_num_threads(threads);
   kernels::set_threads(threads);
-  communicator = on_cpu ? make_mpi_communicator(job) : make_nccl_communicator(job);
+  communicator = on_cpu ? make_mpi_communicator(job) : start_gpus(job, config, *device);
   log::info("ranks: {}, threads per rank: {}, device: {}", job.size(), threads, device->name());
 }
 

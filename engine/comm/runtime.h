@@ -10,8 +10,13 @@
 namespace shardvox::comm {
 
 struct RuntimeConfig {
+  enum class Transport : std::uint8_t { nccl, mpi };
+
   device::Kind device = device::Kind::automatic;
   int64_t threads = 0;
+  Transport transport = Transport::nccl;
+  bool tf32 = false;
+  bool deterministic = false;
 
   void describe(Settings& settings);
 };

@@ -3,9 +3,11 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAFunctions.h>
+#include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
+#include <thread>
 
 namespace shardvox::device::cuda {
 namespace {
@@ -21,6 +23,17 @@ class CudaEvent final : public EventState {
   CudaEvent& operator=(const CudaEvent&) = delete;
 
   void synchronize() override { C10_CUDA_CHECK(cudaEventSynchronize(event_)); }
+  bool synchronize_for(std::chrono::milliseconds most) override {
+    const auto deadline = std::chrono::steady_clock::now() + most;
+    cudaError_t status = cudaSuccess;
+    while ((status = cudaEventQuery(event_)) == cudaErrorNotReady) {
+      cudaGetLastError();  // "not ready" must not be taken for a later launch's error
+      if (std::chrono::steady_clock::now() > deadline) return false;
+      std::this_thread::sleep_for(std::chrono::microseconds(20));
+    }
+    C10_CUDA_CHECK(status);
+    return true;
+  }
   void* cuda_handle() const override { return event_; }
 
  private:
@@ -33,7 +46,7 @@ class CudaStream final : public Stream {
 
   void enqueue(Task task) override { task({true, stream_.stream()}); }
   Event record() override { return std::make_shared<CudaEvent>(stream_.stream()); }
-  void wait(const Event& event) override {
+  void wait(const Event& event, Site /*site*/) override {
     if (!event || event->cuda_handle() == nullptr) return synchronize(event);
     C10_CUDA_CHECK(
         cudaStreamWaitEvent(stream_.stream(), static_cast<cudaEvent_t>(event->cuda_handle()), 0));
@@ -57,6 +70,12 @@ class CudaDevice final : public Device {
     return static_cast<const char*>(properties.name);
   }
 
+  int64_t memory_limit_bytes() const override {
+    std::size_t unused = 0;
+    std::size_t total = 0;
+    C10_CUDA_CHECK(cudaMemGetInfo(&unused, &total));
+    return static_cast<int64_t>(total);
+  }
   int64_t peak_memory_bytes() const override {
     return c10::cuda::CUDACachingAllocator::getDeviceStats(index_).allocated_bytes[0].peak;
   }
@@ -88,6 +107,20 @@ std::unique_ptr<Device> open(int index) {
   const auto gpu = static_cast<c10::DeviceIndex>(index);
   c10::cuda::set_device(gpu, /*force=*/true);
   return std::make_unique<CudaDevice>(gpu);
+}
+
+void copy(void* to, const void* from, int64_t bytes, void* stream) {
+  C10_CUDA_CHECK(
+      cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, static_cast<cudaStream_t>(stream)));
+}
+
+void copy_aside(int index, const std::function<void()>& work) {
+  // One for the process, since LibTorch caches freed memory by stream.
+  static const c10::cuda::CUDAStream stream =
+      c10::cuda::getStreamFromPool(/*isHighPriority=*/false, static_cast<c10::DeviceIndex>(index));
+  const c10::cuda::CUDAStreamGuard guard(stream);
+  work();
+  stream.synchronize();
 }
 
 std::unique_ptr<Stream> make_stream() {

@@ -1,6 +1,7 @@
 #include "engine/device/device.h"
 
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 
 #include "engine/device/cuda.h"
@@ -10,6 +11,16 @@
 namespace shardvox::device {
 namespace {
 
+int64_t read_bytes(const char* path, const char* field) {
+  std::ifstream file(path);
+  std::string word;
+  int64_t kibibytes = 0;
+  while (file >> word && word != field) {
+  }
+  file >> kibibytes;
+  return kibibytes * 1024;
+}
+
 class CpuDevice final : public Device {
  public:
   at::Device torch() const override { return at::kCPU; }
@@ -18,16 +29,9 @@ class CpuDevice final : public Device {
   }
   Stream& compute() override { return compute_; }
 
-  int64_t peak_memory_bytes() const override {
-    // getrusage() would count what the launcher held before it ran this program.
-    std::ifstream status("/proc/self/status");
-    std::string word;
-    int64_t kibibytes = 0;
-    while (status >> word && word != "VmHWM:") {
-    }
-    status >> kibibytes;
-    return kibibytes * 1024;
-  }
+  int64_t memory_limit_bytes() const override { return host_memory_limit_bytes(); }
+  // getrusage() would count what the launcher held before it ran this program.
+  int64_t peak_memory_bytes() const override { return read_bytes("/proc/self/status", "VmHWM:"); }
 
  private:
   InlineStream compute_;
@@ -35,7 +39,7 @@ class CpuDevice final : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> open(Kind kind, int local_rank, int local_ranks) {
+std::unique_ptr<Device> open(Kind kind, int local_rank, int local_ranks, bool may_share_gpus) {
   if (const char* name = std::getenv("SHARDVOX_SIMD");
       name != nullptr && !kernels::use_instruction_set(name)) {
     throw InputError("SHARDVOX_SIMD={} cannot run here; choose from {}", name,
@@ -47,7 +51,8 @@ std::unique_ptr<Device> open(Kind kind, int local_rank, int local_ranks) {
     const bool isolated = std::getenv("SLURM_GPUS_PER_TASK") != nullptr ||
                           std::getenv("SLURM_TRES_PER_TASK") != nullptr ||
                           std::getenv("CUDA_VISIBLE_DEVICES") != nullptr;
-    return cuda::open(pick_gpu(local_rank, local_ranks, visible, isolated));
+    return cuda::open(may_share_gpus ? local_rank % visible
+                                     : pick_gpu(local_rank, local_ranks, visible, isolated));
   }
   if (kind == Kind::cuda)
     throw InputError("device = cuda, but {}. Set device=cpu, or run where there is a GPU", reason);
@@ -55,6 +60,21 @@ std::unique_ptr<Device> open(Kind kind, int local_rank, int local_ranks) {
   // oneDNN would keep code for each of the last 1,024 shapes, and no batch repeats a shape.
   setenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "32", /*replace=*/0);
   return std::make_unique<CpuDevice>();
+}
+
+int64_t host_memory_limit_bytes() {
+  int64_t limit = 0;
+  std::ifstream("/sys/fs/cgroup/memory.max") >> limit;  // "max" reads as 0
+  const int64_t installed = read_bytes("/proc/meminfo", "MemTotal:");
+  return limit > 0 ? std::min(limit, installed) : installed;
+}
+
+void copy(Stream& stream, void* to, const void* from, int64_t bytes) {
+  if (bytes == 0) return;
+  stream.enqueue([=](kernels::Stream on) {
+    if (on.cuda) return cuda::copy(to, from, bytes, on.handle);
+    std::memcpy(to, from, bytes);
+  });
 }
 
 int pick_gpu(int local_rank, int local_ranks, int visible, bool isolated) {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "engine/base/settings.h"
-#include "engine/device/stream.h"
+#include "engine/device/thread_stream.h"
 
 namespace shardvox::device {
 
@@ -21,15 +21,35 @@ class Device {
   virtual std::string name() const = 0;
   /// The stream that LibTorch's operators run on.
   virtual Stream& compute() = 0;
+  /// For arithmetic on host memory: the calling thread.
+  virtual Stream& host() { return host_; }
+  /// A thread for blocking transfers to and from host memory and disks.
+  virtual Stream& io() { return io_; }
+  /// What all processes on this device can have together.
+  virtual int64_t memory_limit_bytes() const = 0;
   /// Host: the most this process has had resident. GPU: the most that was allocated.
   virtual int64_t peak_memory_bytes() const = 0;
 
   at::TensorOptions options(at::ScalarType type) const { return at::dtype(type).device(torch()); }
+  /// Host memory, pinned if this is a GPU.
+  at::TensorOptions host_options(at::ScalarType type) const {
+    return at::dtype(type).pinned_memory(torch().is_cuda());
+  }
+
+ private:
+  InlineStream host_;
+  ThreadStream io_;
 };
 
 /// Opens the device of the rank that is `local_rank` of `local_ranks` on its host. Call it before
 /// making any tensor. Throws InputError if CUDA is demanded and cannot be had.
-std::unique_ptr<Device> open(Kind kind, int local_rank, int local_ranks);
+std::unique_ptr<Device> open(Kind kind, int local_rank, int local_ranks, bool may_share_gpus);
+
+/// What this host, or its container, has.
+int64_t host_memory_limit_bytes();
+
+/// Queues a copy between device memory and host_options() memory.
+void copy(Stream& stream, void* to, const void* from, int64_t bytes);
 
 /// Which of `visible` GPUs a rank takes. `isolated`: the launcher gave each task its own GPUs.
 int pick_gpu(int local_rank, int local_ranks, int visible, bool isolated);

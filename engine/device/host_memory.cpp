@@ -7,12 +7,23 @@
 #include <algorithm>
 #include <new>
 
+#include "engine/base/log.h"
+
 namespace shardvox::device {
 namespace {
 
 constexpr std::size_t kAlignment = 64;
 constexpr std::size_t kSegmentBytes = std::size_t{1} << 30U;
 constexpr std::size_t kSmallTensorBytes = 4096;
+
+class OutOfHostMemory final : public std::bad_alloc {
+ public:
+  explicit OutOfHostMemory(const std::string& text) : text_(text) {}
+  const char* what() const noexcept override { return text_.what(); }
+
+ private:
+  std::runtime_error text_;  ///< unlike a string, it is copied without throwing
+};
 
 Arena& host_arena() {
   static auto* arena = new Arena;  // never destroyed: tensors may be freed as the process exits
@@ -52,7 +63,11 @@ void Arena::grow(std::size_t bytes) {
     segments_.push_back({{start, size}, {{start, size}}});
     return;
   }
-  throw std::bad_alloc();
+  std::size_t used = 0;
+  for (const auto& [block, taken] : taken_) used += taken.bytes;
+  throw OutOfHostMemory(fmt::format("Tried to allocate {} with {} in use",
+                                    log::bytes(static_cast<double>(bytes)),
+                                    log::bytes(static_cast<double>(used))));
 }
 
 void* Arena::allocate(std::size_t bytes) {

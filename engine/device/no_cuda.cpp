@@ -14,6 +14,14 @@ std::unique_ptr<Device> open(int /*index*/) {
   throw std::logic_error(kReason);
 }
 
+void copy(void* /*to*/, const void* /*from*/, int64_t /*bytes*/, void* /*stream*/) {
+  throw std::logic_error(kReason);
+}
+
+void copy_aside(int /*index*/, const std::function<void()>& /*work*/) {
+  throw std::logic_error(kReason);
+}
+
 std::unique_ptr<Stream> make_stream() {
   throw std::logic_error(kReason);
 }

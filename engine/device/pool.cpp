@@ -4,22 +4,36 @@
 
 namespace shardvox::device {
 
-at::Tensor Pool::take(int64_t count, at::ScalarType type) {
-  const int64_t bytes = count * static_cast<int64_t>(at::elementSize(type));
-  const auto fits = std::ranges::lower_bound(buffers_, bytes, {}, &at::Tensor::numel);
-  auto buffer = std::find_if(
-      fits, buffers_.end(), [](const at::Tensor& each) { return each.storage().use_count() == 1; });
+at::Tensor Pool::take(int64_t bytes) {
+  const auto fits = std::ranges::lower_bound(
+      buffers_, bytes, {}, [](const Buffer& each) { return each.memory.numel(); });
+  auto buffer = std::ranges::find(fits, buffers_.end(), false, &Buffer::taken);
   // A small request must not tie up a buffer that a large one will then have to duplicate.
-  if (buffer == buffers_.end() || buffer->numel() > 4 * bytes) {
-    buffer = buffers_.insert(fits, at::empty({bytes}, at::dtype(at::kByte).device(device_)));
+  if (buffer == buffers_.end() || buffer->memory.numel() > 4 * bytes) {
+    buffer = buffers_.insert(fits, {at::empty({bytes}, at::dtype(at::kByte).device(device_))});
+    poison(buffer->memory);
   }
-  if (poison_) buffer->fill_(0xFF);  // NaN in every float type
-  return buffer->narrow(0, 0, bytes).view(type);
+  buffer->taken = true;
+  return buffer->memory.narrow(0, 0, bytes);
+}
+
+void Pool::give(at::Tensor& tensor) {
+  for (Buffer& buffer : buffers_) {
+    if (!tensor.defined() || !buffer.memory.is_alias_of(tensor)) continue;
+    buffer.taken = false;
+    poison(buffer.memory);
+  }
+  tensor.reset();
+}
+
+void Pool::poison(const at::Tensor& memory) const {
+  // These bytes are NaN in every float type.
+  if (poisoner_ != nullptr) poisoner_->enqueue([memory](kernels::Stream) { memory.fill_(0xFF); });
 }
 
 int64_t Pool::bytes() const {
   int64_t total = 0;
-  for (const at::Tensor& buffer : buffers_) total += buffer.numel();
+  for (const Buffer& buffer : buffers_) total += buffer.memory.numel();
   return total;
 }
 

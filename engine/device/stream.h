@@ -4,6 +4,7 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <source_location>
 
 #include "kernels/kernel.h"
 
@@ -15,6 +16,8 @@ class EventState {
   virtual ~EventState() = default;
   /// Blocks the host until the stream has passed this point. Rethrows what made the stream fail.
   virtual void synchronize() = 0;
+  /// The same, but gives up after `most` and returns false.
+  virtual bool synchronize_for(std::chrono::milliseconds most) = 0;
   /// A cudaEvent_t, or null for a point in a host stream.
   virtual void* cuda_handle() const { return nullptr; }
 };
@@ -30,6 +33,7 @@ inline void synchronize(const Event& event) {
 class Stream {
  public:
   using Task = std::function<void(kernels::Stream)>;
+  using Site = std::source_location;
 
   virtual ~Stream() = default;
   /// A host stream calls the task when its turn comes. A CUDA stream calls it at once, and the
@@ -37,8 +41,11 @@ class Stream {
   virtual void enqueue(Task task) = 0;
   /// The point after everything given so far.
   virtual Event record() = 0;
-  /// Work given from now on starts after `event`.
-  virtual void wait(const Event& event) = 0;
+  /// Work given from now on starts after `event`. A CUDA stream cannot wait for a host's event, so
+  /// then the caller does. The tests tell waits apart by `site`, to show that each is needed.
+  virtual void wait(const Event& event, Site site = Site::current()) = 0;
+  /// Likewise, after all that `other` has been given.
+  void follow(Stream& other, Site site = Site::current()) { wait(other.record(), site); }
 
   template <class Op>
   void run(const Op& op) {
@@ -51,7 +58,7 @@ class InlineStream final : public Stream {
  public:
   void enqueue(Task task) override { task({}); }
   Event record() override { return nullptr; }
-  void wait(const Event& event) override { synchronize(event); }
+  void wait(const Event& event, Site /*site*/) override { synchronize(event); }
 };
 
 }  // namespace shardvox::device

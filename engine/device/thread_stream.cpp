@@ -9,12 +9,19 @@ class ThreadStream::Point final : public EventState {
   Point(ThreadStream& stream, std::int64_t tasks) : stream_(stream), tasks_(tasks) {}
 
   void synchronize() override {
+    while (!synchronize_for(std::chrono::hours(1))) {
+    }
+  }
+
+  bool synchronize_for(std::chrono::milliseconds most) override {
     std::unique_lock lock(stream_.mutex_);
     if (stream_.done_ < tasks_) stream_.awaited_.notify_one();
     ++stream_.waiters_;
-    stream_.finished_.wait(lock, [this] { return stream_.done_ >= tasks_; });
+    const bool passed =
+        stream_.finished_.wait_for(lock, most, [this] { return stream_.done_ >= tasks_; });
     --stream_.waiters_;
     if (stream_.failure_) std::rethrow_exception(stream_.failure_);
+    return passed;
   }
 
  private:
@@ -48,8 +55,11 @@ Event ThreadStream::record() {
   return std::make_shared<Point>(*this, given_);
 }
 
-void ThreadStream::wait(const Event& event) {
-  if (event) enqueue([event](kernels::Stream) { event->synchronize(); });
+void ThreadStream::wait(const Event& event, Site /*site*/) {
+  if (!event) return;
+  enqueue([this, event](kernels::Stream) {
+    while (!event->synchronize_for(kIdlePeriod)) idle_();
+  });
 }
 
 void ThreadStream::rest(std::chrono::microseconds most) {

@@ -15,7 +15,7 @@ namespace shardvox::device {
 /// throws, later tasks are dropped and later events rethrow. It must outlive its events' use.
 class ThreadStream final : public Stream {
  public:
-  /// `idle` runs on the thread about every kIdlePeriod while there is no task.
+  /// `idle` runs on the thread about every kIdlePeriod while there is no task, or it is waiting.
   explicit ThreadStream(std::function<void()> idle = [] {});
   /// Finishes the queued tasks.
   ~ThreadStream() override;
@@ -26,7 +26,7 @@ class ThreadStream final : public Stream {
 
   void enqueue(Task task) override;
   Event record() override;
-  void wait(const Event& event) override;
+  void wait(const Event& event, Site site) override;
 
   /// Whether another thread is blocked on this stream, which leaves that thread's core free.
   bool awaited() const { return waiters_ > 0; }

@@ -5,6 +5,7 @@
 
 #include "engine/nn/autograd.h"
 #include "engine/nn/product.h"
+#include "engine/nn/transfer.h"
 
 namespace shardvox::nn {
 namespace {
@@ -86,7 +87,7 @@ at::Tensor attend_on_cuda(const at::Tensor& q, const at::Tensor& k, const at::Te
 Packing::Packing(std::vector<int64_t> sizes, at::Device device) : lengths(std::move(sizes)) {
   std::vector<int> offsets{0};
   for (const int64_t length : lengths) offsets.push_back(static_cast<int>(rows += length));
-  starts = at::tensor(offsets).to(device);
+  starts = upload(at::tensor(offsets), device);
 }
 
 at::Tensor attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,

@@ -45,6 +45,7 @@ class Linear {
   at::Tensor operator()(const Activation& x, const at::Tensor& row_keys = {},
                         const at::Tensor& residual = {}) const;
 
+  const std::vector<Parameter*>& weights() const { return weights_; }
   Unit& unit() const { return unit_; }
   const Shape& inputs() const { return inputs_; }
   const std::vector<Part>& parts() const { return parts_; }

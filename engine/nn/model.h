@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "engine/base/weights.h"
+#include "kernels/quantise.h"
 
 namespace shardvox::nn {
 
@@ -32,6 +33,10 @@ struct Parameter {
   bool adapter = false;  ///< an addition to the module that its name starts with
   /// Asks to lie right after another parameter, so that one product can serve both.
   const Parameter* follows = nullptr;
+  /// How a frozen one is kept between uses.
+  kernels::Code code = kernels::Code::none;
+  /// Set by the engine: a use that is `rows_only` must read its rows from `source`.
+  bool streamed = false;
 
   /// In the compute type. Its memory is valid only while a unit that uses it runs, but the tensor
   /// and views of it may be saved for that unit's backward pass.
@@ -63,6 +68,7 @@ struct Unit {
   struct Use {
     Parameter* parameter;
     Reread reread = Reread::always;
+    bool rows_only = false;  ///< it looks up a few rows, as an embedding does
   };
 
   std::string name;
@@ -70,6 +76,8 @@ struct Unit {
   /// Maps the activations of the unit before to this one's; the first unit gets none. The last
   /// returns fp32 scalars: the summed loss and, optionally, how many labels it predicted.
   std::function<Tensors(Tensors, const Batch&)> forward;
+  /// False if `forward` changes its inputs, so that it cannot be recomputed.
+  bool repeatable = true;
 };
 
 /// Owns units, parameters and linear layers. References to them stay valid.

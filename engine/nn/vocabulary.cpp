@@ -7,6 +7,7 @@
 #include "engine/device/device.h"
 #include "engine/nn/autograd.h"
 #include "engine/nn/product.h"
+#include "engine/nn/transfer.h"
 #include "kernels/softmax_slice.h"
 
 namespace shardvox::nn {
@@ -14,6 +15,15 @@ namespace {
 
 int64_t first_token(const Parameter& slice) {
   return slice.first / slice.shape[1];
+}
+
+at::Tensor read_rows(const Parameter& slice, std::span<const int64_t> ids) {
+  const int64_t width = slice.shape[1];
+  const at::Tensor rows = at::empty({std::ssize(ids), width});
+  const std::span<float> all(rows.data_ptr<float>(), rows.numel());
+  for (int64_t i = 0; i < std::ssize(ids); ++i)
+    slice.source.read(ids[i] * width, all.subspan(i * width, width));
+  return cast(upload(rows, slice.value.device()), slice.value.scalar_type());
 }
 
 at::Tensor embed_slice(const at::Tensor& x, const Parameter& slice, const Tokens& tokens) {
@@ -32,7 +42,10 @@ at::Tensor embed_slice(const at::Tensor& x, const Parameter& slice, const Tokens
   };
   return differentiable({x, slice.value}, [&] {
     // Through an alias with its own version counter: the rows were placeholders that no op saved.
-    x.variable_data().index_copy_(0, rows, slice.value.index_select(0, ids));
+    x.variable_data().index_copy_(
+        0, rows,
+        slice.streamed ? read_rows(slice, std::span(tokens.host_ids).subspan(begin, count))
+                       : slice.value.index_select(0, ids));
     return std::pair{Tensors{x}, backward};
   })[0];
 }
@@ -142,8 +155,8 @@ Tokens::Tokens(std::vector<std::pair<int64_t, int64_t>> placed, at::Device devic
     host_ids.push_back(id);
     host_rows.push_back(row);
   }
-  ids = at::tensor(host_ids).to(device);
-  rows = at::tensor(host_rows).to(device);
+  ids = upload(at::tensor(host_ids), device);
+  rows = upload(at::tensor(host_rows), device);
 }
 
 Vocabulary::Vocabulary(Model& model, const std::string& name, int64_t size, int64_t width,
@@ -163,7 +176,8 @@ void Vocabulary::add_embedding(Model& model,
                                const std::function<const Tokens&(const Batch&)>& tokens) const {
   for (Parameter* slice : slices_) {
     Unit& unit = model.add_unit(fmt::format("the embedding from token {}", first_token(*slice)));
-    unit.uses.push_back({slice, Unit::Reread::never});
+    unit.uses.push_back({slice, Unit::Reread::never, /*rows_only=*/true});
+    unit.repeatable = false;
     unit.forward = [=](const Tensors& x, const Batch& batch) {
       return Tensors{embed_slice(x[0], *slice, tokens(batch))};
     };
@@ -175,14 +189,15 @@ void Vocabulary::add_loss(Model& model,
   for (Parameter* slice : slices_) {
     Unit& unit = model.add_unit(fmt::format("the output layer from token {}", first_token(*slice)));
     unit.uses.push_back({slice, Unit::Reread::if_trainable});
+    unit.repeatable = false;
     unit.forward = [=](Tensors state, const Batch& batch) {
       return fold_slice(slice->first == 0 ? start_loss(state[0]) : std::move(state), *slice,
                         targets(batch));
     };
   }
-  model.add_unit("the loss").forward = [](const Tensors& state, const Batch&) {
-    return finish_loss(state);
-  };
+  Unit& unit = model.add_unit("the loss");
+  unit.repeatable = false;
+  unit.forward = [](const Tensors& state, const Batch&) { return finish_loss(state); };
 }
 
 void Vocabulary::embed(const at::Tensor& x, const Tokens& tokens) const {

@@ -1,6 +1,5 @@
 #include "engine/optim/adam.h"
 
-#include "engine/device/device.h"
 #include "kernels/adamw.h"
 
 namespace shardvox::optim {
@@ -9,40 +8,37 @@ Adam::Adam(Config config, const nn::Model& model) : config_(std::move(config)) {
   for (const Group& group : config_.groups) nn::require_match(model, "optim.groups", group.match);
 }
 
-void Adam::add(const Buffers& buffers, int64_t offset, int64_t count,
-               const nn::Parameter& parameter) {
-  Range range{&buffers, offset, count, config_.lr, config_.weight_decay};
+void Adam::add(std::size_t block, int64_t begin, int64_t count, const nn::Parameter& parameter) {
+  Range range{begin, begin + count, config_.lr, config_.weight_decay};
   for (const Group& group : config_.groups) {
     if (!nn::matches(group.match, parameter.name)) continue;
     range.lr = group.lr.value_or(range.lr);
     range.weight_decay = group.weight_decay.value_or(range.weight_decay);
   }
   // Neighbours with the same settings share a launch. Zero padding stays zero under it.
-  if (!ranges_.empty()) {
-    Range& last = ranges_.back();
-    if (last.buffers == &buffers && last.lr == range.lr &&
-        last.weight_decay == range.weight_decay) {
-      last.count = offset + count - last.offset;
-      return;
-    }
+  std::vector<Range>& ranges = ranges_[block];
+  if (!ranges.empty() && ranges.back().lr == range.lr &&
+      ranges.back().weight_decay == range.weight_decay) {
+    ranges.back().end = range.end;
+  } else {
+    ranges.push_back(range);
   }
-  ranges_.push_back(range);
 }
 
-void Adam::update(const Step& step, const kernels::NormTotals* norm, device::Stream& stream) const {
-  for (const Range& range : ranges_) {
-    const Buffers& buffers = *range.buffers;
-    const auto start = [&](const at::Tensor& flat) {
-      return flat.data_ptr<float>() + range.offset;
-    };
+void Adam::update(const Window& window, const Step& step, const kernels::NormTotals* norm,
+                  device::Stream& stream) const {
+  if (!ranges_.contains(window.block)) return;  // this rank's shard is all padding
+  for (const Range& range : ranges_.at(window.block)) {
+    const int64_t at = std::max<int64_t>(0, range.begin - window.begin);
+    const int64_t count = std::min(window.count, range.end - window.begin) - at;
+    if (count <= 0) continue;
     stream.run(kernels::AdamW{
-        .weight = start(buffers.weight),
-        .gradient = start(buffers.gradient),
-        .mean = start(buffers.mean),
-        .variance = start(buffers.variance),
-        .copy = buffers.copy.defined() ? device::buffer(buffers.copy) + range.offset
-                                       : kernels::Output{},
-        .count = range.count,
+        .weight = window.weight + at,
+        .gradient = window.gradient + at,
+        .mean = window.mean + at,
+        .variance = window.variance + at,
+        .copy = window.copy.data != nullptr ? window.copy + at : window.copy,
+        .count = count,
         .norm = norm,
         .unscale = step.unscale,
         .max_norm = step.max_norm,

@@ -10,13 +10,16 @@ namespace shardvox::optim {
 /// Adam and AdamW over flat buffers. It knows nothing of ranks.
 class Adam {
  public:
-  /// Flat tensors of one length.
-  struct Buffers {
-    at::Tensor weight;  ///< fp32
-    at::Tensor gradient;
-    at::Tensor copy;  ///< the weight in the compute type, unless that is fp32
-    at::Tensor mean;
-    at::Tensor variance;
+  /// The state of some consecutive elements of a block.
+  struct Window {
+    std::size_t block;
+    int64_t begin;
+    int64_t count;
+    float* weight;
+    const float* gradient;
+    float* mean;
+    float* variance;
+    kernels::Output copy;  ///< the weight in the compute type, unless that is fp32
   };
 
   struct Step {
@@ -29,24 +32,24 @@ class Adam {
   /// Throws InputError if a group matches no parameter of `model`.
   Adam(Config config, const nn::Model& model);
 
-  /// Makes `count` elements from `offset` of the buffers train as part of `parameter`. The buffers
-  /// must outlive this object, and any gap between two ranges of them must be zero padding.
-  void add(const Buffers& buffers, int64_t offset, int64_t count, const nn::Parameter& parameter);
+  /// Makes `count` elements from `begin` of a block train as part of `parameter`. Any gap between
+  /// two such ranges must be zero padding.
+  void add(std::size_t block, int64_t begin, int64_t count, const nn::Parameter& parameter);
 
-  /// Queues the update, which does nothing if `norm` is flagged as non-finite.
-  void update(const Step& step, const kernels::NormTotals* norm, device::Stream& stream) const;
+  /// Queues a window's update, which does nothing if `norm` is flagged as non-finite.
+  void update(const Window& window, const Step& step, const kernels::NormTotals* norm,
+              device::Stream& stream) const;
 
  private:
   struct Range {
-    const Buffers* buffers;
-    int64_t offset;
-    int64_t count;
+    int64_t begin;
+    int64_t end;
     double lr;
     double weight_decay;
   };
 
   Config config_;
-  std::vector<Range> ranges_;
+  std::map<std::size_t, std::vector<Range>> ranges_;  ///< by block
 };
 
 }  // namespace shardvox::optim

@@ -32,6 +32,9 @@ void Config::describe(Settings& settings) {
   settings
       .add("train.log_every", log_every, "Steps between lines of progress, when not on a terminal.")
       .at_least(1);
+  settings.add("train.read_loss_late", read_loss_late,
+               "Read a step's loss during the next, so that the device never waits for the host. A "
+               "request to stop then takes a step longer. By default, on a GPU.");
   settings.add("train.tensorboard", tensorboard,
                "Write TensorBoard events to `tensorboard/` in the run's folder.");
   settings.add("train.trace", trace, "A file for a Chrome trace of the steps after the first.");

@@ -17,6 +17,7 @@ struct Config {
   double max_hours = 0;
   double timeout_seconds = 1800;
   int64_t log_every = 10;
+  std::optional<bool> read_loss_late;
   bool tensorboard = true;
   int64_t trace_steps = 3;
   fs::path trace;

@@ -85,12 +85,14 @@ Json largest_rank(zero::Engine& engine, comm::Runtime& runtime, int64_t bytes_se
   for (const std::string& text :
        runtime.job.all_gather(std::to_string(runtime.device->peak_memory_bytes())))
     peak = std::max<int64_t>(peak, std::stoll(text));
-  const zero::StateBytes state = engine.state().bytes();  // shards are equal
+  const zero::StateBytes state = engine.footprint().device;  // shards are equal
   return {{"peak_memory_bytes", peak},
           {"state_bytes",
            {{"parameters", state.parameters},
             {"gradients", state.gradients},
             {"optimizer", state.optimizer}}},
+          {"offloaded_bytes",
+           {{"host", engine.footprint().host.total()}, {"disk", engine.footprint().disk.total()}}},
           {"bytes_sent_per_step", bytes_sent_per_step},
           {"ranks", runtime.job.size()},
           {"device", runtime.device->name()}};

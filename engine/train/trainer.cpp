@@ -44,8 +44,7 @@ class Trainer {
       validate();
       save();
     }
-    bool stopping = false;
-    while (!finished() && !stopping) stopping = step();
+    while (!finished() && !stop_asked_) step();
     if (tracing_) write_trace(config_.trace, job_);
     if (saved_step_ != progress_.step) save();
     store_.finish();
@@ -53,56 +52,81 @@ class Trainer {
   }
 
  private:
-  /// One optimizer step and whatever is due after it. Returns whether the job was asked to stop.
-  bool step() {
+  /// A step that has been queued, and whose result has not been read.
+  struct Unread {
+    Step batch;
+    double loss_scale;
+    double rate;
+    Clock::time_point start;
+  };
+
+  /// One optimizer step and whatever is due after it.
+  void step() {
     const auto start = Clock::now();
     const int64_t sent_before = engine_->bytes_sent();
-    const Step batch = next_batch();
+    Step batch = next_batch();
 
     // The loss is one mean over the labels of all ranks and rounds.
-    const double scale = scales_loss() ? progress_.scaler.scale : 1;
-    const double per_label = 1 / static_cast<double>(batch.labels);
-    engine_->accumulate(batch.rounds, scale * per_label);
-
+    double scale = 1;
+    engine_->accumulate(batch.rounds, [&] {
+      read_result();  // the step before decides this one's scale
+      if (scales_loss()) scale = progress_.scaler.scale;
+      return scale / static_cast<double>(batch.labels);
+    });
+    stop_if_broken();
     store_.finish();  // a checkpoint being written still reads the weights and moments
     const double rate = config_.schedule.factor(progress_.step + 1, total_steps_);
-    const zero::Totals totals = engine_->update(
-        {progress_.updates + 1, rate, 1 / scale, config_.clip_norm}, votes(seconds_since(start)));
-
+    engine_->update({progress_.updates + 1, rate, 1 / scale, config_.clip_norm},
+                    votes(seconds_since(start)));
+    bytes_sent_per_step_ = std::max(bytes_sent_per_step_, engine_->bytes_sent() - sent_before);
     progress_.step += 1;
     progress_.position = batch.next;
-    bytes_sent_per_step_ = std::max(bytes_sent_per_step_, engine_->bytes_sent() - sent_before);
-    const bool ends_epoch = batch.next.batch == 0;
+    unread_ = {std::move(batch), scale, rate, start};
+    after_step();
+  }
+
+  void after_step() {
+    const auto now_due = [&](int64_t steps, int64_t epochs) {
+      return due(steps, progress_.step) ||
+             (progress_.position.batch == 0 && due(epochs, progress_.position.epoch));
+    };
+    const bool validates =
+        validates_ &&
+        (now_due(config_.valid_every_steps, config_.valid_every_epochs) || finished());
+    const bool saves = now_due(config_.checkpoint.every_steps, config_.checkpoint.every_epochs);
+    scores_.clear();
+    if (reads_late_ && !validates && !saves && !stop_asked_ && !save_asked_ && !finished()) return;
+    read_result();
+    stop_if_broken();
+    // A scheduler's grace period is for saving.
+    progress_.owes_validation = validates && stop_asked_ && !finished();
+    if (validates && !progress_.owes_validation) validate();
+    if (std::exchange(save_asked_, false) || saves || store_.would_keep(scores_)) save();
+  }
+
+  void read_result() {
+    if (!unread_) return;
+    const zero::Totals totals = engine_->totals();
+    Unread step = *std::exchange(unread_, std::nullopt);
+    const Position next = step.batch.next;
     if (reporter_) {
       reporter_->add({.step = progress_.step,
-                      .epoch = batch.next.epoch + (ends_epoch ? 0 : 1),
-                      .loss = totals.loss * per_label,
+                      .epoch = next.epoch + (next.batch == 0 ? 0 : 1),
+                      .loss = totals.loss / static_cast<double>(step.batch.labels),
                       .grad_norm = totals.gradient_norm,
-                      .lr = config_.optim.lr * rate,
-                      .labels = batch.labels,
-                      .audio_seconds = batch.audio_seconds,
-                      .step_seconds = seconds_since(start),
+                      .lr = config_.optim.lr * step.rate,
+                      .labels = step.batch.labels,
+                      .audio_seconds = step.batch.audio_seconds,
+                      .step_seconds = seconds_since(std::max(step.start, read_at_)),
                       .skipped = totals.skipped,
-                      .loss_scale = scales_loss() ? std::optional(scale) : std::nullopt,
+                      .loss_scale = scales_loss() ? std::optional(step.loss_scale) : std::nullopt,
                       .peak_memory_bytes = runtime_.device->peak_memory_bytes()});
     }
-    count_skips(totals.skipped, batch, scale * per_label);
-    measure(batch.audio_seconds);
-
-    const auto now_due = [&](int64_t steps, int64_t epochs) {
-      return due(steps, progress_.step) || (ends_epoch && due(epochs, batch.next.epoch));
-    };
-    const bool stopping = totals.votes[kStop] > 0;
-    scores_.clear();
-    if (now_due(config_.valid_every_steps, config_.valid_every_epochs) || finished()) {
-      // A scheduler's grace period is for saving.
-      progress_.owes_validation = stopping && !finished() && !task_.validation_sets().empty();
-      if (!progress_.owes_validation) validate();
-    }
-    if (now_due(config_.checkpoint.every_steps, config_.checkpoint.every_epochs) ||
-        totals.votes[kSave] > 0 || store_.would_keep(scores_))
-      save();
-    return stopping;
+    read_at_ = Clock::now();
+    stop_asked_ = stop_asked_ || totals.votes[kStop] > 0;
+    save_asked_ = save_asked_ || totals.votes[kSave] > 0;
+    measure(step.batch.audio_seconds);
+    if (!count_skips(totals.skipped)) broken_ = std::move(step);
   }
 
   Step next_batch() {
@@ -119,7 +143,8 @@ class Trainer {
 
   std::vector<double> votes(double step_seconds) {
     // Going on commits the job until the next vote, past any validation or save in between.
-    if (steps_here_ > 0) longest_gap_ = std::max(longest_gap_, seconds_since(voted_at_));
+    if (voted_at_ != Clock::time_point())
+      longest_gap_ = std::max(longest_gap_, seconds_since(voted_at_));
     voted_at_ = Clock::now();
     const bool out_of_time = config_.max_hours > 0 && job_.seconds() + longest_gap_ + step_seconds >
                                                           config_.max_hours * 3600;
@@ -128,16 +153,21 @@ class Trainer {
             minutes > 0 && seconds_since(saved_at_) > minutes * 60 ? 1.0 : 0.0};
   }
 
-  void count_skips(bool skipped, const Step& batch, double loss_scale) {
+  /// Returns whether the run can go on.
+  bool count_skips(bool skipped) {
     progress_.updates += skipped ? 0 : 1;
     progress_.skipped_in_a_row = skipped ? progress_.skipped_in_a_row + 1 : 0;
     const bool dynamic = scales_loss() && config_.fp16.fixed == 0;
     if (skipped && !dynamic)
       log::warn("step {} was skipped: its loss or gradient is not finite", progress_.step);
-    if (dynamic ? progress_.scaler.update(config_.fp16, skipped)
-                : progress_.skipped_in_a_row < config_.max_skipped_steps)
-      return;
-    const std::string place = engine_->find_non_finite(batch.rounds, loss_scale);
+    return dynamic ? progress_.scaler.update(config_.fp16, skipped)
+                   : progress_.skipped_in_a_row < config_.max_skipped_steps;
+  }
+
+  void stop_if_broken() {
+    if (!broken_) return;
+    const std::string place = engine_->find_non_finite(
+        broken_->batch.rounds, broken_->loss_scale / static_cast<double>(broken_->batch.labels));
     job_.abort(1, fmt::format("stopped at step {} after {} non-finite steps in a row. The first "
                               "such value arises {}. Check those "
                               "and the weights, lower optim.lr, or use a wider train.precision",
@@ -192,8 +222,9 @@ class Trainer {
   void restore() {
     const std::optional<checkpoint::Checkpoint> start = store_.find_start();
     if (start) restore_weights(task_.model(), *start);
-    job_.activity().set("loading weights");
-    engine_.emplace(task_.model(), config_.zero, config_.optim, runtime_);
+    zero::Config zero = config_.zero;
+    if (zero.offload_dir.empty()) zero.offload_dir = folder_.scratch();
+    engine_.emplace(task_.model(), zero, config_.optim, runtime_);
     identity_ = identify(task_, *engine_, job_);
     progress_.scaler = optim::LossScaler::start(config_.fp16);
     if (start) {
@@ -288,6 +319,13 @@ class Trainer {
   Identity identity_;
   Progress progress_;
   int64_t total_steps_ = 0;
+  const bool validates_ = !task_.validation_sets().empty();
+  const bool reads_late_ = config_.read_loss_late.value_or(runtime_.device->torch().is_cuda());
+  std::optional<Unread> unread_;
+  std::optional<Unread> broken_;  ///< the non-finite step that ends the run
+  Clock::time_point read_at_;
+  bool stop_asked_ = false;
+  bool save_asked_ = false;
   std::vector<checkpoint::Score> scores_;  ///< of the current step, if it was validated
   int64_t saved_step_ = -1;
   Clock::time_point saved_at_ = Clock::now();

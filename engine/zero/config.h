@@ -5,55 +5,48 @@
 namespace shardvox::zero {
 
 enum class Precision : std::uint8_t { fp32, bf16, fp16 };
+enum class Offload : std::uint8_t { none, cpu, disk };
 
 struct Config {
   enum class Reduce : std::uint8_t { automatic, all_to_all, library };
+  enum class Moments : std::uint8_t { fp32, int8 };
 
   int64_t stage = 2;
+  int64_t shard_ranks = 0;
   int64_t bucket_elements = 0;
   int64_t prefetch = 1;
   Reduce reduce = Reduce::automatic;
   bool reduce_in_fp32 = false;
   Precision precision = Precision::fp32;
-  bool poison = false;  ///< for tests: pooled buffers start as NaN
+  bool recompute = false;
+  std::vector<std::string> recompute_units;
+  bool unit_major = false;
+  Offload offload_optimizer = Offload::none;
+  Offload offload_parameters = Offload::none;
+  fs::path offload_dir;
+  Moments moments = Moments::fp32;
+  bool poison = false;  ///< for tests: free buffers hold NaN
 
   bool shards_optimizer() const { return stage >= 1; }
   bool shards_gradients() const { return stage >= 2; }
   bool shards_parameters() const { return stage >= 3; }
-
+  Offload offload_gradients() const {
+    return shards_gradients() ? offload_optimizer : Offload::none;
+  }
+  /// A trainable weight is the smallest part of its state, so it leaves only if the rest does.
+  Offload offload_of(bool trainable) const {
+    return trainable && offload_optimizer == Offload::none ? Offload::none : offload_parameters;
+  }
   /// A CPU wants a bucket that stays in its cache, and a GPU one that hides a launch's latency.
   int64_t bucket(bool cuda) const {
     if (bucket_elements > 0) return bucket_elements;
     return cuda ? 1 << 25 : 1 << 22;
   }
 
-  void describe(Settings& settings) {
-    settings
-        .add(
-            "zero.stage", stage,
-            "0 shards nothing, 1 the optimizer state, 2 also the gradients, 3 also the parameters.")
-        .between(0, 3);
-    settings
-        .add("zero.bucket_elements", bucket_elements,
-             "The most elements in one collective, unless a single layer's matrix is larger; 0 is "
-             "4 Mi on a CPU and 32 Mi on a GPU.")
-        .at_least(0);
-    settings.add("zero.prefetch", prefetch, "How many gathers stage 3 starts ahead of their use.")
-        .at_least(0);
-    settings.add(
-        "zero.reduce", reduce, {"auto", "all_to_all", "library"},
-        "The reduce-scatter: an exchange of chunks that are then summed in fp32, or MPI's or "
-        "NCCL's own in fp32. `auto` takes NCCL's for fp32 gradients, and the exchange otherwise.");
-    settings.add("zero.reduce_in_fp32", reduce_in_fp32,
-                 "Send gradients as fp32 also when computing in 16 bits.");
-    describe_precision(settings);
-  }
-
-  void describe_precision(Settings& settings) {
-    settings.add(
-        "train.precision", precision, {"fp32", "bf16", "fp16"},
-        "The type of the computation. Master weights, moments and gradient sums stay fp32.");
-  }
+  void describe(Settings& settings);
+  void describe_precision(Settings& settings);
+  /// Throws InputError if keys contradict each other or the number of ranks.
+  void check(int ranks) const;
 };
 
 }  // namespace shardvox::zero

@@ -2,59 +2,46 @@
 
 #include "engine/comm/runtime.h"
 #include "engine/device/pool.h"
-#include "engine/zero/config.h"
-#include "engine/zero/layout.h"
+#include "engine/zero/partition.h"
+#include "kernels/squared_norm.h"
 
 namespace shardvox::zero {
 
-/// What the parts of one engine share.
-struct Context {
-  Context(const nn::Model& model, const Config& settings, comm::Runtime& owner)
-      : config(settings),
-        runtime(owner),
-        comm(*owner.communicator),
-        compute(owner.device->compute()),
-        type(std::array{at::kFloat, at::kBFloat16, at::kHalf}.at(
-            static_cast<std::size_t>(settings.precision))),
-        blocks(lay_out(model, settings.bucket(owner.device->torch().is_cuda()), comm.size())),
-        pool(owner.device->torch(), settings.poison) {}
+/// What the parts of one engine share. They touch memory only in tasks on these streams.
+struct Context : Partition {
+  using Site = device::Stream::Site;
 
-  Range shard(std::size_t block) const { return blocks[block].shard(comm.rank(), comm.size()); }
-  /// The range whose optimizer state this rank keeps.
-  Range owned(std::size_t block) const {
-    return config.shards_optimizer() ? shard(block) : blocks[block].whole();
-  }
-  at::Tensor zeros(int64_t count, at::ScalarType of) const {
-    return at::zeros({count}, runtime.device->options(of));
-  }
+  /// All ranks must call.
+  Context(const nn::Model& model, const Config& settings, comm::Runtime& owner);
 
-  /// What is queued on the communication stream from now on sees all computation so far.
-  void comm_after_compute() { comm.stream().wait(compute.record()); }
-  void compute_after(const device::Event& event) {
-    if (!event) return;
-    const Trace::Span span(runtime.job.trace(), Trace::Lane::wait_for_ranks, "wait");
-    compute.wait(event);
-  }
+  /// Zeros.
+  Stash allocate(Format format, int64_t count, Offload place);
+
+  void on_compute(std::function<void()> task);
+  void compute_after(const device::Event& event, Site site = Site::current());
+
+  /// These queue a transfer on `io`.
+  void load(const Stash& from, const at::Tensor& to);
+  void store(const at::Tensor& from, const Stash& to);
 
   /// Gathers `own` into `all`, and counts the bytes.
-  void all_gather(const at::Tensor& own, const at::Tensor& all) {
-    const auto bytes = static_cast<int64_t>(own.nbytes());
-    comm.all_gather(own.const_data_ptr(), all.data_ptr(), bytes);
-    bytes_sent += bytes * (comm.size() - 1);
-  }
+  void all_gather(comm::Communicator& among, const at::Tensor& own, const at::Tensor& all);
 
-  const Config config;
   comm::Runtime& runtime;
-  comm::Communicator& comm;
+  device::Device& device;
+  comm::Communicator& world;
   device::Stream& compute;
-  const at::ScalarType type;  ///< of the computation
-  const std::vector<Block> blocks;
+  device::Stream& wire;  ///< of all three communicators
+  device::Stream& io;
+  std::unique_ptr<comm::Communicator> own_group;
+  std::unique_ptr<comm::Communicator> across;  ///< this shard's replicas; null without any
+  comm::Communicator& group;
   device::Pool pool;
+  std::optional<ScratchFile> scratch;
   int64_t bytes_sent = 0;
-};
 
-inline at::Tensor part(const at::Tensor& flat, Range range) {
-  return flat.narrow(0, range.begin, range.count);
-}
+ private:
+  void transfer(const char* name, std::function<void()> task);
+};
 
 }  // namespace shardvox::zero

@@ -2,9 +2,6 @@
 
 #include <c10/core/GradMode.h>
 
-#include <algorithm>
-#include <cmath>
-
 #include "engine/zero/tape.h"
 
 namespace shardvox::zero {
@@ -15,8 +12,17 @@ using Kind = Action::Kind;
 // The first two are a kernels::NormTotals.
 enum Total : std::uint8_t { kSquares, kNonFinite, kLoss, kPredicted, kVotes, kTotalCount = 16 };
 
+kernels::NormTotals* norm_in(const at::Tensor& totals) {
+  return static_cast<kernels::NormTotals*>(totals.data_ptr());
+}
+
 bool finite(const at::Tensor& tensor) {
   return !tensor.defined() || tensor.isfinite().all().item<bool>();
+}
+
+Footprint announced(Footprint footprint, comm::Job& job) {
+  job.set_memory_advice(footprint.advice());
+  return footprint;
 }
 
 }  // namespace
@@ -25,124 +31,137 @@ Engine::Engine(const nn::Model& model, const Config& config, const optim::Config
                comm::Runtime& runtime)
     : model_(model),
       context_(model, config, runtime),
-      training_(plan_round(model, context_.blocks, config.prefetch, true)),
-      evaluation_(plan_round(model, context_.blocks, config.prefetch, false)),
+      footprint_(announced({model, context_}, runtime.job)),
+      training_(plan_round(model, context_.blocks, config, true)),
+      evaluation_(plan_round(model, context_.blocks, config, false)),
+      recomputed_(plan_recomputation(model, config)),
       state_(context_, model, optimizer),
-      totals_(context_.zeros(kTotalCount, at::kDouble)),
-      scratch_(context_.zeros(kernels::SquaredNorm::kScratch, at::kDouble)) {
+      totals_(at::empty({kTotalCount}, context_.device.options(at::kDouble))),
+      host_totals_(at::empty({kTotalCount}, context_.device.host_options(at::kDouble))) {
+  drain();
   runtime.job.barrier();  // loading may take one rank far longer than a collective is allowed
 }
 
 Engine::~Engine() {
   try {
-    context_.comm.synchronize(context_.comm.stream().record());  // they may still use the buffers
+    drain();  // they may still use the buffers
   } catch (const std::exception& error) {
     context_.runtime.job.abort(1, error.what());
   }
 }
 
-void Engine::run(const Rounds& rounds, const std::vector<Action>& schedule, double loss_scale,
+void Engine::drain() {
+  for (device::Stream* stream : {&context_.compute, &context_.wire, &context_.io})
+    context_.world.synchronize(stream->record());
+}
+
+void Engine::run(const Rounds& rounds, const std::function<double()>& loss_scale,
                  const Observer& observer) {
-  totals_.zero_();
-  state_.gradients.begin_step();
-  for (const auto& batch : rounds) {
-    std::optional<Tape> tape;
-    if (batch) tape.emplace(*batch, loss_scale);
+  const bool train = loss_scale != nullptr;
+  const std::vector<Action>& schedule = train ? training_ : evaluation_;
+  context_.on_compute([this] { totals_.zero_(); });
+  state_.gradients.begin_step(norm_in(totals_));
+  std::optional<double> scale;
+  const std::size_t together = context_.config.unit_major ? rounds.size() : 1;
+  for (std::size_t first = 0; first < rounds.size(); first += together) {
+    std::vector<std::shared_ptr<Tape>> tapes;
+    for (const auto& batch : std::span(rounds).subspan(first, together)) {
+      if (batch) tapes.push_back(std::make_shared<Tape>(*batch));
+    }
     for (std::size_t place = 0; place < schedule.size(); ++place) {
-      const auto& [kind, index] = schedule[place];
-      switch (kind) {
-        case Kind::fetch:
-          state_.parameters.fetch(index);
-          break;
-        case Kind::acquire:
-          state_.parameters.acquire(index);
-          break;
-        case Kind::release:
-          state_.parameters.release(index);
-          break;
-        case Kind::open:
-          state_.gradients.open(index);
-          break;
-        case Kind::reduce:
-          state_.gradients.close(index, false);
-          break;
-        case Kind::finish:
-          state_.gradients.close(index, &batch == &rounds.back());
-          break;
-        case Kind::forward:
-        case Kind::backward:
-          if (tape) visit(schedule[place], *tape);
-          if (tape && observer) observer(place, schedule[place], *batch, *tape);
+      const Action& action = schedule[place];
+      if (action.kind != Kind::forward && action.kind != Kind::backward) {
+        move_state(action, first + together == rounds.size());
+        continue;
+      }
+      if (action.kind == Kind::backward && !scale) scale = loss_scale();
+      for (const auto& tape : tapes) {
+        context_.on_compute([=, this] {
+          visit(action, *tape, train, scale.value_or(0));
+          if (observer) observer(place, *tape);
+        });
       }
     }
   }
 }
 
-void Engine::visit(const Action& action, Tape& tape) {
+void Engine::move_state(const Action& action, bool last_round) {
+  switch (action.kind) {
+    case Kind::fetch:
+      return state_.parameters.fetch(action.index);
+    case Kind::acquire:
+      return state_.parameters.acquire(action.index);
+    case Kind::release:
+      return state_.parameters.release(action.index);
+    case Kind::open:
+      return state_.gradients.open(action.index);
+    default:
+      return state_.gradients.close(action.index, action.kind == Kind::finish && last_round);
+  }
+}
+
+void Engine::visit(const Action& action, Tape& tape, bool train, double loss_scale) {
   const nn::Unit& unit = model_.units()[action.index];
   const bool forward = action.kind == Kind::forward;
   comm::Job& job = context_.runtime.job;
   job.activity().set(fmt::format("running {} {}", unit.name, forward ? "forward" : "backward"));
   const Trace::Span span(job.trace(), Trace::Lane::compute,
                          unit.name + (forward ? "" : ", backward"));
-  if (!forward) return tape.backward(unit);
-  tape.forward(unit);
+  const c10::AutoGradMode graph(train);
+  if (!forward) return tape.backward(unit, loss_scale);
+  tape.forward(unit, train && recomputed_[action.index]);
   if (&unit != &model_.units().back()) return;
   for (int64_t i = 0; i < std::min<int64_t>(2, std::ssize(tape.current())); ++i)
     totals_[kLoss + i].add_(tape.current()[i].detach());
 }
 
-void Engine::accumulate(const Rounds& rounds, double loss_scale) {
-  run(rounds, training_, loss_scale);
+void Engine::accumulate(const Rounds& rounds, const std::function<double()>& loss_scale) {
+  run(rounds, loss_scale);
 }
 
-Totals Engine::update(const optim::Adam::Step& step, const std::vector<double>& votes) {
+void Engine::update(const optim::Adam::Step& step, const std::vector<double>& votes) {
   comm::Job& job = context_.runtime.job;
   job.activity().set("updating the weights");
   state_.gradients.wait();
-  auto* norm = reinterpret_cast<kernels::NormTotals*>(totals_.data_ptr<double>());
-  {
-    const Trace::Span span(job.trace(), Trace::Lane::compute, "gradient norm");
-    for (std::size_t block = 0; block < context_.blocks.size(); ++block) {
-      if (!context_.blocks[block].trainable) continue;
-      const at::Tensor shard = state_.gradients.reduced(block, context_.shard(block));
-      context_.compute.run(kernels::SquaredNorm{shard.data_ptr<float>(), shard.numel(), norm,
-                                                scratch_.data_ptr<double>()});
-    }
-    totals_[kNonFinite].add_(totals_[kLoss].isfinite().logical_not());
-  }
   reduce_totals(votes);
+  const bool on_host = context_.config.offload_optimizer != Offload::none;
+  if (on_host) context_.world.synchronize(context_.compute.record());
   {
     const Trace::Span span(job.trace(), Trace::Lane::compute, "update");
-    state_.adam.update(step, norm, context_.compute);
+    state_.optimizer.update(step, norm_in(on_host ? host_totals_ : totals_));
   }
+  totalled_ = context_.compute.record();
+  unscale_ = step.unscale;
   state_.parameters.publish();
-  return read_totals(votes.size(), step.unscale);
-}
-
-Totals Engine::evaluate(const Rounds& rounds) {
-  const c10::NoGradGuard no_graph;
-  run(rounds, evaluation_, 0);
-  reduce_totals({});
-  return read_totals(0, 1);
 }
 
 void Engine::reduce_totals(const std::vector<double>& votes) {
-  for (int64_t i = 0; i < std::ssize(votes); ++i) totals_[kVotes + i].fill_(votes[i]);
-  context_.comm_after_compute();
-  context_.comm.all_reduce(totals_.data_ptr<double>(), kTotalCount);
-  context_.compute_after(context_.comm.stream().record());
+  context_.on_compute([this, votes] {
+    totals_[kNonFinite].add_(totals_[kLoss].isfinite().logical_not());
+    for (int64_t i = 0; i < std::ssize(votes); ++i) totals_[kVotes + i].fill_(votes[i]);
+  });
+  context_.wire.follow(context_.compute);
+  context_.world.all_reduce(totals_.data_ptr<double>(), kTotalCount);
+  context_.compute_after(context_.wire.record());
+  device::copy(context_.compute, host_totals_.data_ptr(), totals_.data_ptr(),
+               kTotalCount * int64_t{8});
 }
 
-Totals Engine::read_totals(std::size_t votes, double unscale) {
-  context_.comm.synchronize(context_.compute.record());
-  const at::Tensor host = totals_.cpu();
-  const double* totals = host.const_data_ptr<double>();
-  return {totals[kLoss],
-          totals[kPredicted],
-          std::sqrt(totals[kSquares]) * unscale,
-          totals[kNonFinite] != 0,
-          {totals + kVotes, totals + kVotes + votes}};
+Totals Engine::totals() {
+  context_.world.synchronize(totalled_);
+  const double* sums = host_totals_.const_data_ptr<double>();
+  return {sums[kLoss],
+          sums[kPredicted],
+          std::sqrt(sums[kSquares]) * unscale_,
+          sums[kNonFinite] != 0,
+          {sums + kVotes, sums + kTotalCount}};
+}
+
+Totals Engine::evaluate(const Rounds& rounds) {
+  run(rounds, nullptr);
+  reduce_totals({});
+  totalled_ = context_.compute.record();
+  return totals();
 }
 
 void Engine::with_all_parameters(const std::function<void()>& body) {
@@ -150,8 +169,10 @@ void Engine::with_all_parameters(const std::function<void()>& body) {
   const std::size_t blocks = context_.blocks.size();
   for (std::size_t block = 0; block < blocks; ++block) state_.parameters.fetch(block);
   for (std::size_t block = 0; block < blocks; ++block) state_.parameters.acquire(block);
+  drain();
   body();
   for (std::size_t block = 0; block < blocks; ++block) state_.parameters.release(block);
+  drain();
   context_.pool.clear();  // or it would keep a whole model's worth of buffers
   context_.runtime.job.barrier();
 }
@@ -159,18 +180,21 @@ void Engine::with_all_parameters(const std::function<void()>& body) {
 std::string Engine::find_non_finite(const Rounds& rounds, double loss_scale) {
   comm::Job& job = context_.runtime.job;
   std::pair<std::size_t, std::string> first{training_.size(), "in the sum of the gradients"};
-  run(rounds, training_, loss_scale,
-      [&](std::size_t place, const Action& action, const nn::Batch& batch, const Tape& tape) {
-        const nn::Unit& unit = model_.units()[action.index];
+  state_.gradients.wait();
+  run(
+      rounds, [loss_scale] { return loss_scale; },
+      [&](std::size_t place, const Tape& tape) {
+        const nn::Unit& unit = model_.units()[training_[place].index];
         const auto sound = [](const nn::Unit::Use& use) { return finite(use.parameter->gradient); };
         if (place >= first.first ||
             (std::ranges::all_of(tape.current(), finite) && std::ranges::all_of(unit.uses, sound)))
           return;
         first = {place, fmt::format("in the {} pass of {}, on {}, with {}",
-                                    action.kind == Kind::forward ? "forward" : "backward",
-                                    unit.name, job.name(job.rank()), batch.describe())};
+                                    training_[place].kind == Kind::forward ? "forward" : "backward",
+                                    unit.name, job.name(job.rank()), tape.batch().describe())};
       });
   state_.gradients.wait();
+  drain();
   for (const std::string& other : job.all_gather(dump_json(first)))
     first = std::min(first, Json::parse(other).get<decltype(first)>());
   return first.second;

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <span>
-
+#include "engine/zero/footprint.h"
 #include "engine/zero/schedule.h"
 #include "engine/zero/state.h"
 
@@ -9,7 +8,8 @@ namespace shardvox::zero {
 
 class Tape;
 
-/// This rank's micro-batches of one step. Every rank has equally many; null is an empty one.
+/// This rank's micro-batches of one step. Every rank has equally many; null is an empty one. They
+/// must live until the step's totals have been read.
 using Rounds = std::vector<std::unique_ptr<nn::Batch>>;
 
 /// Sums over all ranks.
@@ -32,10 +32,14 @@ class Engine {
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
-  /// Forward and backward: the gradient becomes that of `loss_scale` times the summed loss.
-  void accumulate(const Rounds& rounds, double loss_scale);
-  /// Clips and applies that gradient. `votes` ride along on the norm's all-reduce.
-  Totals update(const optim::Adam::Step& step, const std::vector<double>& votes = {});
+  /// Queues forward and backward: the gradient becomes that of a scale times the summed loss.
+  /// `loss_scale` is called once, with a forward pass already queued, so it may wait for the
+  /// totals of the step before without leaving a GPU idle.
+  void accumulate(const Rounds& rounds, const std::function<double()>& loss_scale);
+  /// Queues the clipping and the update. `votes` ride along on the norm's all-reduce.
+  void update(const optim::Adam::Step& step, const std::vector<double>& votes = {});
+  /// Waits for the last update, and returns its totals.
+  Totals totals();
 
   /// Forward only.
   Totals evaluate(const Rounds& rounds);
@@ -48,26 +52,32 @@ class Engine {
   std::string find_non_finite(const Rounds& rounds, double loss_scale);
 
   State& state() { return state_; }
-  at::ScalarType compute_type() const { return context_.type; }
+  const Footprint& footprint() const { return footprint_; }
   int64_t bytes_sent() const { return context_.bytes_sent; }
 
  private:
   /// Called after each unit's pass, with its place in the schedule.
-  using Observer = std::function<void(std::size_t, const Action&, const nn::Batch&, const Tape&)>;
+  using Observer = std::function<void(std::size_t, const Tape&)>;
 
-  void run(const Rounds& rounds, const std::vector<Action>& schedule, double loss_scale,
+  /// Forward only if there is no `loss_scale`.
+  void run(const Rounds& rounds, const std::function<double()>& loss_scale,
            const Observer& observer = {});
-  void visit(const Action& action, Tape& tape);
+  void move_state(const Action& action, bool last_round);
+  void visit(const Action& action, Tape& tape, bool train, double loss_scale);
   void reduce_totals(const std::vector<double>& votes);
-  Totals read_totals(std::size_t votes, double unscale);
+  void drain();
 
   const nn::Model& model_;
   Context context_;
+  Footprint footprint_;
   std::vector<Action> training_;
   std::vector<Action> evaluation_;
+  std::vector<bool> recomputed_;
   State state_;
   at::Tensor totals_;  ///< fp64, on the device
-  at::Tensor scratch_;
+  at::Tensor host_totals_;
+  device::Event totalled_;
+  double unscale_ = 1;
 };
 
 }  // namespace shardvox::zero

@@ -6,6 +6,9 @@
 
 namespace shardvox::zero {
 
+/// Buckets that may still be on the wire while the next one fills.
+inline constexpr std::size_t kBucketsInFlight = 2;
+
 /// The fp32 gradients of the trainable blocks, and their reduction.
 ///
 /// Below stage 2 a block's bucket is permanent, and is reduced in place once a step. From stage 2
@@ -14,11 +17,13 @@ class GradientStore {
  public:
   explicit GradientStore(Context& context);
 
-  /// The sum over ranks for a range within Context::owned(), once wait() has returned.
-  at::Tensor reduced(std::size_t block, Range range) const;
+  /// Partition::gradient_range() of a block. After wait(), the optimizer's range of it is the sum
+  /// over all ranks.
+  const Stash& kept(std::size_t block) const { return slots_[block].kept; }
 
   // These follow the schedule, so all ranks call them alike.
-  void begin_step();
+  /// This rank's part of the step's squared norm will be added to `norm`, on the device.
+  void begin_step(kernels::NormTotals* norm);
   /// Binds Parameter::gradient for a block's members.
   void open(std::size_t block);
   /// Unbinds them. `last` says that nothing more will be added to this block in this step.
@@ -26,31 +31,33 @@ class GradientStore {
   /// Makes the compute stream wait for every reduction.
   void wait() { retire(0); }
 
-  int64_t bytes() const;
-
  private:
   struct Slot {
-    at::Tensor kept;
+    Stash kept;
     at::Tensor bucket;
     bool stale = true;  ///< `kept` still holds the step before
   };
   struct Reduction {
     at::Tensor bucket;
+    at::Tensor sum;
     device::Event done;
   };
 
-  /// Queues sum (+)= this rank's shard of the sum of all ranks' buckets.
-  void reduce_scatter(const at::Tensor& bucket, const at::Tensor& sum, bool accumulate);
+  /// Queues sum (+)= this rank's part of the sum of the ranks' buckets.
+  void reduce_scatter(comm::Communicator& among, const at::Tensor& bucket, const at::Tensor& sum,
+                      bool accumulate);
+  /// Sums a finished shard over its replicas, and measures it.
+  void complete(const at::Tensor& sum);
   void retire(std::size_t keep);
 
   Context& context_;
-  bool by_library_;
-  at::ScalarType wire_;
   std::vector<Slot> slots_;
   std::deque<Reduction> in_flight_;
+  kernels::NormTotals* norm_ = nullptr;
   // Only the communication stream touches these, so one of each serves all reductions.
   at::Tensor packed_;
   at::Tensor received_;
+  at::Tensor partial_norms_;
 };
 
 }  // namespace shardvox::zero

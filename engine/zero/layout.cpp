@@ -27,17 +27,24 @@ void append(Block& block, const Run& run) {
   block.size = round_up(block.size, kAlignment);
 }
 
-/// Fills the blocks of one kind, frozen or trainable.
+/// Fills the blocks of one kind, frozen in one code or trainable.
 class Filler {
  public:
-  Filler(std::vector<Block>& blocks, bool trainable, int64_t capacity)
-      : blocks_(blocks), trainable_(trainable), capacity_(capacity) {}
+  Filler(std::vector<Block>& blocks, bool trainable, kernels::Code code, bool aligned,
+         int64_t capacity)
+      : blocks_(blocks),
+        trainable_(trainable),
+        code_(code),
+        aligned_(aligned),
+        capacity_(capacity) {}
 
   void add_unit(const std::vector<nn::Parameter*>& parameters) {
     std::vector<Run> runs;
     for (nn::Parameter* parameter : parameters) {
-      if (parameter->trainable != trainable_) continue;
-      if (runs.empty() || parameter->follows != runs.back().back()) runs.emplace_back();
+      if (parameter->trainable != trainable_ || (!trainable_ && parameter->code != code_)) continue;
+      if (runs.empty() || parameter->follows != runs.back().back() ||
+          (aligned_ && parameter->follows->count() % kAlignment != 0))
+        runs.emplace_back();
       runs.back().push_back(parameter);
     }
     int64_t total = 0;
@@ -54,11 +61,13 @@ class Filler {
   void make_room(int64_t size) {
     if (open_ && (blocks_[*open_].size == 0 || blocks_[*open_].size + size <= capacity_)) return;
     open_ = blocks_.size();
-    blocks_.push_back({.trainable = trainable_});
+    blocks_.push_back({.trainable = trainable_, .code = code_});
   }
 
   std::vector<Block>& blocks_;
   bool trainable_;
+  kernels::Code code_;
+  bool aligned_;
   int64_t capacity_;
   std::optional<std::size_t> open_;
 };
@@ -77,14 +86,29 @@ std::vector<Piece> Block::pieces(Range range) const {
   return found;
 }
 
-std::vector<Block> lay_out(const nn::Model& model, int64_t bucket_elements, int ranks) {
+void Block::read(int64_t begin, std::span<float> to,
+                 const std::function<const Weight&(const nn::Parameter&)>& source) const {
+  int64_t filled = 0;
+  for (const Piece& piece : pieces({begin, std::ssize(to)})) {
+    std::ranges::fill(to.subspan(filled, piece.offset - filled), 0);
+    source(*piece.parameter).read(piece.first, to.subspan(piece.offset, piece.count));
+    filled = piece.offset + piece.count;
+  }
+  std::ranges::fill(to.subspan(filled), 0);
+}
+
+std::vector<Block> lay_out(const nn::Model& model, int64_t bucket_elements, int ranks,
+                           bool coded_moments) {
   std::map<const nn::Parameter*, int> users;
   for (const nn::Unit& unit : model.units()) {
     for (const nn::Unit::Use& use : unit.uses) ++users[use.parameter];
   }
   std::vector<Block> blocks;
-  Filler frozen(blocks, false, bucket_elements);
-  Filler trainable(blocks, true, bucket_elements);
+  using kernels::Code;
+  std::array fillers{Filler(blocks, false, Code::none, false, bucket_elements),
+                     Filler(blocks, false, Code::int8, true, bucket_elements),
+                     Filler(blocks, false, Code::nf4, true, bucket_elements),
+                     Filler(blocks, true, Code::none, coded_moments, bucket_elements)};
   for (const nn::Unit& unit : model.units()) {
     std::vector<nn::Parameter*> own;
     for (const nn::Unit::Use& use : unit.uses) {
@@ -94,8 +118,7 @@ std::vector<Block> lay_out(const nn::Model& model, int64_t bucket_elements, int 
         append(blocks.emplace_back(Block{.trainable = use.parameter->trainable, .shared = true}),
                {use.parameter});
     }
-    frozen.add_unit(own);
-    trainable.add_unit(own);
+    for (Filler& filler : fillers) filler.add_unit(own);
   }
   for (Block& block : blocks) block.size = round_up(block.size, kAlignment * ranks);
   return blocks;

@@ -6,7 +6,7 @@
 namespace shardvox::zero {
 
 /// Tensors and shards start at multiples of this, except a tensor that follows another.
-inline constexpr int64_t kAlignment = 256;
+inline constexpr int64_t kAlignment = kernels::kGroup;
 
 /// Some elements of one parameter, and where they lie in a range of a block.
 struct Piece {
@@ -19,10 +19,15 @@ struct Piece {
 struct Range {
   int64_t begin;
   int64_t count;
+
+  /// One of `parts` equal parts.
+  Range part(int index, int parts) const { return {begin + count / parts * index, count / parts}; }
+  /// As seen from the start of `outer`.
+  Range within(Range outer) const { return {begin - outer.begin, count}; }
 };
 
-/// The parameters of some consecutive units, all frozen or all trainable; or one parameter that
-/// several units share.
+/// The parameters of some consecutive units, all trainable or all frozen in one code; or one
+/// parameter that several units share.
 struct Block {
   struct Member {
     nn::Parameter* parameter;
@@ -31,15 +36,21 @@ struct Block {
 
   bool trainable = false;
   bool shared = false;
+  kernels::Code code = kernels::Code::none;
   std::vector<Member> members;
   int64_t size = 0;  ///< padded, so that every rank's shard is equal and aligned
 
   Range whole() const { return {0, size}; }
-  Range shard(int rank, int ranks) const { return {size / ranks * rank, size / ranks}; }
+
   std::vector<Piece> pieces(Range range) const;
+  /// Fills `to` with the elements from `begin` on, and the padding with zeros.
+  void read(int64_t begin, std::span<float> to,
+            const std::function<const Weight&(const nn::Parameter&)>& source) const;
 };
 
 /// Blocks in order of first use. They depend on the rank count only through their padding.
-std::vector<Block> lay_out(const nn::Model& model, int64_t bucket_elements, int ranks);
+/// With `coded_moments`, trainable tensors too keep their groups of codes to themselves.
+std::vector<Block> lay_out(const nn::Model& model, int64_t bucket_elements, int ranks,
+                           bool coded_moments = false);
 
 }  // namespace shardvox::zero

@@ -1,72 +1,112 @@
 #include "engine/zero/parameter_store.h"
 
+#include "engine/zero/schedule.h"
+
 namespace shardvox::zero {
 
 ParameterStore::ParameterStore(Context& context)
     : context_(context), slots_(context.blocks.size()) {
-  const at::TensorOptions options = context.runtime.device->options(context.type);
+  context.runtime.job.activity().set("allocating the parameters");
+  const at::Tensor like = at::empty({0}, context.device.options(context.type));
   for (std::size_t index = 0; index < slots_.size(); ++index) {
     const Block& block = context.blocks[index];
+    const Format format = context.parameter_format(index);
+    const Range range = context.parameter_range(index);
+    const bool streamed = is_streamed(context.config, *block.members.front().parameter);
     Slot& slot = slots_[index];
-    slot.resident = context.zeros(resident_range(index).count, context.type);
-    slot.storage = slot.resident.storage();
-    if (context.config.shards_parameters()) {
-      slot.storage =
-          at::Storage(at::Storage::use_byte_size_t(), block.size * slot.resident.element_size(),
-                      at::DataPtr(nullptr, options.device()));
-    }
+    slot.kept = streamed ? Stash(format, block, range)
+                         : context.allocate(format, range.count,
+                                            context.config.offload_of(block.trainable));
+    slot.storage = is_transient(index) ? at::Storage(at::Storage::use_byte_size_t(),
+                                                     block.size * like.element_size(),
+                                                     at::DataPtr(nullptr, like.device()))
+                                       : slot.kept.memory().storage();
     for (const auto& [parameter, offset] : block.members) {
       // Made by hand, since LibTorch's own ways to view a Storage check that it has memory.
-      parameter->value = at::detail::make_tensor<at::TensorImpl>(
-          at::Storage(slot.storage), slot.resident.key_set(), slot.resident.dtype());
+      parameter->value = at::detail::make_tensor<at::TensorImpl>(at::Storage(slot.storage),
+                                                                 like.key_set(), like.dtype());
       parameter->value.unsafeGetTensorImpl()->set_sizes_contiguous(parameter->shape);
       parameter->value.unsafeGetTensorImpl()->set_storage_offset(offset);
       parameter->value.requires_grad_(block.trainable);
+      parameter->streamed = streamed;
     }
   }
 }
 
-Range ParameterStore::resident_range(std::size_t block) const {
-  return context_.config.shards_parameters() ? context_.shard(block)
-                                             : context_.blocks[block].whole();
+bool ParameterStore::is_transient(std::size_t block) const {
+  return context_.config.shards_parameters() || context_.parameter_format(block).coded();
+}
+
+at::Tensor ParameterStore::own_row(const Slot& slot) const {
+  return slot.gathered.view({context_.shards, -1})[context_.group.rank()];
+}
+
+void ParameterStore::bind(const Slot& slot, void* memory) {
+  context_.on_compute([storage = slot.storage, memory] {
+    storage.set_data_ptr_noswap({memory, storage.device()});
+  });
 }
 
 void ParameterStore::fetch(std::size_t block) {
   Slot& slot = slots_[block];
   if (!context_.config.shards_parameters() || slot.fetches++ > 0) return;
-  slot.gathered = context_.pool.take(context_.blocks[block].size, context_.type);
-  slot.storage.set_data_ptr_noswap({slot.gathered.data_ptr(), slot.gathered.device()});
-  context_.comm_after_compute();  // the shard's last update, and the buffer's last user
-  context_.all_gather(slot.resident, slot.gathered);
-  slot.ready = context_.comm.stream().record();
+  slot.gathered = context_.pool.take(slot.kept.bytes() * context_.shards);
+  if (context_.config.offload_of(context_.blocks[block].trainable) == Offload::none) {
+    context_.wire.follow(context_.compute);  // the shard's last update, and the buffer's last user
+    context_.all_gather(context_.group, slot.kept.memory(), slot.gathered);
+    slot.ready = context_.wire.record();
+    return;
+  }
+  context_.io.follow(context_.compute);
+  context_.load(slot.kept, own_row(slot));
+  slot.loading = context_.io.record();
+  // A GPU's stream would make the host wait here, before it has queued the unit in between.
+  if (!context_.cuda) gather_loaded(slot);
+}
+
+void ParameterStore::gather_loaded(Slot& slot) {
+  context_.wire.wait(*std::exchange(slot.loading, std::nullopt));
+  context_.all_gather(context_.group, own_row(slot), slot.gathered);
+  slot.ready = context_.wire.record();
 }
 
 void ParameterStore::acquire(std::size_t block) {
-  context_.compute_after(std::exchange(slots_[block].ready, nullptr));
+  Slot& slot = slots_[block];
+  if (slot.loading) gather_loaded(slot);
+  context_.compute_after(std::exchange(slot.ready, nullptr));
+  if (!is_transient(block) || slot.acquires++ > 0) return;
+  const at::Tensor& stored = slot.gathered.defined() ? slot.gathered : slot.kept.memory();
+  const Format format = slot.kept.format();
+  if (!format.coded()) return bind(slot, stored.data_ptr());
+  const int64_t count = context_.blocks[block].size;
+  slot.decoded = context_.pool.take(Format{format.type}.bytes(count));
+  context_.compute.run(
+      kernels::Dequantise{stored.data_ptr<std::uint8_t>(),
+                          {slot.decoded.data_ptr(), device::kernel_type(format.type)},
+                          count / kernels::kGroup,
+                          format.code});
+  bind(slot, slot.decoded.data_ptr());
 }
 
 void ParameterStore::release(std::size_t block) {
   Slot& slot = slots_[block];
-  if (!context_.config.shards_parameters() || --slot.fetches > 0) return;
-  slot.storage.set_data_ptr_noswap({nullptr, slot.gathered.device()});
-  slot.gathered.reset();
+  if (is_transient(block) && --slot.acquires == 0) {
+    bind(slot, nullptr);
+    context_.pool.give(slot.decoded);
+  }
+  if (context_.config.shards_parameters() && --slot.fetches == 0) context_.pool.give(slot.gathered);
 }
 
 void ParameterStore::publish() {
   if (!context_.config.shards_optimizer() || context_.config.shards_parameters()) return;
-  context_.comm_after_compute();
+  context_.wire.follow(context_.compute);
   for (std::size_t block = 0; block < slots_.size(); ++block) {
     if (!context_.blocks[block].trainable) continue;
     Slot& slot = slots_[block];
-    context_.all_gather(part(slot.resident, context_.shard(block)), slot.resident);
-    slot.ready = context_.comm.stream().record();
+    context_.all_gather(context_.group, slot.kept.part(context_.shard(block)).memory(),
+                        slot.kept.memory());
+    slot.ready = context_.wire.record();
   }
-}
-
-int64_t ParameterStore::bytes() const {
-  int64_t total = 0;
-  for (const Slot& slot : slots_) total += static_cast<int64_t>(slot.resident.nbytes());
-  return total;
 }
 
 }  // namespace shardvox::zero

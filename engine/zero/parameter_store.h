@@ -4,18 +4,17 @@
 
 namespace shardvox::zero {
 
-/// The parameters in the compute type: whole blocks, or at stage 3 this rank's shard of each.
+/// The parameters: whole blocks or, at stage 3, this rank's shard of each.
 ///
-/// Every Parameter::value is a view of its block's one Storage. Stage 3 swaps the memory under
-/// that Storage, so views that autograd saved are valid again once the block is gathered.
+/// Every Parameter::value is a view of its block's one Storage. Gathering or decoding a block swaps
+/// pooled memory under that Storage, so views that autograd saved are valid again.
 class ParameterStore {
  public:
-  /// Allocates zeroed memory and binds every Parameter::value.
+  /// Allocates zeros, and binds every Parameter::value.
   explicit ParameterStore(Context& context);
 
-  /// The range of a block that stays in memory, and its values.
-  Range resident_range(std::size_t block) const;
-  const at::Tensor& resident(std::size_t block) const { return slots_[block].resident; }
+  /// Partition::parameter_range() of a block.
+  const Stash& kept(std::size_t block) const { return slots_[block].kept; }
 
   // These follow the schedule, so all ranks call them alike.
   void fetch(std::size_t block);
@@ -24,16 +23,22 @@ class ParameterStore {
   /// After an update: starts sending each rank's new shard to the ranks that keep whole blocks.
   void publish();
 
-  int64_t bytes() const;
-
  private:
   struct Slot {
-    at::Tensor resident;
+    Stash kept;
     at::Storage storage;
     at::Tensor gathered;
+    at::Tensor decoded;
     int fetches = 0;
+    int acquires = 0;
+    std::optional<device::Event> loading;  ///< the shard is on its way, and not yet being gathered
     device::Event ready;
   };
+
+  bool is_transient(std::size_t block) const;
+  at::Tensor own_row(const Slot& slot) const;
+  void gather_loaded(Slot& slot);
+  void bind(const Slot& slot, void* memory);
 
   Context& context_;
   std::vector<Slot> slots_;

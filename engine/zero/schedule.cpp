@@ -73,18 +73,40 @@ bool needs_bucket(Kind pass, const nn::Unit::Use& use) {
 
 }  // namespace
 
+std::vector<bool> plan_recomputation(const nn::Model& model, const Config& config) {
+  const auto& units = model.units();
+  std::vector<bool> chosen(units.size());
+  const bool all = (config.recompute || config.unit_major) && config.recompute_units.empty();
+  for (const std::string& pattern : all ? std::vector<std::string>{"*"} : config.recompute_units) {
+    std::vector<std::string> others;
+    bool found = all;
+    for (std::size_t unit = 0; unit < units.size(); ++unit) {
+      if (!units[unit].repeatable) continue;
+      others.push_back(units[unit].name);
+      if (nn::matches(pattern, units[unit].name)) found = chosen[unit] = true;
+    }
+    if (!found)
+      throw InputError("train.recompute_units: \"{}\" matches no unit; did you mean \"{}\"?",
+                       pattern, nearest(pattern, others));
+  }
+  return chosen;
+}
+
 std::vector<Action> plan_round(const nn::Model& model, const std::vector<Block>& blocks,
-                               int64_t prefetch, bool train) {
+                               const Config& config, bool train) {
   const std::vector<Action> visits = plan_visits(model, train);
   std::vector<std::vector<Action>> before(visits.size());
   std::vector<std::vector<Action>> after(visits.size());
 
   // A fetch is issued at the visit that acquires blocks `prefetch` such visits earlier.
-  const std::vector<Hold> values = plan_holds(model, blocks, visits, needs_value);
+  const std::vector<Hold> values =
+      plan_holds(model, blocks, visits, [&](Kind pass, const nn::Unit::Use& use) {
+        return needs_value(pass, use) && !(use.rows_only && is_streamed(config, *use.parameter));
+      });
   std::vector<std::size_t> acquiring;
   for (const Hold& hold : values) {
     if (acquiring.empty() || acquiring.back() != hold.first) acquiring.push_back(hold.first);
-    before[acquiring[std::max<int64_t>(0, std::ssize(acquiring) - 1 - prefetch)]].push_back(
+    before[acquiring[std::max<int64_t>(0, std::ssize(acquiring) - 1 - config.prefetch)]].push_back(
         {Kind::fetch, hold.block});
     after[hold.last].push_back({Kind::release, hold.block});
   }

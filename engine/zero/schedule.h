@@ -2,6 +2,7 @@
 // rank whatever the data, and no rank can wait for a collective that another will not start.
 #pragma once
 
+#include "engine/zero/config.h"
 #include "engine/zero/layout.h"
 
 namespace shardvox::zero {
@@ -22,8 +23,17 @@ struct Action {
   std::size_t index;  ///< of a unit or a block
 };
 
+/// Whether a parameter is read from its own file whenever it is needed.
+inline bool is_streamed(const Config& config, const nn::Parameter& parameter) {
+  return config.offload_parameters == Offload::disk && !parameter.trainable &&
+         parameter.code == kernels::Code::none;
+}
+
+/// For each unit, whether it is recomputed. Throws InputError if a pattern matches none.
+std::vector<bool> plan_recomputation(const nn::Model& model, const Config& config);
+
 /// A forward pass and, if `train`, a backward pass as far as the first unit that trains.
 std::vector<Action> plan_round(const nn::Model& model, const std::vector<Block>& blocks,
-                               int64_t prefetch, bool train);
+                               const Config& config, bool train);
 
 }  // namespace shardvox::zero

@@ -2,17 +2,9 @@
 
 #include <map>
 
-#include "engine/optim/adam.h"
-#include "engine/zero/gradient_store.h"
-#include "engine/zero/parameter_store.h"
+#include "engine/zero/optimizer_store.h"
 
 namespace shardvox::zero {
-
-struct StateBytes {
-  int64_t parameters;
-  int64_t gradients;
-  int64_t optimizer;
-};
 
 /// A piece of a parameter that this rank saves. The moments are absent for a frozen one.
 struct SavedPiece {
@@ -27,7 +19,7 @@ struct SavedPiece {
 class State {
  public:
   /// Reads only this rank's ranges of each Parameter::source.
-  State(Context& context, const nn::Model& model, const optim::Config& optimizer);
+  State(Context& context, const nn::Model& model, const optim::Config& config);
 
   /// Reads this rank's ranges of the moments, which are named as their parameters are.
   void load_moments(const Weights& means, const Weights& variances);
@@ -40,19 +32,20 @@ class State {
   /// ranks is the same for any rank count, stage and precision.
   const std::map<std::string, std::uint64_t>& frozen_checksums() const { return checksums_; }
 
-  StateBytes bytes() const;
-
   ParameterStore parameters;
   GradientStore gradients;
-  optim::Adam adam;
+  OptimizerStore optimizer;
 
  private:
+  using Source = std::function<const Weight&(const nn::Parameter&)>;
+  using Taker = std::function<void(int64_t, std::span<const float>)>;
+
+  /// Calls take(offset in `range`, values) on consecutive parts of a block's range.
+  void stream(std::size_t block, Range range, const Source& source, const Taker& take) const;
+  void fill(const Stash& stash, std::size_t block, Range range, const Source& source) const;
   void load_frozen(std::size_t block);
-  void load_trainable(std::size_t block);
-  void fill(const at::Tensor& flat, const Piece& piece, const Weight& source) const;
 
   Context& context_;
-  std::map<std::size_t, optim::Adam::Buffers> buffers_;  ///< by block
   std::map<std::string, std::uint64_t> checksums_;
 };
 

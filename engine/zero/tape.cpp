@@ -5,6 +5,13 @@
 namespace shardvox::zero {
 namespace {
 
+/// Cuts them from their graph.
+void detach(nn::Tensors& tensors) {
+  for (at::Tensor& tensor : tensors) {
+    if (tensor.requires_grad()) tensor = tensor.detach().requires_grad_();
+  }
+}
+
 nn::Tensors only_tracked(nn::Tensors tensors) {
   for (at::Tensor& tensor : tensors) {
     if (!tensor.requires_grad()) tensor.reset();
@@ -14,20 +21,23 @@ nn::Tensors only_tracked(nn::Tensors tensors) {
 
 }  // namespace
 
-void Tape::forward(const nn::Unit& unit) {
-  for (at::Tensor& tensor : current_) {
-    if (tensor.requires_grad()) tensor = tensor.detach().requires_grad_();
-  }
+void Tape::forward(const nn::Unit& unit, bool recompute) {
+  detach(current_);
   Entry& entry = entries_.emplace_back(Entry{only_tracked(current_)});
+  if (recompute) entry.replay = current_;
   current_ = unit.forward(std::move(current_), batch_);
+  if (recompute && std::ranges::any_of(current_, &at::Tensor::requires_grad))
+    return detach(current_);
+  entry.replay.reset();
   entry.outputs = only_tracked(current_);
 }
 
-void Tape::backward(const nn::Unit& unit) {
+void Tape::backward(const nn::Unit& unit, double loss_scale) {
   if (!std::exchange(reversing_, true))
-    current_ = {at::full({}, loss_scale_, current_.front().options())};
-  const Entry entry = std::move(entries_.back());
+    current_ = {at::full({}, loss_scale, current_.front().options())};
+  Entry entry = std::move(entries_.back());
   entries_.pop_back();
+  if (entry.replay) entry.outputs = only_tracked(unit.forward(std::move(*entry.replay), batch_));
 
   nn::Tensors roots;
   nn::Tensors root_gradients;

@@ -8,13 +8,15 @@ namespace shardvox::zero {
 /// own, which lets the engine gather and release between units with no hook.
 class Tape {
  public:
-  /// `loss_scale` is the gradient of the summed loss.
-  Tape(const nn::Batch& batch, double loss_scale) : batch_(batch), loss_scale_(loss_scale) {}
+  explicit Tape(const nn::Batch& batch) : batch_(batch) {}
 
-  void forward(const nn::Unit& unit);
-  /// Call it for the units in reverse, stopping anywhere.
-  void backward(const nn::Unit& unit);
+  /// With `recompute` only the unit's inputs are kept, and backward() runs it again.
+  void forward(const nn::Unit& unit, bool recompute);
+  /// Call it for the units in reverse, stopping anywhere. `loss_scale` is the gradient of the
+  /// summed loss.
+  void backward(const nn::Unit& unit, double loss_scale);
 
+  const nn::Batch& batch() const { return batch_; }
   /// The last forward's outputs or, during backward, the gradients of the last unit's inputs.
   const nn::Tensors& current() const { return current_; }
 
@@ -23,10 +25,11 @@ class Tape {
   struct Entry {
     nn::Tensors inputs;
     nn::Tensors outputs;
+    std::optional<nn::Tensors> replay;  ///< all inputs, in place of the outputs
   };
 
   const nn::Batch& batch_;
-  double loss_scale_;
+
   bool reversing_ = false;
   std::vector<Entry> entries_;
   nn::Tensors current_;

@@ -16,6 +16,7 @@ struct Architecture {
   std::string projector = "stack";
   int64_t stack = 5;
   int64_t projector_hidden = 2048;
+  std::optional<std::string> quantize;
 
   void describe(Settings& settings) {
     settings.add(
@@ -39,6 +40,10 @@ struct Architecture {
         .between(1, 1500);
     settings.add("model.projector.hidden", projector_hidden, "The width between its two layers.")
         .between(1, 1 << 20);
+    settings
+        .add("model.quantize", quantize,
+             "Keep the frozen matrices of the decoder's layers in 8 or 4 bits, as QLoRA does.")
+        .one_of({"none", "int8", "nf4"});
   }
 };
 

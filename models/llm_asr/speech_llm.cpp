@@ -1,6 +1,7 @@
 #include "models/llm_asr/speech_llm.h"
 
 #include "engine/base/hash.h"
+#include "engine/nn/transfer.h"
 #include "kernels/random.h"
 #include "lora/adapter.h"
 #include "models/llm_asr/projectors/stack.h"
@@ -18,7 +19,7 @@ at::Tensor row_keys(const std::vector<Example>& examples, const nn::Packing& pac
     for (int64_t row = 0; row < packing.lengths[i]; ++row)
       keys.push_back(static_cast<int64_t>(kernels::combine(*noise, row)));
   }
-  return at::tensor(keys).to(device);
+  return nn::upload(at::tensor(keys), device);
 }
 
 }  // namespace
@@ -129,8 +130,42 @@ Load SpeechLlm::load_of(const Example& example) const {
           static_cast<double>(encoder_.held_samples(samples)) / kSampleRate};
 }
 
+std::vector<UnitMemory> SpeechLlm::memory_of(const std::vector<Example>& examples) const {
+  int64_t states = 0;
+  int64_t rows = 0;
+  int64_t labels = 0;
+  for (const Example& example : examples) {
+    states += WhisperEncoder::states(encoder_.held_samples(example.utterance->samples));
+    rows += prompt_rows(*example.utterance) + std::ssize(example.answer) - 1;
+    labels += std::ssize(example.answer);
+  }
+  const int64_t encoded = states * encoder_.width();
+  const int64_t hidden = rows * architecture_.projector_hidden;
+  std::vector<UnitMemory> units;
+  for (const nn::Unit& unit : model_.units()) {
+    if (unit.name == "projector") {
+      units.push_back({encoded, encoded + hidden, encoded + hidden});
+    } else {
+      units.push_back(unit.name.starts_with("encoder") ? encoder_.memory(unit, states)
+                                                       : decoder_.memory(unit, rows, labels));
+    }
+  }
+  return units;
+}
+
+int64_t SpeechLlm::input_bytes(const Example& example) const {
+  return 4 * encoder_.bins() * LogMel::frames(encoder_.held_samples(example.utterance->samples));
+}
+
 std::unique_ptr<SpeechBatch> SpeechLlm::collate(const std::vector<Example>& examples,
                                                 at::Device device) const {
+  std::unique_ptr<SpeechBatch> batch;
+  nn::copy_aside(device, [&] { batch = pack(examples, device); });
+  return batch;
+}
+
+std::unique_ptr<SpeechBatch> SpeechLlm::pack(const std::vector<Example>& examples,
+                                             at::Device device) const {
   auto batch = std::make_unique<SpeechBatch>();
   AudioInput& audio = batch->audio;
   nn::Tensors features;
@@ -143,7 +178,8 @@ std::unique_ptr<SpeechBatch> SpeechLlm::collate(const std::vector<Example>& exam
   std::vector<std::pair<int64_t, int64_t>> tokens;
   for (const auto& [utterance, answer, noise] : examples) {
     batch->keys.push_back(utterance->key);
-    audio.frames.push_back(features.emplace_back(encoder_.features(utterance->read())).size(0));
+    audio.frames.push_back(
+        features.emplace_back(encoder_.features(utterance->read(), device)).size(0));
     states.push_back(WhisperEncoder::states(encoder_.held_samples(utterance->samples)));
     audio.kept.push_back(WhisperEncoder::states(utterance->samples));
 
@@ -163,15 +199,15 @@ std::unique_ptr<SpeechBatch> SpeechLlm::collate(const std::vector<Example>& exam
     lengths.push_back(row - first);
     for (int64_t position = 0; position < row - first; ++position) positions.push_back(position);
   }
-  audio.features = at::cat(features).to(device);
+  audio.features = at::cat(features);
   audio.packing = {states, device};
 
   TextInput& text = batch->text;
   text.packing = {lengths, device};
   text.tokens = {std::move(tokens), device};
-  text.audio_rows = at::tensor(audio_rows).to(device);
-  text.scored_rows = at::tensor(scored_rows).to(device);
-  text.targets = at::tensor(targets).to(device);
+  text.audio_rows = nn::upload(at::tensor(audio_rows), device);
+  text.scored_rows = nn::upload(at::tensor(scored_rows), device);
+  text.targets = nn::upload(at::tensor(targets), device);
   decoder_.set_positions(text, positions, device);
   if (std::ranges::any_of(adapters_, [](const auto& entry) { return entry.second.dropout > 0; })) {
     audio.row_keys = row_keys(examples, audio.packing, device);

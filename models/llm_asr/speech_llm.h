@@ -52,13 +52,18 @@ class SpeechLlm {
   /// The decoder's rows before the answer.
   int64_t prompt_rows(const Utterance& utterance) const;
   Load load_of(const Example& example) const;
+  /// By unit, for a micro-batch.
+  std::vector<UnitMemory> memory_of(const std::vector<Example>& examples) const;
+  /// Of its features.
+  int64_t input_bytes(const Example& example) const;
 
-  /// Reads the audio and packs a micro-batch.
+  /// Reads the audio and packs a micro-batch, which must outlive the computation on it.
   std::unique_ptr<SpeechBatch> collate(const std::vector<Example>& examples,
                                        at::Device device) const;
 
  private:
   Decoder add_projector_and_decoder(int64_t slice_elements);
+  std::unique_ptr<SpeechBatch> pack(const std::vector<Example>& examples, at::Device device) const;
   std::string stop_token() const;
   void load_base(const std::string& key, const Repository& files, const Weights& weights);
 

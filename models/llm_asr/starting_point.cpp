@@ -2,6 +2,7 @@
 
 #include "engine/base/log.h"
 #include "engine/base/safetensors.h"
+#include "engine/nn/linear.h"
 #include "lora/peft.h"
 
 namespace shardvox::asr {
@@ -26,6 +27,21 @@ void freeze(nn::Model& model, const std::vector<std::string>& patterns) {
     for (nn::Parameter& parameter : model.parameters()) {
       if (nn::matches(pattern, parameter.name) && (!parameter.adapter || names_adapters))
         parameter.trainable = false;
+    }
+  }
+}
+
+void quantise(nn::Model& model, const std::string& code) {
+  if (code == "none") return;
+  for (const auto& linear : model.linears()) {
+    for (nn::Parameter* weight : linear->weights()) {
+      if (!nn::matches("decoder", weight->name)) continue;
+      if (weight->trainable)
+        throw InputError(
+            "model.quantize needs a frozen decoder, and {} trains. Add it to model.freeze, or set "
+            "model.quantize=none",
+            weight->name);
+      weight->code = code == "nf4" ? kernels::Code::nf4 : kernels::Code::int8;
     }
   }
 }
@@ -93,6 +109,7 @@ void set_starting_point(SpeechLlm& llm, const std::optional<SavedModel>& saved,
   nn::Model& model = llm.model();
   for (const Weights& weights : layers) load_all(model, weights);
   freeze(model, config.freeze);
+  quantise(model, llm.architecture().quantize.value_or("none"));
   check_complete(llm, config.allow_missing,
                  std::ranges::none_of(model.parameters(), [](const nn::Parameter& parameter) {
                    return parameter.origin != Origin::initial &&

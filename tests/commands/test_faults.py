@@ -40,9 +40,16 @@ def test_a_signal_saves_and_exits_with_75(
     )
 
 
-def test_a_time_limit_saves_and_exits_with_75(toy: Path, tmp_path: Path) -> None:
+@pytest.mark.parametrize("late", ["false", "true"])
+def test_a_time_limit_saves_and_exits_with_75(toy: Path, tmp_path: Path, late: str) -> None:
     run = train(
-        toy / "lora.toml", tmp_path / "run", *ENDLESS, "train.max_hours=0.0003", ranks=2, status=75
+        toy / "lora.toml",
+        tmp_path / "run",
+        *ENDLESS,
+        "train.max_hours=0.0003",
+        f"train.read_loss_late={late}",
+        ranks=2,
+        status=75,
     )
     assert run.checkpoints == [len(run.steps)]
     assert run.summary["finished"] is False
@@ -89,7 +96,12 @@ def test_running_out_of_memory_is_named(toy: Path, tmp_path: Path) -> None:
 
     huge = ["model.init=[]", "model.projector.hidden=1000000", "model.projector.stack=100"]
     run = train(toy / "lora.toml", tmp_path / "run", *huge, ranks=2, status=1, preexec_fn=limit)
-    assert "failed while loading weights: out of memory" in run.log
+    assert "warning: this run will probably not fit" in run.log
+    assert (
+        "failed while allocating the parameters: out of memory. Tried to allocate 17.9 GiB"
+        in run.log
+    )
+    assert "gradients 9.1 GiB" in run.log
 
 
 def test_a_disk_that_takes_no_more_costs_no_checkpoint(toy: Path, tmp_path: Path) -> None:
@@ -118,6 +130,7 @@ def test_a_run_of_non_finite_steps_names_the_unit_and_the_utterances(
         *ENDLESS,
         f"train.precision={precision}",
         "fp16.initial_scale_power=3",
+        f"train.read_loss_late={str(precision == 'fp16').lower()}",
         ranks=2,
         status=1,
     )

@@ -5,13 +5,26 @@
 namespace shardvox::tests {
 namespace {
 
-class Collectives : public testing::TestWithParam<int64_t> {
+enum class Which : std::uint8_t { all_ranks, every_other_rank, staged };
+
+class Collectives : public testing::TestWithParam<std::tuple<int64_t, Which>> {
  protected:
+  static std::unique_ptr<comm::Communicator> make(Which which) {
+    comm::Runtime& own = runtime();
+    if (which == Which::all_ranks) return nullptr;
+    if (which == Which::every_other_rank) return own.communicator->split(own.job.rank() % 2);
+    const std::shared_ptr<device::Stream> stream = own.device->torch().is_cuda()
+                                                       ? device::cuda::make_stream()
+                                                       : std::make_unique<device::ThreadStream>();
+    return comm::make_staged_communicator(comm::make_mpi_communicator(own.job), *own.device,
+                                          stream);
+  }
+
   /// [sender, receiver, element], the same on every rank.
   at::Tensor everything() const {
-    return at::arange(ranks * ranks * GetParam(), runtime().device->options(at::kFloat))
+    return at::arange(ranks * ranks * count, runtime().device->options(at::kFloat))
         .remainder(1021)
-        .view({ranks, ranks, GetParam()});
+        .view({ranks, ranks, count});
   }
 
   void run(const std::function<void()>& collective) {
@@ -20,10 +33,12 @@ class Collectives : public testing::TestWithParam<int64_t> {
     comm.synchronize(comm.stream().record());
   }
 
-  comm::Communicator& comm = *runtime().communicator;
+  int64_t count = std::get<0>(GetParam());
+  std::unique_ptr<comm::Communicator> made = make(std::get<1>(GetParam()));
+  comm::Communicator& comm = made ? *made : *runtime().communicator;
   int64_t rank = comm.rank();
   int64_t ranks = comm.size();
-  int64_t bytes = GetParam() * 4;
+  int64_t bytes = count * 4;
 };
 
 TEST_P(Collectives, AllGatherWorksApartAndInPlace) {
@@ -47,9 +62,7 @@ TEST_P(Collectives, AllToAllMovesEveryRowButTheOwn) {
 TEST_P(Collectives, ReduceScatterSumsThisRanksRow) {
   const at::Tensor data = everything();
   const at::Tensor sum = at::full_like(data[0][0], NAN);
-  run([&] {
-    comm.reduce_scatter(data[rank].data_ptr<float>(), sum.data_ptr<float>(), GetParam());
-  });
+  run([&] { comm.reduce_scatter(data[rank].data_ptr<float>(), sum.data_ptr<float>(), count); });
   EXPECT_TRUE(at::equal(sum, data.sum(0)[rank]));
 }
 
@@ -60,7 +73,10 @@ TEST_P(Collectives, AllReduceSumsInFp64) {
   EXPECT_TRUE(at::equal(own, data.sum(0)));
 }
 
-INSTANTIATE_TEST_SUITE_P(Sizes, Collectives, testing::Values(0, 1, 777, 300'001));
+INSTANTIATE_TEST_SUITE_P(Sizes, Collectives,
+                         testing::Combine(testing::Values(0, 1, 777, 300'001),
+                                          testing::Values(Which::all_ranks, Which::every_other_rank,
+                                                          Which::staged)));
 
 }  // namespace
 }  // namespace shardvox::tests

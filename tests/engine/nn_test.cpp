@@ -1,5 +1,7 @@
 // Each fused op, forward and backward, against plain ATen in fp64.
 #include "engine/base/hash.h"
+
+#include <c10/core/GradMode.h>
 #include "engine/nn/attention.h"
 #include "engine/nn/autograd.h"
 #include "engine/nn/ops.h"
@@ -108,6 +110,48 @@ TEST_P(Ops, RopeOnSomeHeadsOfAWiderTensor) {
                             parts[1] * turn.cos() + parts[0] * turn.sin()},
                            2);
           });
+    }
+  }
+}
+
+TEST_P(Ops, LayersTakeEmptySingleAndUnalignedInputAndPassOnWhatIsNotFinite) {
+  for (const auto& [rows, width, offset] :
+       {std::array<int64_t, 3>{0, 16, 0}, {1, 2, 0}, {1, 16, 1}, {3, 48, 3}, {3, 48, 0}}) {
+    const at::Tensor angles = random({rows, width / 2});
+    const at::Tensor targets = at::ones({rows}, angles.options().dtype(at::kLong));
+    nn::Model model(0);
+    const nn::Parameter& weight = model.add_parameter("weight", constant_weight({width}, 0));
+    nn::Vocabulary(model, "table", 24 + offset, width, 1)
+        .add_loss(model, [&](const nn::Batch&) -> const at::Tensor& { return targets; });
+    const auto fused = [&](const Tensors& x) {
+      Tensors state{x[0]};
+      for (const nn::Unit& unit : model.units()) state = unit.forward(state, NoBatch());
+      const at::Tensor turned = nn::rope(x[0].unsqueeze(1), angles.cos(), angles.sin()).squeeze(1);
+      return at::cat({nn::rms_norm(x[0], weight, 0.01).y.value.flatten(), turned.flatten(),
+                      nn::swiglu(x[1]).value.flatten(), state[0].view(1)});
+    };
+    const auto plain = [&](const Tensors& x) {
+      const Tensors half = x[0].chunk(2, 1);
+      const at::Tensor turned = at::cat({half[0] * angles.cos() - half[1] * angles.sin(),
+                                         half[1] * angles.cos() + half[0] * angles.sin()},
+                                        1);
+      return at::cat(
+          {(x[0] * (x[0].square().mean(1, true) + 0.01).rsqrt() * x[2]).flatten(), turned.flatten(),
+           (at::silu(x[1].chunk(2, 1)[0]) * x[1].chunk(2, 1)[1]).flatten(),
+           at::cross_entropy_loss(at::linear(x[0], x[3]), targets, {}, at::Reduction::Sum)
+               .view(1)});
+    };
+    const auto input = [&, count = rows, size = width, skip = offset] {
+      return random({count * size + skip}).slice(0, skip).view({count, size}).detach();
+    };
+    compare(model, {input(), input()}, fused, plain);
+    if (rows == 0) continue;
+    for (const float bad : {NAN, INFINITY}) {
+      const c10::NoGradGuard no_graph;
+      const Tensors x{input(), input(), weight.value, model.parameters()[1].value};
+      x[0][0][0] = x[1][0][0] = bad;
+      EXPECT_TRUE(at::allclose(fused(x), plain(x), 1e-4, 1e-5, /*equal_nan=*/true))
+          << rows << " " << bad;
     }
   }
 }

@@ -46,8 +46,8 @@ TEST_F(Layers, ShardsAreAlignedAndHoldEveryElementOnce) {
     for (const zero::Block& block : zero::lay_out(model, 2100, ranks)) {
       EXPECT_LE(block.size, 2100 + zero::kAlignment * ranks);
       for (int rank = 0; rank < ranks; ++rank) {
-        EXPECT_EQ(block.shard(rank, ranks).begin % zero::kAlignment, 0);
-        for (const zero::Piece& piece : block.pieces(block.shard(rank, ranks))) {
+        EXPECT_EQ(block.whole().part(rank, ranks).begin % zero::kAlignment, 0);
+        for (const zero::Piece& piece : block.pieces(block.whole().part(rank, ranks))) {
           EXPECT_EQ(std::exchange(covered[piece.parameter], piece.first + piece.count),
                     piece.first);
         }
@@ -64,7 +64,8 @@ TEST_F(Layers, FewBlocksAreHeldAndReductionsOverlapABackwardPassThatStopsEarly) 
   int held = 0;
   int most = 0;
   std::string order;
-  for (const zero::Action& action : zero::plan_round(model, zero::lay_out(model, 1, 1), 0, true)) {
+  for (const zero::Action& action :
+       zero::plan_round(model, zero::lay_out(model, 1, 1), {.prefetch = 0}, true)) {
     if (action.kind == Kind::fetch) most = std::max(most, ++held);
     if (action.kind == Kind::release) --held;
     if (action.kind == Kind::backward) order += std::to_string(action.index);

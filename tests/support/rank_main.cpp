@@ -16,13 +16,19 @@ int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
   shardvox::comm::Job job;
   return job.run([&] {
-    const bool cuda = argc > 1 && std::string_view(argv[1]) == "cuda";
-    if (std::string reason; cuda && shardvox::device::cuda::count(reason) < job.local_size()) {
+    using Transport = shardvox::comm::RuntimeConfig::Transport;
+    const std::string_view where = argc > 1 ? argv[1] : "cpu";
+    const bool cuda = where != "cpu";
+    const bool shared = where == "cuda-mpi";
+    if (std::string reason;
+        cuda && shardvox::device::cuda::count(reason) < (shared ? 1 : job.local_size())) {
       fmt::print("SKIPPED: too few GPUs. {}\n", reason);
       return 0;
     }
     job.set_timeout(120);
-    shardvox::comm::Runtime runtime(job, {.device = cuda ? Kind::cuda : Kind::cpu, .threads = 1});
+    shardvox::comm::Runtime runtime(job, {.device = cuda ? Kind::cuda : Kind::cpu,
+                                          .threads = 1,
+                                          .transport = shared ? Transport::mpi : Transport::nccl});
     current = &runtime;
     return RUN_ALL_TESTS();
   });

@@ -18,7 +18,7 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
   Location location;
   read_setting({model, "MODEL", {}}, location);
   const asr::SavedModel saved = open_saved_model("MODEL", location, settings, job);
-  llm_ = build_model(architecture, 0, zero_, *runtime_);
+  llm_ = build_model(architecture, 0, zero_.bucket(device().is_cuda()), job);
   asr::set_starting_point(*llm_, saved, {.freeze = {"*"}}, {}, job.activity());
   for (nn::Parameter& parameter : llm_->model().parameters()) parameter.trainable = false;
 }

@@ -25,8 +25,7 @@ asr::SavedModel open_saved_model(const std::string& key, const Location& locatio
 }
 
 std::unique_ptr<asr::SpeechLlm> build_model(asr::Architecture& architecture, std::uint64_t seed,
-                                            const zero::Config& zero, comm::Runtime& runtime) {
-  comm::Job& job = runtime.job;
+                                            int64_t slice_elements, comm::Job& job) {
   for (Location* location : {&architecture.encoder, &architecture.decoder}) {
     if (location->text.empty() || location->is_folder() || location->is_remote()) continue;
     location->text = job.from_leader([&] {
@@ -36,10 +35,19 @@ std::unique_ptr<asr::SpeechLlm> build_model(asr::Architecture& architecture, std
     });
   }
   job.activity().set("opening the model");
-  auto llm = std::make_unique<asr::SpeechLlm>(
-      architecture, seed, zero.bucket(runtime.device->torch().is_cuda()), job.activity());
+  auto llm = std::make_unique<asr::SpeechLlm>(architecture, seed, slice_elements, job.activity());
   architecture = llm->architecture();
   job.require_same(llm->file_checksums());
+  return llm;
+}
+
+std::unique_ptr<asr::SpeechLlm> build_model(RunConfig& config, Settings& settings, bool cuda,
+                                            comm::Job& job) {
+  std::optional<asr::SavedModel> saved;
+  if (!config.start.from.text.empty())
+    saved = open_saved_model("model.from", config.start.from, settings, job);
+  auto llm = build_model(config.architecture, config.seed, config.train.zero.bucket(cuda), job);
+  asr::set_starting_point(*llm, saved, config.start, config.lora, job.activity());
   return llm;
 }
 

@@ -1,9 +1,8 @@
 // Opening models on all ranks at once. Every rank must make these calls.
 #pragma once
 
-#include "engine/comm/runtime.h"
-#include "engine/zero/config.h"
 #include "models/llm_asr/starting_point.h"
+#include "tools/app/run_config.h"
 
 namespace shardvox::app {
 
@@ -14,6 +13,10 @@ asr::SavedModel open_saved_model(const std::string& key, const Location& locatio
 /// Rank 0 goes first, so that it alone downloads where hosts share a cache, and so that a hub
 /// name means one commit for all.
 std::unique_ptr<asr::SpeechLlm> build_model(asr::Architecture& architecture, std::uint64_t seed,
-                                            const zero::Config& zero, comm::Runtime& runtime);
+                                            int64_t slice_elements, comm::Job& job);
+
+/// The model of a run as it starts, adapters included. `settings` are bound to `config`.
+std::unique_ptr<asr::SpeechLlm> build_model(RunConfig& config, Settings& settings, bool cuda,
+                                            comm::Job& job);
 
 }  // namespace shardvox::app

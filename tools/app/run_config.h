@@ -21,6 +21,10 @@ struct RunConfig {
   asr::DecodeConfig decode;
   train::Config train;
 
+  /// Binds `settings` to this object, and reads and checks the config of a run on `ranks` ranks.
+  void read(Settings& settings, const fs::path& file, const std::vector<std::string>& overrides,
+            int ranks);
+
   void describe(Settings& settings) {
     settings.add("seed", seed, "Decides new weights, the order of the data, and dropout.")
         .at_least(0);

@@ -13,6 +13,8 @@ class SpeechTask final : public train::Task {
   /// Reads the manifests. All ranks must call, and all three arguments must outlive the task.
   SpeechTask(const RunConfig& config, asr::SpeechLlm& llm, comm::Runtime& runtime);
 
+  const asr::Corpus& corpus() const { return train_; }
+
   nn::Model& model() override { return llm_.model(); }
   Json description() const override;
   std::map<std::string, std::string> identity() const override;

@@ -55,7 +55,9 @@ def run_quietly(words: list[str], env: dict[str, str] | None = None) -> str:
         stdin=subprocess.DEVNULL,
     )
     if result.returncode != 0:
-        raise RuntimeError(f"{' '.join(words)} failed:\n{result.stderr[-3000:]}")
+        raise RuntimeError(
+            f"{' '.join(words)} failed:\n{result.stdout[-3000:]}{result.stderr[-3000:]}"
+        )
     return result.stdout
 
 
@@ -67,14 +69,13 @@ def run_shardvox(launcher: list[str], config: Path, out: Path, *settings: str) -
     return {**json.loads((out / "summary.json").read_text()), **columns, "lines": lines}
 
 
-def run_peer(config: Path, ranks: int, *options: str) -> Figures:
+def run_peer(config: Path, ranks: int, *options: str, gpus: bool = False) -> Figures:
     words = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1"]
     words += ["--nproc-per-node", str(ranks), str(ROOT / "tools/bench/peer_train.py"), str(config)]
     env = {
         "OMP_NUM_THREADS": "1",
         "GLOO_SOCKET_IFNAME": "lo",
-        "DS_ACCELERATOR": "cpu",
-        "CUDA_VISIBLE_DEVICES": "",
+        **({} if gpus else {"DS_ACCELERATOR": "cpu", "CUDA_VISIBLE_DEVICES": ""}),
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",  # DeepSpeed needs ninja
     }
     figures: Figures = json.loads(run_quietly([*words, *options], env).splitlines()[-1])

@@ -1,6 +1,7 @@
 // Shows intermediate results, for the tests that compare them with other libraries'.
 //
 //   shardvox-probe tokens TOKENIZER_JSON TEXTS_JSON           prints ids and decoded texts
+//   shardvox-probe nf4 SAFETENSORS                            prints the codes of "weight"
 //   shardvox-probe forward MODEL MANIFEST OUT [SETTINGS...]   writes one batch's tensors
 
 #include "engine/base/safetensors.h"
@@ -21,6 +22,16 @@ int tokens(const fs::path& tokenizer_file, const fs::path& texts) {
   }
   fmt::print("{}\n", dump_json(results));
   return 0;
+}
+
+int nf4(const fs::path& file) {
+  const Weight weight = read_safetensors(file).at("weight");
+  std::vector<float> values(element_count(weight.shape));
+  weight.read(0, values);
+  const int64_t groups = std::ssize(values) / kernels::kGroup;
+  std::vector<std::uint8_t> codes(groups * group_bytes(kernels::Code::nf4));
+  kernels::run(kernels::Quantise{values.data(), codes.data(), groups, kernels::Code::nf4});
+  return std::fwrite(codes.data(), 1, codes.size(), stdout) == codes.size() ? 0 : 1;
 }
 
 Weight to_weight(const at::Tensor& tensor) {
@@ -62,8 +73,10 @@ int main(int argc, char** argv) {
   return job.run([&] {
     const std::vector<std::string> words(argv + 1, argv + argc);
     if (words.size() == 3 && words[0] == "tokens") return shardvox::tokens(words[1], words[2]);
+    if (words.size() == 2 && words[0] == "nf4") return shardvox::nf4(words[1]);
     if (words.size() >= 4 && words[0] == "forward")
       return shardvox::forward({words.begin() + 1, words.end()}, job);
-    throw shardvox::InputError("expected `tokens TOKENIZER TEXTS` or `forward MODEL MANIFEST OUT`");
+    throw shardvox::InputError(
+        "expected `tokens TOKENIZER TEXTS`, `nf4 FILE` or `forward MODEL MANIFEST OUT`");
   });
 }

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "engine/nn/transfer.h"
 #include "models/llm_asr/audio/audio_file.h"
 
 namespace shardvox::asr {
@@ -32,21 +33,27 @@ at::Tensor mel_filters(int64_t bins) {
 
 LogMel::LogMel(int64_t bins) : window_(at::hann_window(kWindow)), filters_(mel_filters(bins)) {}
 
-at::Tensor LogMel::operator()(std::vector<float> samples, int64_t length) const {
+at::Tensor LogMel::operator()(std::vector<float> samples, int64_t length, at::Device device) const {
   const int64_t own = std::ssize(samples);
   const int64_t padded = std::max({own, length, kWindow});
   // Windows that hold only padding are silence, and need no transform.
   samples.resize(std::min(padded, own + 2 * kWindow));
   const at::Tensor signal = at::reflection_pad1d(
-      at::from_blob(samples.data(), {1, std::ssize(samples)}), {kWindow / 2, kWindow / 2})[0];
+      nn::upload(at::from_blob(samples.data(), {1, std::ssize(samples)}), device),
+      {kWindow / 2, kWindow / 2})[0];
   const at::Tensor windows =
       signal.unfold(0, kWindow, kHop).narrow(0, 0, frames(std::ssize(samples)));
-  const at::Tensor spectrum = at::view_as_real(at::fft_rfft(windows * window_)).square_();
+  at::Tensor tapered = windows * nn::upload(window_, device);
+  // cuFFT makes a plan for each number of windows, so there should be few such numbers.
+  if (device.is_cuda())
+    tapered = at::constant_pad_nd(tapered, {0, 0, 0, 255 - (windows.size(0) + 255) % 256});
+  const at::Tensor spectrum =
+      at::view_as_real(at::fft_rfft(tapered)).narrow(0, 0, windows.size(0)).square_();
   const at::Tensor power = spectrum.select(2, 0) + spectrum.select(2, 1);
-  at::Tensor mel =
-      at::constant_pad_nd(at::mm(power, filters_), {0, 0, 0, frames(padded) - windows.size(0)});
+  at::Tensor mel = at::constant_pad_nd(at::mm(power, nn::upload(filters_, device)),
+                                       {0, 0, 0, frames(padded) - windows.size(0)});
   mel.clamp_min_(1e-10).log10_();
-  return mel.clamp_min_(mel.max().item<float>() - 8).add_(4).div_(4);
+  return mel.clamp_min_(mel.max() - 8).add_(4).div_(4);
 }
 
 }  // namespace shardvox::asr

@@ -17,8 +17,8 @@ class LogMel {
   /// Frames for this many samples. A clip shorter than one window is padded to it.
   static int64_t frames(int64_t samples) { return std::max(samples, kWindow) / kHop; }
 
-  /// fp32 [frames, bins] on the CPU, after padding with silence to at least `length` samples.
-  at::Tensor operator()(std::vector<float> samples, int64_t length) const;
+  /// fp32 [frames, bins] on `device`, after padding with silence to at least `length` samples.
+  at::Tensor operator()(std::vector<float> samples, int64_t length, at::Device device) const;
 
  private:
   at::Tensor window_;

@@ -1,6 +1,8 @@
 #include "models/llm_asr/decoder/decoder.h"
 
 #include "engine/nn/ops.h"
+#include "engine/nn/transfer.h"
+#include "lora/spec.h"
 #include "models/llm_asr/decoder/kv_cache.h"
 
 namespace shardvox::asr {
@@ -138,12 +140,24 @@ double Decoder::cost(int64_t rows, int64_t labels) const {
          static_cast<double>(labels * c.vocabulary * c.width);
 }
 
+UnitMemory Decoder::memory(const nn::Unit& unit, int64_t rows, int64_t labels) const {
+  const DecoderConfig& c = config_;
+  if (unit.name.starts_with("the output layer"))
+    return {0, 0, labels * (unit.uses.front().parameter->shape[0] + 4 * c.width)};
+  if (!unit.name.starts_with("decoder.model.layers")) return {0, 0, 2 * rows * c.width};
+  const int64_t heads = (c.heads + c.kv_heads) * c.head_size;
+  int64_t per_row = 2 * (c.width + heads + c.hidden) + (c.head_norms ? heads : 0);
+  for (const nn::Unit::Use& use : unit.uses)
+    per_row += use.parameter->name.ends_with(lora::kDown) ? use.parameter->shape[0] : 0;
+  return {rows * c.width, rows * per_row, rows * (2 * c.hidden + 4 * c.width)};
+}
+
 void Decoder::set_positions(TextInput& text, const std::vector<int64_t>& positions,
                             at::Device device) const {
   const at::Tensor angles =
       at::outer(at::tensor(positions).to(at::kFloat), config_.rope_frequencies);
-  text.cos = angles.cos().to(device);
-  text.sin = angles.sin().to(device);
+  text.cos = nn::upload(angles.cos(), device);
+  text.sin = nn::upload(angles.sin(), device);
 }
 
 at::Tensor Decoder::run_text(const SpeechBatch& batch) const {

@@ -18,6 +18,8 @@ class Decoder {
   const DecoderConfig& config() const { return config_; }
   /// Multiply-adds of a forward pass over one sequence.
   double cost(int64_t rows, int64_t labels) const;
+  /// Of one of its units, for a batch of this size.
+  UnitMemory memory(const nn::Unit& unit, int64_t rows, int64_t labels) const;
   /// Sets the RoPE angles of rows at these positions.
   void set_positions(TextInput& text, const std::vector<int64_t>& positions,
                      at::Device device) const;

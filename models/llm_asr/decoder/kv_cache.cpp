@@ -1,6 +1,7 @@
 #include "models/llm_asr/decoder/kv_cache.h"
 
 #include "engine/nn/product.h"
+#include "engine/nn/transfer.h"
 
 namespace shardvox::asr {
 
@@ -34,7 +35,7 @@ at::Tensor KvCache::attend(int64_t layer, const at::Tensor& q, const at::Tensor&
 }
 
 void KvCache::begin_step(const std::vector<int64_t>& positions, at::Device device) {
-  positions_ = at::tensor(positions).to(device);
+  positions_ = nn::upload(at::tensor(positions), device);
   sequences_ = at::arange(std::ssize(positions), positions_.options());
   visible_ = at::arange(std::ranges::max(positions) + 1, positions_.options()) <=
              positions_.view({-1, 1, 1, 1});

@@ -148,6 +148,13 @@ Weights WhisperEncoder::rename(const Weights& checkpoint) {
   return {};
 }
 
+UnitMemory WhisperEncoder::memory(const nn::Unit& unit, int64_t rows) const {
+  const int64_t state = rows * width_;
+  if (unit.name == "encoder.conv") return {0, 6 * rows * bins_ + 6 * state, 4 * state};
+  if (unit.name == "encoder.layer_norm") return {state, state, state};
+  return {state, 8 * state + 2 * rows * hidden_, state + rows * hidden_};
+}
+
 double WhisperEncoder::cost(int64_t samples) const {
   const int64_t rows = states(held_samples(samples));
   return static_cast<double>(rows) *

@@ -18,6 +18,7 @@ class WhisperEncoder {
   /// The encoder's tensors in a Whisper checkpoint, under their names here.
   static Weights rename(const Weights& checkpoint);
 
+  int64_t bins() const { return bins_; }
   int64_t width() const { return width_; }
   int64_t max_samples() const { return 2 * positions_ * LogMel::kHop; }
   /// The samples that are encoded for an utterance, padding included.
@@ -26,9 +27,11 @@ class WhisperEncoder {
   static int64_t states(int64_t samples) { return (LogMel::frames(samples) + 1) / 2; }
   /// Multiply-adds of a forward pass.
   double cost(int64_t samples) const;
+  /// Of one of its units, for a batch of this many states.
+  UnitMemory memory(const nn::Unit& unit, int64_t rows) const;
 
-  at::Tensor features(std::vector<float> samples) const {
-    return log_mel_(std::move(samples), held_samples(0));
+  at::Tensor features(std::vector<float> samples, at::Device device) const {
+    return log_mel_(std::move(samples), held_samples(0), device);
   }
 
  private:

@@ -1,0 +1,64 @@
+#include "engine/zero/context.h"
+
+#include "engine/nn/transfer.h"
+
+namespace shardvox::zero {
+
+Context::Context(const nn::Model& model, const Config& settings, comm::Runtime& owner)
+    : Partition(model, settings, owner.device->torch().is_cuda(), owner.job.rank(),
+                owner.job.size()),
+      runtime(owner),
+      device(*owner.device),
+      world(*owner.communicator),
+      compute(device.compute()),
+      wire(world.stream()),
+      io(device.io()),
+      own_group(replicas > 1 ? world.split(rank / shards) : nullptr),
+      across(replicas > 1 ? world.split(rank % shards) : nullptr),
+      group(own_group ? *own_group : world),
+      pool(device.torch(), config.poison ? &compute : nullptr) {}
+
+Stash Context::allocate(Format format, int64_t count, Offload place) {
+  runtime.job.activity().tick();
+  if (place == Offload::disk) {
+    if (!scratch) scratch.emplace(config.offload_dir);
+    return {format, count, *scratch};
+  }
+  const at::TensorOptions options =
+      place == Offload::cpu ? device.host_options(at::kByte) : device.options(at::kByte);
+  return {format, count, at::empty({format.bytes(count)}, options).zero_()};
+}
+
+void Context::on_compute(std::function<void()> task) {
+  compute.enqueue([task = std::move(task)](kernels::Stream) { task(); });
+}
+
+void Context::compute_after(const device::Event& event, Site site) {
+  if (!event) return;
+  const Trace::Span span(runtime.job.trace(), Trace::Lane::wait_for_ranks, "wait");
+  compute.wait(event, site);
+}
+
+void Context::transfer(const char* name, std::function<void()> task) {
+  io.enqueue([this, name, task = std::move(task)](kernels::Stream) {
+    const Trace::Span span(runtime.job.trace(), Trace::Lane::offload, name);
+    nn::copy_aside(device.torch(), task);
+    runtime.job.activity().tick();
+  });
+}
+
+void Context::load(const Stash& from, const at::Tensor& to) {
+  transfer("read", [from, to] { from.read(to); });
+}
+
+void Context::store(const at::Tensor& from, const Stash& to) {
+  transfer("write", [from, to] { to.write(from); });
+}
+
+void Context::all_gather(comm::Communicator& among, const at::Tensor& own, const at::Tensor& all) {
+  const auto bytes = static_cast<int64_t>(own.nbytes());
+  among.all_gather(own.const_data_ptr(), all.data_ptr(), bytes);
+  bytes_sent += bytes * (among.size() - 1);
+}
+
+}  // namespace shardvox::zero

@@ -1,0 +1,116 @@
+#include "engine/zero/footprint.h"
+
+#include "engine/base/log.h"
+#include "engine/zero/optimizer_store.h"
+#include "engine/zero/schedule.h"
+
+namespace shardvox::zero {
+namespace {
+
+using Kind = Action::Kind;
+
+void count_state(Footprint& sum, const Partition& partition) {
+  const Config& config = partition.config;
+  const auto in = [&](Offload place) -> StateBytes& {
+    if (place == Offload::disk) return sum.disk;
+    return place == Offload::cpu && partition.cuda ? sum.host : sum.device;
+  };
+  for (std::size_t index = 0; index < partition.blocks.size(); ++index) {
+    const Block& block = partition.blocks[index];
+    if (!is_streamed(config, *block.members.front().parameter))
+      in(config.offload_of(block.trainable)).parameters +=
+          partition.parameter_format(index).bytes(partition.parameter_range(index).count);
+    if (!block.trainable) continue;
+    in(config.offload_gradients()).gradients += 4 * partition.gradient_range(index).count;
+    const int64_t owned = partition.optimizer_range(index).count;
+    in(config.offload_optimizer).optimizer +=
+        2 * partition.moment_format(kernels::Code::mean8).bytes(owned) +
+        (partition.type == at::kFloat ? 0 : 4 * owned);
+  }
+}
+
+/// Takes from a pool of tensors without memory what the stores will take, and counts the gathers.
+void walk_round(Footprint& sum, const Partition& partition, const std::vector<Action>& schedule,
+                device::Pool& pool) {
+  struct Held {
+    int fetches = 0;
+    at::Tensor gathered;
+    at::Tensor decoded;
+    at::Tensor bucket;
+  };
+  const Config& config = partition.config;
+  std::map<std::size_t, Held> blocks;
+  std::deque<std::array<at::Tensor, 2>> in_flight;
+  const auto retire = [&](std::size_t keep) {
+    for (; in_flight.size() > keep; in_flight.pop_front()) {
+      for (at::Tensor& each : in_flight.front()) pool.give(each);
+    }
+  };
+  for (const auto& [kind, index] : schedule) {
+    if (kind == Kind::forward || kind == Kind::backward) continue;
+    Held& held = blocks[index];
+    const int64_t size = partition.blocks[index].size;
+    const int64_t shard = size / partition.shards;
+    const Format format = partition.parameter_format(index);
+    if (kind == Kind::fetch && held.fetches++ == 0 && config.shards_parameters()) {
+      held.gathered = pool.take(format.bytes(size));
+      sum.sent_per_round += format.bytes(size - shard);
+    } else if (kind == Kind::acquire && format.coded()) {
+      held.decoded = pool.take(Format{format.type}.bytes(size));
+    } else if (kind == Kind::release) {
+      pool.give(held.decoded);
+      if (--held.fetches == 0) pool.give(held.gathered);
+    } else if (kind == Kind::open && config.shards_gradients()) {
+      retire(kBucketsInFlight);
+      held.bucket = pool.take(4 * size);
+    } else if ((kind == Kind::reduce || kind == Kind::finish) && config.shards_gradients()) {
+      in_flight.push_back({held.bucket, config.offload_gradients() == Offload::none
+                                            ? at::Tensor()
+                                            : pool.take(4 * shard)});
+      sum.sent_per_round += partition.wire_format().bytes(size - shard);
+    }
+  }
+  retire(0);
+}
+
+}  // namespace
+
+Footprint::Footprint(const nn::Model& model, const Partition& partition)
+    : unit_major(partition.config.unit_major) {
+  const Config& config = partition.config;
+  count_state(*this, partition);
+  device::Pool pool(at::kMeta);
+  walk_round(*this, partition, plan_round(model, partition.blocks, config, true), pool);
+
+  const Format wire = partition.wire_format();
+  int64_t largest = 0;
+  for (const Block& block : partition.blocks) {
+    if (!block.trainable) continue;
+    largest = std::max(largest, block.size);
+    const int64_t shard = block.size / partition.shards;
+    const int64_t others = block.size - shard;
+    const int64_t across = shard - shard / partition.replicas;
+    if (!config.shards_gradients()) sent_per_step += wire.bytes(others);
+    if (!config.shards_parameters())
+      sent_per_step +=
+          Format{config.shards_optimizer() ? partition.type : at::kFloat}.bytes(others);
+    sent_per_step += wire.bytes(across) + 4 * across;
+  }
+  buffers = pool.bytes() + (partition.reduces_by_library()
+                                ? 4 * largest / partition.shards
+                                : (wire.type == at::kFloat ? 1 : 2) * wire.bytes(largest));
+  const int64_t window = OptimizerStore::window_elements(partition);
+  if (config.offload_optimizer == Offload::disk && !partition.cuda) buffers += 2 * 16 * window;
+  if (config.moments == Config::Moments::int8) buffers += 8 * window;
+}
+
+std::string Footprint::advice() const {
+  const auto size = [](int64_t bytes) { return log::bytes(static_cast<double>(bytes)); };
+  return fmt::format(
+      "Parameters take {}, gradients {}, the optimizer {} and buffers {}; the rest is activations. "
+      "Lower data.micro_batch_seconds, set train.recompute=true, raise zero.stage, or ask "
+      "`shardvox plan --memory`",
+      size(device.parameters), size(device.gradients), size(device.optimizer), size(buffers));
+}
+
+}  // namespace shardvox::zero

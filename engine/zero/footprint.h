@@ -1,0 +1,36 @@
+// What a rank will hold and send, worked out without allocating any of it.
+#pragma once
+
+#include "engine/zero/partition.h"
+
+namespace shardvox::zero {
+
+struct StateBytes {
+  int64_t parameters = 0;
+  int64_t gradients = 0;
+  int64_t optimizer = 0;
+
+  int64_t total() const { return parameters + gradients + optimizer; }
+};
+
+/// In bytes, without the activations.
+struct Footprint {
+  Footprint(const nn::Model& model, const Partition& partition);
+
+  /// For a step of this many rounds of micro-batches.
+  int64_t sent(int64_t rounds) const {
+    return sent_per_step + (unit_major ? 1 : rounds) * sent_per_round;
+  }
+  /// A sentence on what holds a device's memory, and one on what would free some.
+  std::string advice() const;
+
+  StateBytes device;
+  StateBytes host;  ///< offloaded from a GPU
+  StateBytes disk;
+  int64_t buffers = 0;  ///< on the device, for gathering, decoding and reducing
+  int64_t sent_per_round = 0;
+  int64_t sent_per_step = 0;
+  bool unit_major;
+};
+
+}  // namespace shardvox::zero

@@ -1,0 +1,62 @@
+#pragma once
+
+#include "engine/optim/adam.h"
+#include "engine/zero/gradient_store.h"
+#include "engine/zero/parameter_store.h"
+
+namespace shardvox::zero {
+
+/// The master weights and the moments, and the update.
+///
+/// The update runs on the device or, with offload, on the CPU. State that is not in that memory
+/// passes through two fixed windows: while one is updated, the other is written and refilled.
+class OptimizerStore {
+ public:
+  /// Each covers Partition::optimizer_range() of a block.
+  struct Arrays {
+    Stash weight;  ///< in fp32, the parameters themselves
+    Stash gradient;
+    Stash mean;
+    Stash variance;
+    Stash copy;  ///< the parameters, unless they are fp32
+  };
+
+  OptimizerStore(Context& context, const nn::Model& model, const optim::Config& config,
+                 const ParameterStore& parameters, const GradientStore& gradients);
+
+  /// Elements that pass at once, or 0 if the update needs no window.
+  static int64_t window_elements(const Partition& partition);
+
+  /// By trainable block.
+  const std::map<std::size_t, Arrays>& arrays() const { return arrays_; }
+
+  /// `norm` is in the memory of whichever does the update, and for the CPU is already complete.
+  void update(const optim::Adam::Step& step, const kernels::NormTotals* norm);
+
+ private:
+  static constexpr std::size_t kArrays = 5;
+
+  struct Work {
+    std::size_t block;
+    int64_t begin;
+    std::array<Stash, kArrays> parts;       ///< in the order of Arrays
+    std::array<at::Tensor, kArrays> bytes;  ///< their own memory, or a window's
+    device::Event loaded;
+  };
+
+  void check_out(Work& work, std::size_t window);
+  void apply(const Work& work, const optim::Adam::Step& step, const kernels::NormTotals* norm);
+  void check_in(const Work& work);
+
+  Context& context_;
+  optim::Adam adam_;
+  bool offloaded_;
+  at::Device place_;
+  device::Stream& worker_;
+  std::map<std::size_t, Arrays> arrays_;
+  std::vector<Work> work_;
+  std::array<std::array<at::Tensor, kArrays>, 2> windows_;
+  at::Tensor decoded_;  ///< [2, window]: 8-bit moments as fp32
+};
+
+}  // namespace shardvox::zero

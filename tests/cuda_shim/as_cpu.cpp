@@ -1,0 +1,40 @@
+// Takes the place of the CPU kernels, so that the usual tests reach the CUDA ones.
+#include "kernels/adamw.h"
+#include "kernels/cpu.h"
+#include "kernels/dropout.h"
+#include "kernels/pack.h"
+#include "kernels/quantise.h"
+#include "kernels/rms_norm.h"
+#include "kernels/rope.h"
+#include "kernels/softmax_slice.h"
+#include "kernels/sum_chunks.h"
+#include "kernels/swiglu.h"
+
+namespace shardvox::kernels {
+
+std::vector<std::string> instruction_sets() {
+  return {"CudaOnHost"};
+}
+bool use_instruction_set(std::string_view /*name*/) {
+  return true;
+}
+void set_threads(int /*count*/) {}
+
+// clang-format off
+void run_cpu(const AdamW& op) { run_cuda(op, nullptr); }
+void run_cpu(const Dequantise& op) { run_cuda(op, nullptr); }
+void run_cpu(const Dropout& op) { run_cuda(op, nullptr); }
+void run_cpu(const Pack& op) { run_cuda(op, nullptr); }
+void run_cpu(const Quantise& op) { run_cuda(op, nullptr); }
+void run_cpu(const RmsNorm& op) { run_cuda(op, nullptr); }
+void run_cpu(const RmsNormBackward& op) { run_cuda(op, nullptr); }
+void run_cpu(const Rope& op) { run_cuda(op, nullptr); }
+void run_cpu(const SoftmaxSlice& op) { run_cuda(op, nullptr); }
+void run_cpu(const SoftmaxSliceBackward& op) { run_cuda(op, nullptr); }
+void run_cpu(const SquaredNorm& op) { run_cuda(op, nullptr); }
+void run_cpu(const SumChunks& op) { run_cuda(op, nullptr); }
+void run_cpu(const SwiGlu& op) { run_cuda(op, nullptr); }
+void run_cpu(const SwiGluBackward& op) { run_cuda(op, nullptr); }
+// clang-format on
+
+}  // namespace shardvox::kernels

@@ -1,0 +1,107 @@
+#include "tools/app/estimate.h"
+
+#include "engine/nn/linear.h"
+#include "engine/nn/product.h"
+#include "engine/zero/schedule.h"
+
+namespace shardvox::app {
+namespace {
+
+constexpr int64_t kMiB = 1 << 20;
+constexpr int64_t kHostProgram = 200 * kMiB;  // measured on `toy`
+constexpr int64_t kGpuProgram = 1024 * kMiB;  // an allowance for CUDA's context and NCCL's buffers
+constexpr std::size_t kStepsExamined = 4;
+
+/// The largest matrix, which a CPU without 16-bit products copies to fp32.
+int64_t widened_bytes(const nn::Model& model) {
+  int64_t largest = 0;
+  for (const auto& linear : model.linears())
+    largest =
+        std::max(largest, element_count(linear->inputs()) * linear->column(linear->parts().size()));
+  return 4 * largest;
+}
+
+}  // namespace
+
+Estimator::Estimator(const RunConfig& config, const asr::SpeechLlm& llm, const asr::Corpus& corpus,
+                     bool cuda, int ranks)
+    : config_(config), llm_(llm), cuda_(cuda), ranks_(ranks) {
+  std::vector<asr::Indices> steps = asr::sample_epoch(corpus, config.data, config.seed, 0);
+  steps.resize(std::clamp(config.train.max_steps.value_or(std::ssize(steps)), int64_t{1},
+                          std::ssize(steps)));
+  std::multimap<int64_t, const asr::Indices*, std::greater<>> by_audio;
+  for (const asr::Indices& step : steps) {
+    int64_t samples = 0;
+    for (const int64_t index : step) samples += corpus[index].samples;
+    by_audio.emplace(samples, &step);
+    if (by_audio.size() > kStepsExamined) by_audio.erase(std::prev(by_audio.end()));
+  }
+  for (const auto& [samples, step] : by_audio) {
+    Batch& batch = heaviest_.emplace_back();
+    for (const int64_t index : *step)
+      batch.push_back({&corpus[index], llm.prompt().answer(corpus[index].text)});
+  }
+}
+
+double Estimator::seconds_per_rank() const {
+  double seconds = 0;
+  for (const asr::Example& example : heaviest_.front()) seconds += llm_.load_of(example).seconds;
+  return seconds / ranks_;
+}
+
+int64_t Estimator::activation_bytes(const std::vector<Batch>& together,
+                                    const zero::Partition& partition) const {
+  const auto& units = llm_.model().units();
+  const std::vector<bool> recomputed = zero::plan_recomputation(llm_.model(), partition.config);
+  const int64_t element = zero::Format{partition.type}.bytes(1);
+  const bool widens = !cuda_ && nn::product_type(at::empty({0}, partition.type)) != partition.type;
+  std::vector<std::vector<asr::UnitMemory>> batches;
+  batches.reserve(together.size());
+  for (const Batch& batch : together) batches.push_back(llm_.memory_of(batch));
+
+  int64_t kept = 0;
+  int64_t peak = 0;
+  bool tracked = false;
+  for (std::size_t unit = 0; unit < units.size(); ++unit) {
+    tracked = tracked || std::ranges::any_of(units[unit].uses, [](const nn::Unit::Use& use) {
+                return use.parameter->trainable;
+              });
+    for (const auto& batch : batches) {
+      const asr::UnitMemory& own = batch[unit];
+      // Without a graph there is no backward pass to work on, and some of the rest is freed early.
+      const int64_t live = tracked ? own.saved + own.working : std::max(own.saved, own.working);
+      peak = std::max(peak, kept + element * live + (widens ? 4 * own.working : 0));
+      if (tracked) kept += element * (recomputed[unit] ? own.input : own.saved);
+    }
+  }
+  return peak + (widens ? widened_bytes(llm_.model()) : 0);
+}
+
+Estimate Estimator::operator()(const zero::Config& zero, double micro_batch_seconds) const {
+  const zero::Partition partition(llm_.model(), zero, cuda_, 0, ranks_);
+  Estimate estimate{{llm_.model(), partition}};
+  int64_t features = 0;
+  for (const Batch& step : heaviest_) {
+    std::vector<asr::Load> loads;
+    for (const asr::Example& example : step) loads.push_back(llm_.load_of(example));
+    const asr::StepPlan plan = asr::plan_step(loads, ranks_, micro_batch_seconds);
+    estimate.rounds = std::max(estimate.rounds, std::ssize(plan));
+    for (int rank = 0; rank < ranks_; ++rank) {
+      std::vector<Batch> held;
+      int64_t own_features = 0;
+      for (const auto& round : plan) {
+        if (!zero.unit_major) held.clear();
+        Batch& batch = held.emplace_back();
+        for (const int64_t place : round[rank])
+          own_features += llm_.input_bytes(batch.emplace_back(step[place]));
+        if (!zero.unit_major || &round == &plan.back())
+          estimate.activations = std::max(estimate.activations, activation_bytes(held, partition));
+      }
+      features = std::max(features, own_features);
+    }
+  }
+  estimate.program = (cuda_ ? kGpuProgram : kHostProgram) + (config_.data.workers + 2) * features;
+  return estimate;
+}
+
+}  // namespace shardvox::app
