@@ -1,0 +1,194 @@
+"""Run the peers and Shardvox side by side on two cores, and print the figures and their ratios."""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+from statistics import median
+
+from tools.bench.plot import plot
+from tools.bench.runs import (
+    Figures,
+    measure,
+    mpirun,
+    print_table,
+    read_metrics,
+    run_peer,
+    run_quietly,
+    workload,
+)
+
+PEERS = {
+    "DDP": "ddp",
+    "DeepSpeed ZeRO-1": "zero1",
+    "DeepSpeed ZeRO-2": "zero2",
+    "DeepSpeed ZeRO-3": "zero3",
+    "FSDP2": "fsdp2",
+}
+SHARDED_PEERS = ["DeepSpeed ZeRO-3", "FSDP2"]
+STAGE_2, STAGE_3, BF16 = "Shardvox stage 2", "Shardvox stage 3", "Shardvox stage 2, bf16"
+OURS = {
+    STAGE_2: ["zero.stage=2"],
+    STAGE_3: ["zero.stage=3"],
+    BF16: ["zero.stage=2", "train.precision=bf16"],
+}
+GFLOP_PER_AUDIO_SECOND = {"lora": 8.15, "full": 10.9}  # of `small`'s matrix products
+SPEED, MEMORY = "audio_seconds_per_second", "peak_memory_bytes"
+Runs = dict[str, list[Figures]]
+
+
+def benchmarks(pattern: str, *words: str) -> dict[str, Figures]:
+    flags = [f"--benchmark_filter={pattern}", "--benchmark_format=json", "--benchmark_min_time=1"]
+    found = json.loads(run_quietly([*words, "shardvox-bench", *flags]))["benchmarks"]
+    return {each["name"].removesuffix("/manual_time"): each for each in found}
+
+
+def middle(runs: Runs, name: str, field: str) -> float:
+    return float(median(run[field] for run in runs[name]))
+
+
+def contenders(runs: Runs) -> list[str]:
+    """The peers within 15% of the best in speed, sharded speed or memory. Others set no bar."""
+
+    def near_best(names: list[str], field: str, power: int) -> set[str]:
+        scores = {name: middle(runs, name, field) ** power for name in names}
+        return {name for name in names if scores[name] >= 0.85 * max(scores.values())}
+
+    close = (
+        near_best([*PEERS], SPEED, 1)
+        | near_best(SHARDED_PEERS, SPEED, 1)
+        | near_best([*PEERS], MEMORY, -1)
+    )
+    return [name for name in PEERS if name in close]
+
+
+def alternate(config: Path, rounds: int) -> Runs:
+    runs: Runs = defaultdict(list)
+    for number in range(rounds):
+        for name in contenders(runs) if number > 0 else PEERS:
+            runs[name].append(run_peer(config, 2, f"--engine={PEERS[name]}"))
+        for name, settings in OURS.items():
+            runs[name].append(measure(mpirun(2), config, *settings))
+        (product,) = benchmarks("product").values()
+        runs["limit"].append({SPEED: product["GFLOP/s"] / GFLOP_PER_AUDIO_SECOND[config.stem]})
+        print(f"{config.stem}: round {number + 1} of {rounds} is done", file=sys.stderr)
+    return runs
+
+
+def ratios(runs: Runs) -> dict[str, str]:
+    speed = {name: middle(runs, name, SPEED) for name in runs}
+    leanest = min(middle(runs, name, MEMORY) for name in PEERS)
+    losses = [run["loss"] for name in (*PEERS, STAGE_2, STAGE_3) for run in runs[name]]
+    figures = {
+        "Stage 2 speed over the fastest peer": speed[STAGE_2] / max(speed[name] for name in PEERS),
+        "Stage 3 speed over the fastest sharded peer": speed[STAGE_3]
+        / max(speed[name] for name in SHARDED_PEERS),
+        "Stage 3 memory over the leanest peer": middle(runs, STAGE_3, MEMORY) / leanest,
+        "Stage 2 speed over the matrix-product limit": speed[STAGE_2] / speed["limit"],
+        "bf16 step time over fp32": speed[STAGE_2] / speed[BF16],
+    }
+    spread = max(max(step) - min(step) for step in zip(*losses))
+    cells = {name: f"{value:.2f}" for name, value in figures.items()}
+    return {**cells, "Largest difference between two fp32 losses": f"{spread:.0e}"}
+
+
+def print_training(results: dict[str, Runs]) -> None:
+    def cells(runs: Runs, name: str) -> list[str]:
+        speeds = [run[SPEED] for run in runs[name]]
+        spread = f"{min(speeds):.1f}–{max(speeds):.1f}" if len(speeds) > 1 else "one run"
+        memory = "" if name == "limit" else f"{middle(runs, name, MEMORY) / 1e9:.2f}"
+        return [f"{median(speeds):.1f} ({spread})", memory]
+
+    head = [f"{recipe}, {unit}" for recipe in results for unit in ("audio s/s", "GB per rank")]
+    rows = [
+        [name, *(cell for runs in results.values() for cell in cells(runs, name))]
+        for name in (*PEERS, *OURS, "limit")
+    ]
+    print_table(["Engine", *head], rows)
+    columns = [ratios(runs) for runs in results.values()]
+    print_table(
+        ["Ratio", *results], [[name, *(each[name] for each in columns)] for name in columns[0]]
+    )
+
+
+def print_update() -> None:
+    rounds = [benchmarks("copy|in_place|update") for _ in range(3)]
+    rows = [
+        [
+            name,
+            *(
+                f"{median(each[name][key] for each in rounds):{form}}"
+                for key, form in (("GB/s", ".1f"), ("share", ".0%"))
+            ),
+        ]
+        for name in rounds[0]
+    ]
+    print_table(["Pass over memory", "GB/s", "Share of the ceiling"], rows)
+
+
+def our_start(config: Path) -> float:
+    out = config.parent / "start"
+    start = time.time()
+    with subprocess.Popen(
+        [*mpirun(2), "shardvox", "train", config, f"output_dir={out}"], stderr=subprocess.DEVNULL
+    ) as job:
+        while not read_metrics(out):
+            if job.poll() is not None:
+                raise RuntimeError("shardvox ended before its first step")
+            time.sleep(0.005)
+        seconds = time.time() - start
+    shutil.rmtree(out)
+    return seconds
+
+
+def peer_start(config: Path) -> float:
+    """DDP, which imports and wraps the least."""
+    start = time.time()
+    return float(run_peer(config, 2, "--engine=ddp")["first_step_ended_at"]) - start
+
+
+def print_start() -> None:
+    rows = []
+    with workload("toy") as toy:
+        for recipe in GFLOP_PER_AUDIO_SECOND:
+            config = toy / f"{recipe}.toml"
+            ours, peer = map(
+                median, zip(*[(our_start(config), peer_start(config)) for _ in range(3)])
+            )
+            rows.append([recipe, f"{ours:.2f}", f"{peer:.2f}", f"{ours / peer:.2f}"])
+    print_table(["Launch to the end of step 1 on `toy`", "Shardvox, s", "DDP, s", "Ratio"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--plot", type=Path, help="an SVG file to write")
+    args = parser.parse_args()
+    print_update()
+    print_start()
+    with workload("small", 48) as small:
+        results = {
+            recipe: alternate(small / f"{recipe}.toml", args.rounds)
+            for recipe in GFLOP_PER_AUDIO_SECOND
+        }
+    print_training(results)
+    if args.plot:
+        shown = (*PEERS, STAGE_2, STAGE_3)
+        plot(
+            {
+                recipe: {
+                    name: (middle(runs, name, SPEED), middle(runs, name, MEMORY) / 1e9)
+                    for name in shown
+                }
+                for recipe, runs in results.items()
+            },
+            args.plot,
+        )
+
+
+if __name__ == "__main__":
+    main()

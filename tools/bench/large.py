@@ -1,0 +1,89 @@
+"""Train decoders that are larger than the memory given to them. Needs 55 GB of free disk."""
+
+import argparse
+import json
+import math
+import struct
+from pathlib import Path
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from tools.bench.runs import measure, mpirun, print_table, step_seconds, workload
+
+# Width, MLP width, heads, KV heads, vocabulary and a tied head, as in Qwen2.5.
+SHAPES = {"7B": (3584, 18944, 28, 4, 152064, False), "1.5B": (1536, 8960, 12, 2, 151936, True)}
+LORA = ["model.freeze=encoder,decoder", "lora.rank=16", "train.precision=bf16", "threads=2"]
+RUNS = {
+    "7B": (1, [*LORA, "zero.offload_parameters=disk", "train.recompute=true"]),
+    "1.5B": (2, ["zero.offload_parameters=disk", "zero.offload_optimizer=disk"]),
+}
+
+
+def write_decoder(folder: Path, size: str) -> None:
+    """Random bf16 weights, streamed from one pool of values."""
+    width, mlp, heads, kv_heads, vocabulary, tied = SHAPES[size]
+    config = AutoConfig.for_model(
+        "qwen2",
+        hidden_size=width,
+        intermediate_size=mlp,
+        num_hidden_layers=28,
+        num_attention_heads=heads,
+        num_key_value_heads=kv_heads,
+        vocab_size=vocabulary,
+        tie_word_embeddings=tied,
+        eos_token_id=0,
+    )
+    config.save_pretrained(folder)
+    with torch.device("meta"):
+        shapes = {
+            name: list(weight.shape)
+            for name, weight in AutoModelForCausalLM.from_config(config).named_parameters()
+        }
+    header, end = {}, 0
+    for name, shape in shapes.items():
+        header[name] = {
+            "dtype": "BF16",
+            "shape": shape,
+            "data_offsets": [end, end := end + 2 * math.prod(shape)],
+        }
+    text = json.dumps(header).encode()
+    pool = (0.02 * torch.randn(10_000_019)).bfloat16().view(torch.uint8).numpy().tobytes()
+    with (folder / "model.safetensors").open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        for name, shape in shapes.items():
+            source = b"\x80\x3f" * width if "norm" in name else pool  # a norm's weight is 1
+            for left in range(2 * math.prod(shape), 0, -len(source)):
+                file.write(source[:left])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=SHAPES)
+    args = parser.parse_args()
+    rows = []
+    for size in [args.only] if args.only else SHAPES:
+        ranks, settings = RUNS[size]
+        with workload("toy", 8) as folder:
+            write_decoder(folder / "decoder", size)
+            steps = [
+                "model.init=[]",
+                "optim.lr=1e-5",
+                "train.max_steps=2",
+                f"data.batch_size={ranks}",
+            ]
+            run = measure(
+                [*mpirun(ranks), "--bind-to", "none"], folder / "full.toml", *steps, *settings
+            )
+        losses = ", ".join(f"{loss:.2f}" for loss in run["loss"])
+        figures = [
+            step_seconds(run),
+            run["peak_memory_bytes"] / 2**30,
+            ranks * run["offloaded_bytes"]["disk"] / 1e9,
+        ]
+        rows.append([size, str(ranks), losses, *(f"{x:.2f}" for x in figures)])
+    print_table(["Decoder", "Ranks", "Losses", "Step, s", "Peak GiB per rank", "Scratch, GB"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,248 @@
+"""Check the kernels, the collectives and whole runs on this node's GPUs, and measure them."""
+
+import argparse
+import contextlib
+import importlib.util
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from tools.bench.runs import (
+    ROOT,
+    Figures,
+    measure,
+    mpirun,
+    print_table,
+    run_peer,
+    run_quietly,
+    run_shardvox,
+)
+
+TOY = ROOT / "toy"
+Check = tuple[str, float, Callable[[], str]]  # a name, the seconds that it may take, and itself
+
+
+class NotRun(Exception):
+    pass
+
+
+def require(holds: bool, what: str) -> str:
+    if not holds:
+        raise RuntimeError(what)
+    return what
+
+
+def unavailable(reason: str) -> str:
+    raise NotRun(reason)
+
+
+def count_gpus() -> int:
+    code = "import torch; print(torch.cuda.device_count())"
+    return int(run_quietly([sys.executable, "-c", code]))
+
+
+def gtest(words: list[str]) -> str:
+    output = run_quietly(words)
+    passed = [line for line in output.splitlines() if line.startswith("[  PASSED  ]")]
+    require(
+        bool(passed) and "SKIPPED" not in output and " 0 tests" not in passed[0],
+        "tests were skipped",
+    )
+    return passed[0].removeprefix("[  PASSED  ] ").rstrip(".")
+
+
+def sanitized(words: list[str]) -> str:
+    if shutil.which("compute-sanitizer") is None:
+        raise NotRun("it is not installed")
+    return gtest(["compute-sanitizer", "--error-exitcode=1", "--target-processes=all", *words])
+
+
+def agrees(ranks: int, settings: list[str], tolerance: float = 1e-4) -> str:
+    """`toy` against the losses and norms that transformers and PEFT gave."""
+    losses, norms = [], []
+    for recipe, expected in json.loads((TOY / "expected.json").read_text()).items():
+        with tempfile.TemporaryDirectory() as out:
+            ours = run_shardvox(mpirun(ranks, 60), TOY / f"{recipe}.toml", Path(out), *settings)
+        losses += [abs(a - b) for a, b in zip(ours["loss"], expected["loss"], strict=True)]
+        norms += [
+            abs(a / b - 1) for a, b in zip(ours["grad_norm"], expected["grad_norm"], strict=True)
+        ]
+    close = all(x <= tolerance for x in losses) and all(x <= 20 * tolerance for x in norms)
+    return require(close, f"loss within {max(losses):.0e}, norm within {max(norms):.0e}")
+
+
+def resumes_and_decodes(device: str) -> str:
+    """From this device to the CPU."""
+    expected = json.loads((TOY / "expected.json").read_text())["lora"]["loss"]
+    with tempfile.TemporaryDirectory() as out:
+        for steps, place in ((3, device), (6, "cpu")):
+            ours = run_shardvox(
+                [], TOY / "lora.toml", Path(out), f"device={place}", f"train.max_steps={steps}"
+            )
+        words = [
+            "shardvox",
+            "transcribe",
+            f"{out}/final",
+            "decode.max_tokens_per_second=0",
+            *map(str, sorted(TOY.glob("audio/*"))[:5]),
+        ]
+        texts = [run_quietly([*words, f"device={place}"]) for place in (device, "cpu")]
+    require(
+        all(abs(a - b) <= 1e-4 for a, b in zip(ours["loss"], expected, strict=True)),
+        "the losses differ",
+    )
+    require(texts[0] == texts[1], "the transcripts differ")
+    return "the same losses and transcripts"
+
+
+def bandwidths(device: str) -> str:
+    flags = ["--benchmark_format=json", "--benchmark_min_time=0.05"]
+    found = json.loads(run_quietly(["shardvox-bench", device, *flags]))["benchmarks"]
+    rates = {
+        each["name"].removesuffix("/manual_time"): each["GB/s"] for each in found if "GB/s" in each
+    }
+    copy = rates["ceiling/copy"]
+    print_table(
+        ["Kernel", "GB/s", "Of a copy"],
+        [[name, f"{x:.0f}", f"{x / copy:.0%}"] for name, x in rates.items()],
+    )
+    shares = (
+        f"AdamW {rates['adamw'] / copy:.0%} and reduce {rates['sum_chunks'] / copy:.0%} of a copy"
+    )
+    return f"{shares}; update {rates['update/ours'] / rates['update/aten']:.2f} times ATen's"
+
+
+def races(recipe: str, ranks: int, device: str, work: Path) -> str:
+    if not all(importlib.util.find_spec(name) for name in ("transformers", "peft")):
+        raise NotRun("the peer needs transformers and peft")
+    cuda = device == "cuda"
+    shape, batch, precision = ("medium", 32, "bf16") if cuda else ("toy", 8, "fp32")
+    if not (work / "full.toml").exists():
+        run_quietly([sys.executable, str(ROOT / "tools/bench/make_workload.py"), shape, str(work)])
+    config = work / f"{recipe}.toml"
+    runs: dict[str, Figures] = {
+        "Shardvox": measure(
+            mpirun(ranks),
+            config,
+            f"device={device}",
+            f"data.batch_size={batch}",
+            f"train.precision={precision}",
+        )
+    }
+    for style in ("stock", "packed", "tuned"):
+        options = [f"--recipe={style}", f"--batch-size={batch}", f"--precision={precision}"]
+        runs[f"DDP, {style}"] = run_peer(config, ranks, *options, gpus=cuda)
+    speed = {name: run["audio_seconds_per_second"] for name, run in runs.items()}
+    rows = [
+        [name, f"{speed[name]:.0f}", f"{run['peak_memory_bytes'] / 1e9:.2f}"]
+        for name, run in runs.items()
+    ]
+    print_table([f"{shape}, {recipe}", "Audio s/s", "GB per rank"], rows)
+    return (
+        f"{speed.pop('Shardvox') / max(speed.values()):.2f} times the fastest DDP recipe on {shape}"
+    )
+
+
+def checks(device: str, gpus: int, work: Path) -> Iterator[Check]:
+    cuda = device == "cuda"
+    ranks = gpus if cuda else 2
+    kernels = ["shardvox-tests", "--gtest_filter=" + ("On/*/CUDA" if cuda else "On/*-*/CUDA")]
+    yield "Kernels and ops", 60, partial(gtest, kernels)
+    layouts = {f"{'NCCL' if cuda else 'MPI'}, {ranks} ranks": (ranks, device, [f"device={device}"])}
+    if cuda and gpus == 1:
+        yield "NCCL between ranks", 1, partial(unavailable, "there is one GPU")
+        layouts["MPI, 3 ranks on one GPU"] = (
+            3,
+            "cuda-mpi",
+            ["device=cuda", "cuda.communicator=mpi"],
+        )
+    for name, (count, where, settings) in layouts.items():
+        words = [
+            *mpirun(count, 90),
+            "shardvox-rank-tests",
+            where,
+            "--gtest_filter=-Streams.*:*Thousand*",
+        ]
+        yield f"Collectives and engine: {name}", 90, partial(gtest, words)
+        for stage in range(4):
+            yield (
+                f"Stage {stage}: {name}",
+                40,
+                partial(agrees, count, [*settings, f"zero.stage={stage}"]),
+            )
+    settings = [f"device={device}", "zero.stage=3", "data.micro_batch_seconds=20"]
+    yield "bf16", 40, partial(agrees, ranks, [*settings, "train.precision=bf16"], 0.05)
+    offload = ["zero.offload_optimizer=cpu", "zero.offload_parameters=disk", "zero.unit_major=true"]
+    yield "Offload", 40, partial(agrees, ranks, [*settings, *offload])
+    yield "Resume and decoding", 40, partial(resumes_and_decodes, device)
+    yield "Bandwidth", 60, partial(bandwidths, device)
+    yield "Speed, LoRA", 150, partial(races, "lora", ranks, device, work)
+    yield (
+        "compute-sanitizer",
+        90,
+        partial(sanitized, kernels) if cuda else partial(unavailable, "there is no GPU"),
+    )
+    yield "Speed, full", 120, partial(races, "full", ranks, device, work)
+
+
+def attempt(check: Callable[[], str], seconds: float, report: Path) -> list[str]:
+    """In a process group of its own, so that a check that hangs is ended whole."""
+    if seconds < 1:
+        return ["not run", "time is up"]
+    report.write_text(json.dumps(["FAILED", f"it did not end within {seconds:.0f} s"]))
+    if (child := os.fork()) == 0:
+        os.setpgrp()
+        signal.signal(signal.SIGALRM, lambda *_: os.killpg(0, signal.SIGTERM))
+        signal.alarm(int(seconds))
+        try:
+            result = ["passed", check()]
+        except NotRun as reason:
+            result = ["not run", str(reason)]
+        except (RuntimeError, OSError, ValueError, TypeError, subprocess.SubprocessError) as error:
+            print(error, file=sys.stderr, flush=True)
+            result = ["FAILED", str(error).splitlines()[0][-80:]]
+        report.write_text(json.dumps(result))
+        os._exit(0)
+    os.waitpid(child, 0)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(child, signal.SIGKILL)
+    return list(json.loads(report.read_text()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--minutes", type=float, default=7.8, help="checks past this are not run")
+    parser.add_argument("--only", default="", help="run the checks with this in their names")
+    args = parser.parse_args()
+    deadline = time.monotonic() + 60 * args.minutes
+    gpus = count_gpus() if args.device == "cuda" else 0
+    if args.device == "cuda" and gpus == 0:
+        sys.exit("PyTorch sees no GPU; `--device cpu` checks the bundle itself")
+    rows = []
+    with tempfile.TemporaryDirectory() as work:
+        for name, seconds, check in checks(args.device, gpus, Path(work)):
+            if args.only in name:
+                print(f"{name} ...", file=sys.stderr, flush=True)
+                rows.append(
+                    [
+                        name,
+                        *attempt(
+                            check, min(seconds, deadline - time.monotonic()), Path(work) / "report"
+                        ),
+                    ]
+                )
+    print_table([f"Check on {args.device}", "Result", "Detail"], rows)
+    sys.exit(1 if any(row[1] == "FAILED" for row in rows) else 0)
+
+
+if __name__ == "__main__":
+    main()

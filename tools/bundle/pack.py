@@ -1,0 +1,121 @@
+"""Pack the program, its checks and mpirun for a node that has only a driver and PyTorch's wheel."""
+
+import argparse
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from safetensors.torch import load_file, save_file
+
+from tools.bench.runs import ROOT, run_peer, run_quietly, workload
+
+LIMIT_BYTES = 50 << 20
+PROGRAMS = ["shardvox", "shardvox-tests", "shardvox-rank-tests", "shardvox-bench"]
+SCRIPTS = ["bench/runs.py", "bench/make_workload.py", "bench/peer_train.py", "bundle/gpu_check.py"]
+# PyTorch's wheel needs these itself, or brings them.
+ON_THE_NODE = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|util|pthread|resolv|gcc_s|stdc\+\+|gomp))\.so")
+# Plugins for fabrics and features that would bring many libraries. NCCL has its own.
+UNUSED_PLUGINS = re.compile(r"ucx|ofi|psm|openib|romio|ompio|dbg_|memheap|scoll|spml|sshmem|atomic")
+
+
+def needed_by(files: Iterable[Path]) -> dict[str, Path]:
+    """Their shared libraries, by the name that is asked for."""
+    listed = re.findall(r"(\S+) => (/\S+)", run_quietly(["ldd", *map(str, files)]))
+    return {
+        name: Path(path)
+        for name, path in listed
+        if not ON_THE_NODE.match(name) and "site-packages" not in path
+    }
+
+
+def copy_into(folder: Path, files: dict[str, Path]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, path in files.items():
+        shutil.copy(path, folder / name)
+
+
+def program(name: str) -> Path:
+    return Path(shutil.which(name) or sys.exit(f"{name} is not on PATH; use `./run bundle`"))
+
+
+def add_programs(out: Path) -> None:
+    ours = {name: program(name) for name in PROGRAMS}
+    launchers = {name: program(name) for name in ("mpirun", "orted")}
+    copy_into(out / "libexec", {**ours, **launchers, "launch": ROOT / "tools/bundle/launch"})
+    subprocess.run(["strip", *(out / "libexec" / name for name in ours)], check=True)
+    (out / "bin").mkdir()
+    for name in (*ours, *launchers, "gpu-check"):
+        (out / "bin" / name).symlink_to("../libexec/launch")
+
+    paths = dict(
+        re.findall(r"path:(\w+):(.*)", run_quietly(["ompi_info", "--path", "all", "--parsable"]))
+    )
+    plugins = {
+        path.name: path
+        for path in Path(paths["pkglibdir"]).glob("*.so")
+        if not UNUSED_PLUGINS.search(path.name)
+    }
+    copy_into(out / "mpi/plugins", plugins)
+    copy_into(
+        out / "mpi/help", {path.name: path for path in Path(paths["pkgdatadir"]).glob("help-*")}
+    )
+    mpi = needed_by([*launchers.values(), *plugins.values()])
+    pmix = next(path for name, path in mpi.items() if name.startswith("libpmix")).resolve().parent
+    copy_into(
+        out / "mpi/pmix",
+        {path.name: path for path in (*pmix.glob("pmix/*.so"), *pmix.glob("../share/pmix/help-*"))},
+    )
+    own = needed_by(ours.values())
+    is_mpi = re.compile(r"lib(mpi|open-|mca_|pmix)").match
+    copy_into(
+        out / "mpi/lib", {name: path for name, path in {**own, **mpi}.items() if is_mpi(name)}
+    )
+    copy_into(
+        out / "lib", {name: path for name, path in {**own, **mpi}.items() if not is_mpi(name)}
+    )
+
+
+def add_check(out: Path) -> None:
+    """The scripts, and `toy` with what transformers and PEFT compute for it."""
+    for script in SCRIPTS:
+        copy_into((out / "tools" / script).parent, {Path(script).name: ROOT / "tools" / script})
+    with workload("toy", 48) as toy:
+        expected = {recipe: run_peer(toy / f"{recipe}.toml", 1) for recipe in ("lora", "full")}
+        weights = toy / "encoder/model.safetensors"
+        save_file(
+            {k: v.clone() for k, v in load_file(weights).items() if ".encoder." in k}, weights
+        )
+        (toy / "expected.json").write_text(json.dumps(expected))
+        for file in (toy / "adapter/README.md", toy / "adapter/adapter_config.json"):
+            file.write_text(file.read_text().replace(str(toy), "toy"))
+        shutil.copytree(toy, out / "toy")
+    (out / "toy").chmod(0o755)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "archive", type=Path, nargs="?", default=ROOT / "build/shardvox-bundle.tar.gz"
+    )
+    archive = parser.parse_args().archive
+    with tempfile.TemporaryDirectory() as work:
+        out = Path(work) / "shardvox"
+        add_programs(out)
+        add_check(out / "check")
+        shutil.copytree(ROOT / "configs", out / "configs")
+        with tarfile.open(archive, "w:gz", compresslevel=6) as tar:
+            tar.add(out, out.name)
+    size = archive.stat().st_size
+    print(f"{archive}: {size / 2**20:.1f} MiB")
+    if size > LIMIT_BYTES:
+        sys.exit(f"that is more than {LIMIT_BYTES >> 20} MiB")
+
+
+if __name__ == "__main__":
+    main()
