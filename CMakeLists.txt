@@ -6,6 +6,7 @@ option(SHARDVOX_WERROR "Treat compiler warnings as errors" OFF)
 set(SHARDVOX_CUDA AUTO CACHE STRING "Build the CUDA path: ON, OFF, or AUTO (when nvcc is found)")
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(GNUInstallDirs)
 include(Toolchain)
 include(Dependencies)
 
@@ -14,6 +15,7 @@ add_subdirectory(engine)
 add_subdirectory(lora)
 add_subdirectory(models/llm_asr)
 add_subdirectory(tools)
+include(Install)
 
 if(SHARDVOX_TESTS)
   enable_testing()

@@ -1,18 +1,8 @@
 # Everything is found; nothing is downloaded.
 
-set(MPI_CXX_SKIP_MPICXX ON)
-find_package(MPI REQUIRED COMPONENTS C)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-find_package(Threads REQUIRED)
+include(EngineDependencies)
 find_package(CLI11 REQUIRED)
 find_package(CURL REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(spdlog REQUIRED)
-find_package(tomlplusplus REQUIRED)
-find_package(LibTorch 2.11 REQUIRED)
-
-find_package(PkgConfig REQUIRED)
-foreach(module libhwy libxxhash libpcre2-8 libutf8proc sndfile soxr)
+foreach(module libarchive libpcre2-8 sndfile soxr yaml-cpp)
   pkg_check_modules(${module} REQUIRED IMPORTED_TARGET ${module})
 endforeach()

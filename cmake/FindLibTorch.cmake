@@ -43,9 +43,8 @@ if(SHARDVOX_WITH_CUDA)
   endif()
   # A process must hold one CUDA runtime and one NCCL, so the wheel's copies come first.
   cmake_path(SET wheels NORMALIZE ${LibTorch_LIBRARY_DIR}/../../nvidia)
-  string(REGEX MATCH "^[0-9]+" cuda_major ${CMAKE_CUDA_COMPILER_VERSION})
-  find_library(LibTorch_CUDART_LIBRARY libcudart.so.${cuda_major} REQUIRED
-    HINTS ${wheels}/cu${cuda_major}/lib ${wheels}/cuda_runtime/lib
+  find_library(LibTorch_CUDART_LIBRARY libcudart.so.${SHARDVOX_CUDA_MAJOR} REQUIRED
+    HINTS ${wheels}/cu${SHARDVOX_CUDA_MAJOR}/lib ${wheels}/cuda_runtime/lib
           ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES})
   find_library(LibTorch_NCCL_LIBRARY NAMES libnccl.so.2 nccl REQUIRED
     HINTS ${wheels}/nccl/lib ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES})

@@ -1,6 +1,6 @@
 shardvox_library(base
-  SOURCES base/error.cpp base/file.cpp base/hash.cpp base/json.cpp base/log.cpp base/rclone.cpp
-          base/safetensors.cpp base/settings.cpp base/trace.cpp base/weights.cpp
+  SOURCES base/error.cpp base/file.cpp base/hash.cpp base/json.cpp base/log.cpp base/process.cpp
+          base/rclone.cpp base/safetensors.cpp base/settings.cpp base/trace.cpp base/weights.cpp
   PUBLIC shardvox::kernels fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE spdlog::spdlog tomlplusplus::tomlplusplus PkgConfig::libxxhash PkgConfig::libutf8proc)
 
@@ -20,8 +20,8 @@ shardvox_library(engine
           train/config.cpp train/progress.cpp train/reporter.cpp train/results.cpp
           train/run_folder.cpp train/tensorboard.cpp train/trainer.cpp
           optim/adam.cpp optim/config.cpp optim/loss_scaler.cpp optim/schedule.cpp
-          zero/config.cpp zero/context.cpp zero/engine.cpp
- zero/footprint.cpp zero/gradient_store.cpp zero/layout.cpp
+          zero/config.cpp zero/context.cpp zero/engine.cpp zero/footprint.cpp
+          zero/gradient_store.cpp zero/layout.cpp
           zero/optimizer_store.cpp zero/parameter_store.cpp zero/schedule.cpp zero/stash.cpp
           zero/state.cpp zero/tape.cpp
   PUBLIC shardvox::nn

@@ -1,2 +1,3 @@
-shardvox_library(lora SOURCES adapter.cpp config.cpp peft.cpp PUBLIC shardvox::nn)
+shardvox_library(lora SOURCES adapter.cpp config.cpp initialise.cpp merge.cpp peft.cpp
+  PUBLIC shardvox::nn)
 shardvox_use_torch_header(shardvox_lora)

@@ -10,7 +10,8 @@ namespace {
 constexpr int64_t kDefaultRank = 16;
 
 /// As in PEFT, a target is the end of a layer's name.
-void add_target(const std::string& target, const Targets& targets, Specs& specs) {
+std::vector<std::string> layers_of(const char* key, const std::string& target,
+                                   const Targets& targets) {
   const std::string head = target.substr(0, target.find('.'));
   const bool scoped = head.size() < target.size() && std::ranges::count(targets.scopes, head) > 0;
   const std::string scope = scoped ? head : targets.scopes.front();
@@ -18,20 +19,48 @@ void add_target(const std::string& target, const Targets& targets, Specs& specs)
   if (ending == "all-linear") ending = "*";
 
   std::set<std::string> leaves;
-  bool found = false;
+  std::vector<std::string> found;
   for (const std::string& layer : targets.layers) {
     if (!layer.starts_with(scope + ".")) continue;
     leaves.insert(layer.substr(layer.rfind('.') + 1));
-    if (fnmatch(("*." + ending).c_str(), layer.c_str(), 0) != 0) continue;
-    specs[scope].modules.insert(layer);
-    found = true;
+    if (fnmatch(("*." + ending).c_str(), layer.c_str(), 0) == 0) found.push_back(layer);
   }
-  if (!found)
-    throw InputError("lora.targets: \"{}\" matches no layer of the {}, which has {}", target, scope,
+  if (found.empty())
+    throw InputError("{}: \"{}\" matches no layer of the {}, which has {}", key, target, scope,
                      list_some({leaves.begin(), leaves.end()}));
+  return found;
+}
+
+std::string scope_of(const std::string& layer) {
+  return layer.substr(0, layer.find('.'));
+}
+
+void apply_override(const Override& own, const Config& config, const Targets& targets,
+                    Specs& specs) {
+  bool adapted = false;
+  for (const std::string& layer : layers_of("lora.modules", own.match, targets)) {
+    const auto spec = specs.find(scope_of(layer));
+    if (spec == specs.end() || !spec->second.modules.contains(layer)) continue;
+    adapted = true;
+    if (own.rank && spec->second.rank_of(layer) != *own.rank) {
+      spec->second.ranks[layer] = *own.rank;
+      if (!config.alpha) spec->second.alphas[layer] = 2 * static_cast<double>(*own.rank);
+    }
+    if (own.alpha) spec->second.alphas[layer] = *own.alpha;
+  }
+  if (!adapted)
+    throw InputError(
+        "lora.modules: \"{}\" matches no layer that has an adapter; add it to lora.targets",
+        own.match);
 }
 
 }  // namespace
+
+void Override::describe(Settings& settings) {
+  settings.add("match", match, "The end of layer names, as in `lora.targets`.");
+  settings.add("rank", rank, "Their rank.").between(1, 65536);
+  settings.add("alpha", alpha, "Their alpha.").above(0);
+}
 
 void Config::describe(Settings& settings) {
   settings
@@ -45,10 +74,25 @@ void Config::describe(Settings& settings) {
   settings.add("lora.targets", targets,
                "Ends of layer names: `q_proj` in the decoder, `encoder.q_proj` in the encoder. By "
                "default `all-linear`, every projection of the decoder's layers.");
+  settings.add("lora.modules", modules,
+               "Tables of `match`, `rank` and `alpha`, for layers that differ from the rest.");
+  settings.add("lora.rslora", rslora, "rsLoRA: scale by alpha / sqrt(rank).");
+  settings.add("lora.lr_ratio", lr_ratio, "LoRA+: B learns this many times as fast as A.").above(0);
+  settings
+      .add("lora.bias", bias,
+           "Also train the biases of adapted layers, or all those of a module that has adapters.")
+      .one_of({"none", "lora_only", "all"});
   settings
       .add("lora.init", init,
-           "How new adapters start: `default` is a random A and a zero B, as in PEFT.")
-      .one_of({"default"});
+           "How new adapters start: a random A and a zero B, the weight's leading singular vectors "
+           "(PiSSA), or its gradient's (LoRA-GA).")
+      .one_of({"default", "pissa", "lora_ga"});
+  settings.add("lora.init_steps", init_steps, "LoRA-GA takes the gradient of this many batches.")
+      .at_least(1);
+  settings
+      .add("lora.init_gamma", init_gamma,
+           "LoRA-GA's gamma: its factors shrink with the root of it.")
+      .above(0);
   settings.add("lora.init_from", init_from,
                "PEFT adapter folders to start from, with their rank, alpha and targets.");
 }
@@ -56,18 +100,24 @@ void Config::describe(Settings& settings) {
 Specs plan(const Config& config, const Targets& targets, Specs existing) {
   Specs specs = std::move(existing);
   if (config.rank == 0 && specs.empty()) return specs;
-  if (config.targets) {
-    if (config.targets->empty())
-      throw InputError("lora.targets is empty; name some layers, or set lora.rank=0");
-    for (const std::string& target : *config.targets) add_target(target, targets, specs);
-  } else if (specs.empty() && (config.rank || config.alpha || config.dropout || config.init)) {
-    add_target("all-linear", targets, specs);
+  if (config.targets && config.targets->empty())
+    throw InputError("lora.targets is empty; name some layers, or set lora.rank=0");
+  const bool asked = config.rank || config.alpha || config.dropout || config.init ||
+                     config.rslora || config.bias || config.lr_ratio || !config.modules.empty();
+  for (const std::string& target : config.targets.value_or(
+           std::vector<std::string>(specs.empty() && asked ? 1 : 0, "all-linear"))) {
+    for (const std::string& layer : layers_of("lora.targets", target, targets))
+      specs[scope_of(layer)].modules.insert(layer);
   }
   for (auto& [scope, spec] : specs) {
     if (spec.rank == 0) {
       spec.rank = config.rank.value_or(kDefaultRank);
       spec.alpha = 2 * static_cast<double>(spec.rank);
+      spec.init = config.init.value_or(spec.init);
     }
+    if (config.init.value_or(spec.init) != spec.init)
+      throw InputError(
+          "lora.init cannot apply to the adapters that the run starts from; leave it out");
     if (config.rank.value_or(spec.rank) != spec.rank || spec.rank == 0) {
       throw InputError(
           "lora.rank does not fit the adapters that the run starts from; leave it out, or set it "
@@ -75,7 +125,10 @@ Specs plan(const Config& config, const Targets& targets, Specs existing) {
     }
     spec.alpha = config.alpha.value_or(spec.alpha);
     spec.dropout = config.dropout.value_or(spec.dropout);
+    spec.rslora = config.rslora.value_or(spec.rslora);
+    spec.bias = config.bias.value_or(spec.bias);
   }
+  for (const Override& own : config.modules) apply_override(own, config, targets, specs);
   return specs;
 }
 

@@ -5,6 +5,15 @@
 
 namespace shardvox::lora {
 
+/// Another rank or alpha for some layers.
+struct Override {
+  std::string match;
+  std::optional<int64_t> rank;
+  std::optional<double> alpha;
+
+  void describe(Settings& settings);
+};
+
 /// Setting any of these turns LoRA on.
 struct Config {
   std::optional<int64_t> rank;
@@ -13,6 +22,12 @@ struct Config {
   std::optional<std::vector<std::string>> targets;
   std::optional<std::string> init;
   std::vector<fs::path> init_from;
+  std::optional<bool> rslora;
+  std::optional<std::string> bias;
+  std::optional<double> lr_ratio;
+  std::vector<Override> modules;
+  int64_t init_steps = 2;
+  double init_gamma = 16;
 
   void describe(Settings& settings);
 };

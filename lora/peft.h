@@ -1,4 +1,4 @@
-// Adapter folders in PEFT's format. There, a layer's name is relative to its scope.
+// Adapter folders in PEFT's format.
 #pragma once
 
 #include "engine/base/weights.h"
@@ -6,18 +6,21 @@
 
 namespace shardvox::lora {
 
+/// Turns a tensor's name in one model into its name in another.
+using Rename = std::function<std::string(const std::string&)>;
+
 struct PeftAdapter {
-  std::string scope;
-  Spec spec;
-  Weights weights;  ///< by their names in the model
+  Specs specs;
+  Weights weights;  ///< the factors and whatever else was trained, by their names in our model
 };
 
-/// The scope is the one whose layers the file names. Throws InputError for any feature that would
-/// change the result and that is not implemented.
-PeftAdapter read_peft(const fs::path& folder, const Targets& targets);
+/// The file's names may be relative to a scope, or those that `from_base` knows. Throws InputError
+/// for any feature that would change the result and that is not implemented.
+PeftAdapter read_peft(const fs::path& folder, const Targets& targets, const Rename& from_base);
 
-/// Takes the adapter's tensors from `weights`. `base` names the model that it fits.
-void write_peft(const fs::path& folder, const std::string& scope, const Spec& spec,
-                const std::string& base, Weights& weights, const std::function<void()>& tick);
+/// `base` names the model that it fits, and `to_base` gives the names there. A module that is not
+/// adapted must be in `adapter` whole, unless only its bias trained.
+void write_peft(const fs::path& folder, PeftAdapter adapter, const std::string& base,
+                const Rename& to_base, const std::function<void()>& tick);
 
 }  // namespace shardvox::lora

@@ -7,7 +7,8 @@ target_link_libraries(shardvox_kernel_tests PUBLIC shardvox::lora GTest::gmock_m
 shardvox_use_torch_header(shardvox_kernel_tests)
 
 add_executable(shardvox-tests
-  engine/base_test.cpp engine/optim_test.cpp engine/placement_test.cpp models/data_test.cpp)
+  engine/base_test.cpp engine/optim_test.cpp engine/placement_test.cpp fuzz/targets.cpp
+  models/data_test.cpp models/manifest_test.cpp)
 target_link_libraries(shardvox-tests PRIVATE shardvox_kernel_tests shardvox::app)
 shardvox_use_torch_header(shardvox-tests)
 gtest_discover_tests(shardvox-tests DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 120)
@@ -45,3 +46,12 @@ foreach(ranks 1 2 3 4)
 endforeach()
 add_rank_test(ranks.cuda_through_mpi.3 3 cuda-mpi --gtest_filter=-Streams.*)
 add_rank_test(ranks.streams 2 cpu --gtest_filter=Streams.*)
+
+# Other builds compile its entry points too, so that they are checked with the rest.
+if(CMAKE_BUILD_TYPE STREQUAL "Fuzz")
+  add_executable(shardvox-fuzz fuzz/main.cpp fuzz/targets.cpp)
+  target_link_options(shardvox-fuzz PRIVATE -fsanitize=fuzzer)
+else()
+  add_library(shardvox-fuzz OBJECT fuzz/main.cpp)
+endif()
+target_link_libraries(shardvox-fuzz PRIVATE shardvox::asr_data)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.families import FAMILIES, write_family
 from tests.support.harness import Run, make_workload, rows_of, train, write_manifest
 
 
@@ -12,6 +13,17 @@ def pytest_configure() -> None:
     os.environ["DS_ACCELERATOR"] = "cpu"
     if shutil.which("shardvox") is None:
         raise pytest.UsageError("shardvox is not on PATH; use `./run test`")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory: pytest.TempPathFactory) -> None:
+    os.environ["SHARDVOX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def speech_llms(tmp_path_factory: pytest.TempPathFactory) -> dict[str, Path]:
+    """A small model of each family, as transformers saves it."""
+    return {kind: write_family(kind, tmp_path_factory.mktemp(kind)) for kind in FAMILIES}
 
 
 @pytest.fixture(scope="session")

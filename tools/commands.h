@@ -14,11 +14,17 @@ struct Arguments {
   std::vector<std::string> overrides;  ///< table.key=value
   bool json = false;
   std::string hypotheses;
+  std::string prompt;
+  std::string hotwords;
   int best = 0;
   int last = 0;
   std::string by;
   int ranks = 1;
   std::int64_t memory = 0;
+  bool rebuild = false;
+  bool merge = false;
+  bool round = false;
+  bool funasr = false;
 };
 
 int train(const Arguments& arguments, comm::Job& job);
@@ -26,6 +32,10 @@ int plan(const Arguments& arguments, comm::Job& job);
 int eval(const Arguments& arguments, comm::Job& job);
 int transcribe(const Arguments& arguments, comm::Job& job);
 int average(const Arguments& arguments, comm::Job& job);
+int check_data(const Arguments& arguments, comm::Job& job);
+int prepare(const Arguments& arguments, comm::Job& job);
+int export_model(const Arguments& arguments, comm::Job& job);
+int doctor(const Arguments& arguments, comm::Job& job);
 int config(const Arguments& arguments, comm::Job& job);
 
 }  // namespace shardvox::commands

@@ -19,7 +19,7 @@ int config(const Arguments& /*arguments*/, comm::Job& job) {
     const std::string choices =
         key.choices.size() > 1 ? fmt::format(" One of `{}`.", fmt::join(key.choices, "`, `")) : "";
     fmt::print("| `{}` | {} | {}{} |\n", key.name,
-               value.empty() || value == "" ? "" : "`" + dump_json(value) + "`", key.meaning,
+               value.empty() || value == Json("") ? "" : "`" + dump_json(value) + "`", key.meaning,
                choices);
   }
   return 0;

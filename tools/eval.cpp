@@ -1,4 +1,6 @@
+#include "engine/base/log.h"
 #include "tools/app/inference.h"
+#include "tools/app/scores.h"
 #include "tools/commands.h"
 
 namespace shardvox::commands {
@@ -13,32 +15,41 @@ int eval(const Arguments& arguments, comm::Job& job) {
     throw InputError("--hypotheses: there is no folder {}", output.parent_path().string());
 
   app::Recogniser recogniser(arguments.subject, arguments.overrides, job);
-  const asr::Corpus corpus = app::read_corpus("MANIFEST", {arguments.files.front()},
-                                              recogniser.audio_root(), recogniser.llm(), job);
-  const std::vector<asr::Hypothesis> hypotheses = recogniser.transcribe(corpus);
+  asr::SkipList skipped(recogniser.data().max_bad_share);
+  const app::DataSet set =
+      app::open_set("MANIFEST", {{arguments.files.front()}}, recogniser.data().index, {},
+                    recogniser.llm(), skipped, job);
+  const app::Scores scores(set, recogniser.transcriber(), skipped, recogniser.engine(),
+                           recogniser.runtime());
   if (!job.leads()) return 0;
 
-  const asr::ErrorCounts counts = app::count_errors(corpus, hypotheses);
+  const asr::ErrorCounts& counts = scores.counts();
+  Json result = app::to_json(counts.words);
+  result.update({{"wer", counts.words.rate()},
+                 {"cer", counts.cer()},
+                 {"mer", counts.mixed.rate()},
+                 {"utterances", counts.utterances},
+                 {"words", counts.words.length},
+                 {"characters", counts.characters},
+                 {"skipped", skipped.lines()},
+                 {"settings", recogniser.settings()}});
+  for (const Json& line : skipped.lines())
+    log::warn("not scored: {}", line.get<asr::Problem>().message());
   if (arguments.json) {
-    fmt::print("{}\n", dump_json({{"wer", counts.wer()},
-                                  {"cer", counts.cer()},
-                                  {"utterances", counts.utterances},
-                                  {"words", counts.words},
-                                  {"characters", counts.characters}}));
+    fmt::print("{}\n", dump_json(result));
   } else {
-    fmt::print("WER {:.2f}% ({} errors in {} words)  CER {:.2f}%  {} utterances\n",
-               100 * counts.wer(), counts.word_errors, counts.words, 100 * counts.cer(),
-               counts.utterances);
+    fmt::print(
+        "WER {:.2f}% ({} substitutions, {} deletions and {} insertions in {} words)\nCER {:.2f}%  "
+        "MER {:.2f}%  {} utterances  score.normalize = {}\n",
+        100 * counts.words.rate(), counts.words.substitutions, counts.words.deletions,
+        counts.words.insertions, counts.words.length, 100 * counts.cer(), 100 * counts.mixed.rate(),
+        counts.utterances, dump_json(recogniser.settings().at("score.normalize")));
   }
   if (output.empty()) return 0;
-  std::string lines;
-  for (std::size_t i = 0; i < corpus.size(); ++i) {
-    lines += dump_json({{"key", corpus[i].key},
-                        {"reference", corpus[i].text},
-                        {"hypothesis", hypotheses[i].text}}) +
-             "\n";
-  }
-  File(output, File::Mode::create).write(lines);
+  File(output, File::Mode::create).write(scores.lines());
+  if (fs::is_regular_file(output))
+    write_atomically(fs::path(output).replace_extension(".summary.json"),
+                     dump_json(result, 2) + "\n");
   return 0;
 }
 

@@ -125,11 +125,14 @@ int plan(const Arguments& arguments, comm::Job& job) {
   const bool cuda = kind == device::Kind::cuda ||
                     (kind == device::Kind::automatic && device::cuda::count(reason) > 0);
   const auto llm = app::build_model(config, settings, cuda, job);
-  const asr::Corpus corpus =
-      app::read_corpus("data.train", config.data.train, config.data.audio_root, *llm, job);
+  const app::RunData data(config.data, *llm, job);
+  const asr::Corpus& corpus = data.train.corpus;
   if (!job.leads()) return 0;
 
-  const app::Estimator estimate(config, *llm, corpus, cuda, arguments.ranks);
+  const app::Estimator estimate(
+      config, *llm, corpus,
+      {corpus.pool(), config.data, static_cast<std::uint64_t>(config.seed), 0}, cuda,
+      arguments.ranks);
   std::vector<app::Estimate> stages;
   for (zero::Config zero = config.train.zero; stages.size() < 4;) {
     zero.stage = std::ssize(stages);

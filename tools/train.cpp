@@ -37,7 +37,7 @@ int train(const Arguments& arguments, comm::Job& job) {
   const auto llm = app::build_model(config, settings, cuda, job);
   app::SpeechTask task(config, *llm, runtime);
   if (job.leads())
-    show_estimate(app::Estimator(config, *llm, task.corpus(), cuda, job.size())(
+    show_estimate(app::Estimator(config, *llm, task.corpus(), *task.epoch(0), cuda, job.size())(
                       config.train.zero, config.data.micro_batch_seconds),
                   runtime);
   return train::train(config.train, settings, task, runtime);

@@ -11,6 +11,7 @@
 #include <cerrno>
 #include <system_error>
 
+#include <cstdlib>
 #include "engine/base/error.h"
 
 namespace shardvox {
@@ -109,17 +110,36 @@ std::string read_text(const fs::path& path) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
     text = from_utf16(std::move(text), path);
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
-  for (utf8proc_ssize_t at = 0; at < std::ssize(text);) {
-    utf8proc_int32_t point = 0;
-    const utf8proc_ssize_t length = utf8proc_iterate(bytes + at, std::ssize(text) - at, &point);
-    if (length < 0 || point == 0) {
-      throw InputError("{}:{}: this is not UTF-8 text; save the file as UTF-8", path.string(),
-                       1 + std::count(text.begin(), text.begin() + at, '\n'));
-    }
-    at += length;
+  if (const std::size_t valid = valid_utf8_length(text); valid < text.size()) {
+    throw InputError("{}:{}: this is not UTF-8 text; save the file as UTF-8", path.string(),
+                     1 + std::count(text.data(), text.data() + valid, '\n'));
   }
   return text;
+}
+
+std::size_t valid_utf8_length(std::string_view text) {
+  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+  utf8proc_ssize_t at = 0;
+  while (at < std::ssize(text) && bytes[at] != 0) {
+    utf8proc_int32_t point = 0;
+    const utf8proc_ssize_t length =
+        bytes[at] < 0x80 ? 1 : utf8proc_iterate(bytes + at, std::ssize(text) - at, &point);
+    if (length < 0) break;
+    at += length;
+  }
+  return at;
+}
+
+fs::path user_cache() {
+  const char* named = std::getenv("XDG_CACHE_HOME");
+  if (named != nullptr && *named != '\0') return fs::absolute(named);
+  const char* home = std::getenv("HOME");
+  return fs::absolute(fs::path(home != nullptr ? home : "") / ".cache");
+}
+
+fs::path cache_folder() {
+  const char* named = std::getenv("SHARDVOX_CACHE");
+  return named != nullptr && *named != '\0' ? fs::absolute(named) : user_cache() / "shardvox";
 }
 
 void write_atomically(const fs::path& path, std::string_view content) {

@@ -41,6 +41,14 @@ class File {
 
 std::string read_file(const fs::path& path);
 
+/// Where Shardvox keeps what it can make again: SHARDVOX_CACHE, or else under the user's cache.
+fs::path cache_folder();
+/// XDG_CACHE_HOME, or ~/.cache.
+fs::path user_cache();
+
+/// The length of the start of `text` that is UTF-8 with no NUL.
+std::size_t valid_utf8_length(std::string_view text);
+
 /// A text file as UTF-8, without a byte-order mark; UTF-16 is converted. Any other encoding is
 /// refused with its line.
 std::string read_text(const fs::path& path);

@@ -1,10 +1,14 @@
 #include "engine/base/json.h"
 
+#include <set>
+
 namespace shardvox {
 namespace {
 
-/// Copying or printing a value recurses, so a deep one would overflow the stack.
-void check_depth(std::string_view text, std::string_view where) {
+/// Counts the members of all objects. It also bounds the depth: copying or printing a value
+/// recurses, so a deep one would overflow the stack.
+std::size_t scan(std::string_view text, std::string_view where) {
+  std::size_t members = 0;
   constexpr int kMaxDepth = 64;
   int depth = 0;
   bool quoted = false;
@@ -13,20 +17,44 @@ void check_depth(std::string_view text, std::string_view where) {
     if (letter == '"') quoted = !quoted;
     if (quoted) {
       if (letter == '\\') ++at;
+    } else if (letter == ':') {
+      ++members;
     } else if (letter == ']' || letter == '}') {
       --depth;
     } else if ((letter == '[' || letter == '{') && ++depth > kMaxDepth) {
       throw InputError("{}: JSON nested more than {} deep is not accepted", where, kMaxDepth);
     }
   }
+  return members;
+}
+
+std::size_t count_members(const Json& value) {
+  if (!value.is_structured()) return 0;
+  std::size_t members = value.is_object() ? value.size() : 0;
+  for (const Json& item : value) members += count_members(item);
+  return members;
+}
+
+void refuse_repeated_key(std::string_view text, std::string_view where) {
+  std::map<int, std::set<std::string>> seen;
+  const auto watch = [&](int depth, Json::parse_event_t event, const Json& value) {
+    if (event == Json::parse_event_t::object_start) seen[depth + 1].clear();
+    if (event == Json::parse_event_t::key && !seen[depth].insert(value.get<std::string>()).second)
+      throw InputError("{}: the key {:.80} is repeated; keep one", where, dump_json(value));
+    return true;
+  };
+  std::ignore = Json::parse(text, watch);
 }
 
 }  // namespace
 
-Json parse_json(std::string_view text, std::string_view where) {
-  check_depth(text, where);
+Json parse_json(std::string_view text, std::string_view where, Repeats repeats) {
+  const std::size_t members = scan(text, where);
   try {
-    return Json::parse(text);
+    Json value = Json::parse(text);
+    if (repeats == Repeats::refused && count_members(value) != members)
+      refuse_repeated_key(text, where);
+    return value;
   } catch (const Json::exception& error) {
     const std::string_view reason = error.what();
     throw InputError("{}: not valid JSON ({:.200})", where, reason.substr(reason.find("] ") + 2));
@@ -44,7 +72,7 @@ JsonObject::JsonObject(Json value, std::string where)
 }
 
 JsonObject JsonObject::read(const fs::path& path) {
-  return {parse_json(read_file(path), path.string()), path.string()};
+  return {parse_json(read_text(path), path.string()), path.string()};
 }
 
 bool JsonObject::has(const std::string& key) const {

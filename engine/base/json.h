@@ -12,8 +12,12 @@ namespace shardvox {
 
 using Json = nlohmann::json;
 
+/// What becomes of a key that an object has twice.
+enum class Repeats : std::uint8_t { last_wins, refused };
+
 /// Throws InputError starting with `where` unless `text` is JSON of bounded depth.
-Json parse_json(std::string_view text, std::string_view where);
+Json parse_json(std::string_view text, std::string_view where,
+                Repeats repeats = Repeats::last_wins);
 
 /// Never throws on broken UTF-8, which a model's output may hold.
 std::string dump_json(const Json& value, int indent = -1);
@@ -42,7 +46,7 @@ class JsonObject {
 
   template <class T>
   T get(const std::string& key, T fallback) const {
-    return has(key) ? get<T>(key) : fallback;
+    return has(key) ? get<T>(key) : std::move(fallback);
   }
 
   const Json& at(const std::string& key) const;

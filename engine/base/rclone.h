@@ -1,10 +1,7 @@
 // Object storage, through the rclone program and the user's own rclone configuration.
 #pragma once
 
-#include <chrono>
-#include <stop_token>
-#include <string>
-#include <vector>
+#include "engine/base/process.h"
 
 namespace shardvox {
 
@@ -15,12 +12,7 @@ void check_remote(const std::string& key, const std::string& remote);
 /// `remote`/`name`.
 std::string remote_child(const std::string& remote, const std::string& name);
 
-struct RcloneResult {
-  int status;
-  std::string output;
-  std::string complaint;  ///< the last line of its standard error
-
-  bool ok() const { return status == 0; }
+struct RcloneResult : ProcessResult {
   bool not_found() const { return status == 3 || status == 4; }
 };
 

@@ -7,9 +7,9 @@
 #include <memory>
 #include <optional>
 
+#include <algorithm>
 #include "engine/base/hash.h"
 #include "engine/base/json.h"
-#include "kernels/pack.h"
 
 namespace shardvox {
 namespace {
@@ -18,11 +18,14 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
 
+using NamedType = std::pair<std::string_view, kernels::DType>;
+constexpr std::array kTypes{NamedType{"F32", kernels::DType::f32},
+                            NamedType{"BF16", kernels::DType::bf16},
+                            NamedType{"F16", kernels::DType::f16}};
+
 std::optional<kernels::DType> float_type(const std::string& name) {
-  if (name == "F32") return kernels::DType::f32;
-  if (name == "BF16") return kernels::DType::bf16;
-  if (name == "F16") return kernels::DType::f16;
-  return std::nullopt;
+  const auto* found = std::ranges::find(kTypes, name, &NamedType::first);
+  return found == kTypes.end() ? std::nullopt : std::optional(found->second);
 }
 
 bool fills(const Shape& shape, int64_t element_bytes, int64_t bytes) {
@@ -52,18 +55,7 @@ Weight describe(const JsonObject& entry, const std::shared_ptr<const File>& file
   }
   if (!fills(weight.shape, size_of(*type), end - begin))
     entry.refuse("shape", "it does not match the tensor's bytes");
-  weight.read = [file, stored = *type, start = data_start + begin](int64_t first,
-                                                                   std::span<float> to) {
-    const int64_t offset = start + first * size_of(stored);
-    if (stored == kernels::DType::f32) return file->read_at(offset, std::as_writable_bytes(to));
-    std::array<std::uint16_t, 32768> narrow;  // it stays in the cache between the two passes
-    for (int64_t at = 0; at < std::ssize(to); at += std::ssize(narrow)) {
-      const auto some = std::span(narrow).first(std::min(std::ssize(narrow), std::ssize(to) - at));
-      file->read_at(offset + 2 * at, std::as_writable_bytes(some));
-      kernels::run(kernels::Pack{{some.data(), stored}, {&to[at]}, std::ssize(some)});
-    }
-  };
-  return weight;
+  return file_weight(file, data_start + begin, weight.shape, *type);
 }
 
 }  // namespace
@@ -72,6 +64,8 @@ Weights read_safetensors(const fs::path& path) {
   const auto file = std::make_shared<const File>(path, File::Mode::read);
   std::uint64_t length = 0;
   file->read_at(0, std::as_writable_bytes(std::span(&length, 1)));
+  if (length <= kMaxHeaderBytes && std::cmp_greater(length, file->size()))
+    throw InputError("{} is truncated; fetch or copy it again", path.string());
   if (length > kMaxHeaderBytes) {
     throw InputError(
         "{} is not a safetensors file. If it came from a git clone, run `git lfs pull`",
@@ -95,8 +89,10 @@ std::uint64_t write_safetensors(const fs::path& path, const Weights& tensors,
   Json header = {{"__metadata__", {{"format", "pt"}}}};
   int64_t offset = 0;
   for (const auto& [name, tensor] : tensors) {
-    const int64_t end = offset + element_count(tensor.shape) * int64_t{sizeof(float)};
-    header[name] = {{"dtype", "F32"}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
+    const int64_t end = offset + element_count(tensor.shape) * size_of(tensor.type);
+    header[name] = {{"dtype", std::ranges::find(kTypes, tensor.type, &NamedType::second)->first},
+                    {"shape", tensor.shape},
+                    {"data_offsets", {offset, end}}};
     offset = end;
   }
   std::string text = header.dump();
@@ -120,10 +116,7 @@ std::uint64_t write_safetensors(const fs::path& path, const Weights& tensors,
   };
   put(std::as_bytes(std::span(&length, 1)));
   put(std::as_bytes(std::span(text)));
-  for (const auto& [name, tensor] : tensors) {
-    tensor.stream(0, element_count(tensor.shape),
-                  [&](int64_t, std::span<const float> values) { put(std::as_bytes(values)); });
-  }
+  for (const auto& [name, tensor] : tensors) tensor.stream_bytes(put);
   file.sync();
   return hasher.digest();
 }

@@ -12,8 +12,8 @@ namespace shardvox {
 /// or F16 throws InputError.
 Weights read_safetensors(const fs::path& path);
 
-/// Streams the tensors into a new file as F32, and returns the checksum of the file. The file is
-/// on the disk on return. `tick` is called after each few megabytes.
+/// Streams the tensors into a new file, each as its own type, and returns the checksum of the file.
+/// The file is on the disk on return. `tick` is called after each few megabytes.
 std::uint64_t write_safetensors(
     const fs::path& path, const Weights& tensors, const std::function<void()>& tick = [] {});
 

@@ -194,7 +194,7 @@ void Settings::set(const std::string& name, const Given& given) {
     const Given named{given.value, fmt::format("{}: {}", given.where, name), given.base};
     if (key->check) key->check(named);
     key->read(named);
-    key->given = true;
+    key->given_at = given.where;
     return;
   }
   std::vector<std::string> names;
@@ -266,7 +266,8 @@ void Settings::read_table(const Given& table) {
 
 bool Settings::given(std::string_view name) const {
   return std::ranges::any_of(keys_, [&](const Key& key) {
-    return key.given && (key.name == name || key.name.starts_with(fmt::format("{}.", name)));
+    return !key.given_at.empty() &&
+           (key.name == name || key.name.starts_with(fmt::format("{}.", name)));
   });
 }
 

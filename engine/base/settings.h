@@ -101,11 +101,11 @@ class Settings {
     std::function<Json()> write;
     std::function<void(const Given&)> check;
     std::vector<std::string> choices;
-    bool given = false;
+    std::string given_at;  ///< where the user set it; empty if they did not
 
     /// Bounds a number, or each number of a list.
     Key& at_least(double lowest);
-    Key& above(double bound);
+    Key& above(double limit);
     Key& between(double lowest, double highest);
     /// In [0, 1).
     Key& fraction();

@@ -3,9 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <cmath>
+#include <numbers>
 #include <numeric>
 
 #include "engine/base/hash.h"
+#include "kernels/pack.h"
 #include "kernels/random.h"
 
 namespace shardvox {
@@ -28,6 +32,75 @@ void Weight::stream(int64_t first, int64_t count,
   }
 }
 
+void Weight::stream_bytes(const std::function<void(std::span<const std::byte>)>& take) const {
+  std::vector<std::uint16_t> narrow;
+  stream(0, element_count(shape), [&](int64_t, std::span<const float> values) {
+    if (type == kernels::DType::f32) return take(std::as_bytes(values));
+    narrow.resize(values.size());
+    kernels::run(kernels::Pack{{values.data()}, {narrow.data(), type}, std::ssize(values)});
+    take(std::as_bytes(std::span(narrow)));
+  });
+}
+
+std::vector<float> Weight::load() const {
+  std::vector<float> values(element_count(shape));
+  read(0, values);
+  return values;
+}
+
+Weight memory_weight(Shape shape, std::vector<float> values) {
+  return {std::move(shape), "memory",
+          [all = std::make_shared<const std::vector<float>>(std::move(values))](
+              int64_t first, std::span<float> to) {
+            std::copy_n(all->begin() + first, to.size(), to.begin());
+          }};
+}
+
+Weight file_weight(std::shared_ptr<const File> file, int64_t offset, Shape shape,
+                   kernels::DType type) {
+  Weight weight{std::move(shape), file->path(), {}, type};
+  weight.read = [file = std::move(file), offset, type](int64_t first, std::span<float> to) {
+    const int64_t start = offset + first * size_of(type);
+    if (type == kernels::DType::f32) return file->read_at(start, std::as_writable_bytes(to));
+    std::array<std::uint16_t, 32768> narrow;  // it stays in the cache between the two passes
+    for (int64_t at = 0; at < std::ssize(to); at += std::ssize(narrow)) {
+      const auto some = std::span(narrow).first(std::min(std::ssize(narrow), std::ssize(to) - at));
+      file->read_at(start + 2 * at, std::as_writable_bytes(some));
+      kernels::run(kernels::Pack{{some.data(), type}, {&to[at]}, std::ssize(some)});
+    }
+  };
+  return weight;
+}
+
+Weight slice_rows(const Weight& whole, int64_t first, int64_t count) {
+  Weight part = whole;
+  part.shape.front() = count;
+  part.read = [read = whole.read,
+               start = first * element_count({whole.shape.begin() + 1, whole.shape.end()})](
+                  int64_t at, std::span<float> to) { read(start + at, to); };
+  return part;
+}
+
+Weight join_rows(std::vector<Weight> parts) {
+  Weight whole = parts.front();
+  if (parts.size() == 1) return whole;
+  whole.shape.front() = 0;
+  for (const Weight& part : parts) {
+    whole.shape.front() += part.shape.front();
+    if (part.type != whole.type) whole.type = kernels::DType::f32;
+  }
+  whole.read = [parts = std::move(parts)](int64_t first, std::span<float> to) {
+    for (const Weight& part : parts) {
+      const int64_t size = element_count(part.shape);
+      const int64_t count = std::clamp<int64_t>(size - first, 0, std::ssize(to));
+      if (count > 0) part.read(first, to.first(count));
+      to = to.subspan(count);
+      first = std::max<int64_t>(0, first - size);
+    }
+  };
+  return whole;
+}
+
 Weight constant_weight(Shape shape, float value) {
   return {std::move(shape), "constant",
           [value](int64_t, std::span<float> to) { std::ranges::fill(to, value); }};
@@ -40,6 +113,20 @@ Weight random_weight(Shape shape, double bound, std::uint64_t seed, const std::s
               const double unit =
                   static_cast<double>(kernels::combine(key, first++) >> 11U) * 0x1p-53;
               value = static_cast<float>((2 * unit - 1) * bound);
+            }
+          }};
+}
+
+Weight normal_weight(Shape shape, double deviation, std::uint64_t seed, const std::string& name) {
+  return {std::move(shape), "random",
+          [deviation, key = hash(name, seed)](int64_t first, std::span<float> to) {
+            for (float& value : to) {
+              const std::uint64_t bits = kernels::combine(key, first++);
+              const double radius =
+                  std::sqrt(-2 * std::log(static_cast<double>((bits >> 32U) + 1) * 0x1p-32));
+              const double angle =
+                  static_cast<double>(bits & 0xFFFFFFFFU) * 0x1p-31 * std::numbers::pi;
+              value = static_cast<float>(deviation * radius * std::cos(angle));
             }
           }};
 }

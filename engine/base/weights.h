@@ -8,6 +8,10 @@
 #include <string>
 #include <vector>
 
+#include <memory>
+#include "engine/base/file.h"
+#include "kernels/kernel.h"
+
 namespace shardvox {
 
 using std::int64_t;
@@ -21,18 +25,33 @@ struct Weight {
   std::string origin;  ///< for messages: a file, or "random"
   /// Fills `to` with the elements from `first` on, in row-major order. Any thread may call it.
   std::function<void(int64_t first, std::span<float> to)> read;
+  kernels::DType type = kernels::DType::f32;  ///< in which it is stored, and is written again
 
   /// Calls take(offset from `first`, values) on consecutive pieces of a few megabytes.
   void stream(int64_t first, int64_t count,
               const std::function<void(int64_t, std::span<const float>)>& take) const;
+  /// Likewise all of it, as `type`.
+  void stream_bytes(const std::function<void(std::span<const std::byte>)>& take) const;
+  std::vector<float> load() const;
 };
 
 using Weights = std::map<std::string, Weight>;
 
 Weight constant_weight(Shape shape, float value);
+Weight memory_weight(Shape shape, std::vector<float> values);
+/// Row-major elements of `type` from `offset` on.
+Weight file_weight(std::shared_ptr<const File> file, int64_t offset, Shape shape,
+                   kernels::DType type);
+
+/// Along the first dimension.
+Weight slice_rows(const Weight& whole, int64_t first, int64_t count);
+Weight join_rows(std::vector<Weight> parts);
 
 /// Uniform in (-bound, bound). An element depends on the seed, the name and its index alone.
 Weight random_weight(Shape shape, double bound, std::uint64_t seed, const std::string& name);
+
+/// Likewise, normal around 0.
+Weight normal_weight(Shape shape, double deviation, std::uint64_t seed, const std::string& name);
 
 /// A checksum of the names, the shapes and a few values of each. It tells models apart at once.
 std::string sample_checksum(const Weights& weights);

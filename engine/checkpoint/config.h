@@ -38,9 +38,10 @@ struct Config {
         .add("checkpoint.keep_best", keep_best,
              "How many of the best stay too. A validation that is among the best is saved.")
         .at_least(0);
-    settings.add("checkpoint.best_by", best_by,
-                 "`loss`, `accuracy`, `wer` or `cer` on the first validation set, or `SET/wer` for "
-                 "another. Early stopping follows it too.");
+    settings.add(
+        "checkpoint.best_by", best_by,
+        "`loss`, `accuracy`, `wer`, `cer` or `mer` on the first validation set, or `SET/wer` for "
+        "another. Early stopping follows it too.");
     settings.add("checkpoint.final", final, {"last", "best", "average"},
                  "What `final/` holds: the last step, the best checkpoint, or the mean of the "
                  "`keep_best` best.");

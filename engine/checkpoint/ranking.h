@@ -10,7 +10,8 @@ struct Score {
   std::string set;
   int64_t examples = 0;
   std::map<std::string, double> values;
-  std::string data;  ///< a fingerprint of the set
+  std::string data;           ///< a fingerprint of the set
+  std::string examples_text;  ///< Markdown for TensorBoard, which is not stored
 };
 
 void to_json(Json& json, const Score& score);

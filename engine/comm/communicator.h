@@ -36,6 +36,10 @@ class Communicator {
   virtual void synchronize(const device::Event& event) = 0;
 };
 
+/// For people to read.
+std::string mpi_version();
+std::string nccl_version();
+
 std::unique_ptr<Communicator> make_mpi_communicator(Job& job);
 
 /// Takes a device's buffers through pinned memory to `host`, which lets ranks share a GPU. `stream`

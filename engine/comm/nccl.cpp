@@ -107,6 +107,12 @@ class NcclCommunicator final : public Communicator {
 
 }  // namespace
 
+std::string nccl_version() {
+  int code = 0;
+  ncclGetVersion(&code);
+  return fmt::format("{}.{}.{}", code / 10000, code / 100 % 100, code % 100);
+}
+
 std::unique_ptr<Communicator> make_nccl_communicator(Job& job) {
   job.activity().set("starting NCCL");
   const auto family = std::make_shared<Family>();

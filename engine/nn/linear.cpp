@@ -66,6 +66,7 @@ at::Tensor Linear::backward(const at::Tensor& x, const Tensors& saved, const at:
         dy.narrow(1, column(part), parts_[part].outputs).sum(0, false, at::kFloat));
   }
   if (adapter_) adapter_->backward(x, saved, dy, dx);
+  if (observer_ && x.defined()) observer_(x, dy);
   return dx;
 }
 

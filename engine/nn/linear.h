@@ -52,6 +52,9 @@ class Linear {
   /// The output column at which a part starts.
   int64_t column(std::size_t part) const;
   void set_adapter(std::unique_ptr<Adapter> adapter) { adapter_ = std::move(adapter); }
+  /// Sees the input and the output's gradient in each backward pass, if anything here trains.
+  using Observer = std::function<void(const at::Tensor& x, const at::Tensor& dy)>;
+  void set_observer(Observer observer) { observer_ = std::move(observer); }
 
  private:
   Linear(Unit& unit, Shape inputs, std::vector<Part> parts)
@@ -68,6 +71,7 @@ class Linear {
   std::vector<Parameter*> weights_;
   std::vector<Parameter*> biases_;  ///< null for a part without one
   std::unique_ptr<Adapter> adapter_;
+  Observer observer_;
 };
 
 }  // namespace shardvox::nn

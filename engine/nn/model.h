@@ -31,6 +31,7 @@ struct Parameter {
   Origin origin = Origin::initial;
   bool trainable = true;
   bool adapter = false;  ///< an addition to the module that its name starts with
+  double lr_factor = 1;  ///< on the rate that the config gives it
   /// Asks to lie right after another parameter, so that one product can serve both.
   const Parameter* follows = nullptr;
   /// How a frozen one is kept between uses.
@@ -99,6 +100,7 @@ class Model {
     return random_weight(std::move(shape), bound, seed_, name);
   }
 
+  std::uint64_t seed() const { return seed_; }
   const std::deque<Unit>& units() const { return units_; }
   std::deque<Parameter>& parameters() { return parameters_; }
   const std::deque<Parameter>& parameters() const { return parameters_; }

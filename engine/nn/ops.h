@@ -7,12 +7,13 @@ namespace shardvox::nn {
 
 struct Normed {
   Activation y;
-  /// x again. A residual connection that uses this has its gradient added inside the kernel.
+  /// The input again. A residual connection that uses this has its gradient added inside the
+  /// kernel.
   at::Tensor residual;
 };
 
 /// RMSNorm over each run of weight.count() elements.
-Normed rms_norm(const at::Tensor& x, const Parameter& weight, double eps);
+Normed rms_norm(const at::Tensor& input, const Parameter& weight, double eps);
 
 /// silu(gate) * up, for rows that hold the gate and then up. Backward overwrites `gate_up`, so
 /// nothing else may use it.

@@ -8,7 +8,7 @@ namespace {
 
 bool cpu_multiplies_bf16() {
 #ifdef __x86_64__
-  return __builtin_cpu_supports("avx512bf16") != 0;
+  return static_cast<bool>(__builtin_cpu_supports("avx512bf16"));
 #else
   return false;
 #endif

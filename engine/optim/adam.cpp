@@ -15,6 +15,7 @@ void Adam::add(std::size_t block, int64_t begin, int64_t count, const nn::Parame
     range.lr = group.lr.value_or(range.lr);
     range.weight_decay = group.weight_decay.value_or(range.weight_decay);
   }
+  range.lr *= parameter.lr_factor;
   // Neighbours with the same settings share a launch. Zero padding stays zero under it.
   std::vector<Range>& ranges = ranges_[block];
   if (!ranges.empty() && ranges.back().lr == range.lr &&

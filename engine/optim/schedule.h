@@ -7,7 +7,11 @@ namespace shardvox::optim {
 struct Schedule {
   enum class Kind : std::uint8_t { constant, warmuplr, linear, cosine };
 
+  enum class Rise : std::uint8_t { linear, log };
+
   Kind kind = Kind::constant;
+  Rise rise = Rise::linear;
+  double warmup_from = 0;
   int64_t warmup_steps = 0;
   double warmup_share = 0;
   double floor = 0;

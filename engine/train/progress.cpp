@@ -48,9 +48,19 @@ void restore_weights(nn::Model& model, const checkpoint::Checkpoint& from) {
         "new phase with model.from and another output_dir",
         from.folder().string(), list_some(differences(before, now), 3));
   }
-  // Frozen weights keep their sources, which outlast any checkpoint.
-  Weights weights = from.read(checkpoint::kWeight);
-  std::erase_if(weights, [&](const auto& entry) { return !trained.contains(entry.first); });
+  // Frozen weights keep their sources, which outlast any checkpoint. Those that Task::initialise()
+  // computed have none, and are copied.
+  const Weights stored = from.read(checkpoint::kWeight);
+  Weights weights;
+  for (const nn::Parameter& parameter : model.parameters()) {
+    const auto found = stored.find(parameter.name);
+    if (found == stored.end()) continue;
+    if (parameter.trainable) {
+      weights.insert(*found);
+    } else if (parameter.adapter && parameter.origin == nn::Parameter::Origin::initial) {
+      weights[parameter.name] = memory_weight(found->second.shape, found->second.load());
+    }
+  }
   model.load(weights, nn::Parameter::Origin::loaded);
 }
 

@@ -69,10 +69,10 @@ void Reporter::add(const StepRecord& record) {
 
   const bool milestone =
       record.step == first_ || record.step == total_ || record.step % config_.log_every == 0;
-  progress_.update(
-      static_cast<double>(record.step),
-      fmt::format("{}/{}  loss {:.4f}  {:.1f} audio s/s", record.step, total_, record.loss, speed),
-      milestone);
+  progress_.update(static_cast<double>(record.step),
+                   fmt::format("{}/{}  loss {:.4f}", record.step, total_, record.loss) +
+                       (speed > 0 ? fmt::format("  {:.1f} audio s/s", speed) : ""),
+                   milestone);
 }
 
 void Reporter::add(int64_t step, const std::vector<checkpoint::Score>& scores) {
@@ -86,6 +86,8 @@ void Reporter::add(int64_t step, const std::vector<checkpoint::Score>& scores) {
     }
     metrics_.write(line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
     if (events_) events_->add(step, scalars);
+    if (events_ && !score.examples_text.empty())
+      events_->add_text(step, fmt::format("valid/{}/worst", score.set), score.examples_text);
     log::info("step {}, {}:{}", step, score.set, text);
   }
   for (auto& [lane, seconds] : counted_) seconds = trace_.seconds(lane);  // no step's time

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/base/safetensors.h"
 #include "engine/checkpoint/ranking.h"
 #include "engine/zero/engine.h"
 
@@ -19,6 +20,9 @@ struct Step {
   int64_t labels = 0;
   double audio_seconds = 0;
   Position next;
+
+  /// Of the summed loss. A step whose every example was skipped has no labels.
+  double divisor() const { return static_cast<double>(std::max<int64_t>(1, labels)); }
 };
 
 /// What is trained, and on what. Every rank gets the same calls.
@@ -27,10 +31,12 @@ class Task {
   virtual ~Task() = default;
 
   virtual nn::Model& model() = 0;
+  /// Sets starting weights that take work to find. A resumed run is not asked.
+  virtual void initialise(const zero::Config& /*config*/) {}
   /// What a reader needs, beside the stored weights, to build the model again.
-  virtual Json description() const = 0;
+  virtual Json description() const { return Json::object(); }
   /// Things that a resume must find unchanged, by the name to give them if they have changed.
-  virtual std::map<std::string, std::string> identity() const = 0;
+  virtual std::map<std::string, std::string> identity() const { return {}; }
 
   /// The steps from `position` to the end of the first `epochs` epochs.
   virtual int64_t steps_left(Position position, int64_t epochs) const = 0;
@@ -43,7 +49,9 @@ class Task {
   virtual std::vector<checkpoint::Score> validate(zero::Engine& /*engine*/) { return {}; }
 
   /// Writes the finished model into an empty folder. Rank 0 alone is asked.
-  virtual void write_model(const fs::path& folder, const Weights& weights) const = 0;
+  virtual void write_model(const fs::path& folder, const Weights& weights) const {
+    write_safetensors(folder / "model.safetensors", weights);
+  }
 };
 
 }  // namespace shardvox::train

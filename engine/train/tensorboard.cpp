@@ -1,4 +1,4 @@
-// Three message types with eight fields are encoded by hand, since a second protobuf library
+// The few messages that are needed are encoded by hand, since a second protobuf library
 // would clash with the one inside LibTorch.
 #include "engine/train/tensorboard.h"
 
@@ -63,6 +63,16 @@ void EventFile::add(int64_t step, const std::map<std::string, double>& scalars) 
                      field(1, kBytes, tag) + field(2, kFixed32, raw(static_cast<float>(value))));
   }
   write_event(step, field(5, kBytes, summary));
+}
+
+void EventFile::add_text(int64_t step, const std::string& tag, const std::string& markdown) {
+  const std::string tensor =
+      field(1, kVarint, varint(7)) + field(8, kBytes, markdown);  // DT_STRING
+  const std::string plugin = field(1, kBytes, field(1, kBytes, "text"));
+  write_event(step, field(5, kBytes,
+                          field(1, kBytes,
+                                field(1, kBytes, tag) + field(8, kBytes, tensor) +
+                                    field(9, kBytes, plugin))));
 }
 
 void EventFile::write_event(int64_t step, const std::string& content) {

@@ -13,6 +13,7 @@ class EventFile {
   EventFile(const fs::path& folder, int64_t first_step);
 
   void add(int64_t step, const std::map<std::string, double>& scalars);
+  void add_text(int64_t step, const std::string& tag, const std::string& markdown);
 
  private:
   /// `content` is the encoded fields of an Event, bar its time and step.

@@ -71,7 +71,7 @@ class Trainer {
     engine_->accumulate(batch.rounds, [&] {
       read_result();  // the step before decides this one's scale
       if (scales_loss()) scale = progress_.scaler.scale;
-      return scale / static_cast<double>(batch.labels);
+      return scale / batch.divisor();
     });
     stop_if_broken();
     store_.finish();  // a checkpoint being written still reads the weights and moments
@@ -112,7 +112,7 @@ class Trainer {
     if (reporter_) {
       reporter_->add({.step = progress_.step,
                       .epoch = next.epoch + (next.batch == 0 ? 0 : 1),
-                      .loss = totals.loss / static_cast<double>(step.batch.labels),
+                      .loss = totals.loss / step.batch.divisor(),
                       .grad_norm = totals.gradient_norm,
                       .lr = config_.optim.lr * step.rate,
                       .labels = step.batch.labels,
@@ -167,7 +167,7 @@ class Trainer {
   void stop_if_broken() {
     if (!broken_) return;
     const std::string place = engine_->find_non_finite(
-        broken_->batch.rounds, broken_->loss_scale / static_cast<double>(broken_->batch.labels));
+        broken_->batch.rounds, broken_->loss_scale / broken_->batch.divisor());
     job_.abort(1, fmt::format("stopped at step {} after {} non-finite steps in a row. The first "
                               "such value arises {}. Check those "
                               "and the weights, lower optim.lr, or use a wider train.precision",
@@ -224,6 +224,7 @@ class Trainer {
     if (start) restore_weights(task_.model(), *start);
     zero::Config zero = config_.zero;
     if (zero.offload_dir.empty()) zero.offload_dir = folder_.scratch();
+    if (!start) task_.initialise(zero);
     engine_.emplace(task_.model(), zero, config_.optim, runtime_);
     identity_ = identify(task_, *engine_, job_);
     progress_.scaler = optim::LossScaler::start(config_.fp16);

@@ -10,7 +10,8 @@ namespace {
 using Kind = Action::Kind;
 
 // The first two are a kernels::NormTotals.
-enum Total : std::uint8_t { kSquares, kNonFinite, kLoss, kPredicted, kVotes, kTotalCount = 16 };
+enum Total : std::uint8_t { kSquares, kNonFinite, kLoss, kPredicted, kVotes };
+constexpr int kTotalCount = 16;
 
 kernels::NormTotals* norm_in(const at::Tensor& totals) {
   return static_cast<kernels::NormTotals*>(totals.data_ptr());
@@ -149,7 +150,7 @@ void Engine::reduce_totals(const std::vector<double>& votes) {
 
 Totals Engine::totals() {
   context_.world.synchronize(totalled_);
-  const double* sums = host_totals_.const_data_ptr<double>();
+  const auto* sums = host_totals_.const_data_ptr<double>();
   return {sums[kLoss],
           sums[kPredicted],
           std::sqrt(sums[kSquares]) * unscale_,

@@ -10,11 +10,12 @@ class KvCache;
 
 /// The encoder's input. Rows of all utterances lie end to end, here and in TextInput.
 struct AudioInput {
-  at::Tensor features;          ///< [frames, bins]
-  std::vector<int64_t> frames;  ///< of each utterance, padding included
-  nn::Packing packing;          ///< of the encoder's states
-  std::vector<int64_t> kept;    ///< how many of an utterance's states cover its audio
-  at::Tensor row_keys;          ///< for dropout; undefined without it
+  at::Tensor features;           ///< [frames, bins]
+  std::vector<int64_t> frames;   ///< of each utterance, padding included
+  std::vector<int64_t> samples;  ///< of each utterance's own audio
+  std::vector<int64_t> states;   ///< the encoder's rows for each
+  nn::Packing packing;           ///< the spans of those that attend to each other
+  at::Tensor row_keys;           ///< for dropout; undefined without it
 };
 
 /// The decoder's input.

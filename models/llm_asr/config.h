@@ -8,34 +8,59 @@ namespace shardvox::asr {
 struct Architecture {
   enum class Window : std::uint8_t { padded, exact };
 
+  Location pretrained;
   Location encoder;
   Location decoder;
   Window window = Window::padded;
-  std::string prompt = "USER: {audio} Transcribe speech to text.\nASSISTANT: ";
+  std::string prompt;
   std::string stop_token;
+  std::optional<std::string> language;
   std::string projector = "stack";
   int64_t stack = 5;
   int64_t projector_hidden = 2048;
+  std::optional<std::string> partial_stack;
+  std::optional<std::string> projected_states;
+  std::optional<std::string> front_end;
   std::optional<std::string> quantize;
 
   void describe(Settings& settings) {
-    settings.add(
-        "model.encoder", encoder,
-        "A Whisper model: a folder, a hub name (optionally `@revision`) or an rclone remote.");
-    settings.add("model.decoder", decoder, "A Llama, Qwen2 or Qwen3 model, likewise.");
+    settings.add("model.pretrained", pretrained,
+                 "A whole speech LLM, Qwen3-ASR or Fun-ASR-Nano: a folder, a hub name (optionally "
+                 "`@revision`) or an rclone remote.");
+    settings.add("model.encoder", encoder, "Or a Whisper model, likewise.");
+    settings.add("model.decoder", decoder, "With a Llama, Qwen2 or Qwen3 model.");
     settings.add("model.encoder_window", window, {"30s", "exact"},
                  "Encode each utterance padded to 30 s, as Whisper was trained, or only its own "
                  "frames, which is far faster.");
     settings.add("model.prompt", prompt,
-                 "The text before the transcript, with `{audio}` where the speech goes. Special "
-                 "tokens in it are recognised, and no BOS is added.");
-    settings.add(
-        "model.stop_token", stop_token,
-        "The token that ends a transcript. By default the decoder's first `eos_token_id`.");
+                 "The text before the transcript, with `{audio}` where the speech goes, or one of "
+                 "`chatml`, `llama3`, `slam` and `funasr`. By default the family's own.");
+    settings.add("model.stop_token", stop_token,
+                 "The token that ends a transcript. By default the prompt's, or else the decoder's "
+                 "first `eos_token_id`.");
+    settings.add("data.language", language,
+                 "The language, by name or code, for a model that is told it. A transcript's own "
+                 "prefix wins.");
+    settings
+        .add("model.front_end", front_end,
+             "Whose features and frame rate Fun-ASR-Nano gets. By default those of the layout that "
+             "it came in.")
+        .one_of({"transformers", "funasr"});
     settings
         .add("model.projector.kind", projector,
-             "`stack` joins encoder states, then applies linear, ReLU, linear.")
-        .one_of({"stack"});
+             "Both join encoder states. `stack` then applies linear, ReLU, linear, and `linear` "
+             "one layer.")
+        .one_of({"stack", "linear"});
+    settings
+        .add(
+            "model.projector.partial", partial_stack,
+            "What becomes of an utterance's last stack if it is not full. By default it is padded.")
+        .one_of({"pad", "drop"});
+    settings
+        .add("model.projector.states", projected_states,
+             "With a 30 s window, whether the padding's states become tokens too. By default they "
+             "do not.")
+        .one_of({"audio", "all"});
     settings.add("model.projector.stack", stack, "How many states become one token.")
         .between(1, 1500);
     settings.add("model.projector.hidden", projector_hidden, "The width between its two layers.")
@@ -47,12 +72,48 @@ struct Architecture {
   }
 };
 
-/// A safetensors file whose tensors have the model's own names.
+/// Starts of names in a file, each with the start that it stands for in the model.
+struct ScopeMap {
+  std::vector<std::string> pairs;
+};
+
+/// A table, a list of pairs, or FunASR's flat list or string with commas.
+inline void read_setting(const Given& given, ScopeMap& field) {
+  field.pairs.clear();
+  const auto add = [&](const Json& value) {
+    std::vector<std::string> words;
+    shardvox::read_setting(given.with(value), words);
+    for (const std::string& word : words) {
+      for (std::size_t at = 0; at <= word.size();) {
+        const std::size_t end = std::min(word.find(',', at), word.size());
+        const std::string start = word.substr(at, end - at);
+        field.pairs.push_back(start == "None" || start == "none" ? "" : start);
+        at = end + 1;
+      }
+    }
+  };
+  for (const auto& item : given.value.items()) {
+    if (given.value.is_object()) add(item.key());
+    add(item.value());
+  }
+  if (field.pairs.size() % 2 != 0)
+    given.refuse("pairs of a prefix in the file and one in the model");
+}
+
+inline Json write_setting(const ScopeMap& field) {
+  return field.pairs;
+}
+
+/// A file of weights to load over the base.
 struct InitFile {
   Location path;
+  ScopeMap scope_map;
+  std::vector<std::string> excludes;
 
   void describe(Settings& settings) {
     settings.add("path", path, "A file, or one on an rclone remote.");
+    settings.add("scope_map", scope_map, "Prefixes in the file, each with one in the model.");
+    settings.add("excludes", excludes, "Prefixes or patterns, after that mapping, to leave alone.");
   }
 };
 
@@ -62,14 +123,21 @@ struct StartConfig {
   std::vector<InitFile> init;
   std::vector<std::string> freeze{"encoder", "decoder"};
   std::vector<std::string> allow_missing;
+  std::string initializer = "pytorch";
 
   void describe(Settings& settings) {
     settings.add("model.from", from,
                  "A MODEL to start from, with its architecture, prompt, weights and adapters, and "
                  "a fresh optimizer.");
     settings.add("model.init", init,
-                 "Safetensors files to load over the base, as `{ path = \"file\" }`. Names start "
-                 "with `encoder.`, `projector.` or `decoder.`.");
+                 "Safetensors or PyTorch files to load over the base, as tables of `path`, "
+                 "`scope_map` and `excludes`.");
+    settings
+        .add("model.initializer", initializer,
+             "For the matrices that no file has. All but `pytorch` start biases at zero, as FunASR "
+             "does.")
+        .one_of(
+            {"pytorch", "xavier_uniform", "xavier_normal", "kaiming_uniform", "kaiming_normal"});
     settings.add("model.freeze", freeze,
                  "Dotted prefixes, or patterns with `*`, of parameters that do not train. Adapters "
                  "train unless a pattern has `lora_` in it.");

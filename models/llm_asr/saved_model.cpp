@@ -1,6 +1,7 @@
 #include "models/llm_asr/saved_model.h"
 
 #include "engine/base/safetensors.h"
+#include "lora/adapter.h"
 #include "lora/peft.h"
 
 namespace shardvox::asr {
@@ -26,8 +27,8 @@ Description Description::of(const SpeechLlm& llm) {
 Description Description::read(const fs::path& folder) {
   if (!fs::exists(folder / kDescriptionFile)) {
     throw InputError(
-        "{} is not a MODEL: it has no {}. Give a run's final/, one of its checkpoints, or its "
-        "average/",
+        "{} is not a MODEL: it has no {}. Give a run's final/, a checkpoint, an average, an export "
+        "or a pretrained speech LLM",
         folder.string(), kDescriptionFile);
   }
   const JsonObject file = JsonObject::read(folder / kDescriptionFile);
@@ -44,12 +45,35 @@ Json Description::to_json() const {
           {"bases", bases}};
 }
 
+fs::path Description::find(const fs::path& folder) {
+  for (const fs::path& place : {folder, folder / kExportFolder}) {
+    if (fs::exists(place / kDescriptionFile)) return place;
+  }
+  return {};
+}
+
+std::string base_name(const Location& location) {
+  return location.is_folder() ? location.text : location.text.substr(0, location.text.find('@'));
+}
+
 void write_model(const fs::path& folder, const Description& description, Weights weights,
                  const std::function<void()>& tick) {
+  fs::create_directories(folder);
   for (const auto& [scope, spec] : description.adapters) {
-    std::string base = description.settings.at("model." + scope);
-    if (!base.starts_with('/')) base = base.substr(0, base.find('@'));
-    lora::write_peft(folder / adapter_folder(scope), scope, spec, base, weights, tick);
+    lora::PeftAdapter adapter{{{scope, spec}}, {}};
+    for (const auto& [name, weight] : weights) {
+      if (name.starts_with(scope + ".") &&
+          (name.find(".lora_") != std::string::npos || lora::trains_bias(adapter.specs, name)))
+        adapter.weights[name] = weight;
+    }
+    // PEFT's file has the start folded in, so going on from it would train that too.
+    if (!spec.subtracts())
+      std::erase_if(weights,
+                    [&](const auto& entry) { return adapter.weights.contains(entry.first); });
+    lora::write_peft(
+        folder / adapter_folder(scope), adapter,
+        base_name({description.settings.value("model." + scope, "")}),
+        [start = scope.size() + 1](const std::string& name) { return name.substr(start); }, tick);
   }
   write_safetensors(folder / kWeightFile, weights, tick);
   write_atomically(folder / kDescriptionFile, dump_json(description.to_json(), 2) + "\n");
@@ -58,9 +82,11 @@ void write_model(const fs::path& folder, const Description& description, Weights
 Weights read_model_weights(const fs::path& folder, const Description& description) {
   Weights weights = read_safetensors(folder / kWeightFile);
   for (const auto& [scope, spec] : description.adapters) {
+    if (spec.subtracts()) continue;
     lora::PeftAdapter adapter = lora::read_peft(
-        folder / adapter_folder(scope), {{scope}, {spec.modules.begin(), spec.modules.end()}});
-    if (adapter.spec.modules != spec.modules)
+        folder / adapter_folder(scope), {{}, {spec.modules.begin(), spec.modules.end()}},
+        [start = scope + "."](const std::string& name) { return start + name; });
+    if (adapter.specs.at(scope).modules != spec.modules)
       throw InputError("{} lacks layers that {} lists; copy the model again",
                        (folder / adapter_folder(scope)).string(), kDescriptionFile);
     weights.merge(adapter.weights);

@@ -6,6 +6,8 @@
 
 namespace shardvox::asr {
 
+inline constexpr const char* kExportFolder = "shardvox";
+
 /// model.json: how to build the model that some stored weights belong to.
 struct Description {
   Json settings;  ///< the keys of Architecture
@@ -13,9 +15,14 @@ struct Description {
   std::map<std::string, std::string> bases;  ///< SpeechLlm::bases()
 
   static Description of(const SpeechLlm& llm);
+  /// The folder with the model.json of a MODEL, which in an export lies inside; empty for none.
+  static fs::path find(const fs::path& folder);
   static Description read(const fs::path& folder);
   Json to_json() const;
 };
+
+/// As other libraries take it, with no commit.
+std::string base_name(const Location& location);
 
 /// Writes model.json, the adapters' PEFT folders, and the other weights as model.safetensors.
 void write_model(const fs::path& folder, const Description& description, Weights weights,

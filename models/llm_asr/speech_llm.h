@@ -1,21 +1,20 @@
 #pragma once
 
 #include "lora/config.h"
-#include "models/llm_asr/config.h"
+#include "models/llm_asr/audio/augment.h"
 #include "models/llm_asr/data/balance.h"
-#include "models/llm_asr/data/manifest.h"
+#include "models/llm_asr/data/corpus.h"
 #include "models/llm_asr/decoder/decoder.h"
-#include "models/llm_asr/encoders/whisper.h"
-#include "models/llm_asr/hub/repository.h"
-#include "models/llm_asr/text/prompt.h"
+#include "models/llm_asr/families/family.h"
 
 namespace shardvox::asr {
 
 /// An utterance in a batch.
 struct Example {
-  const Utterance* utterance;
-  TokenIds answer;  ///< empty for decoding
-  /// Keys its dropout. Without one, as in validation, there is none.
+  Utterance utterance;
+  Turn turn;
+  std::vector<float> samples;  ///< once they have been read
+  /// Keys its dropout and its masks. Without one, as in validation, there are none.
   std::optional<std::uint64_t> noise;
 };
 
@@ -31,52 +30,54 @@ class SpeechLlm {
 
   nn::Model& model() { return model_; }
   const nn::Model& model() const { return model_; }
-  /// With the stop token filled in, and hub names pinned to their commits.
+  /// With the prompt and the stop token filled in, and hub names pinned to their commits.
   const Architecture& architecture() const { return architecture_; }
+  const Family& family() const { return family_; }
   /// Checksums of the base's weights, by the key that names it.
   const std::map<std::string, std::string>& bases() const { return bases_; }
   /// Those, and checksums of its configs and tokenizer.
   std::map<std::string, std::string> file_checksums() const;
-  /// The base's weight files that were looked for and not found.
-  const std::vector<std::string>& absent_files() const { return absent_files_; }
-  const Tokenizer& tokenizer() const { return tokenizer_; }
   const Prompt& prompt() const { return prompt_; }
+  const AudioTower& tower() const { return *tower_; }
   const Decoder& decoder() const { return decoder_; }
 
   lora::Targets adapter_targets() const;
   void add_adapters(lora::Specs specs);
   const lora::Specs& adapters() const { return adapters_; }
 
-  /// Throws InputError if the utterance is too long for the encoder or the context.
-  void check(const Utterance& utterance) const;
+  /// Throws InputError, with the reason alone, if it does not fit the encoder or the context.
+  void check(const Example& example) const;
+  /// That, for the utterances of a corpus that is trained on.
+  Demands demands() const;
   /// The decoder's rows before the answer.
-  int64_t prompt_rows(const Utterance& utterance) const;
+  int64_t prompt_rows(const Example& example) const;
   Load load_of(const Example& example) const;
   /// By unit, for a micro-batch.
   std::vector<UnitMemory> memory_of(const std::vector<Example>& examples) const;
-  /// Of its features.
-  int64_t input_bytes(const Example& example) const;
 
-  /// Reads the audio and packs a micro-batch, which must outlive the computation on it.
-  std::unique_ptr<SpeechBatch> collate(const std::vector<Example>& examples,
-                                       at::Device device) const;
+  /// Packs a micro-batch, which must outlive the computation on it, and takes the samples.
+  std::unique_ptr<SpeechBatch> collate(std::vector<Example>& examples, at::Device device,
+                                       const Augmentation& augmentation = {}) const;
 
  private:
-  Decoder add_projector_and_decoder(int64_t slice_elements);
-  std::unique_ptr<SpeechBatch> pack(const std::vector<Example>& examples, at::Device device) const;
-  std::string stop_token() const;
-  void load_base(const std::string& key, const Repository& files, const Weights& weights);
+  Decoder add_tower_and_decoder(int64_t slice_elements);
+  PromptStyle choose_prompt();
+  void load_base(const Base& base);
+  AudioInput pack_audio(std::vector<Example>& examples, at::Device device,
+                        const Augmentation& augmentation) const;
+  TextInput pack_text(const std::vector<Example>& examples, at::Device device) const;
+  /// One for each row of each example, which no batch-mate affects. Undefined without dropout.
+  at::Tensor row_keys(const std::vector<Example>& examples, const std::vector<int64_t>& lengths,
+                      at::Device device) const;
 
   Architecture architecture_;
-  Repository encoder_files_;
-  Repository decoder_files_;
+  Family family_;
   nn::Model model_;
-  WhisperEncoder encoder_;
+  std::unique_ptr<AudioTower> tower_;
   Decoder decoder_;
   Tokenizer tokenizer_;
   Prompt prompt_;
   lora::Specs adapters_;
-  std::vector<std::string> absent_files_;
   std::map<std::string, std::string> bases_;
 };
 

@@ -1,9 +1,11 @@
 #include "models/llm_asr/starting_point.h"
 
 #include "engine/base/log.h"
-#include "engine/base/safetensors.h"
+
 #include "engine/nn/linear.h"
+#include "lora/adapter.h"
 #include "lora/peft.h"
+#include "models/llm_asr/init_files.h"
 
 namespace shardvox::asr {
 namespace {
@@ -16,7 +18,8 @@ void load_all(nn::Model& model, const Weights& weights) {
   std::vector<std::string> names;
   for (const nn::Parameter& parameter : model.parameters()) names.push_back(parameter.name);
   throw InputError(
-      "{} has tensors that match no parameter: {}. The nearest name to the first is {}",
+      "{} has tensors that match no parameter: {}. The nearest name to the first is {}. In "
+      "model.init, scope_map renames tensors and excludes skips them",
       weights.at(unused.front()).origin, list_some(unused, 4), nearest(unused.front(), names));
 }
 
@@ -29,6 +32,16 @@ void freeze(nn::Model& model, const std::vector<std::string>& patterns) {
         parameter.trainable = false;
     }
   }
+}
+
+void train_adapters(nn::Model& model, const lora::Specs& specs, const lora::Config& config) {
+  bool biases = false;
+  for (nn::Parameter& parameter : model.parameters()) {
+    if (parameter.name.ends_with(lora::kUp)) parameter.lr_factor = config.lr_ratio.value_or(1);
+    if (lora::trains_bias(specs, parameter.name)) biases = parameter.trainable = true;
+  }
+  if (!biases && !specs.empty() && config.bias.value_or("none") != "none")
+    throw InputError("lora.bias = {}, but those layers have no biases; leave it out", *config.bias);
 }
 
 void quantise(nn::Model& model, const std::string& code) {
@@ -52,23 +65,27 @@ void check_complete(const SpeechLlm& llm, const std::vector<std::string>& allowe
   for (const std::string& pattern : allowed)
     nn::require_match(model, "model.allow_missing", pattern);
   std::vector<std::string> missing;
+  std::vector<std::string> random;
   for (const nn::Parameter& parameter : model.parameters()) {
     const auto covers = [&](const std::string& pattern) {
       return nn::matches(pattern, parameter.name);
     };
     // A new projector is random by design, but one that is also frozen could never be of use.
-    const bool is_new =
-        parameter.adapter || (projector_is_new && covers("projector") && parameter.trainable);
-    if (parameter.origin == Origin::initial && parameter.first == 0 && !is_new &&
-        !std::ranges::any_of(allowed, covers))
-      missing.push_back(parameter.name);
+    const bool is_new = projector_is_new && covers("projector") && parameter.trainable;
+    if (parameter.origin != Origin::initial || parameter.first > 0 || parameter.adapter) continue;
+    (is_new || std::ranges::any_of(allowed, covers) ? random : missing).push_back(parameter.name);
   }
-  if (missing.empty()) return;
-  if (!llm.absent_files().empty()) {
-    throw InputError(
-        "there is no {}, nor an index of shards; fetch or copy the model again. For random "
-        "weights, set model.allow_missing",
-        fmt::join(llm.absent_files(), " or "));
+  if (missing.empty()) {
+    if (!random.empty())
+      log::info("{} tensors start at random: {}", random.size(), list_some(random, 4));
+    return;
+  }
+  for (const Base& base : llm.family().bases) {
+    if (base.stored.empty())
+      throw InputError(
+          "there is no {}/{}, nor an index of shards; fetch or copy the model again. For random "
+          "weights, set model.allow_missing",
+          base.files.pinned().text, base.weight_file);
   }
   throw InputError(
       "no file has these weights, so they would be random: {}. Give them with model.init, or list "
@@ -91,30 +108,33 @@ void set_starting_point(SpeechLlm& llm, const std::optional<SavedModel>& saved,
         log::warn("the weights of {} are not those that this model was trained on", key);
     }
   }
-  for (const InitFile& file : config.init) {
-    if (file.path.text.empty()) throw InputError("model.init: each entry needs a path");
-    layers.push_back(read_safetensors(local_copy("model.init", file.path, activity)));
-  }
+  for (const InitFile& file : config.init) layers.push_back(read_init_file(llm, file, activity));
   for (const fs::path& folder : adapters.init_from) {
-    lora::PeftAdapter adapter = lora::read_peft(folder, targets);
-    if (!specs.emplace(adapter.scope, adapter.spec).second) {
-      throw InputError(
-          "lora.init_from: the {} has an adapter already, so {} cannot be added; keep one of them",
-          adapter.scope, folder.string());
+    const lora::PeftAdapter adapter = lora::read_peft(
+        folder, targets, [&](const std::string& name) { return own_name(llm, name); });
+    for (const auto& [scope, spec] : adapter.specs) {
+      if (!specs.emplace(scope, spec).second)
+        throw InputError(
+            "lora.init_from: the {} has an adapter already, so {} cannot be added; keep one of "
+            "them",
+            scope, folder.string());
     }
-    layers.push_back(std::move(adapter.weights));
+    layers.push_back(llm.decoder().tidy(adapter.weights));
   }
   llm.add_adapters(lora::plan(adapters, targets, std::move(specs)));
 
   nn::Model& model = llm.model();
   for (const Weights& weights : layers) load_all(model, weights);
+  apply_initializer(model, config.initializer);
   freeze(model, config.freeze);
+  train_adapters(model, llm.adapters(), adapters);
   quantise(model, llm.architecture().quantize.value_or("none"));
   check_complete(llm, config.allow_missing,
-                 std::ranges::none_of(model.parameters(), [](const nn::Parameter& parameter) {
-                   return parameter.origin != Origin::initial &&
-                          nn::matches("projector", parameter.name);
-                 }));
+                 llm.family().bases.size() > 1 &&
+                     std::ranges::none_of(model.parameters(), [](const nn::Parameter& parameter) {
+                       return parameter.origin != Origin::initial &&
+                              nn::matches("projector", parameter.name);
+                     }));
 }
 
 }  // namespace shardvox::asr

@@ -90,7 +90,7 @@ def test_a_tensor_that_matches_nothing(own_toy: Path, tmp_path: Path) -> None:
         ("encoder/config.json", "attention_dropout", 0.1),
         ("encoder/preprocessor_config.json", "hop_length", 100),
         ("adapter/adapter_config.json", "use_dora", True),
-        ("adapter/adapter_config.json", "rank_pattern", {"q_proj": 2}),
+        ("adapter/adapter_config.json", "rank_pattern", {"(": 2}),
     ],
 )
 def test_an_unsupported_feature(

@@ -1,7 +1,9 @@
 """Signals, dead ranks, full disks and values that are not finite."""
 
 import os
+import re
 import resource
+import shutil
 import signal
 import socket
 import subprocess
@@ -75,19 +77,18 @@ def test_a_dead_rank_ends_the_job_and_is_named(
 
 
 def test_a_rank_stuck_on_a_file_ends_the_job(toy: Path, tmp_path: Path) -> None:
-    os.mkfifo(tmp_path / "stuck.wav")
-    rows = rows_of(toy / "few.jsonl")
-    rows[1]["source"] = str(tmp_path / "stuck.wav")
-    run = train(
-        toy / "lora.toml",
-        tmp_path / "run",
-        f"data.train={write_manifest(tmp_path / 'a.jsonl', rows)}",
-        "train.timeout_seconds=5",
-        ranks=2,
-        status=1,
-    )
-    assert f"{SECOND_RANK} made no progress" in run.log
-    assert "stuck.wav" in run.log
+    rows = rows_of(toy / "few.jsonl")[:1]
+    audio = Path(shutil.copy(rows[0]["source"], tmp_path / "stuck.wav"))
+    rows += [{"source": str(audio), "target": "a"}, *rows_of(toy / "few.jsonl")[1:]]
+    manifest = write_manifest(tmp_path / "a.jsonl", rows)
+    settings = [f"data.train={manifest}", "train.timeout_seconds=5", "train.max_steps=9999"]
+    with started(toy / "lora.toml", tmp_path / "run", *settings) as job:
+        job.reach(1)
+        os.mkfifo(tmp_path / "pipe")
+        (tmp_path / "pipe").rename(audio)
+        status, log = job.end()
+    assert status == 1
+    assert re.search(r"rank \d on .* made no progress.*loading the data of step", log), log
 
 
 def test_running_out_of_memory_is_named(toy: Path, tmp_path: Path) -> None:

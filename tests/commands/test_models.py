@@ -127,6 +127,7 @@ def test_transcripts_are_transformers_and_error_rates_jiwers(
             tuned.final,
             *(row["source"] for row in rows),
             limit,
+            "decode.max_repeats=0",
             f"decode.batch_size={batch}",
         )
         assert result.stdout.splitlines() == expected
@@ -134,7 +135,11 @@ def test_transcripts_are_transformers_and_error_rates_jiwers(
     manifest = write_manifest(tmp_path / "test.jsonl", rows)
     said = [row["target"] for row in rows]
     for model, ranks in ((tuned.final, 1), (tuned.checkpoint(60), 3)):
-        scores = json.loads(shardvox("eval", model, manifest, "--json", limit, ranks=ranks).stdout)
+        scores = json.loads(
+            shardvox(
+                "eval", model, manifest, "--json", limit, "decode.max_repeats=0", ranks=ranks
+            ).stdout
+        )
         assert scores["utterances"] == 7
         assert 0 < scores["wer"] == pytest.approx(jiwer.wer(said, expected))
         assert scores["cer"] == pytest.approx(jiwer.cer(said, expected))

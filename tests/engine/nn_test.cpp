@@ -213,6 +213,7 @@ TEST_P(Ops, JoinedLinearLayersWithBiasResidualAndAdapters) {
 TEST_P(Ops, TheSlicedLossIsCrossEntropyOverATiedTable) {
   const std::vector<int64_t> ids{0, 255, 256, 700, 768, 700, 3};
   std::vector<std::pair<int64_t, int64_t>> placed;
+  placed.reserve(ids.size());
   for (const int64_t id : ids) placed.emplace_back(id, placed.size());
   const nn::Tokens tokens(placed, device());
   const at::Tensor targets =

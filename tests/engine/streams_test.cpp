@@ -13,9 +13,9 @@ namespace {
 using zero::Offload;
 
 struct Faults {
-  int slow = 0;           ///< which stream lags most
-  std::string dropped{};  ///< the site of a wait that is left out
-  std::set<std::string> seen{};
+  int slow = 0;         ///< which stream lags most
+  std::string dropped;  ///< the site of a wait that is left out
+  std::set<std::string> seen;
 };
 
 class Unruly final : public device::Stream {

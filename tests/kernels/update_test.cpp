@@ -21,7 +21,7 @@ class Kernels : public OnEveryDevice {
     return random({count + 3}, type).narrow(0, 3, count);
   }
 
-  at::Tensor norm_of(const at::Tensor& gradient) const {
+  static at::Tensor norm_of(const at::Tensor& gradient) {
     at::Tensor totals = at::zeros({2}, gradient.options().dtype(at::kDouble));
     const at::Tensor scratch = at::empty({kernels::SquaredNorm::kScratch}, totals.options());
     kernels::run(kernels::SquaredNorm{gradient.data_ptr<float>(), gradient.numel(),

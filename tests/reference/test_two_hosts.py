@@ -1,5 +1,6 @@
 """Two hosts with TCP between them, and a real full disk. These need root."""
 
+import json
 import os
 import shlex
 import signal
@@ -99,3 +100,17 @@ def test_a_full_disk_is_reported_and_costs_no_checkpoint(toy: Path, tmp_path: Pa
         assert run.losses == train(toy / "lora.toml", tmp_path / "unbroken", ranks=2).losses
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_doctor_sees_a_folder_that_is_not_shared_and_a_slow_link(
+    tmp_path: Path, hosts: TwoHosts
+) -> None:
+    (folder := tmp_path / "runs").mkdir()
+    hosts.prepare_second(f"mount -t tmpfs none {shlex.quote(str(folder))}")
+    hosts.limit_rate("2gbit")
+    words = [*hosts.mpirun(), "shardvox", "doctor", "--json", f"output_dir={folder}"]
+    report = json.loads(subprocess.check_output(words, timeout=120))
+    assert [rank["host"] for rank in report["ranks"]] == ["alpha", "beta"]
+    assert not report["output_dir_is_shared"]
+    assert "not shared with rank 1 on beta" in " ".join(report["advice"])
+    assert "link between ranks is slow" in " ".join(report["advice"])

@@ -177,7 +177,9 @@ def assert_same_forward(
 ) -> None:
     ours = probe(model, manifest, scratch / "probe.safetensors")
     theirs = Transformers(model).forward(rows)
-    errors = {name: distance(tensor, theirs[name]) for name, tensor in ours.items()}
+    errors = {
+        name: distance(tensor, theirs[name]) for name, tensor in ours.items() if name != "ids"
+    }
     print(errors)
     assert set(errors) == {"features", "encoded", "logits"}
     assert all(error < 1e-4 for error in errors.values()), errors

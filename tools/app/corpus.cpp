@@ -1,103 +1,81 @@
 #include "tools/app/corpus.h"
 
-#include <numeric>
-
 #include "engine/base/log.h"
-#include "models/llm_asr/data/prefetcher.h"
 
 namespace shardvox::app {
 namespace {
 
-/// Joins lists that the ranks made of every size()-th item.
-template <class T>
-std::vector<T> interleave(const std::vector<T>& own, std::size_t total, comm::Job& job) {
-  std::vector<T> all(total);
-  std::size_t rank = 0;
-  for (const std::string& text : job.all_gather(dump_json(own))) {
-    std::size_t place = rank++;
-    for (const Json& item : Json::parse(text))
-      all.at(std::exchange(place, place + job.size())) = item.get<T>();
+void show(const DataSet& set, const asr::Prompt& prompt) {
+  const asr::Corpus& corpus = set.corpus;
+  const asr::IndexTotals& totals = corpus.totals();
+  log::info("{}: {} utterances, {} of audio", set.key, corpus.size(),
+            log::duration(corpus.seconds()));
+  if (corpus.too_short() + corpus.too_long() > 0)
+    log::info("{}: left out {} shorter than data.min_seconds and {} longer than data.max_seconds",
+              set.key, corpus.too_short(), corpus.too_long());
+  if (!corpus.problems().empty())
+    log::warn("{}: skipped {} bad utterances, such as {}", set.key, corpus.problems().size(),
+              corpus.problems().front().message());
+  if (totals.mixed > 0)
+    log::info("{}: the channels of {} utterances are mixed; data.channel takes one instead",
+              set.key, totals.mixed);
+  if (totals.unmeasured > 0)
+    log::info(
+        "{}: {} durations are the manifest's own, and that audio is first opened when it is used",
+        set.key, totals.unmeasured);
+  for (const auto& [field, count] :
+       {std::pair{"prompt", totals.prompts}, {"hotwords", totals.hotwords}}) {
+    if (count > 0 && !prompt.has_place_for(field))
+      log::warn(
+          "{}: {} utterances have their own {}, which is not used, since model.prompt has no "
+          "{{{}}}",
+          set.key, count, field, field);
   }
-  return all;
+}
+
+asr::Demands filtered(asr::Demands demands, const asr::DataConfig& config) {
+  demands.min_seconds = config.min_seconds;
+  demands.max_seconds = config.max_seconds;
+  return demands;
 }
 
 }  // namespace
 
-void measure(asr::Corpus& corpus, const asr::SpeechLlm& llm, comm::Job& job) {
-  std::vector<int64_t> own;
-  for (std::size_t i = job.rank(); i < corpus.size(); i += job.size()) {
-    job.activity().set("reading the header of " + corpus[i].audio);
-    corpus[i].measure();
-    llm.check(corpus[i]);
-    own.push_back(corpus[i].samples);
-  }
-  const std::vector<int64_t> samples = interleave(own, corpus.size(), job);
-  for (std::size_t i = 0; i < corpus.size(); ++i) corpus[i].samples = samples[i];
+DataSet open_set(const std::string& key, const std::vector<asr::WeightedManifest>& manifests,
+                 const asr::IndexConfig& config, const asr::Demands& demands,
+                 const asr::SpeechLlm& llm, asr::SkipList& skipped, comm::Job& job) {
+  // Rank 0 goes first, so that one process builds an index even where files cannot be locked.
+  asr::IndexConfig own = config;
+  own.rebuild = config.rebuild && job.leads();
+  if (!job.leads()) job.barrier();
+  DataSet set{key, "", {manifests, own, demands, job.activity()}};
+  if (job.leads()) job.barrier();
+  job.require_same({{key, set.corpus.fingerprint()}});
+  for (const asr::Problem& problem : set.corpus.problems()) set.skip(problem, skipped);
+  if (set.corpus.size() == 0)
+    throw InputError("{}: data.min_seconds and data.max_seconds leave no utterances; widen them",
+                     key);
+  show(set, llm.prompt());
+  return set;
 }
 
-asr::Corpus read_corpus(const std::string& key, const std::vector<fs::path>& manifests,
-                        const fs::path& audio_root, const asr::SpeechLlm& llm, comm::Job& job) {
-  asr::Corpus corpus;
-  for (const fs::path& manifest : manifests) {
-    job.activity().set("reading " + manifest.string());
-    std::ranges::move(asr::read_manifest(manifest, audio_root), std::back_inserter(corpus));
-  }
-  job.require_same({{key, asr::fingerprint(corpus)}});
-  measure(corpus, llm, job);
-  double seconds = 0;
-  for (const asr::Utterance& utterance : corpus) seconds += utterance.seconds();
-  log::info("{}: {} utterances, {} of audio", key, corpus.size(), log::duration(seconds));
-  return corpus;
-}
-
-std::vector<asr::Hypothesis> transcribe(const asr::Corpus& corpus, const asr::SpeechLlm& llm,
-                                        const asr::DecodeConfig& config, zero::Engine& engine,
-                                        comm::Runtime& runtime) {
-  comm::Job& job = runtime.job;
-  // Longest first: batch-mates then finish together, and too little memory shows at once.
-  std::vector<std::size_t> order(corpus.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater{}, [&](std::size_t i) { return corpus[i].samples; });
-
-  using Work = std::pair<std::vector<asr::Example>, std::unique_ptr<asr::SpeechBatch>>;
-  std::size_t next = job.rank();
-  asr::Prefetcher<Work> batches(1, [&]() -> asr::Prefetcher<Work>::Job {
-    std::vector<asr::Example> examples;
-    for (; next < order.size() && std::ssize(examples) < config.batch_size; next += job.size())
-      examples.push_back({&corpus[order[next]]});
-    if (examples.empty()) return {};
-    return [&, examples] { return Work{examples, llm.collate(examples, runtime.device->torch())}; };
-  });
-  std::vector<asr::Hypothesis> own;
-  engine.with_all_parameters([&] {
-    log::Progress bar("decoding", static_cast<double>(corpus.size()));
-    while (!batches.done()) {
-      job.activity().set("decoding");
-      const auto [examples, batch] = batches.take();
-      std::ranges::move(asr::decode_greedily(llm, examples, *batch, config, job.activity()),
-                        std::back_inserter(own));
-      const std::size_t done = std::min(corpus.size(), own.size() * job.size());
-      bar.update(static_cast<double>(done), fmt::format("{}/{}", done, corpus.size()));
-    }
-  });
-
-  std::vector<asr::Hypothesis> sorted = interleave(own, corpus.size(), job);
-  std::vector<asr::Hypothesis> hypotheses(corpus.size());
-  for (std::size_t i = 0; i < order.size(); ++i) hypotheses[order[i]] = std::move(sorted[i]);
-  if (const auto cut = std::ranges::count_if(hypotheses, &asr::Hypothesis::cut); cut > 0) {
-    log::warn(
-        "{} of {} transcripts did not end by themselves, and were cut by "
-        "decode.max_tokens_per_second",
-        cut, corpus.size());
-  }
-  return hypotheses;
-}
-
-asr::ErrorCounts count_errors(const asr::Corpus& corpus,
-                              const std::vector<asr::Hypothesis>& hypotheses) {
-  asr::ErrorCounts counts;
-  for (std::size_t i = 0; i < corpus.size(); ++i) counts.add(corpus[i].text, hypotheses[i].text);
-  return counts;
+RunData::RunData(const asr::DataConfig& config, const asr::SpeechLlm& llm, comm::Job& job)
+    : skipped(config.read.max_bad_share),
+      train(open_set("data.train", config.train, config.read.index, filtered(llm.demands(), config),
+                     llm, skipped, job)) {
+  for (const auto& [name, manifest] : config.valid.sets)
+    valid
+        .emplace_back(open_set(fmt::format("data.valid ({})", name), {{manifest}},
+                               config.read.index, llm.demands(), llm, skipped, job))
+        .name = name;
+  if (config.valid_fraction == 0) return;
+  if (std::ranges::count(valid, "held_out", &DataSet::name) > 0)
+    throw InputError(
+        "data.valid_fraction makes the set held_out, and data.valid has one of that name; rename "
+        "it");
+  valid.push_back(
+      {"data.valid_fraction", "held_out", train.corpus.hold_out(config.valid_fraction)});
+  log::info("held out {} of those for validation", valid.back().corpus.size());
 }
 
 }  // namespace shardvox::app

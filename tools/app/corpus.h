@@ -1,25 +1,36 @@
-// Work on a corpus that the ranks share out. Every rank must make these calls.
+// Opening the data on all ranks at once. Every rank must make these calls.
 #pragma once
 
-#include "engine/zero/engine.h"
-#include "models/llm_asr/decoding/greedy.h"
-#include "models/llm_asr/text/error_rate.h"
+#include "engine/comm/job.h"
+#include "models/llm_asr/data/skip_list.h"
+#include "models/llm_asr/speech_llm.h"
 
 namespace shardvox::app {
 
-/// Reads the durations, and checks that each utterance fits the model.
-void measure(asr::Corpus& corpus, const asr::SpeechLlm& llm, comm::Job& job);
+/// A corpus, with the setting that named it.
+struct DataSet {
+  std::string key;
+  std::string name;
+  asr::Corpus corpus;
 
-/// The measured utterances of some manifests. `key` names them in messages.
-asr::Corpus read_corpus(const std::string& key, const std::vector<fs::path>& manifests,
-                        const fs::path& audio_root, const asr::SpeechLlm& llm, comm::Job& job);
+  void skip(const asr::Problem& problem, asr::SkipList& skipped) const {
+    skipped.add(key, corpus.totals().utterances, problem);
+  }
+};
 
-/// Every utterance's transcript, in order, on every rank.
-std::vector<asr::Hypothesis> transcribe(const asr::Corpus& corpus, const asr::SpeechLlm& llm,
-                                        const asr::DecodeConfig& config, zero::Engine& engine,
-                                        comm::Runtime& runtime);
+/// Indexes the manifests if need be, gives their bad utterances to `skipped`, and logs what is
+/// left.
+DataSet open_set(const std::string& key, const std::vector<asr::WeightedManifest>& manifests,
+                 const asr::IndexConfig& config, const asr::Demands& demands,
+                 const asr::SpeechLlm& llm, asr::SkipList& skipped, comm::Job& job);
 
-asr::ErrorCounts count_errors(const asr::Corpus& corpus,
-                              const std::vector<asr::Hypothesis>& hypotheses);
+/// The sets of a run.
+struct RunData {
+  RunData(const asr::DataConfig& config, const asr::SpeechLlm& llm, comm::Job& job);
+
+  asr::SkipList skipped;
+  DataSet train;
+  std::vector<DataSet> valid;  ///< any held-out part of `train` is the last
+};
 
 }  // namespace shardvox::app

@@ -24,22 +24,23 @@ int64_t widened_bytes(const nn::Model& model) {
 }  // namespace
 
 Estimator::Estimator(const RunConfig& config, const asr::SpeechLlm& llm, const asr::Corpus& corpus,
-                     bool cuda, int ranks)
+                     const asr::Epoch& first_epoch, bool cuda, int ranks)
     : config_(config), llm_(llm), cuda_(cuda), ranks_(ranks) {
-  std::vector<asr::Indices> steps = asr::sample_epoch(corpus, config.data, config.seed, 0);
-  steps.resize(std::clamp(config.train.max_steps.value_or(std::ssize(steps)), int64_t{1},
-                          std::ssize(steps)));
-  std::multimap<int64_t, const asr::Indices*, std::greater<>> by_audio;
-  for (const asr::Indices& step : steps) {
+  const int64_t steps = std::clamp(config.train.max_steps.value_or(first_epoch.size()), int64_t{1},
+                                   first_epoch.size());
+  std::multimap<int64_t, int64_t, std::greater<>> by_audio;
+  for (int64_t step = 0; step < steps; ++step) {
     int64_t samples = 0;
-    for (const int64_t index : step) samples += corpus[index].samples;
-    by_audio.emplace(samples, &step);
+    for (const asr::Item item : first_epoch[step]) samples += item.samples;
+    by_audio.emplace(samples, step);
     if (by_audio.size() > kStepsExamined) by_audio.erase(std::prev(by_audio.end()));
   }
   for (const auto& [samples, step] : by_audio) {
     Batch& batch = heaviest_.emplace_back();
-    for (const int64_t index : *step)
-      batch.push_back({&corpus[index], llm.prompt().answer(corpus[index].text)});
+    for (const asr::Item item : first_epoch[step]) {
+      const asr::Utterance utterance = corpus.at(item);
+      batch.push_back({utterance, llm.prompt().for_training(utterance)});
+    }
   }
 }
 
@@ -93,7 +94,8 @@ Estimate Estimator::operator()(const zero::Config& zero, double micro_batch_seco
         if (!zero.unit_major) held.clear();
         Batch& batch = held.emplace_back();
         for (const int64_t place : round[rank])
-          own_features += llm_.input_bytes(batch.emplace_back(step[place]));
+          own_features +=
+              4 * llm_.tower().feature_elements(batch.emplace_back(step[place]).utterance.samples);
         if (!zero.unit_major || &round == &plan.back())
           estimate.activations = std::max(estimate.activations, activation_bytes(held, partition));
       }

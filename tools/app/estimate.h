@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/zero/footprint.h"
-#include "models/llm_asr/data/sampler.h"
+
 #include "models/llm_asr/speech_llm.h"
 #include "tools/app/run_config.h"
 
@@ -22,7 +22,7 @@ class Estimator {
  public:
   /// The arguments must outlive it.
   Estimator(const RunConfig& config, const asr::SpeechLlm& llm, const asr::Corpus& corpus,
-            bool cuda, int ranks);
+            const asr::Epoch& first_epoch, bool cuda, int ranks);
 
   Estimate operator()(const zero::Config& zero, double micro_batch_seconds) const;
 

@@ -9,7 +9,7 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
   asr::Architecture architecture;
   runtime.describe(settings);
   architecture.describe(settings);
-  data_.describe_audio_root(settings);
+  data_.describe(settings);
   decode_.describe(settings);
   zero_.describe_precision(settings);
   for (const std::string& assignment : overrides) settings.read_override(assignment);
@@ -17,9 +17,11 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
 
   Location location;
   read_setting({model, "MODEL", {}}, location);
-  const asr::SavedModel saved = open_saved_model("MODEL", location, settings, job);
-  llm_ = build_model(architecture, 0, zero_.bucket(device().is_cuda()), job);
+  const auto saved = open_saved_model("MODEL", location, settings, job);
+  llm_ = build_model(architecture, 0, zero_.bucket(runtime_->device->torch().is_cuda()), job);
+  check_precision(*llm_, zero_);
   asr::set_starting_point(*llm_, saved, {.freeze = {"*"}}, {}, job.activity());
+  settings_ = settings.to_json();
   for (nn::Parameter& parameter : llm_->model().parameters()) parameter.trainable = false;
 }
 
@@ -27,10 +29,6 @@ zero::Engine& Recogniser::engine() {
   if (!engine_)
     engine_ = std::make_unique<zero::Engine>(llm_->model(), zero_, optim::Config(), *runtime_);
   return *engine_;
-}
-
-std::vector<asr::Hypothesis> Recogniser::transcribe(const asr::Corpus& corpus) {
-  return app::transcribe(corpus, *llm_, decode_, engine(), *runtime_);
 }
 
 }  // namespace shardvox::app

@@ -1,8 +1,7 @@
 #pragma once
 
-#include "models/llm_asr/data/config.h"
-#include "tools/app/corpus.h"
 #include "tools/app/open_model.h"
+#include "tools/app/transcription.h"
 
 namespace shardvox::app {
 
@@ -13,17 +12,22 @@ class Recogniser {
   Recogniser(const std::string& model, const std::vector<std::string>& overrides, comm::Job& job);
 
   const asr::SpeechLlm& llm() const { return *llm_; }
-  const fs::path& audio_root() const { return data_.audio_root; }
-  at::Device device() const { return runtime_->device->torch(); }
+  const asr::ReadConfig& data() const { return data_; }
+  /// Those that decide a transcript and its score.
+  const Json& settings() const { return settings_; }
+  comm::Runtime& runtime() { return *runtime_; }
+  Transcriber transcriber() const {
+    return {*llm_, decode_, data_.index.audio_reader(), data_.max_bad_share > 0};
+  }
 
   /// Loads the weights on its first call, so that bad input is reported before that wait.
   zero::Engine& engine();
-  std::vector<asr::Hypothesis> transcribe(const asr::Corpus& corpus);
 
  private:
-  asr::DataConfig data_;
+  asr::ReadConfig data_;
   asr::DecodeConfig decode_;
   zero::Config zero_{.stage = 0};
+  Json settings_;
   std::unique_ptr<comm::Runtime> runtime_;
   std::unique_ptr<asr::SpeechLlm> llm_;
   std::unique_ptr<zero::Engine> engine_;

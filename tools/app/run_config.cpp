@@ -1,5 +1,7 @@
 #include "tools/app/run_config.h"
 
+#include "tools/app/deepspeed.h"
+
 namespace shardvox::app {
 
 void RunConfig::read(Settings& settings, const fs::path& file,
@@ -8,6 +10,9 @@ void RunConfig::read(Settings& settings, const fs::path& file,
   describe(settings);
   settings.read_file(file);
   for (const std::string& assignment : overrides) settings.read_override(assignment);
+  // The resolved config holds what the file became, so it does not name the file again.
+  if (!deepspeed_config.empty())
+    apply_deepspeed_config(std::exchange(deepspeed_config, {}), settings);
   if (train.zero.offload_parameters != zero::Offload::none && !settings.given("zero.stage"))
     train.zero.stage = 3;
   data.check();

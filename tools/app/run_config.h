@@ -3,9 +3,10 @@
 #include "engine/comm/runtime.h"
 #include "engine/train/config.h"
 #include "lora/config.h"
+#include "models/llm_asr/audio/augment.h"
 #include "models/llm_asr/config.h"
 #include "models/llm_asr/data/config.h"
-#include "models/llm_asr/decoding/greedy.h"
+#include "models/llm_asr/decoding/config.h"
 
 namespace shardvox::app {
 
@@ -13,11 +14,13 @@ namespace shardvox::app {
 struct RunConfig {
   int64_t seed = 0;
   bool decode_validation = false;
+  fs::path deepspeed_config;
   comm::RuntimeConfig runtime;
   asr::Architecture architecture;
   asr::StartConfig start;
   lora::Config lora;
   asr::DataConfig data;
+  asr::Augmentation augmentation;
   asr::DecodeConfig decode;
   train::Config train;
 
@@ -26,13 +29,17 @@ struct RunConfig {
             int ranks);
 
   void describe(Settings& settings) {
-    settings.add("seed", seed, "Decides new weights, the order of the data, and dropout.")
+    settings
+        .add("seed", seed, "Decides new weights, the order of the data, augmentation and dropout.")
         .at_least(0);
+    settings.add("deepspeed_config", deepspeed_config,
+                 "A DeepSpeed JSON file, whose keys become settings.");
     runtime.describe(settings);
     architecture.describe(settings);
     start.describe(settings);
     lora.describe(settings);
     data.describe(settings);
+    augmentation.describe(settings);
     train.describe(settings);
     settings.add("valid.decode", decode_validation,
                  "Also decode the validation sets, for WER and CER. Every rank then holds the "

@@ -2,7 +2,7 @@
 
 #include "engine/train/task.h"
 #include "models/llm_asr/data/prefetcher.h"
-#include "models/llm_asr/data/sampler.h"
+#include "tools/app/corpus.h"
 #include "tools/app/run_config.h"
 
 namespace shardvox::app {
@@ -10,37 +10,48 @@ namespace shardvox::app {
 /// Speech recognition, as the trainer sees it.
 class SpeechTask final : public train::Task {
  public:
-  /// Reads the manifests. All ranks must call, and all three arguments must outlive the task.
+  /// Opens the data. All ranks must call, and all three arguments must outlive the task.
   SpeechTask(const RunConfig& config, asr::SpeechLlm& llm, comm::Runtime& runtime);
 
-  const asr::Corpus& corpus() const { return train_; }
+  const asr::Corpus& corpus() const { return data_.train.corpus; }
+  /// The last one asked for is kept, since a large corpus takes a second to shuffle.
+  std::shared_ptr<const asr::Epoch> epoch(int64_t number) const;
 
   nn::Model& model() override { return llm_.model(); }
+  void initialise(const zero::Config& zero) override;
   Json description() const override;
   std::map<std::string, std::string> identity() const override;
   int64_t steps_left(train::Position position, int64_t epochs) const override;
   void seek(train::Position position, int64_t steps) override;
-  train::Step next() override { return steps_->take(); }
+  train::Step next() override { return settle(steps_->take(), data_.train); }
   std::vector<checkpoint::Score> validation_sets() const override;
   std::vector<checkpoint::Score> validate(zero::Engine& engine) override;
   void write_model(const fs::path& folder, const Weights& weights) const override;
 
  private:
-  using Steps = asr::Prefetcher<train::Step>;
+  /// A step as planned, and what this rank then could not read.
+  struct Prepared {
+    train::Step step;
+    Json failures = Json::array();
+  };
+  using Steps = asr::Prefetcher<Prepared>;
 
-  std::vector<asr::Indices> epoch(int64_t number) const {
-    return asr::sample_epoch(train_, config_.data, config_.seed, number);
-  }
-  /// This rank's share of a global batch. `noise` keys the step's dropout.
-  train::Step prepare(const asr::Corpus& corpus, const asr::Indices& batch,
-                      std::optional<std::uint64_t> noise) const;
-  checkpoint::Score score(const std::string& name, const asr::Corpus& corpus, zero::Engine& engine);
+  /// This rank's share of a global batch. `noise` keys the step's augmentation and dropout.
+  Prepared prepare(const DataSet& set, std::span<const asr::Item> batch,
+                   std::optional<std::uint64_t> noise) const;
+  /// Reads an example's audio. Throws InputError if it cannot be used.
+  void listen(asr::Example& example) const;
+  /// Takes every rank's failures out of the step.
+  train::Step settle(Prepared prepared, const DataSet& set);
+  checkpoint::Score score(const DataSet& set, zero::Engine& engine);
+  void write_lists(bool resumed);
 
   const RunConfig& config_;
   asr::SpeechLlm& llm_;
   comm::Runtime& runtime_;
-  asr::Corpus train_;
-  std::vector<std::pair<std::string, asr::Corpus>> valid_;
+  asr::AudioReader reader_;
+  RunData data_;
+  mutable std::pair<int64_t, std::shared_ptr<const asr::Epoch>> epoch_;
   std::unique_ptr<Steps> steps_;
 };
 

@@ -67,10 +67,8 @@ def add_programs(out: Path) -> None:
     )
     mpi = needed_by([*launchers.values(), *plugins.values()])
     pmix = next(path for name, path in mpi.items() if name.startswith("libpmix")).resolve().parent
-    copy_into(
-        out / "mpi/pmix",
-        {path.name: path for path in (*pmix.glob("pmix/*.so"), *pmix.glob("../share/pmix/help-*"))},
-    )
+    copy_into(out / "mpi/pmix", {path.name: path for path in pmix.glob("pmix/*.so")})
+    copy_into(out / "mpi/help", {path.name: path for path in pmix.glob("../share/pmix/help-*")})
     own = needed_by(ours.values())
     is_mpi = re.compile(r"lib(mpi|open-|mca_|pmix)").match
     copy_into(
@@ -95,7 +93,8 @@ def add_check(out: Path) -> None:
         for file in (toy / "adapter/README.md", toy / "adapter/adapter_config.json"):
             file.write_text(file.read_text().replace(str(toy), "toy"))
         shutil.copytree(toy, out / "toy")
-    (out / "toy").chmod(0o755)
+    for path in (out / "toy", *(out / "toy").rglob("*")):
+        path.chmod(0o755 if path.is_dir() else 0o644)
 
 
 def main() -> None:

@@ -18,7 +18,11 @@ ALLOWED = {
     "models/": (*SEEN_BY_MODELS, "lora/", "models/"),
     "tools/": ("kernels/", "engine/", "lora/", "models/", "tools/"),
 }
-WITHOUT_TORCH = ("kernels/", "engine/base/", "models/llm_asr/text/", "models/llm_asr/hub/")
+WITHOUT_TORCH = (
+    "kernels/",
+    "engine/base/",
+    *(f"models/llm_asr/{folder}/" for folder in ("files", "hub", "manifests", "text")),
+)
 
 
 def violations(name: str, text: str) -> Iterator[str]:

@@ -17,7 +17,9 @@ def clang_flags(command: str) -> list[str]:
     words = shlex.split(command)
     flags = words[1 : words.index("-o")]
     header = str(ROOT / "engine/nn/precompiled.h")
-    return [header if "cmake_pch" in flag else flag for flag in flags if flag not in GCC_ONLY]
+    flags = [header if "cmake_pch" in flag else flag for flag in flags if flag not in GCC_ONLY]
+    # libstdc++ 12's own stable_sort calls a deprecated function. g++ checks our calls.
+    return [*flags, "-Wno-deprecated-declarations"]
 
 
 def check(entry: dict[str, str]) -> bool:

@@ -2,9 +2,11 @@
 //
 //   shardvox-probe tokens TOKENIZER_JSON TEXTS_JSON           prints ids and decoded texts
 //   shardvox-probe nf4 SAFETENSORS                            prints the codes of "weight"
+//   shardvox-probe load MANIFEST                              times reading and log-mel
 //   shardvox-probe forward MODEL MANIFEST OUT [SETTINGS...]   writes one batch's tensors
 
 #include "engine/base/safetensors.h"
+#include "models/llm_asr/audio/log_mel.h"
 #include "tools/app/inference.h"
 
 namespace shardvox {
@@ -34,6 +36,19 @@ int nf4(const fs::path& file) {
   return std::fwrite(codes.data(), 1, codes.size(), stdout) == codes.size() ? 0 : 1;
 }
 
+int load(const fs::path& manifest, comm::Job& job) {
+  const comm::Runtime runtime(job, {.device = device::Kind::cpu, .threads = 1});
+  const asr::IndexConfig config;
+  const asr::Corpus corpus({{manifest}}, config, {}, job.activity());
+  const asr::LogMel log_mel(80, {Json::object(), ""});
+  const auto start = std::chrono::steady_clock::now();
+  for (const asr::Item item : corpus.pool().items)
+    log_mel(config.audio_reader().read(corpus.at(item).audio), 0, at::kCPU);
+  fmt::print("Loading and log-mel run at {:.0f} times real time on one core.\n",
+             corpus.seconds() / seconds_since(start));
+  return 0;
+}
+
 Weight to_weight(const at::Tensor& tensor) {
   const at::Tensor values = tensor.to(at::kCPU, at::kFloat).contiguous().clone();
   return {values.sizes().vec(), "memory", [values](int64_t first, std::span<float> to) {
@@ -44,20 +59,31 @@ Weight to_weight(const at::Tensor& tensor) {
 int forward(const std::vector<std::string>& words, comm::Job& job) {
   app::Recogniser recogniser(words[0], {words.begin() + 3, words.end()}, job);
   const asr::SpeechLlm& llm = recogniser.llm();
-  const asr::Corpus corpus =
-      app::read_corpus("MANIFEST", {words[1]}, recogniser.audio_root(), llm, job);
+  const asr::IndexConfig& index = recogniser.data().index;
   std::vector<asr::Example> examples;
-  for (const asr::Utterance& utterance : corpus)
-    examples.push_back({&utterance, llm.prompt().answer(utterance.text)});
-  const auto batch = llm.collate(examples, recogniser.device());
+  std::vector<int64_t> ids;  // with -1 for audio
+  for (const asr::Utterance& utterance :
+       asr::Corpus({{words[1]}}, index, llm.demands(), job.activity()).all()) {
+    const asr::Turn& turn =
+        examples
+            .emplace_back(asr::Example{utterance, llm.prompt().for_training(utterance),
+                                       index.audio_reader().read(utterance.audio)})
+            .turn;
+    for (const asr::TokenIds& part :
+         {turn.before, asr::TokenIds(llm.tower().tokens(utterance.samples), -1), turn.after,
+          turn.answer})
+      ids.insert(ids.end(), part.begin(), part.end());
+  }
+  const auto batch = llm.collate(examples, recogniser.runtime().device->torch());
 
-  Weights found{{"features", to_weight(batch->audio.features)}};
+  Weights found{{"features", to_weight(batch->audio.features)},
+                {"ids", to_weight(at::tensor(ids))}};
   recogniser.engine().with_all_parameters([&] {
     nn::Tensors x;
-    for (std::size_t index = 0; index < llm.decoder().hidden_units(); ++index) {
-      const nn::Unit& unit = llm.model().units()[index];
+    for (std::size_t place = 0; place < llm.decoder().hidden_units(); ++place) {
+      const nn::Unit& unit = llm.model().units()[place];
       x = unit.forward(x, *batch);
-      if (unit.name == "encoder.layer_norm") found["encoded"] = to_weight(x[0]);
+      if (unit.name.starts_with("encoder")) found["encoded"] = to_weight(x[0]);
     }
     found["logits"] = to_weight(llm.decoder().logits(x[0]));
   });
@@ -74,9 +100,11 @@ int main(int argc, char** argv) {
     const std::vector<std::string> words(argv + 1, argv + argc);
     if (words.size() == 3 && words[0] == "tokens") return shardvox::tokens(words[1], words[2]);
     if (words.size() == 2 && words[0] == "nf4") return shardvox::nf4(words[1]);
+    if (words.size() == 2 && words[0] == "load") return shardvox::load(words[1], job);
     if (words.size() >= 4 && words[0] == "forward")
       return shardvox::forward({words.begin() + 1, words.end()}, job);
     throw shardvox::InputError(
-        "expected `tokens TOKENIZER TEXTS`, `nf4 FILE` or `forward MODEL MANIFEST OUT`");
+        "expected `tokens TOKENIZER TEXTS`, `nf4 FILE`, `load MANIFEST` or `forward MODEL MANIFEST "
+        "OUT`");
   });
 }

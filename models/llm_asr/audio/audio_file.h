@@ -7,12 +7,41 @@
 namespace shardvox::asr {
 
 inline constexpr int64_t kSampleRate = 16000;
+/// Of what is read at once. A recording that segments are cut from may be longer.
+inline constexpr double kMaxAudioSeconds = 7200;
 
-/// How many samples read_audio() will give, from the file's header alone.
-int64_t count_samples(const fs::path& path);
+/// Where some audio is.
+struct AudioSource {
+  std::string path;  ///< or a shell command that prints the file
+  bool command = false;
+  int64_t offset = 0;  ///< these two place it inside a tar
+  int64_t bytes = -1;
+  double start = 0;      ///< in seconds
+  double end = -1;       ///< negative for the recording's end
+  int64_t channel = -1;  ///< negative for the mean of all
 
-/// Mono at kSampleRate; channels are averaged. Throws InputError if the file is unreadable,
-/// shorter than its header says, or holds a value that is not finite.
-std::vector<float> read_audio(const fs::path& path);
+  bool packed() const { return bytes >= 0; }
+};
+
+struct AudioFacts {
+  int64_t samples;  ///< at kSampleRate
+  int64_t rate;
+  int64_t channels;
+};
+
+/// Reads whatever libsndfile can, and other formats through ffmpeg. Both methods suit any thread,
+/// and throw InputError with the cause.
+struct AudioReader {
+  fs::path cache;           ///< for what ffmpeg and commands make
+  fs::path command_folder;  ///< where commands run
+
+  /// From the header alone.
+  AudioFacts measure(const AudioSource& source) const;
+  /// Mono at kSampleRate. It refuses audio that is shorter than its header says, or not finite.
+  std::vector<float> read(const AudioSource& source) const;
+};
+
+/// `samples` played `speed` times as fast, which also shifts their pitch.
+std::vector<float> change_speed(const std::vector<float>& samples, double speed);
 
 }  // namespace shardvox::asr

@@ -31,7 +31,25 @@ at::Tensor mel_filters(int64_t bins) {
 
 }  // namespace
 
-LogMel::LogMel(int64_t bins) : window_(at::hann_window(kWindow)), filters_(mel_filters(bins)) {}
+at::Tensor power_spectrum(at::Tensor windows, int64_t points) {
+  const int64_t count = windows.size(0);
+  // cuFFT makes a plan for each number of windows, so there should be few such numbers.
+  if (windows.is_cuda())
+    windows = at::constant_pad_nd(windows, {0, 0, 0, 255 - (count + 255) % 256});
+  const at::Tensor spectrum =
+      at::view_as_real(at::fft_rfft(windows, points)).narrow(0, 0, count).square_();
+  return spectrum.select(2, 0) + spectrum.select(2, 1);
+}
+
+LogMel::LogMel(int64_t bins, const JsonObject& config)
+    : window_(at::hann_window(kWindow)), filters_(mel_filters(bins)) {
+  config.expect("feature_size", bins);
+  config.expect("sampling_rate", kSampleRate);
+  config.expect("n_fft", kWindow);
+  config.expect("hop_length", kHop);
+  config.expect("dither", 0);
+  config.expect("padding_value", 0);
+}
 
 at::Tensor LogMel::operator()(std::vector<float> samples, int64_t length, at::Device device) const {
   const int64_t own = std::ssize(samples);
@@ -43,13 +61,7 @@ at::Tensor LogMel::operator()(std::vector<float> samples, int64_t length, at::De
       {kWindow / 2, kWindow / 2})[0];
   const at::Tensor windows =
       signal.unfold(0, kWindow, kHop).narrow(0, 0, frames(std::ssize(samples)));
-  at::Tensor tapered = windows * nn::upload(window_, device);
-  // cuFFT makes a plan for each number of windows, so there should be few such numbers.
-  if (device.is_cuda())
-    tapered = at::constant_pad_nd(tapered, {0, 0, 0, 255 - (windows.size(0) + 255) % 256});
-  const at::Tensor spectrum =
-      at::view_as_real(at::fft_rfft(tapered)).narrow(0, 0, windows.size(0)).square_();
-  const at::Tensor power = spectrum.select(2, 0) + spectrum.select(2, 1);
+  const at::Tensor power = power_spectrum(windows * nn::upload(window_, device), kWindow);
   at::Tensor mel = at::constant_pad_nd(at::mm(power, nn::upload(filters_, device)),
                                        {0, 0, 0, frames(padded) - windows.size(0)});
   mel.clamp_min_(1e-10).log10_();

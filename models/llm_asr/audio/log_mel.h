@@ -4,7 +4,12 @@
 
 #include <vector>
 
+#include "engine/base/json.h"
+
 namespace shardvox::asr {
+
+/// [windows, points / 2 + 1], for windows that are padded with zeros to `points`.
+at::Tensor power_spectrum(at::Tensor windows, int64_t points);
 
 /// Whisper's features: 25 ms windows every 10 ms on a Slaney mel scale, in a range of 80 dB.
 class LogMel {
@@ -12,7 +17,8 @@ class LogMel {
   static constexpr int64_t kWindow = 400;
   static constexpr int64_t kHop = 160;
 
-  explicit LogMel(int64_t bins);
+  /// Throws InputError if a preprocessor's `config` asks for other features than these.
+  LogMel(int64_t bins, const JsonObject& config);
 
   /// Frames for this many samples. A clip shorter than one window is padded to it.
   static int64_t frames(int64_t samples) { return std::max(samples, kWindow) / kHop; }

@@ -33,19 +33,37 @@ Json write_setting(const NamedManifests& field) {
   return list;
 }
 
-void DataConfig::describe_audio_root(Settings& settings) {
-  settings.add("data.audio_root", audio_root,
-               "Where relative audio paths start. By default the manifest's folder, its parent or "
-               "the working folder, whichever has the first file.");
+void WeightedManifest::describe(Settings& settings) {
+  settings.add("path", path, "The manifest.");
+  settings.add("weight", weight, "How often an epoch uses each of its utterances.")
+      .between(1e-9, 1000);
+}
+
+void ReadConfig::describe(Settings& settings) {
+  index.describe(settings);
+  settings
+      .add("data.max_bad_share", max_bad_share,
+           "Skip and list bad utterances up to this share of a set. With 0, the first stops the "
+           "run.")
+      .fraction();
 }
 
 void DataConfig::describe(Settings& settings) {
-  settings.add("data.train", train, "A manifest, or a list of them.");
+  settings.add("data.train", train,
+               "A manifest, or a list of them. `{ path = \"a.jsonl\", weight = 2 }` uses one twice "
+               "an epoch, and a weight of 0.5 another half each time.");
   settings
       .add("data.valid", valid,
            "Validation sets: a manifest, a list, or a table of names and manifests.")
       .form = Settings::Form::paths;
-  describe_audio_root(settings);
+  settings
+      .add("data.valid_fraction", valid_fraction,
+           "Hold out this share of `data.train` for validation, and write it to `held_out.jsonl`.")
+      .fraction();
+  read.describe(settings);
+  settings.add("data.min_seconds", min_seconds, "Leave shorter utterances out of training.")
+      .at_least(0);
+  settings.add("data.max_seconds", max_seconds, "And longer ones; 0 for no limit.").at_least(0);
   settings.add("data.batch_size", batch_size, "Utterances in one step, over all ranks.")
       .at_least(0);
   settings
@@ -68,7 +86,8 @@ void DataConfig::describe(Settings& settings) {
 }
 
 void DataConfig::check() const {
-  if (train.empty()) throw InputError("data.train is not set; name a manifest");
+  if (train.empty() || std::ranges::count(train, fs::path(), &WeightedManifest::path) > 0)
+    throw InputError("data.train is not set; name a manifest");
   if ((batch_size > 0) == (batch_seconds > 0))
     throw InputError("set one of data.batch_size and data.batch_seconds, and leave the other at 0");
 }

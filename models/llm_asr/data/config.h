@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/base/settings.h"
+#include "models/llm_asr/data/index.h"
 
 namespace shardvox::asr {
 
@@ -12,10 +12,28 @@ struct NamedManifests {
 void read_setting(const Given& given, NamedManifests& field);
 Json write_setting(const NamedManifests& field);
 
+struct WeightedManifest {
+  fs::path path;
+  double weight = 1;
+
+  void describe(Settings& settings);
+};
+
+/// What every command that reads utterances takes.
+struct ReadConfig {
+  IndexConfig index;
+  double max_bad_share = 0;
+
+  void describe(Settings& settings);
+};
+
 struct DataConfig {
-  std::vector<fs::path> train;
+  std::vector<WeightedManifest> train;
   NamedManifests valid;
-  fs::path audio_root;
+  double valid_fraction = 0;
+  ReadConfig read;
+  double min_seconds = 0;
+  double max_seconds = 0;
   int64_t batch_size = 0;
   double batch_seconds = 0;
   double micro_batch_seconds = 0;
@@ -24,7 +42,6 @@ struct DataConfig {
   int64_t workers = 2;
 
   void describe(Settings& settings);
-  void describe_audio_root(Settings& settings);
   /// Throws InputError if keys are missing or contradict each other.
   void check() const;
 };

@@ -120,12 +120,13 @@ void Decoder::add_layer(nn::Model& model, int64_t index) const {
   };
 }
 
-Weights Decoder::rename(const Weights& checkpoint) const {
-  Weights weights;
-  for (const auto& [name, weight] : checkpoint) {
-    if (!name.ends_with("rotary_emb.inv_freq"))
-      weights["decoder." + name] = weight;  // older files store it
-  }
+void Decoder::add_tied_head(Weights& weights) const {
+  if (config_.tied && weights.contains(kEmbedding)) weights[kHead] = weights.at(kEmbedding);
+}
+
+Weights Decoder::tidy(Weights weights) const {
+  std::erase_if(weights,
+                [](const auto& entry) { return entry.first.ends_with("rotary_emb.inv_freq"); });
   // A tied checkpoint may hold the table under either name, or both.
   if (auto head = config_.tied ? weights.extract(kHead) : Weights::node_type())
     weights.emplace(kEmbedding, head.mapped());

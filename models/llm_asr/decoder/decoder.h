@@ -12,8 +12,10 @@ class Decoder {
   /// The vocabulary is handled in slices of about `slice_elements`.
   Decoder(nn::Model& model, DecoderConfig config, int64_t slice_elements);
 
-  /// A checkpoint's tensors under their names here.
-  Weights rename(const Weights& checkpoint) const;
+  /// Leaves one name for a tied table, and drops what older files store needlessly.
+  Weights tidy(Weights weights) const;
+  /// Gives a tied table its second name too.
+  void add_tied_head(Weights& weights) const;
 
   const DecoderConfig& config() const { return config_; }
   /// Multiply-adds of a forward pass over one sequence.

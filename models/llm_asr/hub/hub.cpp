@@ -62,10 +62,6 @@ bool transient(const HttpResponse& response) {
 
 }  // namespace
 
-fs::path user_cache() {
-  return variable("XDG_CACHE_HOME", fs::path(variable("HOME", ".")) / ".cache");
-}
-
 HubModel::HubModel(const std::string& name, Activity& activity)
     : id_(name.substr(0, name.find('@'))), activity_(activity) {
   const std::string revision = id_.size() < name.size() ? name.substr(id_.size() + 1) : "main";

@@ -34,7 +34,4 @@ class HubModel {
   Activity& activity_;
 };
 
-/// Where downloads that are not the hub's go.
-fs::path user_cache();
-
 }  // namespace shardvox::asr

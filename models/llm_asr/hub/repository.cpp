@@ -8,16 +8,13 @@
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
 #include "engine/base/rclone.h"
-#include "engine/base/safetensors.h"
+#include "models/llm_asr/files/torch_file.h"
 
 namespace shardvox::asr {
 namespace {
 
-constexpr const char* kSingleFile = "model.safetensors";
-constexpr const char* kIndexFile = "model.safetensors.index.json";
-
 fs::path download(const std::string& key, const std::string& remote) {
-  const fs::path folder = fs::absolute(user_cache()) / "shardvox" / "remote" / to_hex(hash(remote));
+  const fs::path folder = cache_folder() / "remote" / to_hex(hash(remote));
   fs::create_directories(folder);
   const File lock(folder.string() + ".lock", File::Mode::append);
   flock(lock.descriptor(), LOCK_EX);  // the ranks of a host take turns; later ones find it done
@@ -75,13 +72,18 @@ JsonObject Repository::json(const std::string& file) const {
 }
 
 Weights Repository::weights() const {
-  // A cached index settles it without asking the hub.
-  const bool indexed = fs::exists(folder_ / kIndexFile) && !fs::exists(folder_ / kSingleFile);
-  if (const auto single = indexed ? std::nullopt : find(kSingleFile))
-    return read_safetensors(*single);
-  if (!find(kIndexFile)) return {};
+  Weights found = weights("model.safetensors");
+  return found.empty() ? weights("pytorch_model.bin") : found;
+}
 
-  const JsonObject index = json(kIndexFile);
+Weights Repository::weights(const std::string& file) const {
+  const std::string index_file = file + ".index.json";
+  // A cached index settles it without asking the hub.
+  const bool indexed = fs::exists(folder_ / index_file) && !fs::exists(folder_ / file);
+  if (const auto single = indexed ? std::nullopt : find(file)) return read_weight_file(*single);
+  if (!find(index_file)) return {};
+
+  const JsonObject index = json(index_file);
   std::set<std::string> shards;
   for (const auto& [name, shard] : index.get<std::map<std::string, std::string>>("weight_map"))
     shards.insert(shard);
@@ -91,7 +93,7 @@ Weights Repository::weights() const {
     if (!path)
       throw InputError("{} lists {}, which is missing; fetch or copy the model again",
                        index.where(), shard);
-    weights.merge(read_safetensors(*path));
+    weights.merge(read_weight_file(*path));
   }
   return weights;
 }

@@ -17,8 +17,9 @@ class Repository {
 
   std::optional<fs::path> find(const std::string& file) const;
   JsonObject json(const std::string& file) const;
-  /// The tensors of model.safetensors, or of the shards that its index lists. Empty if there is
-  /// neither.
+  /// The tensors of `file`, or of the shards that its index lists. Empty if there is neither.
+  Weights weights(const std::string& file) const;
+  /// Those of model.safetensors, or else of pytorch_model.bin.
   Weights weights() const;
 
  private:

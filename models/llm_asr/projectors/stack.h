@@ -4,13 +4,18 @@
 
 namespace shardvox::asr {
 
-/// Joins each `stack` encoder states into one, padding an utterance's last with zeros, and maps
-/// it through linear, ReLU, linear. Its name is "projector".
-void add_stack_projector(nn::Model& model, int64_t inputs, int64_t stack, int64_t hidden,
-                         int64_t outputs);
+/// Joins each `stack` encoder states into one, and maps it through linear, ReLU, linear.
+struct StackProjector {
+  int64_t stack;
+  int64_t hidden;  ///< 0 for a single linear layer
+  int64_t outputs;
+  bool drops_partial;  ///< an utterance's last stack, rather than filling it with zeros
+  bool keeps_padding;  ///< the states of the encoder's padding become tokens too
 
-inline int64_t stacked_rows(int64_t states, int64_t stack) {
-  return (states + stack - 1) / stack;
-}
+  int64_t rows(int64_t states) const { return (states + (drops_partial ? 0 : stack - 1)) / stack; }
+
+  /// Adds the unit "projector". `kept` gives the states that it takes of an utterance's samples.
+  void add(nn::Model& model, int64_t inputs, std::function<int64_t(int64_t)> kept) const;
+};
 
 }  // namespace shardvox::asr

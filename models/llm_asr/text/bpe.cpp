@@ -61,7 +61,7 @@ std::vector<int> Bpe::spell(const std::string& word) const {
                  return ids_.contains(byte_token(byte));
                })) {
       for (const char byte : letter) symbols.push_back(ids_.at(byte_token(byte)));
-    } else if (unknown_ && !(fuse_unknown_ && !symbols.empty() && symbols.back() == *unknown_)) {
+    } else if (unknown_ && (!fuse_unknown_ || symbols.empty() || symbols.back() != *unknown_)) {
       symbols.push_back(*unknown_);
     }
   }

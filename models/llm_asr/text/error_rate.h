@@ -1,25 +1,43 @@
 #pragma once
 
-#include "engine/base/file.h"
+#include "models/llm_asr/text/cleanup.h"
 
 namespace shardvox::asr {
 
-/// With single spaces between its words, and none around them.
-std::string tidy_spaces(std::string_view text);
+/// A step of an alignment. A deletion has no `heard`, and an insertion no `said`.
+struct Aligned {
+  std::string said;
+  std::string heard;
+};
 
-/// Edit distances summed over a corpus. Case and punctuation count, and so does the space between
-/// two words as a character.
+/// The cheapest alignment of two texts' words. With `mixed`, each Chinese character is a word.
+std::vector<Aligned> align(std::string_view reference, std::string_view hypothesis, bool mixed);
+
+struct Edits {
+  int64_t length = 0;  ///< of the references
+  int64_t substitutions = 0;
+  int64_t deletions = 0;
+  int64_t insertions = 0;
+
+  void add(const std::vector<Aligned>& alignment);
+  int64_t errors() const { return substitutions + deletions + insertions; }
+  double rate() const {
+    return static_cast<double>(errors()) / static_cast<double>(std::max<int64_t>(1, length));
+  }
+};
+
+/// Edit distances summed over a corpus. The space between two words counts as a character.
 struct ErrorCounts {
   int64_t utterances = 0;
-  int64_t words = 0;
-  int64_t word_errors = 0;
+  Edits words;
+  Edits mixed;
   int64_t characters = 0;
   int64_t character_errors = 0;
 
   void add(std::string_view reference, std::string_view hypothesis);
-  double wer() const { return static_cast<double>(word_errors) / static_cast<double>(words); }
   double cer() const {
-    return static_cast<double>(character_errors) / static_cast<double>(characters);
+    return static_cast<double>(character_errors) /
+           static_cast<double>(std::max<int64_t>(1, characters));
   }
 };
 

@@ -1,47 +1,64 @@
 #pragma once
 
+#include "models/llm_asr/manifests/utterance.h"
 #include "models/llm_asr/text/tokenizer.h"
 
 namespace shardvox::asr {
 
-/// The tokens around the audio. Training and decoding both build their sequences from this.
+/// A family's way of prompting. docs/models.md has the template's syntax.
+struct PromptStyle {
+  std::string text;
+  std::string stop_token;
+  std::string other_stop_token;  ///< also ends decoding
+  /// If set, an answer starts with "language NAME" and this token.
+  std::string language_mark;
+  std::map<std::string, std::string> languages;  ///< its names for them, by code or lower-case name
+
+  /// Makes `text` and `stop_token` those of the preset `name`, if there is one.
+  bool use_preset(const std::string& name);
+};
+
+/// The tokens around the audio, and those that are scored.
+struct Turn {
+  TokenIds before;
+  TokenIds after;
+  TokenIds answer;  ///< ends in the stop token; empty for decoding
+};
+
+struct Transcript {
+  std::string text;
+  std::string language;  ///< if the model names it
+};
+
+/// Training and decoding both build their sequences from this. Any thread may use it.
 class Prompt {
  public:
-  /// `text` holds {audio} once. The tokenizer must outlive the prompt.
-  Prompt(const Tokenizer& tokenizer, const std::string& text, const std::string& stop_token)
-      : tokenizer_(tokenizer) {
-    constexpr std::string_view kAudio = "{audio}";
-    const std::size_t at = text.find(kAudio);
-    if (at == std::string::npos || text.rfind(kAudio) != at)
-      throw InputError("model.prompt must hold {{audio}} exactly once, where the speech goes");
-    before_ = tokenizer.encode(text.substr(0, at), Tokenizer::Specials::recognised);
-    after_ = tokenizer.encode(text.substr(at + kAudio.size()), Tokenizer::Specials::recognised);
-    const std::optional<int64_t> stop = tokenizer.find(stop_token);
-    if (!stop)
-      throw InputError(
-          "model.stop_token: the decoder's tokenizer has no token \"{}\"; name one of its special "
-          "tokens",
-          stop_token);
-    stop_ = *stop;
-  }
+  /// `language` is data.language. The tokenizer must outlive the prompt.
+  Prompt(const Tokenizer& tokenizer, PromptStyle style, const std::string& language);
 
-  const TokenIds& before() const { return before_; }
-  const TokenIds& after() const { return after_; }
-  int64_t size() const { return std::ssize(before_) + std::ssize(after_); }
-  int64_t stop() const { return stop_; }
+  Turn for_training(const Utterance& utterance) const;
+  Turn for_decoding(const Utterance& utterance) const;
+  Transcript read(TokenIds output) const;
 
-  /// The tokens that are scored: the transcript, then the stop token.
-  TokenIds answer(std::string_view transcript) const {
-    TokenIds ids = tokenizer_.encode(transcript, Tokenizer::Specials::plain_text);
-    ids.push_back(stop_);
-    return ids;
-  }
+  bool stops(int64_t token) const { return token == stop_ || token == other_stop_; }
+  bool has_place_for(std::string_view field) const;
+  /// A bound on the tokens that are not an utterance's own text.
+  int64_t most_tokens() const { return std::ssize(style_.text) + 32; }
+  /// What a decoded sequence spends before its transcript.
+  int64_t lead_tokens() const { return mark_ && language_.empty() ? 8 : 0; }
 
  private:
+  Turn around_audio(const Utterance& utterance) const;
+  std::string language_of(const Utterance& utterance) const;
+  TokenIds language_lead(const std::string& language) const;
+
   const Tokenizer& tokenizer_;
-  TokenIds before_;
-  TokenIds after_;
+  PromptStyle style_;
+  std::string language_;
   int64_t stop_ = 0;
+  std::optional<int64_t> other_stop_;
+  std::optional<int64_t> mark_;
+  Turn plain_;  ///< for an utterance with no fields of its own
 };
 
 }  // namespace shardvox::asr

@@ -13,6 +13,16 @@ Stage read_optional(const JsonObject& config, const std::string& key,
   return [](Pieces pieces, bool) { return pieces; };
 }
 
+std::string read_leading_token(const JsonObject& processor) {
+  for (const JsonObject& inner : processor.objects("processors")) {
+    if (std::string token = read_leading_token(inner); !token.empty()) return token;
+  }
+  const std::vector<JsonObject> pieces = processor.objects("single");
+  return !pieces.empty() && pieces.front().has("SpecialToken")
+             ? pieces.front().object("SpecialToken").get<std::string>("id")
+             : "";
+}
+
 constexpr std::string_view kSpaces = " \t\n\v\f\r";
 
 }  // namespace
@@ -21,7 +31,9 @@ Tokenizer::Tokenizer(const JsonObject& config)
     : model_(config.object("model")),
       normalizer_(read_optional(config, "normalizer", read_normalizer)),
       pre_tokenizer_(read_optional(config, "pre_tokenizer", read_pre_tokenizer)),
-      decoder_(read_decoder(config.object("decoder"))) {
+      decoder_(read_decoder(config.object("decoder"))),
+      leading_token_(
+          config.has("post_processor") ? read_leading_token(config.object("post_processor")) : "") {
   const auto name = [this](int id, const std::string& text, bool special) {
     tokens_.resize(std::max<std::size_t>(tokens_.size(), id + 1));
     special_.resize(tokens_.size());

@@ -21,6 +21,8 @@ class Tokenizer {
   std::optional<int64_t> find(const std::string& token) const;
   /// Empty if the id names no token.
   std::string token(int64_t id) const { return id >= 0 && id < size() ? tokens_[id] : ""; }
+  /// The BOS token that Hugging Face's library would put first, if any.
+  const std::string& leading_token() const { return leading_token_; }
   int64_t size() const { return std::ssize(tokens_); }
 
  private:
@@ -45,6 +47,7 @@ class Tokenizer {
   std::vector<Added> normalized_added_;  ///< and after it
   std::vector<std::string> tokens_;
   std::vector<bool> special_;
+  std::string leading_token_;
 };
 
 }  // namespace shardvox::asr

@@ -1,0 +1,16 @@
+# What the engine links. The installed package includes this file too.
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI REQUIRED COMPONENTS C)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(tomlplusplus REQUIRED)
+find_package(LibTorch 2.11 REQUIRED)
+
+find_package(PkgConfig REQUIRED)
+foreach(module libhwy libxxhash libutf8proc)
+  pkg_check_modules(${module} REQUIRED IMPORTED_TARGET ${module})
+endforeach()

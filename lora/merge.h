@@ -1,0 +1,15 @@
+// Adapters as plain factors and as weights. Nothing is computed until it is read.
+#pragma once
+
+#include "engine/base/weights.h"
+#include "lora/spec.h"
+
+namespace shardvox::lora {
+
+/// Makes each adapter that subtracts its start one of twice the rank that does not.
+void fold(Specs& specs, Weights& weights);
+
+/// Adds each adapter to its layer's weight, in fp32, and removes it from `weights`.
+void merge(Specs specs, Weights& weights);
+
+}  // namespace shardvox::lora

@@ -1,0 +1,95 @@
+// The part of SpeechLlm that packs examples into a batch.
+#include "engine/nn/transfer.h"
+#include "kernels/random.h"
+#include "models/llm_asr/speech_llm.h"
+
+namespace shardvox::asr {
+
+std::unique_ptr<SpeechBatch> SpeechLlm::collate(std::vector<Example>& examples, at::Device device,
+                                                const Augmentation& augmentation) const {
+  auto batch = std::make_unique<SpeechBatch>();
+  for (const Example& example : examples) batch->keys.push_back(example.utterance.key);
+  nn::copy_aside(device, [&] {
+    batch->audio = pack_audio(examples, device, augmentation);
+    batch->text = pack_text(examples, device);
+  });
+  return batch;
+}
+
+AudioInput SpeechLlm::pack_audio(std::vector<Example>& examples, at::Device device,
+                                 const Augmentation& augmentation) const {
+  AudioInput audio;
+  nn::Tensors features;
+  std::vector<int64_t> windows;
+  for (Example& example : examples) {
+    const auto mask = [&](const at::Tensor& spectrogram) {
+      if (!example.noise) return;
+      const std::vector<Band> bands =
+          augmentation.masks(*example.noise, spectrogram.size(0), spectrogram.size(1));
+      const at::Tensor mean = bands.empty() ? at::Tensor() : spectrogram.mean();
+      for (const Band& band : bands)
+        spectrogram.narrow(band.dimension, band.first, band.count).fill_(mean);
+    };
+    const int64_t samples = audio.samples.emplace_back(example.utterance.samples);
+    audio.frames.push_back(
+        features.emplace_back(tower_->features(std::move(example.samples), device, mask)).size(0));
+    audio.states.push_back(tower_->states(samples));
+    std::ranges::copy(tower_->windows(samples), std::back_inserter(windows));
+  }
+  audio.features = at::cat(features);
+  audio.packing = {windows, device};
+  audio.row_keys = row_keys(examples, audio.states, device);
+  return audio;
+}
+
+TextInput SpeechLlm::pack_text(const std::vector<Example>& examples, at::Device device) const {
+  std::vector<int64_t> lengths;
+  std::vector<int64_t> positions;
+  std::vector<int64_t> audio_rows;
+  std::vector<int64_t> scored_rows;
+  std::vector<int64_t> targets;
+  std::vector<std::pair<int64_t, int64_t>> tokens;
+  for (const Example& example : examples) {
+    const auto& [before, after, answer] = example.turn;
+    const int64_t first = std::ssize(positions);
+    int64_t row = first;
+    for (const int64_t id : before) tokens.emplace_back(id, row++);
+    for (int64_t i = tower_->tokens(example.utterance.samples); i > 0; --i)
+      audio_rows.push_back(row++);
+    for (const int64_t id : after) tokens.emplace_back(id, row++);
+    // Each row predicts the next token, so the stop token is a target but never an input.
+    scored_rows.push_back(row - 1);
+    for (std::size_t i = 0; i + 1 < answer.size(); ++i) {
+      scored_rows.push_back(row);
+      tokens.emplace_back(answer[i], row++);
+    }
+    targets.insert(targets.end(), answer.begin(), answer.end());
+    lengths.push_back(row - first);
+    for (int64_t position = 0; position < row - first; ++position) positions.push_back(position);
+  }
+  TextInput text;
+  text.packing = {lengths, device};
+  text.tokens = {std::move(tokens), device};
+  text.audio_rows = nn::upload(at::tensor(audio_rows), device);
+  text.scored_rows = nn::upload(at::tensor(scored_rows), device);
+  text.targets = nn::upload(at::tensor(targets), device);
+  text.row_keys = row_keys(examples, lengths, device);
+  decoder_.set_positions(text, positions, device);
+  return text;
+}
+
+at::Tensor SpeechLlm::row_keys(const std::vector<Example>& examples,
+                               const std::vector<int64_t>& lengths, at::Device device) const {
+  if (std::ranges::none_of(adapters_, [](const auto& entry) { return entry.second.dropout > 0; }))
+    return {};
+  std::vector<int64_t> keys;
+  for (std::size_t i = 0; i < examples.size(); ++i) {
+    const std::optional<std::uint64_t>& noise = examples[i].noise;
+    if (!noise) return {};
+    for (int64_t row = 0; row < lengths[i]; ++row)
+      keys.push_back(static_cast<int64_t>(kernels::combine(*noise, row)));
+  }
+  return nn::upload(at::tensor(keys), device);
+}
+
+}  // namespace shardvox::asr

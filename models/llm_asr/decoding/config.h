@@ -1,0 +1,46 @@
+#pragma once
+
+#include "models/llm_asr/text/cleanup.h"
+
+namespace shardvox::asr {
+
+struct DecodeConfig {
+  int64_t batch_size = 16;
+  int64_t beams = 1;
+  double length_penalty = 1;
+  double max_tokens_per_second = 25;
+  int64_t max_repeats = 20;
+  double piece_seconds = 120;
+  Cleanup normalize;
+
+  void describe(Settings& settings) {
+    settings.add("decode.batch_size", batch_size, "Utterances that a rank decodes at once.")
+        .at_least(1);
+    settings.add("decode.beams", beams, "The width of the beam search; 1 is greedy.")
+        .between(1, 256);
+    settings
+        .add("decode.length_penalty", length_penalty,
+             "A finished beam's log-probability is divided by its length to this power.")
+        .between(-10, 10);
+    settings
+        .add("decode.max_tokens_per_second", max_tokens_per_second,
+             "A transcript is cut at this many tokens per second of audio, plus 8.")
+        .between(0, 1e4);
+    settings
+        .add("decode.max_repeats", max_repeats,
+             "A phrase that comes more often than this in a row ends the transcript, and is kept "
+             "once; 0 for no limit.")
+        .at_least(0);
+    settings
+        .add("decode.piece_seconds", piece_seconds,
+             "Audio longer than this, or than the encoder's window, is cut at pauses.")
+        .between(1, 7200);
+    settings
+        .add("score.normalize", normalize,
+             "Changes to both texts before scoring: any of `tags`, `nfkc`, `lowercase`, "
+             "`punctuation` and `chinese_spaces`.")
+        .form = Settings::Form::words;
+  }
+};
+
+}  // namespace shardvox::asr

@@ -1,0 +1,52 @@
+// What the encoders share.
+#pragma once
+
+#include "engine/base/json.h"
+#include "engine/nn/linear.h"
+#include "models/llm_asr/batch.h"
+
+namespace shardvox::asr {
+
+class LayerNorm {
+ public:
+  LayerNorm(nn::Model& model, nn::Unit& unit, const std::string& name, int64_t width,
+            double eps = 1e-5);
+
+  at::Tensor operator()(const at::Tensor& x) const;
+  at::ScalarType type() const { return weight_->value.scalar_type(); }
+
+ private:
+  const nn::Parameter* weight_;
+  const nn::Parameter* bias_;
+  double eps_;
+};
+
+/// The sizes of a stack of transformer layers.
+struct LayerShape {
+  int64_t layers;
+  int64_t width;
+  int64_t heads;
+  int64_t hidden;
+
+  /// From a config with these four keys, in that order.
+  static LayerShape read(const JsonObject& config, const std::array<const char*, 4>& keys);
+
+  /// Multiply-adds over `rows` that each attend to `span` others.
+  double cost(int64_t rows, int64_t span) const {
+    return static_cast<double>(rows) *
+           static_cast<double>(width * layers * (4 * width + 2 * hidden + 2 * span));
+  }
+  UnitMemory memory(int64_t rows) const {
+    return {rows * width, rows * (8 * width + 2 * hidden), rows * (width + hidden)};
+  }
+};
+
+/// Whisper's layers, as the units "encoder.layers.N", and then a norm. Qwen3-ASR's differ only in
+/// that the keys have a bias.
+void add_whisper_layers(nn::Model& model, const LayerShape& shape, bool key_bias,
+                        const std::string& last_norm);
+
+/// [positions, width]: sines, then cosines.
+Weight sinusoids(int64_t positions, int64_t width);
+
+}  // namespace shardvox::asr

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "engine/base/json.h"
+#include "models/llm_asr/encoders/audio_tower.h"
+
+namespace shardvox::asr {
+
+/// Qwen3-ASR's: log-mel features in chunks of a second, three strided convolutions over each,
+/// layers that attend within a few chunks, and an MLP. `config` is its audio_config.
+std::unique_ptr<AudioTower> add_qwen3_tower(nn::Model& model, const JsonObject& config,
+                                            const JsonObject& front_end);
+
+}  // namespace shardvox::asr

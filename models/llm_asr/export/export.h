@@ -1,0 +1,18 @@
+#pragma once
+
+#include "models/llm_asr/speech_llm.h"
+
+namespace shardvox::asr {
+
+struct ExportOptions {
+  bool merge = false;   ///< whole weights, in place of adapters
+  bool round = false;   ///< changed weights go back to the base's type, rather than stay fp32
+  bool funasr = false;  ///< FunASR's model.pt, whatever layout came in
+};
+
+/// Writes the model for other libraries into an empty folder, a tensor at a time. docs/models.md
+/// states what each kind holds. The folder is a MODEL too.
+void export_model(const SpeechLlm& llm, const fs::path& folder, const ExportOptions& options,
+                  const std::function<void()>& tick);
+
+}  // namespace shardvox::asr

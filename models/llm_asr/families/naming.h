@@ -1,0 +1,25 @@
+#pragma once
+
+#include "engine/base/weights.h"
+
+namespace shardvox::asr {
+
+/// How the names in a model's files map to ours, by their starts. The first rule that fits applies.
+struct Naming {
+  struct Rule {
+    std::string stored;
+    /// Several for a tensor that is theirs joined by rows, and none for one that is not used.
+    std::vector<std::string> own;
+  };
+
+  std::vector<Rule> rules;
+
+  /// A name that no rule fits stays as it is.
+  std::vector<std::string> own_names(const std::string& stored) const;
+  std::string stored_name(const std::string& own) const;
+
+  Weights to_own(const Weights& stored) const;
+  Weights to_stored(const Weights& own) const;
+};
+
+}  // namespace shardvox::asr

@@ -1,0 +1,29 @@
+// Files that are made once, however many threads and processes want them.
+#pragma once
+
+#include <functional>
+
+#include "engine/base/file.h"
+
+namespace shardvox::asr {
+
+/// Held until it is destroyed or its process dies. Where the file system has no locks, it holds
+/// nothing.
+class FileLock {
+ public:
+  /// Calls `tick` now and then while it waits.
+  FileLock(const fs::path& path, const std::function<void()>& tick);
+
+ private:
+  File file_;
+};
+
+/// A file's size and time of change, or nothing if it is absent.
+std::string stamp(const fs::path& path);
+
+/// The file in `cache` that stands for `identity`. If there is none yet, `make` writes it to the
+/// path that it is given.
+fs::path make_once(const fs::path& cache, std::string_view identity,
+                   const std::function<void(const fs::path&)>& make);
+
+}  // namespace shardvox::asr

@@ -1,0 +1,214 @@
+"""Manifests and audio as users have them."""
+
+import io
+import json
+import resource
+import shutil
+import struct
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+import soundfile
+
+from tests.support import pytorch
+from tests.support.corpora import FORMATS, Rows, kaldi_segments, members_of, write_tar
+from tests.support.harness import Run, refused, rows_of, shardvox, train, write_manifest
+from tools.bench.runs import ROOT
+
+SPEECH = ROOT.parent / "shared/speech"
+SHORT = ["train.max_steps=3", "data.batch_size=2"]
+
+
+def check(manifest: Path, *settings: str, **options: Any) -> dict[str, Any]:
+    return json.loads(shardvox("check-data", manifest, "--json", *settings, **options).stdout)
+
+
+@pytest.fixture(scope="module")
+def rows(toy: Path) -> Rows:
+    rows = rows_of(toy / "held.jsonl")
+    rows[1]["target"] = f'"{rows[1]["target"]}"; 你好, she said'
+    return rows
+
+
+@pytest.fixture(scope="module")
+def plain(toy: Path, rows: Rows, tmp_path_factory: pytest.TempPathFactory) -> Run:
+    folder = tmp_path_factory.mktemp("plain")
+    return train(
+        toy / "lora.toml",
+        folder / "run",
+        f"data.train={write_manifest(folder / 'm', rows)}",
+        *SHORT,
+    )
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_format_gives_the_same_utterances_and_losses(
+    toy: Path, rows: Rows, plain: Run, tmp_path: Path, name: str
+) -> None:
+    (folder := tmp_path / "my données").mkdir()
+    manifest = FORMATS[name](folder, rows)
+    before = set(tmp_path.rglob("*"))
+    report = check(manifest, cwd=folder)
+    assert set(tmp_path.rglob("*")) == before  # a member's name became no path
+    assert (report["utterances"], report["problems"]) == (5, [])
+    assert report["seconds"] == pytest.approx(sum(plain.column("audio_seconds")))
+    assert (
+        train(toy / "lora.toml", tmp_path / "run", f"data.train={manifest}", *SHORT).losses
+        == plain.losses
+    )
+
+
+@pytest.mark.skipif(not SPEECH.exists(), reason="needs AN4 and WeNet's test shard")
+def test_an4_and_wenets_own_shard_load_as_they_are() -> None:
+    assert check(SPEECH / "an4/test")["utterances"] == 130
+    assert check(SPEECH / "wenet/shards.list")["seconds"] == pytest.approx(13.011, abs=1e-3)
+
+
+def test_a_command_runs_only_when_allowed_and_once(
+    toy: Path, rows: Rows, plain: Run, tmp_path: Path
+) -> None:
+    kaldi_segments(tmp_path, rows)
+    (tmp_path / "wav.scp").write_text(
+        "all echo >> calls; ffmpeg -v error -i long.flac -f wav - |\n"
+    )
+    words = ["train", toy / "lora.toml", f"data.train={tmp_path}", "output_dir=run", *SHORT]
+    refused(*words, saying="data.allow_commands", cwd=tmp_path)
+    assert not (tmp_path / "calls").exists()
+    shardvox(*words, "data.allow_commands=true", cwd=tmp_path, ranks=2)
+    assert (tmp_path / "calls").read_text() == "\n"
+    assert Run(tmp_path / "run").losses == pytest.approx(plain.losses, abs=1e-4)
+
+
+def chirp(rate: int) -> Any:
+    time = np.arange(2 * rate) / rate
+    return 0.4 * np.sin(2 * np.pi * (200 + 700 * time) * time)
+
+
+def test_every_kind_of_audio_gives_the_features_of_what_it_decodes_to(
+    toy: Path, plain: Run, tmp_path: Path
+) -> None:
+    kinds = [("WAV", name, 16000) for name in ("PCM_U8", "PCM_24", "PCM_32", "FLOAT", "DOUBLE")]
+    kinds += [
+        ("WAV", "ALAW", 8000),
+        ("WAV", "ULAW", 8000),
+        ("FLAC", "PCM_16", 22050),
+        ("NIST", "PCM_16", 11025),
+    ]
+    kinds += [("MP3", "MPEG_LAYER_III", 44100), ("OGG", "VORBIS", 32000), ("OGG", "OPUS", 48000)]
+    ours, theirs = [], []
+    for kind, subtype, rate in kinds:
+        path = tmp_path / f"{kind} {subtype}.BIN"
+        soundfile.write(path, chirp(rate), rate, subtype, format=kind)
+        ours.append(path)
+        decoded = tmp_path / f"{len(ours)}.wav"
+        soundfile.write(decoded, soundfile.read(path)[0], rate, "FLOAT")
+        theirs.append(decoded)
+    soundfile.write(whole := tmp_path / "whole.wav", chirp(16000), 16000)
+    for length in (0, 0x7FFFF000, 0xFFFFFFFF):  # as programs write to a pipe
+        content = bytearray(whole.read_bytes())
+        content[4:8] = content[40:44] = struct.pack("<I", length)
+        ours.append(tmp_path / f"piped {length}.wav")
+        ours[-1].write_bytes(content)
+        theirs.append(whole)
+    ours.append(tmp_path / "-i a,b:$(c).m4a")
+    subprocess.run(["ffmpeg", "-v", "error", "-i", whole, "-c:a", "alac", ours[-1]], check=True)
+    theirs.append(whole)
+
+    manifest = write_manifest(
+        tmp_path / "m", [{"source": str(path), "target": "a"} for path in ours]
+    )
+    features = pytorch.probe(plain.final, manifest, tmp_path / "out")["features"].split(200)
+    reference = pytorch.Transformers(plain.final)
+    for path, own, decoded in zip(ours, features, theirs, strict=True):
+        assert pytorch.distance(own, reference.listen(str(decoded))[0].detach()) < 1e-3, path
+
+    only_ours = {
+        "PATH": str(Path(shutil.which("shardvox")).parent),
+        "SHARDVOX_CACHE": str(tmp_path),
+    }
+    refused(
+        "transcribe", plain.final, ours[-1], saying="M4A or MP4, which needs ffmpeg", env=only_ours
+    )
+
+
+def test_channels_are_mixed_and_counted_unless_one_is_chosen(
+    toy: Path, rows: Rows, plain: Run, tmp_path: Path
+) -> None:
+    stereo = []
+    for row in rows:
+        clip = soundfile.read(row["source"], dtype="int16")[0]
+        soundfile.write(
+            path := tmp_path / f"{row['key']}.wav", np.stack([0 * clip, clip], 1), 16000
+        )
+        stereo.append({**row, "source": str(path)})
+    data = [f"data.train={write_manifest(tmp_path / 'm', stereo)}", *SHORT]
+    mixed = train(toy / "lora.toml", tmp_path / "mixed", *data)
+    assert "channels of 5 utterances are mixed" in mixed.log
+    assert mixed.losses != plain.losses
+    assert (
+        train(toy / "lora.toml", tmp_path / "second", *data, "data.channel=1").losses
+        == plain.losses
+    )
+    refused("train", toy / "lora.toml", *data, "data.channel=2", saying="no channel 2")
+
+
+def test_check_data_lists_every_problem_with_its_line(rows: Rows, tmp_path: Path) -> None:
+    good = rows[0]["source"]
+    (tmp_path / "cut.wav").write_bytes(Path(good).read_bytes()[:-1000])
+    soundfile.write(tmp_path / "cut.sph", chirp(8000), 8000, format="NIST")
+    (tmp_path / "cut.sph").write_bytes((tmp_path / "cut.sph").read_bytes()[:-1000])
+    soundfile.write(tmp_path / "nan.wav", [0, np.nan], 16000, "FLOAT")
+    faults = {
+        "is repeated": rows[0],
+        "shorter than its header": {"source": "cut.wav", "target": "a"},
+        "is truncated": {"source": "cut.sph", "target": "a"},
+        "NaN": {"source": "nan.wav", "target": "a"},
+        "No such file": {"source": "absent.wav", "target": "a"},
+        "transcript is missing": {"source": good},
+        "runs from 1 to 99 s": {"wav": good, "txt": "a", "start": 1, "end": 99},
+        "URL": {"source": "s3://bucket/a.wav", "target": "a"},
+    }
+    manifest = write_manifest(tmp_path / "m", [rows[0], *faults.values()])
+    report = check(manifest, status=2)
+    assert (report["utterances"], report["sample_rates"]) == (1, {"16000": 2})
+    assert sum(bar["utterances"] for bar in report["durations"]) == 1
+    for line, (problem, cause) in enumerate(zip(report["problems"], faults, strict=True), 2):
+        assert problem["where"] == f"{manifest}:{line}"
+        assert cause in problem["reason"]
+    assert f"{manifest}:9: s3://" in shardvox("check-data", manifest, status=2).stdout
+
+
+def test_a_tar_that_is_cut_anywhere_is_refused(rows: Rows, tmp_path: Path) -> None:
+    members = members_of(rows[:2])
+    content = write_tar(tmp_path / "a.tar", members).read_bytes()
+    for size in (content.index(list(members)[2].encode()), len(content) // 2):
+        (tmp_path / "a.tar").write_bytes(content[:size])
+        refused("check-data", tmp_path / "a.tar", saying="etch or copy it again")
+
+
+def test_what_is_beyond_a_limit_is_refused_in_little_memory(plain: Run, tmp_path: Path) -> None:
+    def limit() -> None:
+        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+
+    with (tmp_path / "line").open("wb") as file:
+        file.write(b'{"source": "')
+        file.truncate(4 << 30)
+    refused("check-data", tmp_path / "line", saying="at most 1 MiB", preexec_fn=limit)
+
+    header = io.BytesIO()
+    soundfile.write(header, [0], 8000, format="WAV")
+    with (tmp_path / "day.wav").open("wb") as file:
+        file.write(header.getvalue()[:40] + bytes(4))
+        file.truncate(2 << 30)
+    refused(
+        "transcribe", plain.final, tmp_path / "day.wav", saying="limit is 7200 s", preexec_fn=limit
+    )
+
+    with (tmp_path / "weights").open("wb") as file:
+        file.write(struct.pack("<Q", 3 << 30) + b"{")
+        file.truncate(4 << 30)
+    words = ["train", plain.folder / "config.toml", f"model.init={tmp_path / 'weights'}"]
+    refused(*words, saying="not a safetensors file", preexec_fn=limit)

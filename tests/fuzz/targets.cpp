@@ -1,0 +1,181 @@
+#include "tests/fuzz/targets.h"
+
+#include <cstring>
+
+#include "engine/base/safetensors.h"
+#include "models/llm_asr/data/index.h"
+#include "models/llm_asr/files/archive.h"
+#include "models/llm_asr/files/torch_file.h"
+#include "models/llm_asr/manifests/manifest.h"
+#include "models/llm_asr/text/tokenizer.h"
+
+namespace shardvox::tests {
+namespace {
+
+using Seeds = std::vector<std::string>;
+
+constexpr std::string_view kSeparator = "\n----\n";
+
+fs::path put(const fs::path& path, std::string_view bytes) {
+  File(path, File::Mode::create).write(bytes);
+  return path;
+}
+
+/// Removes the bytes up to the next separator from `rest`.
+std::string_view next_file(std::string_view& rest) {
+  const std::string_view file = rest.substr(0, rest.find(kSeparator));
+  rest.remove_prefix(std::min(rest.size(), file.size() + kSeparator.size()));
+  return file;
+}
+
+/// A bare tar header. Its checksum counts its own field as spaces.
+std::string tar_member(const std::string& name, std::string content) {
+  std::string header(512, '\0');
+  header.replace(0, name.size(), name)
+      .replace(124, 11, fmt::format("{:011o}", content.size()))
+      .replace(148, 9, "        0")
+      .replace(257, 8,
+               "ustar\0"
+               "00",
+               8);
+  int sum = 0;
+  for (const char byte : header) sum += byte;
+  content.resize(512);
+  return header.replace(148, 6, fmt::format("{:06o}", sum)) + content;
+}
+
+Seeds manifest_seeds(const fs::path& /*folder*/) {
+  return {
+      R"({"key":"a","source":"a.wav","source_len":31,"target":"language English<asr_text>x [y]","hotwords":["p"]}
+{"audio_filepath":"b.wav","offset":"1.5","duration":2,"text":"你 好","channel":1,"tar_member":[0,9]})",
+      R"({"messages":[{"role":"user","content":"a<|startofspeech|>!a.wav<|endofspeech|>"},{"role":"assistant","content":"x"}]})",
+      R"([{"id":"a","start":1,"duration":2,"channel":[0],"supervisions":[{"start":0,"text":"x"}],"recording":{"sources":[{"type":"file","channels":[0],"source":"a"}]}}])",
+      "title\r\nfile_name;text;start\r\n\"a;\"\"b\";x;1,5\r\n",
+      std::string("\xFF\xFEw\0a\0v\0,\0t\0\n\0a\0,\0b\0", 20),
+      fmt::format("r a.wav\ns cat b |{0}u x\nv y{0}u r 0 -1\nv s 1 2 0", kSeparator),
+      tar_member("../a.txt", "x") + tar_member("../a.wav", "RIFF") + std::string(1024, '\0')};
+}
+
+void parse_manifest(std::string_view bytes, const fs::path& folder) {
+  const bool kaldi = bytes.find(kSeparator) != std::string_view::npos;
+  const fs::path path = kaldi ? folder : put(folder / "manifest", bytes);
+  if (kaldi) {
+    for (const char* name : {"wav.scp", "text", "segments"}) put(folder / name, next_file(bytes));
+    if (fs::is_empty(folder / "segments")) fs::remove(folder / "segments");
+  } else if (const std::string_view line = asr::trim(asr::TextStream(path).peek());
+             line.starts_with('/') || line.starts_with('.') || line.starts_with('\\')) {
+    return;  // a list of files would lead out of the folder
+  }
+  const asr::ManifestConfig config{
+      .audio_root = folder,
+      .cleanup = {{"tags", "nfkc", "lowercase", "punctuation", "chinese_spaces"}}};
+  asr::Manifest manifest(path, config, folder / "cache");
+  while (const asr::Chunk chunk = manifest.next()) chunk();
+}
+
+Weights small_weights() {
+  Weights weights{{"a.weight", constant_weight({2, 3}, 1)}, {"b", constant_weight({5}, 2)}};
+  weights.at("b").type = kernels::DType::bf16;
+  return weights;
+}
+
+void read_ends(const fs::path& path) {
+  for (const auto& [name, weight] : asr::read_weight_file(path)) {
+    if (std::ranges::any_of(weight.shape, [](int64_t size) { return size <= 0 || size > 1000; }) ||
+        weight.shape.size() > 6)
+      continue;
+    const int64_t count = element_count(weight.shape);
+    for (const int64_t place : {int64_t{0}, count - 1})
+      weight.stream(place, 1, [](int64_t, std::span<const float>) {});
+  }
+}
+
+Seeds pickle_seeds(const fs::path& folder) {
+  asr::write_torch_file(folder / "seed", small_weights(), [] {});
+  asr::ArchiveReader zip(folder / "seed", asr::ArchiveReader::Kind::zip);
+  std::string index(zip.next()->size, '\0');
+  zip.read(index);
+  return {index, read_file(folder / "seed")};
+}
+
+/// Bytes that are not a zip become the pickle inside one, where changes reach its parser.
+void parse_torch_file(std::string_view bytes, const fs::path& folder) {
+  if (bytes.starts_with("PK")) return read_ends(put(folder / "weights", bytes));
+  asr::ZipWriter zip(folder / "weights");
+  const std::string data(24, '\0');
+  for (const auto& [name, content] : {std::pair<const char*, std::string_view>{"m/data.pkl", bytes},
+                                      {"m/data/0", data},
+                                      {"m/data/1", data}}) {
+    zip.begin(name, std::ssize(content));
+    if (!content.empty()) zip.write(std::as_bytes(std::span(content)));
+  }
+  zip.finish();
+  read_ends(folder / "weights");
+}
+
+Seeds tokenizer_seeds(const fs::path& /*folder*/) {
+  return {
+      R"({"model":{"type":"BPE","vocab":{"a":0,"b":1,"ab":2,"Ġ":3},"merges":[["a","b"]]},"normalizer":{"type":"NFC"},
+"pre_tokenizer":{"type":"Sequence","pretokenizers":[{"type":"Split","pattern":{"Regex":"\\p{L}+"},"behavior":"Isolated"},{"type":"Digits","individual_digits":true},{"type":"ByteLevel","add_prefix_space":false}]},
+"decoder":{"type":"ByteLevel"},"added_tokens":[{"id":4,"content":"<s>","special":true,"lstrip":true}]})",
+      R"({"model":{"type":"BPE","vocab":{"<unk>":0,"▁":1,"a":2,"▁a":3,"<0x62>":4},"merges":["▁ a"],"unk_token":"<unk>","byte_fallback":true,"fuse_unk":true},
+"normalizer":{"type":"Sequence","normalizers":[{"type":"Prepend","prepend":"▁"},{"type":"Replace","pattern":{"String":" "},"content":"▁"}]},
+"pre_tokenizer":{"type":"Metaspace","replacement":"▁","prepend_scheme":"first","split":false},"post_processor":{"single":[{"SpecialToken":{"id":"<s>"}}]},
+"decoder":{"type":"Sequence","decoders":[{"type":"ByteFallback"},{"type":"Fuse"},{"type":"Strip","content":" ","start":1,"stop":0}]}})"};
+}
+
+void parse_tokenizer(std::string_view bytes, const fs::path& /*folder*/) {
+  const asr::Tokenizer tokenizer({parse_json(bytes, "tokenizer"), "tokenizer"});
+  tokenizer.decode(tokenizer.encode("ab a <s>ba", asr::Tokenizer::Specials::recognised));
+  tokenizer.decode({4, 3, 2, 1, 0});
+}
+
+Seeds index_seeds(const fs::path& /*folder*/) {
+  std::string records;
+  std::string entries;
+  for (const char* key : {"a", "b"}) {
+    asr::append_record({.key = key, .audio = {"/a.wav"}, .text = "x"}, "m", records);
+    const asr::IndexEntry entry{std::ssize(records), 9, 1, 0};
+    entries.append(reinterpret_cast<const char*>(&entry), sizeof entry);
+  }
+  return {fmt::format("{}{}{}", entries, kSeparator, records)};
+}
+
+void parse_index(std::string_view bytes, const fs::path& folder) {
+  const std::string_view entries = next_file(bytes);
+  put(folder / "entries", entries);
+  put(folder / "records", bytes);
+  const asr::Index index(
+      folder, "m",
+      {static_cast<int64_t>(entries.size() / sizeof(asr::IndexEntry)), std::ssize(bytes)});
+  for (std::size_t place = 0; place < index.entries().size(); ++place) index.at(place);
+}
+
+}  // namespace
+
+std::map<std::string, FuzzTarget> fuzz_targets() {
+  const auto safetensors_seeds = [](const fs::path& folder) {
+    write_safetensors(folder / "seed", small_weights());
+    return Seeds{read_file(folder / "seed")};
+  };
+  return {{"manifest", {manifest_seeds, parse_manifest}},
+          {"safetensors",
+           {safetensors_seeds,
+            [](std::string_view bytes, const fs::path& folder) {
+              read_ends(put(folder / "weights", bytes));
+            }}},
+          {"torch", {pickle_seeds, parse_torch_file}},
+          {"tokenizer", {tokenizer_seeds, parse_tokenizer}},
+          {"index", {index_seeds, parse_index}}};
+}
+
+bool accepts(const FuzzTarget& target, std::string_view bytes, const fs::path& folder) {
+  try {
+    target.parse(bytes, folder);
+  } catch (const InputError&) {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace shardvox::tests

@@ -1,0 +1,23 @@
+// The parsers of outside bytes, for libFuzzer and for the seeded test alike.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "engine/base/file.h"
+
+namespace shardvox::tests {
+
+/// Both take an empty folder to work in.
+struct FuzzTarget {
+  std::function<std::vector<std::string>(const fs::path&)> seeds;
+  std::function<void(std::string_view, const fs::path&)> parse;
+};
+
+std::map<std::string, FuzzTarget> fuzz_targets();
+
+/// False if the bytes are refused. Any exception but InputError is a fault, and passes through.
+bool accepts(const FuzzTarget& target, std::string_view bytes, const fs::path& folder);
+
+}  // namespace shardvox::tests

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "engine/zero/engine.h"
+#include "models/llm_asr/decoding/search.h"
+
+namespace shardvox::app {
+
+struct Hypothesis {
+  struct Piece {
+    double start;
+    double end;
+    std::string text;
+  };
+
+  std::string text;
+  std::string language;
+  std::vector<Piece> pieces;  ///< several if the audio was cut at pauses
+  bool cut = false;           ///< some piece did not end by itself
+  std::string problem;        ///< why there is no text
+};
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hypothesis::Piece, start, end, text)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hypothesis, text, language, pieces, cut, problem)
+
+/// Decodes on all ranks, which share out the work.
+struct Transcriber {
+  const asr::SpeechLlm& llm;
+  asr::DecodeConfig config;
+  asr::AudioReader reader;
+  bool skips;  ///< whether bad audio is a hypothesis's problem, or else an InputError
+
+  /// Every utterance's transcript, in order, on every rank. All ranks must call.
+  std::vector<Hypothesis> operator()(const std::vector<asr::Utterance>& utterances,
+                                     zero::Engine& engine, comm::Runtime& runtime) const;
+};
+
+}  // namespace shardvox::app

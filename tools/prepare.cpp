@@ -1,0 +1,22 @@
+#include "tools/app/corpus.h"
+#include "tools/app/open_model.h"
+#include "tools/commands.h"
+
+namespace shardvox::commands {
+
+int prepare(const Arguments& arguments, comm::Job& job) {
+  app::RunConfig config;
+  Settings settings;
+  config.read(settings, arguments.subject, arguments.overrides, /*ranks=*/0);
+  asr::IndexConfig& index = config.data.read.index;
+  index.rebuild = arguments.rebuild;
+  if (index.rebuild && job.leads()) fs::remove_all(index.audio_reader().cache);
+  const auto llm = app::build_model(config, settings, /*cuda=*/false, job);
+  const app::RunData data(config.data, *llm, job);
+  if (job.leads())
+    fmt::print("The model is ready, and {} training utterances are indexed in {}\n",
+               data.train.corpus.size(), index.root().string());
+  return 0;
+}
+
+}  // namespace shardvox::commands
