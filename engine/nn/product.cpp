@@ -1,14 +1,46 @@
 #include "engine/nn/product.h"
 
+#include <ATen/Version.h>
+
 #include "engine/device/device.h"
 #include "kernels/pack.h"
+
+namespace at::native {
+// LibTorch exports this with no header. It is weak, so a version that lacks it still links.
+[[gnu::weak]] void mkldnn_matmul(const Tensor& a, const Tensor& b, const Tensor& out, float keep,
+                                 float scale);
+}  // namespace at::native
 
 namespace shardvox::nn {
 namespace {
 
+/// ATen's fp32 product is MKL's, which leaves AVX-512 unused on a CPU that is not Intel's.
+bool onednn_is_faster() {
+#ifdef __x86_64__
+  static const bool faster = &at::native::mkldnn_matmul != nullptr &&
+                             !static_cast<bool>(__builtin_cpu_is("intel")) &&
+                             at::get_cpu_capability() == "AVX512";
+  return faster;
+#else
+  return false;
+#endif
+}
+
+/// It makes code for each new shape, which only a large product repays.
+bool suits_onednn(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b) {
+  const auto dense = [](const at::Tensor& matrix) {
+    return matrix.is_contiguous() || (matrix.stride(0) == 1 && matrix.stride(1) == matrix.size(0));
+  };
+  return out.is_cpu() && a.scalar_type() == at::kFloat && onednn_is_faster() &&
+         out.numel() * a.size(1) >= 1 << 22 && std::min({a.size(0), a.size(1), b.size(1)}) >= 16 &&
+         out.is_contiguous() && dense(a) && dense(b);
+}
+
 bool cpu_multiplies_bf16() {
 #ifdef __x86_64__
-  return static_cast<bool>(__builtin_cpu_supports("avx512bf16"));
+  static const bool able = static_cast<bool>(__builtin_cpu_supports("avx512bf16")) &&
+                           at::get_cpu_capability() == "AVX512";
+  return able;
 #else
   return false;
 #endif
@@ -37,7 +69,10 @@ at::Tensor cast(const at::Tensor& tensor, at::ScalarType type) {
 
 void multiply_into(at::Tensor out, double keep, const at::Tensor& a, const at::Tensor& b,
                    double scale) {
-  if (out.scalar_type() == a.scalar_type()) {
+  if (out.scalar_type() == at::kFloat && scale == 1 && (keep == 0 || keep == 1) &&
+      suits_onednn(out, a, b)) {
+    at::native::mkldnn_matmul(a, b, out, static_cast<float>(keep), 1);
+  } else if (out.scalar_type() == a.scalar_type()) {
     out.addmm_(a, b, keep, scale);
   } else if (out.is_cuda()) {
     at::addmm_out(out, out, a, b, at::kFloat, keep, scale);  // cuBLAS sums straight into fp32

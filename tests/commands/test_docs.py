@@ -1,11 +1,16 @@
 import json
+import os
 import re
+import shutil
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
 import pytest
+import soundfile
 
-from tests.support.harness import shardvox, train
+from tests.support.harness import refused, shardvox, train
 from tools.bench.runs import ROOT
 
 
@@ -54,3 +59,56 @@ def test_doctor_reports_every_rank_and_collective_and_leaves_nothing(tmp_path: P
     assert "Open MPI" in report["versions"]["MPI"]
     assert not list(tmp_path.iterdir())
     assert "/proc cannot be written" in shardvox("doctor", "output_dir=/proc/run").stdout
+
+
+def blocks(page: str, language: str) -> list[str]:
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
+
+
+@pytest.mark.parametrize(("page", "first"), [("README.md", 1), ("docs/tutorial.md", 0)])
+def test_the_commands_shown_work_as_written(
+    toy: Path, tmp_path: Path, page: str, first: int
+) -> None:
+    """Folders with the hub's names stand in for the two models. CI itself runs `./run test`."""
+    for name, part in (
+        ("openai/whisper-tiny", "encoder"),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", "decoder"),
+    ):
+        shutil.copytree(toy / part, tmp_path / name)
+    (tmp_path / "audio").mkdir()
+    soundfile.write(
+        tmp_path / "audio/u1.wav", soundfile.read(toy / "audio/00000.wav", frames=8000)[0], 16000
+    )
+    (table,), (config,) = blocks(page, "csv"), blocks(page, "toml")
+    (tmp_path / "test.csv").write_text(table)
+    (tmp_path / "train.csv").write_text(table + 3 * table.splitlines(keepends=True)[1])
+    (tmp_path / "run.toml").write_text(config)
+    (tmp_path / "run").symlink_to(ROOT / "run")
+    env = {
+        **os.environ,
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "MPIEXEC_TIMEOUT": "120",
+        "SHARDVOX_CACHE": str(Path(sys.prefix).parent),
+    }
+    subprocess.run(
+        ["bash", "-euc", "".join(blocks(page, "sh")[first:])],
+        cwd=tmp_path,
+        env=env,
+        check=True,
+        timeout=300,
+    )
+    assert (tmp_path / "my-model/decoder/model.safetensors").exists()
+
+
+def test_every_config_shown_has_valid_keys(tmp_path: Path) -> None:
+    keys = re.findall(r"^\| `(\S+)`", shardvox("config").stdout, re.M)
+    for page in sorted(ROOT.glob("docs/*.md")):
+        for config in blocks(str(page), "toml"):
+            (tmp_path / "shown.toml").write_text(config)
+            refused("train", tmp_path / "shown.toml", "last=1", saying="unknown key last")
+        tables = "|".join({key.split(".")[0] for key in keys if "." in key})
+        for name in re.findall(rf"`((?:{tables})\.[a-z_.0-9]+)[` =]", page.read_text()):
+            is_file = name.endswith((".json", ".jsonl", ".csv", ".pt", ".list", ".safetensors"))
+            assert is_file or any(f"{key}.".startswith(f"{name}.") for key in keys), (
+                f"{page.name}: {name}"
+            )

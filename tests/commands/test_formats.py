@@ -199,7 +199,7 @@ def test_what_is_beyond_a_limit_is_refused_in_little_memory(plain: Run, tmp_path
     refused("check-data", tmp_path / "line", saying="at most 1 MiB", preexec_fn=limit)
 
     header = io.BytesIO()
-    soundfile.write(header, [0], 8000, format="WAV")
+    soundfile.write(header, [0.0], 8000, format="WAV")
     with (tmp_path / "day.wav").open("wb") as file:
         file.write(header.getvalue()[:40] + bytes(4))
         file.truncate(2 << 30)

@@ -1,7 +1,9 @@
 """Validation, the best checkpoints, schedules, and what is recorded."""
 
+import html
 import json
 import math
+import re
 import shutil
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugin_util import markdown_to_safe_html
 
 from tests.support import pytorch
 from tests.support.harness import Run, refused, rows_of, shardvox, started, train, write_manifest
@@ -219,3 +222,13 @@ def test_scores_on_other_data_are_not_compared(toy: Path, tmp_path: Path) -> Non
     run = train(config, tmp_path / "run", *settings, f"data.valid={manifest}")
     assert best_steps(run, 1) == [20]
     assert run.summary["final_steps"][0] > 20
+
+
+def test_the_worst_utterances_reach_tensorboard_as_plain_text(toy: Path, tmp_path: Path) -> None:
+    row = {**rows_of(toy / "held.jsonl")[0], "target": "<b>a</b> | *b*"}
+    settings = [f"data.valid={write_manifest(tmp_path / 'odd.jsonl', [row])}", "valid.decode=true"]
+    run = train(toy / "lora.toml", tmp_path / "run", *settings, "decode.max_tokens_per_second=0")
+    events = EventAccumulator(str(run.folder / "tensorboard")).Reload()
+    page = markdown_to_safe_html(events.Tensors("valid/odd/worst")[-1].tensor_proto.string_val[0])
+    assert html.unescape(re.findall("<td>(.*?)</td>", page, re.S)[2]) == row["target"]
+    assert "<b>" not in page

@@ -6,6 +6,7 @@
 #include "models/llm_asr/data/sampler.h"
 #include "models/llm_asr/decoding/pauses.h"
 #include "models/llm_asr/text/error_rate.h"
+#include "models/llm_asr/text/unicode.h"
 #include "tests/support/files.h"
 
 namespace shardvox::tests {
@@ -130,6 +131,13 @@ TEST(Augmentation, MasksStayInsideAndWithinTheirLimits) {
     }
   }
   EXPECT_EQ(widest, 9);
+}
+
+TEST(Unicode, EachBrokenSequenceBecomesOneReplacementAsInPython) {
+  EXPECT_EQ(asr::repair_utf8("\x84\x84"
+                             "a\xE4\xBD"
+                             "b\xF0\x9F\x98\xE0\x80"),
+            "\uFFFD\uFFFDa\uFFFDb\uFFFD\uFFFD\uFFFD");
 }
 
 TEST(Cleanup, EachStepChangesOnlyItsOwn) {

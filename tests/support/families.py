@@ -141,7 +141,12 @@ class Reference:
                 "You are a helpful assistant.",
                 row.get("prompt", "语音转写：") + "<|object_ref_start|>",
             )
-        text = f"<|im_start|>system\n{system}<|im_end|>\n<|im_start|>user\n{user}<|im_end|>\n<|im_start|>assistant\n{lead}"
+        turns = {
+            "system": f"{system}<|im_end|>\n",
+            "user": f"{user}<|im_end|>\n",
+            "assistant": lead,
+        }
+        text = "".join(f"<|im_start|>{role}\n{content}" for role, content in turns.items())
         return dict(
             self.processor(text=[text], audio=[soundfile.read(row["source"], dtype="float32")[0]])
         )

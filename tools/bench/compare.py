@@ -37,6 +37,8 @@ OURS = {
     BF16: ["zero.stage=2", "train.precision=bf16"],
 }
 GFLOP_PER_AUDIO_SECOND = {"lora": 8.15, "full": 10.9}  # of `small`'s matrix products
+LIMITS = ["Limit of ATen's product", "Limit of the product that Shardvox picks"]
+WITHOUT_BF16 = ["env", "ATEN_CPU_CAPABILITY=avx2", "ONEDNN_MAX_CPU_ISA=AVX2", "SHARDVOX_SIMD=AVX2"]
 SPEED, MEMORY = "audio_seconds_per_second", "peak_memory_bytes"
 Runs = dict[str, list[Figures]]
 
@@ -73,8 +75,13 @@ def alternate(config: Path, rounds: int) -> Runs:
             runs[name].append(run_peer(config, 2, f"--engine={PEERS[name]}"))
         for name, settings in OURS.items():
             runs[name].append(measure(mpirun(2), config, *settings))
-        (product,) = benchmarks("product").values()
-        runs["limit"].append({SPEED: product["GFLOP/s"] / GFLOP_PER_AUDIO_SECOND[config.stem]})
+        for name, product in zip(LIMITS, benchmarks("product").values(), strict=True):
+            runs[name].append({SPEED: product["GFLOP/s"] / GFLOP_PER_AUDIO_SECOND[config.stem]})
+        fp32, bf16 = (
+            measure([*WITHOUT_BF16, *mpirun(2)], config, *OURS[name], "train.max_steps=2")[SPEED]
+            for name in (STAGE_2, BF16)
+        )
+        runs["widened"].append({SPEED: bf16 / fp32})
         print(f"{config.stem}: round {number + 1} of {rounds} is done", file=sys.stderr)
     return runs
 
@@ -88,8 +95,9 @@ def ratios(runs: Runs) -> dict[str, str]:
         "Stage 3 speed over the fastest sharded peer": speed[STAGE_3]
         / max(speed[name] for name in SHARDED_PEERS),
         "Stage 3 memory over the leanest peer": middle(runs, STAGE_3, MEMORY) / leanest,
-        "Stage 2 speed over the matrix-product limit": speed[STAGE_2] / speed["limit"],
-        "bf16 step time over fp32": speed[STAGE_2] / speed[BF16],
+        "Stage 2 speed over the limit of ATen's product": speed[STAGE_2] / speed[LIMITS[0]],
+        "And over the limit of its own": speed[STAGE_2] / speed[LIMITS[1]],
+        "bf16 step time over fp32, with AVX2 alone": 1 / speed["widened"],
     }
     spread = max(max(step) - min(step) for step in zip(*losses))
     cells = {name: f"{value:.2f}" for name, value in figures.items()}
@@ -100,13 +108,13 @@ def print_training(results: dict[str, Runs]) -> None:
     def cells(runs: Runs, name: str) -> list[str]:
         speeds = [run[SPEED] for run in runs[name]]
         spread = f"{min(speeds):.1f}–{max(speeds):.1f}" if len(speeds) > 1 else "one run"
-        memory = "" if name == "limit" else f"{middle(runs, name, MEMORY) / 1e9:.2f}"
+        memory = "" if name in LIMITS else f"{middle(runs, name, MEMORY) / 1e9:.2f}"
         return [f"{median(speeds):.1f} ({spread})", memory]
 
     head = [f"{recipe}, {unit}" for recipe in results for unit in ("audio s/s", "GB per rank")]
     rows = [
         [name, *(cell for runs in results.values() for cell in cells(runs, name))]
-        for name in (*PEERS, *OURS, "limit")
+        for name in (*PEERS, *OURS, *LIMITS)
     ]
     print_table(["Engine", *head], rows)
     columns = [ratios(runs) for runs in results.values()]

@@ -85,9 +85,8 @@ def print_tar_reads(toy: Path) -> None:
         for log in toy.glob("calls.*")
         for count in re.findall(r"\.tar>.* = (\d+)", log.read_text())
     )
-    print(
-        f"An epoch on 2 ranks read the tars {read / sum(shard.stat().st_size for shard in shards):.3f} times."
-    )
+    size = sum(shard.stat().st_size for shard in shards)
+    print(f"An epoch on 2 ranks read the tars {read / size:.3f} times.")
 
 
 def print_loading(toy: Path) -> None:

@@ -3,6 +3,7 @@
 
 #include "engine/comm/runtime.h"
 #include "engine/nn/ops.h"
+#include "engine/nn/product.h"
 #include "kernels/adamw.h"
 #include "kernels/pack.h"
 #include "kernels/softmax_slice.h"
@@ -42,18 +43,23 @@ class Suite {
         ->Unit(benchmark::kMillisecond);
   }
 
+  /// ATen's own product, and the one that the engine picks.
   void add_product(int64_t size, at::ScalarType type) {
-    const std::string name = fmt::format("ceiling/product/{}/{}", at::toString(type), size);
-    benchmark::RegisterBenchmark(
-        name.c_str(),
-        [=, this](benchmark::State& state) {
-          const at::Tensor a = at::randn({size, size}, device_.options(type));
-          at::Tensor out = at::empty_like(a);
-          state.counters["GFLOP/s"] =
-              2 * std::pow(size, 3) / time(state, [&] { at::mm_out(out, a, a); }) / 1e9;
-        })
-        ->UseManualTime()
-        ->Unit(benchmark::kMillisecond);
+    for (const bool ours : {false, true}) {
+      const std::string name = fmt::format("ceiling/product/{}", ours ? "ours" : "aten");
+      benchmark::RegisterBenchmark(
+          name.c_str(),
+          [=, this](benchmark::State& state) {
+            const at::Tensor a = at::randn({size, size}, device_.options(type));
+            at::Tensor out = at::empty_like(a);
+            const auto multiply = [&] {
+              ours ? nn::multiply_into(out, 0, a, a) : void(at::mm_out(out, a, a));
+            };
+            state.counters["GFLOP/s"] = 2 * std::pow(size, 3) / time(state, multiply) / 1e9;
+          })
+          ->UseManualTime()
+          ->Unit(benchmark::kMillisecond);
+    }
   }
 
  private:

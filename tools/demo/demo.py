@@ -18,13 +18,15 @@ MPIRUN = ["mpirun", "--quiet", "--timeout", "3600", "-n", "2", "--bind-to", "non
 HUB_FAILURES = ("the hub cannot be reached", "the hub does not offer it")
 
 
-def synthesise(folder: Path, name: str, count: int) -> Path:
+def synthesise(folder: Path, name: str, count: int, easy_first: bool = False) -> Path:
     """Writes a manifest of one to four digits an utterance, each in a voice of its own."""
     rng = random.Random(name)
     (folder / name).mkdir(parents=True)
     lines = []
     for index in range(count):
-        text = " ".join(rng.choices(DIGITS, k=rng.randint(1, 4)))
+        # The model finds the digits far sooner if it does not have to find their order too.
+        longest = min(4, 1 + 6 * index // count) if easy_first else 4
+        text = " ".join(rng.choices(DIGITS, k=rng.randint(1, longest)))
         source = f"{name}/{index:04}.wav"
         voice = f"{rng.choice(ACCENTS)}+{rng.choice(SPEAKERS)}"
         style = ["-v", voice, "-s", str(rng.randint(150, 190)), "-p", str(rng.randint(35, 65))]
@@ -59,7 +61,7 @@ def evaluate(model: Path, manifest: Path) -> tuple[float, list[dict[str, str]]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--utterances", type=int, default=3600, help="to train on")
+    parser.add_argument("--utterances", type=int, default=4000, help="to train on")
     parser.add_argument("--work", type=Path, default=ROOT / "runs", help="where demo/ is made")
     args = parser.parse_args()
     folder = args.work.resolve() / "demo"
@@ -68,7 +70,7 @@ def main() -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
     print(f"Synthesising speech in {folder}", flush=True)
-    train = synthesise(folder / "speech", "train", args.utterances)
+    train = synthesise(folder / "speech", "train", args.utterances, easy_first=True)
     test = synthesise(folder / "speech", "test", 100)
 
     recipe = ["train", str(ROOT / "configs" / "demo.toml"), f"data.train={train}"]

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdlib>
 
+#include <algorithm>
 #include "engine/base/error.h"
 
 namespace shardvox::asr {
@@ -44,14 +45,20 @@ std::string to_utf8(char32_t point) {
 }
 
 std::string repair_utf8(std::string_view bytes) {
+  // Whether some ending would make these bytes a character.
+  const auto begins_one = [](std::string_view start) {
+    return std::ranges::any_of(std::array{"\x80\x80\x80", "\xA0\x80\x80"}, [&](const char* ending) {
+      return first_length(std::string(start) + ending) > start.size();
+    });
+  };
   std::string text;
-  bool in_broken = false;
-  for (const std::string_view piece : characters(bytes)) {
-    const bool broken = first_length(piece) == 0;
-    const bool continues = (bytes_of(piece)[0] & 0xC0U) == 0x80;
-    if (!broken) text += piece;
-    if (broken && !(in_broken && continues)) text += "\uFFFD";
-    in_broken = broken;
+  while (!bytes.empty()) {
+    std::size_t length = first_length(bytes);
+    text += length > 0 ? bytes.substr(0, length) : "\uFFFD";
+    if (length == 0) {
+      for (length = 1; length < bytes.size() && begins_one(bytes.substr(0, length + 1));) ++length;
+    }
+    bytes.remove_prefix(length);
   }
   return text;
 }
