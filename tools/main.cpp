@@ -62,7 +62,7 @@ struct Commands {
         ->required();
     with_config(add("prepare", prepare, "Download the models and index the data, with no GPU",
                     "shardvox prepare run.toml"))
-        ->add_flag("--rebuild", arguments.rebuild, "Index and convert the audio again");
+        ->add_flag("--rebuild", arguments.rebuild, "Index the data, and run its commands, again");
 
     CLI::App* command =
         with_json(with_config(add("plan", plan, "Estimate a run's memory and traffic at each stage",

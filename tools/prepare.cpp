@@ -10,8 +10,10 @@ int prepare(const Arguments& arguments, comm::Job& job) {
   config.read(settings, arguments.subject, arguments.overrides, /*ranks=*/0);
   asr::IndexConfig& index = config.data.read.index;
   index.rebuild = arguments.rebuild;
-  if (index.rebuild && job.leads()) fs::remove_all(index.audio_reader().cache);
+  // Only these can be stale, and a job that needs one makes it again.
+  if (index.rebuild && job.leads()) fs::remove_all(index.audio_reader().command_cache());
   const auto llm = app::build_model(config, settings, /*cuda=*/false, job);
+  for (const asr::Base& base : llm->family().bases) base.side_files();  // an export will want them
   const app::RunData data(config.data, *llm, job);
   if (job.leads())
     fmt::print("The model is ready, and {} training utterances are indexed in {}\n",

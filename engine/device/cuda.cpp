@@ -59,7 +59,19 @@ class CudaStream final : public Stream {
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(c10::DeviceIndex index)
-      : index_(index), compute_(c10::cuda::getCurrentCUDAStream(index)) {}
+      : index_(index), compute_(c10::cuda::getCurrentCUDAStream(index)) {
+    // That thread destroys events, which would otherwise open a context on GPU 0.
+    Device::io().enqueue([index](kernels::Stream) { C10_CUDA_CHECK(cudaSetDevice(index)); });
+  }
+
+  at::Tensor host_bytes(int64_t count) const override {
+    void* memory = nullptr;
+    const cudaError_t status =
+        cudaHostAlloc(&memory, std::max<int64_t>(count, 1), cudaHostAllocDefault);
+    if (status == cudaErrorMemoryAllocation) throw std::bad_alloc();
+    C10_CUDA_CHECK(status);
+    return at::from_blob(memory, {count}, [](void* own) { cudaFreeHost(own); }, at::kByte);
+  }
 
   at::Device torch() const override { return {at::kCUDA, index_}; }
   Stream& compute() override { return compute_; }

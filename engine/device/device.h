@@ -30,6 +30,10 @@ class Device {
   /// Host: the most this process has had resident. GPU: the most that was allocated.
   virtual int64_t peak_memory_bytes() const = 0;
 
+  /// Host memory for state that stays, pinned if this is a GPU. LibTorch's own pinned memory is
+  /// rounded up to a power of two.
+  virtual at::Tensor host_bytes(int64_t count) const { return at::empty({count}, at::kByte); }
+
   at::TensorOptions options(at::ScalarType type) const { return at::dtype(type).device(torch()); }
   /// Host memory, pinned if this is a GPU.
   at::TensorOptions host_options(at::ScalarType type) const {
@@ -42,7 +46,8 @@ class Device {
 };
 
 /// Opens the device of the rank that is `local_rank` of `local_ranks` on its host. Call it before
-/// making any tensor. Throws InputError if CUDA is demanded and cannot be had.
+/// any LibTorch call, which would settle on having no CUDA. Throws InputError if CUDA is demanded
+/// and cannot be had.
 std::unique_ptr<Device> open(Kind kind, int local_rank, int local_ranks, bool may_share_gpus);
 
 /// What this host, or its container, has.

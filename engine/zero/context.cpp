@@ -24,9 +24,11 @@ Stash Context::allocate(Format format, int64_t count, Offload place) {
     if (!scratch) scratch.emplace(config.offload_dir);
     return {format, count, *scratch};
   }
-  const at::TensorOptions options =
-      place == Offload::cpu ? device.host_options(at::kByte) : device.options(at::kByte);
-  return {format, count, at::empty({format.bytes(count)}, options).zero_()};
+  const int64_t bytes = format.bytes(count);
+  return {format, count,
+          (place == Offload::cpu ? device.host_bytes(bytes)
+                                 : at::empty({bytes}, device.options(at::kByte)))
+              .zero_()};
 }
 
 void Context::on_compute(std::function<void()> task) {

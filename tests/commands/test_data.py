@@ -280,3 +280,18 @@ def test_scores_are_jiwers_and_are_written_with_their_settings(
         ]
     assert json.loads((tmp_path / "out.summary.json").read_text()) == scores
     assert "tags" in scores["settings"]["score.normalize"]
+
+
+def test_a_resume_does_not_get_past_the_limit_on_bad_utterances(toy: Path, tmp_path: Path) -> None:
+    soundfile.write(tmp_path / "nan.wav", np.full(8000, np.nan), 16000, "FLOAT")
+    rows = [*rows_of(toy / "held.jsonl"), {"source": "nan.wav", "target": "a"}]
+    words = [
+        f"data.train={write_manifest(tmp_path / 'm', rows)}",
+        "data.batch_size=1",
+        "data.max_bad_share=0.1",
+        "checkpoint.every_steps=1",
+    ]
+    for _ in range(2):
+        log = train(toy / "lora.toml", tmp_path / "run", *words, status=2).log
+        assert "1 bad utterances of the 6" in log
+    assert "resuming" in log

@@ -10,11 +10,11 @@ import pytest
 import soundfile
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from tests.support import pytorch
 from tests.support.families import FAMILIES, Reference, our_name
-from tests.support.harness import Run, near, refused, rows_of, shardvox, train
+from tests.support.harness import Run, near, refused, rows_of, shardvox, train, write_manifest
 
 TARGETS = ["lora.rank=3", "lora.targets=q_proj,v_proj,down_proj,encoder.v_proj"]
 VARIANTS = {
@@ -277,4 +277,28 @@ def test_a_pytorch_bin_base_is_read_like_safetensors(
     assert (
         train(own_toy / "lora.toml", tmp_path / "a").losses
         == train(toy / "lora.toml", tmp_path / "b").losses
+    )
+
+
+@pytest.mark.parametrize("prefix", ["encoder.", ""])
+def test_the_loader_takes_each_layout_of_whisper(
+    own_toy: Path, tmp_path: Path, prefix: str
+) -> None:
+    path, start = own_toy / "encoder/model.safetensors", "model.encoder."
+    save_file(
+        {k.replace(start, prefix): v.clone() for k, v in load_file(path).items() if start in k},
+        tmp_path / "encoder",
+    )
+    (tmp_path / "encoder").replace(path)
+    run = train(own_toy / "lora.toml", tmp_path / "run", "lora.targets=encoder.v_proj")
+    shardvox("export", run.final, tmp_path / "out")
+    rows = rows_of(own_toy / "held.jsonl")[:1]
+    ours = pytorch.probe(run.final, write_manifest(tmp_path / "m", rows), tmp_path / "probe")[
+        "encoded"
+    ]
+    assert (
+        pytorch.distance(
+            ours, loader(tmp_path / "out").encode(soundfile.read(rows[0]["source"])[0])
+        )
+        < 1e-4
     )

@@ -1,7 +1,6 @@
 """Qwen3-ASR and Fun-ASR-Nano, against transformers."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -10,19 +9,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tests.support import pytorch
-from tests.support.families import FAMILIES, Reference, as_funasr, our_name
+from tests.support.families import FAMILIES, Reference, as_funasr, our_name, write_funasr_layout
 from tests.support.harness import near, refused, rows_of, shardvox, train, write_manifest
-
-FUNASR_CONFIG = """\
-model: FunASRNano
-audio_encoder_conf: {output_size: 24, attention_heads: 2, linear_units: 40, num_blocks: 3,
-  tp_blocks: 1, kernel_size: 6, sanm_shfit: 0}
-llm_conf:
-  init_param_path: Qwen3-0.6B
-audio_adaptor: Transformer
-audio_adaptor_conf: {downsample_rate: 1, use_low_frame_rate: true, ffn_dim: 20, llm_dim: 48}
-frontend_conf: {fs: 16000, window: hamming, n_mels: 80, lfr_m: 7, lfr_n: 6, cmvn_file: null}
-"""
 
 
 def assert_same(ours: dict, theirs: dict) -> None:
@@ -198,18 +186,7 @@ def test_funasrs_own_layout_runs_as_funasr_does_and_goes_back_to_it(
     speech_llms: dict, tmp_path: Path
 ) -> None:
     folder = speech_llms["fun_asr_nano"]
-    (text := tmp_path / "model/Qwen3-0.6B").mkdir(parents=True)
-    own = text.parent
-    weights = {
-        **as_funasr(load_file(folder / "model/model.safetensors")),
-        "ctc.ctc_lo.weight": torch.ones(2, 3).bfloat16(),
-    }
-    torch.save({"state_dict": weights}, own / "model.pt")
-    (own / "config.yaml").write_text(FUNASR_CONFIG)
-    (text / "config.json").write_text(
-        json.dumps(json.loads((folder / "model/config.json").read_text())["text_config"])
-    )
-    shutil.copy(folder / "model/tokenizer.json", text)
+    weights = write_funasr_layout(folder, own := tmp_path / "model")
 
     # FunASR scales the samples to 16 bits, and passes on the first eighth of the adaptor's rows.
     reference, row = Reference("fun_asr_nano", folder / "model"), rows_of(folder / "clips.jsonl")[3]

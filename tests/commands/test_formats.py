@@ -212,3 +212,20 @@ def test_what_is_beyond_a_limit_is_refused_in_little_memory(plain: Run, tmp_path
         file.truncate(4 << 30)
     words = ["train", plain.folder / "config.toml", f"model.init={tmp_path / 'weights'}"]
     refused(*words, saying="not a safetensors file", preexec_fn=limit)
+
+
+def test_an_mp3_that_hides_its_length_is_read_whole_once_ffmpeg_is_there(
+    toy: Path, tmp_path: Path
+) -> None:
+    noise = np.random.default_rng(0).normal(0, 0.3, 64000) * (np.arange(64000) < 8000)
+    soundfile.write(tmp_path / "a.wav", noise, 16000)
+    words = ["ffmpeg", "-v", "error", "-i", tmp_path / "a.wav", "-q:a", "4", "-f", "mp3", "-"]
+    (tmp_path / "a.mp3").write_bytes(subprocess.check_output(words))
+    (tmp_path / "lists").mkdir()
+    (tmp_path / "lists/metadata.csv").write_text("file_name,text\na.mp3,a\n")
+    prepare = ["prepare", toy / "lora.toml", f"data.train={tmp_path / 'lists'}"]
+    refused(
+        *prepare, saying="needs ffmpeg", env={"PATH": str(Path(shutil.which("shardvox")).parent)}
+    )
+    shardvox(*prepare)
+    assert check(f"{tmp_path}/lists/")["seconds"] == pytest.approx(4, abs=0.15)

@@ -6,10 +6,12 @@ import threading
 from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import urlparse
 
 import pytest
 from huggingface_hub import hf_hub_download
 
+from tests.support.families import write_funasr_layout
 from tests.support.harness import refused, shardvox, train
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
@@ -39,7 +41,7 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def do_GET(self) -> None:
-        owner, model, _, _, name = self.path.split("/")[-5:]
+        _, owner, model, _, _, name = urlparse(self.path).path.split("/", 5)
         path = self.server.root / model / name
         has_token = self.headers.get("Authorization") == f"Bearer {TOKEN}"
         self.server.store_saw_token |= owner == "store" and has_token
@@ -127,6 +129,8 @@ def test_weights_download_once_into_the_standard_cache(toy: Path, tmp_path: Path
         ).log
     )
     assert shardvox("transcribe", run.final, toy / "audio/00000.wav").stdout
+    shardvox("export", run.final, tmp_path / "out", "--merge", env={"HF_HUB_OFFLINE": "1"})
+    assert (tmp_path / "out/decoder/tokenizer.json").exists()
 
 
 def test_a_proxy_is_used(toy: Path, tmp_path: Path, hub: Hub) -> None:
@@ -152,3 +156,16 @@ def test_a_model_that_cannot_be_had_is_named(
         ranks=2,
     )
     assert hub.sent == 0
+
+
+def test_funasrs_layout_is_prepared_by_name_and_then_needs_no_network(
+    speech_llms: dict, tmp_path: Path, hub: Hub
+) -> None:
+    folder = speech_llms["fun_asr_nano"]
+    hub.root = tmp_path
+    write_funasr_layout(folder, tmp_path / "nano")
+    words = ["model.pretrained=lab/nano", f"data.index_dir={tmp_path / 'index'}"]
+    shardvox("prepare", folder / "run.toml", *words)
+    run = train(folder / "run.toml", tmp_path / "run", *words, ranks=2, env={"HF_HUB_OFFLINE": "1"})
+    shardvox("export", run.final, tmp_path / "out", env={"HF_HUB_OFFLINE": "1"})
+    assert (tmp_path / "out/Qwen3-0.6B/tokenizer.json").exists()

@@ -9,6 +9,14 @@
 namespace shardvox::tests {
 namespace {
 
+/// A test on the CPU that came first would leave LibTorch without CUDA.
+struct GpuFirst final : testing::Environment {
+  void SetUp() override {
+    if (std::string reason; device::cuda::count(reason) > 0) device::cuda::open(0);
+  }
+};
+const testing::Environment* const kGpuFirst = testing::AddGlobalTestEnvironment(new GpuFirst);
+
 using device::buffer;
 using device::stream_of;
 

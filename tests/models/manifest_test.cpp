@@ -63,6 +63,8 @@ TEST_F(Manifests, ABadLineIsNamedWithItsCauseAndTheRestAreRead) {
 TEST_F(Manifests, AnAmbiguousTableIsRefused) {
   EXPECT_THAT([&] { read("path,text,sentence\n/a,b,c"); }, refuses("data.text_column"));
   EXPECT_THAT([&] { read("path,text,text\n/a,b,c"); }, refuses("repeated"));
+  EXPECT_THAT([&] { read("path\ttext\na.wav\t\"Well\nb.wav\the said\"\n"); },
+              refuses("m:2: a quote"));
   EXPECT_THAT([&] { read("/a.wav,hello\n"); }, refuses("header"));
   EXPECT_THAT(read("path,text\n/a,yes, please").front().problem, testing::HasSubstr("3 cells"));
 }

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import soundfile
 import torch
 import transformers
+from safetensors.torch import load_file
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from torch import Tensor
 
@@ -59,6 +61,18 @@ OUR_NAMES = {
     "model.language_model": "decoder.model",
 }
 SENTENCES = ["open the gate", "close it now", "你好 world", "one two three", "the end"]
+
+
+FUNASR_CONFIG = """\
+model: FunASRNano
+audio_encoder_conf: {output_size: 24, attention_heads: 2, linear_units: 40, num_blocks: 3,
+  tp_blocks: 1, kernel_size: 6, sanm_shfit: 0}
+llm_conf:
+  init_param_path: Qwen3-0.6B
+audio_adaptor: Transformer
+audio_adaptor_conf: {downsample_rate: 1, use_low_frame_rate: true, ffn_dim: 20, llm_dim: 48}
+frontend_conf: {fs: 16000, window: hamming, n_mels: 80, lfr_m: 7, lfr_n: 6, cmvn_file: null}
+"""
 
 
 def make_tokenizer() -> Any:
@@ -222,3 +236,18 @@ def as_funasr(weights: dict[str, Tensor]) -> dict[str, Tensor]:
             [out.pop(name.replace("linear_q", f"linear_{k}")) for k in "qkv"]
         )
     return out
+
+
+def write_funasr_layout(folder: Path, own: Path) -> dict[str, Tensor]:
+    (text := own / "Qwen3-0.6B").mkdir(parents=True)
+    weights = {
+        **as_funasr(load_file(folder / "model/model.safetensors")),
+        "ctc.ctc_lo.weight": torch.ones(2, 3).bfloat16(),
+    }
+    torch.save({"state_dict": weights}, own / "model.pt")
+    (own / "config.yaml").write_text(FUNASR_CONFIG)
+    (text / "config.json").write_text(
+        json.dumps(json.loads((folder / "model/config.json").read_text())["text_config"])
+    )
+    shutil.copy(folder / "model/tokenizer.json", text)
+    return weights

@@ -19,12 +19,17 @@ void show(const DataSet& set, const asr::Prompt& prompt) {
   if (totals.mixed > 0)
     log::info("{}: the channels of {} utterances are mixed; data.channel takes one instead",
               set.key, totals.mixed);
+  if (totals.moved_prompts > 0 && prompt.has_place_for("prompt"))
+    log::warn(
+        "{}: {} chats have text after the audio, which goes where model.prompt has {{prompt}}",
+        set.key, totals.moved_prompts);
   if (totals.unmeasured > 0)
     log::info(
         "{}: {} durations are the manifest's own, and that audio is first opened when it is used",
         set.key, totals.unmeasured);
-  for (const auto& [field, count] :
-       {std::pair{"prompt", totals.prompts}, {"hotwords", totals.hotwords}}) {
+  for (const auto& [field, count] : {std::pair{"prompt", totals.prompts},
+                                     {"hotwords", totals.hotwords},
+                                     {"system", totals.systems}}) {
     if (count > 0 && !prompt.has_place_for(field))
       log::warn(
           "{}: {} utterances have their own {}, which is not used, since model.prompt has no "

@@ -59,6 +59,7 @@ class Translator {
   void run() {
     log::info("{}:", path_.string());
     const bool has_stage = keys_.contains("zero_optimization.stage");
+    add_scheduler_defaults();
     std::erase_if(keys_, [&](const auto& entry) {
       if (entry.second != "auto") return false;
       left_open_ = left_open_ || entry.first.ends_with("16.enabled");
@@ -87,6 +88,15 @@ class Translator {
         keys_[name] = item.value();
       }
     }
+  }
+
+  void add_scheduler_defaults() {
+    if (!keys_.contains("scheduler.type")) return;
+    const Json type = keys_.at("scheduler.type");
+    keys_.emplace("scheduler.params.warmup_type", "log");
+    keys_.emplace("scheduler.params.warmup_num_steps", 1000);
+    if (type == "WarmupDecayLR") keys_.emplace("scheduler.params.warmup_max_lr", 1e-3);
+    if (type == "WarmupCosineLR") keys_.emplace("scheduler.params.cos_min_ratio", 1e-4);
   }
 
   /// Null if it is absent.
@@ -235,11 +245,9 @@ class Translator {
 
   void scheduler() {
     if (!keys_.contains("scheduler.type")) return;
-    const Json type = keys_.at("scheduler.type");
+
     choose("scheduler.type", "schedule.kind",
            {{"warmuplr", "constant"}, {"warmupdecaylr", "linear"}, {"warmupcosinelr", "cosine"}});
-    if (!keys_.contains("scheduler.params.warmup_type"))
-      set("scheduler.type", type, "schedule.warmup_shape", "log");
     choose("scheduler.params.warmup_type", "schedule.warmup_shape",
            {{"log", "log"}, {"linear", "linear"}});
     copy("scheduler.params.warmup_max_lr", "optim.lr");

@@ -81,8 +81,12 @@ void SpeechTask::write_lists(bool resumed) {
   data_.skipped.write_to(folder / "skipped.jsonl");
   if (config_.data.valid_fraction == 0) return;
   std::string lines;
-  for (const asr::Utterance& utterance : data_.valid.back().corpus.all())
+  std::set<std::string> keys;
+  for (asr::Utterance& utterance : data_.valid.back().corpus.all()) {
+    while (utterance.keyed && !keys.insert(utterance.key).second)
+      utterance.key += "'";  // two manifests may share one
     lines += dump_json(asr::to_record(utterance)) + "\n";
+  }
   write_atomically(folder / "held_out.jsonl", lines);
 }
 

@@ -103,6 +103,7 @@ class Sound {
   bool open(const fs::path& path, int64_t offset, int64_t bytes) {
     bytes_.emplace(path, offset, bytes);
     if (bytes_->mend_header()) refuse("it is truncated: it is shorter than its header says");
+    if (bytes_->is_mp3_of_unknown_length()) return false;
     info_ = {};
     handle_.reset(bytes_->open(info_));
     bytes_->rethrow();

@@ -35,6 +35,8 @@ struct AudioReader {
   fs::path cache;           ///< for what ffmpeg and commands make
   fs::path command_folder;  ///< where commands run
 
+  fs::path command_cache() const { return cache / "commands"; }
+
   /// From the header alone.
   AudioFacts measure(const AudioSource& source) const;
   /// Mono at kSampleRate. It refuses audio that is shorter than its header says, or not finite.

@@ -1,7 +1,9 @@
 #include "models/llm_asr/audio/byte_range.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+#include <utility>
 
 namespace shardvox::asr {
 namespace {
@@ -71,6 +73,33 @@ bool ByteRange::mend_header() {
       return false;
     }
     at += 8 + length + length % 2;
+  }
+  return false;
+}
+
+bool ByteRange::is_mp3_of_unknown_length() {
+  constexpr std::array kKilobits{
+      std::array{0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0},
+      std::array{0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0}};
+  constexpr std::array kRates{44100, 48000, 32000, 0};
+  constexpr int kFramesSeen = 2000;
+  int64_t at = 0;
+  if (const std::string tag = text(0, 10); tag.starts_with("ID3") && tag.size() == 10) {
+    for (const char byte : tag.substr(6)) at = at * 128 + (byte & 0x7F);
+    at += 10;
+  }
+  const std::string start = text(at, 44);
+  if (start.find("Xing") != std::string::npos || start.find("Info") != std::string::npos)
+    return false;
+  for (int frame = 0, before = 0; frame < kFramesSeen; ++frame) {
+    const int64_t header = little_endian(text(at, 4));
+    if ((header & 0xE6FF) != 0xE2FF) break;    // not the sync word and layer III
+    const int64_t version = header >> 11 & 3;  // 3 is MPEG-1, and 2 and 0 halve its rates in turn
+    const int kilobits = kKilobits.at(version == 3 ? 1 : 0).at(header >> 20 & 15);
+    const int rate = kRates.at(header >> 18 & 3) >> std::min<int64_t>(3 - version, 2);
+    if (kilobits == 0 || rate == 0) break;
+    if (std::exchange(before, kilobits) != kilobits && frame > 0) return true;
+    at += (version == 3 ? 144'000 : 72'000) * kilobits / rate + (header >> 17 & 1);
   }
   return false;
 }

@@ -22,6 +22,10 @@ class ByteRange {
   /// empty one. This returns whether the file is cut, and gives the piped one its length.
   bool mend_header();
 
+  /// Whether it is an MP3 whose bit rate varies and that has no header to give its length.
+  /// libsndfile guesses that from the first frame, and reads no further.
+  bool is_mp3_of_unknown_length();
+
   /// Null if libsndfile cannot read it.
   SNDFILE* open(SF_INFO& info);
   /// Throws what a read on libsndfile's behalf could not.

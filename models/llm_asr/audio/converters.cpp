@@ -26,19 +26,21 @@ constexpr std::array kContainers{Container{4, "ftyp", "M4A or MP4", "mov"},
                                  Container{0, "wvpk", "WavPack", "wv"},
                                  Container{0, "caff", "compressed CAF", "caf"},
                                  Container{0, "NIST_1A", "compressed SPHERE", "nistsphere"}};
+constexpr Container kMp3{0, "", "an MP3 of varying bit rate with no header for its length", "mp3"};
 
 }  // namespace
 
 fs::path run_command(const AudioReader& reader, const std::string& command) {
-  return make_once(
-      reader.cache, reader.command_folder.string() + "\n" + command, [&](const fs::path& to) {
-        const File output(to, File::Mode::create);
-        const ProcessResult result = run_process({"bash", "-o", "pipefail", "-c", "--", command},
-                                                 {&output, reader.command_folder});
-        if (!result.ok())
-          throw InputError("the command `{}` ended with status {}: {}", command, result.status,
-                           result.complaint);
-      });
+  return make_once(reader.command_cache(), reader.command_folder.string() + "\n" + command,
+                   [&](const fs::path& to) {
+                     const File output(to, File::Mode::create);
+                     const ProcessResult result =
+                         run_process({"bash", "-o", "pipefail", "-c", "--", command},
+                                     {&output, reader.command_folder});
+                     if (!result.ok())
+                       throw InputError("the command `{}` ended with status {}: {}", command,
+                                        result.status, result.complaint);
+                   });
 }
 
 std::optional<fs::path> convert_with_ffmpeg(const AudioReader& reader, const fs::path& path,
@@ -47,7 +49,8 @@ std::optional<fs::path> convert_with_ffmpeg(const AudioReader& reader, const fs:
   const auto* kind = std::ranges::find_if(kContainers, [&](const Container& each) {
     return head.size() == 16 && head.substr(each.at).starts_with(each.magic);
   });
-  if (kind == kContainers.end()) return std::nullopt;
+  if (kind == kContainers.end() && !bytes.is_mp3_of_unknown_length()) return std::nullopt;
+  if (kind == kContainers.end()) kind = &kMp3;
   const std::string input = fmt::format("subfile,,start,{},end,{},,:file:{}", source.offset,
                                         source.offset + bytes.size(), fs::absolute(path).string());
   return make_once(reader.cache, input + stamp(path), [&](const fs::path& to) {

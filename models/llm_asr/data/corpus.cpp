@@ -12,7 +12,10 @@ namespace shardvox::asr {
 Corpus::Corpus(const std::vector<WeightedManifest>& manifests, const IndexConfig& config,
                const Demands& demands, Activity& activity) {
   for (const auto& [path, weight] : manifests) {
-    for (const fs::path& manifest : expand_manifest(fs::absolute(path), config.manifest)) {
+    fs::path plain;
+    shardvox::read_setting({path.string(), "MANIFEST", {}},
+                           plain);  // its parent is a base for audio
+    for (const fs::path& manifest : expand_manifest(plain, config.manifest)) {
       add(Index::open(manifest, config, activity), weight, demands);
       activity.tick();
     }

@@ -11,6 +11,7 @@ namespace shardvox::asr {
 namespace {
 
 constexpr std::size_t kFilesStamped = 4096;
+constexpr std::size_t kFilesRetried = 32;
 
 fs::path folder_of(const fs::path& manifest, IndexConfig config) {
   Settings settings;
@@ -33,6 +34,20 @@ IndexState read_state(const fs::path& folder, const std::string& source) {
     return {source};  // it is absent or damaged
   }
   return {source};
+}
+
+/// The cause may lie outside the files, as a missing ffmpeg does, so some are tried again.
+bool became_readable(const Index& index, const IndexConfig& config) {
+  std::vector<std::size_t> places;
+  for (std::size_t place = 0; place < index.entries().size(); ++place) {
+    if ((index.entries()[place].flags & IndexEntry::kUnreadable) != 0) places.push_back(place);
+  }
+  for (std::size_t i = 0; i < places.size(); i += places.size() / kFilesRetried + 1) {
+    Utterance again;
+    fill_or_note(again, [&] { config.audio_reader().measure(index.at(places[i]).audio); });
+    if (again.problem.empty()) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -118,16 +133,12 @@ std::shared_ptr<const Index> Index::open(const fs::path& manifest, const IndexCo
   IndexState state = read_state(folder, to_hex(source.digest()));
   if (state.complete && !config.rebuild) {
     auto index = std::make_shared<const Index>(folder, manifest, state.totals);
-    if (index->audio_checksum() == state.audio) return index;
+    if (index->audio_checksum() == state.audio && !became_readable(*index, config)) return index;
   }
   if (state.complete || config.rebuild) state = {state.source};
   build_index(manifest, config, folder, state, activity);
   auto index = std::make_shared<const Index>(folder, manifest, state.totals);
   state.audio = index->audio_checksum();
-  // A problem may lie outside the files, as a missing ffmpeg does, so it is looked at again.
-  const bool doubtful = state.totals.utterances <= static_cast<int64_t>(kFilesStamped) &&
-                        std::ranges::any_of(index->entries(), &IndexEntry::bad);
-  if (doubtful) state.audio.clear();
   state.complete = true;
   write_atomically(folder / "index.json", dump_json(state));
   return index;

@@ -31,7 +31,8 @@ void IndexTotals::add(const IndexTotals& later) {
   unmeasured += later.unmeasured;
   prompts += later.prompts;
   hotwords += later.hotwords;
-  commands += later.commands;
+  systems += later.systems;
+  moved_prompts += later.moved_prompts;
   for (const auto& [rate, count] : later.rates) rates[rate] += count;
 }
 

@@ -10,7 +10,13 @@ inline constexpr int kIndexVersion = 1;
 
 /// What planning an epoch needs of an utterance. The file "entries" is an array of these.
 struct IndexEntry {
-  enum Flag : std::uint16_t { kProblem = 1, kRepeated = 2, kPacked = 4, kStartsShard = 8 };
+  enum Flag : std::uint16_t {
+    kProblem = 1,
+    kRepeated = 2,
+    kPacked = 4,
+    kStartsShard = 8,
+    kUnreadable = 16
+  };
 
   int64_t record_end;  ///< in the file "records"
   std::int32_t samples;
@@ -28,7 +34,8 @@ struct IndexTotals {
   int64_t unmeasured = 0;  ///< whose duration is the manifest's word
   int64_t prompts = 0;
   int64_t hotwords = 0;
-  int64_t commands = 0;
+  int64_t systems = 0;
+  int64_t moved_prompts = 0;
   std::map<int64_t, int64_t> rates;
   std::uint64_t checksum = 0;  ///< of keys, texts, lengths and order, but not of folders
 
@@ -36,7 +43,7 @@ struct IndexTotals {
 };
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(IndexTotals, utterances, record_bytes, mixed, unmeasured,
-                                   prompts, hotwords, commands, rates, checksum)
+                                   prompts, hotwords, systems, moved_prompts, rates, checksum)
 
 /// The file "index.json", which says how much of the others is complete.
 struct IndexState {

@@ -50,6 +50,7 @@ struct Work {
     const AudioSource* before = nullptr;
     std::vector<Utterance> utterances = chunk();
     for (Utterance& each : utterances) {
+      const bool well_formed = each.problem.empty();
       // The first few are opened in any case, so that a wrong folder shows at once.
       fill_or_note(each, [&] {
         measure(each, trust && (!first || part.entries.size() >= kAlwaysMeasured), part.totals);
@@ -65,11 +66,14 @@ struct Work {
            static_cast<std::uint16_t>((each.problem.empty() ? 0 : IndexEntry::kProblem) |
                                       (each.audio.packed() ? IndexEntry::kPacked : 0) |
                                       (starts_shard ? IndexEntry::kStartsShard : 0))});
+      if (well_formed && !each.problem.empty())
+        part.entries.back().flags |= IndexEntry::kUnreadable;
       before = each.audio.packed() ? &each.audio : nullptr;
       part.keys.push_back(each.keyed ? hash(each.key) : 0);
       part.totals.prompts += each.prompt.empty() ? 0 : 1;
       part.totals.hotwords += each.hotwords.empty() ? 0 : 1;
-      part.totals.commands += each.audio.command ? 1 : 0;
+      part.totals.systems += each.system.empty() ? 0 : 1;
+      part.totals.moved_prompts += each.prompt_moved ? 1 : 0;
 
       hasher.add(each.key);
       hasher.add(each.audio.packed()
@@ -174,6 +178,7 @@ void build_index(const fs::path& manifest, const IndexConfig& config, const fs::
   Manifest source(manifest, config.manifest, work.reader.cache);
   if (source.depends_on_working_folder() || config.manifest.allow_commands)
     state.working_folder = fs::current_path();
+  if (!source.found_audio()) state.working_folder = "none";  // so that the next start looks again
   if (state.chunks > 0)
     log::info("going on with the index of {} after {} utterances", manifest.string(),
               state.totals.utterances);

@@ -12,15 +12,15 @@ void SkipList::add(const std::string& name, int64_t total, const Problem& proble
                                              "and data.max_bad_share skips them)");
   std::set<std::string>& places = places_[name];
   if (!places.insert(problem.where + problem.key).second) return;
-  Json& line = lines_.emplace_back(problem);
-  line["set"] = name;
-  if (!path_.empty()) File(path_, File::Mode::append).write(dump_json(line) + "\n");
   if (static_cast<double>(places.size()) > max_share_ * static_cast<double>(total) + 1e-9) {
     throw InputError(
         "{}. That makes {} bad utterances of the {} in {}, more than data.max_bad_share = {}; "
         "`shardvox check-data` lists them all",
         problem.message(), places.size(), total, name, max_share_);
   }
+  Json& line = lines_.emplace_back(problem);
+  line["set"] = name;
+  if (!path_.empty()) File(path_, File::Mode::append).write(dump_json(line) + "\n");
 }
 
 void SkipList::read_from(const fs::path& path) {

@@ -14,26 +14,6 @@ constexpr std::string_view kLoader =
 #include <load_py.inc>
     ;
 
-/// A hub has no cheap listing, so these are asked for by name.
-constexpr std::array kSideFiles{"config.json",
-                                "config.yaml",
-                                "configuration.json",
-                                "generation_config.json",
-                                "preprocessor_config.json",
-                                "processor_config.json",
-                                "tokenizer.json",
-                                "tokenizer.model",
-                                "tokenizer_config.json",
-                                "vocab.json",
-                                "merges.txt",
-                                "special_tokens_map.json",
-                                "added_tokens.json",
-                                "normalizer.json",
-                                "chat_template.jinja",
-                                "chat_template.json",
-                                "multilingual.tiktoken",
-                                "LICENSE"};
-
 std::string scope_of(const std::string& name) {
   return name.substr(0, name.find('.'));
 }
@@ -143,12 +123,9 @@ class Exporter {
       llm_.decoder().add_tied_head(own);
     Weights stored = base.naming.to_stored(own);
     stored.insert(base.stored.begin(), base.stored.end());  // what Shardvox does not use
-    for (const std::string& inside : std::set<std::string>{"", base.text_folder}) {
-      fs::create_directories(to / inside);
-      for (const char* name : kSideFiles) {
-        if (const auto file = base.files.find(inside + name))
-          File(to / inside / name, File::Mode::create).write(read_file(*file));
-      }
+    for (const auto& [name, file] : base.side_files()) {
+      fs::create_directories((to / name).parent_path());
+      File(to / name, File::Mode::create).write(read_file(file));
     }
     if (base.weight_file == "model.pt")
       return write_torch_file(to / base.weight_file, stored, tick_);
@@ -168,16 +145,18 @@ class Exporter {
   void write_composed() {
     const Architecture& architecture = llm_.architecture();
     const Turn turn = llm_.prompt().for_decoding({});
-    const Json recipe{{"encoder", write_base(llm_.family().bases.front(), "encoder")},
-                      {"decoder", write_base(llm_.family().bases.back(), "decoder")},
-                      {"encoder_window", description_.settings.at("model.encoder_window")},
-                      {"stack", architecture.stack},
-                      {"partial", architecture.partial_stack.value_or("pad")},
-                      {"states", architecture.projected_states.value_or("audio")},
-                      {"prompt", architecture.prompt},
-                      {"ids_before_audio", turn.before},
-                      {"ids_after_audio", turn.after},
-                      {"stop_token", architecture.stop_token}};
+    const Json recipe{
+        {"encoder", write_base(llm_.family().bases.front(), "encoder")},
+        {"decoder", write_base(llm_.family().bases.back(), "decoder")},
+        {"encoder_prefix", llm_.family().bases.front().naming.stored_name("encoder.")},
+        {"encoder_window", description_.settings.at("model.encoder_window")},
+        {"stack", architecture.stack},
+        {"partial", architecture.partial_stack.value_or("pad")},
+        {"states", architecture.projected_states.value_or("audio")},
+        {"prompt", architecture.prompt},
+        {"ids_before_audio", turn.before},
+        {"ids_after_audio", turn.after},
+        {"stop_token", architecture.stop_token}};
     const Weights projector = Part(llm_, "projector").all;
     kept_.insert(projector.begin(), projector.end());
     write_safetensors(folder_ / "projector.safetensors", projector, tick_);

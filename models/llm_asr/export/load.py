@@ -20,14 +20,23 @@ from transformers import (
     PreTrainedTokenizerFast,
     WhisperFeatureExtractor,
     WhisperForConditionalGeneration,
+    WhisperModel,
 )
+from transformers.models.whisper.modeling_whisper import WhisperEncoder
+
+WHISPERS = {
+    "model.encoder.": WhisperForConditionalGeneration,
+    "encoder.": WhisperModel,
+    "": WhisperEncoder,
+}
 
 
 class SpeechLlm:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.recipe = json.loads((folder / "speech_llm.json").read_text())
-        self.encoder = self.load(WhisperForConditionalGeneration, "encoder").model.encoder
+        prefix = self.recipe["encoder_prefix"]
+        self.encoder = self.load(WHISPERS[prefix], "encoder").get_submodule(prefix.rstrip("."))
         self.decoder = self.load(AutoModelForCausalLM, "decoder")
         bins = AutoConfig.from_pretrained(self.place("encoder")).num_mel_bins
         self.front_end = WhisperFeatureExtractor(feature_size=bins)

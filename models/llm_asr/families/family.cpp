@@ -1,5 +1,7 @@
 #include "models/llm_asr/families/family.h"
 
+#include <set>
+
 namespace shardvox::asr {
 namespace {
 
@@ -10,6 +12,26 @@ const std::map<std::string, Opener> kFamilies{
     {"qwen3_asr", open_qwen3_asr},
     {"fun_asr_nano", open_fun_asr_nano},
 };
+
+/// A hub has no cheap listing, so these are asked for by name.
+constexpr std::array kSideFiles{"config.json",
+                                "config.yaml",
+                                "configuration.json",
+                                "generation_config.json",
+                                "preprocessor_config.json",
+                                "processor_config.json",
+                                "tokenizer.json",
+                                "tokenizer.model",
+                                "tokenizer_config.json",
+                                "vocab.json",
+                                "merges.txt",
+                                "special_tokens_map.json",
+                                "added_tokens.json",
+                                "normalizer.json",
+                                "chat_template.jinja",
+                                "chat_template.json",
+                                "multilingual.tiktoken",
+                                "LICENSE"};
 
 void refuse_composed_keys(Architecture architecture) {
   Architecture defaults{.pretrained = architecture.pretrained,
@@ -51,6 +73,16 @@ Family open_pretrained(const Architecture& architecture, Activity& activity) {
 }
 
 }  // namespace
+
+std::map<std::string, fs::path> Base::side_files() const {
+  std::map<std::string, fs::path> found;
+  for (const char* name : kSideFiles) {
+    for (const std::string& inside : std::set<std::string>{name, text_folder + name}) {
+      if (const auto file = files.find(inside)) found[inside] = *file;
+    }
+  }
+  return found;
+}
 
 Family open_family(const Architecture& architecture, Activity& activity) {
   Family family = architecture.pretrained.text.empty() ? open_composed(architecture, activity)

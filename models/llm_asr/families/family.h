@@ -19,6 +19,9 @@ struct Base {
   std::string config_file = "config.json";
   std::string text_folder;  ///< of the decoder's config and tokenizer: empty, or ending in "/"
   std::string weight_file = "model.safetensors";
+
+  /// Its configs, tokenizer and processor, by their names in its folder.
+  std::map<std::string, fs::path> side_files() const;
 };
 
 struct Family {

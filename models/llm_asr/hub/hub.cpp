@@ -98,7 +98,9 @@ void HubModel::resolve(const std::string& revision) {
   const std::string cached = first_word(ref);
   const HttpResponse response = head(revision, "config.json");
   commit_ = response.header("x-repo-commit");
-  if (response.status == 200 && is_commit(commit_)) {
+  // A model in FunASR's layout may lack that file.
+  const bool exists = response.status == 200 || response.header("x-error-code") == "EntryNotFound";
+  if (exists && is_commit(commit_)) {
     if (commit_ == cached) return;
     fs::create_directories(ref.parent_path());
     File(ref, File::Mode::create).write(commit_);
@@ -111,12 +113,12 @@ void HubModel::resolve(const std::string& revision) {
 }
 
 bool HubModel::fetch(const std::string& file) const {
-  if (!plain(file))
+  if (!plain(file, "/"))
     throw InputError("{} names a file \"{}\", which is not a plain name", id_, file);
   const fs::path link = snapshot() / file;
   const fs::path absent = cache_ / ".no_exist" / commit_ / file;
   if (fs::exists(link)) return true;
-  if (fs::exists(absent)) return false;
+  if (fs::exists(absent) || offline()) return false;
 
   const HttpResponse response = head(commit_, file);
   if (response.status == 404) {
@@ -143,7 +145,7 @@ bool HubModel::fetch(const std::string& file) const {
   if (!fs::exists(blob))
     download(file, blob,
              std::strtoll(linked("x-linked-size", "content-length").c_str(), nullptr, 10));
-  if (!fs::is_symlink(link)) fs::create_symlink(fs::path("../../blobs") / etag, link);
+  if (!fs::is_symlink(link)) fs::create_symlink(blob.lexically_relative(link.parent_path()), link);
   return true;
 }
 

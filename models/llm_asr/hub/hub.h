@@ -18,7 +18,8 @@ class HubModel {
   std::string pinned_name() const { return id_ + "@" + commit_; }
   fs::path snapshot() const { return cache_ / "snapshots" / commit_; }
 
-  /// Downloads a file into snapshot() unless it is there. Returns false if the model has none.
+  /// Downloads a file into snapshot() unless it is there. Returns false if the model has none,
+  /// or if it is not cached and HF_HUB_OFFLINE is set.
   bool fetch(const std::string& file) const;
 
  private:

@@ -61,6 +61,7 @@ void read_chat(const JsonObject& record, Utterance& utterance) {
   const std::string path = user.substr(start + kStart.size(), end - start - kStart.size());
   utterance.audio.path = path.substr(path.starts_with('!') ? 1 : 0);
   utterance.prompt = user.substr(0, start) + user.substr(end + kEnd.size());
+  utterance.prompt_moved = end + kEnd.size() < user.size();
   utterance.system = turns["system"];
   utterance.text = turns["assistant"];
   set_stated_seconds(utterance, number_of(record, "speech_length").value_or(0) / 100);

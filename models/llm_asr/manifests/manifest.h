@@ -21,7 +21,8 @@ class Manifest {
   Chunk next();
 
   /// Whether the working folder decided where its audio is.
-  bool depends_on_working_folder() const { return base_ == fs::current_path() || !base_found_; }
+  bool depends_on_working_folder() const { return base_ == fs::current_path(); }
+  bool found_audio() const { return base_found_; }
 
  private:
   void find_base(const fs::path& path);

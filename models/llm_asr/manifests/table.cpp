@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "models/llm_asr/manifests/json_records.h"
+#include "models/llm_asr/text/unicode.h"
 
 namespace shardvox::asr {
 namespace {
@@ -69,6 +70,13 @@ struct Layout {
     read_flat({std::move(record), ""}, audio, text, utterance);
   }
 };
+
+/// A cell may have several lines, but a row names only one audio file.
+bool swallows_rows(std::string_view row) {
+  static const Regex file(R"((?i)\.(wav|flac|mp3|ogg|opus|sph|m4a|aac|webm|wma|amr)\b)");
+  if (row.find('\n') == std::string_view::npos) return false;
+  return std::ranges::count(file.cut(row), true, &Regex::Piece::matched) > 1;
+}
 
 std::string column_name(std::string_view cell) {
   std::string name = lower_case(tidy_spaces(cell));
@@ -137,6 +145,11 @@ ChunkReader read_table(const std::shared_ptr<TextStream>& stream, const Manifest
     const auto next = [stream, layout = *layout, blank = std::string(" \t\"") + layout->delimiter] {
       while (true) {
         auto row = layout.quotes ? stream->row(layout.delimiter) : stream->line();
+        if (row && swallows_rows(row->text))
+          throw InputError(
+              "{}:{}: a quote opens here and takes in the rows below; put that cell in quotes, and "
+              "double the quotes in it",
+              stream->name(), row->line);
         if (!row || row->text.find_first_not_of(blank) != std::string::npos) return row;
       }
     };
