@@ -55,6 +55,16 @@ std::optional<Json> parse_value(std::string_view text) {
   }
 }
 
+/// People write numbers in quotes.
+Json unquoted(Json value) {
+  if (value.is_array()) {
+    for (Json& item : value) item = unquoted(item);
+  }
+  const std::optional<Json> inner =
+      value.is_string() ? parse_value(value.get<std::string>()) : std::nullopt;
+  return inner && inner->is_number() ? *inner : value;
+}
+
 Json split_words(std::string_view text) {
   Json words = Json::array();
   for (const auto part : std::views::split(text, ',')) {
@@ -191,7 +201,8 @@ Settings::Key* Settings::find(std::string_view name) {
 
 void Settings::set(const std::string& name, const Given& given) {
   if (Key* key = find(name)) {
-    const Given named{given.value, fmt::format("{}: {}", given.where, name), given.base};
+    const Given named{key->form == Form::toml ? unquoted(given.value) : given.value,
+                      fmt::format("{}: {}", given.where, name), given.base};
     if (key->check) key->check(named);
     key->read(named);
     key->given_at = given.where;
@@ -219,7 +230,9 @@ void Settings::set(const std::string& name, const Given& given) {
 void Settings::read_file(const fs::path& path) {
   toml::table root;
   try {
-    root = toml::parse(read_text(path));
+    std::string text = read_text(path);
+    if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+    root = toml::parse(text);
   } catch (const toml::parse_error& error) {
     throw InputError("{}:{}: not valid TOML: {}", path.string(), error.source().begin.line,
                      error.description());

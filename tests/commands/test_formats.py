@@ -229,3 +229,22 @@ def test_an_mp3_that_hides_its_length_is_read_whole_once_ffmpeg_is_there(
     )
     shardvox(*prepare)
     assert check(f"{tmp_path}/lists/")["seconds"] == pytest.approx(4, abs=0.15)
+
+
+def test_a_config_as_people_save_it_gives_the_clean_ones_run(own_toy: Path, tmp_path: Path) -> None:
+    clean = train(own_toy / "lora.toml", tmp_path / "clean").losses
+    text = (
+        (own_toy / "lora.toml")
+        .read_text()
+        .replace("lr = 1e-2", 'lr = "1e-2"')
+        .replace("0.9,", '"0.9",')
+    )
+    for index, (encoding, newline) in enumerate([("utf-16", "\r\n"), ("utf-8-sig", "\r")]):
+        (own_toy / "SAVED.TOML").write_text(text, encoding=encoding, newline=newline)
+        assert train(own_toy / "SAVED.TOML", tmp_path / f"{index}").losses == clean
+    for content, saying in (
+        ("seed = 1\n# 你好".encode("gbk"), "2: this is not UTF-8"),
+        (b"seed = 1\nseed = 2", "2: not valid TOML"),
+    ):
+        (own_toy / "bad.toml").write_bytes(content)
+        refused("train", own_toy / "bad.toml", saying=f"bad.toml:{saying}")

@@ -62,11 +62,19 @@ TEST_F(Manifests, ABadLineIsNamedWithItsCauseAndTheRestAreRead) {
 
 TEST_F(Manifests, AnAmbiguousTableIsRefused) {
   EXPECT_THAT([&] { read("path,text,sentence\n/a,b,c"); }, refuses("data.text_column"));
+  EXPECT_THAT([&] { read("path,speaker\n/a,b"); }, refuses("data.text_column"));
   EXPECT_THAT([&] { read("path,text,text\n/a,b,c"); }, refuses("repeated"));
   EXPECT_THAT([&] { read("path\ttext\na.wav\t\"Well\nb.wav\the said\"\n"); },
               refuses("m:2: a quote"));
   EXPECT_THAT([&] { read("/a.wav,hello\n"); }, refuses("header"));
   EXPECT_THAT(read("path,text\n/a,yes, please").front().problem, testing::HasSubstr("3 cells"));
+}
+
+TEST_F(Manifests, CommonVoicesQuotesAreTextAlsoAfterASpreadsheetSavedIt) {
+  for (const auto& [cell, text] : {std::pair{R"("No")", R"("No")"},
+                                   {R"("No", he said)", R"("No", he said)"},
+                                   {R"("""No"", he said")", R"("No", he said)"}})
+    EXPECT_EQ(read(fmt::format("path\tsentence\n/a\t{}\n", cell)).front().text, text);
 }
 
 TEST_F(Manifests, AnyTextSurvivesAnyTableAndAnyJsonArrayAcrossChunks) {

@@ -9,8 +9,8 @@ namespace {
 constexpr std::array<std::string_view, 13> kAudioNames{
     "source",   "wav",      "audio_filepath", "audio", "file_name", "path",        "audio_path",
     "filename", "filepath", "file_path",      "file",  "wav_path",  "wav_filename"};
-constexpr std::array<std::string_view, 7> kTextNames{
-    "target", "txt", "text", "transcription", "transcript", "sentence", "wrd"};
+constexpr std::array<std::string_view, 8> kTextNames{
+    "target", "txt", "text", "transcription", "transcript", "sentence", "wrd", "words"};
 constexpr std::size_t kNamedFormats = 4;  // the first audio keys each tell their own text key
 
 /// A digit string such as a key or a spoken number is often saved as a JSON number.

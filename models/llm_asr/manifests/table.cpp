@@ -24,6 +24,12 @@ std::string_view unquote(std::string_view rest, std::string& cell) {
   return rest;
 }
 
+/// Whether a spreadsheet has quoted a cell for the quotes in it, as no sentence is written.
+bool is_escaped(std::string_view cell) {
+  static const Regex escaped(R"re(^"(?:[^"]*+"")++[^"]*+"$)re");
+  return escaped.cut(cell).front().matched;
+}
+
 struct Layout {
   char delimiter = ',';
   bool quotes = true;
@@ -36,7 +42,8 @@ struct Layout {
     while (true) {
       std::string& cell = cells.emplace_back();
       rest.remove_prefix(std::min(rest.find_first_not_of(' '), rest.size()));
-      const bool quoted = quotes && rest.starts_with('"');
+      const bool quoted =
+          rest.starts_with('"') && (quotes || is_escaped(rest.substr(0, rest.find(delimiter))));
       if (quoted) rest = unquote(rest, cell);
       const std::size_t end = rest.find(delimiter);
       if (quoted && !trim(rest.substr(0, end)).empty())
@@ -124,10 +131,7 @@ void choose_columns(Layout& layout, const ManifestConfig& config, const std::str
   Cells audio = candidates(layout.columns, config.audio_column, names_audio);
   if (audio.size() > 1) std::erase(audio, "source");  // then it says where the data is from
   layout.audio = only(audio, "audio");
-  Cells text = candidates(layout.columns, config.text_column, names_text);
-  if (text.empty() && config.text_column.empty() && layout.columns.size() == 2)
-    text = {layout.columns[layout.columns[0] == layout.audio ? 1 : 0]};
-  layout.text = only(text, "text");
+  layout.text = only(candidates(layout.columns, config.text_column, names_text), "text");
 }
 
 }  // namespace
