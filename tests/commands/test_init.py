@@ -37,6 +37,7 @@ def test_several_files_with_scope_map_and_excludes(
         torch.cat([torch.ones(3), weights["projector.linear1.bias"]])[3:]
     )
     first["module.encoder_projector.linear2.bias"] = torch.zeros(72)
+    first["module.encoder_projector.linear2.weight"].tag = 1
     first["module.ctc.steps"] = torch.tensor(3)
     extras = {
         "args": argparse.Namespace(lr=0.1),

@@ -207,7 +207,12 @@ def test_the_plan_follows_the_zero_formulas_to_1024_ranks(toy: Path) -> None:
 def test_the_plan_names_settings_that_fit(toy: Path, tmp_path: Path) -> None:
     config, wide = (
         toy / "full.toml",
-        ["model.init=[]", "model.projector.hidden=60000", "train.max_steps=1"],
+        [
+            "model.init=[]",
+            "model.projector.hidden=60000",
+            "data.batch_size=16",
+            "train.max_steps=1",
+        ],
     )
     assert plan(config, *wide, "--ranks=2", "--memory=24GiB")["fit"]["settings"] == []
     assert not plan(config, *wide, "--ranks=2", "--memory=1MB")["fit"]["fits"]

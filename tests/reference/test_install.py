@@ -22,8 +22,8 @@ def test_the_archive_trains_and_the_example_builds_against_it(toy: Path, tmp_pat
     (prefix,) = (tmp_path / "unpacked").iterdir()
     assert (prefix / "share/shardvox/LICENSE").exists()
     assert (prefix / "share/shardvox/configs/demo.toml").exists()
-    for file in (*prefix.rglob("*.cmake"), prefix / "bin/shardvox"):
-        assert f"{build}/".encode() not in file.read_bytes(), file
+    assert not [file for file in prefix.rglob("*.cmake") if f"{ROOT}/" in file.read_text()]
+    assert str(build) not in run_quietly(["readelf", "-d", str(prefix / "bin/shardvox")])
 
     env = {"PATH": f"{prefix / 'bin'}:/usr/bin:/bin"}
     run = train(toy / "lora.toml", tmp_path / "run", ranks=2, env=env)

@@ -18,7 +18,7 @@ constexpr std::size_t kMaxArguments = 16;
 
 /// Even these are never called. Refusing the rest tells users that Python would run something.
 bool is_data(std::string_view name) {
-  constexpr std::array<std::string_view, 16> kNames{"collections.OrderedDict",
+  constexpr std::array<std::string_view, 19> kNames{"collections.OrderedDict",
                                                     "collections.defaultdict",
                                                     "__builtin__.set",
                                                     "builtins.set",
@@ -29,6 +29,9 @@ bool is_data(std::string_view name) {
                                                     "numpy.dtype",
                                                     "numpy.ndarray",
                                                     "torch.Size",
+                                                    "torch.Tensor",
+                                                    "torch.nn.parameter.Parameter",
+                                                    "torch._tensor._rebuild_from_type_v2",
                                                     "torch.device",
                                                     "torch.float32",
                                                     "torch.float16",

@@ -70,6 +70,11 @@ class Reader {
          i += 2) {
       const std::string& key = state->items[i]->text;
       const PickleValue* value = state->items[i + 1];
+      PickleValue inner;  // of a tensor with attributes: its function, class and arguments
+      if (value->text == "torch._tensor._rebuild_from_type_v2" && value->items.size() > 2 &&
+          value->items[2]->items.size() < 16)
+        value = &(
+            inner = {Kind::call, 0, value->items[0]->text.substr(0, 100), value->items[2]->items});
       if (value->text.starts_with("torch._utils._rebuild_parameter") && !value->items.empty())
         value = value->items.front();
       if (value->kind != Kind::call || !value->text.starts_with("torch._utils._rebuild_tensor"))
