@@ -18,7 +18,7 @@ namespace {
 bool onednn_is_faster() {
 #ifdef __x86_64__
   static const bool faster = &at::native::mkldnn_matmul != nullptr &&
-                             !static_cast<bool>(__builtin_cpu_is("intel")) &&
+                             !__builtin_cpu_is("intel") &&
                              at::get_cpu_capability() == "AVX512";
   return faster;
 #else
@@ -38,7 +38,7 @@ bool suits_onednn(const at::Tensor& out, const at::Tensor& a, const at::Tensor& 
 
 bool cpu_multiplies_bf16() {
 #ifdef __x86_64__
-  static const bool able = static_cast<bool>(__builtin_cpu_supports("avx512bf16")) &&
+  static const bool able = __builtin_cpu_supports("avx512bf16") &&
                            at::get_cpu_capability() == "AVX512";
   return able;
 #else
