@@ -7,6 +7,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 # The hot loops are explicit SIMD, so -O3 would only lengthen the build.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+# Most of a file's time goes to its headers, so the presets compile several files as one.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 11)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()

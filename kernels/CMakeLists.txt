@@ -7,6 +7,8 @@ shardvox_library(kernels
   SOURCES ${cpu_sources} cpu.cpp
   PRIVATE PkgConfig::libhwy OpenMP::OpenMP_CXX)
 target_compile_definitions(shardvox_kernels PUBLIC SHARDVOX_WITH_CUDA=$<BOOL:${SHARDVOX_WITH_CUDA}>)
+# Highway includes each source again for every instruction set.
+set_target_properties(shardvox_kernels PROPERTIES UNITY_BUILD OFF)
 # Unswitching lifts the tests for a buffer's type out of the loops.
 target_compile_options(shardvox_kernels PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-funswitch-loops>)
 # Machines older than AVX2 take the portable code.

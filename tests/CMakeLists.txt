@@ -19,6 +19,7 @@ list(TRANSFORM SHARDVOX_KERNEL_OPS REPLACE ".+" ${PROJECT_SOURCE_DIR}/kernels/\\
      OUTPUT_VARIABLE cuda_sources)
 set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
 add_executable(shardvox-shim-tests ${cuda_sources} cuda_shim/as_cpu.cpp cuda_shim/grid.cpp)
+set_target_properties(shardvox-shim-tests PROPERTIES UNITY_BUILD OFF)
 set(sanitizers -fsanitize=address,alignment,shift,float-cast-overflow -fno-sanitize-recover=all)
 target_compile_options(shardvox-shim-tests PRIVATE ${sanitizers} -O1 -g1 -Wno-unknown-pragmas)
 target_compile_definitions(shardvox-shim-tests PRIVATE SHARDVOX_MAX_BLOCKS=3)

@@ -13,7 +13,7 @@ constexpr double kKneeHertz = 1000;
 constexpr double kKneeMels = 15;
 constexpr double kNyquist = kSampleRate / 2.0;
 
-at::Tensor mel_filters(int64_t bins) {
+at::Tensor slaney_filters(int64_t bins) {
   const double log_step = std::log(6.4) / 27;
   const at::Tensor mels = at::linspace(0, kKneeMels + std::log(kNyquist / kKneeHertz) / log_step,
                                        bins + 2, at::kDouble);
@@ -42,7 +42,7 @@ at::Tensor power_spectrum(at::Tensor windows, int64_t points) {
 }
 
 LogMel::LogMel(int64_t bins, const JsonObject& config)
-    : window_(at::hann_window(kWindow)), filters_(mel_filters(bins)) {
+    : window_(at::hann_window(kWindow)), filters_(slaney_filters(bins)) {
   config.expect("feature_size", bins);
   config.expect("sampling_rate", kSampleRate);
   config.expect("n_fft", kWindow);

@@ -29,7 +29,7 @@ at::Tensor remember(const at::Tensor& x, const at::Tensor& kernel,
   return x + at::cat(parts).to(x.scalar_type());
 }
 
-struct Layer {
+struct SanmLayer {
   int64_t heads;
   LayerNorm attention_norm;
   const Linear* qkv;
@@ -65,7 +65,7 @@ void add_layer(nn::Model& model, const std::string& unit_name, const LayerShape&
   const auto name = [&](const char* leaf) { return unit.name + "." + leaf; };
   const int64_t width = shape.width;
   const std::string memory = name("self_attn.fsmn.conv.weight");
-  unit.forward = Layer{
+  unit.forward = SanmLayer{
       .heads = shape.heads,
       .attention_norm = {model, unit, name("input_layernorm"), inputs, eps},
       .qkv = &Linear::add(model, unit, {inputs},
