@@ -17,8 +17,7 @@ namespace {
 /// ATen's fp32 product is MKL's, which leaves AVX-512 unused on a CPU that is not Intel's.
 bool onednn_is_faster() {
 #ifdef __x86_64__
-  static const bool faster = &at::native::mkldnn_matmul != nullptr &&
-                             !__builtin_cpu_is("intel") &&
+  static const bool faster = &at::native::mkldnn_matmul != nullptr && !__builtin_cpu_is("intel") &&
                              at::get_cpu_capability() == "AVX512";
   return faster;
 #else
@@ -38,8 +37,8 @@ bool suits_onednn(const at::Tensor& out, const at::Tensor& a, const at::Tensor& 
 
 bool cpu_multiplies_bf16() {
 #ifdef __x86_64__
-  static const bool able = __builtin_cpu_supports("avx512bf16") &&
-                           at::get_cpu_capability() == "AVX512";
+  static const bool able =
+      __builtin_cpu_supports("avx512bf16") && at::get_cpu_capability() == "AVX512";
   return able;
 #else
   return false;

@@ -51,7 +51,7 @@ Seeds manifest_seeds(const fs::path& /*folder*/) {
       R"({"messages":[{"role":"user","content":"a<|startofspeech|>!a.wav<|endofspeech|>"},{"role":"assistant","content":"x"}]})",
       R"([{"id":"a","start":1,"duration":2,"channel":[0],"supervisions":[{"start":0,"text":"x"}],"recording":{"sources":[{"type":"file","channels":[0],"source":"a"}]}}])",
       "title\r\nfile_name;text;start\r\n\"a;\"\"b\";x;1,5\r\n",
-      std::string("\xFF\xFEw\0a\0v\0,\0t\0\n\0a\0,\0b\0", 20),
+      std::string("\xFF\xFEw\0a\0v\0,\0t\0x\0t\0\n\0a\0,\0b\0", 24),
       fmt::format("r a.wav\ns cat b |{0}u x\nv y{0}u r 0 -1\nv s 1 2 0", kSeparator),
       tar_member("../a.txt", "x") + tar_member("../a.wav", "RIFF") + std::string(1024, '\0')};
 }

@@ -162,6 +162,7 @@ TEST(ErrorCounts, TheMixedRateCountsChineseCharactersAndEnglishWords) {
 TEST(Balance, EveryUtteranceGoesToOneRankAndMicroBatchesKeepTheCap) {
   for (const int count : {1, 2, 9, 64}) {
     std::vector<asr::Load> loads;
+    loads.reserve(count);
     for (const asr::Pool pool = random_pool(count); const asr::Item each : pool.items)
       loads.push_back({3 + each.seconds(), each.seconds()});
     for (const auto& [ranks, cap] : {std::pair{1, 0.1}, {3, 17.0}, {4, 0.0}, {5, 40.0}}) {

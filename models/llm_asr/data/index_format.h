@@ -10,7 +10,7 @@ inline constexpr int kIndexVersion = 1;
 
 /// What planning an epoch needs of an utterance. The file "entries" is an array of these.
 struct IndexEntry {
-  enum Flag : std::uint16_t {
+  enum Flag : std::uint8_t {
     kProblem = 1,
     kRepeated = 2,
     kPacked = 4,

@@ -25,9 +25,10 @@ std::string text_of(const JsonObject& record, const std::string& key) {
 }
 
 std::optional<double> number_of(const JsonObject& record, const std::string& key) {
-  if (!record.has(key) || record.at(key) == "") return std::nullopt;
-  const Json& value = record.at(key);
-  return value.is_string() ? parse_number(value.get<std::string>(), key) : record.get<double>(key);
+  if (!record.has(key)) return std::nullopt;
+  if (!record.at(key).is_string()) return record.get<double>(key);
+  const auto text = record.get<std::string>(key);
+  return text.empty() ? std::nullopt : std::optional(parse_number(text, key));
 }
 
 void read_extras(const JsonObject& record, Utterance& utterance) {
