@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -79,10 +80,13 @@ def alternate(config: Path, rounds: int) -> Runs:
             runs[name].append({SPEED: product["GFLOP/s"] / GFLOP_PER_AUDIO_SECOND[config.stem]})
         fp32, bf16 = (
             measure([*WITHOUT_BF16, *mpirun(2)], config, *OURS[name], "train.max_steps=2")[SPEED]
+            if "bf16" in Path("/proc/cpuinfo").read_text()
+            else runs[name][-1][SPEED]
             for name in (STAGE_2, BF16)
         )
         runs["widened"].append({SPEED: bf16 / fp32})
-        print(f"{config.stem}: round {number + 1} of {rounds} is done", file=sys.stderr)
+        speeds = {name: round(each[-1][SPEED], 2) for name, each in runs.items()}
+        print(f"{config.stem}, round {number + 1} of {rounds}: {speeds}", file=sys.stderr)
     return runs
 
 
@@ -97,7 +101,7 @@ def ratios(runs: Runs) -> dict[str, str]:
         "Stage 3 memory over the leanest peer": middle(runs, STAGE_3, MEMORY) / leanest,
         "Stage 2 speed over the limit of ATen's product": speed[STAGE_2] / speed[LIMITS[0]],
         "And over the limit of its own": speed[STAGE_2] / speed[LIMITS[1]],
-        "bf16 step time over fp32, with AVX2 alone": 1 / speed["widened"],
+        "bf16 step time over fp32, without bf16 instructions": 1 / speed["widened"],
     }
     spread = max(max(step) - min(step) for step in zip(*losses))
     cells = {name: f"{value:.2f}" for name, value in figures.items()}
@@ -174,11 +178,15 @@ def print_start() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=4, help="of each run; the first is not timed")
     parser.add_argument("--plot", type=Path, help="an SVG file to write")
     args = parser.parse_args()
     print_update()
     print_start()
     with workload("small", 48) as small:
+        for config in small.glob("*.toml"):
+            text = re.sub(r"max_steps = \d+", f"max_steps = {args.steps}", config.read_text())
+            config.write_text(text)
         results = {
             recipe: alternate(small / f"{recipe}.toml", args.rounds)
             for recipe in GFLOP_PER_AUDIO_SECOND
