@@ -8,7 +8,7 @@ namespace shardvox::app {
 namespace {
 
 constexpr int64_t kMiB = 1 << 20;
-constexpr int64_t kHostProgram = 200 * kMiB;  // measured on `toy`
+constexpr int64_t kHostProgram = 180 * kMiB;  // measured on `toy`
 constexpr int64_t kGpuProgram = 1024 * kMiB;  // an allowance for CUDA's context and NCCL's buffers
 constexpr std::size_t kStepsExamined = 4;
 
