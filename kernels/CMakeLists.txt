@@ -4,7 +4,7 @@ list(TRANSFORM ops APPEND _cuda.cu OUTPUT_VARIABLE cuda_sources)
 set(SHARDVOX_KERNEL_OPS ${ops} PARENT_SCOPE)
 
 shardvox_library(kernels
-  SOURCES ${cpu_sources} cpu.cpp
+  SOURCES ${cpu_sources} attention_cpu.cpp product_cpu.cpp cpu.cpp
   PRIVATE PkgConfig::libhwy OpenMP::OpenMP_CXX)
 target_compile_definitions(shardvox_kernels PUBLIC SHARDVOX_WITH_CUDA=$<BOOL:${SHARDVOX_WITH_CUDA}>)
 # Highway includes each source again for every instruction set.

@@ -11,6 +11,7 @@
 
 #include <array>
 #include <cstring>
+#include <limits>
 
 #include "kernels/cpu.h"
 #include "kernels/kernel.h"
@@ -118,6 +119,16 @@ HWY_INLINE void for_lanes(int64_t begin, int64_t end, const Body& body) {
   int64_t at = begin;
   for (; at + lanes() <= end; at += lanes()) body(at, lanes());
   if (at < end) body(at, end - at);
+}
+
+constexpr float kLowest = -std::numeric_limits<float>::infinity();
+
+HWY_INLINE float largest(const float* values, int64_t begin, int64_t end) {
+  Vec best = splat(kLowest);
+  for_lanes(begin, end, [&](int64_t at, int64_t n) SHARDVOX_LANES {
+    best = hn::Max(best, hn::IfThenElse(hn::FirstN(kF32, n), load({values}, at, n), best));
+  });
+  return hn::GetLane(hn::MaxOfLanes(kF32, best));
 }
 
 }  // namespace shardvox::kernels::HWY_NAMESPACE

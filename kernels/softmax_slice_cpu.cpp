@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "kernels/softmax_slice.h"
 
@@ -12,16 +11,6 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace shardvox::kernels::HWY_NAMESPACE {
-
-constexpr float kLowest = -std::numeric_limits<float>::infinity();
-
-HWY_INLINE float largest(const float* values, int64_t begin, int64_t end) {
-  Vec best = splat(kLowest);
-  for_lanes(begin, end, [&](int64_t at, int64_t n) SHARDVOX_LANES {
-    best = hn::Max(best, hn::IfThenElse(hn::FirstN(kF32, n), load({values}, at, n), best));
-  });
-  return hn::GetLane(hn::MaxOfLanes(kF32, best));
-}
 
 void softmax_rows(const SoftmaxSlice op, int64_t begin, int64_t end) {
   for (int64_t row = begin; row < end; ++row) {

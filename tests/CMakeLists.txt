@@ -8,7 +8,7 @@ shardvox_use_torch_header(shardvox_kernel_tests)
 
 add_executable(shardvox-tests
   engine/base_test.cpp engine/optim_test.cpp engine/placement_test.cpp fuzz/targets.cpp
-  models/data_test.cpp models/manifest_test.cpp)
+  kernels/product_test.cpp models/data_test.cpp models/manifest_test.cpp)
 target_link_libraries(shardvox-tests PRIVATE shardvox_kernel_tests shardvox::app)
 shardvox_use_torch_header(shardvox-tests)
 gtest_discover_tests(shardvox-tests DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 120)

@@ -6,6 +6,7 @@
 #include "engine/nn/autograd.h"
 #include "engine/nn/product.h"
 #include "engine/nn/transfer.h"
+#include "kernels/attention.h"
 
 namespace shardvox::nn {
 namespace {
@@ -15,41 +16,41 @@ at::Tensor sequence(const at::Tensor& packed, int64_t first, int64_t length) {
   return packed.narrow(0, first, length).transpose(0, 1).unsqueeze(0);
 }
 
-/// LibTorch's CPU flash attention takes no packed batch, so it runs once per sequence.
+/// In fp32, with each row's heads together.
+at::Tensor widened(const at::Tensor& x) {
+  return cast(x.stride(2) == 1 && x.stride(1) == x.size(2) ? x : x.contiguous(), at::kFloat);
+}
+
+/// The kernel's view of widened tensors.
+kernels::Attention describe(const Tensors& qkv, const at::Tensor& out, const at::Tensor& log_sum,
+                            const std::vector<int64_t>& lengths, bool causal) {
+  const auto heads = [&](int i) {
+    return kernels::Heads{qkv[i].const_data_ptr<float>(), qkv[i].stride(0)};
+  };
+  return {heads(0), heads(1),    heads(2),       out.data_ptr<float>(), log_sum.data_ptr<float>(),
+          lengths,  out.size(1), qkv[1].size(1), out.size(2),           causal};
+}
+
 at::Tensor attend_on_cpu(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
                          const std::vector<int64_t>& lengths, bool causal) {
-  const at::ScalarType wide = product_type(q);
+  const at::ScalarType type = q.scalar_type();
+  const auto inputs = [saved = Tensors{q.detach(), k.detach(), v.detach()}] {
+    return Tensors{widened(saved[0]), widened(saved[1]), widened(saved[2])};
+  };
   return differentiable({q, k, v}, [&] {
-    const Tensors inputs{q.detach(), k.detach(), v.detach()};
-    const auto part = [wide](const at::Tensor& packed, int64_t first, int64_t length) {
-      return sequence(cast(packed.narrow(0, first, length), wide), 0, length);
-    };
-    const at::Tensor out = at::empty(q.sizes(), q.options());
-    Tensors log_sums;
-    int64_t first = 0;
-    for (const int64_t length : lengths) {
-      const auto [own, log_sum] = at::_scaled_dot_product_flash_attention_for_cpu(
-          part(inputs[0], first, length), part(inputs[1], first, length),
-          part(inputs[2], first, length), 0, causal);
-      sequence(out, first, length).copy_(own);
-      log_sums.push_back(log_sum);
-      first += length;
-    }
+    const at::Tensor wide_out = at::empty(q.sizes());
+    const at::Tensor log_sum = at::empty({q.size(0), q.size(1)});
+    kernels::run_cpu(describe(inputs(), wide_out, log_sum, lengths, causal));
+    const at::Tensor out = cast(wide_out, type);
     const Backward backward = [=](const Tensors& dout) {
-      Tensors gradients;
-      for (const at::Tensor& input : inputs)
-        gradients.push_back(at::empty(input.sizes(), input.options()));
-      int64_t at = 0;
-      for (std::size_t index = 0; index < lengths.size(); at += lengths[index++]) {
-        const auto own = [&](const at::Tensor& packed) { return part(packed, at, lengths[index]); };
-        const auto [dq, dk, dv] = at::_scaled_dot_product_flash_attention_for_cpu_backward(
-            own(dout[0]), own(inputs[0]), own(inputs[1]), own(inputs[2]), own(out), log_sums[index],
-            0, causal);
-        sequence(gradients[0], at, lengths[index]).copy_(dq);
-        sequence(gradients[1], at, lengths[index]).copy_(dk);
-        sequence(gradients[2], at, lengths[index]).copy_(dv);
-      }
-      return gradients;
+      const Tensors qkv = inputs();
+      const Tensors d{at::empty(qkv[0].sizes()), at::empty(qkv[1].sizes()),
+                      at::empty(qkv[2].sizes())};
+      kernels::run_cpu(kernels::AttentionBackward{
+          describe(qkv, widened(out), log_sum, lengths, causal),
+          widened(dout[0].contiguous()).const_data_ptr<float>(), d[0].data_ptr<float>(),
+          d[1].data_ptr<float>(), d[2].data_ptr<float>()});
+      return Tensors{cast(d[0], type), cast(d[1], type), cast(d[2], type)};
     };
     return std::pair{Tensors{out}, backward};
   })[0];

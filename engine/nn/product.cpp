@@ -4,35 +4,40 @@
 
 #include "engine/device/device.h"
 #include "kernels/pack.h"
-
-namespace at::native {
-// LibTorch exports this with no header. It is weak, so a version that lacks it still links.
-[[gnu::weak]] void mkldnn_matmul(const Tensor& a, const Tensor& b, const Tensor& out, float keep,
-                                 float scale);
-}  // namespace at::native
+#include "kernels/product.h"
 
 namespace shardvox::nn {
 namespace {
 
-/// ATen's fp32 product is MKL's, which leaves AVX-512 unused on a CPU that is not Intel's.
-bool onednn_is_faster() {
+/// ATen's fp32 product is MKL's, which runs far below the peak on a CPU that is not Intel's.
+bool own_product_is_faster() {
 #ifdef __x86_64__
-  static const bool faster = &at::native::mkldnn_matmul != nullptr && !__builtin_cpu_is("intel") &&
-                             at::get_cpu_capability() == "AVX512";
+  static const bool faster = !__builtin_cpu_is("intel") && __builtin_cpu_supports("avx2");
   return faster;
 #else
   return false;
 #endif
 }
 
-/// It makes code for each new shape, which only a large product repays.
-bool suits_onednn(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b) {
-  const auto dense = [](const at::Tensor& matrix) {
-    return matrix.is_contiguous() || (matrix.stride(0) == 1 && matrix.stride(1) == matrix.size(0));
-  };
-  return out.is_cpu() && a.scalar_type() == at::kFloat && onednn_is_faster() &&
-         out.numel() * a.size(1) >= 1 << 22 && std::min({a.size(0), a.size(1), b.size(1)}) >= 16 &&
-         out.is_contiguous() && dense(a) && dense(b);
+std::optional<kernels::Layout> layout_of(const at::Tensor& matrix) {
+  if (matrix.stride(1) == 1) return kernels::Layout{matrix.stride(0)};
+  if (matrix.stride(0) == 1) return kernels::Layout{matrix.stride(1), true};
+  return std::nullopt;
+}
+
+bool multiply_by_kernel(const at::Tensor& out, double keep, const at::Tensor& a,
+                        const at::Tensor& b, double scale) {
+  if (!out.is_cpu() || a.scalar_type() != at::kFloat || !own_product_is_faster()) return false;
+  const auto a_layout = layout_of(a);
+  const auto b_layout = layout_of(b);
+  if (!a_layout || !b_layout || out.stride(1) != 1) return false;
+  TORCH_CHECK(a.size(1) == b.size(0) && out.size(0) == a.size(0) && out.size(1) == b.size(1),
+              "the shapes ", a.sizes(), " and ", b.sizes(), " do not multiply to ", out.sizes());
+  kernels::run_cpu(kernels::Product{a.const_data_ptr<float>(), *a_layout, b.const_data_ptr<float>(),
+                                    *b_layout, out.data_ptr<float>(), out.stride(0), a.size(0),
+                                    b.size(1), a.size(1), static_cast<float>(keep),
+                                    static_cast<float>(scale)});
+  return true;
 }
 
 bool cpu_multiplies_bf16() {
@@ -68,10 +73,8 @@ at::Tensor cast(const at::Tensor& tensor, at::ScalarType type) {
 
 void multiply_into(at::Tensor out, double keep, const at::Tensor& a, const at::Tensor& b,
                    double scale) {
-  if (out.scalar_type() == at::kFloat && scale == 1 && (keep == 0 || keep == 1) &&
-      suits_onednn(out, a, b)) {
-    at::native::mkldnn_matmul(a, b, out, static_cast<float>(keep), 1);
-  } else if (out.scalar_type() == a.scalar_type()) {
+  if (multiply_by_kernel(out, keep, a, b, scale)) return;
+  if (out.scalar_type() == a.scalar_type()) {
     out.addmm_(a, b, keep, scale);
   } else if (out.is_cuda()) {
     at::addmm_out(out, out, a, b, at::kFloat, keep, scale);  // cuBLAS sums straight into fp32

@@ -1,4 +1,6 @@
 // Takes the place of the CPU kernels, so that the usual tests reach the CUDA ones.
+#include <algorithm>
+
 #include "kernels/adamw.h"
 #include "kernels/cpu.h"
 #include "kernels/dropout.h"
@@ -19,6 +21,10 @@ bool use_instruction_set(std::string_view /*name*/) {
   return true;
 }
 void set_threads(int /*count*/) {}
+void parallel_for(std::int64_t count, std::int64_t grain,
+                  const std::function<void(std::int64_t, std::int64_t)>& body) {
+  for (std::int64_t at = 0; at < count; at += grain) body(at, std::min(count, at + grain));
+}
 
 // clang-format off
 void run_cpu(const AdamW& op) { run_cuda(op, nullptr); }

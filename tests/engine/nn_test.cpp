@@ -157,7 +157,7 @@ TEST_P(Ops, LayersTakeEmptySingleAndUnalignedInputAndPassOnWhatIsNotFinite) {
 }
 
 TEST_P(Ops, AttentionStaysWithinEachSequence) {
-  const nn::Packing packing({1, 37, 5, 70}, device());
+  const nn::Packing packing({1, 37, 5, 110}, device());
   const at::Tensor sequence = at::repeat_interleave(at::tensor(packing.lengths)).to(device());
   for (const at::ScalarType type : kFloatTypes) {
     for (const auto& [size, causal] :
@@ -167,8 +167,8 @@ TEST_P(Ops, AttentionStaysWithinEachSequence) {
       if (causal) visible = visible.tril();
       compare(
           model,
-          {random({113, 6, size}, type), random({113, 2, size}, type),
-           random({113, 2, size}, type)},
+          {random({153, 6, size}, type), random({153, 2, size}, type),
+           random({153, 2, size}, type)},
           [&, mask = causal](const Tensors& x) {
             return nn::attention(x[0], x[1], x[2], packing, mask);
           },
