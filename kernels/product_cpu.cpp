@@ -116,11 +116,30 @@ HWY_NOINLINE void pack_rows(const float* from, int64_t stride, int64_t rows, int
   }
 }
 
-struct Tile {
+/// Asks for the next panel a few cache lines at a time, since a burst would stall the product.
+struct Lookahead {
+  Runs left;
+  int64_t at = 0;
+
+  HWY_INLINE void advance() {
+    if (left.count == 0) return;
+#pragma GCC unroll 4
+    for (int64_t line = 0; line < kPanelColumns; line += kLine)
+      __builtin_prefetch(left.start + at + line, 0, 2);
+    if ((at += kPanelColumns) < left.length) return;
+    at = 0;
+    left.start += left.stride;
+    --left.count;
+  }
+};
+
+/// A panel of `b`, and the parts of `a` and `out` that go with it.
+struct Panel {
   const float* a;
   int64_t a_row;  ///< its strides
   int64_t a_column;
-  const float* panel;
+  int64_t a_tile;
+  const float* b;
   float* out;
   int64_t out_stride;
   int64_t rows;
@@ -131,115 +150,126 @@ struct Tile {
 };
 
 template <int64_t kVectors>
-HWY_NOINLINE void multiply_tile(const Tile& tile) {
-  std::array<std::array<Vec, kVectors>, kTileRows> sums;
-  std::array<const float*, kTileRows> a;
+using Tile = std::array<std::array<Vec, kVectors>, kTileRows>;
+
+template <int64_t kVectors>
+HWY_INLINE void add_outer_product(const std::array<const float*, kTileRows>& a, int64_t at,
+                                  const float* b, Tile<kVectors>& sums) {
+  std::array<Vec, kVectors> right;
+#pragma GCC unroll 4
+  for (int64_t j = 0; j < kVectors; ++j) right[j] = hn::Load(kF32, b + j * kLanes);
 #pragma GCC unroll 6
   for (int64_t i = 0; i < kTileRows; ++i) {
-    const int64_t row = std::min(i, tile.rows - 1);  // a short tile repeats its last row
-    a[i] = tile.a + row * tile.a_row;
+    const Vec left = splat(a[i][at]);
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < kVectors; ++j) sums[i][j] = hn::MulAdd(left, right[j], sums[i][j]);
+  }
+}
+
+template <int64_t kVectors>
+HWY_INLINE void write_tile(const Tile<kVectors>& sums, float keep, float scale, float* out,
+                           int64_t stride) {
+#pragma GCC unroll 6
+  for (int64_t i = 0; i < kTileRows; ++i, out += stride) {
 #pragma GCC unroll 4
     for (int64_t j = 0; j < kVectors; ++j) {
-      sums[i][j] = hn::Zero(kF32);
-      __builtin_prefetch(tile.out + row * tile.out_stride + j * kLanes, 1);
+      const Vec kept =
+          keep == 0 ? splat(0) : hn::Mul(hn::LoadU(kF32, out + j * kLanes), splat(keep));
+      hn::StoreU(hn::MulAdd(sums[i][j], splat(scale), kept), kF32, out + j * kLanes);
     }
   }
-  const float* const end = tile.panel + tile.depth * kPanelColumns;
-  int64_t at = 0;
-#pragma GCC unroll 2
-  for (const float* b = tile.panel; b != end; b += kPanelColumns, at += tile.a_column) {
-    std::array<Vec, kVectors> right;
-#pragma GCC unroll 4
-    for (int64_t j = 0; j < kVectors; ++j) right[j] = hn::Load(kF32, b + j * kLanes);
-#pragma GCC unroll 6
-    for (int64_t i = 0; i < kTileRows; ++i) {
-      const Vec left = splat(a[i][at]);
-#pragma GCC unroll 4
-      for (int64_t j = 0; j < kVectors; ++j) sums[i][j] = hn::MulAdd(left, right[j], sums[i][j]);
-    }
-  }
-  const bool whole = tile.rows == kTileRows && tile.columns == kVectors * kLanes;
-  HWY_ALIGN std::array<float, kTileRows * kPanelColumns> edge;
-  float* const out = whole ? tile.out : edge.data();
-  const int64_t stride = whole ? tile.out_stride : kPanelColumns;
-  const bool adds = whole && tile.keep != 0;
-  const Vec keep = splat(tile.keep);
-  const Vec scale = splat(tile.scale);
-#pragma GCC unroll 6
-  for (int64_t i = 0; i < kTileRows; ++i) {
-#pragma GCC unroll 4
-    for (int64_t j = 0; j < kVectors; ++j) {
-      float* place = out + i * stride + j * kLanes;
-      const Vec term = hn::Mul(sums[i][j], scale);
-      hn::StoreU(adds ? hn::MulAdd(hn::LoadU(kF32, place), keep, term) : term, kF32, place);
-    }
-  }
-  for (int64_t i = 0; !whole && i < tile.rows; ++i) {
-    float* row = tile.out + i * tile.out_stride;
-    for_lanes(0, tile.columns, [&](int64_t column, int64_t n) SHARDVOX_LANES {
-      const Vec term = hn::Load(kF32, &edge[i * kPanelColumns + column]);
-      store(tile.keep != 0 ? hn::MulAdd(load({row}, column, n), keep, term) : term, {row}, column,
-            n);
+}
+
+/// For a tile that reaches past an edge of `out`.
+HWY_NOINLINE void write_part(const float* sums, const Panel& panel, int64_t first) {
+  for (int64_t row = first; row < std::min(panel.rows, first + kTileRows); ++row) {
+    float* const out = panel.out + row * panel.out_stride;
+    for_lanes(0, panel.columns, [&](int64_t at, int64_t n) SHARDVOX_LANES {
+      const Vec kept = panel.keep == 0 ? splat(0) : hn::Mul(load({out}, at, n), splat(panel.keep));
+      const Vec own = hn::LoadU(kF32, sums + (row - first) * kPanelColumns + at);
+      store(hn::MulAdd(own, splat(panel.scale), kept), {out}, at, n);
     });
   }
 }
 
-/// `tile` is a whole column of tiles, whose parts of `a` lie `a_tile` apart.
-HWY_INLINE void multiply_panel(Tile tile, int64_t a_tile, const Runs next) {
-  static constexpr std::array kByVectors{&multiply_tile<1>, &multiply_tile<2>,
-                                         &multiply_tile<std::min<int64_t>(3, kTileVectors)>,
-                                         &multiply_tile<kTileVectors>};
-  const auto multiply = kByVectors[pieces(tile.columns, kLanes) - 1];
-  const int64_t share = pieces(next.count, pieces(tile.rows, kTileRows));
-  int64_t run = 0;
-  for (int64_t left = tile.rows; left > 0; left -= kTileRows) {
-    for (const int64_t last = std::min(next.count, run + share); run < last; ++run) {
-      for (int64_t at = 0; at < next.length; at += kLine)
-        __builtin_prefetch(next.start + run * next.stride + at, 0, 2);
+template <int64_t kVectors>
+HWY_NOINLINE void multiply_panel(const Panel& panel, Lookahead next) {
+  for (int64_t first = 0; first < panel.rows; first += kTileRows) {
+    Tile<kVectors> sums;
+    std::array<const float*, kTileRows> a;
+    float* const out = panel.out + first * panel.out_stride;
+#pragma GCC unroll 6
+    for (int64_t i = 0; i < kTileRows; ++i) {
+      const int64_t row = std::min(i, panel.rows - first - 1);  // a short tile repeats its last row
+      a[i] = panel.a + first / kTileRows * panel.a_tile + row * panel.a_row;
+#pragma GCC unroll 4
+      for (int64_t j = 0; j < kVectors; ++j) {
+        sums[i][j] = splat(0);
+        __builtin_prefetch(out + row * panel.out_stride + j * kLanes, 1);
+      }
     }
-    tile.rows = std::min(kTileRows, left);
-    multiply(tile);
-    tile.a += a_tile;
-    tile.out += kTileRows * tile.out_stride;
+    const int64_t step = panel.a_column;
+    const float* b = panel.b;
+    int64_t at = 0;
+    for (int64_t left = panel.depth; left > 0; left -= kLine) {
+      next.advance();
+#pragma GCC unroll 6
+      for (int64_t i = 0; i < kTileRows; ++i)  // the next tile's lines
+        __builtin_prefetch(a[i] + at + panel.a_tile + (step > 1 ? i * kLine : 0));
+      for (const float* end = b + std::min(left, kLine) * kPanelColumns; b != end;
+           b += kPanelColumns, at += step) {
+        add_outer_product<kVectors>(a, at, b, sums);
+      }
+    }
+    if (first + kTileRows <= panel.rows && panel.columns == kVectors * kLanes) {
+      write_tile<kVectors>(sums, panel.keep, panel.scale, out, panel.out_stride);
+    } else {
+      std::array<float, kTileRows * kPanelColumns> whole;
+      write_tile<kVectors>(sums, 0, 1, whole.data(), kPanelColumns);
+      write_part(whole.data(), panel, first);
+    }
   }
 }
 
 void multiply_block(const Product& op) {
+  static constexpr std::array kByVectors{&multiply_panel<1>, &multiply_panel<2>,
+                                         &multiply_panel<std::min<int64_t>(3, kTileVectors)>,
+                                         &multiply_panel<kTileVectors>};
   thread_local const auto room =
       hwy::AllocateAligned<float>(kMostDepth * (kPanelColumns + kMostRows));
-  float* const panel = room.get();
-  float* const packed = panel + kMostDepth * kPanelColumns;
+  float* const packed_b = room.get();
+  float* const packed_a = packed_b + kMostDepth * kPanelColumns;
   const int64_t most = op.depth > 0 ? even_piece(op.depth, kMostDepth, kLanes) : 1;
   for (int64_t first = 0; first == 0 || first < op.depth; first += most) {
     const int64_t depth = std::min(most, op.depth - first);
-    Tile tile{element(op.a, op.a_layout, 0, first),
-              op.a_layout.stride,
-              1,
-              panel,
-              op.out,
-              op.out_stride,
-              op.rows,
-              0,
-              depth,
-              first == 0 ? op.keep : 1,
-              op.scale};
+    Panel panel{.a = element(op.a, op.a_layout, 0, first),
+                .a_row = op.a_layout.stride,
+                .a_column = 1,
+                .a_tile = kTileRows * op.a_layout.stride,
+                .b = packed_b,
+                .out_stride = op.out_stride,
+                .rows = op.rows,
+                .depth = depth,
+                .keep = first == 0 ? op.keep : 1,
+                .scale = op.scale};
     if (op.a_layout.transposed) {
-      pack_rows(tile.a, op.a_layout.stride, op.rows, depth, packed);
-      tile.a = packed;
-      tile.a_row = 1;
-      tile.a_column = kTileRows;
+      pack_rows(panel.a, op.a_layout.stride, op.rows, depth, packed_a);
+      panel.a = packed_a;
+      panel.a_row = 1;
+      panel.a_column = kTileRows;
+      panel.a_tile = kTileRows * depth;
     }
     for (int64_t column = 0; column < op.columns; column += kPanelColumns) {
-      pack_panel(panel_of(op, first, depth, column), op.b_layout.transposed, panel);
+      pack_panel(panel_of(op, first, depth, column), op.b_layout.transposed, packed_b);
       Runs next;
       if (column + kPanelColumns < op.columns) {
         next = panel_of(op, first, depth, column + kPanelColumns);
       } else if (first + depth < op.depth) {
         next = panel_of(op, first + depth, std::min(most, op.depth - first - depth), 0);
       }
-      tile.out = op.out + column;
-      tile.columns = std::min(kPanelColumns, op.columns - column);
-      multiply_panel(tile, kTileRows * (op.a_layout.transposed ? depth : op.a_layout.stride), next);
+      panel.out = op.out + column;
+      panel.columns = std::min(kPanelColumns, op.columns - column);
+      kByVectors[pieces(panel.columns, kLanes) - 1](panel, {next});
     }
   }
 }
