@@ -80,14 +80,20 @@ class MpiCommunicator final : public Communicator {
     });
   }
 
+  bool is_remote(int peer) const {
+    return job_.hosts()[members_[peer]] != job_.hosts()[job_.rank()];
+  }
+
   /// Sends rank r the bytes at `send` + r * `stride`. Each rank starts with a different peer.
   void exchange(Transfers& transfers, const void* send, int64_t stride, void* receive,
                 int64_t bytes) const {
     for (int distance = 1; distance < size(); ++distance) {
       const int from = (rank() + size() - distance) % size();
       const int to = (rank() + distance) % size();
-      transfers.send(static_cast<const std::byte*>(send) + to * stride, bytes, members_[to]);
-      transfers.receive(static_cast<std::byte*>(receive) + from * bytes, bytes, members_[from]);
+      transfers.send(static_cast<const std::byte*>(send) + to * stride, bytes, members_[to],
+                     is_remote(to));
+      transfers.receive(static_cast<std::byte*>(receive) + from * bytes, bytes, members_[from],
+                        is_remote(from));
     }
   }
 

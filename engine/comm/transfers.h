@@ -11,15 +11,16 @@ namespace shardvox::comm {
 /// MPI requests in flight, and the rank that each is with. It belongs to the MPI thread.
 class Transfers {
  public:
-  void send(const std::byte* data, std::int64_t bytes, int to) {
-    for (std::int64_t at = 0; at < bytes; at += kMessageBytes) {
-      MPI_Isend(data + at, part(bytes - at), MPI_BYTE, to, 0, MPI_COMM_WORLD, add(to));
+  /// `remote` says that the peer is on another host.
+  void send(const std::byte* data, std::int64_t bytes, int to, bool remote) {
+    for (std::int64_t at = 0; at < bytes; at += message_bytes(remote)) {
+      MPI_Isend(data + at, part(bytes - at, remote), MPI_BYTE, to, 0, MPI_COMM_WORLD, add(to));
     }
   }
 
-  void receive(std::byte* data, std::int64_t bytes, int from) {
-    for (std::int64_t at = 0; at < bytes; at += kMessageBytes) {
-      MPI_Irecv(data + at, part(bytes - at), MPI_BYTE, from, 0, MPI_COMM_WORLD, add(from));
+  void receive(std::byte* data, std::int64_t bytes, int from, bool remote) {
+    for (std::int64_t at = 0; at < bytes; at += message_bytes(remote)) {
+      MPI_Irecv(data + at, part(bytes - at, remote), MPI_BYTE, from, 0, MPI_COMM_WORLD, add(from));
     }
   }
 
@@ -42,9 +43,13 @@ class Transfers {
   int slowest_peer() const { return peers_.at(done_); }
 
  private:
-  static constexpr std::int64_t kMessageBytes = 1 << 30;  // MPI counts in int
+  /// MPI counts in int. And over TCP, Open MPI starts a message of 64 KiB or more with a handshake,
+  /// which queues behind earlier data and leaves one direction of the link idle meanwhile.
+  static std::int64_t message_bytes(bool remote) { return remote ? 63 << 10 : 1 << 30; }
 
-  static int part(std::int64_t left) { return static_cast<int>(std::min(left, kMessageBytes)); }
+  static int part(std::int64_t left, bool remote) {
+    return static_cast<int>(std::min(left, message_bytes(remote)));
+  }
 
   std::vector<MPI_Request> requests_;
   std::vector<int> peers_;

@@ -129,11 +129,11 @@ void Engine::update(const optim::Adam::Step& step, const std::vector<double>& vo
   if (on_host) context_.world.synchronize(context_.compute.record());
   {
     const Trace::Span span(job.trace(), Trace::Lane::compute, "update");
-    state_.optimizer.update(step, norm_in(on_host ? host_totals_ : totals_));
+    state_.optimizer.update(step, norm_in(on_host ? host_totals_ : totals_),
+                            [this](std::size_t block) { state_.parameters.publish(block); });
   }
   totalled_ = context_.compute.record();
   unscale_ = step.unscale;
-  state_.parameters.publish();
 }
 
 void Engine::reduce_totals(const std::vector<double>& votes) {

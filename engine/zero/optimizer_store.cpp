@@ -108,7 +108,8 @@ void OptimizerStore::check_in(const Work& work) {
   }
 }
 
-void OptimizerStore::update(const optim::Adam::Step& step, const kernels::NormTotals* norm) {
+void OptimizerStore::update(const optim::Adam::Step& step, const kernels::NormTotals* norm,
+                            const std::function<void(std::size_t)>& updated) {
   if (work_.empty()) return;
   check_out(work_.front(), 0);
   for (std::size_t i = 0; i < work_.size(); ++i) {
@@ -117,8 +118,12 @@ void OptimizerStore::update(const optim::Adam::Step& step, const kernels::NormTo
     worker_.wait(work_[i].loaded);
     apply(work_[i], step, norm);
     if (work_[i].loaded) check_in(work_[i]);
+    const bool ends_block = i + 1 == work_.size() || work_[i + 1].block != work_[i].block;
+    if (ends_block && !offloaded_) updated(work_[i].block);
   }
-  if (offloaded_) context_.compute_after(context_.io.record());
+  if (!offloaded_) return;
+  context_.compute_after(context_.io.record());
+  for (const auto& [block, all] : arrays_) updated(block);
 }
 
 }  // namespace shardvox::zero

@@ -31,7 +31,9 @@ class OptimizerStore {
   const std::map<std::size_t, Arrays>& arrays() const { return arrays_; }
 
   /// `norm` is in the memory of whichever does the update, and for the CPU is already complete.
-  void update(const optim::Adam::Step& step, const kernels::NormTotals* norm);
+  /// `updated` is called for each block in order, once the compute stream has its new values.
+  void update(const optim::Adam::Step& step, const kernels::NormTotals* norm,
+              const std::function<void(std::size_t)>& updated);
 
  private:
   static constexpr std::size_t kArrays = 5;

@@ -97,16 +97,13 @@ void ParameterStore::release(std::size_t block) {
   if (context_.config.shards_parameters() && --slot.fetches == 0) context_.pool.give(slot.gathered);
 }
 
-void ParameterStore::publish() {
+void ParameterStore::publish(std::size_t block) {
   if (!context_.config.shards_optimizer() || context_.config.shards_parameters()) return;
+  Slot& slot = slots_[block];
   context_.wire.follow(context_.compute);
-  for (std::size_t block = 0; block < slots_.size(); ++block) {
-    if (!context_.blocks[block].trainable) continue;
-    Slot& slot = slots_[block];
-    context_.all_gather(context_.group, slot.kept.part(context_.shard(block)).memory(),
-                        slot.kept.memory());
-    slot.ready = context_.wire.record();
-  }
+  context_.all_gather(context_.group, slot.kept.part(context_.shard(block)).memory(),
+                      slot.kept.memory());
+  slot.ready = context_.wire.record();
 }
 
 }  // namespace shardvox::zero

@@ -20,8 +20,8 @@ class ParameterStore {
   void fetch(std::size_t block);
   void acquire(std::size_t block);
   void release(std::size_t block);
-  /// After an update: starts sending each rank's new shard to the ranks that keep whole blocks.
-  void publish();
+  /// After a block's update: starts sending each rank's new shard, if ranks keep whole blocks.
+  void publish(std::size_t block);
 
  private:
   struct Slot {
