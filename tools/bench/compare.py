@@ -166,6 +166,7 @@ def peer_start(config: Path) -> float:
 def print_start() -> None:
     rows = []
     with workload("toy") as toy:
+        peer_start(toy / "lora.toml")  # fills Python's cache of bytecode
         for recipe in GFLOP_PER_AUDIO_SECOND:
             config = toy / f"{recipe}.toml"
             ours, peer = map(

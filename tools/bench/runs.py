@@ -75,6 +75,7 @@ def run_peer(config: Path, ranks: int, *options: str, gpus: bool = False) -> Fig
     env = {
         "OMP_NUM_THREADS": "1",
         "GLOO_SOCKET_IFNAME": "lo",
+        "PYTHONDONTWRITEBYTECODE": "",  # or the peer would compile its libraries at every start
         **({} if gpus else {"DS_ACCELERATOR": "cpu", "CUDA_VISIBLE_DEVICES": ""}),
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",  # DeepSpeed needs ninja
     }
