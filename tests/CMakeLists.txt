@@ -2,27 +2,29 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 add_library(shardvox_kernel_tests OBJECT
-  kernels/quantise_test.cpp kernels/update_test.cpp engine/nn_test.cpp)
+  kernels/product_test.cpp kernels/quantise_test.cpp kernels/update_test.cpp engine/nn_test.cpp)
 target_link_libraries(shardvox_kernel_tests PUBLIC shardvox::lora GTest::gmock_main)
 shardvox_use_torch_header(shardvox_kernel_tests)
 
 add_executable(shardvox-tests
   engine/base_test.cpp engine/optim_test.cpp engine/placement_test.cpp fuzz/targets.cpp
-  kernels/product_test.cpp models/data_test.cpp models/manifest_test.cpp)
+  models/data_test.cpp models/manifest_test.cpp)
 target_link_libraries(shardvox-tests PRIVATE shardvox_kernel_tests shardvox::app)
 shardvox_use_torch_header(shardvox-tests)
 gtest_discover_tests(shardvox-tests DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 120)
 
 # The same kernel tests on the .cu sources, compiled for the host. A grid of few blocks makes every
-# kernel stride.
+# kernel stride. The kernels that only a CPU has come under the same sanitizers.
 list(TRANSFORM SHARDVOX_KERNEL_OPS REPLACE ".+" ${PROJECT_SOURCE_DIR}/kernels/\\0_cuda.cu
      OUTPUT_VARIABLE cuda_sources)
 set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
-add_executable(shardvox-shim-tests ${cuda_sources} cuda_shim/as_cpu.cpp cuda_shim/grid.cpp)
+add_executable(shardvox-shim-tests ${cuda_sources} cuda_shim/as_cpu.cpp cuda_shim/grid.cpp
+  ../kernels/attention_cpu.cpp ../kernels/product_cpu.cpp)
 set_target_properties(shardvox-shim-tests PROPERTIES UNITY_BUILD OFF)
 set(sanitizers -fsanitize=address,alignment,shift,float-cast-overflow -fno-sanitize-recover=all)
 target_compile_options(shardvox-shim-tests PRIVATE ${sanitizers} -O1 -g1 -Wno-unknown-pragmas)
-target_compile_definitions(shardvox-shim-tests PRIVATE SHARDVOX_MAX_BLOCKS=3)
+target_compile_definitions(shardvox-shim-tests PRIVATE SHARDVOX_MAX_BLOCKS=3
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3)")
 target_include_directories(shardvox-shim-tests PRIVATE cuda_shim)
 target_link_options(shardvox-shim-tests PRIVATE ${sanitizers})
 target_link_libraries(shardvox-shim-tests PRIVATE shardvox_kernel_tests)

@@ -13,14 +13,16 @@ class Transfers {
  public:
   /// `remote` says that the peer is on another host.
   void send(const std::byte* data, std::int64_t bytes, int to, bool remote) {
-    for (std::int64_t at = 0; at < bytes; at += message_bytes(remote)) {
-      MPI_Isend(data + at, part(bytes - at, remote), MPI_BYTE, to, 0, MPI_COMM_WORLD, add(to));
+    for (std::int64_t at = 0, most = piece(bytes, remote); at < bytes; at += most) {
+      MPI_Isend(data + at, static_cast<int>(std::min(bytes - at, most)), MPI_BYTE, to, 0,
+                MPI_COMM_WORLD, add(to));
     }
   }
 
   void receive(std::byte* data, std::int64_t bytes, int from, bool remote) {
-    for (std::int64_t at = 0; at < bytes; at += message_bytes(remote)) {
-      MPI_Irecv(data + at, part(bytes - at, remote), MPI_BYTE, from, 0, MPI_COMM_WORLD, add(from));
+    for (std::int64_t at = 0, most = piece(bytes, remote); at < bytes; at += most) {
+      MPI_Irecv(data + at, static_cast<int>(std::min(bytes - at, most)), MPI_BYTE, from, 0,
+                MPI_COMM_WORLD, add(from));
     }
   }
 
@@ -43,12 +45,11 @@ class Transfers {
   int slowest_peer() const { return peers_.at(done_); }
 
  private:
-  /// MPI counts in int. And over TCP, Open MPI starts a message of 64 KiB or more with a handshake,
-  /// which queues behind earlier data and leaves one direction of the link idle meanwhile.
-  static std::int64_t message_bytes(bool remote) { return remote ? 63 << 10 : 1 << 30; }
-
-  static int part(std::int64_t left, bool remote) {
-    return static_cast<int>(std::min(left, message_bytes(remote)));
+  /// Over TCP, Open MPI starts a message of 64 KiB or more with a handshake, which queues behind
+  /// earlier data and leaves one direction of the link idle meanwhile. Smaller ones are buffered
+  /// by a peer that is late, so a long transfer keeps its handshake.
+  static std::int64_t piece(std::int64_t bytes, bool remote) {
+    return remote && bytes <= 32 << 20 ? 63 << 10 : 1 << 30;  // MPI counts in int
   }
 
   std::vector<MPI_Request> requests_;

@@ -11,11 +11,6 @@
 namespace shardvox::nn {
 namespace {
 
-/// Some rows of [rows, heads, head size] as a batch of one: [1, heads, length, head size].
-at::Tensor sequence(const at::Tensor& packed, int64_t first, int64_t length) {
-  return packed.narrow(0, first, length).transpose(0, 1).unsqueeze(0);
-}
-
 /// In fp32, with each row's heads together.
 at::Tensor widened(const at::Tensor& x) {
   return cast(x.stride(2) == 1 && x.stride(1) == x.size(2) ? x : x.contiguous(), at::kFloat);
@@ -72,9 +67,7 @@ at::Tensor attend_on_cuda(const at::Tensor& q, const at::Tensor& k, const at::Te
   const Tensors values = v.split_with_sizes(packing.lengths);
   Tensors outputs;
   for (std::size_t i = 0; i < queries.size(); ++i) {
-    const auto whole = [&](const Tensors& parts) {
-      return sequence(parts[i], 0, packing.lengths[i]);
-    };
+    const auto whole = [&](const Tensors& parts) { return parts[i].transpose(0, 1).unsqueeze(0); };
     outputs.push_back(at::scaled_dot_product_attention(whole(queries), whole(keys), whole(values),
                                                        {}, 0, causal, {}, /*enable_gqa=*/true)
                           .squeeze(0)
@@ -93,6 +86,10 @@ Packing::Packing(std::vector<int64_t> sizes, at::Device device) : lengths(std::m
 
 at::Tensor attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
                      const Packing& packing, bool causal) {
+  TORCH_CHECK(q.size(0) == packing.rows && k.size(0) == packing.rows && k.sizes() == v.sizes() &&
+                  q.size(2) == k.size(2) && k.size(1) > 0 && q.size(1) % k.size(1) == 0,
+              "attention over ", packing.rows, " rows cannot take the shapes ", q.sizes(), ", ",
+              k.sizes(), " and ", v.sizes());
   return (q.is_cuda() ? attend_on_cuda(q, k, v, packing, causal)
                       : attend_on_cpu(q, k, v, packing.lengths, causal))
       .flatten(1);

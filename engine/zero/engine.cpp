@@ -127,11 +127,12 @@ void Engine::update(const optim::Adam::Step& step, const std::vector<double>& vo
   reduce_totals(votes);
   const bool on_host = context_.config.offload_optimizer != Offload::none;
   if (on_host) context_.world.synchronize(context_.compute.record());
-  {
-    const Trace::Span span(job.trace(), Trace::Lane::compute, "update");
-    state_.optimizer.update(step, norm_in(on_host ? host_totals_ : totals_),
-                            [this](std::size_t block) { state_.parameters.publish(block); });
-  }
+  std::optional<Trace::Span> span(std::in_place, job.trace(), Trace::Lane::compute, "update");
+  state_.optimizer.update(step, norm_in(on_host ? host_totals_ : totals_), [&](std::size_t block) {
+    span.emplace(job.trace(), Trace::Lane::wait_for_ranks, "wait");  // a GPU over MPI blocks here
+    state_.parameters.publish(block);
+    span.emplace(job.trace(), Trace::Lane::compute, "update");
+  });
   totalled_ = context_.compute.record();
   unscale_ = step.unscale;
 }

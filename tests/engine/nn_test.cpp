@@ -184,6 +184,31 @@ TEST_P(Ops, AttentionStaysWithinEachSequence) {
   }
 }
 
+TEST_P(Ops, AttentionTakesViewsOfOneProductAndAnyLength) {
+  const nn::Packing packing({3, 0, 801}, device());
+  const auto fused = [&](const Tensors& x) {
+    return nn::attention(x[0].select(1, 0), x[0].select(1, 1), x[0].select(1, 2), packing, false);
+  };
+  nn::Model model(0);
+  compare(model, {random({804, 3, 2, 8})}, fused, [&](const Tensors& x) {
+    Tensors outputs;
+    for (const at::Tensor& own : x[0].split_with_sizes(packing.lengths)) {
+      const Tensors qkv = own.permute({1, 2, 0, 3}).unbind();
+      const at::Tensor shares = (qkv[0].matmul(qkv[1].mT()) / std::sqrt(8)).softmax(2);
+      outputs.push_back(shares.matmul(qkv[2]).transpose(0, 1).flatten(1));
+    }
+    return at::cat(outputs);
+  });
+  for (const float bad : {NAN, INFINITY}) {
+    const at::Tensor x = random({804, 3, 2, 8});
+    x[1][0][0] = bad;
+    const at::Tensor spoilt = fused({x}).isnan().any(1);
+    EXPECT_TRUE(spoilt[1].item<bool>());
+    EXPECT_EQ(spoilt.sum().item<int64_t>(), 1);
+  }
+  EXPECT_THROW(fused({random({803, 3, 2, 8})}), c10::Error);
+}
+
 TEST_P(Ops, JoinedLinearLayersWithBiasResidualAndAdapters) {
   const at::Tensor keys = at::arange(23, at::dtype(at::kLong).device(device()));
   for (const at::ScalarType type : kFloatTypes) {

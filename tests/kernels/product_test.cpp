@@ -7,11 +7,13 @@
 namespace shardvox::tests {
 namespace {
 
-/// Part of a larger matrix of NaN, so that reading past an edge spoils the result.
+/// With NaN between its rows, and nothing after its last element, for AddressSanitizer to see.
 at::Tensor framed(int64_t rows, int64_t columns, bool transposed) {
   if (transposed) std::swap(rows, columns);
-  const at::Tensor inner =
-      at::full({rows + 2, columns + 3}, NAN).narrow(0, 1, rows).narrow(1, 1, columns).normal_();
+  const int64_t stride = columns + 3;
+  const at::Tensor inner = at::full({std::max<int64_t>(0, rows * stride - 3)}, NAN)
+                               .as_strided({rows, columns}, {stride, 1})
+                               .normal_();
   return transposed ? inner.t() : inner;
 }
 
