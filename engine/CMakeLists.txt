@@ -17,7 +17,7 @@ shardvox_library(engine
           comm/staged.cpp comm/watchdog.cpp
           checkpoint/checkpoint.cpp checkpoint/mirror.cpp checkpoint/ranking.cpp
           checkpoint/store.cpp
-          train/config.cpp train/progress.cpp train/reporter.cpp train/results.cpp
+          train/config.cpp train/preflight.cpp train/progress.cpp train/reporter.cpp train/results.cpp
           train/run_folder.cpp train/tensorboard.cpp train/trainer.cpp
           optim/adam.cpp optim/config.cpp optim/loss_scaler.cpp optim/schedule.cpp
           zero/config.cpp zero/context.cpp zero/engine.cpp zero/footprint.cpp

@@ -50,6 +50,10 @@ endforeach()
 add_rank_test(ranks.cuda_through_mpi.3 3 cuda-mpi --gtest_filter=-Streams.*)
 add_rank_test(ranks.streams 2 cpu --gtest_filter=Streams.*)
 
+add_executable(shardvox-probe support/probe.cpp)
+target_link_libraries(shardvox-probe PRIVATE shardvox::app)
+shardvox_use_torch_header(shardvox-probe)
+
 # Other builds compile its entry points too, so that they are checked with the rest.
 if(CMAKE_BUILD_TYPE STREQUAL "Fuzz")
   add_executable(shardvox-fuzz fuzz/main.cpp fuzz/targets.cpp)

@@ -1,8 +1,8 @@
 # Where the speech model meets the engine.
 shardvox_library(app
-  SOURCES app/adapter_start.cpp app/corpus.cpp app/deepspeed.cpp app/estimate.cpp app/inference.cpp
-          app/open_model.cpp app/run_config.cpp app/scores.cpp app/speech_task.cpp
-          app/transcription.cpp
+  SOURCES app/adapter_start.cpp app/data_sets.cpp app/deepspeed.cpp app/estimate.cpp
+          app/open_model.cpp app/recogniser.cpp app/run_config.cpp app/scores.cpp
+          app/speech_task.cpp app/transcription.cpp
   PUBLIC shardvox::asr shardvox::engine)
 shardvox_use_torch_header(shardvox_app)
 
@@ -13,10 +13,6 @@ target_compile_definitions(shardvox PRIVATE SHARDVOX_VERSION="${PROJECT_VERSION}
 shardvox_use_torch_header(shardvox)
 
 if(SHARDVOX_TESTS)
-  add_executable(shardvox-probe reference/probe.cpp)
-  target_link_libraries(shardvox-probe PRIVATE shardvox::app)
-  shardvox_use_torch_header(shardvox-probe)
-
   # The tests also build it against the installed package.
   add_executable(shardvox-example ${PROJECT_SOURCE_DIR}/examples/regression/main.cpp)
   target_link_libraries(shardvox-example PRIVATE shardvox::engine shardvox::lora)

@@ -1,5 +1,5 @@
 #include "engine/base/log.h"
-#include "tools/app/inference.h"
+#include "tools/app/recogniser.h"
 #include "tools/app/scores.h"
 #include "tools/commands.h"
 

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "tools/app/inference.h"
+#include "tools/app/recogniser.h"
 #include "tools/commands.h"
 
 namespace shardvox::commands {

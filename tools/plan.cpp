@@ -1,6 +1,6 @@
 #include "engine/base/log.h"
 #include "engine/device/cuda.h"
-#include "tools/app/corpus.h"
+#include "tools/app/data_sets.h"
 #include "tools/app/estimate.h"
 #include "tools/app/open_model.h"
 #include "tools/commands.h"
@@ -13,17 +13,13 @@ std::string size(int64_t bytes) {
 }
 
 Json to_json(const app::Estimate& estimate) {
-  const zero::Footprint& state = estimate.state;
-  return {{"peak_memory_bytes", estimate.peak()},
-          {"state_bytes",
-           {{"parameters", state.device.parameters},
-            {"gradients", state.device.gradients},
-            {"optimizer", state.device.optimizer}}},
-          {"buffer_bytes", state.buffers},
-          {"activation_bytes", estimate.activations},
-          {"program_bytes", estimate.program},
-          {"offloaded_bytes", {{"host", state.host.total()}, {"disk", state.disk.total()}}},
-          {"bytes_sent_per_step", state.sent(estimate.rounds)}};
+  Json figures = estimate.state.to_json();
+  figures.update({{"peak_memory_bytes", estimate.peak()},
+                  {"buffer_bytes", estimate.state.buffers},
+                  {"activation_bytes", estimate.activations},
+                  {"program_bytes", estimate.program},
+                  {"bytes_sent_per_step", estimate.state.sent(estimate.rounds)}});
+  return figures;
 }
 
 void print_stages(const std::vector<app::Estimate>& stages, int64_t configured) {

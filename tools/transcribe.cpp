@@ -1,4 +1,4 @@
-#include "tools/app/inference.h"
+#include "tools/app/recogniser.h"
 #include "tools/commands.h"
 
 namespace shardvox::commands {

@@ -61,7 +61,7 @@ class Batch {
 
 class Linear;
 
-/// The piece of a model whose parameters are gathered together.
+/// A piece of a model that runs as one autograd graph. Only its own parameters need be present.
 struct Unit {
   /// Whether the backward pass reads a value. If not, stage 3 need not gather it again.
   enum class Reread : std::uint8_t { always, if_trainable, never };

@@ -4,51 +4,6 @@
 
 namespace shardvox::train {
 
-void show_parameters(const nn::Model& model) {
-  struct Row {
-    std::string name;
-    int64_t trainable = 0;
-    int64_t frozen = 0;
-  };
-  std::vector<Row> rows;
-  Row total{"total"};
-  for (const nn::Parameter& parameter : model.parameters()) {
-    const std::string name =
-        parameter.name.substr(0, parameter.name.find('.')) + (parameter.adapter ? " adapters" : "");
-    auto row = std::ranges::find(rows, name, &Row::name);
-    if (row == rows.end()) row = rows.insert(row, {name});
-    for (Row* sum : {&*row, &total})
-      (parameter.trainable ? sum->trainable : sum->frozen) += parameter.count();
-  }
-  if (total.trainable == 0)
-    throw InputError("nothing is trainable; shorten model.freeze, or add a [lora] table");
-  rows.push_back(total);
-  log::info("{:<18}{:>14}{:>14}", "parameters", "trainable", "frozen");
-  for (const Row& row : rows) log::info("{:<18}{:>14}{:>14}", row.name, row.trainable, row.frozen);
-}
-
-void check_metric(const Config& config, const Task& task) {
-  const std::vector<checkpoint::Score> sets = task.validation_sets();
-  if (sets.empty()) {
-    if (config.checkpoint.final != checkpoint::Config::Final::last || config.patience > 0 ||
-        config.valid_every_steps > 0 || config.checkpoint.best_by != checkpoint::Config().best_by) {
-      throw InputError(
-          "checkpoint.final, checkpoint.best_by, valid.patience and valid.every_steps need "
-          "validation; set data.valid");
-    }
-    return;
-  }
-  if (checkpoint::Metric(config.checkpoint.best_by).badness(sets)) return;
-  std::vector<std::string> measured;
-  for (const checkpoint::Score& score : sets) {
-    for (const auto& [name, value] : score.values) measured.push_back(score.set + "/" + name);
-  }
-  throw InputError(
-      "checkpoint.best_by = {} is not measured; choose from {}. For wer and cer, set "
-      "valid.decode=true",
-      config.checkpoint.best_by, list_some(measured));
-}
-
 std::vector<int64_t> write_final(const Config& config, const Task& task,
                                  const fs::path& checkpoints, const fs::path& scratch,
                                  const std::function<void()>& tick) {
@@ -85,17 +40,12 @@ Json largest_rank(zero::Engine& engine, comm::Runtime& runtime, int64_t bytes_se
   for (const std::string& text :
        runtime.job.all_gather(std::to_string(runtime.device->peak_memory_bytes())))
     peak = std::max<int64_t>(peak, std::stoll(text));
-  const zero::StateBytes state = engine.footprint().device;  // shards are equal
-  return {{"peak_memory_bytes", peak},
-          {"state_bytes",
-           {{"parameters", state.parameters},
-            {"gradients", state.gradients},
-            {"optimizer", state.optimizer}}},
-          {"offloaded_bytes",
-           {{"host", engine.footprint().host.total()}, {"disk", engine.footprint().disk.total()}}},
-          {"bytes_sent_per_step", bytes_sent_per_step},
-          {"ranks", runtime.job.size()},
-          {"device", runtime.device->name()}};
+  Json figures = engine.footprint().to_json();  // shards are equal
+  figures.update({{"peak_memory_bytes", peak},
+                  {"bytes_sent_per_step", bytes_sent_per_step},
+                  {"ranks", runtime.job.size()},
+                  {"device", runtime.device->name()}});
+  return figures;
 }
 
 void write_trace(const fs::path& path, comm::Job& job) {

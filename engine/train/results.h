@@ -1,16 +1,10 @@
-// What a run shows before its first step and leaves after its last.
+// What a run leaves after its last step.
 #pragma once
 
 #include "engine/train/config.h"
 #include "engine/train/task.h"
 
 namespace shardvox::train {
-
-/// Logs the trainable and frozen parameters of each module. Throws InputError if none trains.
-void show_parameters(const nn::Model& model);
-
-/// Throws InputError if the config ranks by a metric that the task does not measure.
-void check_metric(const Config& config, const Task& task);
 
 /// Writes `final/` from the checkpoints, one tensor at a time, and returns the steps it is made of.
 std::vector<int64_t> write_final(const Config& config, const Task& task,

@@ -40,7 +40,7 @@ class Task {
 
   /// The steps from `position` to the end of the first `epochs` epochs.
   virtual int64_t steps_left(Position position, int64_t epochs) const = 0;
-  /// The next `steps` calls of next() start at `position`.
+  /// The next `steps` calls of next() start at `position`. All ranks call it together.
   virtual void seek(Position position, int64_t steps) = 0;
   virtual Step next() = 0;
 

@@ -4,6 +4,7 @@
 
 #include "engine/checkpoint/store.h"
 #include "engine/comm/signals.h"
+#include "engine/train/preflight.h"
 #include "engine/train/progress.h"
 #include "engine/train/reporter.h"
 #include "engine/train/results.h"
@@ -218,7 +219,7 @@ class Trainer {
     saved_at_ = Clock::now();
   }
 
-  /// Loads the model and any checkpoint. It changes nothing in the run's folder.
+  /// Loads the model and any checkpoint. It removes nothing from the run's folder.
   void restore() {
     const std::optional<checkpoint::Checkpoint> start = store_.find_start();
     if (start) restore_weights(task_.model(), *start);
@@ -348,7 +349,7 @@ int train(const Config& config, const Settings& settings, Task& task, comm::Runt
   check_metric(config, task);
   if (config.zero.precision != zero::Precision::fp16 && config.fp16 != optim::LossScaleConfig())
     log::warn("the [fp16] keys have no effect unless train.precision = fp16");
-  show_parameters(task.model());
+  check_parameters(task.model());
   runtime.job.set_timeout(config.timeout_seconds);
   Trainer trainer(config, settings, task, runtime);
   return runtime.job.run([&] { return trainer.run(); });

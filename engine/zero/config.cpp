@@ -14,7 +14,8 @@ void Config::describe(Settings& settings) {
       .at_least(0);
   settings
       .add("zero.bucket_elements", bucket_elements,
-           "The most elements in one collective, unless a single layer's matrix is larger; 0 is 4 "
+           "The most elements in one collective, unless one matrix, or Q, K and V together, or "
+           "gate and up, are larger; 0 is 4 "
            "Mi on a CPU and 32 Mi on a GPU.")
       .at_least(0);
   settings.add("zero.prefetch", prefetch, "How many gathers stage 3 starts ahead of their use.")

@@ -104,6 +104,14 @@ Footprint::Footprint(const nn::Model& model, const Partition& partition)
   if (config.moments == Config::Moments::int8) buffers += 8 * window;
 }
 
+Json Footprint::to_json() const {
+  return {{"state_bytes",
+           {{"parameters", device.parameters},
+            {"gradients", device.gradients},
+            {"optimizer", device.optimizer}}},
+          {"offloaded_bytes", {{"host", host.total()}, {"disk", disk.total()}}}};
+}
+
 std::string Footprint::advice() const {
   const auto size = [](int64_t bytes) { return log::bytes(static_cast<double>(bytes)); };
   return fmt::format(

@@ -1,6 +1,7 @@
 // What a rank will hold and send, worked out without allocating any of it.
 #pragma once
 
+#include "engine/base/json.h"
 #include "engine/zero/partition.h"
 
 namespace shardvox::zero {
@@ -23,6 +24,8 @@ struct Footprint {
   }
   /// A sentence on what holds a device's memory, and one on what would free some.
   std::string advice() const;
+  /// `state_bytes` and `offloaded_bytes`, as a summary and a plan have them.
+  Json to_json() const;
 
   StateBytes device;
   StateBytes host;  ///< offloaded from a GPU

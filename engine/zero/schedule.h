@@ -1,5 +1,5 @@
-// The order of everything in one round. It depends on the model alone, so it is the same on every
-// rank whatever the data, and no rank can wait for a collective that another will not start.
+// The order of everything in one round. It depends only on the model and the config, so it is the
+// same on every rank, and no rank can wait for a collective that another will not start.
 #pragma once
 
 #include "engine/zero/config.h"

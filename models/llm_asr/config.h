@@ -27,8 +27,10 @@ struct Architecture {
     settings.add("model.pretrained", pretrained,
                  "A whole speech LLM, Qwen3-ASR or Fun-ASR-Nano: a folder, a hub name (optionally "
                  "`@revision`) or an rclone remote.");
-    settings.add("model.encoder", encoder, "Or a Whisper model, likewise.");
-    settings.add("model.decoder", decoder, "With a Llama, Qwen2 or Qwen3 model.");
+    settings.add("model.encoder", encoder,
+                 "The Whisper model of a composed speech LLM: a folder, a hub name or a remote.");
+    settings.add("model.decoder", decoder,
+                 "The Llama, Qwen2 or Qwen3 model that goes with `model.encoder`.");
     settings.add("model.encoder_window", window, {"30s", "exact"},
                  "Encode each utterance padded to 30 s, as Whisper was trained, or only its own "
                  "frames, which is far faster.");
@@ -141,8 +143,9 @@ struct StartConfig {
     settings.add("model.freeze", freeze,
                  "Dotted prefixes, or patterns with `*`, of parameters that do not train. Adapters "
                  "train unless a pattern has `lora_` in it.");
-    settings.add("model.allow_missing", allow_missing,
-                 "Likewise, parameters that may start at random because no file has them.");
+    settings.add(
+        "model.allow_missing", allow_missing,
+        "Prefixes or patterns of parameters that may start at random because no file has them.");
   }
 };
 

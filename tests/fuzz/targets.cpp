@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "engine/base/ascii.h"
 #include "engine/base/safetensors.h"
 #include "models/llm_asr/data/index.h"
 #include "models/llm_asr/files/archive.h"
@@ -62,7 +63,7 @@ void parse_manifest(std::string_view bytes, const fs::path& folder) {
   if (kaldi) {
     for (const char* name : {"wav.scp", "text", "segments"}) put(folder / name, next_file(bytes));
     if (fs::is_empty(folder / "segments")) fs::remove(folder / "segments");
-  } else if (const std::string line(asr::trim(asr::TextStream(path).peek()));
+  } else if (const std::string line(trim(asr::TextStream(path).peek()));
              line.starts_with('/') || line.starts_with('.') || line.starts_with('\\')) {
     return;  // a list of files would lead out of the folder
   }

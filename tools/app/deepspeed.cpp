@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
+#include "engine/base/ascii.h"
 #include "engine/base/log.h"
 #include "engine/nn/model.h"
 #include "engine/zero/config.h"
-#include "models/llm_asr/files/text_stream.h"
 
 namespace shardvox::app {
 namespace {
@@ -145,7 +145,7 @@ class Translator {
     const Json value = take(name);
     if (value.is_null()) return;
     const auto found =
-        results.find(value.is_string() ? asr::lower_case(value.get<std::string>()) : value.dump());
+        results.find(value.is_string() ? lower_case(value.get<std::string>()) : value.dump());
     std::vector<std::string> names;
     names.reserve(results.size());
     for (const auto& entry : results) names.push_back(entry.first);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "models/llm_asr/text/error_rate.h"
-#include "tools/app/corpus.h"
+#include "tools/app/data_sets.h"
 #include "tools/app/transcription.h"
 
 namespace shardvox::app {

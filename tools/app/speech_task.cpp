@@ -32,7 +32,8 @@ void SpeechTask::initialise(const zero::Config& zero) {
     std::vector<train::Step> steps;
     const auto first = epoch(0);
     for (int64_t batch = 0; batch < std::min(config_.lora.init_steps, first->size()); ++batch)
-      steps.push_back(settle(prepare(data_.train, (*first)[batch], std::nullopt), data_.train));
+      steps.push_back(
+          drop_failures(load_step(data_.train, (*first)[batch], std::nullopt), data_.train));
     return steps;
   });
 }
@@ -103,17 +104,17 @@ void SpeechTask::seek(train::Position position, int64_t steps) {
             kernels::combine(hash("dropout", config_.seed), position.epoch), position.batch);
         if (++position.batch == batches->size()) position = {position.epoch + 1, 0};
         return [this, items = std::vector(batch.begin(), batch.end()), noise, next = position] {
-          Prepared prepared = prepare(data_.train, items, noise);
-          prepared.step.next = next;
-          return prepared;
+          Loaded loaded = load_step(data_.train, items, noise);
+          loaded.step.next = next;
+          return loaded;
         };
       });
 }
 
-SpeechTask::Prepared SpeechTask::prepare(const DataSet& set, std::span<const asr::Item> batch,
+SpeechTask::Loaded SpeechTask::load_step(const DataSet& set, std::span<const asr::Item> batch,
                                          std::optional<std::uint64_t> noise) const {
-  Prepared prepared;
-  train::Step& step = prepared.step;
+  Loaded loaded;
+  train::Step& step = loaded.step;
   std::vector<asr::Example> examples;
   std::vector<asr::Load> loads;
   for (const asr::Item item : batch) {
@@ -129,23 +130,23 @@ SpeechTask::Prepared SpeechTask::prepare(const DataSet& set, std::span<const asr
     std::vector<asr::Example> own;
     for (const int64_t place : round[job.rank()]) {
       asr::Example& example = examples[place];
-      asr::fill_or_note(example.utterance, [&] { listen(example); });
+      asr::fill_or_note(example.utterance, [&] { read_audio(example); });
       if (example.utterance.problem.empty()) {
         own.push_back(std::move(example));
       } else {
-        prepared.failures.push_back({{"place", place},
-                                     {"problem", asr::Problem::of(example.utterance)},
-                                     {"labels", example.turn.answer.size()},
-                                     {"seconds", batch[place].seconds()}});
+        loaded.failures.push_back({{"place", place},
+                                   {"problem", asr::Problem::of(example.utterance)},
+                                   {"labels", example.turn.answer.size()},
+                                   {"seconds", batch[place].seconds()}});
       }
     }
     step.rounds.push_back(
         own.empty() ? nullptr : llm_.collate(own, runtime_.device->torch(), config_.augmentation));
   }
-  return prepared;
+  return loaded;
 }
 
-void SpeechTask::listen(asr::Example& example) const {
+void SpeechTask::read_audio(asr::Example& example) const {
   example.samples = reader_.read(example.utterance.audio);
   example.utterance.samples =
       std::ssize(example.samples);  // the index may have had only an estimate
@@ -160,15 +161,15 @@ void SpeechTask::listen(asr::Example& example) const {
     example = std::move(changed);  // one that no longer fits keeps its speed
 }
 
-train::Step SpeechTask::settle(Prepared prepared, const DataSet& set) {
+train::Step SpeechTask::drop_failures(Loaded loaded, const DataSet& set) {
   // Without skipping, a failure ends the job, so the ranks need not compare notes.
-  const std::string own = dump_json(prepared.failures);
+  const std::string own = dump_json(loaded.failures);
   std::map<int64_t, Json> failures;
   for (const std::string& text :
        data_.skipped.allows_any() ? runtime_.job.all_gather(own) : std::vector{own}) {
     for (const Json& failure : Json::parse(text)) failures[failure.at("place")] = failure;
   }
-  train::Step& step = prepared.step;
+  train::Step& step = loaded.step;
   for (const auto& [place, failure] : failures) {
     const auto problem = failure.at("problem").get<asr::Problem>();
     const std::size_t known = data_.skipped.lines().size();
@@ -202,14 +203,14 @@ checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
   const asr::Epoch batches(set.corpus.pool(), in_order, 0, 0);
   Steps steps(config_.data.workers, [&, next = int64_t{0}]() mutable -> Steps::Job {
     if (next == batches.size()) return {};
-    return [&, batch = next++] { return prepare(set, batches[batch], std::nullopt); };
+    return [&, batch = next++] { return load_step(set, batches[batch], std::nullopt); };
   });
   double loss = 0;
   double predicted = 0;
   double labels = 0;
   while (!steps.done()) {
     runtime_.job.activity().set("loading the validation set " + set.name);
-    const train::Step step = settle(steps.take(), set);
+    const train::Step step = drop_failures(steps.take(), set);
     const zero::Totals totals = engine.evaluate(step.rounds);
     loss += totals.loss;
     predicted += totals.predicted;

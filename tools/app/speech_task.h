@@ -2,7 +2,7 @@
 
 #include "engine/train/task.h"
 #include "models/llm_asr/data/prefetcher.h"
-#include "tools/app/corpus.h"
+#include "tools/app/data_sets.h"
 #include "tools/app/run_config.h"
 
 namespace shardvox::app {
@@ -23,26 +23,26 @@ class SpeechTask final : public train::Task {
   std::map<std::string, std::string> identity() const override;
   int64_t steps_left(train::Position position, int64_t epochs) const override;
   void seek(train::Position position, int64_t steps) override;
-  train::Step next() override { return settle(steps_->take(), data_.train); }
+  train::Step next() override { return drop_failures(steps_->take(), data_.train); }
   std::vector<checkpoint::Score> validation_sets() const override;
   std::vector<checkpoint::Score> validate(zero::Engine& engine) override;
   void write_model(const fs::path& folder, const Weights& weights) const override;
 
  private:
   /// A step as planned, and what this rank then could not read.
-  struct Prepared {
+  struct Loaded {
     train::Step step;
     Json failures = Json::array();
   };
-  using Steps = asr::Prefetcher<Prepared>;
+  using Steps = asr::Prefetcher<Loaded>;
 
   /// This rank's share of a global batch. `noise` keys the step's augmentation and dropout.
-  Prepared prepare(const DataSet& set, std::span<const asr::Item> batch,
+  Loaded load_step(const DataSet& set, std::span<const asr::Item> batch,
                    std::optional<std::uint64_t> noise) const;
   /// Reads an example's audio. Throws InputError if it cannot be used.
-  void listen(asr::Example& example) const;
+  void read_audio(asr::Example& example) const;
   /// Takes every rank's failures out of the step.
-  train::Step settle(Prepared prepared, const DataSet& set);
+  train::Step drop_failures(Loaded loaded, const DataSet& set);
   checkpoint::Score score(const DataSet& set, zero::Engine& engine);
   void write_lists(bool resumed);
 

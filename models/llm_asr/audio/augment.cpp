@@ -16,7 +16,9 @@ void Augmentation::describe(Settings& settings) {
   settings
       .add("augment.time_mask_frames", time_mask_frames, "The longest span, in frames of 10 ms.")
       .between(1, 1e6);
-  settings.add("augment.time_mask_share", time_mask_share, "And as a share of the utterance.")
+  settings
+      .add("augment.time_mask_share", time_mask_share,
+           "The longest span of masked time, as a share of the utterance.")
       .between(0, 1);
   settings
       .add("augment.frequency_masks", frequency_masks,

@@ -63,11 +63,15 @@ void DataConfig::describe(Settings& settings) {
   read.describe(settings);
   settings.add("data.min_seconds", min_seconds, "Leave shorter utterances out of training.")
       .at_least(0);
-  settings.add("data.max_seconds", max_seconds, "And longer ones; 0 for no limit.").at_least(0);
+  settings
+      .add("data.max_seconds", max_seconds,
+           "Leave longer utterances out of training; 0 for no limit.")
+      .at_least(0);
   settings.add("data.batch_size", batch_size, "Utterances in one step, over all ranks.")
       .at_least(0);
   settings
-      .add("data.batch_seconds", batch_seconds, "Or the most audio in one step, over all ranks.")
+      .add("data.batch_seconds", batch_seconds,
+           "The most audio in one step, over all ranks, in place of `data.batch_size`.")
       .at_least(0);
   settings
       .add("data.micro_batch_seconds", micro_batch_seconds,

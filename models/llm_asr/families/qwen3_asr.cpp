@@ -1,6 +1,6 @@
+#include "engine/base/ascii.h"
 #include "models/llm_asr/encoders/qwen3_audio.h"
 #include "models/llm_asr/families/family.h"
-#include "models/llm_asr/files/text_stream.h"
 
 namespace shardvox::asr {
 namespace {

@@ -47,9 +47,4 @@ class TextStream {
   bool after_return_ = false;
 };
 
-/// Without the ASCII white space around it.
-std::string_view trim(std::string_view text);
-/// Of ASCII letters only.
-std::string lower_case(std::string_view text);
-
 }  // namespace shardvox::asr

@@ -7,6 +7,8 @@
 #include <array>
 #include <cstdlib>
 
+#include "engine/base/ascii.h"
+
 namespace shardvox::asr {
 namespace {
 
@@ -22,10 +24,7 @@ std::size_t on_header(char* data, std::size_t /*size*/, std::size_t count, void*
   const std::size_t colon = line.find(':');
   const std::size_t start = line.find_first_not_of(" \t\r\n", colon + 1);
   if (colon != std::string::npos && start != std::string::npos) {
-    std::string name = line.substr(0, colon);
-    std::ranges::transform(name, name.begin(),
-                           [](unsigned char letter) { return std::tolower(letter); });
-    static_cast<Transfer*>(context)->response.headers[name] =
+    static_cast<Transfer*>(context)->response.headers[lower_case(line.substr(0, colon))] =
         line.substr(start, line.find_last_not_of(" \r\n") + 1 - start);
   }
   return count;

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <thread>
 
+#include "engine/base/ascii.h"
 #include "engine/base/error.h"
 #include "engine/base/log.h"
 #include "models/llm_asr/text/unicode.h"
@@ -35,9 +36,7 @@ std::string token() {
 }
 
 bool offline() {
-  std::string value = variable("HF_HUB_OFFLINE");
-  std::ranges::transform(value, value.begin(),
-                         [](unsigned char letter) { return std::tolower(letter); });
+  const std::string value = lower_case(variable("HF_HUB_OFFLINE"));
   return value == "1" || value == "true" || value == "yes" || value == "on";
 }
 

@@ -3,6 +3,8 @@
 #include <map>
 #include <unordered_map>
 
+#include "engine/base/ascii.h"
+
 namespace shardvox::asr {
 namespace {
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/base/ascii.h"
 #include "models/llm_asr/manifests/json_records.h"
 #include "models/llm_asr/manifests/kaldi.h"
 #include "models/llm_asr/manifests/shard.h"

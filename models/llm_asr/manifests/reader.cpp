@@ -3,6 +3,8 @@
 #include <charconv>
 #include <cmath>
 
+#include "engine/base/ascii.h"
+
 namespace shardvox::asr {
 
 void ManifestConfig::describe(Settings& settings) {
@@ -11,7 +13,8 @@ void ManifestConfig::describe(Settings& settings) {
                "the working folder, whichever has the first file.");
   settings.add("data.audio_column", audio_column,
                "The column or key with the audio's path, if it is not guessed.");
-  settings.add("data.text_column", text_column, "The one with the transcript.");
+  settings.add("data.text_column", text_column,
+               "The column or key with the transcript, if it is not guessed.");
   settings
       .add("data.channel", channel,
            "The channel to take, from 0, where the manifest names none. By default all are mixed.")

@@ -4,6 +4,7 @@
 #include <array>
 #include <unordered_map>
 
+#include "engine/base/ascii.h"
 #include "models/llm_asr/files/cache.h"
 
 namespace shardvox::asr {

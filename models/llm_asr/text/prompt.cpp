@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "models/llm_asr/files/text_stream.h"
+#include "engine/base/ascii.h"
 #include "models/llm_asr/text/cleanup.h"
 
 namespace shardvox::asr {

@@ -1,4 +1,4 @@
-#include "tools/app/corpus.h"
+#include "tools/app/data_sets.h"
 
 #include "engine/base/log.h"
 

@@ -7,7 +7,7 @@
 
 #include "engine/base/safetensors.h"
 #include "models/llm_asr/audio/log_mel.h"
-#include "tools/app/inference.h"
+#include "tools/app/recogniser.h"
 
 namespace shardvox {
 namespace {
