@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include "engine/checkpoint/ranking.h"
 #include "models/llm_asr/saved_model.h"
 #include "tools/commands.h"
@@ -51,13 +49,10 @@ int average(const Arguments& arguments, comm::Job& job) {
       throw InputError("{} is damaged: {}. Move it away", each.folder().string(), damage);
     steps.push_back(each.step());
   }
-  const fs::path partial = run / ".scratch" / fmt::format("average-{}", getpid());
-  fs::create_directories(partial);
-  asr::write_model(partial, asr::Description::read(chosen.front().folder()),
-                   checkpoint::average(chosen), tick);
-  publish_folder(partial, run / "average");
-  std::error_code in_use;  // by a job that is still training
-  fs::remove(partial.parent_path(), in_use);
+  write_folder(run / "average", [&](const fs::path& folder) {
+    asr::write_model(folder, asr::Description::read(chosen.front().folder()),
+                     checkpoint::average(chosen), tick);
+  });
   fmt::print("{} is the mean of steps {}\n", (run / "average").string(), fmt::join(steps, ", "));
   return 0;
 }

@@ -1,7 +1,5 @@
 #include "models/llm_asr/export/export.h"
 
-#include <unistd.h>
-
 #include "tools/app/recogniser.h"
 #include "tools/commands.h"
 
@@ -21,20 +19,11 @@ int export_model(const Arguments& arguments, comm::Job& job) {
   if (!job.leads()) return 0;
 
   job.activity().set("exporting");
-  const fs::path partial =
-      out.parent_path() / fmt::format(".{}.{}.partial", out.filename().string(), getpid());
-  std::error_code error;
-  if (fs::create_directories(partial, error); error)
-    throw InputError("cannot write in {}: {}", out.parent_path().string(), error.message());
-  try {
-    asr::export_model(recogniser.llm(), partial,
+  write_folder(out, [&](const fs::path& folder) {
+    asr::export_model(recogniser.llm(), folder,
                       {arguments.merge, arguments.round, arguments.funasr},
                       [&] { job.activity().tick(); });
-  } catch (...) {
-    fs::remove_all(partial, error);
-    throw;
-  }
-  publish_folder(partial, out);
+  });
   fmt::print("{}\n", out.string());
   return 0;
 }

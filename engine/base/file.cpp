@@ -165,4 +165,19 @@ void publish_folder(const fs::path& from, const fs::path& to) {
   fs::remove_all(replaced);
 }
 
+void write_folder(const fs::path& to, const std::function<void(const fs::path&)>& fill) {
+  const fs::path partial =
+      to.parent_path() / fmt::format(".{}.{}.partial", to.filename().string(), getpid());
+  std::error_code error;
+  if (fs::create_directories(partial, error); error)
+    throw InputError("cannot write in {}: {}", to.parent_path().string(), error.message());
+  try {
+    fill(partial);
+  } catch (...) {
+    fs::remove_all(partial, error);
+    throw;
+  }
+  publish_folder(partial, to);
+}
+
 }  // namespace shardvox

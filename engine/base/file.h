@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -61,5 +62,8 @@ void sync_folder(const fs::path& folder);
 
 /// Moves a finished folder to `to`, in place of any that is there.
 void publish_folder(const fs::path& from, const fs::path& to);
+
+/// Has `fill` write into a hidden folder beside `to`, and publishes that. A failure leaves nothing.
+void write_folder(const fs::path& to, const std::function<void(const fs::path&)>& fill);
 
 }  // namespace shardvox
