@@ -116,6 +116,7 @@ int plan(const Arguments& arguments, comm::Job& job) {
   app::RunConfig config;
   Settings settings;
   config.read(settings, arguments.subject, arguments.overrides, arguments.ranks);
+  config.architecture.shapes_only = true;
   std::string reason;
   const device::Kind kind = config.runtime.device;
   const bool cuda = kind == device::Kind::cuda ||

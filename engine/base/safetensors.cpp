@@ -16,8 +16,6 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
-
 using NamedType = std::pair<std::string_view, kernels::DType>;
 constexpr std::array kTypes{NamedType{"F32", kernels::DType::f32},
                             NamedType{"BF16", kernels::DType::bf16},

@@ -8,6 +8,8 @@
 
 namespace shardvox {
 
+inline constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
+
 /// Reads and checks the header; the tensors keep the file open. Reading one that is not F32, BF16
 /// or F16 throws InputError.
 Weights read_safetensors(const fs::path& path);

@@ -22,6 +22,7 @@ struct Architecture {
   std::optional<std::string> projected_states;
   std::optional<std::string> front_end;
   std::optional<std::string> quantize;
+  bool shapes_only = false;  ///< no setting: a plan needs no weight's values, so none is downloaded
 
   void describe(Settings& settings) {
     settings.add("model.pretrained", pretrained,

@@ -104,7 +104,8 @@ void set_starting_point(SpeechLlm& llm, const std::optional<SavedModel>& saved,
   if (saved) {
     layers.push_back(saved->weights);
     for (const auto& [key, sum] : llm.bases()) {
-      if (saved->description.bases.contains(key) && saved->description.bases.at(key) != sum)
+      if (!llm.architecture().shapes_only && saved->description.bases.contains(key) &&
+          saved->description.bases.at(key) != sum)
         log::warn("the weights of {} are not those that this model was trained on", key);
     }
   }

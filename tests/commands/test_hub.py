@@ -133,6 +133,17 @@ def test_weights_download_once_into_the_standard_cache(toy: Path, tmp_path: Path
     assert (tmp_path / "out/decoder/tokenizer.json").exists()
 
 
+def test_a_plan_downloads_no_weights(toy: Path, tmp_path: Path, hub: Hub) -> None:
+    words, env = ("plan", toy / "lora.toml", "--json"), {"SHARDVOX_CACHE": str(tmp_path / "cache")}
+    planned = shardvox(*words, *NAMES, env=env).stdout
+    assert planned == shardvox(*words, NAMES[2]).stdout
+    assert hub.broken == {"encoder", "decoder"}
+    assert not [path for path in tmp_path.rglob("*") if path.suffix in (".safetensors", ".header")]
+    assert train(toy / "lora.toml", tmp_path / "run", *NAMES).losses == pytest.approx(
+        train(toy / "lora.toml", tmp_path / "local", NAMES[2]).losses
+    )
+
+
 def test_a_proxy_is_used(toy: Path, tmp_path: Path, hub: Hub) -> None:
     env = {"HF_ENDPOINT": "http://hub.invalid", "HTTP_PROXY": os.environ["HF_ENDPOINT"]}
     train(toy / "lora.toml", tmp_path / "run", *NAMES, env=env)

@@ -38,7 +38,7 @@ std::unique_ptr<asr::SpeechLlm> build_model(asr::Architecture& architecture, std
        {&architecture.pretrained, &architecture.encoder, &architecture.decoder}) {
     if (location->text.empty() || location->is_folder() || location->is_remote()) continue;
     location->text = job.from_leader([&] {
-      const asr::Repository files("the model", *location, job.activity());
+      const asr::Repository files("the model", *location, architecture.shapes_only, job.activity());
       if (files.weights().empty()) files.weights("model.pt");
       return files.pinned().text;
     });

@@ -56,7 +56,8 @@ void refuse_composed_keys(Architecture architecture) {
 
 Family open_pretrained(const Architecture& architecture, Activity& activity) {
   refuse_composed_keys(architecture);
-  const Repository files("model.pretrained", architecture.pretrained, activity);
+  const Repository files("model.pretrained", architecture.pretrained, architecture.shapes_only,
+                         activity);
   const std::optional<fs::path> config_file = files.find("config.json");
   // FunASR's own layout describes the model in config.yaml.
   if ((!config_file || !JsonObject::read(*config_file).has("model_type")) &&

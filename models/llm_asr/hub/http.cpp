@@ -15,6 +15,7 @@ namespace {
 struct Transfer {
   HttpResponse response;
   File* body;
+  int64_t most;
   const std::function<void()>& progress;
   std::exception_ptr failure;  ///< an exception must not cross libcurl
 };
@@ -33,8 +34,9 @@ std::size_t on_header(char* data, std::size_t /*size*/, std::size_t count, void*
 std::size_t on_body(char* data, std::size_t /*size*/, std::size_t count, void* context) {
   auto& transfer = *static_cast<Transfer*>(context);
   try {
+    count = std::min<std::size_t>(count, transfer.most - transfer.body->size());
     transfer.body->write(std::string_view(data, count));
-    return count;
+    return count;  // fewer than were offered ends the transfer
   } catch (...) {
     transfer.failure = std::current_exception();
     return 0;
@@ -64,10 +66,10 @@ void apply_environment(CURL* curl, const std::string& url) {
 }  // namespace
 
 HttpResponse http_request(const std::string& url, const std::string& token, File* body,
-                          const std::function<void()>& progress) {
+                          const std::function<void()>& progress, int64_t most) {
   const std::unique_ptr<CURL, void (*)(CURL*)> owner(curl_easy_init(), curl_easy_cleanup);
   CURL* curl = owner.get();
-  Transfer transfer{{}, body, progress, nullptr};
+  Transfer transfer{{}, body, most, progress, nullptr};
   std::array<char, CURL_ERROR_SIZE> detail{};
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
@@ -98,8 +100,9 @@ HttpResponse http_request(const std::string& url, const std::string& token, File
   }
   apply_environment(curl, url);
 
-  const CURLcode code = curl_easy_perform(curl);
+  CURLcode code = curl_easy_perform(curl);
   if (transfer.failure) std::rethrow_exception(transfer.failure);
+  if (code == CURLE_WRITE_ERROR && body != nullptr && body->size() == most) code = CURLE_OK;
   if (code == CURLE_RANGE_ERROR && body != nullptr)
     fs::resize_file(body->path(), 0);  // no resuming here
   if (code == CURLE_OK || code == CURLE_HTTP_RETURNED_ERROR)

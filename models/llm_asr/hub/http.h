@@ -19,11 +19,11 @@ struct HttpResponse {
   }
 };
 
-/// Asks for the headers alone or, given a file, appends what it lacks of the body. The usual proxy
-/// and CA variables apply, and `token` does not follow a redirect to another host. `progress` is
-/// called at least once a second.
+/// Asks for the headers alone or, given a file, appends what it lacks of the body's first `most`
+/// bytes. The usual proxy and CA variables apply, and `token` does not follow a redirect to another
+/// host. `progress` is called at least once a second.
 HttpResponse http_request(const std::string& url, const std::string& token, File* body,
-                          const std::function<void()>& progress);
+                          const std::function<void()>& progress, int64_t most = INT64_MAX);
 
 /// For one segment of a URL's path.
 std::string url_escape(const std::string& text);

@@ -1,14 +1,17 @@
 #include "models/llm_asr/hub/hub.h"
 
 #include <sys/file.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
+#include <random>
 #include <thread>
 
 #include "engine/base/ascii.h"
 #include "engine/base/error.h"
 #include "engine/base/log.h"
+#include "engine/base/safetensors.h"
 #include "models/llm_asr/text/unicode.h"
 
 namespace shardvox::asr {
@@ -111,19 +114,17 @@ void HubModel::resolve(const std::string& revision) {
   commit_ = cached;
 }
 
-bool HubModel::fetch(const std::string& file) const {
+std::optional<HubModel::Entry> HubModel::look_up(const std::string& file) const {
   if (!plain(file, "/"))
     throw InputError("{} names a file \"{}\", which is not a plain name", id_, file);
-  const fs::path link = snapshot() / file;
   const fs::path absent = cache_ / ".no_exist" / commit_ / file;
-  if (fs::exists(link)) return true;
-  if (fs::exists(absent) || offline()) return false;
+  if (fs::exists(absent) || offline()) return std::nullopt;
 
   const HttpResponse response = head(commit_, file);
   if (response.status == 404) {
     fs::create_directories(absent.parent_path());
     if (response.header("x-error-code") == "EntryNotFound") File(absent, File::Mode::create).sync();
-    return false;
+    return std::nullopt;
   }
   // Large files are redirected to a store, and the hub's own answer describes them.
   const auto linked = [&](const std::string& own, const std::string& other) {
@@ -132,7 +133,15 @@ bool HubModel::fetch(const std::string& file) const {
   const std::string etag =
       replace_all(replace_all(linked("x-linked-etag", "etag"), "W/", ""), "\"", "");
   if (response.status != 200 || !plain(etag)) refuse(response);
+  return Entry{etag, std::strtoll(linked("x-linked-size", "content-length").c_str(), nullptr, 10)};
+}
 
+bool HubModel::fetch(const std::string& file) const {
+  const fs::path link = snapshot() / file;
+  if (plain(file, "/") && fs::exists(link)) return true;
+  const std::optional<Entry> entry = look_up(file);
+  if (!entry) return false;
+  const auto& [etag, size] = *entry;
   const fs::path lock_path = cache_.parent_path() / ".locks" / cache_.filename() / (etag + ".lock");
   const fs::path blob = cache_ / "blobs" / etag;
   for (const fs::path& path : {lock_path, blob, link}) fs::create_directories(path.parent_path());
@@ -141,9 +150,7 @@ bool HubModel::fetch(const std::string& file) const {
     activity_.tick();
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
-  if (!fs::exists(blob))
-    download(file, blob,
-             std::strtoll(linked("x-linked-size", "content-length").c_str(), nullptr, 10));
+  if (!fs::exists(blob)) download(file, blob, size);
   if (!fs::is_symlink(link)) fs::create_symlink(blob.lexically_relative(link.parent_path()), link);
   return true;
 }
@@ -159,16 +166,42 @@ void HubModel::download(const std::string& file, const fs::path& blob, int64_t s
     const auto done = static_cast<double>(partial.size());
     bar.update(done, log::bytes(done));
   };
-  for (int failures = 0; size == 0 || partial.size() != size;) {
-    const int64_t before = partial.size();
-    const HttpResponse response = http_request(url(commit_, file), token(), &partial, show);
-    if (response.error.empty() && (size == 0 || partial.size() == size)) break;
-    failures = partial.size() > before && partial.size() < size ? 0 : failures + 1;
+  receive(file, partial, size, show);
+  partial.sync();
+  fs::rename(partial.path(), blob);
+}
+
+Weights HubModel::fetch_header(const std::string& file) const {
+  const std::optional<Entry> entry = look_up(file);
+  if (!entry) return {};
+  // A sparse file, which outlives its name for as long as the tensors keep it open.
+  fs::create_directories(cache_folder());
+  File sparse(cache_folder() / fmt::format("{}.{:08x}.header", entry->etag, std::random_device()()),
+              File::Mode::append);
+  const std::unique_ptr<const fs::path, void (*)(const fs::path*)> unname(
+      &sparse.path(), [](const fs::path* path) { unlink(path->c_str()); });
+  const auto tick = [this] { activity_.tick(); };
+  std::uint64_t length = 0;
+  receive(file, sparse, sizeof length, tick);
+  File(sparse.path(), File::Mode::read).read_at(0, std::as_writable_bytes(std::span(&length, 1)));
+  if (length < static_cast<std::uint64_t>(entry->size) && length <= kMaxHeaderBytes)
+    receive(file, sparse, std::min(entry->size, static_cast<int64_t>(sizeof length + length)),
+            tick);
+  fs::resize_file(sparse.path(), entry->size);
+  return read_safetensors(sparse.path());
+}
+
+void HubModel::receive(const std::string& file, File& to, int64_t bytes,
+                       const std::function<void()>& progress) const {
+  for (int failures = 0; bytes == 0 || to.size() != bytes;) {
+    const int64_t before = to.size();
+    const HttpResponse response =
+        http_request(url(commit_, file), token(), &to, progress, bytes > 0 ? bytes : INT64_MAX);
+    if (response.error.empty() && (bytes == 0 || to.size() == bytes)) break;
+    failures = to.size() > before && to.size() < bytes ? 0 : failures + 1;
     if (failures == kAttempts || (!transient(response) && response.status >= 400)) refuse(response);
     std::this_thread::sleep_for(std::chrono::milliseconds(250 * failures));
   }
-  partial.sync();
-  fs::rename(partial.path(), blob);
 }
 
 void HubModel::refuse(const HttpResponse& response) const {

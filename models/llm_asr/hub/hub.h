@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "engine/base/activity.h"
+#include "engine/base/weights.h"
 #include "models/llm_asr/hub/http.h"
 
 namespace shardvox::asr {
@@ -22,11 +23,24 @@ class HubModel {
   /// or if it is not cached and HF_HUB_OFFLINE is set.
   bool fetch(const std::string& file) const;
 
+  /// The names and shapes in a safetensors file that is not cached, without downloading the rest.
+  /// Every value reads as 0. Empty when fetch() would return false.
+  Weights fetch_header(const std::string& file) const;
+
  private:
+  struct Entry {
+    std::string etag;
+    int64_t size;  ///< 0 if the hub does not say
+  };
+
+  std::optional<Entry> look_up(const std::string& file) const;
   std::string url(const std::string& revision, const std::string& file) const;
   HttpResponse head(const std::string& revision, const std::string& file) const;
   void resolve(const std::string& revision);
   void download(const std::string& file, const fs::path& blob, int64_t size) const;
+  /// Retries until `to` holds the file's first `bytes`, or with 0 all of it.
+  void receive(const std::string& file, File& to, int64_t bytes,
+               const std::function<void()>& progress) const;
   [[noreturn]] void refuse(const HttpResponse& response) const;
 
   std::string id_;

@@ -45,8 +45,9 @@ fs::path local_copy(const std::string& key, const Location& location, Activity& 
   return copy.get();
 }
 
-Repository::Repository(const std::string& key, const Location& location, Activity& activity)
-    : key_(key), pinned_(location) {
+Repository::Repository(const std::string& key, const Location& location, bool shapes_only,
+                       Activity& activity)
+    : key_(key), pinned_(location), shapes_only_(shapes_only) {
   if (location.text.empty()) throw InputError("{} is not set; give a folder or a hub name", key);
   if (location.is_folder() || location.is_remote()) {
     folder_ = local_copy(key, location, activity);
@@ -71,6 +72,13 @@ JsonObject Repository::json(const std::string& file) const {
                    key_, pinned_.text, file);
 }
 
+Weights Repository::read(const std::string& file) const {
+  if (hub_ && shapes_only_ && file.ends_with(".safetensors") && !fs::exists(folder_ / file))
+    return hub_->fetch_header(file);
+  const auto path = find(file);
+  return path ? read_weight_file(*path) : Weights();
+}
+
 Weights Repository::weights() const {
   Weights found = weights("model.safetensors");
   return found.empty() ? weights("pytorch_model.bin") : found;
@@ -80,7 +88,7 @@ Weights Repository::weights(const std::string& file) const {
   const std::string index_file = file + ".index.json";
   // A cached index settles it without asking the hub.
   const bool indexed = fs::exists(folder_ / index_file) && !fs::exists(folder_ / file);
-  if (const auto single = indexed ? std::nullopt : find(file)) return read_weight_file(*single);
+  if (Weights single = indexed ? Weights() : read(file); !single.empty()) return single;
   if (!find(index_file)) return {};
 
   const JsonObject index = json(index_file);
@@ -89,11 +97,11 @@ Weights Repository::weights(const std::string& file) const {
     shards.insert(shard);
   Weights weights;
   for (const std::string& shard : shards) {
-    const auto path = shard.find('/') == std::string::npos ? find(shard) : std::nullopt;
-    if (!path)
+    Weights part = shard.find('/') == std::string::npos ? read(shard) : Weights();
+    if (part.empty())
       throw InputError("{} lists {}, which is missing; fetch or copy the model again",
                        index.where(), shard);
-    weights.merge(read_weight_file(*path));
+    weights.merge(part);
   }
   return weights;
 }

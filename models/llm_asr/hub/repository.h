@@ -9,8 +9,10 @@ namespace shardvox::asr {
 /// The files of a pretrained model in Hugging Face's layout, wherever they are.
 class Repository {
  public:
-  /// `key` is the setting that named it, for messages.
-  Repository(const std::string& key, const Location& location, Activity& activity);
+  /// `key` is the setting that named it, for messages. With `shapes_only`, weights on the hub that
+  /// are not cached are not downloaded either, and read as 0.
+  Repository(const std::string& key, const Location& location, bool shapes_only,
+             Activity& activity);
 
   /// A location that will give these same files later.
   const Location& pinned() const { return pinned_; }
@@ -23,8 +25,12 @@ class Repository {
   Weights weights() const;
 
  private:
+  /// Empty if there is no such file.
+  Weights read(const std::string& file) const;
+
   std::string key_;
   Location pinned_;
+  bool shapes_only_;
   fs::path folder_;
   std::optional<HubModel> hub_;
 };
