@@ -204,6 +204,14 @@ def test_the_plan_follows_the_zero_formulas_to_1024_ranks(toy: Path) -> None:
     assert "sent per step" in shardvox("plan", toy / "full.toml").stdout
 
 
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_the_plan_counts_the_program_itself(toy: Path, tmp_path: Path, precision: str) -> None:
+    """Nearly all of this peak is libraries, whose size depends a little on the CPU."""
+    settings = [f"train.precision={precision}", "train.max_steps=2", "device=cpu"]
+    peak = train(toy / "lora.toml", tmp_path, *settings).summary["peak_memory_bytes"]
+    assert plan(toy / "lora.toml", *settings)["peak_memory_bytes"] == pytest.approx(peak, rel=0.2)
+
+
 def test_the_plan_names_settings_that_fit(toy: Path, tmp_path: Path) -> None:
     config, wide = (
         toy / "full.toml",

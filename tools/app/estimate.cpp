@@ -9,8 +9,17 @@ namespace {
 
 constexpr int64_t kMiB = 1 << 20;
 constexpr int64_t kHostProgram = 180 * kMiB;  // measured on `toy`
+constexpr int64_t kOneDnn = 100 * kMiB;       // measured too: a CPU's 16-bit products bring it in
 constexpr int64_t kGpuProgram = 1024 * kMiB;  // an allowance for CUDA's context and NCCL's buffers
 constexpr std::size_t kStepsExamined = 4;
+
+bool cpu_widens(at::ScalarType type) {
+  return nn::product_type(at::empty({0}, type)) != type;
+}
+
+int64_t host_program_bytes(at::ScalarType type) {
+  return kHostProgram + (type == at::kFloat || cpu_widens(type) ? 0 : kOneDnn);
+}
 
 /// The largest matrix, which a CPU without 16-bit products copies to fp32.
 int64_t widened_bytes(const nn::Model& model) {
@@ -55,7 +64,7 @@ int64_t Estimator::activation_bytes(const std::vector<Batch>& together,
   const auto& units = llm_.model().units();
   const std::vector<bool> recomputed = zero::plan_recomputation(llm_.model(), partition.config);
   const int64_t element = zero::Format{partition.type}.bytes(1);
-  const bool widens = !cuda_ && nn::product_type(at::empty({0}, partition.type)) != partition.type;
+  const bool widens = !cuda_ && cpu_widens(partition.type);
   std::vector<std::vector<asr::UnitMemory>> batches;
   batches.reserve(together.size());
   for (const Batch& batch : together) batches.push_back(llm_.memory_of(batch));
@@ -102,7 +111,8 @@ Estimate Estimator::operator()(const zero::Config& zero, double micro_batch_seco
       features = std::max(features, own_features);
     }
   }
-  estimate.program = (cuda_ ? kGpuProgram : kHostProgram) + (config_.data.workers + 2) * features;
+  estimate.program = (cuda_ ? kGpuProgram : host_program_bytes(partition.type)) +
+                     (config_.data.workers + 2) * features;
   return estimate;
 }
 
