@@ -126,7 +126,8 @@ struct Lookahead {
 #pragma GCC unroll 4
     for (int64_t line = 0; line < kPanelColumns; line += kLine)
       __builtin_prefetch(left.start + at + line, 0, 2);
-    if ((at += kPanelColumns) < left.length) return;
+    at += kPanelColumns;
+    if (at < left.length) return;
     at = 0;
     left.start += left.stride;
     --left.count;
