@@ -1,6 +1,7 @@
 """Validation, the best checkpoints, schedules, and what is recorded."""
 
 import html
+import itertools
 import json
 import math
 import re
@@ -193,9 +194,14 @@ def test_the_trace_has_each_ranks_compute_and_communication(toy: Path, tmp_path:
         for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
         if event["ph"] == "X"
     ]
+    spans.sort(key=lambda span: span["ts"])
+    backward = "decoder.model.layers.1, backward"
     for rank in (0, 1):
         names = [span["name"] for span in spans if span["pid"] == rank]
-        assert names.count("decoder.model.layers.1, backward") == names.count("update") == 2
+        assert names.count(backward) == 2
+        # An update is drawn in pieces, around its waits for the other ranks.
+        phases = itertools.groupby(name for name in names if name in (backward, "update"))
+        assert [name for name, _ in phases] == [backward, "update"] * 2
         assert {"all-gather", "all-to-all"} <= set(names)
 
 
