@@ -117,12 +117,7 @@ void read_setting(const Given& given, bool& field) {
 }
 
 void read_setting(const Given& given, int64_t& field) {
-  if (given.value.is_number_float()) {  // people write large counts as 5e8
-    const auto number = given.value.get<double>();
-    if (std::trunc(number) != number || std::abs(number) > 0x1p53) given.refuse("a whole number");
-  } else if (!given.value.is_number()) {
-    given.refuse("a whole number");
-  }
+  if (!integers_fit<int64_t>(given.value)) given.refuse("a whole number");
   field = given.value.get<int64_t>();
 }
 

@@ -123,5 +123,25 @@ TEST(Json, DeepNestingIsRefusedButBracketsInTextAreNot) {
             100);
 }
 
+TEST(Json, ANumberThatAnIntegerCannotHoldIsRefusedByItsKey) {
+  const auto with = [](std::string_view number) {
+    const auto text = fmt::format(R"({{"id":{0},"vocab":{{"a":{0}}},"span":[0,{0}]}})", number);
+    return JsonObject(parse_json(text, "here"), "here");
+  };
+  using Vocabulary = std::map<std::string, int>;
+  using Span = std::pair<int64_t, int>;
+  for (const char* number : {"2333333333333333333333333", "18446744073709551615", "4294967298",
+                             "-2147483649", "1.5", "true"}) {
+    const JsonObject object = with(number);
+    EXPECT_THAT([&] { object.get<int>("id"); }, refuses("here: id = ")) << number;
+    EXPECT_THAT([&] { object.get<Vocabulary>("vocab"); }, refuses("here: vocab = ")) << number;
+    EXPECT_THAT([&] { object.get<Span>("span"); }, refuses("here: span = ")) << number;
+    EXPECT_THAT([&] { object.get<std::vector<int>>("span"); }, refuses("here: span = ")) << number;
+  }
+  EXPECT_EQ(with("1.6e4").get<int>("id"), 16000);
+  EXPECT_EQ(with("-2147483648").get<Span>("span").second, INT32_MIN);
+  EXPECT_EQ(with("9223372036854775807").get<int64_t>("id"), INT64_MAX);
+}
+
 }  // namespace
 }  // namespace shardvox::tests

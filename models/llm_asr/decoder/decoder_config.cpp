@@ -74,7 +74,7 @@ DecoderConfig::DecoderConfig(const JsonObject& config) {
   head_norms = family == "qwen3";
   if (config.has("eos_token_id")) {
     const Json& ids = config.at("eos_token_id");  // one, or a list
-    if (!ids.empty() && ids.front().is_number_integer()) eos = ids.front().get<int64_t>();
+    if (!ids.empty() && integers_fit<int64_t>(ids.front())) eos = ids.front().get<int64_t>();
   }
   rope_frequencies = read_rope(config, head_size);
 }

@@ -162,6 +162,7 @@ std::string decode_byte_token(const std::string& token) {
 }
 
 Stage strip(const JsonObject& config) {
+  if (config.get<std::string>("content").empty()) config.refuse("content");
   return each([content = config.get<std::string>("content"), start = config.get<int>("start"),
                stop = config.get<int>("stop")](std::string text) {
     for (int i = 0; i < start && text.starts_with(content); ++i) text.erase(0, content.size());
