@@ -20,7 +20,9 @@ constexpr int64_t kLanes = hn::MaxLanes(kF32);
 // A tile's sums fill three quarters of the registers.
 constexpr int64_t kTileRows = 6;
 constexpr int64_t kTileVectors = kLanes == 16 ? 4 : 2;
-constexpr int64_t kPanelColumns = kTileVectors * kLanes;
+constexpr int64_t kTileColumns = kTileVectors * kLanes;
+// Narrower tiles take a panel in several strips, while their rows of `a` are in the first cache.
+constexpr int64_t kPanelColumns = 64;
 constexpr int64_t kMostDepth = 768;  // a panel stays in the second-level cache
 constexpr int64_t kMostRows = 128 * kTileRows;
 constexpr int64_t kLine = 16;  // floats in a cache line
@@ -71,17 +73,26 @@ HWY_INLINE void transpose(std::array<Vec, kLanes>& square) {
 #endif
 }
 
-/// Writes [depth, kPanelColumns]. Columns past the matrix's last are never stored to `out`.
+/// Where a column of a packed panel starts. A strip is [depth, kTileColumns], padded to whole
+/// vectors in depth.
+constexpr int64_t packed_column(int64_t column, int64_t depth) {
+  return column / kTileColumns * pieces(depth, kLanes) * kLanes * kTileColumns +
+         column % kTileColumns;
+}
+
+/// Writes a panel's strips. Columns past the matrix's last are never stored to `out`.
 HWY_NOINLINE void pack_panel(const Runs from, bool transposed, float* to) {
   if (!transposed) {
     for (int64_t k = 0; k < from.count; ++k) {
       for_lanes(0, from.length, [&](int64_t at, int64_t n) SHARDVOX_LANES {
-        hn::Store(load({from.start + k * from.stride}, at, n), kF32, to + k * kPanelColumns + at);
+        hn::Store(load({from.start + k * from.stride}, at, n), kF32,
+                  to + packed_column(at, from.count) + k * kTileColumns);
       });
     }
     return;
   }
   for (int64_t column = 0; column < from.count; column += kLanes) {
+    float* const packed = to + packed_column(column, from.length);
     for_lanes(0, from.length, [&](int64_t at, int64_t n) SHARDVOX_LANES {
       std::array<Vec, kLanes> square;
 #pragma GCC unroll 16
@@ -90,7 +101,7 @@ HWY_NOINLINE void pack_panel(const Runs from, bool transposed, float* to) {
       transpose(square);
 #pragma GCC unroll 16
       for (int64_t i = 0; i < kLanes; ++i)
-        hn::Store(square[i], kF32, to + (at + i) * kPanelColumns + column);
+        hn::Store(square[i], kF32, packed + (at + i) * kTileColumns);
     });
   }
 }
@@ -182,53 +193,64 @@ HWY_INLINE void write_tile(const Tile<kVectors>& sums, float keep, float scale, 
 }
 
 /// For a tile that reaches past an edge of `out`.
-HWY_NOINLINE void write_part(const float* sums, const Panel& panel, int64_t first) {
+HWY_NOINLINE void write_part(const float* sums, const Panel& panel, int64_t first, int64_t column) {
+  const int64_t columns = std::min(kTileColumns, panel.columns - column);
   for (int64_t row = first; row < std::min(panel.rows, first + kTileRows); ++row) {
-    float* const out = panel.out + row * panel.out_stride;
-    for_lanes(0, panel.columns, [&](int64_t at, int64_t n) SHARDVOX_LANES {
+    float* const out = panel.out + row * panel.out_stride + column;
+    for_lanes(0, columns, [&](int64_t at, int64_t n) SHARDVOX_LANES {
       const Vec kept = panel.keep == 0 ? splat(0) : hn::Mul(load({out}, at, n), splat(panel.keep));
-      const Vec own = hn::LoadU(kF32, sums + (row - first) * kPanelColumns + at);
+      const Vec own = hn::LoadU(kF32, sums + (row - first) * kTileColumns + at);
       store(hn::MulAdd(own, splat(panel.scale), kept), {out}, at, n);
     });
+  }
+}
+
+/// The tile of `out` from row `first` and this column of the panel.
+template <int64_t kVectors>
+HWY_INLINE void multiply_tile(const Panel& panel, int64_t first, int64_t column, Lookahead& next) {
+  Tile<kVectors> sums;
+  std::array<const float*, kTileRows> a;
+  float* const out = panel.out + first * panel.out_stride + column;
+#pragma GCC unroll 6
+  for (int64_t i = 0; i < kTileRows; ++i) {
+    const int64_t row = std::min(i, panel.rows - first - 1);  // a short tile repeats its last row
+    a[i] = panel.a + first / kTileRows * panel.a_tile + row * panel.a_row;
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < kVectors; ++j) {
+      sums[i][j] = splat(0);
+      __builtin_prefetch(out + row * panel.out_stride + j * kLanes, 1);
+    }
+  }
+  const int64_t step = panel.a_column;
+  const float* b = panel.b + packed_column(column, panel.depth);
+  int64_t at = 0;
+  const bool is_last_strip = column + kTileColumns >= panel.columns;
+  for (int64_t left = panel.depth; left > 0; left -= kLine) {
+    if (is_last_strip) {
+      next.advance();
+#pragma GCC unroll 6
+      for (int64_t i = 0; i < kTileRows; ++i)  // the next tile's lines
+        __builtin_prefetch(a[i] + at + panel.a_tile + (step > 1 ? i * kLine : 0));
+    }
+    for (const float* end = b + std::min(left, kLine) * kTileColumns; b != end;
+         b += kTileColumns, at += step) {
+      add_outer_product<kVectors>(a, at, b, sums);
+    }
+  }
+  if (first + kTileRows <= panel.rows && column + kVectors * kLanes <= panel.columns) {
+    write_tile<kVectors>(sums, panel.keep, panel.scale, out, panel.out_stride);
+  } else {
+    std::array<float, kTileRows * kTileColumns> whole;
+    write_tile<kVectors>(sums, 0, 1, whole.data(), kTileColumns);
+    write_part(whole.data(), panel, first, column);
   }
 }
 
 template <int64_t kVectors>
 HWY_NOINLINE void multiply_panel(const Panel& panel, Lookahead next) {
   for (int64_t first = 0; first < panel.rows; first += kTileRows) {
-    Tile<kVectors> sums;
-    std::array<const float*, kTileRows> a;
-    float* const out = panel.out + first * panel.out_stride;
-#pragma GCC unroll 6
-    for (int64_t i = 0; i < kTileRows; ++i) {
-      const int64_t row = std::min(i, panel.rows - first - 1);  // a short tile repeats its last row
-      a[i] = panel.a + first / kTileRows * panel.a_tile + row * panel.a_row;
-#pragma GCC unroll 4
-      for (int64_t j = 0; j < kVectors; ++j) {
-        sums[i][j] = splat(0);
-        __builtin_prefetch(out + row * panel.out_stride + j * kLanes, 1);
-      }
-    }
-    const int64_t step = panel.a_column;
-    const float* b = panel.b;
-    int64_t at = 0;
-    for (int64_t left = panel.depth; left > 0; left -= kLine) {
-      next.advance();
-#pragma GCC unroll 6
-      for (int64_t i = 0; i < kTileRows; ++i)  // the next tile's lines
-        __builtin_prefetch(a[i] + at + panel.a_tile + (step > 1 ? i * kLine : 0));
-      for (const float* end = b + std::min(left, kLine) * kPanelColumns; b != end;
-           b += kPanelColumns, at += step) {
-        add_outer_product<kVectors>(a, at, b, sums);
-      }
-    }
-    if (first + kTileRows <= panel.rows && panel.columns == kVectors * kLanes) {
-      write_tile<kVectors>(sums, panel.keep, panel.scale, out, panel.out_stride);
-    } else {
-      std::array<float, kTileRows * kPanelColumns> whole;
-      write_tile<kVectors>(sums, 0, 1, whole.data(), kPanelColumns);
-      write_part(whole.data(), panel, first);
-    }
+    for (int64_t column = 0; column < panel.columns; column += kTileColumns)
+      multiply_tile<kVectors>(panel, first, column, next);
   }
 }
 
@@ -270,7 +292,7 @@ void multiply_block(const Product& op) {
       }
       panel.out = op.out + column;
       panel.columns = std::min(kPanelColumns, op.columns - column);
-      kByVectors[pieces(panel.columns, kLanes) - 1](panel, {next});
+      kByVectors[std::min(kTileVectors, pieces(panel.columns, kLanes)) - 1](panel, {next});
     }
   }
 }
