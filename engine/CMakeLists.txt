@@ -7,7 +7,7 @@ shardvox_library(base
 # All that a model or an adapter may see.
 shardvox_library(nn
   SOURCES device/device.cpp device/host_memory.cpp device/pool.cpp device/thread_stream.cpp
-          nn/attention.cpp nn/autograd.cpp nn/linear.cpp nn/model.cpp nn/ops.cpp nn/product.cpp
+          nn/attention.cpp nn/autograd.cpp nn/linear.cpp nn/model.cpp nn/norm.cpp nn/ops.cpp nn/product.cpp nn/rotary.cpp
           nn/transfer.cpp nn/vocabulary.cpp
   PUBLIC shardvox::base LibTorch::cpu)
 target_precompile_headers(shardvox_nn PRIVATE nn/precompiled.h)

@@ -1,4 +1,5 @@
-set(ops adamw pack sum_chunks squared_norm rms_norm rope swiglu softmax_slice dropout quantise)
+set(ops adamw bias dropout norm pack quantise rope softmax_slice squared_norm sum_chunks sum_rows
+        swiglu)
 list(TRANSFORM ops APPEND _cpu.cpp OUTPUT_VARIABLE cpu_sources)
 list(TRANSFORM ops APPEND _cuda.cu OUTPUT_VARIABLE cuda_sources)
 set(SHARDVOX_KERNEL_OPS ${ops} PARENT_SCOPE)

@@ -1,3 +1,6 @@
+// Dropout zeroes a share `rate` of x and scales up the rest. Whether an element stays depends on
+// its row's key, its mask's key and its column alone, so it is the same on any device and in any
+// batch.
 #pragma once
 
 #include "kernels/kernel.h"
@@ -5,13 +8,15 @@
 
 namespace shardvox::kernels {
 
-/// Zeroes a share `rate` of x and scales up the rest. Whether an element stays depends on its
-/// row's key, `key` and its column alone, so it is the same on any device and in any batch.
-struct Dropout {
-  Input x;   ///< [rows, width]
-  Output y;  ///< may be x itself
+/// Several masks over [rows, width], such as those of the adapters on Q, K and V.
+struct DropoutMasks {
+  static constexpr int kMost = 4;
+  /// A draw's low bits are not used, since a float holds only the other 24.
+  static constexpr unsigned kUnusedBits = 8;
+
   const std::uint64_t* row_keys;
-  std::uint64_t key;
+  std::uint64_t keys[kMost];  // NOLINT(modernize-avoid-c-arrays): std::array is not device code
+  int count;
   std::int64_t rows;
   std::int64_t width;
   float rate;  ///< in [0, 1)
@@ -20,9 +25,43 @@ struct Dropout {
   SHARDVOX_HOST_DEVICE std::uint32_t threshold() const {
     return static_cast<std::uint32_t>(rate * 0x1p24F);
   }
+  SHARDVOX_HOST_DEVICE std::int64_t elements() const { return rows * width; }
 };
 
-void run_cpu(const Dropout& op);
-void run_cuda(const Dropout& op, void* stream);
+/// y[i] = x under mask i.
+struct MultiDropout {
+  Input x;   ///< [rows, width]
+  Output y;  ///< [count, rows, width]; with one mask it may be x itself
+  DropoutMasks masks;
+};
+
+/// dx += the sum over i of dy[i] under mask i.
+struct MultiDropoutBackward {
+  Input dy;
+  Output dx;
+  DropoutMasks masks;
+};
+
+/// One mask.
+struct Dropout {
+  Input x;   ///< [rows, width]
+  Output y;  ///< may be x itself
+  const std::uint64_t* row_keys;
+  std::uint64_t key;
+  std::int64_t rows;
+  std::int64_t width;
+  float rate;
+
+  SHARDVOX_HOST_DEVICE std::uint32_t threshold() const { return masks().threshold(); }
+  SHARDVOX_HOST_DEVICE DropoutMasks masks() const {
+    return {row_keys, {key}, 1, rows, width, rate};
+  }
+  operator MultiDropout() const { return {x, y, masks()}; }
+};
+
+void run_cpu(const MultiDropout& op);
+void run_cuda(const MultiDropout& op, void* stream);
+void run_cpu(const MultiDropoutBackward& op);
+void run_cuda(const MultiDropoutBackward& op, void* stream);
 
 }  // namespace shardvox::kernels

@@ -17,20 +17,46 @@ HWY_INLINE Bits mix(Bits x) {  // mix32(), on every lane
   return hn::Xor(x, hn::ShiftRight<16>(x));
 }
 
-void dropout_rows(const Dropout op, int64_t begin, int64_t end) {
-  const auto threshold = hn::Set(kI32, static_cast<std::int32_t>(op.threshold()));
-  const Vec scale = splat(1 / (1 - op.rate));
+/// x, from column `at` on, under the mask whose key for this row is `seed`.
+HWY_INLINE Vec masked(Vec x, const DropoutMasks& masks, std::uint64_t seed, int64_t at) {
+  const Bits low = hn::Set(kU32, static_cast<std::uint32_t>(seed));
+  const Bits high = hn::Set(kU32, static_cast<std::uint32_t>(seed >> 32U));
+  const Bits column = hn::Add(hn::Iota(kU32, 0), hn::Set(kU32, static_cast<std::uint32_t>(at)));
+  const Bits draw =
+      hn::ShiftRight<DropoutMasks::kUnusedBits>(mix(hn::Add(mix(hn::Xor(column, low)), high)));
+  const auto threshold = hn::Set(kI32, static_cast<std::int32_t>(masks.threshold()));
+  const auto dropped = hn::RebindMask(kF32, hn::Lt(hn::BitCast(kI32, draw), threshold));
+  return hn::IfThenZeroElse(dropped, hn::Mul(x, splat(1 / (1 - masks.rate))));
+}
+
+void dropout_rows(const MultiDropout op, int64_t begin, int64_t end) {
+  const DropoutMasks& masks = op.masks;
   for (int64_t row = begin; row < end; ++row) {
-    const std::uint64_t seed = combine(op.row_keys[row], op.key);
-    const Bits low = hn::Set(kU32, static_cast<std::uint32_t>(seed));
-    const Bits high = hn::Set(kU32, static_cast<std::uint32_t>(seed >> 32U));
-    for_lanes(0, op.width, [&](int64_t at, int64_t n) SHARDVOX_LANES {
-      const Bits column = hn::Add(hn::Iota(kU32, 0), hn::Set(kU32, static_cast<std::uint32_t>(at)));
-      const auto draw =
-          hn::BitCast(kI32, hn::ShiftRight<8>(mix(hn::Add(mix(hn::Xor(column, low)), high))));
-      const auto dropped = hn::RebindMask(kF32, hn::Lt(draw, threshold));
-      const int64_t index = row * op.width + at;
-      store(hn::IfThenZeroElse(dropped, hn::Mul(load(op.x, index, n), scale)), op.y, index, n);
+    const Input x = op.x + row * masks.width;
+    for (int mask = 0; mask < masks.count; ++mask) {
+      const std::uint64_t seed = combine(masks.row_keys[row], masks.keys[mask]);
+      const Output y = op.y + (mask * masks.rows + row) * masks.width;
+      for_lanes(0, masks.width, [&](int64_t at, int64_t n) SHARDVOX_LANES {
+        store(masked(load(x, at, n), masks, seed, at), y, at, n);
+      });
+    }
+  }
+}
+
+void dropout_backward_rows(const MultiDropoutBackward op, int64_t begin, int64_t end) {
+  const DropoutMasks& masks = op.masks;
+  for (int64_t row = begin; row < end; ++row) {
+    std::array<std::uint64_t, DropoutMasks::kMost> seeds{};
+    for (int mask = 0; mask < masks.count; ++mask)
+      seeds[mask] = combine(masks.row_keys[row], masks.keys[mask]);
+    const int64_t first = row * masks.width;
+    for_lanes(0, masks.width, [&](int64_t at, int64_t n) SHARDVOX_LANES {
+      Vec dx = load(op.dx, first + at, n);
+      for (int mask = 0; mask < masks.count; ++mask) {
+        const Vec dy = load(op.dy, mask * masks.elements() + first + at, n);
+        dx = hn::Add(dx, masked(dy, masks, seeds[mask], at));
+      }
+      store(dx, op.dx, first + at, n);
     });
   }
 }
@@ -43,9 +69,17 @@ namespace shardvox::kernels {
 
 HWY_EXPORT(dropout_rows);
 
-void run_cpu(const Dropout& op) {
-  parallel_for(op.rows, rows_per_grain(op.width), [&](int64_t begin, int64_t end) {
+void run_cpu(const MultiDropout& op) {
+  parallel_for(op.masks.rows, rows_per_grain(op.masks.width), [&](int64_t begin, int64_t end) {
     HWY_DYNAMIC_DISPATCH(dropout_rows)(op, begin, end);
+  });
+}
+
+HWY_EXPORT(dropout_backward_rows);
+
+void run_cpu(const MultiDropoutBackward& op) {
+  parallel_for(op.masks.rows, rows_per_grain(op.masks.width), [&](int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(dropout_backward_rows)(op, begin, end);
   });
 }
 

@@ -125,6 +125,12 @@ __device__ __forceinline__ Lanes<N> load(Input from, int64_t index) {
   }
 }
 
+/// For an optional buffer.
+template <int N>
+__device__ __forceinline__ Lanes<N> load_or_zero(Input from, int64_t index) {
+  return from.data == nullptr ? Lanes<N>{} : load<N>(from, index);
+}
+
 template <int N>
 __device__ __forceinline__ void store(const Lanes<N>& v, Output to, int64_t index) {
   void* data = (to + index).data;
@@ -144,6 +150,12 @@ __device__ __forceinline__ void store(const Lanes<N>& v, Output to, int64_t inde
     *static_cast<uint4*>(data) = make_uint4(pair(v.at[0], v.at[1]), pair(v.at[2], v.at[3]),
                                             pair(v.at[4], v.at[5]), pair(v.at[6], v.at[7]));
   }
+}
+
+template <int N>
+__device__ __forceinline__ Lanes<N> times(Lanes<N> a, const Lanes<N>& b) {
+  for (int i = 0; i < N; ++i) a.at[i] *= b.at[i];
+  return a;
 }
 
 struct Sum {

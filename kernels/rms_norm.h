@@ -1,6 +1,7 @@
+// Plain RMSNorm, as a case of norm.h.
 #pragma once
 
-#include "kernels/kernel.h"
+#include "kernels/norm.h"
 
 namespace shardvox::kernels {
 
@@ -13,6 +14,10 @@ struct RmsNorm {
   std::int64_t rows;
   std::int64_t width;
   float eps;
+
+  operator Norm() const {
+    return {x, weight, {}, y, {}, {}, nullptr, inverse_rms, rows, width, eps};
+  }
 };
 
 struct RmsNormBackward {
@@ -27,13 +32,11 @@ struct RmsNormBackward {
   std::int64_t rows;
   std::int64_t width;
 
-  /// dweight is summed in this many interleaved parts, whatever the thread count.
-  static constexpr std::int64_t kParts = 64;
-};
+  static constexpr std::int64_t kParts = NormBackward::kParts;
 
-void run_cpu(const RmsNorm& op);
-void run_cuda(const RmsNorm& op, void* stream);
-void run_cpu(const RmsNormBackward& op);
-void run_cuda(const RmsNormBackward& op, void* stream);
+  operator NormBackward() const {
+    return {x, weight, nullptr, inverse_rms, dy, residual, dx, dweight, scratch, rows, width};
+  }
+};
 
 }  // namespace shardvox::kernels

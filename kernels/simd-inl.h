@@ -106,6 +106,11 @@ HWY_INLINE Vec load(Input from, int64_t at, int64_t count) {
   return load_whole(padded.data(), from.type);
 }
 
+/// For an optional buffer.
+HWY_INLINE Vec load_or_zero(Input from, int64_t at, int64_t count) {
+  return from.data == nullptr ? splat(0) : load(from, at, count);
+}
+
 HWY_INLINE void store(Vec v, Output to, int64_t at, int64_t count) {
   if (count == lanes()) return store_whole(v, (to + at).data, to.type);
   std::array<float, kMaxLanes> padded;

@@ -18,6 +18,13 @@ struct SoftmaxSlice {
   float* rival;    ///< [rows], updated: the largest logit but the target's
   std::int64_t rows;
   std::int64_t width;
+
+  // Optional: the two terms of the hidden states' gradient, each [rows, hidden].
+  /// The table's rows so far, weighted by `others`. It is rescaled to the new log_sum.
+  float* other_rows = nullptr;
+  Output target_rows = {};  ///< gets the target's row of `table`, if it lies in this slice
+  Input table = {};         ///< [width, hidden]
+  std::int64_t hidden = 0;
 };
 
 /// dlogits = exp(logit - log_sum) * dlog_sum, plus dpicked at the target.

@@ -12,6 +12,18 @@
 HWY_BEFORE_NAMESPACE();
 namespace shardvox::kernels::HWY_NAMESPACE {
 
+HWY_INLINE void rescale_other_rows(const SoftmaxSlice& op, int64_t row, float factor) {
+  for_lanes(row * op.hidden, (row + 1) * op.hidden, [&](int64_t at, int64_t n) SHARDVOX_LANES {
+    store(hn::Mul(load({op.other_rows}, at, n), splat(factor)), {op.other_rows}, at, n);
+  });
+}
+
+HWY_INLINE void copy_target_row(const SoftmaxSlice& op, int64_t row, int64_t target) {
+  for_lanes(0, op.hidden, [&](int64_t at, int64_t n) SHARDVOX_LANES {
+    store(load(op.table, target * op.hidden + at, n), op.target_rows, row * op.hidden + at, n);
+  });
+}
+
 void softmax_rows(const SoftmaxSlice op, int64_t begin, int64_t end) {
   for (int64_t row = begin; row < end; ++row) {
     const float* logits = op.logits + row * op.width;
@@ -31,6 +43,8 @@ void softmax_rows(const SoftmaxSlice op, int64_t begin, int64_t end) {
       total = hn::Add(total, hn::IfThenElseZero(hn::FirstN(kF32, n), term));
     });
     const float log_sum = top + std::log(sum(total) + std::exp(op.log_sum[row] - top));
+    if (op.other_rows != nullptr) rescale_other_rows(op, row, std::exp(op.log_sum[row] - log_sum));
+    if (op.target_rows.data != nullptr && here) copy_target_row(op, row, target);
     op.log_sum[row] = log_sum;
     for_lanes(0, op.width, [&](int64_t at, int64_t n) SHARDVOX_LANES {
       store(exp(hn::Sub(load({logits}, at, n), splat(log_sum))), others, at, n);

@@ -35,6 +35,12 @@ __global__ void softmax_slice_kernel(SoftmaxSlice op) {
       for (int i = 0; i < N; ++i) x.at[i] = at + i == target ? 0 : expf(x.at[i] - log_sum);
       store(x, op.others, row * op.width + at);
     }
+    for (int64_t at = threadIdx.x; at < op.hidden; at += kThreads) {
+      const int64_t own = row * op.hidden + at;
+      if (op.other_rows != nullptr) op.other_rows[own] *= expf(before - log_sum);
+      if (op.target_rows.data != nullptr && here)
+        store(load<1>(op.table, target * op.hidden + at), op.target_rows, own);
+    }
     if (threadIdx.x == 0) {
       op.log_sum[row] = log_sum;
       op.rival[row] = fmaxf(op.rival[row], rival);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <vector>
@@ -46,7 +47,12 @@ void run_cpu(const SquaredNorm& op) {
   parallel_for(op.count, kGrain, [&](int64_t begin, int64_t end) {
     parts[begin / kGrain] = HWY_DYNAMIC_DISPATCH(squares)(op.data, begin, end);
   });
-  const double total = std::accumulate(parts.begin(), parts.end(), 0.0);
+  run_cpu(TotalSquares{parts.data(), std::ssize(parts), op.totals});
+}
+
+void run_cpu(const TotalSquares& op) {
+  const double total = std::accumulate(op.partial_sums, op.partial_sums + op.count, 0.0);
+  std::fill_n(op.partial_sums, op.count, 0.0);
   op.totals->squares += total;
   if (!std::isfinite(total)) op.totals->non_finite += 1;
 }

@@ -16,9 +16,12 @@ __global__ void squares_kernel(SquaredNorm op, Split range) {
   if (threadIdx.x == 0) op.scratch[blockIdx.x] = total;
 }
 
-__global__ void total_kernel(SquaredNorm op, int64_t parts) {
+__global__ void total_kernel(TotalSquares op) {
   double total = 0;
-  for (int64_t i = threadIdx.x; i < parts; i += kThreads) total += op.scratch[i];
+  for (int64_t i = threadIdx.x; i < op.count; i += kThreads) {
+    total += op.partial_sums[i];
+    op.partial_sums[i] = 0;
+  }
   total = block_reduce(total, Sum{});
   if (threadIdx.x == 0) {
     op.totals->squares += total;
@@ -32,7 +35,11 @@ void run_cuda(const SquaredNorm& op, void* stream) {
   const Split range = split(op.count, {{op.data}});
   const int64_t parts = std::min({range.blocks(), kMaxBlocks, SquaredNorm::kScratch});
   launch("squares", squares_kernel, parts, stream, op, range);
-  launch("squared_norm", total_kernel, 1, stream, op, parts);
+  run_cuda(TotalSquares{op.scratch, parts, op.totals}, stream);
+}
+
+void run_cuda(const TotalSquares& op, void* stream) {
+  launch("total_squares", total_kernel, 1, stream, op);
 }
 
 }  // namespace shardvox::kernels

@@ -13,6 +13,11 @@ struct SumChunks {
   float* sum;
   std::int64_t count;
   bool accumulate;  ///< add to `sum` rather than replace it
+  /// Optional: kPartialSums values, over which the squares of the new `sum` are added. That spares
+  /// the gradient's norm a pass and two launches for each block.
+  double* squares = nullptr;
+
+  static constexpr std::int64_t kPartialSums = 1024;
 
   SHARDVOX_HOST_DEVICE Input chunk(int from) const {
     return from == rank ? own : received + from * count;

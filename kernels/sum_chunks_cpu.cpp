@@ -1,3 +1,6 @@
+#include <vector>
+
+#include "kernels/squared_norm.h"
 #include "kernels/sum_chunks.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -27,9 +30,14 @@ namespace shardvox::kernels {
 HWY_EXPORT(sum_range);
 
 void run_cpu(const SumChunks& op) {
+  std::vector<NormTotals> by_run((op.count + kGrain - 1) / kGrain);
   parallel_for(op.count, kGrain, [&](int64_t begin, int64_t end) {
     HWY_DYNAMIC_DISPATCH(sum_range)(op, begin, end);
+    if (op.squares != nullptr)  // while the run is in the cache
+      run_cpu(SquaredNorm{op.sum + begin, end - begin, &by_run[begin / kGrain]});
   });
+  if (op.squares == nullptr) return;
+  for (const NormTotals& run : by_run) op.squares[0] += run.squares;
 }
 
 }  // namespace shardvox::kernels

@@ -47,10 +47,10 @@ class Device {
 
 /// Opens the device of the rank that is `local_rank` of `local_ranks` on its host. Call it before
 /// any LibTorch call, which would settle on having no CUDA. Throws InputError if CUDA is demanded
-/// and cannot be had.
+/// and cannot be had, or if the choice is automatic and the GPU or its driver will not do.
 std::unique_ptr<Device> open(Kind kind, int local_rank, int local_ranks, bool may_share_gpus);
 
-/// What this host, or its container, has.
+/// What this host, or its container or job, has.
 int64_t host_memory_limit_bytes();
 
 /// Queues a copy between device memory and host_options() memory.
@@ -68,6 +68,11 @@ kernels::DType kernel_type(at::ScalarType type);
 inline kernels::Output buffer(const at::Tensor& tensor) {
   if (!tensor.defined()) return {};
   return {tensor.data_ptr(), kernel_type(tensor.scalar_type())};
+}
+
+/// The same for a tensor that is always fp32.
+inline float* floats(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.data_ptr<float>() : nullptr;
 }
 
 }  // namespace shardvox::device

@@ -54,6 +54,16 @@ Tensors differentiable(const Tensors& inputs,
   return OpNode::apply(at::TensorList(tracked), op);
 }
 
+Tensors differentiable(Tensors inputs, std::span<const Parameter* const> parameters,
+                       const std::function<std::pair<Tensors, Backward>()>& forward) {
+  const bool on_a_path = std::ranges::any_of(inputs, &at::Tensor::requires_grad);
+  for (const Parameter* parameter : parameters) {
+    if (parameter != nullptr && !(on_a_path && parameter->in_engine))
+      inputs.push_back(parameter->value);
+  }
+  return differentiable(inputs, forward);
+}
+
 Tensors gradients(const Tensors& outputs, const Tensors& output_gradients, const Tensors& inputs) {
   // A rank has one device, so handing each unit to autograd's GPU thread would only add latency.
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);

@@ -1,6 +1,8 @@
 // The few calls into LibTorch's autograd, kept in one file because its headers are slow to build.
 #pragma once
 
+#include <span>
+
 #include "engine/nn/model.h"
 
 namespace shardvox::nn {
@@ -13,6 +15,11 @@ using Backward = std::function<Tensors(Tensors)>;
 /// backward pass. `inputs` may hold undefined tensors, and must include the value of each
 /// parameter whose gradient `backward` adds to.
 Tensors differentiable(const Tensors& inputs,
+                       const std::function<std::pair<Tensors, Backward>()>& forward);
+
+/// The same for an op that adds to the gradients of `parameters` itself; any may be null. Autograd
+/// spends time on each edge, so they join the graph only if it might otherwise leave the op out.
+Tensors differentiable(Tensors inputs, std::span<const Parameter* const> parameters,
                        const std::function<std::pair<Tensors, Backward>()>& forward);
 
 /// The gradients of `inputs`, undefined for those that `outputs` do not depend on.

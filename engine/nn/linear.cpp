@@ -3,10 +3,23 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/device/device.h"
 #include "engine/nn/autograd.h"
 #include "engine/nn/product.h"
+#include "kernels/bias.h"
+#include "kernels/sum_rows.h"
 
 namespace shardvox::nn {
+
+void add_bias_gradient(const at::Tensor& gradient, const at::Tensor& dy) {
+  using kernels::SumRows;
+  const at::Tensor scratch = dy.is_cuda() && dy.size(0) > SumRows::kTall
+                                 ? at::empty({SumRows::kParts, dy.size(1)}, gradient.options())
+                                 : at::Tensor();
+  kernels::run(SumRows{device::buffer(dy), dy.stride(0), device::floats(gradient), dy.size(0),
+                       dy.size(1), device::floats(scratch)},
+               device::stream_of(dy));
+}
 
 Linear& Linear::add(Model& model, Unit& unit, const Shape& inputs, std::vector<Part> parts) {
   Linear& linear =
@@ -23,8 +36,9 @@ Linear& Linear::add(Model& model, Unit& unit, const Shape& inputs, std::vector<P
     linear.weights_.push_back(weight);
   }
   for (const Part& part : linear.parts_) {
-    linear.biases_.push_back(part.biased ? add_random(part.name + ".bias", {part.outputs})
-                                         : nullptr);
+    Parameter* bias = part.biased ? add_random(part.name + ".bias", {part.outputs}) : nullptr;
+    if (bias != nullptr && !linear.biases_.empty()) bias->follows = linear.biases_.back();
+    linear.biases_.push_back(bias);
   }
   return linear;
 }
@@ -35,19 +49,58 @@ int64_t Linear::column(std::size_t part) const {
   return first;
 }
 
-at::Tensor Linear::product(const at::Tensor& x, const at::Tensor& residual) const {
-  at::Tensor y = at::empty({x.size(0), column(parts_.size())}, x.options());
-  if (residual.defined()) y.copy_(residual);
-  for (const Stack& stack : Stack::of(weights_)) {
-    multiply_into(y.narrow(1, stack.first_row(), stack.rows()), residual.defined() ? 1 : 0, x,
-                  cast(stack.value(), x.scalar_type()).t());
+bool Linear::biases_adjoin() const {
+  return std::ranges::count(biases_, nullptr) == 0 && Stack::of(biases_).size() == 1;
+}
+
+at::Tensor Linear::bias() const {
+  if (std::ranges::none_of(parts_, &Part::biased)) return {};
+  const BelowAutograd plain;
+  if (biases_adjoin()) return biases_.front()->value.as_strided({outputs()}, {1});
+  Tensors pieces;
+  for (std::size_t part = 0; part < parts_.size(); ++part) {
+    pieces.push_back(parts_[part].biased ? biases_[part]->value
+                                         : weights_[part]->value.new_zeros({parts_[part].outputs}));
+  }
+  return at::cat(pieces);
+}
+
+void Linear::multiply_weights(const at::Tensor& y, double keep, const at::Tensor& x) const {
+  const BelowAutograd plain;
+  for (const Stack& stack : Stack::of(weights_))
+    multiply_into(stack.columns_of(y), keep, x, cast(stack.value(), x.scalar_type()).t());
+}
+
+at::Tensor Linear::biased_product(const at::Tensor& x, const at::Tensor& residual) const {
+  const BelowAutograd plain;
+  const at::Tensor own_bias = bias();
+  if (x.is_cuda() && own_bias.defined() && !residual.defined()) {
+    // cuBLAS adds a bias in the product's epilogue.
+    if (const std::vector<Stack> stacks = Stack::of(weights_); stacks.size() == 1)
+      return at::addmm(cast(own_bias, x.scalar_type()), x,
+                       cast(stacks.front().value(), x.scalar_type()).t());
+  }
+  at::Tensor y = at::empty({x.size(0), outputs()}, x.options());
+  const bool has_terms = own_bias.defined() || residual.defined();
+  if (has_terms) {
+    const at::Tensor dense = residual.defined() ? residual.expand_as(y).contiguous() : residual;
+    kernels::run(kernels::AddBias{device::buffer(dense), device::buffer(own_bias),
+                                  device::buffer(y), y.size(0), y.size(1)},
+                 device::stream_of(y));
+  }
+  multiply_weights(y, has_terms ? 1 : 0, x);
+  return y;
+}
+
+void Linear::add_bias_gradients(const at::Tensor& dy) const {
+  if (biases_adjoin()) {
+    if (biases_.front()->trainable) add_bias_gradient(Stack::of(biases_).front().gradient(), dy);
+    return;
   }
   for (std::size_t part = 0; part < parts_.size(); ++part) {
-    if (biases_[part] == nullptr) continue;
-    y.narrow(1, column(part), parts_[part].outputs)
-        .add_(cast(biases_[part]->value, x.scalar_type()));
+    if (parts_[part].biased && biases_[part]->trainable)
+      add_bias_gradient(biases_[part]->gradient, dy.narrow(1, column(part), parts_[part].outputs));
   }
-  return y;
 }
 
 at::Tensor Linear::backward(const at::Tensor& x, const Tensors& saved, const at::Tensor& dy,
@@ -55,32 +108,23 @@ at::Tensor Linear::backward(const at::Tensor& x, const Tensors& saved, const at:
   at::Tensor dx =
       wants_dx ? at::empty({dy.size(0), element_count(inputs_)}, dy.options()) : at::Tensor();
   for (const Stack& stack : Stack::of(weights_)) {
-    const at::Tensor own = dy.narrow(1, stack.first_row(), stack.rows());
+    const BelowAutograd plain;
+    const at::Tensor own = stack.columns_of(dy);
     if (wants_dx)
       multiply_into(dx, stack.first_row() == 0 ? 0 : 1, own, cast(stack.value(), dy.scalar_type()));
     if (stack.trainable()) multiply_into(stack.gradient(), 1, own.t(), x);
   }
-  for (std::size_t part = 0; part < parts_.size(); ++part) {
-    if (biases_[part] == nullptr || !biases_[part]->trainable) continue;
-    biases_[part]->gradient.add_(
-        dy.narrow(1, column(part), parts_[part].outputs).sum(0, false, at::kFloat));
-  }
+  add_bias_gradients(dy);
   if (adapter_) adapter_->backward(x, saved, dy, dx);
   if (observer_ && x.defined()) observer_(x, dy);
   return dx;
 }
 
-at::Tensor Linear::operator()(const Activation& x, const at::Tensor& row_keys,
-                              const at::Tensor& residual) const {
-  Tensors inputs{x.value, residual};
-  const auto depend_on = [&inputs](const std::vector<Parameter*>& parameters) {
-    for (const Parameter* parameter : parameters) {
-      if (parameter != nullptr) inputs.push_back(parameter->value);
-    }
-  };
-  depend_on(weights_);
-  depend_on(biases_);
-  if (adapter_) depend_on(adapter_->parameters());
+at::Tensor Linear::run(const Activation& x, const at::Tensor& row_keys, const at::Tensor& residual,
+                       const Product& product) const {
+  std::vector<const Parameter*> parameters(weights_.begin(), weights_.end());
+  std::ranges::copy(biases_, std::back_inserter(parameters));
+  if (adapter_) std::ranges::copy(adapter_->parameters(), std::back_inserter(parameters));
 
   const at::ScalarType narrow = x.value.scalar_type();
   const at::ScalarType wide = product_type(x.value);
@@ -89,9 +133,9 @@ at::Tensor Linear::operator()(const Activation& x, const at::Tensor& row_keys,
   if (adapter_ || std::ranges::any_of(weights_, &Parameter::trainable)) {
     input = x.rebuild ? x.rebuild : [kept = x.value] { return kept; };
   }
-  return differentiable(inputs, [&] {
+  return differentiable({x.value, residual}, parameters, [&] {
     const at::Tensor wide_x = cast(x.value, wide);
-    const at::Tensor y = product(wide_x, residual);
+    const at::Tensor y = product(wide_x);
     const Tensors saved = adapter_ ? adapter_->forward(wide_x, y, row_keys) : Tensors();
     const Backward reverse = [this, input, saved, narrow, wide,
                               wants_dx](const Tensors& dy) -> Tensors {
@@ -101,6 +145,23 @@ at::Tensor Linear::operator()(const Activation& x, const at::Tensor& row_keys,
     };
     return std::pair{Tensors{cast(y, narrow)}, reverse};
   })[0];
+}
+
+at::Tensor Linear::operator()(const Activation& x, const at::Tensor& row_keys,
+                              const at::Tensor& residual) const {
+  return run(x, row_keys, residual,
+             [&](const at::Tensor& wide_x) { return biased_product(wide_x, residual); });
+}
+
+at::Tensor Linear::without_bias(const Activation& x, const at::Tensor& row_keys,
+                                const at::Tensor& sum) const {
+  return run(x, row_keys, sum, [&](const at::Tensor& wide_x) {
+    // The cast gives `sum` itself, except on a CPU that widens its products.
+    at::Tensor y = sum.defined() ? cast(sum, wide_x.scalar_type())
+                                 : at::empty({wide_x.size(0), outputs()}, wide_x.options());
+    multiply_weights(y, sum.defined() ? 1 : 0, wide_x);
+    return y;
+  });
 }
 
 }  // namespace shardvox::nn

@@ -45,12 +45,20 @@ class Linear {
   at::Tensor operator()(const Activation& x, const at::Tensor& row_keys = {},
                         const at::Tensor& residual = {}) const;
 
+  /// x W^T + the adapter's term, added in place onto `sum` if that is defined. The kernel before or
+  /// after must add bias(), whose gradient is still formed here.
+  at::Tensor without_bias(const Activation& x, const at::Tensor& row_keys,
+                          const at::Tensor& sum = {}) const;
+  /// [outputs()], with zeros for a part that has none. Undefined if no part has one.
+  at::Tensor bias() const;
+
   const std::vector<Parameter*>& weights() const { return weights_; }
   Unit& unit() const { return unit_; }
   const Shape& inputs() const { return inputs_; }
   const std::vector<Part>& parts() const { return parts_; }
   /// The output column at which a part starts.
   int64_t column(std::size_t part) const;
+  int64_t outputs() const { return column(parts_.size()); }
   void set_adapter(std::unique_ptr<Adapter> adapter) { adapter_ = std::move(adapter); }
   /// Sees the input and the output's gradient in each backward pass, if anything here trains.
   using Observer = std::function<void(const at::Tensor& x, const at::Tensor& dy)>;
@@ -60,7 +68,18 @@ class Linear {
   Linear(Unit& unit, Shape inputs, std::vector<Part> parts)
       : unit_(unit), inputs_(std::move(inputs)), parts_(std::move(parts)) {}
 
-  at::Tensor product(const at::Tensor& x, const at::Tensor& residual) const;
+  /// Takes x in the product type to the output without the adapter's term.
+  using Product = std::function<at::Tensor(const at::Tensor&)>;
+
+  /// Runs `product` and the adapter as one differentiable op. `residual` is part of the product.
+  at::Tensor run(const Activation& x, const at::Tensor& row_keys, const at::Tensor& residual,
+                 const Product& product) const;
+  /// y = keep * y + x W^T.
+  void multiply_weights(const at::Tensor& y, double keep, const at::Tensor& x) const;
+  at::Tensor biased_product(const at::Tensor& x, const at::Tensor& residual) const;
+  /// Whether every part has a bias, and the engine placed them together.
+  bool biases_adjoin() const;
+  void add_bias_gradients(const at::Tensor& dy) const;
   /// `x` is defined if anything trains. Returns dx if it is wanted.
   at::Tensor backward(const at::Tensor& x, const Tensors& saved, const at::Tensor& dy,
                       bool wants_dx) const;
@@ -73,5 +92,8 @@ class Linear {
   std::unique_ptr<Adapter> adapter_;
   Observer observer_;
 };
+
+/// Adds the sum of the rows of `dy` to the fp32 `gradient`.
+void add_bias_gradient(const at::Tensor& gradient, const at::Tensor& dy);
 
 }  // namespace shardvox::nn

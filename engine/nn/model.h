@@ -45,11 +45,18 @@ struct Parameter {
   /// fp32, bound only during the backward pass of such a unit. Ops add to it, and the engine adds
   /// whatever autograd returns for `value`.
   at::Tensor gradient;
+  /// Set by the engine, whose backward pass asks for the gradient of everything that a unit reads.
+  bool in_engine = false;
 
   int64_t count() const { return element_count(shape); }
   /// Whether a checkpoint or a finished model must hold it.
   bool stored() const { return trainable || origin != Origin::base; }
 };
+
+/// For an optional parameter: undefined if there is none.
+inline at::Tensor value_of(const Parameter* parameter) {
+  return parameter == nullptr ? at::Tensor() : parameter->value;
+}
 
 /// One rank's micro-batch. A model derives its own.
 class Batch {

@@ -27,7 +27,7 @@ std::optional<kernels::Layout> layout_of(const at::Tensor& matrix) {
 
 bool multiply_by_kernel(const at::Tensor& out, double keep, const at::Tensor& a,
                         const at::Tensor& b, double scale) {
-  if (!out.is_cpu() || a.scalar_type() != at::kFloat || !own_product_is_faster()) return false;
+  if (a.scalar_type() != at::kFloat || !own_product_is_faster()) return false;
   const auto a_layout = layout_of(a);
   const auto b_layout = layout_of(b);
   if (!a_layout || !b_layout || out.stride(1) != 1) return false;
@@ -50,9 +50,26 @@ bool cpu_multiplies_bf16() {
 #endif
 }
 
-bool adjoins(const Parameter& before, const Parameter& after) {
-  return after.value.storage().is_alias_of(before.value.storage()) &&
-         after.value.storage_offset() == before.value.storage_offset() + before.count();
+void multiply_on_gpu(at::Tensor& out, double keep, const at::Tensor& a, const at::Tensor& b,
+                     double scale) {
+  const bool batched = out.dim() == 3;
+  if (out.scalar_type() == a.scalar_type()) {
+    batched ? out.baddbmm_(a, b, keep, scale) : out.addmm_(a, b, keep, scale);
+  } else if (batched) {  // cuBLAS sums straight into fp32
+    at::baddbmm_out(out, out, a, b, at::kFloat, keep, scale);
+  } else {
+    at::addmm_out(out, out, a, b, at::kFloat, keep, scale);
+  }
+}
+
+void multiply_on_cpu(const at::Tensor& out, double keep, const at::Tensor& a, const at::Tensor& b,
+                     double scale) {
+  if (multiply_by_kernel(out, keep, a, b, scale)) return;
+  if (out.scalar_type() == a.scalar_type()) {
+    out.addmm_(a, b, keep, scale);
+  } else {
+    (keep == 0 ? out.zero_() : out.mul_(keep)).add_(at::mm(a, b), scale);
+  }
 }
 
 }  // namespace
@@ -73,20 +90,20 @@ at::Tensor cast(const at::Tensor& tensor, at::ScalarType type) {
 
 void multiply_into(at::Tensor out, double keep, const at::Tensor& a, const at::Tensor& b,
                    double scale) {
-  if (multiply_by_kernel(out, keep, a, b, scale)) return;
-  if (out.scalar_type() == a.scalar_type()) {
-    out.addmm_(a, b, keep, scale);
-  } else if (out.is_cuda()) {
-    at::addmm_out(out, out, a, b, at::kFloat, keep, scale);  // cuBLAS sums straight into fp32
-  } else {
-    (keep == 0 ? out.zero_() : out.mul_(keep)).add_(at::mm(a, b), scale);
-  }
+  if (out.is_cuda()) return multiply_on_gpu(out, keep, a, b, scale);
+  if (out.dim() == 2) return multiply_on_cpu(out, keep, a, b, scale);
+  for (int64_t i = 0; i < out.size(0); ++i) multiply_on_cpu(out[i], keep, a[i], b[i], scale);
 }
 
 at::Tensor multiply(const at::Tensor& a, const at::Tensor& b, at::ScalarType type) {
   at::Tensor out = at::empty({a.size(0), b.size(1)}, a.options().dtype(type));
   multiply_into(out, 0, a, b);
   return out;
+}
+
+bool adjoins(const Parameter& before, const Parameter& after) {
+  return after.value.storage().is_alias_of(before.value.storage()) &&
+         after.value.storage_offset() == before.value.storage_offset() + before.count();
 }
 
 std::vector<Stack> Stack::of(const std::vector<Parameter*>& parameters, bool join) {

@@ -12,12 +12,20 @@ at::ScalarType product_type(const at::Tensor& tensor);
 /// `tensor` itself if it has that type.
 at::Tensor cast(const at::Tensor& tensor, at::ScalarType type);
 
-/// out = keep * out + scale * a b. `out` has the operands' type, or fp32.
+/// out = keep * out + scale * a b. `out` has the operands' type, or fp32. With three dimensions,
+/// the first counts independent products, which a GPU runs in one launch.
 void multiply_into(at::Tensor out, double keep, const at::Tensor& a, const at::Tensor& b,
                    double scale = 1);
 
 /// a b, in `type`.
 at::Tensor multiply(const at::Tensor& a, const at::Tensor& b, at::ScalarType type);
+
+/// Whether the engine placed `after` right behind `before`.
+bool adjoins(const Parameter& before, const Parameter& after);
+
+/// While this lives, LibTorch's operators skip autograd and its bookkeeping of views. Those take
+/// time on the host that a GPU waits for.
+using BelowAutograd = at::AutoDispatchBelowADInplaceOrView;
 
 /// Parameters that lie back to back, seen as one matrix [all their rows, the other dimensions].
 class Stack {
@@ -30,6 +38,10 @@ class Stack {
   bool trainable() const { return head_->trainable; }
   at::Tensor value() const { return view(head_->value); }
   at::Tensor gradient() const { return view(head_->gradient); }
+  /// Its outputs, among those of all the parameters.
+  at::Tensor columns_of(const at::Tensor& outputs) const {
+    return rows_ == outputs.size(1) ? outputs : outputs.narrow(1, first_row_, rows_);
+  }
 
  private:
   Stack(const Parameter* head, int64_t first_row) : head_(head), first_row_(first_row) {}

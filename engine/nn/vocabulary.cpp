@@ -65,14 +65,13 @@ enum Slot : std::uint8_t {
 };
 
 Tensors start_loss(const at::Tensor& hidden) {
-  const auto per_label = [&](float value) {
-    return at::full({hidden.size(0)}, value, hidden.options().dtype(at::kFloat));
-  };
-  constexpr float kLowest = -std::numeric_limits<float>::infinity();
-  Tensors state{hidden, per_label(kLowest), per_label(0), per_label(kLowest)};
+  const at::TensorOptions fp32 = hidden.options().dtype(at::kFloat);
+  const Tensors per_label =
+      at::full({3, hidden.size(0)}, -std::numeric_limits<float>::infinity(), fp32).unbind();
+  Tensors state{hidden, per_label[0], per_label[1], per_label[2]};
   if (hidden.requires_grad()) {
-    state.push_back(at::zeros(hidden.sizes(), hidden.options().dtype(at::kFloat)));
-    state.push_back(at::zeros(hidden.sizes(), hidden.options()));
+    state.push_back(at::empty(hidden.sizes(), fp32));
+    state.push_back(at::empty(hidden.sizes(), hidden.options()));
   }
   return state;
 }
@@ -82,47 +81,65 @@ at::Tensor in_place_if(const at::Tensor& logits, at::ScalarType type) {
   return type == at::kFloat ? logits : at::empty(logits.sizes(), logits.options().dtype(type));
 }
 
-Tensors fold_slice(Tensors state, const Parameter& slice, const at::Tensor& targets) {
-  const at::Tensor hidden = state[kHidden].detach();
-  const at::Tensor before = state[kLogSum].detach();
+/// Adds to the gradient of a slice of the table. `log_sum` is that over all slices.
+void slice_backward(const Parameter& slice, const at::Tensor& hidden, const at::Tensor& targets,
+                    const at::Tensor& log_sum, const at::Tensor& dlog_sum,
+                    const at::Tensor& dpicked) {
+  const BelowAutograd plain;
   const at::ScalarType wide = product_type(hidden);
-  const int64_t first = first_token(slice);
-  const int64_t width = slice.shape[0];
+  const at::Tensor wide_hidden = cast(hidden, wide);
+  const at::Tensor logits = multiply(wide_hidden, cast(slice.value, wide).t(), at::kFloat);
+  const at::Tensor dlogits = in_place_if(logits, wide);
+  kernels::run(
+      kernels::SoftmaxSliceBackward{device::floats(logits), targets.data_ptr<int64_t>(),
+                                    first_token(slice), device::floats(log_sum),
+                                    device::floats(dlog_sum), device::floats(dpicked),
+                                    device::buffer(dlogits), hidden.size(0), slice.shape[0]},
+      device::stream_of(hidden));
+  multiply_into(slice.gradient, 1, dlogits.t(), wide_hidden);
+}
 
+/// Updates the state in place.
+void slice_forward(const Tensors& state, const Parameter& slice, const at::Tensor& targets) {
+  const BelowAutograd plain;
+  const at::Tensor& hidden = state[kHidden];
+  const at::ScalarType wide = product_type(hidden);
+  const at::Tensor table = cast(slice.value, wide);
+  const at::Tensor logits = multiply(cast(hidden, wide), table.t(), at::kFloat);
+  const at::Tensor others = in_place_if(logits, wide);
+  kernels::SoftmaxSlice op{.logits = device::floats(logits),
+                           .targets = targets.data_ptr<int64_t>(),
+                           .first = first_token(slice),
+                           .others = device::buffer(others),
+                           .log_sum = device::floats(state[kLogSum]),
+                           .picked = device::floats(state[kPicked]),
+                           .rival = device::floats(state[kRival]),
+                           .rows = hidden.size(0),
+                           .width = slice.shape[0]};
+  const bool needs_rows = state.size() > kOtherRows;
+  const bool is_first = slice.first == 0;
+  if (needs_rows) {
+    op.other_rows = is_first ? nullptr : device::floats(state[kOtherRows]);
+    op.target_rows = device::buffer(state[kTargetRow]);
+    op.table = device::buffer(slice.value);
+    op.hidden = hidden.size(1);
+  }
+  kernels::run(op, device::stream_of(hidden));
+  if (needs_rows) multiply_into(state[kOtherRows], is_first ? 0 : 1, others, table);
+}
+
+Tensors fold_slice(Tensors state, const Parameter& slice, const at::Tensor& targets) {
+  // Later slices overwrite `log_sum`, so by the backward pass it is final. The gradients of the
+  // final sums therefore reach every slice unchanged.
+  const Backward backward = [&slice, targets, hidden = state[kHidden].detach(),
+                             log_sum = state[kLogSum].detach()](const Tensors& gradients) {
+    slice_backward(slice, hidden, targets, log_sum, gradients[0].contiguous(),
+                   gradients[1].contiguous());
+    return gradients;
+  };
   const Tensors sums = differentiable({state[kLogSum], state[kPicked], slice.value}, [&] {
-    const at::Tensor table = cast(slice.value, wide);
-    const at::Tensor logits = multiply(cast(hidden, wide), table.t(), at::kFloat);
-    const at::Tensor others = in_place_if(logits, wide);
-    const at::Tensor log_sum = before.clone();
-    const at::Tensor picked = state[kPicked].clone();
-    kernels::run(kernels::SoftmaxSlice{logits.data_ptr<float>(), targets.data_ptr<int64_t>(), first,
-                                       device::buffer(others), log_sum.data_ptr<float>(),
-                                       picked.data_ptr<float>(), state[kRival].data_ptr<float>(),
-                                       hidden.size(0), width},
-                 device::stream_of(hidden));
-    const at::Tensor kept = (before - log_sum).exp_();
-    if (state.size() > kOtherRows) {
-      multiply_into(state[kOtherRows].mul_(kept.unsqueeze(1)), 1, others, table);
-      // Slices come in order, so the last to start at or before a target is the one that holds it.
-      const at::Tensor rows = slice.value.index_select(0, (targets - first).clamp_(0, width - 1));
-      state[kTargetRow] = at::where((targets >= first).unsqueeze(1), rows, state[kTargetRow]);
-    }
-    const Backward backward = [=, &slice](const Tensors& gradients) -> Tensors {
-      const at::Tensor wide_hidden = cast(hidden, wide);
-      const at::Tensor again = multiply(wide_hidden, cast(slice.value, wide).t(), at::kFloat);
-      const at::Tensor dlogits = in_place_if(again, wide);
-      const at::Tensor dlog_sum = gradients[0].contiguous();
-      const at::Tensor dpicked = gradients[1].contiguous();
-      kernels::run(
-          kernels::SoftmaxSliceBackward{again.data_ptr<float>(), targets.data_ptr<int64_t>(), first,
-                                        log_sum.data_ptr<float>(), dlog_sum.data_ptr<float>(),
-                                        dpicked.data_ptr<float>(), device::buffer(dlogits),
-                                        hidden.size(0), width},
-          device::stream_of(hidden));
-      multiply_into(slice.gradient, 1, dlogits.t(), wide_hidden);
-      return {dlog_sum * kept, dpicked};
-    };
-    return std::pair{Tensors{log_sum, picked}, backward};
+    slice_forward(state, slice, targets);
+    return std::pair{Tensors{state[kLogSum], state[kPicked]}, backward};
   });
   state[kLogSum] = sums[0];
   state[kPicked] = sums[1];
@@ -136,10 +153,13 @@ Tensors finish_loss(const Tensors& state) {
     at::Tensor slope;
     if (state.size() > kOtherRows)
       slope = state[kOtherRows].addcmul_(at::expm1(-losses).unsqueeze(1), state[kTargetRow]);
-    const Backward backward = [slope, labels = losses.size(0), type = state[kHidden].scalar_type()](
-                                  const Tensors& scale) -> Tensors {
-      return {slope.defined() ? cast(slope.mul_(scale[0]), type) : slope, scale[0].expand({labels}),
-              (-scale[0]).expand({labels})};
+    const Backward backward =
+        [slope, labels = losses.size(0), type = state[kHidden].scalar_type(),
+         table_trains = state[kLogSum].requires_grad()](const Tensors& scale) -> Tensors {
+      const at::Tensor dhidden = slope.defined() ? cast(slope.mul_(scale[0]), type) : slope;
+      if (!table_trains) return {dhidden};
+      const at::Tensor dlog_sum = scale[0].expand({labels}).contiguous();
+      return {dhidden, dlog_sum, -dlog_sum};
     };
     return std::pair{Tensors{losses.sum()}, backward};
   })[0];

@@ -1,5 +1,8 @@
 #include "engine/zero/gradient_store.h"
 
+#include <c10/util/strides.h>
+
+#include "engine/nn/product.h"
 #include "kernels/pack.h"
 #include "kernels/sum_chunks.h"
 
@@ -18,7 +21,8 @@ GradientStore::GradientStore(Context& context) : context_(context), slots_(conte
   received_ = at::empty({context.reduces_by_library() ? largest / context.shards : largest},
                         context.device.options(wire));
   if (wire != at::kFloat) packed_ = at::empty({largest}, received_.options());
-  partial_norms_ = at::empty({kernels::SquaredNorm::kScratch}, context.device.options(at::kDouble));
+  partial_norms_ =
+      at::zeros({kernels::SumChunks::kPartialSums}, context.device.options(at::kDouble));
 }
 
 void GradientStore::begin_step(kernels::NormTotals* norm) {
@@ -36,8 +40,12 @@ void GradientStore::open(std::size_t block) {
   context_.on_compute(
       [&layout, bucket = slot.bucket, fresh = sharded || std::exchange(slot.stale, false)] {
         if (fresh) bucket.zero_();
-        for (const auto& [parameter, offset] : layout.members)
-          parameter->gradient = bucket.narrow(0, offset, parameter->count()).view(parameter->shape);
+        const nn::BelowAutograd plain;
+        for (const auto& [parameter, offset] : layout.members) {
+          parameter->gradient =
+              bucket.as_strided(parameter->shape, c10::contiguous_strides(parameter->shape),
+                                bucket.storage_offset() + offset);
+        }
       });
 }
 
@@ -62,8 +70,8 @@ void GradientStore::close(std::size_t block, bool last) {
   } else {
     context_.wire.follow(context_.compute);
   }
-  reduce_scatter(context_.group, bucket, sum, accumulate);
-  if (last) complete(sum);
+  reduce_scatter(context_.group, bucket, sum, accumulate, /*measure=*/last && !context_.across);
+  if (last && context_.across) sum_replicas(sum);
   if (!context_.config.shards_optimizer())
     context_.all_gather(context_.group, sum, bucket);  // an all-reduce
   if (offloaded) {
@@ -73,26 +81,24 @@ void GradientStore::close(std::size_t block, bool last) {
   in_flight_.push_back({bucket, sum, (offloaded ? context_.io : context_.wire).record()});
 }
 
-void GradientStore::complete(const at::Tensor& sum) {
+void GradientStore::sum_replicas(const at::Tensor& sum) {
   const at::Tensor own = sum.view({context_.replicas, -1})[context_.rank / context_.shards];
-  if (context_.across) {
-    reduce_scatter(*context_.across, sum, own, false);
-    context_.all_gather(*context_.across, own, sum);
-  }
-  context_.wire.run(kernels::SquaredNorm{own.data_ptr<float>(), own.numel(), norm_,
-                                         partial_norms_.data_ptr<double>()});
+  reduce_scatter(*context_.across, sum, own, /*accumulate=*/false, /*measure=*/true);
+  context_.all_gather(*context_.across, own, sum);
 }
 
 void GradientStore::reduce_scatter(comm::Communicator& among, const at::Tensor& bucket,
-                                   const at::Tensor& sum, bool accumulate) {
+                                   const at::Tensor& sum, bool accumulate, bool measure) {
   const int64_t count = sum.numel();
+  if (measure) has_partial_norms_ = true;
+  double* const squares = measure ? partial_norms_.data_ptr<double>() : nullptr;
   const kernels::Input received = device::buffer(received_);
   const int64_t bytes = count * received_.element_size();
   context_.bytes_sent += bytes * (among.size() - 1);
   if (context_.reduces_by_library()) {
     among.reduce_scatter(bucket.data_ptr<float>(), received_.data_ptr<float>(), count);
     context_.wire.run(
-        kernels::SumChunks{{}, received, 0, 1, sum.data_ptr<float>(), count, accumulate});
+        kernels::SumChunks{{}, received, 0, 1, sum.data_ptr<float>(), count, accumulate, squares});
     return;
   }
   const kernels::Input all = device::buffer(bucket);
@@ -103,7 +109,16 @@ void GradientStore::reduce_scatter(comm::Communicator& among, const at::Tensor& 
                      bytes);
   }
   context_.wire.run(kernels::SumChunks{received, all + among.rank() * count, among.rank(),
-                                       among.size(), sum.data_ptr<float>(), count, accumulate});
+                                       among.size(), sum.data_ptr<float>(), count, accumulate,
+                                       squares});
+}
+
+void GradientStore::wait() {
+  retire(0);
+  if (!has_partial_norms_) return;
+  has_partial_norms_ = false;
+  context_.compute.run(
+      kernels::TotalSquares{partial_norms_.data_ptr<double>(), partial_norms_.numel(), norm_});
 }
 
 void GradientStore::retire(std::size_t keep) {

@@ -28,8 +28,8 @@ class GradientStore {
   void open(std::size_t block);
   /// Unbinds them. `last` says that nothing more will be added to this block in this step.
   void close(std::size_t block, bool last);
-  /// Makes the compute stream wait for every reduction.
-  void wait() { retire(0); }
+  /// Makes the compute stream wait for every reduction, and completes this rank's part of the norm.
+  void wait();
 
  private:
   struct Slot {
@@ -43,21 +43,22 @@ class GradientStore {
     device::Event done;
   };
 
-  /// Queues sum (+)= this rank's part of the sum of the ranks' buckets.
+  /// Queues sum (+)= this rank's part of the sum of the ranks' buckets. With `measure` the result
+  /// is final, and counts in the norm.
   void reduce_scatter(comm::Communicator& among, const at::Tensor& bucket, const at::Tensor& sum,
-                      bool accumulate);
-  /// Sums a finished shard over its replicas, and measures it.
-  void complete(const at::Tensor& sum);
+                      bool accumulate, bool measure);
+  void sum_replicas(const at::Tensor& sum);
   void retire(std::size_t keep);
 
   Context& context_;
   std::vector<Slot> slots_;
   std::deque<Reduction> in_flight_;
   kernels::NormTotals* norm_ = nullptr;
+  bool has_partial_norms_ = false;
   // Only the communication stream touches these, so one of each serves all reductions.
   at::Tensor packed_;
   at::Tensor received_;
-  at::Tensor partial_norms_;
+  at::Tensor partial_norms_;  ///< between steps, wait() reads and clears it
 };
 
 }  // namespace shardvox::zero

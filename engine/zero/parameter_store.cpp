@@ -29,6 +29,7 @@ ParameterStore::ParameterStore(Context& context)
       parameter->value.unsafeGetTensorImpl()->set_storage_offset(offset);
       parameter->value.requires_grad_(block.trainable);
       parameter->streamed = streamed;
+      parameter->in_engine = true;
     }
   }
 }

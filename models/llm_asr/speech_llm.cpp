@@ -124,7 +124,8 @@ Load SpeechLlm::load_of(const Example& example) const {
           static_cast<double>(tower_->held_samples(samples)) / kSampleRate};
 }
 
-std::vector<UnitMemory> SpeechLlm::memory_of(const std::vector<Example>& examples) const {
+std::vector<UnitMemory> SpeechLlm::memory_of(const std::vector<Example>& examples,
+                                             bool cuda) const {
   int64_t states = 0;
   int64_t tokens = 0;
   int64_t rows = 0;
@@ -138,7 +139,7 @@ std::vector<UnitMemory> SpeechLlm::memory_of(const std::vector<Example>& example
   std::vector<UnitMemory> units;
   for (const nn::Unit& unit : model_.units()) {
     const bool listens = unit.name.starts_with("encoder") || unit.name.starts_with("projector");
-    units.push_back(listens ? tower_->memory(unit, states, tokens)
+    units.push_back(listens ? tower_->memory(unit, states, tokens, cuda)
                             : decoder_.memory(unit, rows, labels));
   }
   return units;

@@ -53,7 +53,7 @@ class SpeechLlm {
   int64_t prompt_rows(const Example& example) const;
   Load load_of(const Example& example) const;
   /// By unit, for a micro-batch.
-  std::vector<UnitMemory> memory_of(const std::vector<Example>& examples) const;
+  std::vector<UnitMemory> memory_of(const std::vector<Example>& examples, bool cuda) const;
 
   /// Packs a micro-batch, which must outlive the computation on it, and takes the samples.
   std::unique_ptr<SpeechBatch> collate(std::vector<Example>& examples, at::Device device,

@@ -81,6 +81,128 @@ TEST_P(Ops, RmsNormWithItsResidual) {
   }
 }
 
+TEST_P(Ops, AResidualBlockAddsItsInputAndItsLastBiasInTheNorm) {
+  for (const at::ScalarType type : kFloatTypes) {
+    for (const nn::Norm::Kind kind : {nn::Norm::Kind::rms, nn::Norm::Kind::layer}) {
+      for (const int64_t width : {37, 136}) {
+        nn::Model model(0);
+        const nn::Norm norm{kind, &model.add_parameter("weight", constant_weight({width}, 0)),
+                            &model.add_parameter("bias", constant_weight({width}, 0)), 0.01};
+        const nn::Linear& last =
+            nn::Linear::add(model, model.add_unit("unit"), {width}, {{"last", width, true}});
+        const at::Tensor kept = at::tensor({66, 0, 7}, at::kLong).to(device());
+        compare(
+            model, {random({67, width}, type) + 1},
+            [&](const Tensors& x) {
+              nn::ResidualBlock all(x[0], norm, last);
+              EXPECT_TRUE(at::equal(all.normed().rebuild(), all.normed().value));
+              nn::ResidualBlock some(x[0], norm, last);
+              some.keep_rows(kept);
+              return at::cat({all.finish(all.normed(), {}),
+                              some.finish(some.normed().value.index_select(0, kept), {})});
+            },
+            [&](const Tensors& x) {  // x, the norm's weight and bias, and the last layer's
+              const at::Tensor normed = kind == nn::Norm::Kind::layer
+                                            ? at::layer_norm(x[0], {width}, x[1], x[2], 0.01)
+                                            : at::rms_norm(x[0], {width}, x[1], 0.01) + x[2];
+              const at::Tensor y = x[0] + at::linear(normed, x[3], x[4]);
+              return at::cat({y, y.index_select(0, kept)});
+            });
+      }
+    }
+  }
+}
+
+TEST_P(Ops, GeluAddsItsBiasAlsoFarOutInTheTails) {
+  for (const at::ScalarType type : kFloatTypes) {
+    for (const auto& [width, scale] : {std::pair<int64_t, double>{19, 1}, {40, 9}}) {
+      nn::Model model(0);
+      const nn::Linear& linear =
+          nn::Linear::add(model, model.add_unit("unit"), {8}, {{"up", width, true}});
+      const nn::Parameter& bias = model.add_parameter("bias", constant_weight({width}, 0));
+      compare(
+          model, {random({301, 8}, type) * scale, random({7, 43, width}, type) * scale},
+          [&](const Tensors& x) {
+            return nn::linear_gelu(linear, x[0]) + nn::bias_gelu(x[1].clone(), bias).flatten(0, 1);
+          },
+          [](const Tensors& x) {
+            return at::gelu(at::linear(x[0], x[2], x[3])) + at::gelu(x[1] + x[4]).flatten(0, 1);
+          });
+    }
+  }
+}
+
+TEST_P(Ops, QkvIsSplitNormedAndRotatedAtAnyHeadSize) {
+  for (const at::ScalarType type : kFloatTypes) {
+    for (const int64_t size : {6, 48, 128, 70}) {
+      for (const bool normed : {false, true}) {
+        nn::Model model(0);
+        nn::QkvHeads heads{.heads = 3, .kv_heads = 1, .head_size = size, .norm_eps = 0.01};
+        if (normed) {
+          heads.q_norm = &model.add_parameter("q", constant_weight({size}, 0));
+          heads.k_norm = &model.add_parameter("k", constant_weight({size}, 0));
+        }
+        const at::Tensor angles = random({37, size / 2});
+        const at::Tensor cos = angles.to(at::kDouble).cos().unsqueeze(1);
+        const at::Tensor sin = angles.to(at::kDouble).sin().unsqueeze(1);
+        compare(
+            model, {random({37, 5 * size}, type)},
+            [&](const Tensors& x) {
+              return at::cat(heads(x[0].clone(), angles.cos(), angles.sin()), 1);
+            },
+            [&](const Tensors& x) {
+              Tensors qkv = x[0].unflatten(1, {5, size}).split_with_sizes({3, 1, 1}, 1);
+              for (const int part : {0, 1}) {
+                if (normed) qkv[part] = at::rms_norm(qkv[part], {size}, x[1 + part], 0.01);
+                const Tensors half = qkv[part].chunk(2, 2);
+                qkv[part] =
+                    at::cat({half[0] * cos - half[1] * sin, half[1] * cos + half[0] * sin}, 2);
+              }
+              return at::cat(qkv, 1);
+            });
+      }
+    }
+  }
+}
+
+TEST_P(Ops, TheFusedOpsTakeEmptySingleAndUnalignedInputAndPassOnWhatIsNotFinite) {
+  constexpr int64_t kHeadSize = 16;
+  constexpr int64_t kWidth = 3 * kHeadSize;
+  for (const auto& [rows, offset] : {std::array<int64_t, 2>{0, 0}, {1, 0}, {3, 1}}) {
+    nn::Model model(0);
+    const auto add = [&](int64_t size) {
+      return &model.add_parameter("", constant_weight({size}, 0));
+    };
+    const nn::Norm norm{nn::Norm::Kind::layer, add(kWidth), add(kWidth), 0.01};
+    const nn::QkvHeads heads{1, 1, kHeadSize, add(kHeadSize), add(kHeadSize), 0.01};
+    const nn::Parameter* bias = add(kWidth);
+    const at::Tensor cos = at::ones({rows, kHeadSize / 2}, device());
+    const auto input = [&, count = rows, skip = offset] {
+      return random({count * kWidth + skip}).slice(0, skip).view({count, kWidth}).detach();
+    };
+    const auto fused = [&](const Tensors& x) {
+      const at::Tensor qkv = at::cat(heads(x[0], cos, at::zeros_like(cos)), 1).flatten(1);
+      return at::cat({norm(x[0]).value, qkv, nn::bias_gelu(x[1], *bias)});
+    };
+    const auto plain = [&](const Tensors& x) {
+      const Tensors part = x[0].chunk(3, 1);
+      const at::Tensor qkv = at::cat({at::rms_norm(part[0], {kHeadSize}, x[4], 0.01),
+                                      at::rms_norm(part[1], {kHeadSize}, x[5], 0.01), part[2]},
+                                     1);
+      return at::cat(
+          {at::layer_norm(x[0], {kWidth}, x[2], x[3], 0.01), qkv, at::gelu(x[1] + x[6])});
+    };
+    compare(model, {input(), input()}, fused, plain);
+    if (rows == 0) continue;
+    const c10::NoGradGuard no_graph;
+    Tensors x{input(), input()};
+    for (const nn::Parameter& parameter : model.parameters()) x.push_back(parameter.value);
+    x[0][0][0] = x[1][0][0] = NAN;
+    const at::Tensor expected = plain(x);
+    EXPECT_TRUE(at::allclose(fused(x), expected, 1e-4, 1e-5, /*equal_nan=*/true)) << rows;
+  }
+}
+
 TEST_P(Ops, SwiGluAlsoWhereTheGateSaturates) {
   for (const at::ScalarType type : kFloatTypes) {
     for (const auto& [width, scale] : {std::pair<int64_t, double>{19, 2}, {40, 50}}) {
@@ -230,6 +352,40 @@ TEST_P(Ops, JoinedLinearLayersWithBiasResidualAndAdapters) {
                                    at::linear(x[0], x[3]),
                                    at::linear(x[0], x[4]) + adapter("m.v", x[7], x[9])},
                                   1);
+          });
+    }
+  }
+}
+
+TEST_P(Ops, AdaptersOfOneShapeShareProductsAndKeepTheirOwnMasksAndScales) {
+  constexpr int64_t kRows = 23;
+  const at::Tensor keys = at::arange(kRows, at::dtype(at::kLong).device(device()));
+  // More parts than one launch has masks for, with one of another width, rank and scale each.
+  const std::vector<nn::Linear::Part> parts{{"m.0", 16, true}, {"m.1", 8, true}, {"m.2", 8, true},
+                                            {"m.3", 8, true},  {"m.4", 8, true}, {"m.5", 8, true}};
+  lora::Spec spec{.rank = 3, .alpha = 4.5, .ranks = {{"m.5", 2}}, .alphas = {{"m.3", 1}}};
+  for (const nn::Linear::Part& part : parts) spec.modules.insert(part.name);
+  const std::size_t count = parts.size();
+  for (const at::ScalarType type : kFloatTypes) {
+    for (const auto& [rate, inputs] : {std::pair<double, int64_t>{0, 19}, {0.25, 19}, {0.25, 24}}) {
+      nn::Model model(0);
+      const nn::Linear& linear = nn::Linear::add(model, model.add_unit("unit"), {inputs}, parts);
+      spec.dropout = rate;
+      lora::inject(model, {{"m", spec}});
+      compare(
+          model, {random({kRows, inputs}, type)},
+          [&](const Tensors& x) { return linear(x[0], keys); },
+          [&](const Tensors& x) {  // x, and then all weights, biases, As and Bs
+            Tensors outputs;
+            for (std::size_t i = 0; i < count; ++i) {
+              const std::string& name = parts[i].name;
+              const at::Tensor mask =
+                  nn::dropout(at::ones(x[0].sizes(), device()), keys, hash(name), spec.dropout);
+              const at::Tensor low = at::linear(x[0] * mask, x[1 + 2 * count + i]);
+              outputs.push_back(at::linear(x[0], x[1 + i], x[1 + count + i]) +
+                                spec.scale_of(name) * at::linear(low, x[1 + 3 * count + i]));
+            }
+            return at::cat(outputs, 1);
           });
     }
   }

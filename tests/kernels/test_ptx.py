@@ -10,9 +10,9 @@ import pytest
 from tools.bench.runs import ROOT
 
 pytestmark = pytest.mark.skipif(shutil.which("nvcc") is None, reason="needs nvcc")
-# A column sum and the sum of the blocks' parts move next to nothing.
-NARROW = ("rms_norm_dweight_kernel", "total_kernel")
-ONLY_READS = ("squares_kernel", "15quantise_kernel")
+# The sum of the blocks' parts moves next to nothing.
+NARROW = ("total_kernel",)
+ONLY_READS = ("squares_kernel", "15quantise_kernel", "dweight_kernel", "sum_rows_")
 ONLY_WRITES = ("dequantise_kernel",)
 
 

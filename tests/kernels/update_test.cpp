@@ -1,9 +1,13 @@
 // The kernels of the update and the reduction, against ATen in fp64.
 #include <cmath>
 
+#include "engine/nn/ops.h"
 #include "kernels/adamw.h"
+#include "kernels/dropout.h"
 #include "kernels/pack.h"
+#include "kernels/rms_norm.h"
 #include "kernels/sum_chunks.h"
+#include "kernels/sum_rows.h"
 #include "tests/support/tensors.h"
 
 namespace shardvox::tests {
@@ -104,6 +108,86 @@ TEST_P(Kernels, ChunksAreSummedInFp32WithoutReadingTheOwnRow) {
       }
     }
   }
+}
+
+TEST_P(Kernels, SummingChunksMeasuresTheSumsOfSeveralBlocksAndTheTotalStartsAfresh) {
+  const at::TensorOptions fp64 = at::dtype(at::kDouble).device(device());
+  const at::Tensor partial_sums = at::zeros({kernels::SumChunks::kPartialSums}, fp64);
+  for (const float last : {1.0F, INFINITY, 1.0F}) {
+    at::Tensor expected = at::zeros({}, fp64);
+    for (const int64_t count : kSizes) {
+      const at::Tensor own = unaligned(count);
+      const at::Tensor sum = unaligned(count);
+      if (count == kSizes.back()) own[count - 1] = last;
+      kernels::run(kernels::SumChunks{{},
+                                      buffer(own),
+                                      0,
+                                      1,
+                                      sum.data_ptr<float>(),
+                                      count,
+                                      true,
+                                      partial_sums.data_ptr<double>()},
+                   stream_of(sum));
+      expected += sum.to(at::kDouble).square().sum();
+    }
+    const at::Tensor totals = at::zeros({2}, fp64);
+    kernels::run(kernels::TotalSquares{partial_sums.data_ptr<double>(), partial_sums.numel(),
+                                       static_cast<kernels::NormTotals*>(totals.data_ptr())},
+                 stream_of(totals));
+    EXPECT_EQ(totals[1].item<double>() != 0, std::isinf(last));
+    EXPECT_TRUE(std::isinf(last) || close(totals[0], expected, 1e-6));
+  }
+}
+
+TEST_P(Kernels, RowsOfSomeColumnsAreSummedInFp32) {
+  for (const auto& [rows, width, first] :
+       {std::array<int64_t, 3>{0, 8, 0}, {1, 1, 3}, {1031, 24, 8}, {67, 299, 1}}) {
+    for (const at::ScalarType type : kFloatTypes) {
+      const at::Tensor x = random({rows, width + 8}, type).narrow(1, first, width);
+      for (const at::Tensor& scratch : {at::Tensor(), random({kernels::SumRows::kParts, width})}) {
+        const at::Tensor sum = unaligned(width);
+        const at::Tensor expected = x.to(at::kDouble).sum(0) + sum;
+        kernels::run(kernels::SumRows{buffer(x), x.stride(0), device::floats(sum), rows, width,
+                                      device::floats(scratch)},
+                     stream_of(sum));
+        EXPECT_TRUE(close(sum, expected, 1e-6)) << rows << " " << width << " " << type;
+      }
+    }
+  }
+}
+
+TEST_P(Kernels, PlainRmsNormAndDropoutRunAsCasesOfTheFusedOps) {
+  constexpr int64_t kRows = 5;
+  constexpr int64_t kWidth = 9;
+  const at::Tensor x = random({kRows, kWidth});
+  const at::Tensor weight = random({kWidth});
+  const at::Tensor y = at::empty_like(x);
+  const at::Tensor inverse_rms = random({kRows});
+  kernels::run(kernels::RmsNorm{buffer(x), buffer(weight), buffer(y), device::floats(inverse_rms),
+                                kRows, kWidth, 0.01F},
+               stream_of(x));
+  EXPECT_TRUE(close(y, at::rms_norm(x, {kWidth}, weight, 0.01), precision_of(at::kFloat)));
+
+  const at::Tensor dy = random({kRows, kWidth});
+  const at::Tensor bypass = random({kRows, kWidth});
+  const at::Tensor dweight = at::zeros_like(weight);
+  const at::Tensor scratch = random({kernels::RmsNormBackward::kParts, kWidth});
+  kernels::run(
+      kernels::RmsNormBackward{buffer(x), buffer(weight), device::floats(inverse_rms), buffer(dy),
+                               buffer(bypass), buffer(y), device::floats(dweight),
+                               device::floats(scratch), kRows, kWidth},
+      stream_of(x));
+  const at::Tensor inverse = inverse_rms.unsqueeze(1);
+  const at::Tensor normed = x * inverse;
+  const at::Tensor g = dy * weight;
+  EXPECT_TRUE(close(y, (g - normed * (g * normed).mean(1, true)) * inverse + bypass,
+                    precision_of(at::kFloat)));
+  EXPECT_TRUE(close(dweight, (dy * normed).sum(0), precision_of(at::kFloat)));
+
+  const at::Tensor row_keys = at::arange(kRows, x.options().dtype(at::kLong));
+  const auto* keys = static_cast<const std::uint64_t*>(row_keys.const_data_ptr());
+  kernels::run(kernels::Dropout{buffer(x), buffer(y), keys, 7, kRows, kWidth, 0.5F}, stream_of(x));
+  EXPECT_TRUE(at::equal(y, nn::dropout(x, row_keys, 7, 0.5)));
 }
 
 TEST_P(Kernels, TheNormIsAccurateAndFlagsAnyNonFiniteElement) {

@@ -59,6 +59,20 @@ double Estimator::seconds_per_rank() const {
   return seconds / ranks_;
 }
 
+double Estimator::seconds_to_fill_a_gpu() const {
+  // An estimate, not a measurement: a host needs some 0.2 ms to launch a unit's two passes, and an
+  // A100 does this many multiply-adds in that time.
+  constexpr double kMultiplyAddsPerUnit = 25e9;
+  asr::Load total{};
+  for (const asr::Example& example : heaviest_.front()) {
+    const asr::Load load = llm_.load_of(example);
+    total.cost += load.cost;
+    total.seconds += load.seconds;
+  }
+  const auto units = static_cast<double>(llm_.model().units().size());
+  return kMultiplyAddsPerUnit * units / (total.cost / total.seconds);
+}
+
 int64_t Estimator::activation_bytes(const std::vector<Batch>& together,
                                     const zero::Partition& partition) const {
   const auto& units = llm_.model().units();
@@ -67,7 +81,7 @@ int64_t Estimator::activation_bytes(const std::vector<Batch>& together,
   const bool widens = !cuda_ && cpu_widens(partition.type);
   std::vector<std::vector<asr::UnitMemory>> batches;
   batches.reserve(together.size());
-  for (const Batch& batch : together) batches.push_back(llm_.memory_of(batch));
+  for (const Batch& batch : together) batches.push_back(llm_.memory_of(batch, cuda_));
 
   int64_t kept = 0;
   int64_t peak = 0;

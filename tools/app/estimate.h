@@ -28,6 +28,8 @@ class Estimator {
 
   /// The audio that a rank holds at once with no limit on a micro-batch.
   double seconds_per_rank() const;
+  /// The audio in a micro-batch below which a GPU probably waits for the host.
+  double seconds_to_fill_a_gpu() const;
 
  private:
   using Batch = std::vector<asr::Example>;

@@ -143,6 +143,18 @@ void add_layers(Suite& suite) {
     const nn::Parameter weight{.shape = {kWidth}, .value = suite.filled({kWidth})};
     return [weight, x = rows(kWidth)] { nn::rms_norm(x, weight, 1e-6); };
   });
+  suite.add("layer_norm", 8, [=, &suite] {
+    const nn::Parameter weight{.shape = {kWidth}, .value = suite.filled({kWidth})};
+    return
+        [weight, x = rows(kWidth)] { nn::Norm{nn::Norm::Kind::layer, &weight, &weight, 1e-6}(x); };
+  });
+  suite.add("bias_gelu", 8, [=, &suite] {
+    const nn::Parameter bias{.shape = {kWidth}, .value = suite.filled({kWidth})};
+    return [bias, x = rows(kWidth)] { nn::bias_gelu(x, bias); };
+  });
+  suite.add("bias_gradient", 4, [=, &suite] {
+    return [dy = rows(kWidth), sum = suite.filled({kWidth})] { nn::add_bias_gradient(sum, dy); };
+  });
   suite.add("swiglu", 12, [=] { return [x = rows(2 * kWidth)] { nn::swiglu(x); }; });
   suite.add("rope", 8, [=] {
     return [x = rows(kWidth).view({kRows, -1, 128}), turn = rows(64)] { nn::rope(x, turn, turn); };

@@ -15,46 +15,36 @@ constexpr const char* kHead = "decoder.lm_head.weight";
 constexpr const char* kEmbedding = "decoder.model.embed_tokens.weight";
 
 struct Layer {
-  const DecoderConfig* config;
   int64_t index;
-  const nn::Parameter* attention_norm;
+  bool is_last;
+  nn::Norm attention_norm;
   const Linear* qkv;
-  const nn::Parameter* q_norm;  ///< these two are Qwen3's
-  const nn::Parameter* k_norm;
+  nn::QkvHeads heads;
   const Linear* out;
-  const nn::Parameter* mlp_norm;
+  nn::Norm mlp_norm;
   const Linear* gate_up;
   const Linear* down;
 
   at::Tensor attend(const nn::Activation& x, const TextInput& text) const {
-    const Tensors parts =
-        (*qkv)(x, text.row_keys)
-            .unflatten(1, {-1, config->head_size})
-            .split_with_sizes({config->heads, config->kv_heads, config->kv_heads}, 1);
-    const auto placed = [&](const at::Tensor& heads, const nn::Parameter* norm) {
-      return nn::rope(
-          norm == nullptr ? heads : nn::rms_norm(heads, *norm, config->norm_eps).y.value, text.cos,
-          text.sin);
-    };
-    const at::Tensor q = placed(parts[0], q_norm);
-    const at::Tensor k = placed(parts[1], k_norm);
-    const at::Tensor v = parts[2].contiguous();  // a view would keep all of the product alive
-    return text.cache != nullptr ? text.cache->attend(index, q, k, v, text.packing)
-                                 : nn::attention(q, k, v, text.packing, /*causal=*/true);
+    const Tensors parts = heads((*qkv)(x, text.row_keys), text.cos, text.sin);
+    return text.cache != nullptr
+               ? text.cache->attend(index, parts[0], parts[1], parts[2], text.packing)
+               : nn::attention(parts[0], parts[1], parts[2], text.packing, /*causal=*/true);
   }
 
   Tensors operator()(const Tensors& input, const nn::Batch& batch) const {
     const TextInput& text = speech(batch).text;
+    at::Tensor keys = text.row_keys;
+    nn::ResidualBlock attention(input[0], attention_norm, *out);
+    at::Tensor attended = attend(attention.normed(), text);
     // Past the last layer's attention, no other row can affect the result.
-    const auto needed = [&, narrows = index + 1 == config->layers &&
-                                      text.scored_rows.defined()](const at::Tensor& rows) {
-      return narrows && rows.defined() ? rows.index_select(0, text.scored_rows) : rows;
-    };
-    const at::Tensor keys = needed(text.row_keys);
-    const nn::Normed first = nn::rms_norm(input[0], *attention_norm, config->norm_eps);
-    const at::Tensor x = (*out)(needed(attend(first.y, text)), keys, needed(first.residual));
-    const nn::Normed second = nn::rms_norm(x, *mlp_norm, config->norm_eps);
-    return {(*down)(nn::swiglu((*gate_up)(second.y, keys)), keys, second.residual)};
+    if (is_last && text.scored_rows.defined()) {
+      attention.keep_rows(text.scored_rows);
+      attended = attended.index_select(0, text.scored_rows);
+      if (keys.defined()) keys = keys.index_select(0, text.scored_rows);
+    }
+    nn::ResidualBlock mlp(attention.finish(attended, keys), mlp_norm, *down);
+    return {mlp.finish(nn::swiglu((*gate_up)(mlp.normed(), keys)), keys)};
   }
 };
 
@@ -98,22 +88,29 @@ void Decoder::add_layer(nn::Model& model, int64_t index) const {
   const auto norm = [&](const char* leaf, int64_t width) {
     return &model.add_parameter(unit, name(leaf) + ".weight", constant_weight({width}, 1));
   };
+  const auto rms_norm = [&](const char* leaf) {
+    return nn::Norm{nn::Norm::Kind::rms, norm(leaf, c.width), nullptr, c.norm_eps};
+  };
   const auto linear = [&](int64_t inputs, std::vector<Linear::Part> parts) {
     return &Linear::add(model, unit, {inputs}, std::move(parts));
   };
   const int64_t queries = c.heads * c.head_size;
   const int64_t keys = c.kv_heads * c.head_size;
   unit.forward = Layer{
-      .config = &config_,
       .index = index,
-      .attention_norm = norm("input_layernorm", c.width),
+      .is_last = index + 1 == c.layers,
+      .attention_norm = rms_norm("input_layernorm"),
       .qkv = linear(c.width, {{name("self_attn.q_proj"), queries, c.qkv_bias},
                               {name("self_attn.k_proj"), keys, c.qkv_bias},
                               {name("self_attn.v_proj"), keys, c.qkv_bias}}),
-      .q_norm = c.head_norms ? norm("self_attn.q_norm", c.head_size) : nullptr,
-      .k_norm = c.head_norms ? norm("self_attn.k_norm", c.head_size) : nullptr,
+      .heads = {.heads = c.heads,
+                .kv_heads = c.kv_heads,
+                .head_size = c.head_size,
+                .q_norm = c.head_norms ? norm("self_attn.q_norm", c.head_size) : nullptr,
+                .k_norm = c.head_norms ? norm("self_attn.k_norm", c.head_size) : nullptr,
+                .norm_eps = c.norm_eps},
       .out = linear(queries, {{name("self_attn.o_proj"), c.width, c.out_bias}}),
-      .mlp_norm = norm("post_attention_layernorm", c.width),
+      .mlp_norm = rms_norm("post_attention_layernorm"),
       .gate_up = linear(c.width, {{name("mlp.gate_proj"), c.hidden, c.mlp_bias},
                                   {name("mlp.up_proj"), c.hidden, c.mlp_bias}}),
       .down = linear(c.hidden, {{name("mlp.down_proj"), c.width, c.mlp_bias}}),

@@ -33,7 +33,8 @@ class AudioTower {
   /// Multiply-adds of a forward pass.
   virtual double cost(int64_t samples) const = 0;
   /// Of one of its units, for a batch of this many states and tokens.
-  virtual UnitMemory memory(const nn::Unit& unit, int64_t states, int64_t tokens) const = 0;
+  virtual UnitMemory memory(const nn::Unit& unit, int64_t states, int64_t tokens,
+                            bool cuda) const = 0;
 };
 
 }  // namespace shardvox::asr

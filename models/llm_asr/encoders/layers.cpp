@@ -12,39 +12,37 @@ void add_whisper_layer(nn::Model& model, const LayerShape& shape, bool key_bias,
   nn::Unit& unit = model.add_unit(fmt::format("encoder.layers.{}", index));
   const auto name = [&](const char* leaf) { return unit.name + "." + leaf; };
   const int64_t width = shape.width;
-  const LayerNorm attention_norm(model, unit, name("self_attn_layer_norm"), width);
+  const nn::Norm attention_norm = add_layer_norm(model, unit, name("self_attn_layer_norm"), width);
   const Linear& qkv = Linear::add(model, unit, {width},
                                   {{name("self_attn.q_proj"), width, true},
                                    {name("self_attn.k_proj"), width, key_bias},
                                    {name("self_attn.v_proj"), width, true}});
   const Linear& out =
       Linear::add(model, unit, {width}, {{name("self_attn.out_proj"), width, true}});
-  const LayerNorm mlp_norm(model, unit, name("final_layer_norm"), width);
+  const nn::Norm mlp_norm = add_layer_norm(model, unit, name("final_layer_norm"), width);
   const Linear& up = Linear::add(model, unit, {width}, {{name("fc1"), shape.hidden, true}});
   const Linear& down = Linear::add(model, unit, {shape.hidden}, {{name("fc2"), width, true}});
   unit.forward = [=, heads = shape.heads, &qkv, &out, &up, &down](const Tensors& input,
                                                                   const nn::Batch& batch) {
     const AudioInput& audio = speech(batch).audio;
     const at::Tensor& keys = audio.row_keys;
-    const Tensors parts =
-        qkv(attention_norm(input[0]), keys).unflatten(1, {3, heads, -1}).unbind(1);
-    const at::Tensor x =
-        out(nn::attention(parts[0], parts[1], parts[2], audio.packing, /*causal=*/false), keys,
-            input[0]);
-    return Tensors{down(at::gelu(up(mlp_norm(x), keys)), keys, x)};
+    nn::ResidualBlock attention(input[0], attention_norm, out);
+    const Tensors parts = qkv(attention.normed(), keys).unflatten(1, {3, heads, -1}).unbind(1);
+    const at::Tensor attended =
+        nn::attention(parts[0], parts[1], parts[2], audio.packing, /*causal=*/false);
+    nn::ResidualBlock mlp(attention.finish(attended, keys), mlp_norm, down);
+    return Tensors{mlp.finish(nn::linear_gelu(up, mlp.normed(), keys), keys)};
   };
 }
 
 }  // namespace
 
-LayerNorm::LayerNorm(nn::Model& model, nn::Unit& unit, const std::string& name, int64_t width,
-                     double eps)
-    : weight_(&model.add_parameter(unit, name + ".weight", constant_weight({width}, 1))),
-      bias_(&model.add_parameter(unit, name + ".bias", constant_weight({width}, 0))),
-      eps_(eps) {}
-
-at::Tensor LayerNorm::operator()(const at::Tensor& x) const {
-  return at::layer_norm(x, {x.size(1)}, weight_->value, bias_->value, eps_);
+nn::Norm add_layer_norm(nn::Model& model, nn::Unit& unit, const std::string& name, int64_t width,
+                        double eps) {
+  return {.kind = nn::Norm::Kind::layer,
+          .weight = &model.add_parameter(unit, name + ".weight", constant_weight({width}, 1)),
+          .bias = &model.add_parameter(unit, name + ".bias", constant_weight({width}, 0)),
+          .eps = eps};
 }
 
 LayerShape LayerShape::read(const JsonObject& config, const std::array<const char*, 4>& keys) {
@@ -60,8 +58,8 @@ void add_whisper_layers(nn::Model& model, const LayerShape& shape, bool key_bias
   for (int64_t index = 0; index < shape.layers; ++index)
     add_whisper_layer(model, shape, key_bias, index);
   nn::Unit& unit = model.add_unit(last_norm);
-  unit.forward = [norm = LayerNorm(model, unit, unit.name, shape.width)](
-                     const Tensors& x, const nn::Batch&) { return Tensors{norm(x[0])}; };
+  unit.forward = [norm = add_layer_norm(model, unit, unit.name, shape.width)](
+                     const Tensors& x, const nn::Batch&) { return Tensors{norm(x[0]).value}; };
 }
 
 Weight sinusoids(int64_t positions, int64_t width) {

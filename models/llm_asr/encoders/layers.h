@@ -2,24 +2,14 @@
 #pragma once
 
 #include "engine/base/json.h"
-#include "engine/nn/linear.h"
+#include "engine/nn/ops.h"
 #include "models/llm_asr/batch.h"
 
 namespace shardvox::asr {
 
-class LayerNorm {
- public:
-  LayerNorm(nn::Model& model, nn::Unit& unit, const std::string& name, int64_t width,
-            double eps = 1e-5);
-
-  at::Tensor operator()(const at::Tensor& x) const;
-  at::ScalarType type() const { return weight_->value.scalar_type(); }
-
- private:
-  const nn::Parameter* weight_;
-  const nn::Parameter* bias_;
-  double eps_;
-};
+/// With the parameters name.weight and name.bias.
+nn::Norm add_layer_norm(nn::Model& model, nn::Unit& unit, const std::string& name, int64_t width,
+                        double eps = 1e-5);
 
 /// The sizes of a stack of transformer layers.
 struct LayerShape {
@@ -37,7 +27,7 @@ struct LayerShape {
            static_cast<double>(width * layers * (4 * width + 2 * hidden + 2 * span));
   }
   UnitMemory memory(int64_t rows) const {
-    return {rows * width, rows * (8 * width + 2 * hidden), rows * (width + hidden)};
+    return {rows * width, rows * (6 * width + 2 * hidden), rows * (3 * width + hidden)};
   }
 };
 

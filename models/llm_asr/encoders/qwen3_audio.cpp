@@ -14,7 +14,12 @@ using nn::Tensors;
 
 constexpr int64_t kChunkFrames = 100;
 constexpr int64_t kChunkStates = 13;
-constexpr int64_t kChunksAtOnce = 16;  // the first convolution's output is 120 times its input
+
+/// The first convolution's output is 120 times its input, so the chunks go through in groups. A CPU
+/// wants a small one. A GPU wants few launches, and this still takes less memory than the decoder.
+int64_t chunks_at_once(bool cuda) {
+  return cuda ? 64 : 16;
+}
 
 int64_t eighth(int64_t length) {
   return (length + 7) / 8;
@@ -30,10 +35,19 @@ class Convolution {
                                               1 / std::sqrt(9.0 * static_cast<double>(inputs))))),
         bias_(&model.add_parameter(unit, name + ".bias", constant_weight({outputs}, 0))) {}
 
-  at::Tensor operator()(const at::Tensor& x) const {
-    const at::ScalarType wide = nn::product_type(weight_->value);
-    return at::gelu(at::conv2d(x.to(wide), weight_->value.to(wide), bias_->value.to(wide), 2, 1))
-        .to(weight_->value.scalar_type());
+  /// The weight as operator() takes it. Checkpoints have bins before frames.
+  at::Tensor kernel() const {
+    const at::Tensor& weight = weight_->value;
+    return weight.transpose(2, 3).to(nn::product_type(weight), /*non_blocking=*/false,
+                                     /*copy=*/true, at::MemoryFormat::ChannelsLast);
+  }
+
+  /// With GELU, on [chunks, frames, bins, channels]. Channels last is the order that cuDNN and
+  /// oneDNN compute in, and it puts the bias along a row.
+  at::Tensor operator()(const at::Tensor& x, const at::Tensor& kernel) const {
+    const at::Tensor y = at::conv2d(x.to(kernel.scalar_type()).permute({0, 3, 1, 2}), kernel, {},
+                                    /*stride=*/2, /*padding=*/1);
+    return nn::bias_gelu(y.permute({0, 2, 3, 1}), *bias_).to(weight_->value.scalar_type());
   }
 
  private:
@@ -68,7 +82,7 @@ class Qwen3Tower final : public AudioTower {
                                        {{"projector.linear_2", config.size("output_dim"), true}});
     unit.forward = [&](const Tensors& x, const nn::Batch& batch) {
       const at::Tensor& keys = speech(batch).audio.row_keys;
-      return Tensors{second(at::gelu(first(x[0], keys)), keys)};
+      return Tensors{second(nn::linear_gelu(first, x[0], keys), keys)};
     };
   }
 
@@ -104,15 +118,19 @@ class Qwen3Tower final : public AudioTower {
            static_cast<double>(rows * channels_ * eighth(bins_) * (45 * channels_ + shape_.width));
   }
 
-  UnitMemory memory(const nn::Unit& unit, int64_t rows, int64_t /*tokens*/) const override {
+  UnitMemory memory(const nn::Unit& unit, int64_t rows, int64_t /*tokens*/,
+                    bool cuda) const override {
     const int64_t state = rows * shape_.width;
     if (unit.name.starts_with("encoder.layers")) return shape_.memory(rows);
     if (unit.name != "encoder.conv") return {state, 3 * state, 2 * state};
-    const int64_t per_row =
-        channels_ * eighth(bins_);  // the three outputs are 16, 4 and 1 times this
+    // Each convolution halves the frames and the bins, so it writes a quarter of the one before.
+    const int64_t third = channels_ * eighth(bins_);  // for each row
+    const int64_t first = 16 * third;
+    const int64_t all_three = first + 4 * third + third;
     const bool trains = unit.uses.front().parameter->trainable;
-    return {0, (trains ? 42 : 2) * rows * per_row,
-            32 * std::min(rows, kChunksAtOnce * kChunkStates) * per_row};
+    // Training keeps each output before and after GELU. Otherwise the last is joined by a copy.
+    return {0, 2 * rows * (trains ? all_three : third),
+            2 * std::min(rows, chunks_at_once(cuda) * kChunkStates) * first};
   }
 
  private:
@@ -125,24 +143,31 @@ class Qwen3Tower final : public AudioTower {
         Linear::add(model, unit, {channels_ * eighth(bins_)}, {{"encoder.conv_out", shape_.width}});
     unit.forward = [=, this, &out](const Tensors&, const nn::Batch& batch) {
       const AudioInput& audio = speech(batch).audio;
-      Tensors parts =
-          audio.features.view({-1, 1, kChunkFrames, bins_}).transpose(2, 3).split(kChunksAtOnce);
-      for (at::Tensor& part : parts)
-        part =
-            third(second(first(part.contiguous()))).permute({0, 3, 1, 2}).flatten(2).flatten(0, 1);
-      // Only an utterance's last chunk has rows to drop.
-      std::vector<int64_t> rows;
-      for (int64_t i = 0, start = 0; i < std::ssize(audio.states);
-           start += audio.frames[i++] / kChunkFrames * kChunkStates) {
-        for (int64_t row = 0; row < audio.states[i]; ++row) rows.push_back(start + row);
-      }
-      const at::Tensor kept = at::tensor(rows);
       const at::Device device = audio.features.device();
-      const at::Tensor x = at::cat(parts).index_select(0, nn::upload(kept, device));
-      return Tensors{out(
-          x, audio.row_keys,
-          nn::upload(positions_.index_select(0, kept % kChunkStates), device).to(x.scalar_type()))};
+      const Tensors kernels{first.kernel(), second.kernel(), third.kernel()};
+      Tensors groups =
+          audio.features.view({-1, kChunkFrames, bins_, 1}).split(chunks_at_once(device.is_cuda()));
+      for (at::Tensor& x : groups) {
+        x = first(x, kernels[0]);
+        x = second(x, kernels[1]);
+        x = third(x, kernels[2]).transpose(2, 3).flatten(0, 1);
+      }
+      const at::Tensor rows = nn::upload(own_rows(audio), device);
+      const at::Tensor x = at::cat(groups).flatten(1).index_select(0, rows);
+      const at::Tensor positions = nn::upload(positions_.to(x.scalar_type()), device);
+      return Tensors{out(x, audio.row_keys, positions.index_select(0, rows % kChunkStates))};
     };
+  }
+
+  /// Those of all chunks' rows that cover audio. Only an utterance's last chunk has others.
+  static at::Tensor own_rows(const AudioInput& audio) {
+    std::vector<int64_t> rows;
+    int64_t start = 0;
+    for (std::size_t i = 0; i < audio.states.size(); ++i) {
+      for (int64_t row = 0; row < audio.states[i]; ++row) rows.push_back(start + row);
+      start += audio.frames[i] / kChunkFrames * kChunkStates;
+    }
+    return at::tensor(rows);
   }
 
   int64_t bins_;

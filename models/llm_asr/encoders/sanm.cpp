@@ -15,35 +15,39 @@ constexpr int64_t kMaxStates = 2048;
 /// x plus its depthwise convolution over time. An utterance's ends see zeros.
 at::Tensor remember(const at::Tensor& x, const at::Tensor& kernel,
                     const std::vector<int64_t>& lengths) {
+  // The utterances are convolved as one, with zeros between them. One gather each way does that
+  // in the same few launches for any number of utterances.
   const int64_t reach = kernel.size(2) - 1;
-  Tensors parts = x.split_with_sizes(lengths);
-  for (at::Tensor& part : parts)
-    part = at::constant_pad_nd(part, {0, 0, reach / 2, reach - reach / 2});
+  std::vector<int64_t> rows;
+  int64_t start = 0;
+  for (const int64_t length : lengths) {
+    for (int64_t row = 0; row < length; ++row) rows.push_back(start + row);
+    start += length + reach;
+  }
+  const at::Tensor places = nn::upload(at::tensor(rows), x.device());
   const at::ScalarType wide = nn::product_type(x);
-  const at::Tensor all = at::conv1d(at::cat(parts).t().unsqueeze(0).to(wide), kernel.to(wide), {},
-                                    1, at::IntArrayRef{0}, 1, x.size(1))
-                             .squeeze(0)
-                             .t();
-  for (int64_t i = 0, start = 0; i < std::ssize(parts); start += lengths[i++] + reach)
-    parts[i] = all.narrow(0, start, lengths[i]);
-  return x + at::cat(parts).to(x.scalar_type());
+  const at::Tensor spaced =
+      x.new_zeros({start, x.size(1)}).index_copy_(0, places + reach / 2, x).to(wide);
+  const at::Tensor convolved =
+      at::conv1d(spaced.t().unsqueeze(0), kernel.to(wide), {}, 1, at::IntArrayRef{0}, 1, x.size(1));
+  return x + convolved.squeeze(0).t().index_select(0, places).to(x.scalar_type());
 }
 
 struct SanmLayer {
   int64_t heads;
-  LayerNorm attention_norm;
+  nn::Norm attention_norm;
   const Linear* qkv;
   const Linear* out;
   const nn::Parameter* memory;  ///< the adaptor's layers have none
-  LayerNorm mlp_norm;
+  nn::Norm mlp_norm;
   const Linear* up;
   const Linear* down;
-  std::optional<LayerNorm> last_norm;
+  std::optional<nn::Norm> last_norm;
 
   Tensors operator()(const Tensors& input, const nn::Batch& batch) const {
     const AudioInput& audio = speech(batch).audio;
     const at::Tensor& keys = audio.row_keys;
-    const at::Tensor start = input[0].to(attention_norm.type());
+    const at::Tensor start = input[0].to(attention_norm.weight->value.scalar_type());
     const Tensors parts =
         (*qkv)(attention_norm(start), keys).unflatten(1, {3, heads, -1}).unbind(1);
     at::Tensor bypass = start;
@@ -54,8 +58,9 @@ struct SanmLayer {
     }
     const at::Tensor x = (*out)(
         nn::attention(parts[0], parts[1], parts[2], audio.packing, /*causal=*/false), keys, bypass);
-    const at::Tensor y = (*down)(at::relu((*up)(mlp_norm(x), keys)), keys, x);
-    return {last_norm ? (*last_norm)(y) : y};
+    nn::ResidualBlock mlp(x, mlp_norm, *down);
+    const at::Tensor y = mlp.finish(at::relu((*up)(mlp.normed(), keys)), keys);
+    return {last_norm ? (*last_norm)(y).value : y};
   }
 };
 
@@ -67,7 +72,7 @@ void add_layer(nn::Model& model, const std::string& unit_name, const LayerShape&
   const std::string memory = name("self_attn.fsmn.conv.weight");
   unit.forward = SanmLayer{
       .heads = shape.heads,
-      .attention_norm = {model, unit, name("input_layernorm"), inputs, eps},
+      .attention_norm = add_layer_norm(model, unit, name("input_layernorm"), inputs, eps),
       .qkv = &Linear::add(model, unit, {inputs},
                           {{name("self_attn.q_proj"), width, true},
                            {name("self_attn.k_proj"), width, true},
@@ -77,12 +82,12 @@ void add_layer(nn::Model& model, const std::string& unit_name, const LayerShape&
                                  unit, memory,
                                  model.random(memory, {width, 1, kernel}, 1 / std::sqrt(kernel)))
                            : nullptr,
-      .mlp_norm = {model, unit, name("post_attention_layernorm"), width, eps},
+      .mlp_norm = add_layer_norm(model, unit, name("post_attention_layernorm"), width, eps),
       .up = &Linear::add(model, unit, {width}, {{name("mlp.fc1"), shape.hidden, true}}),
       .down = &Linear::add(model, unit, {shape.hidden}, {{name("mlp.fc2"), width, true}}),
-      .last_norm = ends_stack
-                       ? std::optional(LayerNorm(model, unit, name("final_layernorm"), width, eps))
-                       : std::nullopt,
+      .last_norm = ends_stack ? std::optional(add_layer_norm(model, unit, name("final_layernorm"),
+                                                             width, eps))
+                              : std::nullopt,
   };
 }
 
@@ -95,10 +100,12 @@ class SanmTower final : public AudioTower {
         positions_(at::tensor(sinusoids(kMaxStates + 1, inputs_).load()).view({-1, inputs_})) {
     model.add_unit("encoder.positions").forward = [this](const Tensors&, const nn::Batch& batch) {
       const AudioInput& audio = speech(batch).audio;
+      // The table goes to the device once, not once for each utterance.
+      const at::Tensor table = nn::upload(positions_.narrow(0, 1, std::ranges::max(audio.states)),
+                                          audio.features.device());
       Tensors places;
-      for (const int64_t length : audio.states) places.push_back(positions_.narrow(0, 1, length));
-      return Tensors{at::add(nn::upload(at::cat(places), audio.features.device()), audio.features,
-                             std::sqrt(config_.encoder.width))};
+      for (const int64_t length : audio.states) places.push_back(table.narrow(0, 0, length));
+      return Tensors{at::cat(places).add_(audio.features, std::sqrt(config_.encoder.width))};
     };
     for (int64_t i = 0; i < config.encoder.layers; ++i) {
       add_layer(model, fmt::format("encoder.layers.{}", i), config.encoder,
@@ -136,7 +143,8 @@ class SanmTower final : public AudioTower {
     return config_.encoder.cost(rows, rows) + config_.adaptor.cost(rows, rows);
   }
 
-  UnitMemory memory(const nn::Unit& unit, int64_t rows, int64_t /*tokens*/) const override {
+  UnitMemory memory(const nn::Unit& unit, int64_t rows, int64_t /*tokens*/,
+                    bool /*cuda*/) const override {
     if (unit.name.starts_with("projector.layers")) return config_.adaptor.memory(rows);
     if (unit.name.starts_with("encoder.layers")) return config_.encoder.memory(rows);
     if (unit.name != "projector") return {0, 0, 2 * rows * inputs_};

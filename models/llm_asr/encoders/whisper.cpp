@@ -55,8 +55,8 @@ void WhisperTower::add_stem(nn::Model& model) const {
   unit.forward = [&](const Tensors&, const nn::Batch& batch) {
     const AudioInput& audio = speech(batch).audio;
     at::Tensor x = audio.features.to(positions.value.scalar_type());
-    x = at::gelu(first(neighbourhoods(x, audio.frames, 1)));
-    x = at::gelu(second(neighbourhoods(x, audio.frames, 2)));
+    x = nn::linear_gelu(first, neighbourhoods(x, audio.frames, 1));
+    x = nn::linear_gelu(second, neighbourhoods(x, audio.frames, 2));
     Tensors places;
     for (const int64_t length : audio.packing.lengths)
       places.push_back(positions.value.narrow(0, 0, length));
@@ -72,7 +72,8 @@ at::Tensor WhisperTower::features(std::vector<float> samples, at::Device device,
   return mel;
 }
 
-UnitMemory WhisperTower::memory(const nn::Unit& unit, int64_t rows, int64_t outputs) const {
+UnitMemory WhisperTower::memory(const nn::Unit& unit, int64_t rows, int64_t outputs,
+                                bool /*cuda*/) const {
   const int64_t state = rows * shape_.width;
   if (unit.name == "projector")
     return {state, state + outputs * projector_.hidden, state + outputs * projector_.hidden};

@@ -25,7 +25,7 @@ class WhisperTower final : public AudioTower {
     return bins_ * LogMel::frames(held_samples(samples));
   }
   double cost(int64_t samples) const override;
-  UnitMemory memory(const nn::Unit& unit, int64_t rows, int64_t outputs) const override;
+  UnitMemory memory(const nn::Unit& unit, int64_t rows, int64_t outputs, bool cuda) const override;
 
  private:
   static int64_t covering(int64_t samples) { return (LogMel::frames(samples) + 1) / 2; }

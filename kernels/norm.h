@@ -1,0 +1,47 @@
+// RMSNorm and LayerNorm over each row of [rows, width], fused with a residual connection's adds.
+#pragma once
+
+#include "kernels/kernel.h"
+
+namespace shardvox::kernels {
+
+/// y = (x - mean) / sqrt(mean((x - mean)^2) + eps) * weight + bias.
+struct Norm {
+  Input x;
+  Input weight;
+  Input bias;  ///< optional
+  Output y;
+  /// Optional: x + residual_bias, for the last product of a residual block to add onto.
+  Output residual;
+  Input residual_bias;  ///< optional
+  float* mean;          ///< [rows], written for the backward pass. Null takes it as 0: RMSNorm
+  float* inverse_rms;   ///< [rows], likewise
+  std::int64_t rows;
+  std::int64_t width;
+  float eps;
+};
+
+/// The bias's gradient is SumRows of dy.
+struct NormBackward {
+  Input x;
+  Input weight;
+  const float* mean;
+  const float* inverse_rms;
+  Input dy;
+  Input dresidual;  ///< optional: the gradient that bypassed the norm, added to dx
+  Output dx;
+  float* dweight;  ///< optional; added to
+  float* scratch;  ///< [kParts, width] if dweight is given
+  std::int64_t rows;
+  std::int64_t width;
+
+  /// dweight is summed in up to this many interleaved parts, whatever the thread count.
+  static constexpr std::int64_t kParts = 64;
+};
+
+void run_cpu(const Norm& op);
+void run_cuda(const Norm& op, void* stream);
+void run_cpu(const NormBackward& op);
+void run_cuda(const NormBackward& op, void* stream);
+
+}  // namespace shardvox::kernels
