@@ -7,7 +7,9 @@ install(TARGETS shardvox)
 install(TARGETS shardvox_kernels shardvox_base shardvox_nn shardvox_engine shardvox_lora
   EXPORT shardvoxTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/shardvox)
 install(DIRECTORY engine kernels lora DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/shardvox
-  FILES_MATCHING PATTERN *.h)
+  FILES_MATCHING PATTERN *.h
+  # No other header includes these, and installing one would freeze it.
+  PATTERN low_rank.h EXCLUDE PATTERN memory_limits.h EXCLUDE PATTERN saver.h EXCLUDE)
 install(DIRECTORY configs docs examples DESTINATION ${CMAKE_INSTALL_DATADIR}/shardvox)
 install(FILES LICENSE README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/shardvox)
 

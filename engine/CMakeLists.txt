@@ -6,9 +6,10 @@ shardvox_library(base
 
 # All that a model or an adapter may see.
 shardvox_library(nn
-  SOURCES device/device.cpp device/host_memory.cpp device/pool.cpp device/thread_stream.cpp
-          nn/attention.cpp nn/autograd.cpp nn/linear.cpp nn/model.cpp nn/norm.cpp nn/ops.cpp nn/product.cpp nn/rotary.cpp
-          nn/transfer.cpp nn/vocabulary.cpp
+  SOURCES device/device.cpp device/host_memory.cpp device/memory_limits.cpp device/pool.cpp
+          device/thread_stream.cpp device/timeline.cpp
+          nn/attention.cpp nn/autograd.cpp nn/linear.cpp nn/model.cpp nn/norm.cpp nn/ops.cpp
+          nn/product.cpp nn/rotary.cpp nn/transfer.cpp nn/vocabulary.cpp
   PUBLIC shardvox::base LibTorch::cpu)
 target_precompile_headers(shardvox_nn PRIVATE nn/precompiled.h)
 
@@ -18,12 +19,12 @@ shardvox_library(engine
           checkpoint/checkpoint.cpp checkpoint/mirror.cpp checkpoint/ranking.cpp
           checkpoint/store.cpp
           train/config.cpp train/preflight.cpp train/progress.cpp train/reporter.cpp train/results.cpp
-          train/run_folder.cpp train/tensorboard.cpp train/trainer.cpp
+          train/run_folder.cpp train/saver.cpp train/tensorboard.cpp train/trainer.cpp
           optim/adam.cpp optim/config.cpp optim/loss_scaler.cpp optim/schedule.cpp
           zero/config.cpp zero/context.cpp zero/engine.cpp zero/footprint.cpp
           zero/gradient_store.cpp zero/layout.cpp
           zero/optimizer_store.cpp zero/parameter_store.cpp zero/schedule.cpp zero/stash.cpp
-          zero/state.cpp zero/tape.cpp
+          zero/snapshot.cpp zero/state.cpp zero/tape.cpp
   PUBLIC shardvox::nn
   PRIVATE MPI::MPI_C)
 target_compile_definitions(shardvox_engine PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)

@@ -21,6 +21,18 @@ void show_estimate(const app::Estimate& estimate, comm::Runtime& runtime) {
               size(estimate.state.host.total()), size(host_room));
 }
 
+void warn_of_idle_gpu(const app::Estimator& estimator, const app::Estimate& estimate) {
+  const double seconds = estimator.seconds_per_rank() / static_cast<double>(estimate.rounds);
+  const double wanted = estimator.seconds_to_fill_a_gpu();
+  if (seconds >= wanted) return;
+  log::warn(
+      "a rank gets about {:.0f} s of audio at a time, so its GPU will probably wait for the host; "
+      "this model wants about {:.0f} s. {}",
+      seconds, wanted,
+      estimate.rounds > 1 ? "Raise data.micro_batch_seconds, if memory allows"
+                          : "Raise data.batch_seconds or data.batch_size, or use fewer GPUs");
+}
+
 }  // namespace
 
 int train(const Arguments& arguments, comm::Job& job) {
@@ -36,10 +48,12 @@ int train(const Arguments& arguments, comm::Job& job) {
   const bool cuda = runtime.device->torch().is_cuda();
   const auto llm = app::build_model(config, settings, cuda, job);
   app::SpeechTask task(config, *llm, runtime);
-  if (job.leads())
-    show_estimate(app::Estimator(config, *llm, task.corpus(), *task.epoch(0), cuda, job.size())(
-                      config.train.zero, config.data.micro_batch_seconds),
-                  runtime);
+  if (job.leads()) {
+    const app::Estimator estimator(config, *llm, task.corpus(), *task.epoch(0), cuda, job.size());
+    const app::Estimate estimate = estimator(config.train.zero, config.data.micro_batch_seconds);
+    show_estimate(estimate, runtime);
+    if (cuda) warn_of_idle_gpu(estimator, estimate);
+  }
   return train::train(config.train, settings, task, runtime);
 }
 

@@ -10,12 +10,21 @@ double Trace::seconds(Lane lane) const {
 }
 
 void Trace::add(Lane lane, std::string name, std::chrono::steady_clock::time_point start) {
-  const double seconds = seconds_since(start);
+  add(lane, std::move(name), start, seconds_since(start));
+}
+
+void Trace::add(Lane lane, std::string name, std::chrono::steady_clock::time_point start,
+                double seconds) {
   const std::scoped_lock lock(mutex_);
   seconds_.at(static_cast<std::size_t>(lane)) += seconds;
   if (!recording_ || start < origin_) return;
   records_.push_back(
       {lane, std::move(name), std::chrono::duration<double>(start - origin_).count(), seconds});
+}
+
+bool Trace::recording() const {
+  const std::scoped_lock lock(mutex_);
+  return recording_;
 }
 
 void Trace::start_recording() {

@@ -10,7 +10,7 @@
 namespace shardvox {
 
 /// Adds up where a rank's time goes and, while recording, keeps each span for a Chrome trace.
-/// These are the host's times: on CUDA a compute span is the launch, not the kernel.
+/// A Span takes the host's time. device::Timeline takes a GPU's.
 class Trace {
  public:
   enum class Lane : std::uint8_t {
@@ -41,7 +41,12 @@ class Trace {
   /// The seconds of all finished spans in a lane.
   double seconds(Lane lane) const;
 
+  /// A span that something else has timed.
+  void add(Lane lane, std::string name, std::chrono::steady_clock::time_point start,
+           double seconds);
+
   void start_recording();
+  bool recording() const;
   /// Stops recording, and returns the trace events of process `rank`, joined by commas.
   std::string finish_recording(int rank);
 

@@ -19,6 +19,7 @@ struct Config {
   OnChange on_change = OnChange::stop;
   std::string mirror;
   double mirror_wait_seconds = 3600;
+  std::optional<bool> snapshot;
 
   void describe(Settings& settings) {
     settings
@@ -45,6 +46,9 @@ struct Config {
     settings.add("checkpoint.final", final, {"last", "best", "average"},
                  "What `final/` holds: the last step, the best checkpoint, or the mean of the "
                  "`keep_best` best.");
+    settings.add("checkpoint.snapshot", snapshot,
+                 "Copy the state to host memory, if there is room, and train on while that copy is "
+                 "written. By default, on a GPU, unless the optimizer is offloaded to a disk.");
     settings.add("checkpoint.resume_from", resume_from,
                  "A checkpoint to continue from in place of the newest. Once the run has saved "
                  "past it, the newest is used again.");

@@ -26,7 +26,15 @@ class Store {
 
   /// Starts writing this rank's pieces in the background. They must not change until finish().
   void begin(Json index, Json model, Weights pieces);
-  /// Waits for that, makes the checkpoint visible, and prunes. Does nothing if none was begun.
+  /// Whether one was begun, and has not been finished.
+  bool is_pending() const { return pending_.has_value(); }
+  /// Whether one was begun, and finish() would not have to wait for this rank.
+  bool part_is_written() const {
+    return pending_ &&
+           pending_->checksum.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  }
+  /// Waits for the writing, makes the checkpoint visible, and prunes. Does nothing if none was
+  /// begun.
   void finish();
 
   /// Whether a checkpoint with these scores would be kept as one of the best.

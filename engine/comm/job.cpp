@@ -95,6 +95,10 @@ void Job::set_timeout(double seconds) {
   watchdog_->set_timeout(seconds);
 }
 
+void Job::watch(std::function<std::string()> probe) {
+  watchdog_->set_probe(std::move(probe));
+}
+
 void Job::call(const std::function<void()>& task) {
   stream_.enqueue([&task](kernels::Stream) { task(); });
   stream_.record()->synchronize();

@@ -37,6 +37,9 @@ class Job {
   Activity& activity() { return activity_; }
   Trace& trace() { return trace_; }
   void set_timeout(double seconds);
+  /// The watchdog calls `probe` many times a second, on its own thread, and ends the job if that
+  /// returns a cause of failure. It must not block. An empty function removes it.
+  void watch(std::function<std::string()> probe);
   /// Sentences for the message if memory runs out: what holds it, and what would help.
   void set_memory_advice(std::string text) { memory_advice_ = std::move(text); }
   double seconds() const { return seconds_since(started_); }

@@ -2,47 +2,114 @@
 #include <nccl.h>
 
 #include <cstring>
-#include <thread>
+#include <mutex>
 
 #include "engine/comm/communicator.h"
 #include "engine/device/cuda.h"
+#include "engine/device/timeline.h"
 
 namespace shardvox::comm {
 namespace {
 
 /// What a communicator and its parts share. When one of them fails, all are aborted.
-struct Family {
+class Family {
+ public:
+  /// NCCL reports a lost peer only when asked, and its kernels would wait for ever. The host may by
+  /// then be blocked inside a launch, so the watchdog's thread asks.
+  explicit Family(Job& job) : job_(job), timeline_(job.trace(), *stream_, /*on_gpu=*/true) {
+    job.watch([this] { return failure(); });
+  }
+  ~Family() { job_.watch({}); }
+  Family(const Family&) = delete;
+  Family& operator=(const Family&) = delete;
+
+  device::Stream& stream() { return *stream_; }
+
+  void add(ncclComm_t handle) {
+    const std::scoped_lock lock(mutex_);
+    alive_.push_back(handle);
+  }
+  /// Returns false if it has been aborted.
+  bool remove(ncclComm_t handle) {
+    const std::scoped_lock lock(mutex_);
+    return std::erase(alive_, handle) > 0;
+  }
+
   void check(ncclResult_t result) {
     if (result == ncclSuccess) return;
-    const std::string cause =
-        fmt::format("NCCL: {}. {}", ncclGetErrorString(result), ncclGetLastError(nullptr));
-    for (ncclComm_t handle : std::exchange(alive, {})) ncclCommAbort(handle);
+    std::unique_lock lock(mutex_);
+    note(result);
+    lock.unlock();
+    abort();
+  }
+
+  /// A CUDA stream calls its task at once, so `call` may hold references.
+  void queue(const char* name, const std::function<void(cudaStream_t)>& call) {
+    if (job_.trace().recording()) timeline_.enter(Trace::Lane::transfer, name);
+    stream_->enqueue([&](kernels::Stream on) { call(static_cast<cudaStream_t>(on.handle)); });
+    timeline_.stop();
+  }
+
+  void synchronize(const device::Event& event) {
+    while (event && !event->synchronize_for(std::chrono::milliseconds(10))) {
+      if (!failure().empty()) abort();
+    }
+    timeline_.report(timeline_.stop());
+  }
+
+ private:
+  /// The first failure's cause, or nothing. Any thread may call.
+  std::string failure() {
+    const std::scoped_lock lock(mutex_);
+    for (ncclComm_t handle : alive_) {
+      ncclResult_t state = ncclSuccess;
+      note(ncclCommGetAsyncError(handle, &state));
+      note(state);
+    }
+    return cause_;
+  }
+
+  /// With the mutex held.
+  void note(ncclResult_t result) {
+    if (result == ncclSuccess || result == ncclInProgress || !cause_.empty()) return;
+    cause_ = fmt::format("NCCL: {}. {}", ncclGetErrorString(result), ncclGetLastError(nullptr));
+  }
+
+  [[noreturn]] void abort() {
+    std::unique_lock lock(mutex_);
+    const std::vector<ncclComm_t> handles = std::exchange(alive_, {});
+    const std::string cause = cause_;
+    lock.unlock();  // aborting can hang, and the watchdog must then still learn the cause
+    for (ncclComm_t handle : handles) ncclCommAbort(handle);
     throw std::runtime_error(cause);
   }
 
-  std::unique_ptr<device::Stream> stream = device::cuda::make_stream();
-  std::vector<ncclComm_t> alive;
+  Job& job_;
+  std::unique_ptr<device::Stream> stream_ = device::cuda::make_stream();
+  device::Timeline timeline_;
+  std::mutex mutex_;
+  std::vector<ncclComm_t> alive_;
+  std::string cause_;
 };
 
 class NcclCommunicator final : public Communicator {
  public:
   NcclCommunicator(std::shared_ptr<Family> family, ncclComm_t handle)
       : family_(std::move(family)), handle_(handle) {
-    family_->alive.push_back(handle);
+    family_->add(handle);
     check(ncclCommUserRank(handle, &rank_));
     check(ncclCommCount(handle, &size_));
   }
   ~NcclCommunicator() override {
     // After a failure the other ranks will not join, and the job is about to be ended.
-    if (std::erase(family_->alive, handle_) > 0 && std::uncaught_exceptions() == 0)
-      ncclCommDestroy(handle_);
+    if (family_->remove(handle_) && std::uncaught_exceptions() == 0) ncclCommDestroy(handle_);
   }
   NcclCommunicator(const NcclCommunicator&) = delete;
   NcclCommunicator& operator=(const NcclCommunicator&) = delete;
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
-  device::Stream& stream() override { return *family_->stream; }
+  device::Stream& stream() override { return family_->stream(); }
   std::unique_ptr<Communicator> split(int group) override {
     synchronize(stream().record());  // NCCL splits only a communicator with no work pending
     ncclComm_t part = nullptr;
@@ -51,11 +118,13 @@ class NcclCommunicator final : public Communicator {
   }
 
   void all_gather(const void* own, void* all, int64_t bytes) override {
-    queue([&](cudaStream_t on) { check(ncclAllGather(own, all, bytes, ncclUint8, handle_, on)); });
+    family_->queue("all-gather", [&](cudaStream_t on) {
+      check(ncclAllGather(own, all, bytes, ncclUint8, handle_, on));
+    });
   }
 
   void all_to_all(const void* send, void* receive, int64_t bytes) override {
-    queue([&](cudaStream_t on) {
+    family_->queue("all-to-all", [&](cudaStream_t on) {
       check(ncclGroupStart());
       for (int peer = 0; peer < size(); ++peer) {
         if (peer == rank()) continue;
@@ -69,34 +138,20 @@ class NcclCommunicator final : public Communicator {
   }
 
   void reduce_scatter(const float* all, float* sum, int64_t count) override {
-    queue([&](cudaStream_t on) {
+    family_->queue("reduce-scatter", [&](cudaStream_t on) {
       check(ncclReduceScatter(all, sum, count, ncclFloat32, ncclSum, handle_, on));
     });
   }
 
   void all_reduce(double* values, int count) override {
-    queue([&](cudaStream_t on) {
+    family_->queue("all-reduce", [&](cudaStream_t on) {
       check(ncclAllReduce(values, values, count, ncclFloat64, ncclSum, handle_, on));
     });
   }
 
-  void synchronize(const device::Event& event) override {
-    // NCCL reports a lost peer only when asked, and its kernels would wait for ever.
-    while (event && !event->synchronize_for(std::chrono::milliseconds(10))) {
-      for (ncclComm_t handle : family_->alive) {
-        ncclResult_t state = ncclSuccess;
-        check(ncclCommGetAsyncError(handle, &state));
-        check(state);
-      }
-    }
-  }
+  void synchronize(const device::Event& event) override { family_->synchronize(event); }
 
  private:
-  /// A CUDA stream calls its task at once, so `call` may hold references.
-  void queue(const std::function<void(cudaStream_t)>& call) {
-    stream().enqueue([&](kernels::Stream on) { call(static_cast<cudaStream_t>(on.handle)); });
-  }
-
   void check(ncclResult_t result) { family_->check(result); }
 
   std::shared_ptr<Family> family_;
@@ -115,7 +170,7 @@ std::string nccl_version() {
 
 std::unique_ptr<Communicator> make_nccl_communicator(Job& job) {
   job.activity().set("starting NCCL");
-  const auto family = std::make_shared<Family>();
+  const auto family = std::make_shared<Family>(job);
   ncclUniqueId id{};
   const std::string shared = job.from_leader([&] {
     family->check(ncclGetUniqueId(&id));

@@ -14,25 +14,38 @@
 namespace shardvox::comm {
 namespace {
 
+/// mpirun binds each of one or two ranks to a single core unless it is told otherwise.
+void warn_of_binding(const std::vector<int>& own, const CoreShare& share, bool on_cpu) {
+  // One for the thread that launches kernels, and others for NCCL's proxy and the data's workers.
+  constexpr std::size_t kCpusPerGpu = 4;
+  const auto offered = std::ssize(allowed_cpus(getppid()));
+  if (std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr || share.used >= offered) return;
+  if (on_cpu) {
+    log::warn(
+        "mpirun bound the ranks to {} of this host's {} cores, so the rest stay idle. Add "
+        "`--bind-to none` to use them",
+        share.used, offered);
+  } else if (own.size() < kCpusPerGpu) {
+    log::warn(
+        "mpirun bound each rank to {} of this host's {} cores, so loading data and NCCL hold up "
+        "the thread that feeds the GPU. Add `--bind-to none`",
+        own.size(), offered);
+  }
+}
+
 int choose_threads(Job& job, const RuntimeConfig& config, bool on_cpu) {
   const std::vector<int> own = allowed_cpus(0);
   const std::vector<std::string> all = job.all_gather(Json(own).dump());
-  if (config.threads > 0) return static_cast<int>(config.threads);
-  if (std::getenv("OMP_NUM_THREADS") != nullptr) return at::get_num_threads();
-
   std::vector<std::vector<int>> host;
   for (int rank = 0; rank < job.size(); ++rank) {
     if (job.hosts()[rank] == job.hosts()[job.rank()]) host.push_back(Json::parse(all[rank]));
   }
   const CoreShare share = share_cores(own, host, cpu_quota());
-  const auto offered = std::ssize(allowed_cpus(getppid()));
-  if (on_cpu && std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr && share.used < offered) {
-    log::warn(
-        "mpirun bound the ranks to {} of this host's {} cores, so the rest stay idle. Add "
-        "`--bind-to none` to use them",
-        share.used, offered);
-  }
-  return share.threads;
+  const bool user_chose = config.threads > 0 || std::getenv("OMP_NUM_THREADS") != nullptr;
+  // A GPU's rank has threads beside those that the user counts.
+  if (!on_cpu || !user_chose) warn_of_binding(own, share, on_cpu);
+  if (config.threads > 0) return static_cast<int>(config.threads);
+  return user_chose ? at::get_num_threads() : share.threads;
 }
 
 std::unique_ptr<Communicator> start_gpus(Job& job, const RuntimeConfig& config,

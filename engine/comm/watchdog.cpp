@@ -51,6 +51,7 @@ void Watchdog::poll(bool waiting) {
   const std::optional<Failure> failure = failure_;
   lock.unlock();
   if (failure) conclude(*failure);
+  ask_probe();
 
   if (std::exchange(ticks_, activity_.ticks()) != ticks_) progressed_ = now_;
   if (now_ - progressed_ > timeout_ * kStallShare) {
@@ -75,6 +76,19 @@ void Watchdog::poll(bool waiting) {
         fmt::format("{} was lost while {}. If the system killed it, it may have run out of memory",
                     watched(), watched_activity_));
   }
+}
+
+void Watchdog::set_probe(std::function<std::string()> probe) {
+  const std::scoped_lock lock(mutex_);
+  probe_ = std::move(probe);
+}
+
+void Watchdog::ask_probe() {
+  std::unique_lock lock(mutex_);
+  const std::string cause = probe_ ? probe_() : "";
+  lock.unlock();
+  if (cause.empty()) return;
+  conclude({1, fmt::format("{} failed while {}: {}", names_.at(rank_), activity_.text(), cause)});
 }
 
 void Watchdog::check_transfer(double since, int peer) {

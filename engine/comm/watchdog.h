@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -17,13 +18,16 @@ namespace shardvox::comm {
 ///
 /// Each rank watches its own progress, and sends the next rank a heartbeat with its activity.
 /// Failures go to rank 0, which prints the first and tells every rank to exit; a rank that gets no
-/// answer prints its own. All methods but fail() and set_timeout() belong to the MPI thread.
+/// answer prints its own. All methods but fail() and the setters belong to the MPI thread.
 class Watchdog {
  public:
   /// `names` are "rank 1 on host". All ranks must call.
   Watchdog(int rank, std::vector<std::string> names, const Activity& activity);
 
   void set_timeout(double seconds) { timeout_ = seconds; }
+
+  /// See Job::watch().
+  void set_probe(std::function<std::string()> probe);
 
   /// `waiting`: the main thread is blocked on other ranks, so its standstill is not its fault.
   void poll(bool waiting);
@@ -45,6 +49,7 @@ class Watchdog {
     std::string message;
   };
 
+  void ask_probe();
   void beat();
   /// Handles one waiting message, if there is one.
   bool receive();
@@ -75,6 +80,7 @@ class Watchdog {
 
   std::mutex mutex_;
   std::optional<Failure> failure_;
+  std::function<std::string()> probe_;
   std::once_flag printed_;
 };
 

@@ -14,8 +14,8 @@ namespace {
 
 class CudaEvent final : public EventState {
  public:
-  explicit CudaEvent(cudaStream_t stream) {
-    C10_CUDA_CHECK(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming));
+  explicit CudaEvent(cudaStream_t stream, unsigned flags = cudaEventDisableTiming) {
+    C10_CUDA_CHECK(cudaEventCreateWithFlags(&event_, flags));
     C10_CUDA_CHECK(cudaEventRecord(event_, stream));
   }
   ~CudaEvent() override { cudaEventDestroy(event_); }  // CUDA keeps it while a stream waits on it
@@ -28,7 +28,7 @@ class CudaEvent final : public EventState {
     cudaError_t status = cudaSuccess;
     while ((status = cudaEventQuery(event_)) == cudaErrorNotReady) {
       cudaGetLastError();  // "not ready" must not be taken for a later launch's error
-      if (std::chrono::steady_clock::now() > deadline) return false;
+      if (std::chrono::steady_clock::now() >= deadline) return false;
       std::this_thread::sleep_for(std::chrono::microseconds(20));
     }
     C10_CUDA_CHECK(status);
@@ -68,7 +68,10 @@ class CudaDevice final : public Device {
     void* memory = nullptr;
     const cudaError_t status =
         cudaHostAlloc(&memory, std::max<int64_t>(count, 1), cudaHostAllocDefault);
-    if (status == cudaErrorMemoryAllocation) throw std::bad_alloc();
+    if (status == cudaErrorMemoryAllocation) {
+      cudaGetLastError();  // a caller may go on without, and a later launch must not inherit this
+      throw std::bad_alloc();
+    }
     C10_CUDA_CHECK(status);
     return at::from_blob(memory, {count}, [](void* own) { cudaFreeHost(own); }, at::kByte);
   }
@@ -97,17 +100,81 @@ class CudaDevice final : public Device {
   CudaStream compute_;
 };
 
+/// CUDA writes 13.0 as 13000.
+std::string version_text(int version) {
+  constexpr int kMajor = 1000;
+  constexpr int kMinor = 10;
+  return fmt::format("{}.{}", version / kMajor, version % kMajor / kMinor);
+}
+
+/// The newest CUDA that the driver supports; 0 with no driver.
+int driver_version() {
+  int version = 0;
+  cudaDriverGetVersion(&version);
+  return version;
+}
+
+std::string explain(cudaError_t status) {
+  // A driver serves every minor version of a CUDA. These are the first for CUDA 13 and 12.
+  constexpr int kOldestDriver = CUDART_VERSION >= 13000 ? 580 : 525;
+  if (status != cudaErrorInsufficientDriver)
+    return fmt::format("no GPU is usable (CUDA says: {})", cudaGetErrorString(status));
+  if (driver_version() == 0) return "no GPU is usable (there is no NVIDIA driver)";
+  return fmt::format(
+      "the NVIDIA driver is too old: it supports CUDA {}, and this build's CUDA {} needs driver {} "
+      "or later",
+      version_text(driver_version()), version_text(CUDART_VERSION), kOldestDriver);
+}
+
+void check_architecture(int index) {
+  constexpr int kOldestMajor = 8;  // flash attention and bf16 start with Ampere
+  cudaDeviceProp gpu{};
+  C10_CUDA_CHECK(cudaGetDeviceProperties(&gpu, index));
+  if (gpu.major >= kOldestMajor) return;
+  throw InputError(
+      "GPU {} ({}) is sm_{}{}, and Shardvox needs sm_80 or later, such as an A100 or an RTX 3090. "
+      "Use another GPU, or set device=cpu",
+      index, static_cast<const char*>(gpu.name), gpu.major, gpu.minor);
+}
+
 }  // namespace
 
 int count(std::string& reason) {
   int visible = 0;
   const cudaError_t status = cudaGetDeviceCount(&visible);
   if (status == cudaSuccess && visible > 0) return visible;
-  reason = fmt::format("no GPU is usable (CUDA says: {})", cudaGetErrorString(status));
+  reason = explain(status);
   return 0;
 }
 
+bool driver_is_unusable() {
+  // A driver that is too old is reported even when the user has hidden every GPU.
+  const char* chosen = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (chosen != nullptr && (*chosen == '\0' || *chosen == '-')) return false;
+  int visible = 0;
+  const cudaError_t status = cudaGetDeviceCount(&visible);
+  return status != cudaSuccess && status != cudaErrorNoDevice && status != cudaErrorStubLibrary &&
+         driver_version() > 0;
+}
+
+Event record_time(Stream& stream) {
+  Event event;
+  stream.enqueue([&event](kernels::Stream on) {  // a CUDA stream calls this at once
+    event = std::make_shared<CudaEvent>(static_cast<cudaStream_t>(on.handle), cudaEventDefault);
+  });
+  return event;
+}
+
+double seconds_between(const Event& start, const Event& end) {
+  float milliseconds = 0;
+  C10_CUDA_CHECK(cudaEventElapsedTime(&milliseconds, static_cast<cudaEvent_t>(start->cuda_handle()),
+                                      static_cast<cudaEvent_t>(end->cuda_handle())));
+  return std::chrono::duration<double>(std::chrono::duration<float, std::milli>(milliseconds))
+      .count();
+}
+
 std::unique_ptr<Device> open(int index) {
+  check_architecture(index);
   // LibTorch's CUDA operators register themselves as they load. Loading them only here spares
   // every CPU run their start-up time and memory.
   if (dlopen("libtorch_cuda.so", RTLD_NOW | RTLD_GLOBAL) == nullptr) {

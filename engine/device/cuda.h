@@ -8,6 +8,11 @@ namespace shardvox::device::cuda {
 /// How many GPUs this process sees. If none, `reason` says why.
 int count(std::string& reason);
 
+/// Whether this host has an NVIDIA driver, yet CUDA cannot start. That is a fault to mend, unlike a
+/// host with no GPU.
+bool driver_is_unusable();
+
+/// Throws InputError for a GPU that is too old.
 std::unique_ptr<Device> open(int index);
 
 /// Queues a copy between any two of device memory and pinned host memory.
@@ -18,6 +23,11 @@ void copy_aside(int index, const std::function<void()>& work);
 
 /// A high-priority stream beside the compute stream of the open GPU.
 std::unique_ptr<Stream> make_stream();
+
+/// Like Stream::record() on a GPU's stream, for an event that also keeps the device's time.
+Event record_time(Stream& stream);
+/// For two such events that have happened.
+double seconds_between(const Event& start, const Event& end);
 
 /// LibTorch's current cudaStream_t on a GPU.
 void* current_stream(int index);

@@ -2,24 +2,14 @@
 
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
 
 #include "engine/device/cuda.h"
 #include "engine/device/host_memory.h"
+#include "engine/device/memory_limits.h"
 #include "kernels/cpu.h"
 
 namespace shardvox::device {
 namespace {
-
-int64_t read_bytes(const char* path, const char* field) {
-  std::ifstream file(path);
-  std::string word;
-  int64_t kibibytes = 0;
-  while (file >> word && word != field) {
-  }
-  file >> kibibytes;
-  return kibibytes * 1024;
-}
 
 class CpuDevice final : public Device {
  public:
@@ -31,7 +21,9 @@ class CpuDevice final : public Device {
 
   int64_t memory_limit_bytes() const override { return host_memory_limit_bytes(); }
   // getrusage() would count what the launcher held before it ran this program.
-  int64_t peak_memory_bytes() const override { return read_bytes("/proc/self/status", "VmHWM:"); }
+  int64_t peak_memory_bytes() const override {
+    return read_proc_bytes("/proc/self/status", "VmHWM:");
+  }
 
  private:
   InlineStream compute_;
@@ -56,6 +48,8 @@ std::unique_ptr<Device> open(Kind kind, int local_rank, int local_ranks, bool ma
   }
   if (kind == Kind::cuda)
     throw InputError("device = cuda, but {}. Set device=cpu, or run where there is a GPU", reason);
+  if (kind == Kind::automatic && cuda::driver_is_unusable())
+    throw InputError("{}. Put the driver right, or set device=cpu to run without a GPU", reason);
   use_host_arena();
   // oneDNN would keep code for each of the last 1,024 shapes, and no batch repeats a shape.
   setenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "32", /*replace=*/0);
@@ -63,10 +57,7 @@ std::unique_ptr<Device> open(Kind kind, int local_rank, int local_ranks, bool ma
 }
 
 int64_t host_memory_limit_bytes() {
-  int64_t limit = 0;
-  std::ifstream("/sys/fs/cgroup/memory.max") >> limit;  // "max" reads as 0
-  const int64_t installed = read_bytes("/proc/meminfo", "MemTotal:");
-  return limit > 0 ? std::min(limit, installed) : installed;
+  return read_host_memory().limit;
 }
 
 void copy(Stream& stream, void* to, const void* from, int64_t bytes) {

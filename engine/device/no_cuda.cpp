@@ -10,6 +10,18 @@ int count(std::string& reason) {
   return 0;
 }
 
+bool driver_is_unusable() {
+  return false;
+}
+
+Event record_time(Stream& /*stream*/) {
+  throw std::logic_error(kReason);
+}
+
+double seconds_between(const Event& /*start*/, const Event& /*end*/) {
+  throw std::logic_error(kReason);
+}
+
 std::unique_ptr<Device> open(int /*index*/) {
   throw std::logic_error(kReason);
 }

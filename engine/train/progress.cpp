@@ -105,8 +105,12 @@ Json stored_shapes(const nn::Model& model) {
 }
 
 Weights stored_pieces(const zero::State& state) {
+  return stored_pieces(state.saved_pieces());
+}
+
+Weights stored_pieces(const std::vector<zero::SavedPiece>& saved) {
   Weights pieces;
-  for (const zero::SavedPiece& piece : state.saved_pieces()) {
+  for (const zero::SavedPiece& piece : saved) {
     const auto name = [&](const char* kind) {
       return checkpoint::piece_name(kind, piece.name, piece.first);
     };

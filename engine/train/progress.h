@@ -38,5 +38,6 @@ Progress restore_progress(const checkpoint::Checkpoint& from, const Identity& id
 /// The shapes of the tensors that a checkpoint holds, and this rank's pieces of them.
 Json stored_shapes(const nn::Model& model);
 Weights stored_pieces(const zero::State& state);
+Weights stored_pieces(const std::vector<zero::SavedPiece>& saved);
 
 }  // namespace shardvox::train

@@ -9,14 +9,16 @@
 #include "engine/train/reporter.h"
 #include "engine/train/results.h"
 #include "engine/train/run_folder.h"
+#include "engine/train/saver.h"
 
 namespace shardvox::train {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// Ranks have their own clocks and signals, so they vote, and any one vote carries.
-enum Vote : std::uint8_t { kStop, kSave };
+/// Ranks have their own clocks and signals, so they vote, and any one vote carries. kWritten alone
+/// needs them all.
+enum Vote : std::uint8_t { kStop, kSave, kWritten };
 
 bool due(int64_t every, int64_t count) {
   return every > 0 && count % every == 0;
@@ -75,7 +77,7 @@ class Trainer {
       return scale / batch.divisor();
     });
     stop_if_broken();
-    store_.finish();  // a checkpoint being written still reads the weights and moments
+    saver_->before_update();
     const double rate = config_.schedule.factor(progress_.step + 1, total_steps_);
     engine_->update({progress_.updates + 1, rate, 1 / scale, config_.clip_norm},
                     votes(seconds_since(start)));
@@ -96,7 +98,11 @@ class Trainer {
         (now_due(config_.valid_every_steps, config_.valid_every_epochs) || finished());
     const bool saves = now_due(config_.checkpoint.every_steps, config_.checkpoint.every_epochs);
     scores_.clear();
-    if (reads_late_ && !validates && !saves && !stop_asked_ && !save_asked_ && !finished()) return;
+    // A trace starts once the first step has been read, and must not miss half of the second.
+    const bool starts_trace = steps_here_ == 0 && !config_.trace.empty();
+    if (reads_late_ && !starts_trace && !validates && !saves && !stop_asked_ && !save_asked_ &&
+        !finished())
+      return;
     read_result();
     stop_if_broken();
     // A scheduler's grace period is for saving.
@@ -126,6 +132,7 @@ class Trainer {
     read_at_ = Clock::now();
     stop_asked_ = stop_asked_ || totals.votes[kStop] > 0;
     save_asked_ = save_asked_ || totals.votes[kSave] > 0;
+    if (totals.votes[kWritten] == job_.size()) saver_->note_all_written();
     measure(step.batch.audio_seconds);
     if (!count_skips(totals.skipped)) broken_ = std::move(step);
   }
@@ -143,15 +150,16 @@ class Trainer {
   bool finished() const { return progress_.step >= total_steps_ || stopped_early(); }
 
   std::vector<double> votes(double step_seconds) {
-    // Going on commits the job until the next vote, past any validation or save in between.
+    // The next chance to stop is the next step's vote, after any validation or save in between.
     if (voted_at_ != Clock::time_point())
       longest_gap_ = std::max(longest_gap_, seconds_since(voted_at_));
     voted_at_ = Clock::now();
-    const bool out_of_time = config_.max_hours > 0 && job_.seconds() + longest_gap_ + step_seconds >
-                                                          config_.max_hours * 3600;
+    const double ends_at = job_.seconds() + longest_gap_ + step_seconds + saver_->seconds_hidden();
+    const bool out_of_time = config_.max_hours > 0 && ends_at > config_.max_hours * 3600;
     const double minutes = config_.checkpoint.every_minutes;
     return {comm::signals::stop_request() != 0 || out_of_time ? 1.0 : 0.0,
-            minutes > 0 && seconds_since(saved_at_) > minutes * 60 ? 1.0 : 0.0};
+            minutes > 0 && seconds_since(saved_at_) > minutes * 60 ? 1.0 : 0.0,
+            saver_->part_is_written() ? 1.0 : 0.0};
   }
 
   /// Returns whether the run can go on.
@@ -167,6 +175,7 @@ class Trainer {
 
   void stop_if_broken() {
     if (!broken_) return;
+    store_.finish();  // the last checkpoint must not be lost with the job
     const std::string place = engine_->find_non_finite(
         broken_->batch.rounds, broken_->loss_scale / broken_->batch.divisor());
     job_.abort(1, fmt::format("stopped at step {} after {} non-finite steps in a row. The first "
@@ -190,6 +199,7 @@ class Trainer {
   }
 
   void validate() {
+    store_.finish();  // these scores will be ranked against the last checkpoint's
     scores_ = task_.validate(*engine_);
     if (scores_.empty()) return;
     if (reporter_) reporter_->add(progress_.step, scores_);
@@ -207,14 +217,14 @@ class Trainer {
 
   void save() {
     if (reporter_) reporter_->sync();
-    store_.begin({{"step", progress_.step},
-                  {"progress", progress_},
-                  {"scores", scores_},
-                  {"identity", identity_},
-                  {"settings", settings_.to_json()},
-                  {"shapes", stored_shapes(task_.model())},
-                  {"resumed_from", config_.checkpoint.resume_from}},
-                 task_.description(), stored_pieces(engine_->state()));
+    saver_->begin({{"step", progress_.step},
+                   {"progress", progress_},
+                   {"scores", scores_},
+                   {"identity", identity_},
+                   {"settings", settings_.to_json()},
+                   {"shapes", stored_shapes(task_.model())},
+                   {"resumed_from", config_.checkpoint.resume_from}},
+                  task_.description(), /*is_last=*/finished() || stop_asked_);
     saved_step_ = progress_.step;
     saved_at_ = Clock::now();
   }
@@ -227,6 +237,7 @@ class Trainer {
     if (zero.offload_dir.empty()) zero.offload_dir = folder_.scratch();
     if (!start) task_.initialise(zero);
     engine_.emplace(task_.model(), zero, config_.optim, runtime_);
+    saver_.emplace(store_, *engine_, runtime_, config_);
     identity_ = identify(task_, *engine_, job_);
     progress_.scaler = optim::LossScaler::start(config_.fp16);
     if (start) {
@@ -316,6 +327,7 @@ class Trainer {
   RunFolder folder_;
   checkpoint::Store store_;
   std::optional<zero::Engine> engine_;
+  std::optional<Saver> saver_;
   std::optional<Reporter> reporter_;  ///< on rank 0
 
   Identity identity_;

@@ -16,7 +16,8 @@ Context::Context(const nn::Model& model, const Config& settings, comm::Runtime& 
       own_group(replicas > 1 ? world.split(rank / shards) : nullptr),
       across(replicas > 1 ? world.split(rank % shards) : nullptr),
       group(own_group ? *own_group : world),
-      pool(device.torch(), config.poison ? &compute : nullptr) {}
+      pool(device.torch(), config.poison ? &compute : nullptr),
+      timeline(owner.job.trace(), compute, cuda) {}
 
 Stash Context::allocate(Format format, int64_t count, Offload place) {
   runtime.job.activity().tick();
@@ -37,8 +38,10 @@ void Context::on_compute(std::function<void()> task) {
 
 void Context::compute_after(const device::Event& event, Site site) {
   if (!event) return;
-  const Trace::Span span(runtime.job.trace(), Trace::Lane::wait_for_ranks, "wait");
+  const auto span = timeline.enter(Trace::Lane::wait_for_ranks, "wait");
   compute.wait(event, site);
+  // A GPU's span lasts until the next, and what comes before the next unit is no wait.
+  if (cuda) timeline.enter(Trace::Lane::compute, "prepare");
 }
 
 void Context::transfer(const char* name, std::function<void()> task) {
@@ -59,6 +62,7 @@ void Context::store(const at::Tensor& from, const Stash& to) {
 
 void Context::all_gather(comm::Communicator& among, const at::Tensor& own, const at::Tensor& all) {
   const auto bytes = static_cast<int64_t>(own.nbytes());
+  if (among.size() == 1 && own.const_data_ptr() == all.const_data_ptr()) return;  // it is whole
   among.all_gather(own.const_data_ptr(), all.data_ptr(), bytes);
   bytes_sent += bytes * (among.size() - 1);
 }

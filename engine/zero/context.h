@@ -2,6 +2,7 @@
 
 #include "engine/comm/runtime.h"
 #include "engine/device/pool.h"
+#include "engine/device/timeline.h"
 #include "engine/zero/partition.h"
 #include "kernels/squared_norm.h"
 
@@ -37,6 +38,7 @@ struct Context : Partition {
   std::unique_ptr<comm::Communicator> across;  ///< this shard's replicas; null without any
   comm::Communicator& group;
   device::Pool pool;
+  device::Timeline timeline;  ///< of the compute stream
   std::optional<ScratchFile> scratch;
   int64_t bytes_sent = 0;
 

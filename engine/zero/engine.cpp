@@ -52,6 +52,7 @@ Engine::~Engine() {
 }
 
 void Engine::drain() {
+  context_.timeline.stop();
   for (device::Stream* stream : {&context_.compute, &context_.wire, &context_.io})
     context_.world.synchronize(stream->record());
 }
@@ -60,6 +61,7 @@ void Engine::run(const Rounds& rounds, const std::function<double()>& loss_scale
                  const Observer& observer) {
   const bool train = loss_scale != nullptr;
   const std::vector<Action>& schedule = train ? training_ : evaluation_;
+  state_.gradients.wait();  // in case the last gradient was dropped without an update
   context_.on_compute([this] { totals_.zero_(); });
   state_.gradients.begin_step(norm_in(totals_));
   std::optional<double> scale;
@@ -84,6 +86,7 @@ void Engine::run(const Rounds& rounds, const std::function<double()>& loss_scale
       }
     }
   }
+  context_.timeline.stop();
 }
 
 void Engine::move_state(const Action& action, bool last_round) {
@@ -106,8 +109,8 @@ void Engine::visit(const Action& action, Tape& tape, bool train, double loss_sca
   const bool forward = action.kind == Kind::forward;
   comm::Job& job = context_.runtime.job;
   job.activity().set(fmt::format("running {} {}", unit.name, forward ? "forward" : "backward"));
-  const Trace::Span span(job.trace(), Trace::Lane::compute,
-                         unit.name + (forward ? "" : ", backward"));
+  const auto span =
+      context_.timeline.enter(Trace::Lane::compute, unit.name + (forward ? "" : ", backward"));
   const c10::AutoGradMode graph(train);
   if (!forward) return tape.backward(unit, loss_scale);
   tape.forward(unit, train && recomputed_[action.index]);
@@ -127,20 +130,25 @@ void Engine::update(const optim::Adam::Step& step, const std::vector<double>& vo
   reduce_totals(votes);
   const bool on_host = context_.config.offload_optimizer != Offload::none;
   if (on_host) context_.world.synchronize(context_.compute.record());
-  std::optional<Trace::Span> span(std::in_place, job.trace(), Trace::Lane::compute, "update");
-  state_.optimizer.update(step, norm_in(on_host ? host_totals_ : totals_), [&](std::size_t block) {
-    span.emplace(job.trace(), Trace::Lane::wait_for_ranks, "wait");  // a GPU over MPI blocks here
-    state_.parameters.publish(block);
-    span.emplace(job.trace(), Trace::Lane::compute, "update");
-  });
-  totalled_ = context_.compute.record();
+  const auto span = context_.timeline.enter(Trace::Lane::compute, "update");
+  state_.optimizer.update(step, norm_in(on_host ? host_totals_ : totals_),
+                          [&](std::size_t block) { state_.parameters.publish(block); });
+  end_step();
   unscale_ = step.unscale;
+}
+
+void Engine::end_step() {
+  spans_totalled_ = context_.timeline.stop();
+  totalled_ = context_.compute.record();
 }
 
 void Engine::reduce_totals(const std::vector<double>& votes) {
   context_.on_compute([this, votes] {
-    totals_[kNonFinite].add_(totals_[kLoss].isfinite().logical_not());
-    for (int64_t i = 0; i < std::ssize(votes); ++i) totals_[kVotes + i].fill_(votes[i]);
+    // Zero times the loss is NaN unless the loss is finite. isfinite() would take six launches.
+    totals_[kNonFinite].add_(totals_[kLoss], /*alpha=*/0);
+    for (int64_t i = 0; i < std::ssize(votes); ++i) {
+      if (votes[i] != 0) totals_[kVotes + i].fill_(votes[i]);
+    }
   });
   context_.wire.follow(context_.compute);
   context_.world.all_reduce(totals_.data_ptr<double>(), kTotalCount);
@@ -151,6 +159,7 @@ void Engine::reduce_totals(const std::vector<double>& votes) {
 
 Totals Engine::totals() {
   context_.world.synchronize(totalled_);
+  context_.timeline.report(spans_totalled_);
   const auto* sums = host_totals_.const_data_ptr<double>();
   return {sums[kLoss],
           sums[kPredicted],
@@ -162,7 +171,7 @@ Totals Engine::totals() {
 Totals Engine::evaluate(const Rounds& rounds) {
   run(rounds, nullptr);
   reduce_totals({});
-  totalled_ = context_.compute.record();
+  end_step();
   return totals();
 }
 
@@ -182,7 +191,6 @@ void Engine::with_all_parameters(const std::function<void()>& body) {
 std::string Engine::find_non_finite(const Rounds& rounds, double loss_scale) {
   comm::Job& job = context_.runtime.job;
   std::pair<std::size_t, std::string> first{training_.size(), "in the sum of the gradients"};
-  state_.gradients.wait();
   run(
       rounds, [loss_scale] { return loss_scale; },
       [&](std::size_t place, const Tape& tape) {

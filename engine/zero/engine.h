@@ -65,6 +65,8 @@ class Engine {
   void move_state(const Action& action, bool last_round);
   void visit(const Action& action, Tape& tape, bool train, double loss_scale);
   void reduce_totals(const std::vector<double>& votes);
+  /// Marks the point that totals() waits for.
+  void end_step();
   void drain();
 
   const nn::Model& model_;
@@ -77,6 +79,7 @@ class Engine {
   at::Tensor totals_;  ///< fp64, on the device
   at::Tensor host_totals_;
   device::Event totalled_;
+  int64_t spans_totalled_ = 0;  ///< the timeline's, up to that point
   double unscale_ = 1;
 };
 

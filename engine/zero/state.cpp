@@ -11,10 +11,12 @@ const Weight& starting_values(const nn::Parameter& parameter) {
   return parameter.source;
 }
 
-Weight live_weight(const Stash& stash, Range range, at::Device device) {
+Weight weight_in(const Stash& stash, Range range, at::Device device, const device::Event& ready) {
   return {{range.count}, "memory", [=](int64_t first, std::span<float> to) {
             kernels::set_threads(1);  // this is the writer's thread, and the cores are compute's
-            nn::copy_aside(device, [&] { stash.decode(range.begin + first, to); });
+            device::synchronize(ready);
+            const auto decode = [&] { stash.decode(range.begin + first, to); };
+            stash.is_on(device) ? nn::copy_aside(device, decode) : decode();
           }};
 }
 
@@ -24,6 +26,7 @@ State::State(Context& context, const nn::Model& model, const optim::Config& conf
     : parameters(context),
       gradients(context),
       optimizer(context, model, config, parameters, gradients),
+      snapshot(context, optimizer),
       context_(context) {
   context.runtime.job.activity().set("loading weights");
   for (std::size_t block = 0; block < context.blocks.size(); ++block) {
@@ -86,20 +89,27 @@ void State::load_moments(const Weights& means, const Weights& variances) {
 }
 
 std::vector<SavedPiece> State::saved_pieces() const {
+  return pieces_of(Snapshot::live_arrays(context_, optimizer), nullptr);
+}
+
+std::vector<SavedPiece> State::snapshot_pieces() const {
+  return pieces_of(snapshot.copies(), snapshot.copied());
+}
+
+std::vector<SavedPiece> State::pieces_of(const std::map<std::size_t, Snapshot::Arrays>& arrays,
+                                         const device::Event& ready) const {
   std::vector<SavedPiece> saved;
   for (std::size_t block = 0; block < context_.blocks.size(); ++block) {
     const Range unique = context_.unique(block);
     for (const Piece& piece : context_.blocks[block].pieces(unique)) {
       const nn::Parameter& parameter = *piece.parameter;
       if (parameter.trainable) {
-        const OptimizerStore::Arrays& arrays = optimizer.arrays().at(block);
-        const Range range =
-            Range{unique.begin + piece.offset, piece.count}.within(context_.optimizer_range(block));
-        const auto live = [&](const Stash& stash) {
-          return live_weight(stash, range, context_.device.torch());
+        const Snapshot::Arrays& own = arrays.at(block);
+        const auto in = [&](const Stash& stash) {
+          return weight_in(stash, {piece.offset, piece.count}, context_.device.torch(), ready);
         };
-        saved.push_back({parameter.name, piece.first, live(arrays.weight), live(arrays.mean),
-                         live(arrays.variance)});
+        saved.push_back(
+            {parameter.name, piece.first, in(own.weight), in(own.mean), in(own.variance)});
       } else if (parameter.stored()) {
         // From its source, since the copy in memory may have been rounded.
         const auto read = [&parameter, first = piece.first](int64_t at, std::span<float> to) {

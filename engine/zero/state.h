@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "engine/zero/optimizer_store.h"
+#include "engine/zero/snapshot.h"
 
 namespace shardvox::zero {
 
@@ -27,6 +27,8 @@ class State {
   /// This rank's share of what a checkpoint holds. The pieces read live memory, so no update may
   /// run until they have been written.
   std::vector<SavedPiece> saved_pieces() const;
+  /// The same, but the pieces wait for the snapshot last taken, and read that.
+  std::vector<SavedPiece> snapshot_pieces() const;
 
   /// This rank's terms of a checksum of the frozen weights, by top-level module. Their sum over
   /// ranks is the same for any rank count, stage and precision.
@@ -35,6 +37,7 @@ class State {
   ParameterStore parameters;
   GradientStore gradients;
   OptimizerStore optimizer;
+  Snapshot snapshot;
 
  private:
   using Source = std::function<const Weight&(const nn::Parameter&)>;
@@ -43,6 +46,9 @@ class State {
   /// Calls take(offset in `range`, values) on consecutive parts of a block's range.
   void stream(std::size_t block, Range range, const Source& source, const Taker& take) const;
   void fill(const Stash& stash, std::size_t block, Range range, const Source& source) const;
+  /// `ready` must happen before `arrays` are read.
+  std::vector<SavedPiece> pieces_of(const std::map<std::size_t, Snapshot::Arrays>& arrays,
+                                    const device::Event& ready) const;
   void load_frozen(std::size_t block);
 
   Context& context_;

@@ -5,6 +5,7 @@
 #include "engine/comm/cores.h"
 #include "engine/device/device.h"
 #include "engine/device/host_memory.h"
+#include "engine/device/memory_limits.h"
 #include "engine/nn/linear.h"
 #include "engine/zero/schedule.h"
 #include "tests/support/files.h"
@@ -26,6 +27,33 @@ TEST(Cores, AreSharedAmongTheRanksThatMayUseThem) {
   EXPECT_EQ(comm::share_cores(six, {six}, 2.5).threads, 2);
   EXPECT_EQ(comm::share_cores({0}, {{0}, {0}, {1}}, 0).threads, 1);
   EXPECT_EQ(comm::share_cores({0}, {{0}, {1}}, 0).used, 2);
+}
+
+class HostMemory : public InAFolder {
+ protected:
+  void put(const fs::path& name, std::string_view content) const {
+    fs::create_directories(folder() / name.parent_path());
+    write(name, content);
+  }
+};
+
+TEST_F(HostMemory, ObeysALimitOnAnyControlGroupAboveTheProcessInEitherVersion) {
+  const auto expect = [&](int64_t limit, int64_t available) {
+    EXPECT_EQ(device::read_host_memory(folder()).limit, limit);
+    EXPECT_EQ(device::read_host_memory(folder()).available, available);
+  };
+  put("proc/meminfo", "MemTotal: 100 kB\nMemFree: 1 kB\nMemAvailable: 90 kB\n");
+  put("proc/self/cgroup", "4:memory:/old\n0::/slurm/job/task\n");
+  put("sys/fs/cgroup/slurm/job/task/memory.max", "max\n");
+  expect(102'400, 92'160);
+  put("sys/fs/cgroup/slurm/job/memory.max", "7000\n");
+  put("sys/fs/cgroup/slurm/job/memory.stat", "anon 1000\nfile 5000\nshmem 300\n");
+  expect(7000, 5700);
+  put("sys/fs/cgroup/memory/old/memory.limit_in_bytes", "6000\n");
+  put("sys/fs/cgroup/memory/old/memory.stat", "rss 1\ntotal_rss 2000\n");
+  expect(6000, 4000);
+  put("sys/fs/cgroup/memory.max", "500\n");  // a container's own root
+  expect(500, 500);
 }
 
 class Layers : public testing::Test {

@@ -136,5 +136,18 @@ TEST_P(Stage, OneRanksNonFiniteBatchIsSkippedByAllAndTracedToItsUnit) {
 
 INSTANTIATE_TEST_SUITE_P(Zero, Stage, testing::Values(0, 1, 2, 3));
 
+TEST(Zero, AGradientThatIsDroppedLeavesNothingInTheNextNorm) {
+  const auto norm_after = [](int passes) {
+    nn::Model model(1);
+    build(model);
+    zero::Engine engine(model, {}, {}, runtime());
+    const zero::Rounds rounds = deal(rows_of_step(2));
+    for (int pass = 0; pass < passes; ++pass) engine.accumulate(rounds, [] { return 1; });
+    engine.update({1, 1, 1, 0});
+    return engine.totals().gradient_norm;
+  };
+  EXPECT_EQ(norm_after(2), norm_after(1));
+}
+
 }  // namespace
 }  // namespace shardvox::tests
