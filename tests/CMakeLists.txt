@@ -32,6 +32,10 @@ add_test(NAME cuda_kernels_on_the_host COMMAND shardvox-shim-tests --gtest_filte
 set_tests_properties(cuda_kernels_on_the_host PROPERTIES
   TIMEOUT 600 ENVIRONMENT ASAN_OPTIONS=detect_leaks=0 FAIL_REGULAR_EXPRESSION "Running 0 tests")
 
+if(SHARDVOX_WITH_CUDA)
+  add_subdirectory(dry_gpu)
+endif()
+
 # Every rank runs the same tests together.
 add_executable(shardvox-rank-tests support/rank_main.cpp support/small_model.cpp
   engine/communicator_test.cpp engine/streams_test.cpp engine/zero_test.cpp)

@@ -160,7 +160,7 @@ def test_a_binding_that_leaves_cores_idle_gets_a_warning(toy: Path, tmp_path: Pa
             "train", toy / "lora.toml", f"output_dir={tmp_path / binding}", "train.max_steps=0"
         )
         logs[binding] = subprocess.run(
-            [*mpirun(1, 60), "--bind-to", binding, *words],
+            [*mpirun(1, 60, binding), *words],
             capture_output=True,
             text=True,
             check=True,

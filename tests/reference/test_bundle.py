@@ -65,5 +65,5 @@ def test_gpu_check_passes_on_the_cpu_with_no_root_no_network_and_no_packages(
     result = subprocess.run([*loopback, tree, *mounts], capture_output=True, text=True, timeout=500)
     print(result.stdout)
     assert result.returncode == 0, result.stderr
-    assert result.stdout.count("| passed |") == 10
-    assert result.stdout.count("| not run |") == 3
+    assert result.stdout.count("| passed |") == 11
+    assert result.stdout.count("| not run |") == 6

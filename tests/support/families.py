@@ -11,17 +11,12 @@ import soundfile
 import torch
 import transformers
 from safetensors.torch import load_file
-from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from torch import Tensor
 
 from tests.support.harness import write_manifest
+from tools.bench.qwen3_asr import SENTENCES, make_tokenizer
 
 FAMILIES = {"qwen3_asr": "Qwen3ASR", "fun_asr_nano": "FunAsrNano"}
-AUDIO_TOKENS = {
-    "audio_token": "<|audio_pad|>",
-    "audio_bos_token": "<|audio_start|>",
-    "audio_eos_token": "<|audio_end|>",
-}
 TEXT = {
     "vocab_size": 401,
     "hidden_size": 48,
@@ -60,9 +55,6 @@ OUR_NAMES = {
     "model.multi_modal_projector": "projector",
     "model.language_model": "decoder.model",
 }
-SENTENCES = ["open the gate", "close it now", "你好 world", "one two three", "the end"]
-
-
 FUNASR_CONFIG = """\
 model: FunASRNano
 audio_encoder_conf: {output_size: 24, attention_heads: 2, linear_units: 40, num_blocks: 3,
@@ -73,26 +65,6 @@ audio_adaptor: Transformer
 audio_adaptor_conf: {downsample_rate: 1, use_low_frame_rate: true, ffn_dim: 20, llm_dim: 48}
 frontend_conf: {fs: 16000, window: hamming, n_mels: 80, lfr_m: 7, lfr_n: 6, cmvn_file: null}
 """
-
-
-def make_tokenizer() -> Any:
-    bpe = Tokenizer(models.BPE())
-    bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    trainer = trainers.BpeTrainer(
-        vocab_size=380, initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
-    )
-    bpe.train_from_iterator(
-        [*SENTENCES, "system user assistant language English None\n\n"], trainer
-    )
-    model = json.loads(bpe.to_str())["model"]
-    tokenizer = transformers.Qwen2Tokenizer(
-        model["vocab"], [tuple(pair) for pair in model["merges"]], extra_special_tokens=AUDIO_TOKENS
-    )
-    tokenizer.add_tokens(
-        ["<|im_start|>", "<|im_end|>", "<|object_ref_start|>"], special_tokens=True
-    )
-    tokenizer.add_tokens(["<asr_text>"])
-    return tokenizer
 
 
 def write_family(kind: str, folder: Path) -> Path:

@@ -19,7 +19,8 @@ int main(int argc, char** argv) {
     using Transport = shardvox::comm::RuntimeConfig::Transport;
     const std::string_view where = argc > 1 ? argv[1] : "cpu";
     const bool cuda = where != "cpu";
-    const bool shared = where == "cuda-mpi";
+    const bool through_mpi = where == "cuda-mpi";
+    const bool shared = through_mpi || where == "cuda-shared";
     if (std::string reason;
         cuda && shardvox::device::cuda::count(reason) < (shared ? 1 : job.local_size())) {
       fmt::print("SKIPPED: too few GPUs. {}\n", reason);
@@ -28,7 +29,7 @@ int main(int argc, char** argv) {
     job.set_timeout(120);
     shardvox::comm::Runtime runtime(job, {.device = cuda ? Kind::cuda : Kind::cpu,
                                           .threads = 1,
-                                          .transport = shared ? Transport::mpi : Transport::nccl});
+                                          .transport = through_mpi ? Transport::mpi : Transport::nccl});
     current = &runtime;
     return RUN_ALL_TESTS();
   });

@@ -2,12 +2,14 @@
 
 import argparse
 import json
+import os
 import re
 import shutil
 import subprocess
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
@@ -37,6 +39,7 @@ OURS = {
     STAGE_3: ["zero.stage=3"],
     BF16: ["zero.stage=2", "train.precision=bf16"],
 }
+OTHER = "The other build: "
 GFLOP_PER_AUDIO_SECOND = {"lora": 8.15, "full": 10.9}  # of `small`'s matrix products
 LIMITS = ["Limit of ATen's product", "Limit of the product that Shardvox picks"]
 WITHOUT_BF16 = ["env", "ATEN_CPU_CAPABILITY=avx2", "ONEDNN_MAX_CPU_ISA=AVX2", "SHARDVOX_SIMD=AVX2"]
@@ -69,13 +72,18 @@ def contenders(runs: Runs) -> list[str]:
     return [name for name in PEERS if name in close]
 
 
-def alternate(config: Path, rounds: int) -> Runs:
+def alternate(config: Path, rounds: int, against: Path | None) -> Runs:
     runs: Runs = defaultdict(list)
     for number in range(rounds):
         for name in contenders(runs) if number > 0 else PEERS:
             runs[name].append(run_peer(config, 2, f"--engine={PEERS[name]}"))
         for name, settings in OURS.items():
             runs[name].append(measure(mpirun(2), config, *settings))
+            if against and name != BF16:
+                search_path = f"PATH={against.parent}:{os.environ['PATH']}"
+                runs[OTHER + name].append(
+                    measure(["env", search_path, *mpirun(2)], config, *settings)
+                )
         for name, product in zip(LIMITS, benchmarks("product").values(), strict=True):
             runs[name].append({SPEED: product["GFLOP/s"] / GFLOP_PER_AUDIO_SECOND[config.stem]})
         fp32, bf16 = (
@@ -91,20 +99,36 @@ def alternate(config: Path, rounds: int) -> Runs:
 
 
 def ratios(runs: Runs) -> dict[str, str]:
-    speed = {name: middle(runs, name, SPEED) for name in runs}
-    leanest = min(middle(runs, name, MEMORY) for name in PEERS)
-    losses = [run["loss"] for name in (*PEERS, STAGE_2, STAGE_3) for run in runs[name]]
+    """Each is taken within a round, where the host's own speed varies least."""
+
+    def best(names: list[str], field: str, pick: Callable[..., str]) -> str:
+        return pick(names, key=lambda name: middle(runs, name, field))
+
+    def over(ours: str, theirs: str, field: str = SPEED) -> list[float]:
+        return [a[field] / b[field] for a, b in zip(runs[ours], runs[theirs])]
+
     figures = {
-        "Stage 2 speed over the fastest peer": speed[STAGE_2] / max(speed[name] for name in PEERS),
-        "Stage 3 speed over the fastest sharded peer": speed[STAGE_3]
-        / max(speed[name] for name in SHARDED_PEERS),
-        "Stage 3 memory over the leanest peer": middle(runs, STAGE_3, MEMORY) / leanest,
-        "Stage 2 speed over the limit of ATen's product": speed[STAGE_2] / speed[LIMITS[0]],
-        "And over the limit of its own": speed[STAGE_2] / speed[LIMITS[1]],
-        "bf16 step time over fp32, without bf16 instructions": 1 / speed["widened"],
+        "Stage 2 speed over the fastest peer": over(STAGE_2, best([*PEERS], SPEED, max)),
+        "Stage 3 speed over the fastest sharded peer": over(
+            STAGE_3, best(SHARDED_PEERS, SPEED, max)
+        ),
+        "Stage 3 memory over the leanest peer": over(STAGE_3, best([*PEERS], MEMORY, min), MEMORY),
+        "Stage 2 speed over the limit of ATen's product": over(STAGE_2, LIMITS[0]),
+        "And over the limit of its own": over(STAGE_2, LIMITS[1]),
+        "Stage 3 speed over the limit of its own": over(STAGE_3, LIMITS[1]),
+        "bf16 step time over fp32, without bf16 instructions": [
+            1 / run[SPEED] for run in runs["widened"]
+        ],
     }
+    for name in (STAGE_2, STAGE_3):
+        if OTHER + name in runs:
+            figures[f"{name} over the other build"] = over(name, OTHER + name)
+    losses = [run["loss"] for name in (*PEERS, STAGE_2, STAGE_3) for run in runs[name]]
     spread = max(max(step) - min(step) for step in zip(*losses))
-    cells = {name: f"{value:.2f}" for name, value in figures.items()}
+    cells = {
+        name: f"{median(values):.2f} ({min(values):.2f}–{max(values):.2f})"
+        for name, values in figures.items()
+    }
     return {**cells, "Largest difference between two fp32 losses": f"{spread:.0e}"}
 
 
@@ -181,6 +205,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, default=4, help="of each run; the first is not timed")
     parser.add_argument("--plot", type=Path, help="an SVG file to write")
+    parser.add_argument("--against", type=Path, help="another build of the program, to run too")
     args = parser.parse_args()
     print_update()
     print_start()
@@ -189,7 +214,7 @@ def main() -> None:
             text = re.sub(r"max_steps = \d+", f"max_steps = {args.steps}", config.read_text())
             config.write_text(text)
         results = {
-            recipe: alternate(small / f"{recipe}.toml", args.rounds)
+            recipe: alternate(small / f"{recipe}.toml", args.rounds, args.against)
             for recipe in GFLOP_PER_AUDIO_SECOND
         }
     print_training(results)

@@ -72,9 +72,7 @@ def main() -> None:
                 "train.max_steps=2",
                 f"data.batch_size={ranks}",
             ]
-            run = measure(
-                [*mpirun(ranks), "--bind-to", "none"], folder / "full.toml", *steps, *settings
-            )
+            run = measure(mpirun(ranks), folder / "full.toml", *steps, *settings)
         losses = ", ".join(f"{loss:.2f}" for loss in run["loss"])
         figures = [
             step_seconds(run),

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,22 @@ ROOT = Path(__file__).resolve().parents[2]
 Figures = dict[str, Any]
 
 
-def mpirun(ranks: int, timeout: int = 1800) -> list[str]:
-    """For ranks on this host."""
+def mpirun(ranks: int, timeout: int = 1800, bind_to: str = "none") -> list[str]:
+    """For ranks on this host. By default they are bound to no core, like the peers' ranks."""
     return [
         *("mpirun", "--allow-run-as-root", "--oversubscribe", "--timeout", str(timeout)),
-        *("--mca", "pml", "ob1", "--mca", "btl", "self,vader", "-n", str(ranks)),
+        *(
+            "--mca",
+            "pml",
+            "ob1",
+            "--mca",
+            "btl",
+            "self,vader",
+            "--bind-to",
+            bind_to,
+            "-n",
+            str(ranks),
+        ),
     ]
 
 
@@ -67,6 +79,20 @@ def run_shardvox(launcher: list[str], config: Path, out: Path, *settings: str) -
     lines = read_metrics(out)
     columns = {name: [line[name] for line in lines] for name in ("loss", "grad_norm")}
     return {**json.loads((out / "summary.json").read_text()), **columns, "lines": lines}
+
+
+def first_steps(
+    program: list[str], config: Path, out: Path, settings: list[str], steps: int
+) -> list[Figures]:
+    """Their lines. The run is then killed, since a large checkpoint would take longer than they."""
+    words = [*program, "train", str(config), f"output_dir={out}", *settings]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as job:
+        while len(lines := read_metrics(out)) < steps:
+            if job.poll() is not None:
+                raise RuntimeError(f"shardvox failed:\n{job.communicate()[1]}")
+            time.sleep(0.05)
+        job.kill()
+    return lines[:steps]
 
 
 def run_peer(config: Path, ranks: int, *options: str, gpus: bool = False) -> Figures:

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import importlib.util
+import itertools
 import json
 import os
 import shutil
@@ -12,9 +13,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from tools.bench import filler
 from tools.bench.runs import (
     ROOT,
     Figures,
@@ -25,28 +28,51 @@ from tools.bench.runs import (
     run_quietly,
     run_shardvox,
 )
+from tools.bundle import qwen3_checks
+from tools.bundle.verdicts import NotRun, require, unavailable
 
 TOY = ROOT / "toy"
 Check = tuple[str, float, Callable[[], str]]  # a name, the seconds that it may take, and itself
+# NCCL refuses two ranks on one GPU only if they have one host, and NCCL_HOSTID names the host.
+AS_SEPARATE_HOSTS = [
+    "sh",
+    "-c",
+    "export NCCL_HOSTID=host$OMPI_COMM_WORLD_RANK NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 "
+    'CUDA_VISIBLE_DEVICES="${CUDA_VISIBLE_DEVICES:-0}"; exec "$@"',
+    "sh",
+]
 
 
-class NotRun(Exception):
-    pass
+@dataclass
+class Layout:
+    """Some ranks, and how they reach each other."""
+
+    name: str
+    launcher: list[str]
+    rank_tests: str  # the argument of shardvox-rank-tests
+    settings: list[str]
 
 
-def require(holds: bool, what: str) -> str:
-    if not holds:
-        raise RuntimeError(what)
-    return what
+def layouts(device: str, gpus: int) -> list[Layout]:
+    """The first also runs the checks that need only one layout."""
+    if device == "cpu":
+        return [Layout("MPI, 2 ranks", mpirun(2, 90), "cpu", ["device=cpu"])]
+    on_gpu = ["device=cuda"]
+    own_gpus = Layout(f"NCCL, {gpus} ranks", mpirun(gpus, 90), "cuda", on_gpu)
+    if gpus > 1:
+        return [own_gpus]
+    by_mpi = [*on_gpu, "cuda.communicator=mpi"]
+    sharing = [*mpirun(2, 90), *AS_SEPARATE_HOSTS]
+    return [
+        own_gpus,
+        Layout("NCCL, 2 ranks on one GPU", sharing, "cuda-shared", on_gpu),
+        Layout("MPI, 3 ranks on one GPU", mpirun(3, 90), "cuda-mpi", by_mpi),
+    ]
 
 
-def unavailable(reason: str) -> str:
-    raise NotRun(reason)
-
-
-def count_gpus() -> int:
-    code = "import torch; print(torch.cuda.device_count())"
-    return int(run_quietly([sys.executable, "-c", code]))
+def gpu_names() -> list[str]:
+    code = "import torch.cuda as c\nfor i in range(c.device_count()): print(c.get_device_name(i))"
+    return run_quietly([sys.executable, "-c", code]).splitlines()
 
 
 def gtest(words: list[str]) -> str:
@@ -65,12 +91,13 @@ def sanitized(words: list[str]) -> str:
     return gtest(["compute-sanitizer", "--error-exitcode=1", "--target-processes=all", *words])
 
 
-def agrees(ranks: int, settings: list[str], tolerance: float = 1e-4) -> str:
+def agrees(layout: Layout, settings: list[str], tolerance: float = 1e-4) -> str:
     """`toy` against the losses and norms that transformers and PEFT gave."""
     losses, norms = [], []
     for recipe, expected in json.loads((TOY / "expected.json").read_text()).items():
         with tempfile.TemporaryDirectory() as out:
-            ours = run_shardvox(mpirun(ranks, 60), TOY / f"{recipe}.toml", Path(out), *settings)
+            config = TOY / f"{recipe}.toml"
+            ours = run_shardvox(layout.launcher, config, Path(out), *layout.settings, *settings)
         losses += [abs(a - b) for a, b in zip(ours["loss"], expected["loss"], strict=True)]
         norms += [
             abs(a / b - 1) for a, b in zip(ours["grad_norm"], expected["grad_norm"], strict=True)
@@ -151,46 +178,41 @@ def races(recipe: str, ranks: int, device: str, work: Path) -> str:
     )
 
 
-def checks(device: str, gpus: int, work: Path) -> Iterator[Check]:
+def engine_tests(layout: Layout) -> str:
+    words = [*layout.launcher, "shardvox-rank-tests", layout.rank_tests]
+    return gtest([*words, "--gtest_filter=-Streams.*:*Thousand*"])
+
+
+def checks(device: str, gpus: list[str], work: Path) -> Iterator[Check]:
+    """Those that teach most come first, since time may run out."""
     cuda = device == "cuda"
-    ranks = gpus if cuda else 2
+    card = gpus[0] if cuda else ""
+    every = layouts(device, len(gpus))
     kernels = ["shardvox-tests", "--gtest_filter=" + ("On/*/CUDA" if cuda else "On/*-*/CUDA")]
-    yield "Kernels and ops", 60, partial(gtest, kernels)
-    layouts = {f"{'NCCL' if cuda else 'MPI'}, {ranks} ranks": (ranks, device, [f"device={device}"])}
-    if cuda and gpus == 1:
-        yield "NCCL between ranks", 1, partial(unavailable, "there is one GPU")
-        layouts["MPI, 3 ranks on one GPU"] = (
-            3,
-            "cuda-mpi",
-            ["device=cuda", "cuda.communicator=mpi"],
-        )
-    for name, (count, where, settings) in layouts.items():
-        words = [
-            *mpirun(count, 90),
-            "shardvox-rank-tests",
-            where,
-            "--gtest_filter=-Streams.*:*Thousand*",
-        ]
-        yield f"Collectives and engine: {name}", 90, partial(gtest, words)
-        for stage in range(4):
-            yield (
-                f"Stage {stage}: {name}",
-                40,
-                partial(agrees, count, [*settings, f"zero.stage={stage}"]),
-            )
-    settings = [f"device={device}", "zero.stage=3", "data.micro_batch_seconds=20"]
-    yield "bf16", 40, partial(agrees, ranks, [*settings, "train.precision=bf16"], 0.05)
+    yield "Kernels and ops", 90, partial(gtest, kernels)
+    small = partial(qwen3_checks.trains_and_decodes, device, work)
+    yield "Qwen3-ASR in bf16, with its encoder, dropout and decoding", 90, small
+    for layout in every:
+        yield f"Stage 3: {layout.name}", 40, partial(agrees, layout, ["zero.stage=3"])
+    shipped, *others = filler.RECIPES
+    yield f"Speed at 0.6B, {shipped}", 120, partial(qwen3_checks.races, shipped, card, work)
+
+    for layout in every:
+        yield f"Collectives and engine: {layout.name}", 90, partial(engine_tests, layout)
+    split = ["zero.stage=3", "data.micro_batch_seconds=20"]
+    yield "bf16", 40, partial(agrees, every[0], [*split, "train.precision=bf16"], 0.05)
     offload = ["zero.offload_optimizer=cpu", "zero.offload_parameters=disk", "zero.unit_major=true"]
-    yield "Offload", 40, partial(agrees, ranks, [*settings, *offload])
+    yield "Offload", 40, partial(agrees, every[0], [*split, *offload])
     yield "Resume and decoding", 40, partial(resumes_and_decodes, device)
     yield "Bandwidth", 60, partial(bandwidths, device)
-    yield "Speed, LoRA", 150, partial(races, "lora", ranks, device, work)
-    yield (
-        "compute-sanitizer",
-        90,
-        partial(sanitized, kernels) if cuda else partial(unavailable, "there is no GPU"),
-    )
-    yield "Speed, full", 120, partial(races, "full", ranks, device, work)
+    for layout, stage in itertools.product(every, range(3)):
+        yield f"Stage {stage}: {layout.name}", 40, partial(agrees, layout, [f"zero.stage={stage}"])
+    for recipe in others:
+        yield f"Speed at 0.6B, {recipe}", 120, partial(qwen3_checks.races, recipe, card, work)
+    sanitizer = partial(sanitized, kernels) if cuda else partial(unavailable, "there is no GPU")
+    yield "compute-sanitizer", 90, sanitizer
+    for recipe in ("lora", "full"):
+        yield f"Against DDP, {recipe}", 150, partial(races, recipe, len(gpus) or 2, device, work)
 
 
 def attempt(check: Callable[[], str], seconds: float, report: Path) -> list[str]:
@@ -224,8 +246,8 @@ def main() -> None:
     parser.add_argument("--only", default="", help="run the checks with this in their names")
     args = parser.parse_args()
     deadline = time.monotonic() + 60 * args.minutes
-    gpus = count_gpus() if args.device == "cuda" else 0
-    if args.device == "cuda" and gpus == 0:
+    gpus = gpu_names() if args.device == "cuda" else []
+    if args.device == "cuda" and not gpus:
         sys.exit("PyTorch sees no GPU; `--device cpu` checks the bundle itself")
     rows = []
     with tempfile.TemporaryDirectory() as work:

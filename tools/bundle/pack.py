@@ -13,11 +13,16 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
+from tools.bench import qwen3_asr
 from tools.bench.runs import ROOT, run_peer, run_quietly, workload
 
 LIMIT_BYTES = 50 << 20
 PROGRAMS = ["shardvox", "shardvox-tests", "shardvox-rank-tests", "shardvox-bench"]
-SCRIPTS = ["bench/runs.py", "bench/make_workload.py", "bench/peer_train.py", "bundle/gpu_check.py"]
+SCRIPTS = [
+    *("bench/filler.py", "bench/make_workload.py", "bench/peer_qwen3_asr.py"),
+    *("bench/peer_train.py", "bench/runs.py"),
+    *("bundle/gpu_check.py", "bundle/qwen3_checks.py", "bundle/verdicts.py"),
+]
 # PyTorch's wheel needs these itself, or brings them.
 ON_THE_NODE = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|util|pthread|resolv|gcc_s|stdc\+\+|gomp))\.so")
 # Plugins for fabrics and features that would bring many libraries. NCCL has its own.
@@ -80,7 +85,9 @@ def add_programs(out: Path) -> None:
 
 
 def add_check(out: Path) -> None:
-    """The scripts, and `toy` with what transformers and PEFT compute for it."""
+    """The scripts, Qwen3-ASR's shapes, and `toy` with what transformers and PEFT compute for it."""
+    for shape in qwen3_asr.SHAPES:
+        qwen3_asr.describe(shape, out / "qwen3-asr" / shape)
     for script in SCRIPTS:
         copy_into((out / "tools" / script).parent, {Path(script).name: ROOT / "tools" / script})
     with workload("toy", 48) as toy:
@@ -93,7 +100,7 @@ def add_check(out: Path) -> None:
         for file in (toy / "adapter/README.md", toy / "adapter/adapter_config.json"):
             file.write_text(file.read_text().replace(str(toy), "toy"))
         shutil.copytree(toy, out / "toy")
-    for path in (out / "toy", *(out / "toy").rglob("*")):
+    for path in out.rglob("*"):
         path.chmod(0o755 if path.is_dir() else 0o644)
 
 

@@ -1,0 +1,287 @@
+"""The unmodified program with device=cuda, on the dry GPU. Every value that it computes is zero."""
+
+import itertools
+import json
+import os
+import subprocess
+import time
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tests.support.harness import TIMEOUT, Run, Word
+from tools.bench import dry_gpu, filler, qwen3_asr
+from tools.bench.runs import ROOT, mpirun
+from tools.bundle import gpu_check, qwen3_checks
+
+pytestmark = pytest.mark.skipif(not dry_gpu.LIBRARY.exists(), reason="built without CUDA")
+FAULT = 70
+LAUNCH_SECONDS = 1e-3  # on the dry GPU's made-up clock
+ADAPTERS = ["lora.rank=4", "lora.dropout=0.1", "lora.targets=all-linear,encoder.all-linear"]
+
+
+@dataclass
+class DryGpu:
+    folder: Path
+    runs: int = 0
+
+    def shardvox(
+        self, *words: Word, launcher: list[str] | None = None, status: int = 0, **options: int
+    ) -> subprocess.CompletedProcess[str]:
+        self.runs += 1
+        prefix = [*(launcher or []), *dry_gpu.environment(self.last, **options)]
+        result = subprocess.run(
+            [*prefix, "shardvox", *map(str, words)], capture_output=True, text=True, timeout=TIMEOUT
+        )
+        assert result.returncode == status, result.stderr
+        return result
+
+    def train(self, config: Path, *settings: str, ranks: int = 1, **options: int) -> Run:
+        out = self.folder / f"run-{self.runs}"
+        words = ["train", config, f"output_dir={out}", *settings]
+        launcher = mpirun(ranks, TIMEOUT) if ranks > 1 else []
+        return Run(out, self.shardvox(*words, launcher=launcher, **options).stderr)
+
+    @property
+    def last(self) -> Path:
+        return self.folder / f"gpu-{self.runs}"
+
+
+@pytest.fixture
+def gpu(tmp_path: Path) -> DryGpu:
+    return DryGpu(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def families(
+    toy: Path, speech_llms: dict[str, Path], tmp_path_factory: pytest.TempPathFactory
+) -> dict[str, tuple[Path, Path]]:
+    """A config and a manifest for each. Qwen3-ASR has the real head sizes."""
+    qwen = qwen3_asr.describe("small", tmp_path_factory.mktemp("qwen"))
+    filler.write_weights(qwen, zeros=True)
+    filler.write_corpus(qwen, list(zip((0.3, 1.0, 2.5, 9.0, 4.2), qwen3_asr.SENTENCES)))
+    nano = speech_llms["fun_asr_nano"]
+    return {
+        "composed": (toy / "full.toml", toy / "held.jsonl"),
+        "qwen3_asr": (qwen / "run.toml", qwen / "train.jsonl"),
+        "fun_asr_nano": (nano / "run.toml", nano / "short.jsonl"),
+    }
+
+
+@pytest.fixture(scope="module")
+def full_size(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return filler.fill(qwen3_asr.describe("0.6B", tmp_path_factory.mktemp("0.6B")), zeros=True)
+
+
+CPU, DISK = "zero.offload_optimizer=cpu", "zero.offload_optimizer=disk"
+GROUPS = "zero.shard_ranks=2"
+# Each family meets every stage, and every precision that it takes: Fun-ASR-Nano refuses fp16.
+LAYOUTS = [
+    ("composed", 0, "fp32", 2, []),
+    ("composed", 1, "fp16", 1, [*ADAPTERS, DISK]),
+    ("composed", 2, "bf16", 4, [GROUPS, "optim.moments=int8"]),
+    ("composed", 3, "bf16", 2, [*ADAPTERS, 'model.freeze=["*"]', "zero.offload_parameters=disk"]),
+    ("qwen3_asr", 0, "bf16", 1, [*ADAPTERS, 'model.freeze=["*"]', "model.quantize=nf4"]),
+    ("qwen3_asr", 1, "fp32", 2, [CPU, "cuda.deterministic=true"]),
+    ("qwen3_asr", 2, "fp16", 3, [*ADAPTERS, CPU, "decode.beams=2"]),
+    ("qwen3_asr", 3, "bf16", 4, [GROUPS, "train.recompute=true", "zero.prefetch=2"]),
+    ("fun_asr_nano", 0, "bf16", 1, ["zero.reduce=library"]),
+    ("fun_asr_nano", 1, "bf16", 2, ["cuda.communicator=mpi", "zero.shard_ranks=1"]),
+    ("fun_asr_nano", 2, "fp32", 1, [*ADAPTERS, DISK, "zero.unit_major=true"]),
+    ("fun_asr_nano", 3, "bf16", 3, [CPU, "zero.offload_parameters=cpu"]),
+]
+
+
+@pytest.mark.parametrize(("family", "stage", "precision", "ranks", "extra"), LAYOUTS)
+def test_a_run_trains_validates_decodes_and_saves_with_no_fault(
+    gpu: DryGpu, families: dict, family: str, stage: int, precision: str, ranks: int, extra: list
+) -> None:
+    config, manifest = families[family]
+    run = gpu.train(
+        config,
+        *(f"data.train={manifest}", f"data.valid={manifest}", "data.micro_batch_seconds=3"),
+        *(f"zero.stage={stage}", f"train.precision={precision}", "zero.bucket_elements=40000"),
+        *("device=cuda", "model.freeze=[]", "train.max_steps=3", "valid.every_epochs=0"),
+        *("valid.decode=true", "decode.max_tokens_per_second=0", "checkpoint.every_steps=2"),
+        *extra,
+        ranks=ranks,
+    )
+    assert run.summary["device"] == "dry GPU"
+    assert len(run.steps) == 3
+    assert "valid_wer" in run.validations[0]
+    assert run.checkpoints == [2, 3]
+    assert (run.final / "model.json").exists()
+
+
+@pytest.mark.parametrize("sm", [80, 89, 120])
+def test_other_architectures_resume_and_transcribe(gpu: DryGpu, families: dict, sm: int) -> None:
+    config, _ = families["qwen3_asr"]
+    out = gpu.folder / "run"
+    for steps in (1, 2):
+        gpu.shardvox("train", config, f"output_dir={out}", f"train.max_steps={steps}", sm=sm)
+    assert Run(out).column("step") == [1, 2]
+    settings = ["train.precision=bf16", "decode.max_tokens_per_second=0"]
+    result = gpu.shardvox("transcribe", out / "final", config.parent / "0.wav", *settings, sm=sm)
+    assert "device: dry GPU" in result.stderr
+    assert len(result.stdout.splitlines()) == 1
+
+
+# The most launches, and the peak memory in MiB that the same step took before its ops were fused.
+BUDGETS = {
+    "LoRA with dropout": (2100, 4086),
+    "LoRA": (1700, 4089),
+    "Everything trains": (2100, 18194),
+}
+FEATURES_MIB = 12  # the next step's, which may or may not be in the making at the peak
+
+
+@pytest.mark.parametrize("recipe", filler.RECIPES)
+def test_a_step_keeps_to_its_budget(full_size: Path, tmp_path: Path, recipe: str) -> None:
+    settings = filler.RECIPES[recipe]
+    step = dry_gpu.count_steps("shardvox", full_size, settings, 1, tmp_path, checks=True)[0]
+    launches, peak_mib = BUDGETS[recipe]
+    assert step["launches"] <= launches
+    assert step["flop"] == pytest.approx(filler.STEP_FLOP[recipe], rel=0.001)
+    assert step["peak_memory_bytes"] <= (peak_mib + FEATURES_MIB) * 2**20
+
+
+@pytest.mark.parametrize(
+    ("wait", "race"),
+    [
+        (6, "reads what an all-gather writes"),
+        (7, "an all-gather writes what"),
+    ],
+)
+def test_a_missing_wait_of_the_schedule_is_a_race(
+    gpu: DryGpu, families: dict, wait: int, race: str
+) -> None:
+    """With no prefetch, a gather waits for its buffer's last user, and then its unit for it."""
+    settings = ["zero.stage=3", "zero.prefetch=0", "zero.bucket_elements=100000"]
+    log = gpu.train(families["qwen3_asr"][0], *settings, skip_wait=wait, status=FAULT).log
+    assert "dry GPU: a race: " in log
+    assert race in log
+
+
+def test_gpu_checks_two_ranks_on_one_gpu_pass_for_separate_hosts(gpu: DryGpu, toy: Path) -> None:
+    """The dry GPU copies NCCL's rule, so this shows the launcher and not NCCL."""
+    layout = gpu_check.layouts("cuda", gpus=1)[1]
+    words = ["train", toy / "lora.toml", f"output_dir={gpu.folder / 'run'}", *layout.settings]
+    *launcher, shell, flag, script, name = layout.launcher
+    preload = dry_gpu.environment(gpu.last, count=1)
+    result = subprocess.run([*launcher, *preload, shell, flag, script, name, "shardvox", *words])
+    assert result.returncode == 0
+    assert Run(gpu.folder / "run").summary["ranks"] == 2
+
+
+def test_gpu_checks_race_reports_the_share_of_a_known_cards_peak() -> None:
+    assert "50% of the NVIDIA H100 PCIe's" in qwen3_checks.share_of_peak("NVIDIA H100 PCIe", 378e12)
+    assert "not known" in qwen3_checks.share_of_peak("NVIDIA L4", 378e12)
+
+
+def test_an_old_driver_is_refused_and_no_gpu_is_not(gpu: DryGpu, toy: Path) -> None:
+    config, steps = toy / "lora.toml", "train.max_steps=0"
+    for device in ("auto", "cuda"):
+        log = gpu.train(config, f"device={device}", driver=12040, status=2).log
+        assert "driver is too old: it supports CUDA 12.4" in log
+        assert "needs driver 580" in log
+    assert "device: CPU" in gpu.train(config, steps, "device=cpu", driver=12040).log
+    assert "device: CPU" in gpu.train(config, steps, driver=0).log
+    assert "device: CPU" in gpu.train(config, steps, count=0).log
+
+
+def test_a_gpu_older_than_sm_80_is_refused(gpu: DryGpu, toy: Path) -> None:
+    log = gpu.train(toy / "lora.toml", sm=75, status=2).log
+    assert "is sm_75, and Shardvox needs sm_80" in log
+
+
+def test_the_kernels_are_built_for_every_architecture_in_the_manual() -> None:
+    program = (ROOT / "build/bin/shardvox").read_bytes()  # ptxas leaves its flags in each image
+    assert [sm for sm in (80, 90, 100, 120) if f"-arch sm_{sm} ".encode() not in program] == []
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_an_nccl_error_is_reported_though_the_host_is_blocked_in_a_launch(
+    gpu: DryGpu, toy: Path, ranks: int
+) -> None:
+    started = time.monotonic()
+    log = gpu.train(toy / "lora.toml", "zero.stage=3", ranks=ranks, fail_collective=1, status=1).log
+    assert "NCCL: remote process exited or there was a network error" in log
+    assert "the dry GPU lost a peer" in log
+    assert time.monotonic() - started < 120  # the watchdog alone would take 18 minutes
+
+
+def test_a_failed_or_blocked_launch_and_a_full_memory_end_the_job_with_their_cause(
+    gpu: DryGpu, toy: Path
+) -> None:
+    config = toy / "lora.toml"
+    assert "launch failure" in gpu.train(config, fail_launch=1, status=1).log
+    log = gpu.train(config, "train.timeout_seconds=20", block_launch=1, status=1).log
+    assert "made no progress" in log
+    log = gpu.train(config, memory_mib=30, status=1).log
+    assert "CUDA out of memory" in log
+    assert "Lower data.micro_batch_seconds" in log
+
+
+def test_times_are_the_devices_own_and_each_step_gets_its_own(gpu: DryGpu, toy: Path) -> None:
+    trace = gpu.folder / "trace.json"
+    settings = [f"train.trace={trace}", "train.trace_steps=2", "train.max_steps=6", "zero.stage=3"]
+    run = gpu.train(toy / "lora.toml", *settings, "zero.bucket_elements=20000", ranks=2)
+    for line, counted in list(zip(run.steps, dry_gpu.read_steps(gpu.last)))[1:]:
+        # Some of a step's launches are hidden, on the stream of the collectives.
+        in_launches = (line["compute_seconds"] + line["communication_seconds"]) / LAUNCH_SECONDS
+        assert 0.8 * counted["launches"] < in_launches < 1.05 * counted["launches"]
+        assert LAUNCH_SECONDS <= line["communication_seconds"] < line["compute_seconds"]
+
+    events = json.loads(trace.read_text())["traceEvents"]
+    spans = [event for event in events if event["ph"] == "X" and event["pid"] == 1]
+    for name in ("decoder.model.layers.1", "decoder.model.layers.1, backward", "all-reduce"):
+        lengths = [span["dur"] / 1e6 / LAUNCH_SECONDS for span in spans if span["name"] == name]
+        assert len(lengths) == 2
+        assert lengths == pytest.approx([max(1, round(length)) for length in lengths])
+    computing = [span for span in spans if span["cat"] == "compute"]
+    for before, after in itertools.pairwise(computing):
+        assert before["ts"] + before["dur"] <= after["ts"] + 1
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+@pytest.mark.parametrize("binding", ["hwthread", "none"])
+def test_a_rank_bound_to_one_core_gets_a_warning(gpu: DryGpu, toy: Path, binding: str) -> None:
+    words = ["train", toy / "lora.toml", f"output_dir={gpu.folder / 'run'}", "train.max_steps=0"]
+    log = gpu.shardvox(*words, "threads=1", launcher=mpirun(1, TIMEOUT, binding)).stderr
+    assert ("feeds the GPU. Add `--bind-to none`" in log) == (binding != "none")
+
+
+def test_training_goes_on_beside_a_checkpoint_if_host_memory_allows(gpu: DryGpu, toy: Path) -> None:
+    """On the dry GPU no rank hears that the others have written, so the next save completes it."""
+    settings = ["train.max_steps=5", "checkpoint.every_steps=3", "train.log_every=1"]
+
+    def steps_before_the_save(log: str) -> int:
+        return log[: log.index("saved checkpoints/step-00000003")].count("/5  loss")
+
+    assert steps_before_the_save(gpu.train(toy / "full.toml", *settings).log) == 5
+    cramped = gpu.train(toy / "full.toml", *settings, "data.batch_size=1", pinned_mib=3)
+    assert "no room for a snapshot" in cramped.log
+    assert steps_before_the_save(cramped.log) == 3
+
+
+def test_a_share_too_small_for_a_gpu_gets_a_warning_and_the_recipe_does_not(
+    gpu: DryGpu, full_size: Path
+) -> None:
+    def log_of(*settings: str) -> str:
+        data = [f"data.{name}={full_size.parent / 'train.jsonl'}" for name in ("train", "valid")]
+        model = f"model.pretrained={full_size.parent / 'model'}"
+        # The first launch fails, which spares loading the model.
+        recipe = ROOT / "configs/qwen3_asr.toml"
+        return gpu.train(recipe, model, *data, *settings, fail_launch=1, status=1).log
+
+    assert "will probably wait for the host" not in log_of()
+    assert "Raise data.batch_seconds" in log_of("data.batch_seconds=30")
+    assert "Raise data.micro_batch_seconds" in log_of("data.micro_batch_seconds=30")
+
+
+@pytest.mark.parametrize("recipe", ["qwen3_asr", "fun_asr_nano"])
+def test_a_gpu_recipe_takes_its_step_at_once(recipe: str) -> None:
+    data = tomllib.loads((ROOT / f"configs/{recipe}.toml").read_text())["data"]
+    assert data["micro_batch_seconds"] >= data["batch_seconds"]

@@ -1,0 +1,20 @@
+# Preloaded, this stands in for CUDA's libraries. docs/gpu.md says what it shows.
+cmake_path(SET wheels NORMALIZE ${LibTorch_LIBRARY_DIR}/../../nvidia)
+find_path(SHARDVOX_CUDNN_INCLUDE_DIR cudnn.h REQUIRED
+  HINTS ${wheels}/cudnn/include ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+
+add_library(shardvox_dry_gpu SHARED cublas.cpp cudart.cpp cudnn.cpp cufft.cpp gpu.cpp memory.cpp
+  nccl.cpp order.cpp own_kernels.cpp)
+target_include_directories(shardvox_dry_gpu PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(shardvox_dry_gpu SYSTEM PUBLIC
+  ${LibTorch_NCCL_INCLUDE_DIR} ${SHARDVOX_CUDNN_INCLUDE_DIR} ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+target_compile_definitions(shardvox_dry_gpu PRIVATE SHARDVOX_WITH_CUDA=1)
+target_link_libraries(shardvox_dry_gpu PRIVATE fmt::fmt)
+# LibTorch opens the driver by its name, and so finds this.
+set_target_properties(shardvox_dry_gpu PROPERTIES UNITY_BUILD OFF OUTPUT_NAME cuda SOVERSION 1
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/dry_gpu)
+
+add_executable(shardvox-dry-gpu-tests faults_test.cpp)
+set_target_properties(shardvox-dry-gpu-tests PROPERTIES UNITY_BUILD OFF)
+target_link_libraries(shardvox-dry-gpu-tests PRIVATE shardvox_dry_gpu shardvox::kernels GTest::gtest_main)
+gtest_discover_tests(shardvox-dry-gpu-tests PROPERTIES TIMEOUT 60)

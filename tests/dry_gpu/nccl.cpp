@@ -1,0 +1,233 @@
+// NCCL. No data moves, and no collective waits for another rank.
+//
+// Every rank of a job must make the same calls in the same order, over all its communicators. The
+// first rank to make its nth call writes that down in the job's folder, and the others compare.
+#include <nccl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "tests/dry_gpu/gpu.h"
+
+using namespace dry_gpu;
+using std::int64_t;
+
+struct ncclComm {
+  int number;  ///< in the order in which this process made them
+  int rank;
+  std::vector<int> members;  ///< as ranks of the job
+
+  int size() const { return static_cast<int>(members.size()); }
+};
+
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Writes a note unless there is one of that name, and returns the one that stands. Making a
+/// symbolic link is atomic, and its target can be any text.
+std::string post(const std::string& name, const std::string& note) {
+  if (options().folder.empty()) fault("NCCL needs DRY_GPU_FOLDER");
+  std::error_code exists;
+  fs::create_symlink(note, options().folder / name, exists);
+  return exists ? fs::read_symlink(options().folder / name).string() : note;
+}
+
+std::string await_note(const std::string& name) {
+  while (!fs::is_symlink(options().folder / name))
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  return fs::read_symlink(options().folder / name);
+}
+
+struct Calls {
+  int ranks = 1;
+  int communicators = 0;
+  int64_t made = 0;
+
+  void compare(const std::string& topic, const std::string& own) const {
+    if (ranks == 1) return;
+    const std::string other = post(fmt::format("call-{}{}", made, topic), own);
+    if (other == own) return;
+    fault(fmt::format("the ranks' collectives differ: call {} is {} here, and {} on another rank",
+                      made, own, other));
+  }
+
+  void add(ncclComm_t communicator, const std::string& what) {
+    ++made;
+    compare("", fmt::format("{} on communicator {}", what, communicator->number));
+  }
+};
+
+Calls calls;
+
+struct Transfer {
+  int from;  ///< ranks of the job
+  int to;
+  Access access;
+};
+
+/// The sends and receives since ncclGroupStart(), which make one collective.
+struct Group {
+  ncclComm_t communicator = nullptr;
+  cudaStream_t stream = nullptr;
+  std::vector<Transfer> transfers;
+};
+
+std::optional<Group> group;
+
+int64_t bytes_of(size_t count, ncclDataType_t type) {
+  const std::map<ncclDataType_t, int64_t> sizes{
+      {ncclUint8, 1}, {ncclFloat32, sizeof(float)}, {ncclFloat64, sizeof(double)}};
+  return static_cast<int64_t>(count) * sizes.at(type);
+}
+
+ncclResult_t collective(ncclComm_t communicator, const Launch& launch, const std::string& size) {
+  static int64_t collectives = 0;
+  calls.add(communicator, fmt::format("{} of {}", launch.name, size));
+  const bool launched = submit(launch);
+  if (++collectives == options().fail_collective) gpu().lost_peer = true;
+  return launched ? ncclSuccess : ncclUnhandledCudaError;
+}
+
+ncclResult_t collective(ncclComm_t communicator, const Launch& launch) {
+  return collective(communicator, launch, fmt::format("{} bytes", launch.accesses.front().bytes));
+}
+
+ncclResult_t add_transfer(ncclComm_t communicator, cudaStream_t stream, int peer, Access access) {
+  if (!group) fault("a send or a receive outside a group would wait for its peer");
+  if (peer < 0 || peer >= communicator->size()) return ncclInvalidArgument;
+  const int own = communicator->members[communicator->rank];
+  const int other = communicator->members[peer];
+  group->communicator = communicator;
+  group->stream = stream;
+  group->transfers.push_back(access.writes ? Transfer{other, own, access}
+                                           : Transfer{own, other, access});
+  return ncclSuccess;
+}
+
+}  // namespace
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  *id = {};
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int ranks, ncclUniqueId, int rank) {
+  use_device("ncclCommInitRank");
+  // As NCCL does, this tells hosts apart by NCCL_HOSTID.
+  const std::string place =
+      fmt::format("gpu-{}-{}", Options::text("NCCL_HOSTID", "here"), current_device());
+  if (ranks > 1 && post(place, std::to_string(rank)) != std::to_string(rank))
+    fault("a wrong device: two ranks of a communicator share a GPU");
+  calls.ranks = ranks;
+  *communicator = new ncclComm{calls.communicators++, rank};
+  for (int member = 0; member < ranks; ++member) (*communicator)->members.push_back(member);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommSplit(ncclComm_t whole, int colour, int key, ncclComm_t* part, ncclConfig_t*) {
+  if (key != whole->rank) fault("only a split that keeps the ranks' order is modelled");
+  calls.add(whole, "a split");
+  const auto note_of = [](int member) { return fmt::format("colour-{}-{}", calls.made, member); };
+  const int own = whole->members[whole->rank];
+  post(note_of(own), std::to_string(colour));
+  *part = new ncclComm{calls.communicators++};
+  for (const int member : whole->members) {
+    if (member == own) (*part)->rank = (*part)->size();
+    if (await_note(note_of(member)) == std::to_string(colour)) (*part)->members.push_back(member);
+  }
+  return ncclSuccess;
+}
+
+/// It counts as a call, so that a rank that makes one collective too few is noticed.
+ncclResult_t ncclCommDestroy(ncclComm_t communicator) {
+  calls.add(communicator, "the end");
+  delete communicator;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t communicator) {
+  delete communicator;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommUserRank(ncclComm_t communicator, int* rank) {
+  *rank = communicator->rank;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommCount(ncclComm_t communicator, int* count) {
+  *count = communicator->size();
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t* error) {
+  *error = gpu().lost_peer ? ncclRemoteError : ncclSuccess;
+  return ncclSuccess;
+}
+
+const char* ncclGetLastError(ncclComm_t) {
+  return gpu().lost_peer ? "the dry GPU lost a peer" : "";
+}
+
+ncclResult_t ncclAllGather(const void* own, void* all, size_t count, ncclDataType_t type,
+                           ncclComm_t communicator, cudaStream_t stream) {
+  const int64_t bytes = bytes_of(count, type);
+  Launch launch{"an all-gather", stream, {reads(own, bytes)}};
+  for (int rank = 0; rank < communicator->size(); ++rank) {
+    // In place, a rank's own row keeps its values, so others may read it meanwhile.
+    const void* row = static_cast<std::byte*>(all) + rank * bytes;
+    if (rank != communicator->rank || row != own) launch.accesses.push_back(writes(row, bytes));
+  }
+  return collective(communicator, launch);
+}
+
+ncclResult_t ncclReduceScatter(const void* all, void* sum, size_t count, ncclDataType_t type,
+                               ncclRedOp_t, ncclComm_t communicator, cudaStream_t stream) {
+  const int64_t bytes = bytes_of(count, type);
+  return collective(
+      communicator,
+      {"a reduce-scatter", stream, {reads(all, bytes * communicator->size()), writes(sum, bytes)}});
+}
+
+ncclResult_t ncclAllReduce(const void* own, void* sum, size_t count, ncclDataType_t type,
+                           ncclRedOp_t, ncclComm_t communicator, cudaStream_t stream) {
+  const int64_t bytes = bytes_of(count, type);
+  const ncclResult_t result =
+      collective(communicator, {"an all-reduce", stream, {reads(own, bytes), writes(sum, bytes)}});
+  dry_gpu_end_step();
+  return result;
+}
+
+ncclResult_t ncclGroupStart() {
+  group.emplace();
+  return ncclSuccess;
+}
+
+ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t communicator, cudaStream_t stream) {
+  return add_transfer(communicator, stream, peer, reads(from, bytes_of(count, type)));
+}
+
+ncclResult_t ncclRecv(void* to, size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t communicator, cudaStream_t stream) {
+  return add_transfer(communicator, stream, peer, writes(to, bytes_of(count, type)));
+}
+
+ncclResult_t ncclGroupEnd() {
+  const Group ended = group.value();
+  group.reset();
+  if (ended.transfers.empty()) return ncclSuccess;
+  Launch launch{"an exchange", ended.stream};
+  for (const Transfer& transfer : ended.transfers) launch.accesses.push_back(transfer.access);
+  const auto receives = std::ranges::count(launch.accesses, true, &Access::writes);
+  const ncclResult_t result = collective(
+      ended.communicator, launch,
+      fmt::format("{} sends and {} receives", std::ssize(launch.accesses) - receives, receives));
+  for (const auto& [from, to, access] : ended.transfers) {
+    calls.compare(fmt::format("-from-{}-to-{}", from, to),
+                  fmt::format("{} bytes from rank {} to rank {}", access.bytes, from, to));
+  }
+  return result;
+}

@@ -1,0 +1,34 @@
+"""Running a program on the dry GPU of tests/dry_gpu."""
+
+import json
+from pathlib import Path
+
+from tools.bench.runs import ROOT, Figures, first_steps
+
+LIBRARY = ROOT / "build/dry_gpu/libcuda.so.1"
+
+
+def environment(folder: Path, **options: int) -> list[str]:
+    """Words to put before the program. `options` are those of tests/dry_gpu/options.h."""
+    folder.mkdir(parents=True)
+    settings = [f"DRY_GPU_{name.upper()}={value}" for name, value in options.items()]
+    preload = [f"LD_PRELOAD={LIBRARY}", f"DRY_GPU_FOLDER={folder}"]
+    return ["env", "-u", "CUDA_VISIBLE_DEVICES", *preload, *settings]
+
+
+def read_steps(folder: Path, rank: int = 0) -> list[Figures]:
+    """Each step's launches, FLOP and host seconds. The first includes the start."""
+    path = folder / f"steps-{rank}.jsonl"
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]]
+
+
+def count_steps(
+    program: str, config: Path, settings: list[str], steps: int, work: Path, checks: bool
+) -> list[Figures]:
+    """Those figures and the peak memory, for `steps` steps after the first."""
+    words = [*environment(work / "gpu", checks=int(checks)), program]
+    # With more workers, the peak would depend on how their features happen to overlap.
+    settings = ["device=cuda", "data.workers=1", *settings]
+    lines = first_steps(words, config, work / "run", settings, steps + 1)
+    counted = zip(read_steps(work / "gpu"), lines)
+    return [{**step, "peak_memory_bytes": line["peak_memory_bytes"]} for step, line in counted][1:]
