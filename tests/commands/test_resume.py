@@ -1,6 +1,5 @@
 """Checkpoints, and running the same command again."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -19,8 +18,6 @@ from tests.support.harness import (
     write_manifest,
 )
 from tools.bench.kills import survive
-
-STORED = Path(__file__).parent / "version_1"
 
 
 def restless(toy: Path) -> list[str]:
@@ -86,6 +83,32 @@ def test_a_run_resumes_on_any_rank_count_and_stage(toy: Path, tmp_path: Path, tr
 
 def test_kills_at_random_moments_lose_only_unsaved_steps(toy: Path, tmp_path: Path) -> None:
     assert survive(toy, tmp_path, kills=8) > 0
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        ["zero.stage=0", "optim.moments=int8"],
+        ["zero.stage=3", "train.precision=bf16", "train.read_loss_late=true"],
+        ["zero.shard_ranks=1", "zero.offload_optimizer=disk"],
+    ],
+)
+def test_a_checkpoint_from_a_snapshot_has_the_same_bytes_and_appears_while_the_run_goes_on(
+    toy: Path, tmp_path: Path, layout: list[str]
+) -> None:
+    settings = [*restless(toy), *layout, "checkpoint.every_steps=20", "train.log_every=1"]
+    live, copied = (
+        train(toy / "lora.toml", tmp_path / on, *settings, f"checkpoint.snapshot={on}", ranks=2)
+        for on in ("false", "true")
+    )
+    assert copied.losses == live.losses
+    for name in ("rank-00000.safetensors", "rank-00001.safetensors"):
+        assert (copied.checkpoint(20) / name).read_bytes() == (
+            live.checkpoint(20) / name
+        ).read_bytes()
+    saved = "saved checkpoints/step-00000020"
+    assert live.log.index(saved) < live.log.index("step 21/40")
+    assert copied.log.index("step 21/40") < copied.log.index(saved) < copied.log.index("step 40/40")
 
 
 def test_a_lora_checkpoint_holds_only_what_trains(tuned: Run) -> None:
@@ -204,20 +227,6 @@ def test_a_second_job_cannot_use_the_folder(toy: Path, tmp_path: Path) -> None:
             saying="another job is using",
         )
         job.reach(len(job.run.steps) + 2)
-
-
-def test_what_format_version_1_stored_still_opens(tmp_path: Path) -> None:
-    """These files must never be written again: they stand for users' own."""
-    stored = shutil.copytree(STORED, tmp_path / "stored")
-    expected = json.loads((stored / "expected.json").read_text())
-    run = train(stored / "config.toml", stored / "run")
-    assert "resuming after step 3" in run.log
-    assert run.losses == near(expected["losses"][3:])
-    bases = [f"model.{part}={stored / part}" for part in ("encoder", "decoder")]
-    for model in (STORED / "final", STORED / "run/checkpoints/step-00000003"):
-        assert (
-            shardvox("transcribe", model, stored / "0.wav", *bases).stdout == expected["transcript"]
-        )
 
 
 def test_resuming_from_another_runs_checkpoint_sets_all_own_ones_aside(

@@ -1,6 +1,7 @@
 """The installed program and package, away from the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import tarfile
@@ -28,6 +29,13 @@ def test_the_archive_trains_and_the_example_builds_against_it(toy: Path, tmp_pat
     env = {"PATH": f"{prefix / 'bin'}:/usr/bin:/bin"}
     run = train(toy / "lora.toml", tmp_path / "run", ranks=2, env=env)
     assert shardvox("transcribe", run.final, toy / "audio/00000.wav", env=env).stdout
+
+    installed = prefix / "include/shardvox"
+    released = (ROOT / "tests/commands/version_1/headers.txt").read_text().split()
+    assert [name for name in released if not (installed / name).exists()] == []
+    for header in installed.rglob("*.h"):
+        for name in re.findall(r'^#include "(.+)"', header.read_text(), re.M):
+            assert (installed / name).exists(), f"{header.name} needs {name}"
 
     example, out = prefix / "share/shardvox/examples/regression", tmp_path / "example"
     assert len((example / "main.cpp").read_text().splitlines()) < 100

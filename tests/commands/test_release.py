@@ -1,0 +1,53 @@
+"""What the release stored and offered. version_1/ stands for users' files: never write it again."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.families import FAMILIES
+from tests.support.harness import near, refused, shardvox, train
+
+STORED = Path(__file__).parent / "version_1"
+CHECKPOINT = "run/checkpoints/step-00000003"
+
+
+@pytest.fixture
+def stored(tmp_path: Path) -> Path:
+    return shutil.copytree(STORED, tmp_path / "stored")
+
+
+def test_a_composed_run_resumes_and_its_models_open(stored: Path) -> None:
+    expected = json.loads((stored / "expected.json").read_text())
+    run = train(stored / "config.toml", stored / "run")
+    assert "resuming after step 3" in run.log
+    assert run.losses == near(expected["losses"][3:])
+    bases = [f"model.{part}={stored / part}" for part in ("encoder", "decoder")]
+    for model in ("final", "export", CHECKPOINT):
+        heard = shardvox("transcribe", STORED / model, stored / "0.wav", *bases).stdout
+        assert heard == expected["transcript"]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_pretrained_familys_run_resumes_and_its_models_open(stored: Path, family: str) -> None:
+    folder = stored / family
+    expected = json.loads((folder / "expected.json").read_text())
+    for model, loss in expected["first_loss_from"].items():
+        settings = [f"model.from={folder / model}", "train.max_steps=1"]
+        phase = train(folder / "config.toml", stored / "phases" / model, *settings)
+        assert phase.losses == near([loss])
+    run = train(folder / "config.toml", folder / "run")
+    assert "resuming after step 3" in run.log
+    assert run.losses == near(expected["losses"][3:])
+
+
+def test_every_key_is_still_read_and_keeps_its_default() -> None:
+    released = json.loads((STORED / "defaults.json").read_text())
+    now = dict(re.findall(r"^\| `(\S+)` \| `?(.*?)`? \|", shardvox("config").stdout, re.M))
+    assert {key: now.get(key) for key in released} == released
+
+    config = STORED / "every_key.toml"
+    assert re.findall(r"^(\S+) = ", config.read_text(), re.M) == list(released)
+    refused("train", config, "last=1", saying="unknown key last")  # so all before it were read
