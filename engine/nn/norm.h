@@ -19,7 +19,7 @@ struct Norm {
 
 /// x + last(f(norm(x))), for any f. The norm's kernel also writes x plus the bias of `last`, and
 /// the product of `last` adds onto that, so neither addition takes a launch or a pass of its own.
-/// Going back, the norm's kernel adds the gradient that bypassed it.
+/// In the backward pass, the norm's kernel adds the gradient that bypassed it.
 class ResidualBlock {
  public:
   ResidualBlock(const at::Tensor& x, const Norm& norm, const Linear& last);

@@ -6,8 +6,10 @@ import os
 import subprocess
 import time
 import tomllib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -147,17 +149,21 @@ def test_a_step_keeps_to_its_budget(full_size: Path, tmp_path: Path, recipe: str
     assert step["peak_memory_bytes"] <= (peak_mib + FEATURES_MIB) * 2**20
 
 
+# At stage 3 with no prefetch, waits alternate: a gather waits for its buffer's last user, and then
+# a unit waits for the gather. If the schedule gains a wait, count again.
+FIRST_LAYER_WAITS_FOR_ITS_GATHER, NEXT_GATHER_WAITS_FOR_ITS_BUFFER = 6, 7
+
+
 @pytest.mark.parametrize(
     ("wait", "race"),
     [
-        (6, "reads what an all-gather writes"),
-        (7, "an all-gather writes what"),
+        (FIRST_LAYER_WAITS_FOR_ITS_GATHER, "reads what an all-gather writes"),
+        (NEXT_GATHER_WAITS_FOR_ITS_BUFFER, "an all-gather writes what"),
     ],
 )
 def test_a_missing_wait_of_the_schedule_is_a_race(
     gpu: DryGpu, families: dict, wait: int, race: str
 ) -> None:
-    """With no prefetch, a gather waits for its buffer's last user, and then its unit for it."""
     settings = ["zero.stage=3", "zero.prefetch=0", "zero.bucket_elements=100000"]
     log = gpu.train(families["qwen3_asr"][0], *settings, skip_wait=wait, status=FAULT).log
     assert "dry GPU: a race: " in log
@@ -168,9 +174,9 @@ def test_gpu_checks_two_ranks_on_one_gpu_pass_for_separate_hosts(gpu: DryGpu, to
     """The dry GPU copies NCCL's rule, so this shows the launcher and not NCCL."""
     layout = gpu_check.layouts("cuda", gpus=1)[1]
     words = ["train", toy / "lora.toml", f"output_dir={gpu.folder / 'run'}", *layout.settings]
-    *launcher, shell, flag, script, name = layout.launcher
+    launcher = layout.launcher[: -len(gpu_check.AS_SEPARATE_HOSTS)]
     preload = dry_gpu.environment(gpu.last, count=1)
-    result = subprocess.run([*launcher, *preload, shell, flag, script, name, "shardvox", *words])
+    result = subprocess.run([*launcher, *preload, *gpu_check.AS_SEPARATE_HOSTS, "shardvox", *words])
     assert result.returncode == 0
     assert Run(gpu.folder / "run").summary["ranks"] == 2
 
@@ -178,6 +184,16 @@ def test_gpu_checks_two_ranks_on_one_gpu_pass_for_separate_hosts(gpu: DryGpu, to
 def test_gpu_checks_race_reports_the_share_of_a_known_cards_peak() -> None:
     assert "50% of the NVIDIA H100 PCIe's" in qwen3_checks.share_of_peak("NVIDIA H100 PCIe", 378e12)
     assert "not known" in qwen3_checks.share_of_peak("NVIDIA L4", 378e12)
+
+
+def test_gpu_check_tells_a_failure_or_a_hang_from_running_out_of_time(tmp_path: Path) -> None:
+    def attempt(check: Callable[[], Any], allowed: int, left: int) -> str:
+        return gpu_check.attempt(check, allowed, left, tmp_path / "report")[0]
+
+    assert attempt(lambda: "fine", 9, 9) == "passed"
+    assert attempt(lambda: {}["missing"], 9, 9) == "FAILED"
+    assert attempt(lambda: time.sleep(9), 1, 9) == "FAILED"
+    assert attempt(lambda: time.sleep(9), 9, 1) == "not run"
 
 
 def test_an_old_driver_is_refused_and_no_gpu_is_not(gpu: DryGpu, toy: Path) -> None:
@@ -198,7 +214,7 @@ def test_a_gpu_older_than_sm_80_is_refused(gpu: DryGpu, toy: Path) -> None:
 
 def test_the_kernels_are_built_for_every_architecture_in_the_manual() -> None:
     program = (ROOT / "build/bin/shardvox").read_bytes()  # ptxas leaves its flags in each image
-    assert [sm for sm in (80, 90, 100, 120) if f"-arch sm_{sm} ".encode() not in program] == []
+    assert [sm for sm in (80, 90, 100, 120) if f"-arch sm_{sm} ".encode() not in program] == [], "an older build/ keeps its own list"
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -239,6 +255,7 @@ def test_times_are_the_devices_own_and_each_step_gets_its_own(gpu: DryGpu, toy: 
     for name in ("decoder.model.layers.1", "decoder.model.layers.1, backward", "all-reduce"):
         lengths = [span["dur"] / 1e6 / LAUNCH_SECONDS for span in spans if span["name"] == name]
         assert len(lengths) == 2
+        # Each is a whole number of launches, which no clock of the host would give.
         assert lengths == pytest.approx([max(1, round(length)) for length in lengths])
     computing = [span for span in spans if span["cat"] == "compute"]
     for before, after in itertools.pairwise(computing):

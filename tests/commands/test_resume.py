@@ -15,6 +15,7 @@ from tests.support.harness import (
     shardvox,
     started,
     train,
+    wait_until,
     write_manifest,
 )
 from tools.bench.kills import survive
@@ -93,7 +94,7 @@ def test_kills_at_random_moments_lose_only_unsaved_steps(toy: Path, tmp_path: Pa
         ["zero.shard_ranks=1", "zero.offload_optimizer=disk"],
     ],
 )
-def test_a_checkpoint_from_a_snapshot_has_the_same_bytes_and_appears_while_the_run_goes_on(
+def test_a_checkpoint_from_a_snapshot_has_the_same_bytes(
     toy: Path, tmp_path: Path, layout: list[str]
 ) -> None:
     settings = [*restless(toy), *layout, "checkpoint.every_steps=20", "train.log_every=1"]
@@ -108,7 +109,18 @@ def test_a_checkpoint_from_a_snapshot_has_the_same_bytes_and_appears_while_the_r
         ).read_bytes()
     saved = "saved checkpoints/step-00000020"
     assert live.log.index(saved) < live.log.index("step 21/40")
-    assert copied.log.index("step 21/40") < copied.log.index(saved) < copied.log.index("step 40/40")
+    assert copied.log.index("step 21/40") < copied.log.index(saved)
+
+
+def test_a_checkpoint_from_a_snapshot_appears_once_all_ranks_have_written_it(
+    toy: Path, tmp_path: Path
+) -> None:
+    """The run does not end, and its next save is hundreds of steps away."""
+    settings = [*restless(toy), "train.max_steps=100000", "checkpoint.every_steps=300"]
+    settings += ["data.batch_size=1", "checkpoint.snapshot=true"]
+    with started(toy / "lora.toml", tmp_path / "run", *settings) as job:
+        wait_until(job.run.checkpoint(300).exists, seconds=200)
+        assert len(job.run.steps) < 600
 
 
 def test_a_lora_checkpoint_holds_only_what_trains(tuned: Run) -> None:

@@ -181,9 +181,10 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDe
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t descriptor, const void*,
                               const void* a_data, cublasLtMatrixLayout_t a_layout,
                               const void* b_data, cublasLtMatrixLayout_t b_layout, const void*,
-                              const void*, cublasLtMatrixLayout_t, void* d_data,
+                              const void* c_data, cublasLtMatrixLayout_t, void* d_data,
                               cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t*, void*,
                               size_t, cudaStream_t stream) {
+  if (c_data != d_data) fault("only a cuBLASLt product that adds onto its own output is modelled");
   const LtProduct& product = *reinterpret_cast<const LtProduct*>(descriptor);
   const Matrix a = with_data(a_layout, a_data);
   const Matrix d = with_data(d_layout, d_data);

@@ -96,8 +96,10 @@ cudaError_t launch_kernel(const void* function, const cudaLaunchConfig_t& config
   const unsigned threads = config.blockDim.x * config.blockDim.y * config.blockDim.z;
   if (grid.x == 0 || grid.y == 0 || grid.z == 0 || threads == 0)
     fault(fmt::format("{} has an empty grid", kernel.name));
-  if (threads > kMostThreads || grid.y > UINT16_MAX || grid.z > UINT16_MAX)
+  if (threads > kMostThreads || grid.x > INT32_MAX || grid.y > UINT16_MAX || grid.z > UINT16_MAX)
     fault(fmt::format("{} has too large a grid", kernel.name));
+  if (config.dynamicSmemBytes > properties().sharedMemPerBlockOptin)
+    fault(fmt::format("{} asks for too much shared memory", kernel.name));
   Launch launch{kernel.name, config.stream};
   if (kernel.read_accesses) launch.accesses = kernel.read_accesses(arguments[0]);
   return status_of(launch);

@@ -1,6 +1,8 @@
 // Each of the dry GPU's checks, against a planted fault. Every case runs in a process of its own.
 #include <cublas_v2.h>
 #include <cuda_runtime_api.h>
+#include <cudnn.h>
+#include <cufftXt.h>
 #include <gtest/gtest.h>
 #include <nccl.h>
 #include <unistd.h>
@@ -129,15 +131,41 @@ TEST_F(DryGpu, CatchesTwoRanksOnOneGpu) {
 
 extern "C" void __cudaRegisterFunction(void**, const char*, char*, const char*);
 
-void launch_registered(const char* name, unsigned blocks) {
+void launch_registered(const char* name, unsigned blocks, unsigned threads = 1,
+                       std::size_t shared_bytes = 0) {
   __cudaRegisterFunction(nullptr, name, nullptr, name);
-  const cudaLaunchConfig_t config{.gridDim = {blocks, 1, 1}, .blockDim = {1, 1, 1}};
+  const cudaLaunchConfig_t config{{blocks, 1, 1}, {threads, 1, 1}, shared_bytes};
   cudaLaunchKernelExC(&config, name, nullptr);
 }
 
-TEST_F(DryGpu, CatchesAnEmptyGrid) {
-  expect_no_fault([] { launch_registered("planted", 1); });
+TEST_F(DryGpu, CatchesAnEmptyOrOversizedGrid) {
+  expect_no_fault([] { launch_registered("planted", 1, 1024); });
   expect_fault([] { launch_registered("planted", 0); }, "planted has an empty grid");
+  expect_fault([] { launch_registered("planted", 1, 1025); }, "too large a grid");
+  expect_fault([] { launch_registered("planted", 1, 1, 1 << 20); }, "too much shared memory");
+}
+
+TEST_F(DryGpu, CatchesAHostPointerInATransformOrAConvolution) {
+  float host = 0;
+  expect_fault([&] { cufftXtExec(1, &host, on_device(), CUFFT_FORWARD); }, "a host pointer");
+  expect_fault(
+      [&] {
+        cudnnHandle_t handle = nullptr;
+        cudnnCreate(&handle);
+        cudnnBackendDescriptor_t pack = nullptr;
+        cudnnBackendCreateDescriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &pack);
+        const std::array tensors{on_device(), &host};
+        cudnnBackendSetAttribute(pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR,
+                                 tensors.size(), static_cast<const void*>(tensors.data()));
+        cudnnBackendExecute(handle, nullptr, pack);
+      },
+      "a host pointer");
+}
+
+TEST_F(DryGpu, CatchesABadFreeAndASendOutsideAGroup) {
+  expect_fault([] { cudaFree(on_device() + 1); }, "not allocated");
+  expect_fault([] { ncclSend(on_device(), 1, ncclFloat32, 1, join(0, 2), nullptr); },
+               "outside a group");
 }
 
 TEST_F(DryGpu, RefusesAKernelOfOursWhoseBuffersItDoesNotKnow) {

@@ -149,5 +149,35 @@ TEST(Zero, AGradientThatIsDroppedLeavesNothingInTheNextNorm) {
   EXPECT_EQ(norm_after(2), norm_after(1));
 }
 
+TEST(Zero, ASnapshotKeepsTheStateOfItsStepThroughLaterUpdates) {
+  const auto values_of = [](const std::vector<zero::SavedPiece>& pieces) {
+    std::vector<float> all;
+    for (const zero::SavedPiece& piece : pieces) {
+      for (const Weight& weight : {piece.weight, piece.mean.value_or(piece.weight),
+                                   piece.variance.value_or(piece.weight)})
+        std::ranges::copy(weight.load(), std::back_inserter(all));
+    }
+    return all;
+  };
+  nn::Model model(1);
+  build(model);
+  zero::Engine engine(model, {}, {.lr = 0.03}, runtime());
+  const zero::Rounds rounds = deal(rows_of_step(2));
+  const auto step = [&](int number) {
+    engine.accumulate(rounds, [] { return 1; });
+    engine.update({number, 1, 1, 0});
+    engine.totals();
+  };
+  zero::State& state = engine.state();
+  step(1);
+  const std::vector<float> first = values_of(state.saved_pieces());
+  ASSERT_TRUE(state.snapshot.allocate());
+  state.snapshot.take();
+  device::synchronize(state.snapshot.copied());
+  step(2);
+  EXPECT_EQ(values_of(state.snapshot_pieces()), first);
+  EXPECT_NE(values_of(state.saved_pieces()), first);
+}
+
 }  // namespace
 }  // namespace shardvox::tests

@@ -66,4 +66,4 @@ def test_gpu_check_passes_on_the_cpu_with_no_root_no_network_and_no_packages(
     print(result.stdout)
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("| passed |") == 11
-    assert result.stdout.count("| not run |") == 6
+    assert result.stdout.count("| not run |") == 9

@@ -80,7 +80,7 @@ def alternate(config: Path, rounds: int, against: Path | None) -> Runs:
         for name, settings in OURS.items():
             runs[name].append(measure(mpirun(2), config, *settings))
             if against and name != BF16:
-                search_path = f"PATH={against.parent}:{os.environ['PATH']}"
+                search_path = f"PATH={against.parent.resolve()}:{os.environ['PATH']}"
                 runs[OTHER + name].append(
                     measure(["env", search_path, *mpirun(2)], config, *settings)
                 )
@@ -207,6 +207,8 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, help="an SVG file to write")
     parser.add_argument("--against", type=Path, help="another build of the program, to run too")
     args = parser.parse_args()
+    if args.against and not (args.against.is_file() and args.against.name == "shardvox"):
+        parser.error("--against must be a program named shardvox")
     print_update()
     print_start()
     with workload("small", 48) as small:

@@ -13,7 +13,10 @@ TRANSCRIPT = " ".join(["open the gate close it now one two three"] * 3)
 # The workload of the launch counts and of the race: a step is twelve of this one clip.
 WORKLOAD = [(float(CLIP_SECONDS), TRANSCRIPT)]
 WORKLOAD_REPEATS = 4800
+RACE_STEPS, RACE_WARM_UP_STEPS = 25, 5
 BF16_BYTES = 2
+SIGN_BIT = 0x80
+MOST_DRAWN = 1 << 26  # values; a larger tensor repeats them
 BF16_ONE = b"\x80\x3f"
 # The recipes whose launches are counted. The first is that of configs/qwen3_asr.toml.
 RECIPES = {
@@ -21,8 +24,8 @@ RECIPES = {
     "LoRA": ['model.freeze=["*"]', "lora.rank=16"],
     "Everything trains": ["model.freeze=[]"],
 }
-# In a step's matrix products, for the 0.6B shape and twelve clips. A test holds them to what the
-# dry GPU counts. Attention and convolutions come on top.
+# In a step's matrix products, for the 0.6B shape and twelve clips. The dry GPU counts the same
+# with and without fused ops, and a test holds it to that. Attention and convolutions come on top.
 STEP_FLOP = {"LoRA with dropout": 4.8525e12, "LoRA": 4.8525e12, "Everything trains": 8.1085e12}
 
 
@@ -31,11 +34,12 @@ def random_bf16(name: str, shape: list[int]) -> bytes:
     count = math.prod(shape)
     if len(shape) == 1 and name.endswith("weight"):
         return BF16_ONE * count
-    # A value's high byte holds its sign, and its exponent up to a factor of four.
+    # A value's high byte has its sign and all but the last bit of its exponent, so one step of
+    # that byte is a factor of four.
     inputs = count // shape[0] if len(shape) > 1 else count
     exponent = BF16_ONE[1] - math.ceil(math.log(math.sqrt(inputs), 4))
-    values = bytearray(random.Random(name).randbytes(BF16_BYTES * min(count, 1 << 26)))
-    values[1::2] = values[1::2].translate(bytes(exponent | (byte & 0x80) for byte in range(256)))
+    values = bytearray(random.Random(name).randbytes(BF16_BYTES * min(count, MOST_DRAWN)))
+    values[1::2] = values[1::2].translate(bytes(exponent | (byte & SIGN_BIT) for byte in range(256)))
     return (bytes(values) * math.ceil(BF16_BYTES * count / len(values)))[: BF16_BYTES * count]
 
 
@@ -48,12 +52,14 @@ def write_weights(folder: Path, zeros: bool) -> None:
         entries[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}
     header = json.dumps(entries).encode()
     header += b" " * (-len(header) % 8)
-    with (folder / "model/model.safetensors").open("wb") as file:
+    unfinished = folder / "weights.part"  # a check that runs out of time must leave no half file
+    with unfinished.open("wb") as file:
         file.write(struct.pack("<Q", len(header)) + header)
         if zeros:
             file.truncate(file.tell() + end)
         else:
             file.writelines(random_bf16(name, shape) for name, shape in shapes.items())
+    unfinished.rename(folder / "model/model.safetensors")
 
 
 def write_corpus(folder: Path, clips: list[tuple[float, str]], repeats: int = 1) -> Path:

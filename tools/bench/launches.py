@@ -67,7 +67,7 @@ def main() -> None:
             if not args.no_peer:
                 peer = peer_launches(config, recipe)
                 rows.append([recipe, "Transformers + PEFT, decoder alone", str(peer), *[""] * 4])
-    head = ["Launches", "TFLOP", "Peak, MiB", "Host, ms", "Over the first"]
+    head = ["Launches", "TFLOP", "Peak, MiB", "Host, ms", "Host time over the first program's"]
     print_table(["Recipe", "Program", *head], rows)
 
 

@@ -5,10 +5,12 @@ Its inputs are ready before the clock starts, and it makes logits only where the
 
 import argparse
 import ctypes
+import itertools
 import json
 import time
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
@@ -55,7 +57,12 @@ def make_loss(folder: Path, model: Any, device: str, decoder_only: bool) -> Call
 
     def loss() -> Tensor:
         if decoder_only:
-            output = model.model.language_model(input_ids=inputs["input_ids"], use_cache=False)
+            # Left to choose a mask, it would read the dry GPU's zeros and take its slow path.
+            output = model.model.language_model(
+                input_ids=inputs["input_ids"],
+                attention_mask={"full_attention": None},
+                use_cache=False,
+            )
         else:
             output = model.model(**inputs, use_cache=False)
         logits = model.lm_head(output.last_hidden_state[:, -labels:])
@@ -69,7 +76,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("recipe", choices=filler.RECIPES)
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--steps", type=int, default=12)
+    parser.add_argument("--steps", type=int, default=filler.RACE_STEPS)
     parser.add_argument(
         "--dry",
         action="store_true",
@@ -84,7 +91,7 @@ def main() -> None:
     loss_of_batch = make_loss(args.folder, model, args.device, decoder_only=args.dry)
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trainable, lr=1e-4, fused=True)
-    ends = []
+    ends, unread = [], None
     for _ in range(args.steps):
         with torch.autocast(args.device, torch.bfloat16):
             loss = loss_of_batch()
@@ -92,12 +99,15 @@ def main() -> None:
         torch.nn.utils.clip_grad_norm_(trainable, 1.0)
         optimizer.step()
         optimizer.zero_grad()
-        loss.item()
+        if unread is not None:
+            unread.item()  # a step late, as Shardvox reads it
+        unread = loss.detach()
         ends.append(time.perf_counter())
         if args.dry:
             ctypes.CDLL(None).dry_gpu_end_step()
-    seconds = (args.steps - 1) * CLIPS * filler.CLIP_SECONDS
-    print(json.dumps({"audio_seconds_per_second": seconds / (ends[-1] - ends[0])}))
+    times = [after - before for before, after in itertools.pairwise(ends)]
+    seconds = median(times[filler.RACE_WARM_UP_STEPS :] or times)
+    print(json.dumps({"audio_seconds_per_second": CLIPS * filler.CLIP_SECONDS / seconds}))
 
 
 if __name__ == "__main__":

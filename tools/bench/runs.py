@@ -86,10 +86,13 @@ def first_steps(
 ) -> list[Figures]:
     """Their lines. The run is then killed, since a large checkpoint would take longer than they."""
     words = [*program, "train", str(config), f"output_dir={out}", *settings]
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as job:
+    deadline = time.monotonic() + 300
+    with tempfile.TemporaryFile("w+") as log, subprocess.Popen(words, stderr=log) as job:
         while len(lines := read_metrics(out)) < steps:
-            if job.poll() is not None:
-                raise RuntimeError(f"shardvox failed:\n{job.communicate()[1]}")
+            if job.poll() is not None or time.monotonic() > deadline:
+                job.kill()
+                log.seek(0)
+                raise RuntimeError(f"shardvox did not reach step {steps}:\n{log.read()}")
             time.sleep(0.05)
         job.kill()
     return lines[:steps]

@@ -8,10 +8,10 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -183,6 +183,11 @@ def engine_tests(layout: Layout) -> str:
     return gtest([*words, "--gtest_filter=-Streams.*:*Thousand*"])
 
 
+def speed_checks(recipe: str, card: str, work: Path) -> Iterator[Check]:
+    yield f"Speed at 0.6B, {recipe}", 120, partial(qwen3_checks.our_speed, recipe, card, work)
+    yield f"Speed at 0.6B, {recipe}: the race", 120, partial(qwen3_checks.races, recipe, work)
+
+
 def checks(device: str, gpus: list[str], work: Path) -> Iterator[Check]:
     """Those that teach most come first, since time may run out."""
     cuda = device == "cuda"
@@ -195,7 +200,7 @@ def checks(device: str, gpus: list[str], work: Path) -> Iterator[Check]:
     for layout in every:
         yield f"Stage 3: {layout.name}", 40, partial(agrees, layout, ["zero.stage=3"])
     shipped, *others = filler.RECIPES
-    yield f"Speed at 0.6B, {shipped}", 120, partial(qwen3_checks.races, shipped, card, work)
+    yield from speed_checks(shipped, card, work)
 
     for layout in every:
         yield f"Collectives and engine: {layout.name}", 90, partial(engine_tests, layout)
@@ -208,31 +213,40 @@ def checks(device: str, gpus: list[str], work: Path) -> Iterator[Check]:
     for layout, stage in itertools.product(every, range(3)):
         yield f"Stage {stage}: {layout.name}", 40, partial(agrees, layout, [f"zero.stage={stage}"])
     for recipe in others:
-        yield f"Speed at 0.6B, {recipe}", 120, partial(qwen3_checks.races, recipe, card, work)
+        yield from speed_checks(recipe, card, work)
     sanitizer = partial(sanitized, kernels) if cuda else partial(unavailable, "there is no GPU")
     yield "compute-sanitizer", 90, sanitizer
     for recipe in ("lora", "full"):
         yield f"Against DDP, {recipe}", 150, partial(races, recipe, len(gpus) or 2, device, work)
 
 
-def attempt(check: Callable[[], str], seconds: float, report: Path) -> list[str]:
+def verdict(check: Callable[[], str]) -> list[str]:
+    try:
+        return ["passed", check()]
+    except NotRun as reason:
+        return ["not run", str(reason)]
+    except Exception as error:  # whatever goes wrong in one check, the others go on
+        traceback.print_exc()
+        lines = str(error).splitlines() or [repr(error)]
+        cause = next((line for line in lines if " error: " in line), lines[0])
+        return ["FAILED", cause[-120:]]
+
+
+def attempt(check: Callable[[], str], allowed: float, left: float, report: Path) -> list[str]:
     """In a process group of its own, so that a check that hangs is ended whole."""
-    if seconds < 1:
-        return ["not run", "time is up"]
-    report.write_text(json.dumps(["FAILED", f"it did not end within {seconds:.0f} s"]))
+    out_of_time = ["not run", "time is up"]
+    if left < 1:
+        return out_of_time
+    hung = ["FAILED", f"it did not end within {allowed:.0f} s"]
+    report.write_text(json.dumps(hung if allowed <= left else out_of_time))
     if (child := os.fork()) == 0:
-        os.setpgrp()
-        signal.signal(signal.SIGALRM, lambda *_: os.killpg(0, signal.SIGTERM))
-        signal.alarm(int(seconds))
         try:
-            result = ["passed", check()]
-        except NotRun as reason:
-            result = ["not run", str(reason)]
-        except (RuntimeError, OSError, ValueError, TypeError, subprocess.SubprocessError) as error:
-            print(error, file=sys.stderr, flush=True)
-            result = ["FAILED", str(error).splitlines()[0][-80:]]
-        report.write_text(json.dumps(result))
-        os._exit(0)
+            os.setpgrp()
+            signal.signal(signal.SIGALRM, lambda *_: os.killpg(0, signal.SIGTERM))
+            signal.alarm(int(min(allowed, left)))
+            report.write_text(json.dumps(verdict(check)))
+        finally:
+            os._exit(0)
     os.waitpid(child, 0)
     with contextlib.suppress(ProcessLookupError):
         os.killpg(child, signal.SIGKILL)
@@ -254,14 +268,8 @@ def main() -> None:
         for name, seconds, check in checks(args.device, gpus, Path(work)):
             if args.only in name:
                 print(f"{name} ...", file=sys.stderr, flush=True)
-                rows.append(
-                    [
-                        name,
-                        *attempt(
-                            check, min(seconds, deadline - time.monotonic()), Path(work) / "report"
-                        ),
-                    ]
-                )
+                left = deadline - time.monotonic()
+                rows.append([name, *attempt(check, seconds, left, Path(work) / "report")])
     print_table([f"Check on {args.device}", "Result", "Detail"], rows)
     sys.exit(1 if any(row[1] == "FAILED" for row in rows) else 0)
 

@@ -1,8 +1,8 @@
 """The checks of what users run: Qwen3-ASR in bf16, small for its results and whole for speed."""
 
-import importlib.util
 import json
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 from statistics import median
@@ -20,7 +20,6 @@ COMPARED_STEPS, MEMORISING_STEPS = 4, 80
 LOSS_TOLERANCE, NORM_TOLERANCE = 0.05, 0.1
 # NVIDIA's dense bf16 figures in TFLOP/s. The first name that is in a card's name counts.
 PEAKS = {"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989, "A100": 312}
-STEPS, WARM_UP_STEPS = 25, 5
 
 
 def own_copy(shape: str, work: Path) -> Path:
@@ -65,21 +64,33 @@ def share_of_peak(card: str, flop_per_second: float) -> str:
     return f"{rate}, {flop_per_second / 1e12 / peak:.0%} of the {card}'s bf16 peak"
 
 
-def races(recipe: str, card: str, work: Path) -> str:
+def our_speed(recipe: str, card: str, work: Path) -> str:
     """On one GPU."""
     if not card:
         raise NotRun("there is no GPU")
     folder = own_copy("0.6B", work)
     config = filler.write_corpus(folder, filler.WORKLOAD, filler.WORKLOAD_REPEATS)
     settings = ["device=cuda", *filler.RECIPES[recipe]]
-    lines = first_steps(["shardvox"], config, folder / recipe, settings, STEPS)[WARM_UP_STEPS:]
+    lines = first_steps(["shardvox"], config, folder / recipe, settings, filler.RACE_STEPS)
     require(not any(line.get("skipped") for line in lines), "a step was not finite")
-    seconds = median(line["step_seconds"] for line in lines)
+    seconds = median(line["step_seconds"] for line in lines[filler.RACE_WARM_UP_STEPS :])
     speed = lines[-1]["audio_seconds"] / seconds
-    found = f"{speed:.0f} audio s/s, {share_of_peak(card, filler.STEP_FLOP[recipe] / seconds)}"
-    print(found, file=sys.stderr, flush=True)  # in case the peer fails
-    if not all(importlib.util.find_spec(name) for name in ("transformers", "peft")):
-        return f"{found}; no peer, which needs transformers and peft"
-    output = run_quietly([sys.executable, "-m", "tools.bench.peer_qwen3_asr", str(folder), recipe])
-    peer = json.loads(output.splitlines()[-1])["audio_seconds_per_second"]
-    return f"{found}; {speed / peer:.2f} times Transformers + PEFT"
+    speed_file(recipe, work).write_text(str(speed))
+    return f"{speed:.0f} audio s/s, {share_of_peak(card, filler.STEP_FLOP[recipe] / seconds)}"
+
+
+def speed_file(recipe: str, work: Path) -> Path:
+    """Each check is a process of its own, so the race finds our speed here."""
+    return work / f"{recipe}.speed"
+
+
+def races(recipe: str, work: Path) -> str:
+    if not speed_file(recipe, work).exists():
+        raise NotRun("our own speed was not measured")
+    probe = "from transformers import Qwen3ASRForConditionalGeneration; import peft"
+    if subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode != 0:
+        raise NotRun("the peer needs peft, and a transformers that has Qwen3-ASR")
+    words = ["-m", "tools.bench.peer_qwen3_asr", str(own_copy("0.6B", work)), recipe]
+    peer = json.loads(run_quietly([sys.executable, *words]).splitlines()[-1])
+    ratio = float(speed_file(recipe, work).read_text()) / peer["audio_seconds_per_second"]
+    return f"{ratio:.2f} times Transformers + PEFT"
