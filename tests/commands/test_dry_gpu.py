@@ -214,7 +214,9 @@ def test_a_gpu_older_than_sm_80_is_refused(gpu: DryGpu, toy: Path) -> None:
 
 def test_the_kernels_are_built_for_every_architecture_in_the_manual() -> None:
     program = (ROOT / "build/bin/shardvox").read_bytes()  # ptxas leaves its flags in each image
-    assert [sm for sm in (80, 90, 100, 120) if f"-arch sm_{sm} ".encode() not in program] == [], "an older build/ keeps its own list"
+    assert [sm for sm in (80, 90, 100, 120) if f"-arch sm_{sm} ".encode() not in program] == [], (
+        "an older build/ keeps its own list"
+    )
 
 
 @pytest.mark.parametrize("ranks", [1, 2])

@@ -39,7 +39,9 @@ def random_bf16(name: str, shape: list[int]) -> bytes:
     inputs = count // shape[0] if len(shape) > 1 else count
     exponent = BF16_ONE[1] - math.ceil(math.log(math.sqrt(inputs), 4))
     values = bytearray(random.Random(name).randbytes(BF16_BYTES * min(count, MOST_DRAWN)))
-    values[1::2] = values[1::2].translate(bytes(exponent | (byte & SIGN_BIT) for byte in range(256)))
+    values[1::2] = values[1::2].translate(
+        bytes(exponent | (byte & SIGN_BIT) for byte in range(256))
+    )
     return (bytes(values) * math.ceil(BF16_BYTES * count / len(values)))[: BF16_BYTES * count]
 
 
