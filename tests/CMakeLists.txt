@@ -8,8 +8,8 @@ shardvox_use_torch_header(shardvox_kernel_tests)
 
 add_executable(shardvox-tests
   engine/base_test.cpp engine/optim_test.cpp engine/placement_test.cpp fuzz/targets.cpp
-  models/data_test.cpp models/manifest_test.cpp)
-target_link_libraries(shardvox-tests PRIVATE shardvox_kernel_tests shardvox::app)
+  data/data_test.cpp data/manifest_test.cpp)
+target_link_libraries(shardvox-tests PRIVATE shardvox_kernel_tests shardvox::asr_task)
 shardvox_use_torch_header(shardvox-tests)
 gtest_discover_tests(shardvox-tests DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 120)
 
@@ -55,7 +55,7 @@ add_rank_test(ranks.cuda_through_mpi.3 3 cuda-mpi --gtest_filter=-Streams.*)
 add_rank_test(ranks.streams 2 cpu --gtest_filter=Streams.*)
 
 add_executable(shardvox-probe support/probe.cpp)
-target_link_libraries(shardvox-probe PRIVATE shardvox::app)
+target_link_libraries(shardvox-probe PRIVATE shardvox::asr_task)
 shardvox_use_torch_header(shardvox-probe)
 
 # Other builds compile its entry points too, so that they are checked with the rest.
@@ -65,4 +65,4 @@ if(CMAKE_BUILD_TYPE STREQUAL "Fuzz")
 else()
   add_library(shardvox-fuzz OBJECT fuzz/main.cpp)
 endif()
-target_link_libraries(shardvox-fuzz PRIVATE shardvox::asr_data)
+target_link_libraries(shardvox-fuzz PRIVATE shardvox::data shardvox::hub)

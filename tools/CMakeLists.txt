@@ -1,14 +1,7 @@
-# Where the speech model meets the engine.
-shardvox_library(app
-  SOURCES app/adapter_start.cpp app/data_sets.cpp app/deepspeed.cpp app/estimate.cpp
-          app/open_model.cpp app/recogniser.cpp app/run_config.cpp app/scores.cpp
-          app/speech_task.cpp app/transcription.cpp
-  PUBLIC shardvox::asr shardvox::engine)
-shardvox_use_torch_header(shardvox_app)
-
-add_executable(shardvox main.cpp average.cpp check_data.cpp config.cpp doctor.cpp eval.cpp
-  export.cpp plan.cpp prepare.cpp train.cpp transcribe.cpp)
-target_link_libraries(shardvox PRIVATE shardvox::app CLI11::CLI11)
+add_executable(shardvox cli/main.cpp cli/average.cpp cli/check_data.cpp cli/config.cpp
+  cli/doctor.cpp cli/eval.cpp cli/export.cpp cli/plan.cpp cli/prepare.cpp cli/train.cpp
+  cli/transcribe.cpp)
+target_link_libraries(shardvox PRIVATE shardvox::asr_task CLI11::CLI11)
 target_compile_definitions(shardvox PRIVATE SHARDVOX_VERSION="${PROJECT_VERSION}")
 shardvox_use_torch_header(shardvox)
 

@@ -1,32 +1,26 @@
-# Files, text and downloads: no LibTorch.
-shardvox_library(asr_data
-  SOURCES audio/audio_file.cpp audio/augment.cpp audio/byte_range.cpp audio/converters.cpp
-          data/balance.cpp data/config.cpp data/corpus.cpp data/index.cpp data/index_format.cpp
-          data/indexer.cpp data/sampler.cpp data/skip_list.cpp
-          decoding/pauses.cpp families/naming.cpp
-          files/archive.cpp files/cache.cpp files/pickle.cpp files/text_stream.cpp
-          files/torch_file.cpp files/yaml.cpp
-          hub/http.cpp hub/hub.cpp hub/repository.cpp hub/tokenizer_files.cpp
-          manifests/json_records.cpp manifests/kaldi.cpp manifests/manifest.cpp
-          manifests/reader.cpp manifests/shard.cpp manifests/table.cpp
-          text/bpe.cpp text/cleanup.cpp text/error_rate.cpp text/pipeline.cpp text/prompt.cpp
-          text/tokenizer.cpp text/unicode.cpp
-  PUBLIC shardvox::base
-  PRIVATE CURL::libcurl PkgConfig::libarchive PkgConfig::sndfile PkgConfig::soxr
-          PkgConfig::libpcre2-8 PkgConfig::libutf8proc PkgConfig::yaml-cpp)
-
+# The networks.
 shardvox_library(asr
-  SOURCES audio/fbank.cpp audio/log_mel.cpp
-          decoder/decoder.cpp decoder/decoder_config.cpp decoder/kv_cache.cpp decoding/search.cpp
+  SOURCES features/fbank.cpp features/log_mel.cpp
           encoders/layers.cpp encoders/qwen3_audio.cpp encoders/sanm.cpp encoders/whisper.cpp
-          families/composed.cpp families/family.cpp families/fun_asr_nano.cpp families/qwen3_asr.cpp
-          export/export.cpp projectors/stack.cpp
-          collate.cpp init_files.cpp saved_model.cpp speech_llm.cpp starting_point.cpp
-  PUBLIC shardvox::asr_data shardvox::lora)
+          projectors/stack.cpp
+          decoders/kv_cache.cpp decoders/llama.cpp decoders/llama_config.cpp
+          families/composed.cpp families/family.cpp families/fun_asr_nano.cpp families/naming.cpp
+          families/qwen3_asr.cpp
+          decoding/search.cpp export/export.cpp
+          collate.cpp init_files.cpp prompt.cpp saved_model.cpp speech_llm.cpp starting_point.cpp
+  PUBLIC shardvox::data shardvox::hub shardvox::lora)
 shardvox_use_torch_header(shardvox_asr)
 
-# The program carries the loader that it writes into an export.
-file(READ export/load.py loader)
+# The program carries the loader that it writes into a composed model's export.
+file(READ families/load.py loader)
 file(CONFIGURE OUTPUT load_py.inc CONTENT "R\"python(@loader@)python\"" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS export/load.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS families/load.py)
 target_include_directories(shardvox_asr PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
+# What joins a network, its data and the engine.
+shardvox_library(asr_task
+  SOURCES task/adapter_start.cpp task/data_sets.cpp task/deepspeed.cpp task/estimate.cpp
+          task/open_model.cpp task/recogniser.cpp task/run_config.cpp task/scores.cpp
+          task/speech_task.cpp task/transcription.cpp
+  PUBLIC shardvox::asr shardvox::engine)
+shardvox_use_torch_header(shardvox_asr_task)

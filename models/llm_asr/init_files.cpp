@@ -1,7 +1,7 @@
 #include "models/llm_asr/init_files.h"
 
 #include "engine/base/log.h"
-#include "models/llm_asr/files/torch_file.h"
+#include "hub/torch_file.h"
 
 namespace shardvox::asr {
 namespace {

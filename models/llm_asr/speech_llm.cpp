@@ -2,7 +2,7 @@
 
 #include "engine/base/hash.h"
 #include "lora/adapter.h"
-#include "models/llm_asr/hub/tokenizer_files.h"
+#include "hub/tokenizer/tokenizer_files.h"
 
 namespace shardvox::asr {
 

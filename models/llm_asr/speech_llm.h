@@ -1,10 +1,10 @@
 #pragma once
 
 #include "lora/config.h"
-#include "models/llm_asr/audio/augment.h"
-#include "models/llm_asr/data/balance.h"
-#include "models/llm_asr/data/corpus.h"
-#include "models/llm_asr/decoder/decoder.h"
+#include "data/audio/augment.h"
+#include "data/batches/balance.h"
+#include "data/corpus.h"
+#include "models/llm_asr/decoders/llama.h"
 #include "models/llm_asr/families/family.h"
 
 namespace shardvox::asr {

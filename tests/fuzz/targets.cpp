@@ -4,11 +4,11 @@
 
 #include "engine/base/ascii.h"
 #include "engine/base/safetensors.h"
-#include "models/llm_asr/data/index.h"
-#include "models/llm_asr/files/archive.h"
-#include "models/llm_asr/files/torch_file.h"
-#include "models/llm_asr/manifests/manifest.h"
-#include "models/llm_asr/text/tokenizer.h"
+#include "data/index/index.h"
+#include "io/archive.h"
+#include "hub/torch_file.h"
+#include "data/manifests/manifest.h"
+#include "hub/tokenizer/tokenizer.h"
 
 namespace shardvox::tests {
 namespace {

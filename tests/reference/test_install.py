@@ -31,7 +31,7 @@ def test_the_archive_trains_and_the_example_builds_against_it(toy: Path, tmp_pat
     assert shardvox("transcribe", run.final, toy / "audio/00000.wav", env=env).stdout
 
     installed = prefix / "include/shardvox"
-    released = (ROOT / "tests/commands/version_1/headers.txt").read_text().split()
+    released = (ROOT / "tests/release/version_1/headers.txt").read_text().split()
     assert [name for name in released if not (installed / name).exists()] == []
     for header in installed.rglob("*.h"):
         for name in re.findall(r'^#include "(.+)"', header.read_text(), re.M):

@@ -6,8 +6,8 @@
 //   shardvox-probe forward MODEL MANIFEST OUT [SETTINGS...]   writes one batch's tensors
 
 #include "engine/base/safetensors.h"
-#include "models/llm_asr/audio/log_mel.h"
-#include "tools/app/recogniser.h"
+#include "models/llm_asr/features/log_mel.h"
+#include "models/llm_asr/task/recogniser.h"
 
 namespace shardvox {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/llm_asr/text/cleanup.h"
+#include "data/text/cleanup.h"
 
 namespace shardvox::asr {
 

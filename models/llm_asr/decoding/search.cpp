@@ -1,6 +1,6 @@
 #include "models/llm_asr/decoding/search.h"
 
-#include "models/llm_asr/decoder/kv_cache.h"
+#include "models/llm_asr/decoders/kv_cache.h"
 
 namespace shardvox::asr {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "engine/nn/product.h"
 #include "engine/nn/transfer.h"
-#include "models/llm_asr/audio/audio_file.h"
-#include "models/llm_asr/audio/log_mel.h"
+#include "data/audio/audio_file.h"
+#include "models/llm_asr/features/log_mel.h"
 #include "models/llm_asr/encoders/layers.h"
 
 namespace shardvox::asr {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/base/json.h"
-#include "models/llm_asr/encoders/audio_tower.h"
+#include "models/llm_asr/encoders/encoder.h"
 
 namespace shardvox::asr {
 

@@ -2,7 +2,7 @@
 
 #include "engine/nn/product.h"
 #include "engine/nn/transfer.h"
-#include "models/llm_asr/audio/fbank.h"
+#include "models/llm_asr/features/fbank.h"
 
 namespace shardvox::asr {
 namespace {

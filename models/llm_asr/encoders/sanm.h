@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/llm_asr/encoders/audio_tower.h"
+#include "models/llm_asr/encoders/encoder.h"
 #include "models/llm_asr/encoders/layers.h"
 
 namespace shardvox::asr {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "models/llm_asr/audio/log_mel.h"
-#include "models/llm_asr/encoders/audio_tower.h"
+#include "models/llm_asr/features/log_mel.h"
+#include "models/llm_asr/encoders/encoder.h"
 #include "models/llm_asr/encoders/layers.h"
 #include "models/llm_asr/projectors/stack.h"
 

@@ -4,7 +4,7 @@
 #include "engine/base/safetensors.h"
 #include "lora/merge.h"
 #include "lora/peft.h"
-#include "models/llm_asr/files/torch_file.h"
+#include "hub/torch_file.h"
 #include "models/llm_asr/saved_model.h"
 
 namespace shardvox::asr {

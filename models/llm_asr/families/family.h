@@ -3,10 +3,10 @@
 #pragma once
 
 #include "models/llm_asr/config.h"
-#include "models/llm_asr/encoders/audio_tower.h"
+#include "models/llm_asr/encoders/encoder.h"
 #include "models/llm_asr/families/naming.h"
-#include "models/llm_asr/hub/repository.h"
-#include "models/llm_asr/text/prompt.h"
+#include "hub/repository.h"
+#include "models/llm_asr/prompt.h"
 
 namespace shardvox::asr {
 

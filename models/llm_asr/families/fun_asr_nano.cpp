@@ -1,8 +1,8 @@
 // Fun-ASR-Nano, in transformers' layout or in FunASR's. Each is computed as its own library does.
-#include "models/llm_asr/audio/audio_file.h"
+#include "data/audio/audio_file.h"
 #include "models/llm_asr/encoders/sanm.h"
 #include "models/llm_asr/families/family.h"
-#include "models/llm_asr/files/yaml.h"
+#include "hub/yaml.h"
 
 namespace shardvox::asr {
 namespace {

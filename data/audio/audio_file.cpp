@@ -1,0 +1,180 @@
+#include "data/audio/audio_file.h"
+
+#include <soxr.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include <numeric>
+
+#include "engine/base/error.h"
+#include "data/audio/converters.h"
+
+namespace shardvox::asr {
+namespace {
+
+constexpr double kOvershootSeconds = 0.5;  // as in Kaldi
+constexpr double kRoundingSeconds = 0.05;
+
+class Resampler {
+ public:
+  explicit Resampler(double rate) : ratio_(kSampleRate / rate) {
+    const soxr_quality_spec_t quality = soxr_quality_spec(SOXR_HQ, 0);
+    if (rate == kSampleRate) return;
+    handle_.reset(soxr_create(rate, kSampleRate, 1, nullptr, nullptr, &quality, nullptr));
+    if (!handle_) throw std::bad_alloc();
+  }
+
+  /// Appends to `out`. An empty `in` ends the stream.
+  void add(std::span<const float> in, std::vector<float>& out) {
+    if (!handle_) {
+      out.insert(out.end(), in.begin(), in.end());
+      return;
+    }
+    const auto room = static_cast<std::size_t>(static_cast<double>(in.size()) * ratio_ +
+                                               soxr_delay(handle_.get())) +
+                      64;
+    const std::size_t before = out.size();
+    std::size_t made = 0;
+    out.resize(before + room);
+    soxr_process(handle_.get(), in.empty() ? nullptr : in.data(), in.size(), nullptr, &out[before],
+                 room, &made);
+    out.resize(before + made);
+  }
+
+ private:
+  double ratio_;
+  std::unique_ptr<soxr, void (*)(soxr_t)> handle_{nullptr, soxr_delete};
+};
+
+class Sound {
+ public:
+  Sound(const AudioReader& reader, const AudioSource& source) : source_(source) {
+    const fs::path path = source.command ? run_command(reader, source.path) : fs::path(source.path);
+    if (!open(path, source.offset, source.bytes)) {
+      const auto copy = convert_with_ffmpeg(reader, path, source, *bytes_);
+      if (!copy || !open(*copy, 0, -1))
+        refuse("its format is unknown, or its header is damaged. Convert it to WAV or FLAC");
+    }
+    if (info_.frames <= 0) refuse("it holds no audio");
+    if (info_.frames == SF_COUNT_MAX)
+      refuse("its header gives no length. Convert it to WAV or FLAC again");
+    if (info_.samplerate < 1000 || info_.samplerate > 768'000)
+      refuse(fmt::format("its sample rate is {}", info_.samplerate));
+    if (source.channel >= info_.channels)
+      refuse(
+          fmt::format("it has no channel {}; its {} count from 0", source.channel, info_.channels));
+    place_segment();
+  }
+
+  AudioFacts facts() const {
+    return {std::max<int64_t>(
+                1, std::llround(static_cast<double>(frames_) * kSampleRate / info_.samplerate)),
+            info_.samplerate, info_.channels};
+  }
+
+  std::vector<float> read() {
+    if (first_ > 0 && sf_seek(handle_.get(), first_, SEEK_SET) != first_)
+      refuse("it is truncated or damaged before the segment");
+    std::vector<float> samples;
+    samples.reserve(std::min(facts().samples, 60 * kSampleRate) + 4096);  // a header may lie
+    Resampler resampler(info_.samplerate);
+    std::vector<float> block(1 << 15);
+    int64_t count = 0;
+    while (count < frames_) {
+      const int64_t got =
+          sf_readf_float(handle_.get(), block.data(),
+                         std::min(frames_ - count, std::ssize(block) / info_.channels));
+      if (got <= 0) break;
+      count += got;
+      resampler.add(to_mono(block, got), samples);
+    }
+    bytes_->rethrow();
+    // An MP3 file's length is an estimate, which may be a few frames of the codec too long.
+    const bool estimated = (info_.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG;
+    if (count < frames_ - (estimated ? info_.samplerate / 10 : 0))
+      refuse(fmt::format("it is truncated or damaged after {} of {} samples", count, frames_));
+    resampler.add({}, samples);
+    samples.resize(facts().samples);
+    return samples;
+  }
+
+ private:
+  bool open(const fs::path& path, int64_t offset, int64_t bytes) {
+    bytes_.emplace(path, offset, bytes);
+    if (bytes_->mend_header()) refuse("it is truncated: it is shorter than its header says");
+    if (bytes_->is_mp3_of_unknown_length()) return false;
+    info_ = {};
+    handle_.reset(bytes_->open(info_));
+    bytes_->rethrow();
+    return handle_ != nullptr;
+  }
+
+  void place_segment() {
+    const double rate = info_.samplerate;
+    const double length = static_cast<double>(info_.frames) / rate;
+    // A duration written for the whole file has been rounded.
+    const bool to_the_end =
+        source_.end < 0 || (source_.start == 0 && source_.end >= length - kRoundingSeconds);
+    if (source_.end > length + kOvershootSeconds || source_.start >= length)
+      refuse(fmt::format("it lasts {:.2f} s, and the utterance runs from {} to {} s", length,
+                         source_.start, source_.end));
+    const double end = to_the_end ? length : std::min(length, source_.end);
+    if (end - source_.start > kMaxAudioSeconds)
+      refuse(fmt::format("it lasts {:.0f} s, and the limit is {} s; list segments of it",
+                         end - source_.start, kMaxAudioSeconds));
+    first_ = std::llround(source_.start * rate);
+    frames_ = std::min<int64_t>(info_.frames, std::llround(end * rate)) - first_;
+    if (frames_ <= 0) refuse("the segment holds no audio");
+  }
+
+  std::span<const float> to_mono(std::vector<float>& block, int64_t frames) const {
+    const int64_t channels = info_.channels;
+    for (int64_t frame = 0; frame < frames && channels > 1; ++frame) {
+      const auto first = block.begin() + frame * channels;
+      block[frame] = source_.channel >= 0 ? first[source_.channel]
+                                          : std::accumulate(first, first + channels, 0.0F) /
+                                                static_cast<float>(channels);
+    }
+    const auto mono = std::span(block).first(frames);
+    if (!std::ranges::all_of(mono, [](float x) { return std::isfinite(x); }))
+      refuse("it holds NaN or infinite samples");
+    return mono;
+  }
+
+  [[noreturn]] void refuse(std::string_view reason) const {
+    throw InputError("cannot read the audio in {}: {}", source_.path, reason);
+  }
+
+  const AudioSource& source_;
+  std::optional<ByteRange> bytes_;
+  SF_INFO info_{};
+  std::unique_ptr<SNDFILE, int (*)(SNDFILE*)> handle_{nullptr, sf_close};
+  int64_t first_ = 0;
+  int64_t frames_ = 0;
+};
+
+}  // namespace
+
+AudioFacts AudioReader::measure(const AudioSource& source) const {
+  std::error_code error;
+  // Opening a pipe would wait for ever.
+  if (!source.command && fs::exists(source.path, error) && !fs::is_regular_file(source.path, error))
+    throw InputError("cannot read the audio in {}: it is not a regular file", source.path);
+  return Sound(*this, source).facts();
+}
+
+std::vector<float> AudioReader::read(const AudioSource& source) const {
+  return Sound(*this, source).read();
+}
+
+std::vector<float> change_speed(const std::vector<float>& samples, double speed) {
+  std::vector<float> changed;
+  Resampler resampler(kSampleRate * speed);
+  resampler.add(samples, changed);
+  resampler.add({}, changed);
+  changed.resize(std::max<int64_t>(1, std::llround(static_cast<double>(samples.size()) / speed)));
+  return changed;
+}
+
+}  // namespace shardvox::asr

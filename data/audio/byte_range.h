@@ -1,0 +1,49 @@
+#pragma once
+
+#include <sndfile.h>
+
+#include <exception>
+
+#include "data/audio/audio_file.h"
+
+namespace shardvox::asr {
+
+/// The bytes of one audio file, alone or inside a tar, as libsndfile reads them.
+class ByteRange {
+ public:
+  /// A negative `bytes` means the whole file.
+  ByteRange(const fs::path& path, int64_t offset, int64_t bytes);
+
+  int64_t size() const { return size_; }
+  /// Up to `count` bytes from `at`.
+  std::string text(int64_t at, int64_t count);
+
+  /// libsndfile takes a cut WAV or SPHERE file for a short one, and a WAV written to a pipe for an
+  /// empty one. This returns whether the file is cut, and gives the piped one its length.
+  bool mend_header();
+
+  /// Whether it is an MP3 whose bit rate varies and that has no header to give its length.
+  /// libsndfile guesses that from the first frame, and reads no further.
+  bool is_mp3_of_unknown_length();
+
+  /// Null if libsndfile cannot read it.
+  SNDFILE* open(SF_INFO& info);
+  /// Throws what a read on libsndfile's behalf could not.
+  void rethrow() const {
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  int64_t read(int64_t at, std::span<char> to);
+
+  File file_;
+  int64_t offset_;
+  int64_t size_;
+  int64_t position_ = 0;
+  std::string window_;
+  int64_t window_start_ = 0;
+  int64_t length_field_ = -1;  ///< where a WAV's header lacks its length
+  std::exception_ptr failure_;
+};
+
+}  // namespace shardvox::asr

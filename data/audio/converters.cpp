@@ -1,0 +1,70 @@
+#include "data/audio/converters.h"
+
+#include <algorithm>
+#include <array>
+
+#include "engine/base/error.h"
+#include "engine/base/process.h"
+#include "io/cache.h"
+
+namespace shardvox::asr {
+namespace {
+
+struct Container {
+  std::size_t at;
+  std::string_view magic;
+  const char* name;
+  const char* demuxer;  ///< named, so that ffmpeg never takes a file for a list of others
+};
+
+constexpr std::array kContainers{Container{4, "ftyp", "M4A or MP4", "mov"},
+                                 Container{0, "\x1A\x45\xDF\xA3", "WebM or Matroska", "matroska"},
+                                 Container{0, "#!AMR", "AMR", "amr"},
+                                 Container{0, "\x30\x26\xB2\x75", "WMA", "asf"},
+                                 Container{0, "\xFF\xF1", "AAC", "aac"},
+                                 Container{0, "\xFF\xF9", "AAC", "aac"},
+                                 Container{0, "wvpk", "WavPack", "wv"},
+                                 Container{0, "caff", "compressed CAF", "caf"},
+                                 Container{0, "NIST_1A", "compressed SPHERE", "nistsphere"}};
+constexpr Container kMp3{0, "", "an MP3 of varying bit rate with no header for its length", "mp3"};
+
+}  // namespace
+
+fs::path run_command(const AudioReader& reader, const std::string& command) {
+  return make_once(reader.command_cache(), reader.command_folder.string() + "\n" + command,
+                   [&](const fs::path& to) {
+                     const File output(to, File::Mode::create);
+                     const ProcessResult result =
+                         run_process({"bash", "-o", "pipefail", "-c", "--", command},
+                                     {&output, reader.command_folder});
+                     if (!result.ok())
+                       throw InputError("the command `{}` ended with status {}: {}", command,
+                                        result.status, result.complaint);
+                   });
+}
+
+std::optional<fs::path> convert_with_ffmpeg(const AudioReader& reader, const fs::path& path,
+                                            const AudioSource& source, ByteRange& bytes) {
+  const std::string head = bytes.text(0, 16);
+  const auto* kind = std::ranges::find_if(kContainers, [&](const Container& each) {
+    return head.size() == 16 && head.substr(each.at).starts_with(each.magic);
+  });
+  if (kind == kContainers.end() && !bytes.is_mp3_of_unknown_length()) return std::nullopt;
+  if (kind == kContainers.end()) kind = &kMp3;
+  const std::string input = fmt::format("subfile,,start,{},end,{},,:file:{}", source.offset,
+                                        source.offset + bytes.size(), fs::absolute(path).string());
+  return make_once(reader.cache, input + stamp(path), [&](const fs::path& to) {
+    const ProcessResult result = run_process(
+        {"ffmpeg", "-nostdin", "-v", "error", "-xerror", "-protocol_whitelist", "file,subfile",
+         "-f", kind->demuxer, "-i", input, "-map", "0:a:0", "-f", "flac", "file:" + to.string()});
+    if (result.status == ProcessResult::kNotInstalled)
+      throw InputError(
+          "cannot read the audio in {}: it is {}, which needs ffmpeg on PATH. Install that, or "
+          "convert it to WAV or FLAC",
+          source.path, kind->name);
+    if (!result.ok() || !result.complaint.empty())
+      throw InputError("ffmpeg cannot read the audio in {}: {}", source.path, result.complaint);
+  });
+}
+
+}  // namespace shardvox::asr

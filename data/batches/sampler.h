@@ -1,0 +1,49 @@
+#pragma once
+
+#include "data/config.h"
+
+namespace shardvox::asr {
+
+/// An utterance, as the sampler sees it.
+struct Item {
+  std::uint32_t place;  ///< among all of a corpus's indexes, end to end
+  std::int32_t samples;
+
+  double seconds() const { return static_cast<double>(samples) / kSampleRate; }
+  bool operator==(const Item&) const = default;
+};
+
+/// What an epoch draws from.
+struct Pool {
+  /// Places from `first` up to `end`.
+  struct Span {
+    std::uint32_t first;
+    std::uint32_t end;
+    double weight = 1;
+  };
+
+  std::vector<Item> items;    ///< in order of place
+  std::vector<Span> weights;  ///< cover every item, in order
+  std::vector<Span> shards;   ///< the tars, in order
+};
+
+/// The global batches of one epoch. They follow from the seed and the durations alone, so no rank
+/// count changes them.
+class Epoch {
+ public:
+  Epoch(const Pool& pool, const DataConfig& config, std::uint64_t seed, int64_t number);
+
+  int64_t size() const { return std::ssize(batches_); }
+  std::span<const Item> operator[](int64_t batch) const {
+    return std::span(order_).subspan(batches_[batch].first, batches_[batch].second);
+  }
+
+ private:
+  void draw(const Pool& pool, std::uint64_t key);
+  void cut(const DataConfig& config);
+
+  std::vector<Item> order_;
+  std::vector<std::pair<std::size_t, std::size_t>> batches_;  ///< where each starts, and its size
+};
+
+}  // namespace shardvox::asr

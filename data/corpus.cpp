@@ -1,0 +1,112 @@
+#include "data/corpus.h"
+
+#include <bit>
+#include <cmath>
+
+#include "engine/base/hash.h"
+#include "kernels/random.h"
+#include "data/manifests/manifest.h"
+
+namespace shardvox::asr {
+
+Corpus::Corpus(const std::vector<WeightedManifest>& manifests, const IndexConfig& config,
+               const Demands& demands, Activity& activity) {
+  for (const auto& [path, weight] : manifests) {
+    fs::path plain;
+    shardvox::read_setting({path.string(), "MANIFEST", {}},
+                           plain);  // its parent is a base for audio
+    for (const fs::path& manifest : expand_manifest(plain, config.manifest)) {
+      add(Index::open(manifest, config, activity), weight, demands);
+      activity.tick();
+    }
+  }
+}
+
+void Corpus::add(const std::shared_ptr<const Index>& index, double weight, const Demands& demands) {
+  const auto first = static_cast<std::uint32_t>(totals_.utterances);
+  totals_.add(index->totals());
+  if (totals_.utterances > UINT32_MAX)
+    throw InputError("{}: a set may have at most {} utterances", index->manifest(), UINT32_MAX);
+  indexes_.push_back(index);
+  pool_.weights.push_back({first, static_cast<std::uint32_t>(totals_.utterances), weight});
+  if (pool_.items.empty()) pool_.items.reserve(index->entries().size());
+  std::uint32_t next = first;
+  for (const IndexEntry& entry : index->entries()) {
+    const Item item{next++, entry.samples};
+    if ((entry.flags & IndexEntry::kStartsShard) != 0) pool_.shards.push_back({item.place, next});
+    if ((entry.flags & IndexEntry::kPacked) != 0 && !pool_.shards.empty())
+      pool_.shards.back().end = next;
+    const bool is_short = item.seconds() < demands.min_seconds;
+    if (!entry.bad() &&
+        (is_short || (demands.max_seconds > 0 && item.seconds() > demands.max_seconds))) {
+      ++(is_short ? too_short_ : too_long_);
+      continue;
+    }
+    if (entry.bad() || (demands.check && (entry.text_bytes == UINT16_MAX ||
+                                          !demands.surely_fits(entry.samples, entry.text_bytes)))) {
+      Utterance utterance = at(item);
+      if (demands.check) fill_or_note(utterance, [&] { demands.check(utterance); });
+      if (!utterance.problem.empty()) {
+        problems_.push_back(Problem::of(utterance));
+        continue;
+      }
+    }
+    pool_.items.push_back(item);
+  }
+}
+
+double Corpus::seconds() const {
+  int64_t samples = 0;
+  for (const Item item : pool_.items) samples += item.samples;
+  return static_cast<double>(samples) / kSampleRate;
+}
+
+Utterance Corpus::at(Item item) const {
+  const auto span = std::ranges::upper_bound(pool_.weights, item.place, {}, &Pool::Span::end);
+  return indexes_.at(span - pool_.weights.begin())->at(item.place - span->first);
+}
+
+std::vector<Utterance> Corpus::all() const {
+  std::vector<Utterance> utterances;
+  utterances.reserve(pool_.items.size());
+  for (const Item item : pool_.items) utterances.push_back(at(item));
+  return utterances;
+}
+
+Corpus Corpus::hold_out(double share) {
+  std::size_t wanted = std::max<int64_t>(1, std::llround(share * static_cast<double>(size())));
+  if (wanted >= pool_.items.size())
+    throw InputError("data.valid_fraction leaves none of the {} utterances to train on; lower it",
+                     size());
+  Corpus held;
+  held.indexes_ = indexes_;
+  held.pool_.weights = pool_.weights;
+  for (Pool::Span& span : held.pool_.weights) span.weight = 1;
+  std::size_t left = pool_.items.size();
+  std::size_t kept = 0;
+  for (const Item item : pool_.items) {
+    if (kernels::combine(0, item.place) % left-- < wanted) {
+      held.pool_.items.push_back(item);
+      --wanted;
+    } else {
+      pool_.items[kept++] = item;
+    }
+  }
+  pool_.items.resize(kept);
+  held.totals_ = {.utterances = held.size(), .checksum = kernels::combine(totals_.checksum, kept)};
+  return held;
+}
+
+std::string Corpus::fingerprint() const {
+  std::uint64_t sum = totals_.checksum;
+  if (size() != totals_.utterances)
+    sum = kernels::combine(sum, hash({reinterpret_cast<const char*>(pool_.items.data()),
+                                      pool_.items.size() * sizeof(Item)}));
+  for (const Pool::Span& span : pool_.weights) {
+    if (span.weight != 1)
+      sum = kernels::combine(sum + span.first, std::bit_cast<std::uint64_t>(span.weight));
+  }
+  return fmt::format("{} utterances with the checksum {}", size(), to_hex(sum));
+}
+
+}  // namespace shardvox::asr

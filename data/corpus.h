@@ -1,0 +1,69 @@
+#pragma once
+
+#include "data/batches/sampler.h"
+
+namespace shardvox::asr {
+
+/// An utterance that cannot be used.
+struct Problem {
+  std::string key;
+  std::string where;
+  std::string reason;
+
+  static Problem of(const Utterance& utterance) {
+    return {utterance.key, utterance.where(), utterance.problem};
+  }
+  std::string message() const { return where.empty() ? reason : where + ": " + reason; }
+};
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Problem, key, where, reason)
+
+/// What a use of a corpus asks of its utterances.
+struct Demands {
+  double min_seconds = 0;
+  double max_seconds = 0;  ///< 0 for no limit
+  /// Whether an utterance with these samples and bytes of text fits the model, whatever it says.
+  std::function<bool(int64_t, int64_t)> surely_fits;
+  /// For the others. Throws InputError if it does not.
+  std::function<void(const Utterance&)> check;
+};
+
+/// The usable utterances of some manifests. Const methods suit any thread.
+class Corpus {
+ public:
+  Corpus(const std::vector<WeightedManifest>& manifests, const IndexConfig& config,
+         const Demands& demands, Activity& activity);
+
+  const Pool& pool() const { return pool_; }
+  int64_t size() const { return std::ssize(pool_.items); }
+  double seconds() const;
+  Utterance at(Item item) const;
+  std::vector<Utterance> all() const;
+
+  /// Of everything that the manifests list.
+  const IndexTotals& totals() const { return totals_; }
+  const std::vector<Problem>& problems() const { return problems_; }
+  int64_t too_short() const { return too_short_; }
+  int64_t too_long() const { return too_long_; }
+
+  /// Moves a share of the utterances, and at least one, to a corpus of their own. The choice
+  /// depends on the data alone.
+  Corpus hold_out(double share);
+
+  /// Changes with the utterances' keys, texts, lengths, order and weights, but not with where they
+  /// are stored.
+  std::string fingerprint() const;
+
+ private:
+  Corpus() = default;
+  void add(const std::shared_ptr<const Index>& index, double weight, const Demands& demands);
+
+  std::vector<std::shared_ptr<const Index>> indexes_;  ///< one for each of the pool's weights
+  Pool pool_;
+  IndexTotals totals_;
+  std::vector<Problem> problems_;
+  int64_t too_short_ = 0;
+  int64_t too_long_ = 0;
+};
+
+}  // namespace shardvox::asr

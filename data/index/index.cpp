@@ -1,0 +1,147 @@
+#include "data/index/index.h"
+
+#include <sys/mman.h>
+
+#include "engine/base/hash.h"
+#include "data/index/indexer.h"
+#include "io/cache.h"
+#include "data/manifests/manifest.h"
+
+namespace shardvox::asr {
+namespace {
+
+constexpr std::size_t kFilesStamped = 4096;
+constexpr std::size_t kFilesRetried = 32;
+
+fs::path folder_of(const fs::path& manifest, IndexConfig config) {
+  Settings settings;
+  config.describe(settings);
+  return config.root() /
+         to_hex(hash(dump_json({kIndexVersion, manifest, settings.to_json(), config.decode})));
+}
+
+IndexState read_state(const fs::path& folder, const std::string& source) {
+  try {
+    auto state = JsonObject::read(folder / "index.json").json().get<IndexState>();
+    const bool moved = !state.working_folder.empty() && state.working_folder != fs::current_path();
+    const auto holds = [&](const char* file, int64_t bytes) {
+      return bytes >= 0 && fs::file_size(folder / file) >= static_cast<std::uintmax_t>(bytes);
+    };
+    if (state.source == source && !moved && holds("records", state.totals.record_bytes) &&
+        holds("entries", state.totals.utterances * int64_t{sizeof(IndexEntry)}))
+      return state;
+  } catch (const std::exception&) {
+    return {source};  // it is absent or damaged
+  }
+  return {source};
+}
+
+/// The cause may lie outside the files, as a missing ffmpeg does, so some are tried again.
+bool became_readable(const Index& index, const IndexConfig& config) {
+  std::vector<std::size_t> places;
+  for (std::size_t place = 0; place < index.entries().size(); ++place) {
+    if ((index.entries()[place].flags & IndexEntry::kUnreadable) != 0) places.push_back(place);
+  }
+  for (std::size_t i = 0; i < places.size(); i += places.size() / kFilesRetried + 1) {
+    Utterance again;
+    fill_or_note(again, [&] { config.audio_reader().measure(index.at(places[i]).audio); });
+    if (again.problem.empty()) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+void IndexConfig::describe(Settings& settings) {
+  manifest.describe(settings);
+  settings.add("data.index_dir", folder,
+               "Where indexes, unpacked tars and converted audio are kept. By default "
+               "`~/.cache/shardvox/index`.");
+  settings.add("data.trust_durations", trust_durations,
+               "Plan batches by the durations that a manifest states, without opening its audio. "
+               "By default, for manifests above 32 MB.");
+}
+
+AudioReader IndexConfig::audio_reader() const {
+  return {root() / "converted-audio",
+          manifest.audio_root.empty() ? fs::current_path() : manifest.audio_root};
+}
+
+Index::Index(const fs::path& folder, std::string manifest, IndexTotals totals)
+    : manifest_(std::move(manifest)),
+      totals_(std::move(totals)),
+      records_(folder / "records", File::Mode::read) {
+  const File file(folder / "entries", File::Mode::read);
+  const int64_t bytes = file.size();
+  if (totals_.utterances <= 0 || bytes / int64_t{sizeof(IndexEntry)} != totals_.utterances ||
+      records_.size() != totals_.record_bytes)
+    refuse();
+  void* memory = mmap(nullptr, bytes, PROT_READ, MAP_SHARED, file.descriptor(), 0);
+  if (memory == MAP_FAILED)
+    throw std::system_error(errno, std::generic_category(), "cannot map " + file.path().string());
+  entries_ = {static_cast<const IndexEntry*>(memory),
+              [memory, bytes](const IndexEntry*) { munmap(memory, bytes); }};
+}
+
+Utterance Index::at(std::size_t place) const {
+  const IndexEntry& entry = entries()[place];
+  const int64_t first = place == 0 ? 0 : entries()[place - 1].record_end;
+  if (first < 0 || entry.record_end < first || entry.record_end > totals_.record_bytes ||
+      entry.record_end - first > 8 * static_cast<int64_t>(kMaxRecordBytes))
+    refuse();
+  std::string bytes(entry.record_end - first, '\0');
+  records_.read_at(first, std::as_writable_bytes(std::span(bytes)));
+  std::optional<Utterance> utterance = parse_record(bytes, manifest_);
+  if (!utterance) refuse();
+  if ((entry.flags & IndexEntry::kRepeated) != 0)
+    utterance->problem =
+        fmt::format("the key {:.80} is repeated; give each utterance its own", utterance->key);
+  return *utterance;
+}
+
+void Index::refuse() const {
+  throw InputError("the index of {} is damaged; remove {}", manifest_,
+                   records_.path().parent_path().string());
+}
+
+std::string Index::audio_checksum() const {
+  Hasher hasher;
+  const std::size_t stride = entries().size() / kFilesStamped + 1;
+  std::size_t problems = 0;
+  for (std::size_t place = 0; place < entries().size(); ++place) {
+    if (place % stride != 0 && (!entries()[place].bad() || ++problems > kFilesStamped)) continue;
+    hasher.add(stamp(at(place).audio.path));
+  }
+  return to_hex(hasher.digest());
+}
+
+std::shared_ptr<const Index> Index::open(const fs::path& manifest, const IndexConfig& config,
+                                         Activity& activity) {
+  activity.set("indexing " + manifest.string());
+  Hasher source;
+  for (const fs::path& file : manifest_files(manifest, config.manifest)) {
+    source.add(stamp(file));
+    activity.tick();
+  }
+  const fs::path folder = folder_of(manifest, config);
+  std::error_code error;
+  if (fs::create_directories(folder, error); error)
+    throw InputError("cannot write in {}: {}. Set data.index_dir to a folder of yours",
+                     config.root().string(), error.message());
+  const FileLock lock(folder / ".lock", [&] { activity.tick(); });
+
+  IndexState state = read_state(folder, to_hex(source.digest()));
+  if (state.complete && !config.rebuild) {
+    auto index = std::make_shared<const Index>(folder, manifest, state.totals);
+    if (index->audio_checksum() == state.audio && !became_readable(*index, config)) return index;
+  }
+  if (state.complete || config.rebuild) state = {state.source};
+  build_index(manifest, config, folder, state, activity);
+  auto index = std::make_shared<const Index>(folder, manifest, state.totals);
+  state.audio = index->audio_checksum();
+  state.complete = true;
+  write_atomically(folder / "index.json", dump_json(state));
+  return index;
+}
+
+}  // namespace shardvox::asr

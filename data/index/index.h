@@ -1,0 +1,51 @@
+#pragma once
+
+#include "engine/base/activity.h"
+#include "data/index/index_format.h"
+#include "data/manifests/reader.h"
+
+namespace shardvox::asr {
+
+/// How manifests are read and indexed.
+struct IndexConfig {
+  ManifestConfig manifest;
+  fs::path folder;
+  std::optional<bool> trust_durations;
+  bool decode = false;  ///< read all the audio, not only its headers
+  bool rebuild = false;
+
+  void describe(Settings& settings);
+  fs::path root() const { return folder.empty() ? cache_folder() / "index" : folder; }
+  AudioReader audio_reader() const;
+};
+
+/// A complete index's files, mapped. Any thread may use it.
+class Index {
+ public:
+  /// Throws InputError if the files do not have the sizes that `totals` say.
+  Index(const fs::path& folder, std::string manifest, IndexTotals totals);
+
+  /// Builds the index of a manifest unless it is up to date, or waits for the process that does.
+  static std::shared_ptr<const Index> open(const fs::path& manifest, const IndexConfig& config,
+                                           Activity& activity);
+
+  const std::string& manifest() const { return manifest_; }
+  const IndexTotals& totals() const { return totals_; }
+  std::span<const IndexEntry> entries() const {
+    return {entries_.get(), static_cast<std::size_t>(totals_.utterances)};
+  }
+  Utterance at(std::size_t place) const;
+
+ private:
+  /// Changes with most audio files of a small corpus, with a sample of a large one's, and with
+  /// those that had problems, so that mending one counts.
+  std::string audio_checksum() const;
+  [[noreturn]] void refuse() const;
+
+  std::string manifest_;
+  IndexTotals totals_;
+  File records_;
+  std::shared_ptr<const IndexEntry> entries_;
+};
+
+}  // namespace shardvox::asr

@@ -1,0 +1,219 @@
+#include "data/index/indexer.h"
+
+#include <deque>
+#include <future>
+
+#include "engine/base/hash.h"
+#include "engine/base/log.h"
+#include "data/manifests/manifest.h"
+
+namespace shardvox::asr {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::uintmax_t kTrustedManifestBytes = 32'000'000;
+/// A longer stated duration is checked, since a wrong one would get the utterance refused.
+constexpr int64_t kTrustedSamples = 30 * kSampleRate;
+constexpr std::size_t kAlwaysMeasured = 64;
+
+/// A chunk's share of each file.
+struct Part {
+  std::vector<IndexEntry> entries;
+  std::string records;
+  std::vector<std::uint64_t> keys;  ///< hashes, or 0 where a key may repeat
+  IndexTotals totals;
+};
+
+struct Work {
+  std::string manifest;
+  AudioReader reader;
+  bool trust;
+  bool decode;
+
+  void measure(Utterance& utterance, bool trusted, IndexTotals& totals) const {
+    if (trusted && utterance.samples > 0 && utterance.samples <= kTrustedSamples) {
+      ++totals.unmeasured;
+      return;
+    }
+    utterance.samples = 0;
+    const AudioFacts facts = reader.measure(utterance.audio);
+    if (decode) reader.read(utterance.audio);
+    utterance.samples = facts.samples;
+    ++totals.rates[facts.rate];
+    totals.mixed += facts.channels > 1 && utterance.audio.channel < 0 ? 1 : 0;
+  }
+
+  Part operator()(const Chunk& chunk, bool first) const {
+    Part part;
+    Hasher hasher;
+    const AudioSource* before = nullptr;
+    std::vector<Utterance> utterances = chunk();
+    for (Utterance& each : utterances) {
+      const bool well_formed = each.problem.empty();
+      // The first few are opened in any case, so that a wrong folder shows at once.
+      fill_or_note(each, [&] {
+        measure(each, trust && (!first || part.entries.size() >= kAlwaysMeasured), part.totals);
+      });
+      append_record(each, manifest, part.records);
+      const std::string extras = each.prompt + each.system + each.hotwords + each.language;
+      const bool starts_shard =
+          each.audio.packed() && (before == nullptr || before->path != each.audio.path);
+      part.entries.push_back(
+          {std::ssize(part.records), static_cast<std::int32_t>(each.samples),
+           static_cast<std::uint16_t>(
+               std::min<std::size_t>(each.text.size() + extras.size(), UINT16_MAX)),
+           static_cast<std::uint16_t>((each.problem.empty() ? 0 : IndexEntry::kProblem) |
+                                      (each.audio.packed() ? IndexEntry::kPacked : 0) |
+                                      (starts_shard ? IndexEntry::kStartsShard : 0))});
+      if (well_formed && !each.problem.empty())
+        part.entries.back().flags |= IndexEntry::kUnreadable;
+      before = each.audio.packed() ? &each.audio : nullptr;
+      part.keys.push_back(each.keyed ? hash(each.key) : 0);
+      part.totals.prompts += each.prompt.empty() ? 0 : 1;
+      part.totals.hotwords += each.hotwords.empty() ? 0 : 1;
+      part.totals.systems += each.system.empty() ? 0 : 1;
+      part.totals.moved_prompts += each.prompt_moved ? 1 : 0;
+
+      hasher.add(each.key);
+      hasher.add(each.audio.packed()
+                     ? ""
+                     : std::string_view(each.audio.path).substr(each.audio.path.rfind('/') + 1));
+      hasher.add(each.text);
+      hasher.add(std::to_string(each.samples));
+      if (!extras.empty() || each.audio.start > 0 || each.audio.channel >= 0)
+        hasher.add(fmt::format("{} {} {}", extras, each.audio.start, each.audio.channel));
+    }
+    part.totals.utterances = std::ssize(utterances);
+    part.totals.record_bytes = std::ssize(part.records);
+    part.totals.checksum = hasher.digest();
+    return part;
+  }
+};
+
+/// The files grow in the manifest's order, so a state is a length of each.
+class Writer {
+ public:
+  Writer(const fs::path& folder, IndexState& state)
+      : folder_(folder),
+        state_(state),
+        entries_(cut(folder / "entries", state.totals.utterances * int64_t{sizeof(IndexEntry)}),
+                 File::Mode::update),
+        records_(cut(folder / "records", state.totals.record_bytes), File::Mode::append),
+        keys_(cut(folder / "keys", state.totals.utterances * 8), File::Mode::update) {}
+
+  void add(Part part) {
+    const int64_t count = state_.totals.utterances;
+    for (IndexEntry& entry : part.entries) entry.record_end += state_.totals.record_bytes;
+    entries_.write_at(count * int64_t{sizeof(IndexEntry)}, std::as_bytes(std::span(part.entries)));
+    keys_.write_at(count * 8, std::as_bytes(std::span(part.keys)));
+    records_.write(part.records);
+    state_.totals.add(part.totals);
+    ++state_.chunks;
+  }
+
+  void sync() {
+    for (File* file : {&entries_, &records_, &keys_}) file->sync();
+  }
+
+  void save() {
+    sync();
+    write_atomically(folder_ / "index.json", dump_json(state_));
+  }
+
+  /// Marks each use of a key after its first.
+  void mark_repeats() const {
+    std::vector<std::uint64_t> keys(state_.totals.utterances);
+    keys_.read_at(0, std::as_writable_bytes(std::span(keys)));
+    std::vector<std::uint64_t> sorted = keys;
+    std::ranges::sort(sorted);
+    std::map<std::uint64_t, bool> seen;
+    for (std::size_t i = 1; i < sorted.size(); ++i) {
+      if (sorted[i] != 0 && sorted[i] == sorted[i - 1]) seen.emplace(sorted[i], false);
+    }
+    for (std::size_t place = 0; place < keys.size() && !seen.empty(); ++place) {
+      const auto found = seen.find(keys[place]);
+      if (found == seen.end() || !std::exchange(found->second, true)) continue;
+      IndexEntry entry{};
+      const auto bytes = std::as_writable_bytes(std::span(&entry, 1));
+      const auto offset = static_cast<int64_t>(place * sizeof entry);
+      entries_.read_at(offset, bytes);
+      entry.flags |= IndexEntry::kRepeated;
+      entries_.write_at(offset, bytes);
+    }
+  }
+
+ private:
+  /// A new start makes new files, since another job may have the old ones mapped.
+  static fs::path cut(const fs::path& path, int64_t bytes) {
+    if (bytes == 0) {
+      fs::remove(path.parent_path() / "index.json");
+      fs::remove(path);
+    } else {
+      fs::resize_file(path, bytes);
+    }
+    return path;
+  }
+
+  fs::path folder_;
+  IndexState& state_;
+  File entries_;
+  File records_;
+  File keys_;
+};
+
+bool is_large(const fs::path& manifest) {
+  std::error_code error;
+  const std::uintmax_t bytes =
+      fs::file_size(fs::is_directory(manifest) ? manifest / "text" : manifest, error);
+  return !error && bytes > kTrustedManifestBytes;
+}
+
+}  // namespace
+
+void build_index(const fs::path& manifest, const IndexConfig& config, const fs::path& folder,
+                 IndexState& state, Activity& activity) {
+  const Work work{manifest, config.audio_reader(),
+                  config.trust_durations.value_or(is_large(manifest)), config.decode};
+  Manifest source(manifest, config.manifest, work.reader.cache);
+  if (source.depends_on_working_folder() || config.manifest.allow_commands)
+    state.working_folder = fs::current_path();
+  if (!source.found_audio()) state.working_folder = "none";  // so that the next start looks again
+  if (state.chunks > 0)
+    log::info("going on with the index of {} after {} utterances", manifest.string(),
+              state.totals.utterances);
+  for (int64_t done = 0; done < state.chunks && source.next(); ++done) activity.tick();
+
+  Writer writer(folder, state);
+  // More threads than cores, since most of the time goes in waiting for files.
+  const std::size_t threads = std::clamp(2 * std::thread::hardware_concurrency(), 8U, 64U);
+  std::deque<std::future<Part>> running;
+  auto saved = Clock::now();
+  auto shown = saved;
+  for (bool ended = false; !ended || !running.empty();) {
+    activity.tick();
+    if (!ended && running.size() < threads) {
+      Chunk chunk = source.next();
+      ended = !chunk;
+      const bool first = state.chunks == 0 && running.empty();
+      if (chunk)
+        running.push_back(std::async(std::launch::async, std::cref(work), std::move(chunk), first));
+    } else if (running.front().wait_for(std::chrono::milliseconds(100)) ==
+               std::future_status::ready) {
+      writer.add(running.front().get());
+      running.pop_front();
+    }
+    if (Clock::now() - saved > std::chrono::seconds(2)) {
+      writer.save();
+      saved = Clock::now();
+    }
+    if (Clock::now() - shown > std::chrono::seconds(20)) {
+      log::info("indexing {}: {} utterances so far", manifest.string(), state.totals.utterances);
+      shown = Clock::now();
+    }
+  }
+  writer.mark_repeats();
+  writer.sync();
+}
+
+}  // namespace shardvox::asr

@@ -1,0 +1,159 @@
+#include "data/manifests/kaldi.h"
+
+#include <map>
+#include <unordered_map>
+
+#include "engine/base/ascii.h"
+
+namespace shardvox::asr {
+namespace {
+
+struct Line {
+  std::string key;
+  std::string value;
+  int64_t number;
+};
+
+/// Removes the first word of `rest`, and returns it.
+std::string_view take_word(std::string_view& rest) {
+  rest = trim(rest);
+  const std::string_view word = rest.substr(0, rest.find_first_of(" \t"));
+  rest = trim(rest.substr(word.size()));
+  return word;
+}
+
+/// A file of keys and values. Lines are read only as far as a key needs, so files that are in one
+/// order, as Kaldi's are, join in constant memory.
+class KeyedFile {
+ public:
+  explicit KeyedFile(const fs::path& path) : stream_(path) {}
+
+  const std::string& name() const { return stream_.name(); }
+
+  std::optional<Line> next() {
+    const auto record = stream_.line();
+    if (!record) return std::nullopt;
+    std::string_view rest = record->text;
+    const std::string key(take_word(rest));
+    return Line{key, std::string(rest), record->line};
+  }
+
+  const Line* find(const std::string& key) {
+    while (!held_.contains(key) && hold_next()) {
+    }
+    return held_.contains(key) ? &held_.at(key) : nullptr;
+  }
+
+  void forget(const std::string& key) { held_.erase(key); }
+
+  /// Reads to the end, and gives the lines that were never forgotten, in order.
+  std::map<int64_t, Line> rest() {
+    while (hold_next()) {
+    }
+    std::map<int64_t, Line> lines;
+    for (const auto& [key, line] : held_) lines.emplace(line.number, line);
+    return lines;
+  }
+
+ private:
+  bool hold_next() {
+    const std::optional<Line> line = next();
+    if (!line) return false;
+    if (const auto [first, added] = held_.emplace(line->key, *line); !added)
+      throw InputError("{}:{}: the key {:.80} is repeated from line {}; keep one", name(),
+                       line->number, line->key, first->second.number);
+    return true;
+  }
+
+  TextStream stream_;
+  std::unordered_map<std::string, Line> held_;
+};
+
+class Folder {
+ public:
+  explicit Folder(const fs::path& folder)
+      : recordings_(folder / "wav.scp"), texts_(folder / "text") {
+    if (fs::exists(folder / "segments")) {
+      segments_.emplace(folder / "segments");
+      recordings_.rest();  // a repeated recording would be ambiguous
+    } else if (fs::exists(folder / "utt2dur")) {
+      durations_.emplace(folder / "utt2dur");
+    }
+  }
+
+  std::vector<Utterance> read_some() {
+    std::vector<Utterance> utterances;
+    KeyedFile& leader = segments_ ? *segments_ : recordings_;
+    while (!ended_ && utterances.size() < kChunkRecords) {
+      if (const std::optional<Line> line = leader.next()) {
+        utterances.push_back(join(*line, leader.name()));
+        continue;
+      }
+      ended_ = true;
+      for (const auto& [number, line] : texts_.rest()) {
+        utterances.push_back(
+            {.key = line.key,
+             .file = texts_.name(),
+             .line = number,
+             .problem = fmt::format("the key {:.80} is repeated, or {} does not have it", line.key,
+                                    leader.name())});
+      }
+    }
+    return utterances;
+  }
+
+ private:
+  Utterance join(const Line& line, const std::string& file) {
+    Utterance utterance{.key = line.key, .file = file, .line = line.number, .keyed = true};
+    const Line* text = texts_.find(line.key);
+    const Line* duration = durations_ ? durations_->find(line.key) : nullptr;
+    fill_or_note(utterance, [&] {
+      require_utf8(line.key + line.value);
+      std::string_view source =
+          segments_ ? std::string_view(place_segment(line.value, utterance)) : line.value;
+      utterance.audio.command = source.ends_with('|');
+      utterance.audio.path =
+          trim(source.substr(0, source.size() - (utterance.audio.command ? 1 : 0)));
+      if (duration != nullptr)
+        set_stated_seconds(utterance, parse_number(duration->value, "utt2dur's duration"));
+      if (text == nullptr) throw InputError("{} has no transcript in {}", line.key, texts_.name());
+      if (text->value.empty() || valid_utf8_length(text->value) < text->value.size())
+        std::tie(utterance.file, utterance.line) = std::pair{texts_.name(), text->number};
+      require_utf8(text->value);
+      utterance.text = text->value;
+    });
+    texts_.forget(line.key);
+    if (durations_) durations_->forget(line.key);
+    return utterance;
+  }
+
+  /// Returns its recording's entry.
+  const std::string& place_segment(std::string_view rest, Utterance& utterance) {
+    const std::string recording(take_word(rest));
+    const double start = parse_number(take_word(rest), "the segment's start");
+    set_segment(utterance, start, parse_number(take_word(rest), "the segment's end"));
+    if (!rest.empty()) set_channel(utterance, parse_number(rest, "the segment's channel"));
+    const Line* entry = recordings_.find(recording);
+    if (entry == nullptr)
+      throw InputError("the recording {:.80} is not in {}", recording, recordings_.name());
+    return entry->value;
+  }
+
+  KeyedFile recordings_;
+  KeyedFile texts_;
+  std::optional<KeyedFile> segments_;
+  std::optional<KeyedFile> durations_;
+  bool ended_ = false;
+};
+
+}  // namespace
+
+ChunkReader read_kaldi(const fs::path& folder) {
+  return [files = std::make_shared<Folder>(folder)]() -> Chunk {
+    std::vector<Utterance> utterances = files->read_some();
+    if (utterances.empty()) return {};
+    return [utterances = std::move(utterances)] { return utterances; };
+  };
+}
+
+}  // namespace shardvox::asr

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "data/manifests/reader.h"
+
+namespace shardvox::asr {
+
+/// `wav.scp` and `text`, with `segments` and `utt2dur` if they are there.
+ChunkReader read_kaldi(const fs::path& folder);
+
+}  // namespace shardvox::asr

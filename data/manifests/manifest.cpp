@@ -1,0 +1,185 @@
+#include "data/manifests/manifest.h"
+
+#include <algorithm>
+
+#include "engine/base/ascii.h"
+#include "data/manifests/json_records.h"
+#include "data/manifests/kaldi.h"
+#include "data/manifests/shard.h"
+#include "data/manifests/table.h"
+
+namespace shardvox::asr {
+namespace {
+
+constexpr std::size_t kPathsTried = 100;
+
+bool is_url(std::string_view path) {
+  return path.find("://") != std::string_view::npos && path.find(':') < path.find('/');
+}
+
+bool is_json(TextStream& stream) {
+  const std::string_view start = trim(stream.peek());
+  return start.starts_with('{') || start.starts_with('[');
+}
+
+bool present(const fs::path& path) {
+  std::error_code error;
+  return fs::exists(path, error);
+}
+
+/// A path written on Windows has only backslashes.
+std::string portable(std::string_view written) {
+  std::string path(trim(written));
+  if (path.find('/') == std::string::npos) std::ranges::replace(path, '\\', '/');
+  return path;
+}
+
+std::vector<fs::path> bases(const fs::path& manifest, const ManifestConfig& config) {
+  if (!config.audio_root.empty()) return {config.audio_root};
+  const fs::path folder = fs::is_directory(manifest) ? manifest : manifest.parent_path();
+  std::vector<fs::path> found{folder, folder.parent_path(), fs::current_path()};
+  if (present(folder / "clips")) found.insert(found.begin() + 1, folder / "clips");  // Common Voice
+  return found;
+}
+
+/// The files that `path` names, if it is a list of files.
+std::vector<fs::path> listed_files(const fs::path& path, const ManifestConfig& config) {
+  if (fs::is_directory(path)) return {};
+  if (is_tar(path)) return {path};
+  TextStream stream(path);
+  if (is_json(stream)) return {};
+  std::vector<fs::path> places = bases(path, config);
+  places.push_back(path.parent_path());
+  std::vector<fs::path> files;
+  while (const auto line = stream.line()) {
+    const std::string name = portable(line->text);
+    if (is_url(name) && name.find_first_of(",\t;") == std::string::npos)
+      throw InputError(
+          "{}:{}: {:.200} is a URL; download the file or mount its store, and list its path",
+          path.string(), line->line, name);
+    if (files.empty()) {
+      std::erase_if(places, [&](const fs::path& place) { return !present(place / name); });
+      if (places.empty()) return {};
+    }
+    files.push_back((places.front() / name).lexically_normal());
+  }
+  return files;
+}
+
+fs::path in_folder(const fs::path& path) {
+  if (path.filename() == "wav.scp") return path.parent_path();
+  if (!fs::is_directory(path) || present(path / "wav.scp")) return path;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
+    const std::string name = lower_case(entry.path().filename().string());
+    if (name == "metadata.csv" || name == "metadata.jsonl") return entry.path();
+  }
+  throw InputError("{} has no wav.scp or metadata.csv; name the manifest itself", path.string());
+}
+
+ChunkReader open_reader(const fs::path& path, const ManifestConfig& config, const fs::path& cache) {
+  if (fs::is_directory(path)) return read_kaldi(path);
+  if (std::vector<fs::path> shards = listed_files(path, config); !shards.empty()) {
+    return [shards = std::move(shards), cache, next = std::size_t{0}]() mutable -> Chunk {
+      if (next == shards.size()) return {};
+      return [shard = shards[next++], cache] { return read_shard(shard, cache); };
+    };
+  }
+  const auto stream = std::make_shared<TextStream>(path);
+  return is_json(*stream) ? read_json(stream, config) : read_table(stream, config);
+}
+
+void take_language(Utterance& utterance) {
+  constexpr std::string_view kLead = "language ";
+  constexpr std::string_view kMark = "<asr_text>";
+  const std::string_view text = trim(utterance.text);
+  const std::size_t mark = text.find(kMark);
+  if (!text.starts_with(kLead) || mark == std::string_view::npos) return;
+  utterance.language = trim(text.substr(kLead.size(), mark - kLead.size()));
+  utterance.text = std::string(text.substr(mark + kMark.size()));
+}
+
+void complete(Utterance& utterance, const ManifestConfig& config, const fs::path& base) {
+  AudioSource& audio = utterance.audio;
+  if (utterance.key.empty())
+    utterance.key = audio.start > 0 ? fmt::format("{}@{}", audio.path, audio.start) : audio.path;
+  if (trim(audio.path).empty()) throw InputError("the audio's path is empty");
+  if (audio.command && !config.allow_commands)
+    throw InputError(
+        "the audio comes from the command `{:.200}`. If you trust this manifest, set "
+        "data.allow_commands=true",
+        audio.path);
+  if (!audio.command && is_url(audio.path))
+    throw InputError("{:.200} is a URL; download the audio and give its path", audio.path);
+  if (!audio.command && !audio.path.starts_with('/'))
+    audio.path = base.string() + "/" + portable(audio.path);
+  if (audio.channel < 0) audio.channel = config.channel.value_or(-1);
+  take_language(utterance);
+  utterance.text = config.cleanup(trim(utterance.text));
+  const auto visible = [](char letter) { return letter > ' ' && letter < '\x7F'; };
+  if (std::ranges::none_of(utterance.text, visible) && tidy_spaces(utterance.text).empty())
+    throw InputError("the transcript is missing or empty; give one, or remove the utterance");
+}
+
+}  // namespace
+
+std::vector<fs::path> expand_manifest(const fs::path& path, const ManifestConfig& config) {
+  if (present(path) && !fs::is_directory(path) && !fs::is_regular_file(path))
+    throw InputError("{} is a pipe or a device; save the manifest to a file", path.string());
+  const fs::path own = in_folder(path);
+  std::vector<fs::path> listed = listed_files(own, config);
+  if (listed.empty() || (!fs::is_directory(listed.front()) && is_tar(listed.front()))) return {own};
+  std::ranges::transform(listed, listed.begin(), in_folder);
+  return listed;
+}
+
+std::vector<fs::path> manifest_files(const fs::path& path, const ManifestConfig& config) {
+  if (fs::is_directory(path))
+    return {path / "wav.scp", path / "text", path / "segments", path / "utt2dur"};
+  std::vector<fs::path> files = listed_files(path, config);
+  files.push_back(path);
+  return files;
+}
+
+Manifest::Manifest(const fs::path& path, const ManifestConfig& config, const fs::path& cache)
+    : config_(config), reader_(open_reader(path, config, cache)), first_(reader_()) {
+  if (!first_) throw InputError("{} holds no utterances", path.string());
+  find_base(path);
+}
+
+/// One base serves the whole manifest, so that two folders' files are never mixed up.
+void Manifest::find_base(const fs::path& path) {
+  const std::vector<fs::path> places = bases(path, config_);
+  base_ = places.front();
+  if (!fs::is_directory(path) && !listed_files(path, config_).empty()) return;
+  std::size_t tried = 0;
+  for (const Utterance& utterance : first_()) {
+    const std::string name = portable(utterance.audio.path);
+    if (name.empty() || name.starts_with('/') || utterance.audio.command || is_url(name)) continue;
+    const auto place =
+        std::ranges::find_if(places, [&](const fs::path& each) { return present(each / name); });
+    base_found_ = place != places.end();
+    if (base_found_) base_ = *place;
+    if (base_found_ || ++tried == kPathsTried) break;
+  }
+  if (!base_found_) tried_ = list_some({places.begin(), places.end()});
+}
+
+Chunk Manifest::next() {
+  Chunk raw = first_ ? std::exchange(first_, {}) : reader_();
+  if (!raw) return {};
+  return [raw = std::move(raw), config = config_, base = base_, tried = tried_] {
+    std::vector<Utterance> utterances = raw();
+    for (Utterance& utterance : utterances) {
+      fill_or_note(utterance, [&] {
+        const std::string written = utterance.audio.path;
+        complete(utterance, config, base);
+        if (!tried.empty() && written != utterance.audio.path && !present(utterance.audio.path))
+          throw InputError("{} is in none of {}. Correct the path, or set data.audio_root", written,
+                           tried);
+      });
+    }
+    return utterances;
+  };
+}
+
+}  // namespace shardvox::asr

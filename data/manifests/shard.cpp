@@ -1,0 +1,97 @@
+#include "data/manifests/shard.h"
+
+#include <algorithm>
+#include <array>
+#include <unordered_map>
+
+#include "engine/base/ascii.h"
+#include "io/cache.h"
+
+namespace shardvox::asr {
+namespace {
+
+using Kind = ArchiveReader::Kind;
+
+constexpr std::array<std::string_view, 12> kAudioSuffixes{
+    "wav", "flac", "mp3", "ogg", "opus", "sph", "m4a", "wma", "aac", "amr", "webm", "mp4"};
+
+fs::path unpacked(const fs::path& path, const fs::path& cache) {
+  ArchiveReader stream(path, Kind::stream);
+  if (!stream.compressed()) return path;
+  return make_once(cache, path.string() + stamp(path), [&](const fs::path& to) {
+    File plain(to, File::Mode::create);
+    std::string block(1 << 20, '\0');
+    while (const std::size_t count = stream.read(block))
+      plain.write(std::string_view(block).substr(0, count));
+  });
+}
+
+void take_member(ArchiveReader& tar, const ArchiveReader::Member& member, bool is_text,
+                 Utterance& utterance) {
+  if (!member.plain)
+    throw InputError("{} is a link or a sparse file; pack the file itself", member.name);
+  if (is_text ? !utterance.text.empty() : utterance.audio.packed())
+    throw InputError("the key {} is repeated; keep one", utterance.key);
+  if (!is_text) {
+    utterance.audio.offset = member.offset;
+    utterance.audio.bytes = member.size;
+    return;
+  }
+  if (member.size > static_cast<int64_t>(kMaxRecordBytes))
+    throw InputError("{} is longer than 1 MiB", member.name);
+  std::string text(member.size, '\0');
+  text.resize(tar.read(text));
+  require_utf8(text);
+  utterance.text = trim(std::string_view(text).substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0));
+}
+
+}  // namespace
+
+bool is_tar(const fs::path& path) {
+  std::string head(262, '\0');
+  ArchiveReader(path, Kind::stream).read(head);
+  return head.ends_with("ustar") && head.find('\0') < 257;
+}
+
+std::vector<Utterance> read_shard(const fs::path& path, const fs::path& cache) {
+  const fs::path plain = unpacked(path, cache);
+  ArchiveReader tar(plain, Kind::tar);
+  const auto size = static_cast<int64_t>(fs::file_size(plain));
+  std::vector<Utterance> utterances;
+  std::unordered_map<std::string, std::size_t> places;
+  int64_t end = 0;
+  const auto truncated = [&] {
+    return InputError("{} is truncated; fetch or copy it again", path.string());
+  };
+  while (const auto member = tar.next()) {
+    if (member->size < 0 || member->size > size - member->offset) throw truncated();
+    end = member->offset + member->size;
+    const std::size_t dot = member->name.rfind('.');
+    const std::string suffix = lower_case(member->name.substr(dot + 1));
+    const bool from_macos = fs::path(member->name).filename().string().starts_with("._");
+    if (dot == std::string::npos || from_macos ||
+        (suffix != "txt" && std::ranges::count(kAudioSuffixes, suffix) == 0))
+      continue;
+    const auto [place, added] = places.emplace(member->name.substr(0, dot), utterances.size());
+    if (added)
+      utterances.push_back({.key = place->first,
+                            .audio = {plain},
+                            .file = fmt::format("{}({})", path.string(), place->first),
+                            .keyed = true});
+    Utterance& utterance = utterances[place->second];
+    fill_or_note(utterance, [&] { take_member(tar, *member, suffix == "txt", utterance); });
+  }
+  // A whole tar ends in zeros, and one that was cut between members does not.
+  std::array<std::uint64_t, 64> last{1};
+  if (size - end >= 512)
+    File(plain, File::Mode::read).read_at(size - 512, std::as_writable_bytes(std::span(last)));
+  if (last != decltype(last){}) throw truncated();
+  if (utterances.empty()) throw InputError("{} holds no audio with transcripts", path.string());
+  for (Utterance& utterance : utterances) {
+    if (utterance.problem.empty() && !utterance.audio.packed())
+      utterance.problem = "it has a transcript and no audio";
+  }
+  return utterances;
+}
+
+}  // namespace shardvox::asr

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "data/manifests/reader.h"
+
+namespace shardvox::asr {
+
+/// CSV or TSV with a header, which may lie below a few lines of title. Throws InputError if no
+/// line is a header.
+ChunkReader read_table(const std::shared_ptr<TextStream>& stream, const ManifestConfig& config);
+
+}  // namespace shardvox::asr

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "engine/base/error.h"
+#include "data/audio/audio_file.h"
+
+namespace shardvox::asr {
+
+/// What every kind of manifest gives.
+struct Utterance {
+  std::string key;
+  AudioSource audio;
+  std::string text;
+  std::string prompt;
+  std::string system;    ///< a chat's system message
+  std::string hotwords;  ///< joined by ", "
+  std::string language;  ///< from Qwen3-ASR's prefix, which `text` does not keep
+  std::string file;      ///< the manifest, or empty for a bare audio file
+  int64_t line = 0;
+  int64_t samples = 0;        ///< at kSampleRate: stated by the manifest, or measured; 0 if unknown
+  bool keyed = false;         ///< the manifest gave the key, so it must not repeat
+  bool prompt_moved = false;  ///< a chat had text after the audio; only the indexer sees this
+  std::string problem;        ///< why it cannot be used
+
+  double seconds() const { return static_cast<double>(samples) / kSampleRate; }
+  std::string where() const { return line > 0 ? fmt::format("{}:{}", file, line) : file; }
+  /// The problem, with its place.
+  std::string complaint() const { return file.empty() ? problem : where() + ": " + problem; }
+};
+
+}  // namespace shardvox::asr

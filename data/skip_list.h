@@ -1,0 +1,35 @@
+#pragma once
+
+#include <set>
+
+#include "data/corpus.h"
+
+namespace shardvox::asr {
+
+/// The one policy for bad utterances, whenever they are found.
+class SkipList {
+ public:
+  explicit SkipList(double max_share) : max_share_(max_share) {}
+
+  bool allows_any() const { return max_share_ > 0; }
+
+  /// Counts a bad utterance of the set `name`, which lists `total`, once. Throws InputError if
+  /// that is one too many.
+  void add(const std::string& name, int64_t total, const Problem& problem);
+
+  /// From now on each is also a line of this file.
+  void write_to(const fs::path& path);
+  /// Counts those that an earlier job found, so that a resumed run stops where an unbroken one
+  /// would.
+  void read_from(const fs::path& path);
+
+  const std::vector<Json>& lines() const { return lines_; }
+
+ private:
+  double max_share_;
+  std::map<std::string, std::set<std::string>> places_;
+  std::vector<Json> lines_;
+  fs::path path_;
+};
+
+}  // namespace shardvox::asr

@@ -1,0 +1,73 @@
+#include "data/text/error_rate.h"
+
+#include "engine/base/edit_distance.h"
+#include "io/unicode.h"
+
+namespace shardvox::asr {
+namespace {
+
+std::vector<std::string_view> split_words(std::string_view text, bool mixed) {
+  static const Regex word(R"(\S+)");
+  static const Regex word_or_character(R"(\p{Han}|[^\s\p{Han}]+)");
+  std::vector<std::string_view> words;
+  for (const Regex::Piece& piece : (mixed ? word_or_character : word).cut(text)) {
+    if (piece.matched) words.push_back(piece.text);
+  }
+  return words;
+}
+
+enum class Move : std::uint8_t { both, deletion, insertion };
+
+}  // namespace
+
+std::vector<Aligned> align(std::string_view reference, std::string_view hypothesis, bool mixed) {
+  const auto said = split_words(reference, mixed);
+  const auto heard = split_words(hypothesis, mixed);
+  std::vector moves(said.size() + 1, std::vector(heard.size() + 1, Move::insertion));
+  std::vector<int64_t> costs(heard.size() + 1);
+  std::iota(costs.begin(), costs.end(), 0);
+  for (std::size_t i = 1; i <= said.size(); ++i) {
+    int64_t diagonal = costs[0]++;
+    moves[i][0] = Move::deletion;
+    for (std::size_t j = 1; j <= heard.size(); ++j) {
+      const auto [cost, move] = std::min(
+          {std::pair{diagonal + (said[i - 1] == heard[j - 1] ? 0 : 1), Move::both},
+           std::pair{costs[j] + 1, Move::deletion}, std::pair{costs[j - 1] + 1, Move::insertion}});
+      diagonal = std::exchange(costs[j], cost);
+      moves[i][j] = move;
+    }
+  }
+  std::vector<Aligned> alignment;
+  for (std::size_t i = said.size(), j = heard.size(); i + j > 0;) {
+    const Move move = moves[i][j];
+    Aligned& step = alignment.emplace_back();
+    if (move != Move::insertion) step.said = said[--i];
+    if (move != Move::deletion) step.heard = heard[--j];
+  }
+  std::ranges::reverse(alignment);
+  return alignment;
+}
+
+void Edits::add(const std::vector<Aligned>& alignment) {
+  for (const auto& [said, heard] : alignment) {
+    if (said.empty()) {
+      ++insertions;
+      continue;
+    }
+    ++length;
+    if (said != heard) ++(heard.empty() ? deletions : substitutions);
+  }
+}
+
+void ErrorCounts::add(std::string_view reference, std::string_view hypothesis) {
+  const std::string expected = tidy_spaces(reference);
+  const std::string heard = tidy_spaces(hypothesis);
+  const auto expected_letters = asr::characters(expected);
+  utterances += 1;
+  words.add(align(expected, heard, /*mixed=*/false));
+  mixed.add(align(expected, heard, /*mixed=*/true));
+  characters += std::ssize(expected_letters);
+  character_errors += edit_distance(expected_letters, asr::characters(heard));
+}
+
+}  // namespace shardvox::asr

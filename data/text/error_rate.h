@@ -1,0 +1,44 @@
+#pragma once
+
+#include "data/text/cleanup.h"
+
+namespace shardvox::asr {
+
+/// A step of an alignment. A deletion has no `heard`, and an insertion no `said`.
+struct Aligned {
+  std::string said;
+  std::string heard;
+};
+
+/// The cheapest alignment of two texts' words. With `mixed`, each Chinese character is a word.
+std::vector<Aligned> align(std::string_view reference, std::string_view hypothesis, bool mixed);
+
+struct Edits {
+  int64_t length = 0;  ///< of the references
+  int64_t substitutions = 0;
+  int64_t deletions = 0;
+  int64_t insertions = 0;
+
+  void add(const std::vector<Aligned>& alignment);
+  int64_t errors() const { return substitutions + deletions + insertions; }
+  double rate() const {
+    return static_cast<double>(errors()) / static_cast<double>(std::max<int64_t>(1, length));
+  }
+};
+
+/// Edit distances summed over a corpus. The space between two words counts as a character.
+struct ErrorCounts {
+  int64_t utterances = 0;
+  Edits words;
+  Edits mixed;
+  int64_t characters = 0;
+  int64_t character_errors = 0;
+
+  void add(std::string_view reference, std::string_view hypothesis);
+  double cer() const {
+    return static_cast<double>(character_errors) /
+           static_cast<double>(std::max<int64_t>(1, characters));
+  }
+};
+
+}  // namespace shardvox::asr

@@ -1,0 +1,121 @@
+#include "hub/http.h"
+
+#include <curl/curl.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "engine/base/ascii.h"
+
+namespace shardvox::asr {
+namespace {
+
+struct Transfer {
+  HttpResponse response;
+  File* body;
+  int64_t most;
+  const std::function<void()>& progress;
+  std::exception_ptr failure;  ///< an exception must not cross libcurl
+};
+
+std::size_t on_header(char* data, std::size_t /*size*/, std::size_t count, void* context) {
+  const std::string line(data, count);
+  const std::size_t colon = line.find(':');
+  const std::size_t start = line.find_first_not_of(" \t\r\n", colon + 1);
+  if (colon != std::string::npos && start != std::string::npos) {
+    static_cast<Transfer*>(context)->response.headers[lower_case(line.substr(0, colon))] =
+        line.substr(start, line.find_last_not_of(" \r\n") + 1 - start);
+  }
+  return count;
+}
+
+std::size_t on_body(char* data, std::size_t /*size*/, std::size_t count, void* context) {
+  auto& transfer = *static_cast<Transfer*>(context);
+  try {
+    count = std::min<std::size_t>(count, transfer.most - transfer.body->size());
+    transfer.body->write(std::string_view(data, count));
+    return count;  // fewer than were offered ends the transfer
+  } catch (...) {
+    transfer.failure = std::current_exception();
+    return 0;
+  }
+}
+
+int on_progress(void* context, curl_off_t /*total*/, curl_off_t /*done*/, curl_off_t /*to_send*/,
+                curl_off_t /*sent*/) {
+  static_cast<Transfer*>(context)->progress();
+  return 0;
+}
+
+/// libcurl reads the proxy variables itself, all but the one that Python's clients add.
+void apply_environment(CURL* curl, const std::string& url) {
+  for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
+    if (const char* file = std::getenv(name); file != nullptr && *file != '\0')
+      curl_easy_setopt(curl, CURLOPT_CAINFO, file);
+  }
+  if (const char* folder = std::getenv("SSL_CERT_DIR"))
+    curl_easy_setopt(curl, CURLOPT_CAPATH, folder);
+  if (const char* proxy = std::getenv("HTTP_PROXY");
+      proxy != nullptr && url.starts_with("http:") && std::getenv("http_proxy") == nullptr) {
+    curl_easy_setopt(curl, CURLOPT_PROXY, proxy);
+  }
+}
+
+}  // namespace
+
+HttpResponse http_request(const std::string& url, const std::string& token, File* body,
+                          const std::function<void()>& progress, int64_t most) {
+  const std::unique_ptr<CURL, void (*)(CURL*)> owner(curl_easy_init(), curl_easy_cleanup);
+  CURL* curl = owner.get();
+  Transfer transfer{{}, body, most, progress, nullptr};
+  std::array<char, CURL_ERROR_SIZE> detail{};
+  curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
+  curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+  curl_easy_setopt(curl, CURLOPT_USERAGENT, "shardvox");
+  curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
+  curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
+  curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
+  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 15L);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, 120L);
+  curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
+  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
+  curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
+  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
+  curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
+  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+  if (!token.empty()) {
+    curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, token.c_str());
+  }
+  if (body == nullptr) {
+    curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
+  } else {
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
+    curl_easy_setopt(curl, CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(body->size()));
+  }
+  apply_environment(curl, url);
+
+  CURLcode code = curl_easy_perform(curl);
+  if (transfer.failure) std::rethrow_exception(transfer.failure);
+  if (code == CURLE_WRITE_ERROR && body != nullptr && body->size() == most) code = CURLE_OK;
+  if (code == CURLE_RANGE_ERROR && body != nullptr)
+    fs::resize_file(body->path(), 0);  // no resuming here
+  if (code == CURLE_OK || code == CURLE_HTTP_RETURNED_ERROR)
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &transfer.response.status);
+  if (code != CURLE_OK)
+    transfer.response.error = detail[0] != '\0' ? detail.data() : curl_easy_strerror(code);
+  return transfer.response;
+}
+
+std::string url_escape(const std::string& text) {
+  const std::unique_ptr<char, void (*)(void*)> escaped(
+      curl_easy_escape(nullptr, text.data(), static_cast<int>(text.size())), curl_free);
+  return escaped.get();
+}
+
+}  // namespace shardvox::asr

@@ -1,0 +1,109 @@
+#include "hub/repository.h"
+
+#include <sys/file.h>
+
+#include <future>
+#include <set>
+
+#include "engine/base/hash.h"
+#include "engine/base/log.h"
+#include "engine/base/rclone.h"
+#include "hub/torch_file.h"
+
+namespace shardvox::asr {
+namespace {
+
+fs::path download(const std::string& key, const std::string& remote) {
+  const fs::path folder = cache_folder() / "remote" / to_hex(hash(remote));
+  fs::create_directories(folder);
+  const File lock(folder.string() + ".lock", File::Mode::append);
+  flock(lock.descriptor(), LOCK_EX);  // the ranks of a host take turns; later ones find it done
+  const fs::path complete = folder.string() + ".complete";
+  const RcloneResult result = rclone({"sync"}, {remote, folder});
+  if (result.ok() && !fs::is_empty(folder)) {
+    File(complete, File::Mode::create).sync();
+  } else if (fs::exists(complete) && !fs::is_empty(folder)) {
+    log::warn("cannot reach {}, so the cached copy is used: {}", remote, result.complaint);
+  } else {
+    throw InputError("{}: cannot fetch {}: {}", key, remote,
+                     result.ok() ? "nothing is there" : result.complaint);
+  }
+  // If the remote names a file, rclone has put it into the folder.
+  const fs::path file = folder / remote.substr(remote.find_last_of("/:") + 1);
+  return fs::is_regular_file(file) ? file : folder;
+}
+
+}  // namespace
+
+fs::path local_copy(const std::string& key, const Location& location, Activity& activity) {
+  if (!location.is_remote()) return location.text;
+  check_remote(key, location.text);
+  activity.set("fetching " + location.text);
+  auto copy = std::async(std::launch::async, download, key, location.text);
+  while (copy.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready)
+    activity.tick();
+  return copy.get();
+}
+
+Repository::Repository(const std::string& key, const Location& location, bool shapes_only,
+                       Activity& activity)
+    : key_(key), pinned_(location), shapes_only_(shapes_only) {
+  if (location.text.empty()) throw InputError("{} is not set; give a folder or a hub name", key);
+  if (location.is_folder() || location.is_remote()) {
+    folder_ = local_copy(key, location, activity);
+    if (!fs::is_directory(folder_))
+      throw InputError("{}: there is no folder {}; give a model's folder or a hub name", key,
+                       folder_.string());
+    return;
+  }
+  hub_.emplace(location.text, activity);
+  pinned_.text = hub_->pinned_name();
+  folder_ = hub_->snapshot();
+}
+
+std::optional<fs::path> Repository::find(const std::string& file) const {
+  if (hub_ ? hub_->fetch(file) : fs::exists(folder_ / file)) return folder_ / file;
+  return std::nullopt;
+}
+
+JsonObject Repository::json(const std::string& file) const {
+  if (const auto path = find(file)) return JsonObject::read(*path);
+  throw InputError("{}: {} has no {}; give a model as transformers' save_pretrained() writes it",
+                   key_, pinned_.text, file);
+}
+
+Weights Repository::read(const std::string& file) const {
+  if (hub_ && shapes_only_ && file.ends_with(".safetensors") && !fs::exists(folder_ / file))
+    return hub_->fetch_header(file);
+  const auto path = find(file);
+  return path ? read_weight_file(*path) : Weights();
+}
+
+Weights Repository::weights() const {
+  Weights found = weights("model.safetensors");
+  return found.empty() ? weights("pytorch_model.bin") : found;
+}
+
+Weights Repository::weights(const std::string& file) const {
+  const std::string index_file = file + ".index.json";
+  // A cached index settles it without asking the hub.
+  const bool indexed = fs::exists(folder_ / index_file) && !fs::exists(folder_ / file);
+  if (Weights single = indexed ? Weights() : read(file); !single.empty()) return single;
+  if (!find(index_file)) return {};
+
+  const JsonObject index = json(index_file);
+  std::set<std::string> shards;
+  for (const auto& [name, shard] : index.get<std::map<std::string, std::string>>("weight_map"))
+    shards.insert(shard);
+  Weights weights;
+  for (const std::string& shard : shards) {
+    Weights part = shard.find('/') == std::string::npos ? read(shard) : Weights();
+    if (part.empty())
+      throw InputError("{} lists {}, which is missing; fetch or copy the model again",
+                       index.where(), shard);
+    weights.merge(part);
+  }
+  return weights;
+}
+
+}  // namespace shardvox::asr

@@ -1,0 +1,213 @@
+#include "models/llm_asr/prompt.h"
+
+#include <algorithm>
+#include <array>
+
+#include "engine/base/ascii.h"
+#include "data/text/cleanup.h"
+
+namespace shardvox::asr {
+namespace {
+
+using Specials = Tokenizer::Specials;
+using Fields = std::map<std::string, std::string>;
+
+constexpr std::string_view kAudio = "{audio}";
+
+struct Preset {
+  std::string_view name;
+  const char* text;
+  const char* stop_token;
+};
+
+constexpr std::array kPresets{
+    Preset{"chatml",
+           "<|im_start|>system\n{system:You are a helpful assistant.}<|im_end|>\n<|im_start|>user\n"
+           "{hotwords?Hotwords: %s\n}{prompt:Transcribe speech to "
+           "text.}{audio}<|im_end|>\n<|im_start|>assistant\n",
+           "<|im_end|>"},
+    Preset{"llama3",
+           "<|begin_of_text|>{system?<|start_header_id|>system<|end_header_id|>\n\n%s<|eot_id|>}<|"
+           "start_header_id|>user<|end_header_id|>\n\n"
+           "{hotwords?Hotwords: %s\n}{prompt:Transcribe speech to "
+           "text.}{audio}<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n",
+           "<|eot_id|>"},
+    Preset{"slam", "{audio}{bos}USER: {prompt:Transcribe speech to text. }\n ASSISTANT:", ""},
+    Preset{"funasr",
+           "{bos}USER: \nINSTRUCTION: {prompt:Transcribe speech to text.}\nINPUT: {audio}", ""}};
+
+/// A template's text. Its pieces are encoded together, as a chat template's output is, except for
+/// a user's value that spells a special token, which must stay text.
+class Builder {
+ public:
+  Builder(const Tokenizer& tokenizer, const Fields& fields)
+      : tokenizer_(tokenizer), fields_(fields) {}
+
+  TokenIds build(std::string_view text) {
+    add(text, nullptr, 0);
+    flush();
+    return std::exchange(ids_, {});
+  }
+
+ private:
+  /// `value` is what %s stands for.
+  void add(std::string_view text, const std::string* value, int depth) {
+    while (!text.empty()) {
+      if (value != nullptr && text.starts_with("%s")) {
+        add_value(*value);
+        text.remove_prefix(2);
+      } else if (text.starts_with("{bos}")) {
+        pending_ += tokenizer_.leading_token();
+        text.remove_prefix(5);
+      } else if (!text.starts_with('{') || !add_field(text, depth)) {
+        pending_ += text.front();
+        text.remove_prefix(1);
+      }
+    }
+  }
+
+  bool add_field(std::string_view& text, int depth) {
+    const std::size_t sign = text.find_first_of("}:?");
+    const auto field = fields_.find(std::string(text.substr(1, sign - 1)));
+    if (sign == std::string_view::npos || field == fields_.end()) return false;
+    std::size_t end = sign;
+    for (int open = 1; end < text.size(); ++end) {
+      open += (text[end] == '{' ? 1 : 0) - (text[end] == '}' ? 1 : 0);
+      if (open == 0) break;
+    }
+    if (end == text.size() || depth > 4)
+      throw InputError("model.prompt: {{{} has no closing brace, or {{audio}} inside it",
+                       field->first);
+    const std::string_view inner = end > sign ? text.substr(sign + 1, end - sign - 1) : "";
+    const std::string& value = field->second;
+    if (text[sign] == '?') {
+      if (!value.empty()) add(inner, &value, depth + 1);
+    } else if (value.empty()) {
+      add(inner, nullptr, depth + 1);
+    } else {
+      add_value(value);
+    }
+    text.remove_prefix(end + 1);
+    return true;
+  }
+
+  void add_value(const std::string& value) {
+    const TokenIds plain = tokenizer_.encode(value, Specials::plain_text);
+    if (plain == tokenizer_.encode(value, Specials::recognised)) {
+      pending_ += value;
+      return;
+    }
+    flush();
+    ids_.insert(ids_.end(), plain.begin(), plain.end());
+  }
+
+  void flush() {
+    std::ranges::copy(tokenizer_.encode(std::exchange(pending_, {}), Specials::recognised),
+                      std::back_inserter(ids_));
+  }
+
+  const Tokenizer& tokenizer_;
+  const Fields& fields_;
+  std::string pending_;
+  TokenIds ids_;
+};
+
+void append(TokenIds& to, const TokenIds& more) {
+  to.insert(to.end(), more.begin(), more.end());
+}
+
+}  // namespace
+
+bool PromptStyle::use_preset(const std::string& name) {
+  const auto* preset = std::ranges::find(kPresets, name, &Preset::name);
+  if (preset == kPresets.end()) return false;
+  text = preset->text;
+  if (*preset->stop_token != '\0') stop_token = preset->stop_token;
+  return true;
+}
+
+Prompt::Prompt(const Tokenizer& tokenizer, PromptStyle style, const std::string& language)
+    : tokenizer_(tokenizer),
+      style_(std::move(style)),
+      other_stop_(tokenizer.find(style_.other_stop_token)),
+      mark_(tokenizer.find(style_.language_mark)) {
+  const std::size_t at = style_.text.find(kAudio);
+  if (at == std::string::npos || style_.text.rfind(kAudio) != at)
+    throw InputError(
+        "model.prompt must hold {{audio}} exactly once, where the speech goes, or be one of "
+        "chatml, llama3, slam and funasr");
+  const std::optional<int64_t> stop = tokenizer.find(style_.stop_token);
+  if (!stop)
+    throw InputError(
+        "model.stop_token: the decoder's tokenizer has no token \"{}\"; name one of its special "
+        "tokens, and check that model.prompt suits it",
+        style_.stop_token);
+  stop_ = *stop;
+  if (!style_.language_mark.empty() && !mark_)
+    throw InputError("the model's tokenizer has no token {}; use the one that came with it",
+                     style_.language_mark);
+  if (!language.empty() && !mark_ && !has_place_for("language"))
+    throw InputError(
+        "data.language would have no effect; put {{language}} in model.prompt, or leave it out");
+  language_ = language_of({.language = language});
+  plain_ = around_audio({});
+}
+
+bool Prompt::has_place_for(std::string_view field) const {
+  return std::ranges::any_of(std::string_view("}:?"), [&](char sign) {
+    return style_.text.find(fmt::format("{{{}{}", field, sign)) != std::string::npos;
+  });
+}
+
+std::string Prompt::language_of(const Utterance& utterance) const {
+  const std::string name = lower_case(utterance.language);
+  if (name.empty() || name == "none") return language_;
+  return style_.languages.contains(name) ? style_.languages.at(name) : utterance.language;
+}
+
+Turn Prompt::around_audio(const Utterance& utterance) const {
+  const bool plain = utterance.prompt.empty() && utterance.system.empty() &&
+                     utterance.hotwords.empty() && language_of(utterance) == language_;
+  if (plain && !(plain_.before.empty() && plain_.after.empty())) return plain_;
+  const Fields fields{{"prompt", utterance.prompt},
+                      {"system", utterance.system},
+                      {"hotwords", utterance.hotwords},
+                      {"language", language_of(utterance)}};
+  const std::string_view text = style_.text;
+  const std::size_t at = text.find(kAudio);
+  Builder builder(tokenizer_, fields);
+  return {builder.build(text.substr(0, at)), builder.build(text.substr(at + kAudio.size()))};
+}
+
+TokenIds Prompt::language_lead(const std::string& language) const {
+  TokenIds ids =
+      tokenizer_.encode("language " + (language.empty() ? "None" : language), Specials::plain_text);
+  ids.push_back(*mark_);
+  return ids;
+}
+
+Turn Prompt::for_training(const Utterance& utterance) const {
+  Turn turn = around_audio(utterance);
+  if (mark_) turn.answer = language_lead(language_of(utterance));
+  append(turn.answer, tokenizer_.encode(utterance.text, Specials::plain_text));
+  turn.answer.push_back(stop_);
+  return turn;
+}
+
+Turn Prompt::for_decoding(const Utterance& utterance) const {
+  Turn turn = around_audio(utterance);
+  if (mark_ && !language_.empty()) append(turn.after, language_lead(language_));
+  return turn;
+}
+
+Transcript Prompt::read(TokenIds output) const {
+  std::string language = mark_ ? language_ : "";
+  if (const auto mark = std::ranges::find(output, mark_.value_or(-1)); mark != output.end()) {
+    const std::string lead = tidy_spaces(tokenizer_.decode({output.begin(), mark}));
+    language = lead.substr(lead.find(' ') + 1);
+    output.erase(output.begin(), mark + 1);
+  }
+  return {tidy_spaces(tokenizer_.decode(output)), language};
+}
+
+}  // namespace shardvox::asr

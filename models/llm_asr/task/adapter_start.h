@@ -1,0 +1,15 @@
+#pragma once
+
+#include "engine/train/task.h"
+#include "models/llm_asr/speech_llm.h"
+#include "models/llm_asr/task/run_config.h"
+
+namespace shardvox::app {
+
+/// Runs PiSSA or LoRA-GA, if some adapter waits for either. Only LoRA-GA calls `batches`. All ranks
+/// must call.
+void start_adapters(asr::SpeechLlm& llm, const RunConfig& config, const zero::Config& zero,
+                    comm::Runtime& runtime,
+                    const std::function<std::vector<train::Step>()>& batches);
+
+}  // namespace shardvox::app

@@ -1,0 +1,86 @@
+#include "models/llm_asr/task/data_sets.h"
+
+#include "engine/base/log.h"
+
+namespace shardvox::app {
+namespace {
+
+void show(const DataSet& set, const asr::Prompt& prompt) {
+  const asr::Corpus& corpus = set.corpus;
+  const asr::IndexTotals& totals = corpus.totals();
+  log::info("{}: {} utterances, {} of audio", set.key, corpus.size(),
+            log::duration(corpus.seconds()));
+  if (corpus.too_short() + corpus.too_long() > 0)
+    log::info("{}: left out {} shorter than data.min_seconds and {} longer than data.max_seconds",
+              set.key, corpus.too_short(), corpus.too_long());
+  if (!corpus.problems().empty())
+    log::warn("{}: skipped {} bad utterances, such as {}", set.key, corpus.problems().size(),
+              corpus.problems().front().message());
+  if (totals.mixed > 0)
+    log::info("{}: the channels of {} utterances are mixed; data.channel takes one instead",
+              set.key, totals.mixed);
+  if (totals.moved_prompts > 0 && prompt.has_place_for("prompt"))
+    log::warn(
+        "{}: {} chats have text after the audio, which goes where model.prompt has {{prompt}}",
+        set.key, totals.moved_prompts);
+  if (totals.unmeasured > 0)
+    log::info(
+        "{}: {} durations are the manifest's own, and that audio is first opened when it is used",
+        set.key, totals.unmeasured);
+  for (const auto& [field, count] : {std::pair{"prompt", totals.prompts},
+                                     {"hotwords", totals.hotwords},
+                                     {"system", totals.systems}}) {
+    if (count > 0 && !prompt.has_place_for(field))
+      log::warn(
+          "{}: {} utterances have their own {}, which is not used, since model.prompt has no "
+          "{{{}}}",
+          set.key, count, field, field);
+  }
+}
+
+asr::Demands filtered(asr::Demands demands, const asr::DataConfig& config) {
+  demands.min_seconds = config.min_seconds;
+  demands.max_seconds = config.max_seconds;
+  return demands;
+}
+
+}  // namespace
+
+DataSet open_set(const std::string& key, const std::vector<asr::WeightedManifest>& manifests,
+                 const asr::IndexConfig& config, const asr::Demands& demands,
+                 const asr::SpeechLlm& llm, asr::SkipList& skipped, comm::Job& job) {
+  // Rank 0 goes first, so that one process builds an index even where files cannot be locked.
+  asr::IndexConfig own = config;
+  own.rebuild = config.rebuild && job.leads();
+  if (!job.leads()) job.barrier();
+  DataSet set{key, "", {manifests, own, demands, job.activity()}};
+  if (job.leads()) job.barrier();
+  job.require_same({{key, set.corpus.fingerprint()}});
+  for (const asr::Problem& problem : set.corpus.problems()) set.skip(problem, skipped);
+  if (set.corpus.size() == 0)
+    throw InputError("{}: data.min_seconds and data.max_seconds leave no utterances; widen them",
+                     key);
+  show(set, llm.prompt());
+  return set;
+}
+
+RunData::RunData(const asr::DataConfig& config, const asr::SpeechLlm& llm, comm::Job& job)
+    : skipped(config.read.max_bad_share),
+      train(open_set("data.train", config.train, config.read.index, filtered(llm.demands(), config),
+                     llm, skipped, job)) {
+  for (const auto& [name, manifest] : config.valid.sets)
+    valid
+        .emplace_back(open_set(fmt::format("data.valid ({})", name), {{manifest}},
+                               config.read.index, llm.demands(), llm, skipped, job))
+        .name = name;
+  if (config.valid_fraction == 0) return;
+  if (std::ranges::count(valid, "held_out", &DataSet::name) > 0)
+    throw InputError(
+        "data.valid_fraction makes the set held_out, and data.valid has one of that name; rename "
+        "it");
+  valid.push_back(
+      {"data.valid_fraction", "held_out", train.corpus.hold_out(config.valid_fraction)});
+  log::info("held out {} of those for validation", valid.back().corpus.size());
+}
+
+}  // namespace shardvox::app

@@ -1,0 +1,36 @@
+// Opening the data on all ranks at once. Every rank must make these calls.
+#pragma once
+
+#include "engine/comm/job.h"
+#include "data/skip_list.h"
+#include "models/llm_asr/speech_llm.h"
+
+namespace shardvox::app {
+
+/// A corpus, with the setting that named it.
+struct DataSet {
+  std::string key;
+  std::string name;
+  asr::Corpus corpus;
+
+  void skip(const asr::Problem& problem, asr::SkipList& skipped) const {
+    skipped.add(key, corpus.totals().utterances, problem);
+  }
+};
+
+/// Indexes the manifests if need be, gives their bad utterances to `skipped`, and logs what is
+/// left.
+DataSet open_set(const std::string& key, const std::vector<asr::WeightedManifest>& manifests,
+                 const asr::IndexConfig& config, const asr::Demands& demands,
+                 const asr::SpeechLlm& llm, asr::SkipList& skipped, comm::Job& job);
+
+/// The sets of a run.
+struct RunData {
+  RunData(const asr::DataConfig& config, const asr::SpeechLlm& llm, comm::Job& job);
+
+  asr::SkipList skipped;
+  DataSet train;
+  std::vector<DataSet> valid;  ///< any held-out part of `train` is the last
+};
+
+}  // namespace shardvox::app

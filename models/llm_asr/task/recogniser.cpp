@@ -1,0 +1,34 @@
+#include "models/llm_asr/task/recogniser.h"
+
+namespace shardvox::app {
+
+Recogniser::Recogniser(const std::string& model, const std::vector<std::string>& overrides,
+                       comm::Job& job) {
+  Settings settings;
+  comm::RuntimeConfig runtime;
+  asr::Architecture architecture;
+  runtime.describe(settings);
+  architecture.describe(settings);
+  data_.describe(settings);
+  decode_.describe(settings);
+  zero_.describe_precision(settings);
+  for (const std::string& assignment : overrides) settings.read_override(assignment);
+  runtime_ = std::make_unique<comm::Runtime>(job, runtime);
+
+  Location location;
+  read_setting({model, "MODEL", {}}, location);
+  const auto saved = open_saved_model("MODEL", location, settings, job);
+  llm_ = build_model(architecture, 0, zero_.bucket(runtime_->device->torch().is_cuda()), job);
+  check_precision(*llm_, zero_);
+  asr::set_starting_point(*llm_, saved, {.freeze = {"*"}}, {}, job.activity());
+  settings_ = settings.to_json();
+  for (nn::Parameter& parameter : llm_->model().parameters()) parameter.trainable = false;
+}
+
+zero::Engine& Recogniser::engine() {
+  if (!engine_)
+    engine_ = std::make_unique<zero::Engine>(llm_->model(), zero_, optim::Config(), *runtime_);
+  return *engine_;
+}
+
+}  // namespace shardvox::app

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "models/llm_asr/task/open_model.h"
+#include "models/llm_asr/task/transcription.h"
+
+namespace shardvox::app {
+
+/// A MODEL, loaded whole on every rank. All ranks must make the same calls.
+class Recogniser {
+ public:
+  /// `overrides` are "table.key=value".
+  Recogniser(const std::string& model, const std::vector<std::string>& overrides, comm::Job& job);
+
+  const asr::SpeechLlm& llm() const { return *llm_; }
+  const asr::ReadConfig& data() const { return data_; }
+  /// Those that decide a transcript and its score.
+  const Json& settings() const { return settings_; }
+  comm::Runtime& runtime() { return *runtime_; }
+  Transcriber transcriber() const {
+    return {*llm_, decode_, data_.index.audio_reader(), data_.max_bad_share > 0};
+  }
+
+  /// Loads the weights on its first call, so that bad input is reported before that wait.
+  zero::Engine& engine();
+
+ private:
+  asr::ReadConfig data_;
+  asr::DecodeConfig decode_;
+  zero::Config zero_{.stage = 0};
+  Json settings_;
+  std::unique_ptr<comm::Runtime> runtime_;
+  std::unique_ptr<asr::SpeechLlm> llm_;
+  std::unique_ptr<zero::Engine> engine_;
+};
+
+}  // namespace shardvox::app

@@ -1,0 +1,23 @@
+#include "models/llm_asr/task/run_config.h"
+
+#include "models/llm_asr/task/deepspeed.h"
+
+namespace shardvox::app {
+
+void RunConfig::read(Settings& settings, const fs::path& file,
+                     const std::vector<std::string>& overrides, int ranks) {
+  train.output_dir = fs::absolute("runs") / file.stem();
+  describe(settings);
+  settings.read_file(file);
+  for (const std::string& assignment : overrides) settings.read_override(assignment);
+  // The resolved config holds what the file became, so it does not name the file again.
+  if (!deepspeed_config.empty())
+    apply_deepspeed_config(std::exchange(deepspeed_config, {}), settings);
+  if (train.zero.offload_parameters != zero::Offload::none && !settings.given("zero.stage"))
+    train.zero.stage = 3;
+  data.check();
+  train.check();
+  train.zero.check(ranks);
+}
+
+}  // namespace shardvox::app

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "engine/comm/runtime.h"
+#include "engine/train/config.h"
+#include "lora/config.h"
+#include "data/audio/augment.h"
+#include "models/llm_asr/config.h"
+#include "data/config.h"
+#include "models/llm_asr/decoding/config.h"
+
+namespace shardvox::app {
+
+/// Everything that `shardvox train` reads.
+struct RunConfig {
+  int64_t seed = 0;
+  bool decode_validation = false;
+  fs::path deepspeed_config;
+  comm::RuntimeConfig runtime;
+  asr::Architecture architecture;
+  asr::StartConfig start;
+  lora::Config lora;
+  asr::DataConfig data;
+  asr::Augmentation augmentation;
+  asr::DecodeConfig decode;
+  train::Config train;
+
+  /// Binds `settings` to this object, and reads and checks the config of a run on `ranks` ranks.
+  void read(Settings& settings, const fs::path& file, const std::vector<std::string>& overrides,
+            int ranks);
+
+  void describe(Settings& settings) {
+    settings
+        .add("seed", seed, "Decides new weights, the order of the data, augmentation and dropout.")
+        .at_least(0);
+    settings.add("deepspeed_config", deepspeed_config,
+                 "A DeepSpeed JSON file, whose keys become settings.");
+    runtime.describe(settings);
+    architecture.describe(settings);
+    start.describe(settings);
+    lora.describe(settings);
+    data.describe(settings);
+    augmentation.describe(settings);
+    train.describe(settings);
+    settings.add("valid.decode", decode_validation,
+                 "Also decode the validation sets, for WER and CER. Every rank then holds the "
+                 "whole model for that time.");
+    decode.describe(settings);
+  }
+};
+
+}  // namespace shardvox::app

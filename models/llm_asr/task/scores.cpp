@@ -1,0 +1,71 @@
+#include "models/llm_asr/task/scores.h"
+
+namespace shardvox::app {
+namespace {
+
+/// So that no transcript becomes Markdown or HTML.
+std::string escaped(const std::string& text) {
+  std::string safe;
+  for (const char letter : asr::tidy_spaces(text))
+    safe += std::ispunct(static_cast<unsigned char>(letter)) != 0
+                ? fmt::format("&#{};", int{letter})
+                : std::string(1, letter);
+  return safe;
+}
+
+}  // namespace
+
+Scores::Scores(const DataSet& set, const Transcriber& transcriber, asr::SkipList& skipped,
+               zero::Engine& engine, comm::Runtime& runtime) {
+  const std::vector<asr::Utterance> utterances = set.corpus.all();
+  const std::vector<Hypothesis> hypotheses = transcriber(utterances, engine, runtime);
+  for (std::size_t i = 0; i < utterances.size(); ++i) {
+    const asr::Utterance& utterance = utterances[i];
+    runtime.job.activity().tick();
+    if (!hypotheses[i].problem.empty()) {
+      set.skip({utterance.key, utterance.where(), hypotheses[i].problem}, skipped);
+      continue;
+    }
+    const std::string said = transcriber.config.normalize(utterance.text);
+    const std::string heard = transcriber.config.normalize(hypotheses[i].text);
+    counts_.add(said, heard);
+    Row& row = rows_.emplace_back(Row{utterance.key, utterance.text, hypotheses[i].text,
+                                      asr::align(said, heard, /*mixed=*/true)});
+    row.edits.add(row.alignment);
+  }
+}
+
+std::string Scores::lines() const {
+  std::string text;
+  for (const Row& row : rows_) {
+    Json line = to_json(row.edits);
+    line.update({{"key", row.key},
+                 {"reference", row.reference},
+                 {"hypothesis", row.hypothesis},
+                 {"alignment", Json::array()}});
+    for (const asr::Aligned& step : row.alignment)
+      line["alignment"].push_back(Json::array({step.said, step.heard}));
+    text += dump_json(line) + "\n";
+  }
+  return text;
+}
+
+std::string Scores::worst(std::size_t count) const {
+  std::multimap<int64_t, const Row*, std::greater<>> ranked;
+  for (const Row& row : rows_) ranked.emplace(row.edits.errors(), &row);
+  std::string table = "| Utterance | Errors | Reference | Hypothesis |\n|---|---|---|---|\n";
+  for (const auto& [errors, row] : ranked) {
+    if (errors == 0 || count-- == 0) break;
+    table += fmt::format("| {} | {} | {} | {} |\n", escaped(row->key), errors,
+                         escaped(row->reference), escaped(row->hypothesis));
+  }
+  return table;
+}
+
+Json to_json(const asr::Edits& edits) {
+  return {{"substitutions", edits.substitutions},
+          {"deletions", edits.deletions},
+          {"insertions", edits.insertions}};
+}
+
+}  // namespace shardvox::app

@@ -1,0 +1,239 @@
+#include "models/llm_asr/task/speech_task.h"
+
+#include "engine/base/hash.h"
+#include "engine/base/log.h"
+#include "kernels/random.h"
+#include "data/manifests/json_records.h"
+#include "models/llm_asr/saved_model.h"
+#include "models/llm_asr/task/adapter_start.h"
+#include "models/llm_asr/task/scores.h"
+
+namespace shardvox::app {
+
+SpeechTask::SpeechTask(const RunConfig& config, asr::SpeechLlm& llm, comm::Runtime& runtime)
+    : config_(config),
+      llm_(llm),
+      runtime_(runtime),
+      reader_(config.data.read.index.audio_reader()),
+      data_(config.data, llm, runtime.job) {
+  if (config.decode_validation && data_.valid.empty())
+    throw InputError("valid.decode needs validation; set data.valid");
+}
+
+std::shared_ptr<const asr::Epoch> SpeechTask::epoch(int64_t number) const {
+  if (!epoch_.second || epoch_.first != number)
+    epoch_ = {number, std::make_shared<const asr::Epoch>(corpus().pool(), config_.data,
+                                                         config_.seed, number)};
+  return epoch_.second;
+}
+
+void SpeechTask::initialise(const zero::Config& zero) {
+  start_adapters(llm_, config_, zero, runtime_, [this] {
+    std::vector<train::Step> steps;
+    const auto first = epoch(0);
+    for (int64_t batch = 0; batch < std::min(config_.lora.init_steps, first->size()); ++batch)
+      steps.push_back(
+          drop_failures(load_step(data_.train, (*first)[batch], std::nullopt), data_.train));
+    return steps;
+  });
+}
+
+Json SpeechTask::description() const {
+  return asr::Description::of(llm_).to_json();
+}
+
+std::map<std::string, std::string> SpeechTask::identity() const {
+  const asr::DataConfig& data = config_.data;
+  std::map<std::string, std::string> identity{
+      {"the training data (data.train)", corpus().fingerprint()},
+      {"the order of batches (seed, data.batch_size, batch_seconds, shuffle or length_window)",
+       dump_json(
+           {config_.seed, data.batch_size, data.batch_seconds, data.shuffle, data.length_window})}};
+  const Json described = description();
+  for (const auto& item : described.at("settings").items()) {
+    // A base may move; the checksum of its weights says whether it is the same.
+    if (!llm_.bases().contains(item.key())) identity[item.key()] = dump_json(item.value());
+  }
+  for (const auto& [scope, spec] : llm_.adapters()) {
+    identity["lora.alpha in the " + scope] = dump_json(spec.alpha);
+    if (spec.rslora) identity["lora.rslora in the " + scope] = "true";
+    if (!spec.alphas.empty()) identity["lora.modules in the " + scope] = dump_json(spec.alphas);
+  }
+  return identity;
+}
+
+int64_t SpeechTask::steps_left(train::Position position, int64_t epochs) const {
+  int64_t steps = 0;
+  int64_t batches = 0;
+  for (; position.epoch < epochs; position = {position.epoch + 1, 0}) {
+    // Only batches cut by seconds vary in number.
+    if (batches == 0 || config_.data.batch_seconds > 0) batches = epoch(position.epoch)->size();
+    steps += std::max<int64_t>(0, batches - position.batch);
+    runtime_.job.activity().tick();
+  }
+  return steps;
+}
+
+void SpeechTask::write_lists(bool resumed) {
+  const fs::path& folder = config_.train.output_dir;
+  if (resumed) data_.skipped.read_from(folder / "skipped.jsonl");
+  runtime_.job.barrier();
+  if (!runtime_.job.leads()) return;
+  data_.skipped.write_to(folder / "skipped.jsonl");
+  if (config_.data.valid_fraction == 0) return;
+  std::string lines;
+  std::set<std::string> keys;
+  for (asr::Utterance& utterance : data_.valid.back().corpus.all()) {
+    while (utterance.keyed && !keys.insert(utterance.key).second)
+      utterance.key += "'";  // two manifests may share one
+    lines += dump_json(asr::to_record(utterance)) + "\n";
+  }
+  write_atomically(folder / "held_out.jsonl", lines);
+}
+
+void SpeechTask::seek(train::Position position, int64_t steps) {
+  write_lists(position.epoch + position.batch > 0);
+  steps_ = std::make_unique<Steps>(
+      config_.data.workers, [this, position, steps]() mutable -> Steps::Job {
+        if (steps-- <= 0) return {};
+        // The data may have shrunk under a resumed run.
+        if (position.batch >= epoch(position.epoch)->size()) position = {position.epoch + 1, 0};
+        const auto batches = epoch(position.epoch);
+        const std::span<const asr::Item> batch = (*batches)[position.batch];
+        const std::uint64_t noise = kernels::combine(
+            kernels::combine(hash("dropout", config_.seed), position.epoch), position.batch);
+        if (++position.batch == batches->size()) position = {position.epoch + 1, 0};
+        return [this, items = std::vector(batch.begin(), batch.end()), noise, next = position] {
+          Loaded loaded = load_step(data_.train, items, noise);
+          loaded.step.next = next;
+          return loaded;
+        };
+      });
+}
+
+SpeechTask::Loaded SpeechTask::load_step(const DataSet& set, std::span<const asr::Item> batch,
+                                         std::optional<std::uint64_t> noise) const {
+  Loaded loaded;
+  train::Step& step = loaded.step;
+  std::vector<asr::Example> examples;
+  std::vector<asr::Load> loads;
+  for (const asr::Item item : batch) {
+    asr::Example& example = examples.emplace_back(asr::Example{set.corpus.at(item)});
+    example.turn = llm_.prompt().for_training(example.utterance);
+    if (noise) example.noise = kernels::combine(*noise, loads.size());
+    loads.push_back(llm_.load_of(example));
+    step.labels += std::ssize(example.turn.answer);
+    step.audio_seconds += item.seconds();
+  }
+  const comm::Job& job = runtime_.job;
+  for (const auto& round : asr::plan_step(loads, job.size(), config_.data.micro_batch_seconds)) {
+    std::vector<asr::Example> own;
+    for (const int64_t place : round[job.rank()]) {
+      asr::Example& example = examples[place];
+      asr::fill_or_note(example.utterance, [&] { read_audio(example); });
+      if (example.utterance.problem.empty()) {
+        own.push_back(std::move(example));
+      } else {
+        loaded.failures.push_back({{"place", place},
+                                   {"problem", asr::Problem::of(example.utterance)},
+                                   {"labels", example.turn.answer.size()},
+                                   {"seconds", batch[place].seconds()}});
+      }
+    }
+    step.rounds.push_back(
+        own.empty() ? nullptr : llm_.collate(own, runtime_.device->torch(), config_.augmentation));
+  }
+  return loaded;
+}
+
+void SpeechTask::read_audio(asr::Example& example) const {
+  example.samples = reader_.read(example.utterance.audio);
+  example.utterance.samples =
+      std::ssize(example.samples);  // the index may have had only an estimate
+  llm_.check(example);
+  const double speed = example.noise ? config_.augmentation.speed(*example.noise) : 1;
+  if (speed == 1) return;
+  asr::Example changed{example.utterance, example.turn, asr::change_speed(example.samples, speed),
+                       example.noise};
+  changed.utterance.samples = std::ssize(changed.samples);
+  asr::fill_or_note(changed.utterance, [&] { llm_.check(changed); });
+  if (changed.utterance.problem.empty())
+    example = std::move(changed);  // one that no longer fits keeps its speed
+}
+
+train::Step SpeechTask::drop_failures(Loaded loaded, const DataSet& set) {
+  // Without skipping, a failure ends the job, so the ranks need not compare notes.
+  const std::string own = dump_json(loaded.failures);
+  std::map<int64_t, Json> failures;
+  for (const std::string& text :
+       data_.skipped.allows_any() ? runtime_.job.all_gather(own) : std::vector{own}) {
+    for (const Json& failure : Json::parse(text)) failures[failure.at("place")] = failure;
+  }
+  train::Step& step = loaded.step;
+  for (const auto& [place, failure] : failures) {
+    const auto problem = failure.at("problem").get<asr::Problem>();
+    const std::size_t known = data_.skipped.lines().size();
+    set.skip(problem, data_.skipped);
+    if (data_.skipped.lines().size() > known) log::warn("skipped {}", problem.message());
+    step.labels -= failure.at("labels").get<int64_t>();
+    step.audio_seconds -= failure.at("seconds").get<double>();
+  }
+  return std::move(step);
+}
+
+std::vector<checkpoint::Score> SpeechTask::validation_sets() const {
+  std::vector<checkpoint::Score> sets;
+  for (const DataSet& set : data_.valid) {
+    sets.push_back({set.name, set.corpus.size(), {{"loss", 0}, {"accuracy", 0}}});
+    if (config_.decode_validation) sets.back().values.insert({{"wer", 0}, {"cer", 0}, {"mer", 0}});
+  }
+  return sets;
+}
+
+std::vector<checkpoint::Score> SpeechTask::validate(zero::Engine& engine) {
+  std::vector<checkpoint::Score> scores;
+  scores.reserve(data_.valid.size());
+  for (const DataSet& set : data_.valid) scores.push_back(score(set, engine));
+  return scores;
+}
+
+checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
+  asr::DataConfig in_order = config_.data;
+  in_order.shuffle = false;
+  const asr::Epoch batches(set.corpus.pool(), in_order, 0, 0);
+  Steps steps(config_.data.workers, [&, next = int64_t{0}]() mutable -> Steps::Job {
+    if (next == batches.size()) return {};
+    return [&, batch = next++] { return load_step(set, batches[batch], std::nullopt); };
+  });
+  double loss = 0;
+  double predicted = 0;
+  double labels = 0;
+  while (!steps.done()) {
+    runtime_.job.activity().set("loading the validation set " + set.name);
+    const train::Step step = drop_failures(steps.take(), set);
+    const zero::Totals totals = engine.evaluate(step.rounds);
+    loss += totals.loss;
+    predicted += totals.predicted;
+    labels += static_cast<double>(step.labels);
+  }
+  checkpoint::Score result{set.name,
+                           set.corpus.size(),
+                           {{"loss", loss / labels}, {"accuracy", predicted / labels}},
+                           set.corpus.fingerprint()};
+  if (config_.decode_validation) {
+    const Scores scores(set, {llm_, config_.decode, reader_, data_.skipped.allows_any()},
+                        data_.skipped, engine, runtime_);
+    const asr::ErrorCounts& counts = scores.counts();
+    result.values.insert(
+        {{"wer", counts.words.rate()}, {"cer", counts.cer()}, {"mer", counts.mixed.rate()}});
+    result.examples_text = scores.worst(10);
+  }
+  return result;
+}
+
+void SpeechTask::write_model(const fs::path& folder, const Weights& weights) const {
+  asr::write_model(folder, asr::Description::of(llm_), weights,
+                   [this] { runtime_.job.activity().tick(); });
+}
+
+}  // namespace shardvox::app

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "engine/train/task.h"
+#include "models/llm_asr/task/prefetcher.h"
+#include "models/llm_asr/task/data_sets.h"
+#include "models/llm_asr/task/run_config.h"
+
+namespace shardvox::app {
+
+/// Speech recognition, as the trainer sees it.
+class SpeechTask final : public train::Task {
+ public:
+  /// Opens the data. All ranks must call, and all three arguments must outlive the task.
+  SpeechTask(const RunConfig& config, asr::SpeechLlm& llm, comm::Runtime& runtime);
+
+  const asr::Corpus& corpus() const { return data_.train.corpus; }
+  /// The last one asked for is kept, since a large corpus takes a second to shuffle.
+  std::shared_ptr<const asr::Epoch> epoch(int64_t number) const;
+
+  nn::Model& model() override { return llm_.model(); }
+  void initialise(const zero::Config& zero) override;
+  Json description() const override;
+  std::map<std::string, std::string> identity() const override;
+  int64_t steps_left(train::Position position, int64_t epochs) const override;
+  void seek(train::Position position, int64_t steps) override;
+  train::Step next() override { return drop_failures(steps_->take(), data_.train); }
+  std::vector<checkpoint::Score> validation_sets() const override;
+  std::vector<checkpoint::Score> validate(zero::Engine& engine) override;
+  void write_model(const fs::path& folder, const Weights& weights) const override;
+
+ private:
+  /// A step as planned, and what this rank then could not read.
+  struct Loaded {
+    train::Step step;
+    Json failures = Json::array();
+  };
+  using Steps = asr::Prefetcher<Loaded>;
+
+  /// This rank's share of a global batch. `noise` keys the step's augmentation and dropout.
+  Loaded load_step(const DataSet& set, std::span<const asr::Item> batch,
+                   std::optional<std::uint64_t> noise) const;
+  /// Reads an example's audio. Throws InputError if it cannot be used.
+  void read_audio(asr::Example& example) const;
+  /// Takes every rank's failures out of the step.
+  train::Step drop_failures(Loaded loaded, const DataSet& set);
+  checkpoint::Score score(const DataSet& set, zero::Engine& engine);
+  void write_lists(bool resumed);
+
+  const RunConfig& config_;
+  asr::SpeechLlm& llm_;
+  comm::Runtime& runtime_;
+  asr::AudioReader reader_;
+  RunData data_;
+  mutable std::pair<int64_t, std::shared_ptr<const asr::Epoch>> epoch_;
+  std::unique_ptr<Steps> steps_;
+};
+
+}  // namespace shardvox::app

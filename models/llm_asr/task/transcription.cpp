@@ -1,0 +1,137 @@
+#include "models/llm_asr/task/transcription.h"
+
+#include <numeric>
+
+#include "engine/base/log.h"
+#include "models/llm_asr/task/prefetcher.h"
+#include "data/audio/pauses.h"
+#include "io/unicode.h"
+
+namespace shardvox::app {
+namespace {
+
+/// Some utterances, as batches of their pieces in order.
+struct Work {
+  std::vector<Hypothesis> hypotheses;
+  std::vector<std::pair<std::vector<asr::Example>, std::unique_ptr<asr::SpeechBatch>>> batches;
+};
+
+std::vector<asr::Example> read_pieces(const Transcriber& with, const asr::Utterance& utterance,
+                                      Hypothesis& hypothesis) {
+  const std::vector<float> samples = with.reader.read(utterance.audio);
+  const int64_t most = std::min<int64_t>(
+      with.llm.tower().max_samples(), std::llround(with.config.piece_seconds * asr::kSampleRate));
+  std::vector<asr::Example> pieces;
+  std::vector<Hypothesis::Piece> times;
+  int64_t start = 0;
+  for (const int64_t end : asr::cut_at_pauses(samples, most)) {
+    asr::Example& piece =
+        pieces.emplace_back(asr::Example{utterance,
+                                         with.llm.prompt().for_decoding(utterance),
+                                         {samples.begin() + start, samples.begin() + end}});
+    piece.utterance.samples = end - start;
+    with.llm.check(piece);
+    times.push_back({static_cast<double>(std::exchange(start, end)) / asr::kSampleRate,
+                     static_cast<double>(end) / asr::kSampleRate});
+  }
+  hypothesis.pieces = times;
+  return pieces;
+}
+
+Work prepare(const Transcriber& with, std::vector<asr::Utterance> utterances, at::Device device) {
+  Work work;
+  for (asr::Utterance& utterance : utterances) {
+    Hypothesis& hypothesis = work.hypotheses.emplace_back();
+    asr::fill_or_note(utterance, [&] {
+      for (asr::Example& piece : read_pieces(with, utterance, hypothesis)) {
+        if (work.batches.empty() || std::ssize(work.batches.back().first) == with.config.batch_size)
+          work.batches.emplace_back();
+        work.batches.back().first.push_back(std::move(piece));
+      }
+    });
+    hypothesis.problem = utterance.problem;
+    if (!utterance.problem.empty() && !with.skips) throw InputError("{}", utterance.complaint());
+  }
+  for (auto& [examples, batch] : work.batches) batch = with.llm.collate(examples, device);
+  return work;
+}
+
+/// With a space between, except inside Chinese.
+void append(std::string& text, const std::string& more) {
+  if (!text.empty() && !more.empty()) {
+    const std::string seam =
+        fmt::format("{} {}", asr::characters(text).back(), asr::characters(more).front());
+    if (asr::Cleanup{{"chinese_spaces"}}(seam) == seam) text += ' ';
+  }
+  text += more;
+}
+
+void decode(const Transcriber& with, Work& work, Activity& activity) {
+  std::vector<asr::Decoded> results;
+  for (auto& [examples, batch] : work.batches)
+    std::ranges::move(asr::search(with.llm, examples, *batch, with.config, activity),
+                      std::back_inserter(results));
+  auto result = results.begin();
+  for (Hypothesis& hypothesis : work.hypotheses) {
+    for (Hypothesis::Piece& piece : hypothesis.pieces) {
+      const asr::Transcript transcript = with.llm.prompt().read(result->tokens);
+      append(hypothesis.text, piece.text = transcript.text);
+      if (hypothesis.language.empty()) hypothesis.language = transcript.language;
+      hypothesis.cut = result++->cut || hypothesis.cut;
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Hypothesis> Transcriber::operator()(const std::vector<asr::Utterance>& utterances,
+                                                zero::Engine& engine,
+                                                comm::Runtime& runtime) const {
+  comm::Job& job = runtime.job;
+  // Longest first: batch-mates then finish together, and too little memory shows at once.
+  std::vector<std::size_t> order(utterances.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater{},
+                           [&](std::size_t i) { return utterances[i].samples; });
+
+  std::size_t next = job.rank();
+  asr::Prefetcher<Work> ahead(1, [&]() -> asr::Prefetcher<Work>::Job {
+    std::vector<asr::Utterance> some;
+    for (double seconds = 0;
+         next < order.size() &&
+         seconds < config.piece_seconds * static_cast<double>(config.batch_size) &&
+         std::ssize(some) < config.batch_size;
+         next += job.size())
+      seconds += some.emplace_back(utterances[order[next]]).seconds();
+    if (some.empty()) return {};
+    return [&, some] { return prepare(*this, some, runtime.device->torch()); };
+  });
+  std::vector<Hypothesis> own;
+  engine.with_all_parameters([&] {
+    log::Progress bar("decoding", static_cast<double>(order.size()));
+    while (!ahead.done()) {
+      job.activity().set("decoding");
+      Work work = ahead.take();
+      decode(*this, work, job.activity());
+      std::ranges::move(work.hypotheses, std::back_inserter(own));
+      const std::size_t done = std::min(order.size(), own.size() * job.size());
+      bar.update(static_cast<double>(done), fmt::format("{}/{}", done, order.size()));
+    }
+  });
+
+  std::vector<Hypothesis> all(order.size());
+  std::size_t rank = 0;
+  for (const std::string& text : job.all_gather(dump_json(own))) {
+    std::size_t place = rank++;
+    for (const Json& item : Json::parse(text))
+      all[order.at(std::exchange(place, place + job.size()))] = item.get<Hypothesis>();
+  }
+  if (const auto cut = std::ranges::count_if(all, &Hypothesis::cut); cut > 0)
+    log::warn(
+        "{} of {} transcripts did not end by themselves, and were cut by "
+        "decode.max_tokens_per_second or decode.max_repeats",
+        cut, all.size());
+  return all;
+}
+
+}  // namespace shardvox::app

@@ -1,0 +1,60 @@
+#include "engine/checkpoint/ranking.h"
+#include "models/llm_asr/saved_model.h"
+#include "tools/cli/commands.h"
+
+namespace shardvox::commands {
+namespace {
+
+std::vector<checkpoint::Checkpoint> choose(const Arguments& arguments, const fs::path& folder) {
+  const std::vector<fs::path> all = checkpoint::list(folder);
+  if (all.empty())
+    throw InputError("there are no checkpoints in {}; give a run's output_dir", folder.string());
+  if (arguments.last > 0) {
+    if (std::ssize(all) < arguments.last)
+      throw InputError(
+          "{} holds only {} checkpoints; lower --last, or raise checkpoint.keep_last for the next "
+          "run",
+          folder.string(), all.size());
+    return {all.end() - arguments.last, all.end()};
+  }
+  if (arguments.best == 0)
+    throw InputError("say which checkpoints to average, with --best N or --last N");
+  const std::string by = arguments.by.empty() ? checkpoint::Checkpoint(all.back())
+                                                    .index()
+                                                    .object("settings")
+                                                    .get<std::string>("checkpoint.best_by")
+                                              : arguments.by;
+  const std::vector<checkpoint::Checkpoint> ranked = rank_by(folder, checkpoint::Metric(by));
+  if (std::ssize(ranked) < arguments.best) {
+    throw InputError(
+        "only {} checkpoints in {} were validated for {}; lower --best, change --by, or raise "
+        "checkpoint.keep_best for the next run",
+        ranked.size(), folder.string(), by);
+  }
+  return {ranked.begin(), ranked.begin() + arguments.best};
+}
+
+}  // namespace
+
+int average(const Arguments& arguments, comm::Job& job) {
+  if (!job.leads()) return 0;
+  job.activity().set("averaging");
+  const auto tick = [&job] { job.activity().tick(); };
+  const fs::path run = arguments.subject;
+  const std::vector<checkpoint::Checkpoint> chosen = choose(arguments, run / "checkpoints");
+  std::vector<int64_t> steps;
+  for (const checkpoint::Checkpoint& each : chosen) {
+    const std::string damage = checkpoint::find_damage(each.folder(), 0, 1, tick);
+    if (!damage.empty())
+      throw InputError("{} is damaged: {}. Move it away", each.folder().string(), damage);
+    steps.push_back(each.step());
+  }
+  write_folder(run / "average", [&](const fs::path& folder) {
+    asr::write_model(folder, asr::Description::read(chosen.front().folder()),
+                     checkpoint::average(chosen), tick);
+  });
+  fmt::print("{} is the mean of steps {}\n", (run / "average").string(), fmt::join(steps, ", "));
+  return 0;
+}
+
+}  // namespace shardvox::commands

@@ -1,0 +1,28 @@
+#include "models/llm_asr/task/run_config.h"
+#include "tools/cli/commands.h"
+
+namespace shardvox::commands {
+
+int config(const Arguments& /*arguments*/, comm::Job& job) {
+  if (!job.leads()) return 0;
+  app::RunConfig defaults;
+  Settings settings;
+  defaults.describe(settings);
+  std::vector<Settings::Key> keys = settings.keys();
+  const auto table = [](const Settings::Key& key) {
+    return key.name.substr(0, key.name.find('.') + 1);
+  };
+  std::ranges::stable_sort(keys, {}, table);
+  fmt::print("| Key | Default | Meaning |\n|---|---|---|\n");
+  for (const Settings::Key& key : keys) {
+    const Json value = key.write();
+    const std::string choices =
+        key.choices.size() > 1 ? fmt::format(" One of `{}`.", fmt::join(key.choices, "`, `")) : "";
+    fmt::print("| `{}` | {} | {}{} |\n", key.name,
+               value.empty() || value == Json("") ? "" : "`" + dump_json(value) + "`", key.meaning,
+               choices);
+  }
+  return 0;
+}
+
+}  // namespace shardvox::commands

@@ -1,0 +1,165 @@
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <csignal>
+
+#include "engine/base/error.h"
+#include "engine/base/file.h"
+#include "engine/comm/signals.h"
+#include "tools/cli/commands.h"
+
+namespace shardvox::commands {
+namespace {
+
+using Command = int (*)(const Arguments&, comm::Job&);
+
+/// An audio file may have "=" in its name, so a file that exists is never a setting.
+bool is_setting(const std::string& word) {
+  const std::size_t equals = word.find('=');
+  std::error_code error;
+  return equals != std::string::npos && word.find('/') > equals && !fs::exists(word, error);
+}
+
+constexpr const char* kModel =
+    "A run's final/, a checkpoint, an average, an export, or a pretrained speech LLM";
+
+/// Declares the subcommands, and keeps what the command line says.
+struct Commands {
+  CLI::App& program;
+  Arguments arguments;
+  Command chosen = nullptr;
+
+  CLI::App* add(const char* name, Command command, const char* purpose, const char* example) {
+    return program.add_subcommand(name, purpose)
+        ->footer(std::string("Example:\n  ") + example)
+        ->callback([this, command] { chosen = command; });
+  }
+
+  CLI::App* with_config(CLI::App* command) {
+    command->add_option("CONFIG", arguments.subject, "A TOML file")->required();
+    command->add_option("SETTINGS", arguments.overrides,
+                        "table.key=value; `shardvox config` lists the keys");
+    return command;
+  }
+
+  CLI::App* with_model(CLI::App* command, const char* files, const std::string& meaning) {
+    command->add_option("MODEL", arguments.subject, kModel)->required();
+    command->add_option(files, arguments.files, meaning + ", and any table.key=value")->required();
+    return command;
+  }
+
+  CLI::App* with_json(CLI::App* command) {
+    command->add_flag("--json", arguments.json, "Print the result as JSON");
+    return command;
+  }
+
+  void add_training() {
+    with_json(add("check-data", check_data,
+                  "Read all of a manifest's audio, and list every problem",
+                  "shardvox check-data train.jsonl"))
+        ->add_option("MANIFEST", arguments.files,
+                     "The manifest, and any table.key=value. With a model's keys, lengths are "
+                     "checked against it")
+        ->required();
+    with_config(add("prepare", prepare, "Download the models and index the data, with no GPU",
+                    "shardvox prepare run.toml"))
+        ->add_flag("--rebuild", arguments.rebuild, "Index the data, and run its commands, again");
+
+    CLI::App* command =
+        with_json(with_config(add("plan", plan, "Estimate a run's memory and traffic at each stage",
+                                  "shardvox plan run.toml --ranks 8 --memory 24GiB device=cuda")));
+    command->add_option("--ranks", arguments.ranks, "How many ranks will train")
+        ->check(CLI::Range(1, 1 << 16));
+    command
+        ->add_option("--memory", arguments.memory,
+                     "Name the cheapest settings that fit in this much per rank")
+        ->transform(CLI::AsSizeValue(true));
+
+    with_config(add("train", train, "Train a model, or resume training it",
+                    "mpirun -n 2 shardvox train run.toml zero.stage=3 output_dir=runs/first"));
+
+    command = add("average", average, "Average a run's checkpoints into RUN/average/",
+                  "shardvox average runs/first --best 3 --by wer");
+    command->add_option("RUN", arguments.subject, "A run's output_dir")->required();
+    CLI::Option* best = command->add_option("--best", arguments.best, "The N best checkpoints")
+                            ->check(CLI::PositiveNumber);
+    command
+        ->add_option(
+            "--by", arguments.by,
+            "loss, accuracy, wer, cer or mer, or SET/wer; by default the run's checkpoint.best_by")
+        ->needs(best);
+    command->add_option("--last", arguments.last, "Or the N newest")
+        ->check(CLI::PositiveNumber)
+        ->excludes(best);
+  }
+
+  void add_inference() {
+    with_json(with_model(add("eval", eval, "Measure the error rates on a manifest",
+                             "shardvox eval runs/first/final test.jsonl --json"),
+                         "MANIFEST", "The manifest"))
+        ->add_option("--hypotheses", arguments.hypotheses,
+                     "Write each transcript and alignment to this JSON Lines file, and the totals "
+                     "and settings beside it");
+
+    CLI::App* command = with_json(
+        with_model(add("transcribe", transcribe, "Print a line of text for each audio file",
+                       "shardvox transcribe runs/first/final a.wav b.flac decode.beams=4"),
+                   "AUDIO", "The files"));
+    command->add_option("--prompt", arguments.prompt, "For the {prompt} of the model's prompt");
+    command->add_option("--hotwords", arguments.hotwords, "For its {hotwords}, joined by commas");
+
+    command =
+        with_model(add("export", export_model, "Write a model for transformers, PEFT or FunASR",
+                       "shardvox export runs/first/final my-model --merge"),
+                   "OUT", "A new folder");
+    command->add_flag("--merge", arguments.merge,
+                      "Write whole weights in the layout that came in, rather than adapters");
+    command->add_flag("--round", arguments.round,
+                      "Write changed weights in the base's type, rather than in fp32");
+    command->add_flag("--funasr", arguments.funasr, "Write Fun-ASR-Nano as FunASR's model.pt");
+  }
+
+  void add_help() {
+    with_json(add("doctor", doctor,
+                  "Check versions, devices, placement, the output folder and the network",
+                  "mpirun -n 16 --hostfile hosts shardvox doctor output_dir=/shared/runs"))
+        ->add_option("SETTINGS", arguments.overrides, "output_dir=FOLDER, device=cpu and the like");
+    add("config", config, "List every setting with its default and meaning",
+        "shardvox config | grep lora");
+  }
+};
+
+int dispatch(int argc, char** argv, comm::Job& job) {
+  CLI::App program(
+      "Fine-tunes LLM-based speech recognisers with ZeRO. Start it with mpirun, or alone as one "
+      "rank.",
+      "shardvox");
+  program.set_version_flag("--version", "shardvox " SHARDVOX_VERSION);
+  program.require_subcommand(0, 1);
+  Commands commands{program};
+  commands.add_training();
+  commands.add_inference();
+  commands.add_help();
+  Arguments& arguments = commands.arguments;
+  try {
+    program.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return job.leads() ? program.exit(request) : 0;
+  } catch (const CLI::ParseError& error) {
+    throw InputError("{}; see `shardvox --help`", error.what());
+  }
+  if (commands.chosen == nullptr) throw InputError("name a command\n{}", program.help());
+  std::ranges::copy_if(arguments.files, std::back_inserter(arguments.overrides), is_setting);
+  std::erase_if(arguments.files, is_setting);
+  job.require_same({{"the version of Shardvox", SHARDVOX_VERSION}});
+  return commands.chosen(arguments, job);
+}
+
+}  // namespace
+}  // namespace shardvox::commands
+
+int main(int argc, char** argv) {
+  // A scheduler's warning may come while the job is still starting.
+  shardvox::comm::signals::stop_on(SIGUSR1);
+  shardvox::comm::Job job;
+  return job.run([&] { return shardvox::commands::dispatch(argc, argv, job); });
+}
