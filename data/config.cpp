@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 void read_setting(const Given& given, NamedManifests& field) {
   field.sets.clear();
@@ -96,4 +96,4 @@ void DataConfig::check() const {
     throw InputError("set one of data.batch_size and data.batch_seconds, and leave the other at 0");
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

@@ -2,7 +2,7 @@
 
 #include "data/index/index.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 /// Validation manifests, each with a name: the key of a table, or else the file's.
 struct NamedManifests {
@@ -46,4 +46,4 @@ struct DataConfig {
   void check() const;
 };
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

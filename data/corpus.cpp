@@ -7,7 +7,7 @@
 #include "kernels/random.h"
 #include "data/manifests/manifest.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 Corpus::Corpus(const std::vector<WeightedManifest>& manifests, const IndexConfig& config,
                const Demands& demands, Activity& activity) {
@@ -109,4 +109,4 @@ std::string Corpus::fingerprint() const {
   return fmt::format("{} utterances with the checksum {}", size(), to_hex(sum));
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

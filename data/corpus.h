@@ -2,7 +2,7 @@
 
 #include "data/batches/sampler.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 /// An utterance that cannot be used.
 struct Problem {
@@ -66,4 +66,4 @@ class Corpus {
   int64_t too_long_ = 0;
 };
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 void SkipList::add(const std::string& name, int64_t total, const Problem& problem) {
   if (!allows_any())
@@ -45,4 +45,4 @@ void SkipList::write_to(const fs::path& path) {
   }
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

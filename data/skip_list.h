@@ -4,7 +4,7 @@
 
 #include "data/corpus.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 /// The one policy for bad utterances, whenever they are found.
 class SkipList {
@@ -32,4 +32,4 @@ class SkipList {
   fs::path path_;
 };
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

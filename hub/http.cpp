@@ -9,7 +9,7 @@
 
 #include "engine/base/ascii.h"
 
-namespace shardvox::asr {
+namespace shardvox::hub {
 namespace {
 
 struct Transfer {
@@ -118,4 +118,4 @@ std::string url_escape(const std::string& text) {
   return escaped.get();
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::hub

@@ -6,7 +6,7 @@
 
 #include "engine/base/file.h"
 
-namespace shardvox::asr {
+namespace shardvox::hub {
 
 struct HttpResponse {
   int64_t status = 0;  ///< 0 if no answer came, or the transfer broke off
@@ -28,4 +28,4 @@ HttpResponse http_request(const std::string& url, const std::string& token, File
 /// For one segment of a URL's path.
 std::string url_escape(const std::string& text);
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::hub

@@ -14,7 +14,7 @@
 #include "engine/base/safetensors.h"
 #include "io/unicode.h"
 
-namespace shardvox::asr {
+namespace shardvox::hub {
 namespace {
 
 constexpr int kAttempts = 4;
@@ -70,7 +70,7 @@ HubModel::HubModel(const std::string& name, Activity& activity)
   if (!plain(id_, "/") || !plain(revision, "/"))
     throw InputError("{} is neither a folder nor a hub name such as openai/whisper-tiny", name);
   cache_ = fs::absolute(variable("HF_HUB_CACHE", hub_home() / "hub")) /
-           ("models--" + replace_all(id_, "/", "--"));
+           ("models--" + io::replace_all(id_, "/", "--"));
   activity.set("fetching " + id_);
   if (is_commit(revision)) {
     commit_ = revision;
@@ -131,7 +131,7 @@ std::optional<HubModel::Entry> HubModel::look_up(const std::string& file) const 
     return response.headers.contains(own) ? response.header(own) : response.header(other);
   };
   const std::string etag =
-      replace_all(replace_all(linked("x-linked-etag", "etag"), "W/", ""), "\"", "");
+      io::replace_all(io::replace_all(linked("x-linked-etag", "etag"), "W/", ""), "\"", "");
   if (response.status != 200 || !plain(etag)) refuse(response);
   return Entry{etag, std::strtoll(linked("x-linked-size", "content-length").c_str(), nullptr, 10)};
 }
@@ -217,4 +217,4 @@ void HubModel::refuse(const HttpResponse& response) const {
       id_, response.error.empty() ? "its answer was not the hub's" : response.error);
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::hub

@@ -6,7 +6,7 @@
 #include "engine/base/weights.h"
 #include "hub/http.h"
 
-namespace shardvox::asr {
+namespace shardvox::hub {
 
 /// One commit of a model on the Hugging Face Hub, kept in the cache that huggingface_hub uses.
 /// Several processes may fetch the same file at once.
@@ -49,4 +49,4 @@ class HubModel {
   Activity& activity_;
 };
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::hub

@@ -8,7 +8,7 @@
 #include <utility>
 #include "engine/base/error.h"
 
-namespace shardvox::asr {
+namespace shardvox::hub {
 namespace {
 
 using Kind = PickleValue::Kind;
@@ -267,4 +267,4 @@ const PickleValue* PickleValue::find(std::string_view key) const {
 Pickle::Pickle(std::string_view bytes, const std::string& where)
     : root_(Machine(bytes, where, values_).run()) {}
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::hub

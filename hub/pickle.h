@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-namespace shardvox::asr {
+namespace shardvox::hub {
 
 struct PickleValue {
   enum class Kind : std::uint8_t {
@@ -44,4 +44,4 @@ class Pickle {
   const PickleValue* root_;
 };
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::hub

@@ -10,7 +10,7 @@
 #include "engine/base/rclone.h"
 #include "hub/torch_file.h"
 
-namespace shardvox::asr {
+namespace shardvox::hub {
 namespace {
 
 fs::path download(const std::string& key, const std::string& remote) {
@@ -106,4 +106,4 @@ Weights Repository::weights(const std::string& file) const {
   return weights;
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::hub

@@ -4,7 +4,7 @@
 #include "engine/base/weights.h"
 #include "hub/hub.h"
 
-namespace shardvox::asr {
+namespace shardvox::hub {
 
 /// The files of a pretrained model in Hugging Face's layout, wherever they are.
 class Repository {
@@ -38,4 +38,4 @@ class Repository {
 /// A folder or file as it is, or a remote one's copy in the user's cache.
 fs::path local_copy(const std::string& key, const Location& location, Activity& activity);
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::hub

@@ -8,7 +8,7 @@
 #include "io/archive.h"
 #include "hub/pickle.h"
 
-namespace shardvox::asr {
+namespace shardvox::hub {
 namespace {
 
 using kernels::DType;
@@ -46,13 +46,13 @@ Weight gathered(const Weight& storage, const Shape& shape, const Shape& strides)
 class Reader {
  public:
   explicit Reader(std::shared_ptr<const File> file) : file_(std::move(file)), name_(file_->path()) {
-    ArchiveReader zip(name_, ArchiveReader::Kind::zip);
+    io::ArchiveReader zip(name_, io::ArchiveReader::Kind::zip);
     while (const auto member = zip.next())
       members_[member->name.substr(member->name.find('/') + 1)] = *member;
   }
 
   Weights read() const {
-    const ArchiveReader::Member& index = member("data.pkl");
+    const io::ArchiveReader::Member& index = member("data.pkl");
     if (index.size > kMaxPickleBytes) refuse("its list of tensors is above 100 MB");
     std::string bytes(index.size, '\0');
     file_->read_at(index.offset, std::as_writable_bytes(std::span(bytes)));
@@ -89,10 +89,10 @@ class Reader {
   }
 
  private:
-  const ArchiveReader::Member& member(const std::string& name) const {
+  const io::ArchiveReader::Member& member(const std::string& name) const {
     const auto found = members_.find(name);
     if (found == members_.end()) refuse(fmt::format("it has no {:.100}", name));
-    const ArchiveReader::Member& own = found->second;
+    const io::ArchiveReader::Member& own = found->second;
     if (!own.plain || own.offset < 0 || own.size < 0 || own.size > file_->size() - own.offset)
       refuse(name + " is compressed or cut");
     return own;
@@ -133,7 +133,7 @@ class Reader {
                                  file, key, stored_as);
               }};
     }
-    const ArchiveReader::Member& data =
+    const io::ArchiveReader::Member& data =
         member("data/" + call.items[0]->items[2]->text.substr(0, 100));
     const int64_t element = size_of(storage->second);
     if ((static_cast<double>(first) + reach) * static_cast<double>(element) >
@@ -157,7 +157,7 @@ class Reader {
 
   std::shared_ptr<const File> file_;
   std::string name_;
-  std::map<std::string, ArchiveReader::Member> members_;
+  std::map<std::string, io::ArchiveReader::Member> members_;
 };
 
 template <class T>
@@ -211,7 +211,7 @@ void write_torch_file(const fs::path& path, const Weights& tensors,
         pickled(dense_strides(tensor.shape)), "ccollections\nOrderedDict\n)RtR");
   }
   index += "us.";
-  ZipWriter zip(path);
+  io::ZipWriter zip(path);
   for (const auto& [name, content] : {std::pair<std::string, std::string>{"data.pkl", index},
                                       {"byteorder", "little"},
                                       {"version", "3\n"}}) {
@@ -230,4 +230,4 @@ void write_torch_file(const fs::path& path, const Weights& tensors,
   zip.finish();
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::hub

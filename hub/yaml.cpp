@@ -2,7 +2,7 @@
 
 #include <yaml-cpp/yaml.h>
 
-namespace shardvox::asr {
+namespace shardvox::hub {
 namespace {
 
 Json to_json(const YAML::Node& node, int depth) {
@@ -28,4 +28,4 @@ JsonObject read_yaml(const fs::path& path) {
   }
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::hub

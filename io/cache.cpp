@@ -9,7 +9,7 @@
 
 #include "engine/base/hash.h"
 
-namespace shardvox::asr {
+namespace shardvox::io {
 
 FileLock::FileLock(const fs::path& path, const std::function<void()>& tick)
     : file_(path, File::Mode::append) {
@@ -47,4 +47,4 @@ fs::path make_once(const fs::path& cache, std::string_view identity,
   return path;
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::io

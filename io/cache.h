@@ -5,7 +5,7 @@
 
 #include "engine/base/file.h"
 
-namespace shardvox::asr {
+namespace shardvox::io {
 
 /// Held until it is destroyed or its process dies. Where the file system has no locks, it holds
 /// nothing.
@@ -26,4 +26,4 @@ std::string stamp(const fs::path& path);
 fs::path make_once(const fs::path& cache, std::string_view identity,
                    const std::function<void(const fs::path&)>& make);
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::io

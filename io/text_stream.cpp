@@ -8,7 +8,7 @@
 #include "engine/base/ascii.h"
 #include "engine/base/error.h"
 
-namespace shardvox::asr {
+namespace shardvox::io {
 
 TextStream::TextStream(const fs::path& path)
     : name_(path), reader_(path, ArchiveReader::Kind::stream) {}
@@ -116,4 +116,4 @@ std::optional<TextStream::Record> TextStream::object() {
   return record;
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::io

@@ -2,7 +2,7 @@
 
 #include "io/archive.h"
 
-namespace shardvox::asr {
+namespace shardvox::io {
 
 /// The most bytes in a line, a table's row or a JSON record.
 inline constexpr std::size_t kMaxRecordBytes = 1 << 20;
@@ -47,4 +47,4 @@ class TextStream {
   bool after_return_ = false;
 };
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::io

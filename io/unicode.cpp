@@ -10,7 +10,7 @@
 #include <algorithm>
 #include "engine/base/error.h"
 
-namespace shardvox::asr {
+namespace shardvox::io {
 namespace {
 
 const std::uint8_t* bytes_of(std::string_view text) {
@@ -118,4 +118,4 @@ std::vector<Regex::Piece> Regex::cut(std::string_view text) const {
   return pieces;
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::io

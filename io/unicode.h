@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace shardvox::asr {
+namespace shardvox::io {
 
 /// The characters of `text`. A byte that belongs to none counts as one.
 std::vector<std::string_view> characters(std::string_view text);
@@ -39,4 +39,4 @@ class Regex {
   std::shared_ptr<void> code_;
 };
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::io

@@ -10,7 +10,7 @@
 #include "engine/base/error.h"
 #include "data/audio/converters.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 namespace {
 
 constexpr double kOvershootSeconds = 0.5;  // as in Kaldi
@@ -177,4 +177,4 @@ std::vector<float> change_speed(const std::vector<float>& samples, double speed)
   return changed;
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

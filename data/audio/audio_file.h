@@ -4,7 +4,7 @@
 
 #include "engine/base/file.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 inline constexpr int64_t kSampleRate = 16000;
 /// Of what is read at once. A recording that segments are cut from may be longer.
@@ -46,4 +46,4 @@ struct AudioReader {
 /// `samples` played `speed` times as fast, which also shifts their pitch.
 std::vector<float> change_speed(const std::vector<float>& samples, double speed);
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

@@ -3,7 +3,7 @@
 #include "engine/base/hash.h"
 #include "kernels/random.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 void Augmentation::describe(Settings& settings) {
   settings
@@ -50,4 +50,4 @@ std::vector<Band> Augmentation::masks(std::uint64_t key, int64_t frames, int64_t
   return bands;
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

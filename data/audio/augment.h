@@ -2,7 +2,7 @@
 
 #include "engine/base/settings.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 /// A band of frames or of mel bins.
 struct Band {
@@ -26,4 +26,4 @@ struct Augmentation {
   std::vector<Band> masks(std::uint64_t key, int64_t frames, int64_t bins) const;
 };
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-namespace shardvox::asr {
+namespace shardvox::data {
 namespace {
 
 constexpr int64_t kHeaderWindow = 1024;
@@ -131,4 +131,4 @@ SNDFILE* ByteRange::open(SF_INFO& info) {
   return sf_open_virtual(&calls, SFM_READ, &info, this);
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

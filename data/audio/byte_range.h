@@ -6,7 +6,7 @@
 
 #include "data/audio/audio_file.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 /// The bytes of one audio file, alone or inside a tar, as libsndfile reads them.
 class ByteRange {
@@ -46,4 +46,4 @@ class ByteRange {
   std::exception_ptr failure_;
 };
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

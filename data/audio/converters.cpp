@@ -7,7 +7,7 @@
 #include "engine/base/process.h"
 #include "io/cache.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 namespace {
 
 struct Container {
@@ -31,7 +31,7 @@ constexpr Container kMp3{0, "", "an MP3 of varying bit rate with no header for i
 }  // namespace
 
 fs::path run_command(const AudioReader& reader, const std::string& command) {
-  return make_once(reader.command_cache(), reader.command_folder.string() + "\n" + command,
+  return io::make_once(reader.command_cache(), reader.command_folder.string() + "\n" + command,
                    [&](const fs::path& to) {
                      const File output(to, File::Mode::create);
                      const ProcessResult result =
@@ -53,7 +53,7 @@ std::optional<fs::path> convert_with_ffmpeg(const AudioReader& reader, const fs:
   if (kind == kContainers.end()) kind = &kMp3;
   const std::string input = fmt::format("subfile,,start,{},end,{},,:file:{}", source.offset,
                                         source.offset + bytes.size(), fs::absolute(path).string());
-  return make_once(reader.cache, input + stamp(path), [&](const fs::path& to) {
+  return io::make_once(reader.cache, input + io::stamp(path), [&](const fs::path& to) {
     const ProcessResult result = run_process(
         {"ffmpeg", "-nostdin", "-v", "error", "-xerror", "-protocol_whitelist", "file,subfile",
          "-f", kind->demuxer, "-i", input, "-map", "0:a:0", "-f", "flac", "file:" + to.string()});
@@ -67,4 +67,4 @@ std::optional<fs::path> convert_with_ffmpeg(const AudioReader& reader, const fs:
   });
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

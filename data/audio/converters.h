@@ -5,7 +5,7 @@
 
 #include "data/audio/byte_range.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 fs::path run_command(const AudioReader& reader, const std::string& command);
 
@@ -14,4 +14,4 @@ fs::path run_command(const AudioReader& reader, const std::string& command);
 std::optional<fs::path> convert_with_ffmpeg(const AudioReader& reader, const fs::path& path,
                                             const AudioSource& source, ByteRange& bytes);
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

@@ -4,7 +4,7 @@
 #include <limits>
 #include <numeric>
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 std::vector<int64_t> cut_at_pauses(std::span<const float> samples, int64_t most) {
   const int64_t reach = std::min(kSampleRate / 10, most / 8);
@@ -27,4 +27,4 @@ std::vector<int64_t> cut_at_pauses(std::span<const float> samples, int64_t most)
   return ends;
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

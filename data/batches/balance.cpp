@@ -6,7 +6,7 @@
 #include <numeric>
 #include <optional>
 
-namespace shardvox::asr {
+namespace shardvox::data {
 namespace {
 
 using std::int64_t;
@@ -94,4 +94,4 @@ StepPlan plan_step(const std::vector<Load>& loads, int ranks, double cap) {
   return plan;
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

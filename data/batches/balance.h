@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 struct Load {
   double cost;     ///< time, in any unit
@@ -18,4 +18,4 @@ using StepPlan = std::vector<std::vector<std::vector<std::int64_t>>>;
 /// computes the same plan.
 StepPlan plan_step(const std::vector<Load>& loads, int ranks, double cap);
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

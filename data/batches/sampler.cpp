@@ -5,7 +5,7 @@
 
 #include "kernels/random.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 namespace {
 
 using kernels::combine;
@@ -116,4 +116,4 @@ void Epoch::cut(const DataConfig& config) {
   }
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

@@ -2,7 +2,7 @@
 
 #include "data/config.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 /// An utterance, as the sampler sees it.
 struct Item {
@@ -46,4 +46,4 @@ class Epoch {
   std::vector<std::pair<std::size_t, std::size_t>> batches_;  ///< where each starts, and its size
 };
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

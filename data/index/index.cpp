@@ -7,7 +7,7 @@
 #include "io/cache.h"
 #include "data/manifests/manifest.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 namespace {
 
 constexpr std::size_t kFilesStamped = 4096;
@@ -87,7 +87,7 @@ Utterance Index::at(std::size_t place) const {
   const IndexEntry& entry = entries()[place];
   const int64_t first = place == 0 ? 0 : entries()[place - 1].record_end;
   if (first < 0 || entry.record_end < first || entry.record_end > totals_.record_bytes ||
-      entry.record_end - first > 8 * static_cast<int64_t>(kMaxRecordBytes))
+      entry.record_end - first > 8 * static_cast<int64_t>(io::kMaxRecordBytes))
     refuse();
   std::string bytes(entry.record_end - first, '\0');
   records_.read_at(first, std::as_writable_bytes(std::span(bytes)));
@@ -110,7 +110,7 @@ std::string Index::audio_checksum() const {
   std::size_t problems = 0;
   for (std::size_t place = 0; place < entries().size(); ++place) {
     if (place % stride != 0 && (!entries()[place].bad() || ++problems > kFilesStamped)) continue;
-    hasher.add(stamp(at(place).audio.path));
+    hasher.add(io::stamp(at(place).audio.path));
   }
   return to_hex(hasher.digest());
 }
@@ -120,7 +120,7 @@ std::shared_ptr<const Index> Index::open(const fs::path& manifest, const IndexCo
   activity.set("indexing " + manifest.string());
   Hasher source;
   for (const fs::path& file : manifest_files(manifest, config.manifest)) {
-    source.add(stamp(file));
+    source.add(io::stamp(file));
     activity.tick();
   }
   const fs::path folder = folder_of(manifest, config);
@@ -128,7 +128,7 @@ std::shared_ptr<const Index> Index::open(const fs::path& manifest, const IndexCo
   if (fs::create_directories(folder, error); error)
     throw InputError("cannot write in {}: {}. Set data.index_dir to a folder of yours",
                      config.root().string(), error.message());
-  const FileLock lock(folder / ".lock", [&] { activity.tick(); });
+  const io::FileLock lock(folder / ".lock", [&] { activity.tick(); });
 
   IndexState state = read_state(folder, to_hex(source.digest()));
   if (state.complete && !config.rebuild) {
@@ -144,4 +144,4 @@ std::shared_ptr<const Index> Index::open(const fs::path& manifest, const IndexCo
   return index;
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

@@ -4,7 +4,7 @@
 #include "data/index/index_format.h"
 #include "data/manifests/reader.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 /// How manifests are read and indexed.
 struct IndexConfig {
@@ -48,4 +48,4 @@ class Index {
   std::shared_ptr<const IndexEntry> entries_;
 };
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

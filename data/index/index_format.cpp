@@ -5,7 +5,7 @@
 #include "engine/base/hash.h"
 #include "kernels/random.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 namespace {
 
 /// The fields in the order in which they are stored.
@@ -70,4 +70,4 @@ std::optional<Utterance> parse_record(std::string_view bytes, const std::string&
   return utterance;
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

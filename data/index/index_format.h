@@ -4,7 +4,7 @@
 #include "engine/base/json.h"
 #include "data/manifests/utterance.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 inline constexpr int kIndexVersion = 1;
 
@@ -63,4 +63,4 @@ void append_record(const Utterance& utterance, const std::string& manifest, std:
 /// Empty if the bytes are not a record.
 std::optional<Utterance> parse_record(std::string_view bytes, const std::string& manifest);
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

@@ -7,7 +7,7 @@
 #include "engine/base/log.h"
 #include "data/manifests/manifest.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -216,4 +216,4 @@ void build_index(const fs::path& manifest, const IndexConfig& config, const fs::
   writer.sync();
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

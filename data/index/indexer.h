@@ -2,11 +2,11 @@
 
 #include "data/index/index.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 /// Writes an index's files in `folder`, on several threads, going on from `state`. It saves the
 /// state now and then, and counts as progress however long it takes.
 void build_index(const fs::path& manifest, const IndexConfig& config, const fs::path& folder,
                  IndexState& state, Activity& activity);
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

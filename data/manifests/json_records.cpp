@@ -5,7 +5,7 @@
 
 #include "engine/base/ascii.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 namespace {
 
 constexpr std::array<std::string_view, 13> kAudioNames{
@@ -185,7 +185,7 @@ void read_flat(const JsonObject& record, const std::string& audio, const std::st
   }
 }
 
-ChunkReader read_json(const std::shared_ptr<TextStream>& stream, const ManifestConfig& config) {
+ChunkReader read_json(const std::shared_ptr<io::TextStream>& stream, const ManifestConfig& config) {
   const bool array = trim(stream->peek()).starts_with('[');
   return read_records(
       stream, [stream, array] { return array ? stream->object() : stream->line(); },
@@ -211,4 +211,4 @@ Json to_record(const Utterance& utterance) {
   return record;
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

@@ -4,10 +4,10 @@
 #include "engine/base/json.h"
 #include "data/manifests/reader.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 /// JSON Lines, or one JSON array.
-ChunkReader read_json(const std::shared_ptr<TextStream>& stream, const ManifestConfig& config);
+ChunkReader read_json(const std::shared_ptr<io::TextStream>& stream, const ManifestConfig& config);
 
 /// Whether a column of this name usually holds audio, or a transcript.
 bool names_audio(std::string_view name);
@@ -20,4 +20,4 @@ void read_flat(const JsonObject& record, const std::string& audio, const std::st
 /// A line of FunASR's format, with the extra keys that give this same utterance back.
 Json to_record(const Utterance& utterance);
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

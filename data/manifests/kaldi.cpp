@@ -5,7 +5,7 @@
 
 #include "engine/base/ascii.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 namespace {
 
 struct Line {
@@ -65,7 +65,7 @@ class KeyedFile {
     return true;
   }
 
-  TextStream stream_;
+  io::TextStream stream_;
   std::unordered_map<std::string, Line> held_;
 };
 
@@ -156,4 +156,4 @@ ChunkReader read_kaldi(const fs::path& folder) {
   };
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

@@ -2,9 +2,9 @@
 
 #include "data/manifests/reader.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 /// `wav.scp` and `text`, with `segments` and `utt2dur` if they are there.
 ChunkReader read_kaldi(const fs::path& folder);
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

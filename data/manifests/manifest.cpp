@@ -8,7 +8,7 @@
 #include "data/manifests/shard.h"
 #include "data/manifests/table.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 namespace {
 
 constexpr std::size_t kPathsTried = 100;
@@ -17,7 +17,7 @@ bool is_url(std::string_view path) {
   return path.find("://") != std::string_view::npos && path.find(':') < path.find('/');
 }
 
-bool is_json(TextStream& stream) {
+bool is_json(io::TextStream& stream) {
   const std::string_view start = trim(stream.peek());
   return start.starts_with('{') || start.starts_with('[');
 }
@@ -46,7 +46,7 @@ std::vector<fs::path> bases(const fs::path& manifest, const ManifestConfig& conf
 std::vector<fs::path> listed_files(const fs::path& path, const ManifestConfig& config) {
   if (fs::is_directory(path)) return {};
   if (is_tar(path)) return {path};
-  TextStream stream(path);
+  io::TextStream stream(path);
   if (is_json(stream)) return {};
   std::vector<fs::path> places = bases(path, config);
   places.push_back(path.parent_path());
@@ -84,7 +84,7 @@ ChunkReader open_reader(const fs::path& path, const ManifestConfig& config, cons
       return [shard = shards[next++], cache] { return read_shard(shard, cache); };
     };
   }
-  const auto stream = std::make_shared<TextStream>(path);
+  const auto stream = std::make_shared<io::TextStream>(path);
   return is_json(*stream) ? read_json(stream, config) : read_table(stream, config);
 }
 
@@ -182,4 +182,4 @@ Chunk Manifest::next() {
   };
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

@@ -2,7 +2,7 @@
 
 #include "data/manifests/reader.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 /// The manifests that `path` stands for: itself, the one in that folder, or those that it lists.
 std::vector<fs::path> expand_manifest(const fs::path& path, const ManifestConfig& config);
@@ -35,4 +35,4 @@ class Manifest {
   std::string tried_;
 };
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

@@ -5,7 +5,7 @@
 
 #include "engine/base/ascii.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 void ManifestConfig::describe(Settings& settings) {
   settings.add("data.audio_root", audio_root,
@@ -28,15 +28,15 @@ void ManifestConfig::describe(Settings& settings) {
       .form = Settings::Form::words;
 }
 
-ChunkReader read_records(const std::shared_ptr<TextStream>& stream,
-                         std::function<std::optional<TextStream::Record>()> next,
+ChunkReader read_records(const std::shared_ptr<io::TextStream>& stream,
+                         std::function<std::optional<io::TextStream::Record>()> next,
                          RecordParser parse) {
   return
       [stream, next = std::move(next), parse = std::move(parse), ended = false]() mutable -> Chunk {
-        std::vector<TextStream::Record> records;
+        std::vector<io::TextStream::Record> records;
         for (std::size_t bytes = 0;
-             !ended && records.size() < kChunkRecords && bytes < 4 * kMaxRecordBytes;) {
-          std::optional<TextStream::Record> record = next();
+             !ended && records.size() < kChunkRecords && bytes < 4 * io::kMaxRecordBytes;) {
+          std::optional<io::TextStream::Record> record = next();
           ended = !record;
           if (record) bytes += records.emplace_back(std::move(*record)).text.size();
         }
@@ -44,7 +44,7 @@ ChunkReader read_records(const std::shared_ptr<TextStream>& stream,
         return [records = std::move(records), parse, name = stream->name()] {
           std::vector<Utterance> utterances;
           utterances.reserve(records.size());
-          for (const TextStream::Record& record : records) {
+          for (const io::TextStream::Record& record : records) {
             Utterance& utterance =
                 utterances.emplace_back(Utterance{.file = name, .line = record.line});
             fill_or_note(utterance, [&] {
@@ -102,4 +102,4 @@ void set_channel(Utterance& utterance, double channel) {
   utterance.audio.channel = static_cast<int64_t>(channel);
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

@@ -7,7 +7,7 @@
 #include "data/manifests/utterance.h"
 #include "data/text/cleanup.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 /// How manifests are read.
 struct ManifestConfig {
@@ -32,8 +32,8 @@ inline constexpr std::size_t kChunkRecords = 1024;
 using RecordParser = std::function<void(const std::string&, Utterance&)>;
 
 /// Chunks of the records that `next` takes from `stream`.
-ChunkReader read_records(const std::shared_ptr<TextStream>& stream,
-                         std::function<std::optional<TextStream::Record>()> next,
+ChunkReader read_records(const std::shared_ptr<io::TextStream>& stream,
+                         std::function<std::optional<io::TextStream::Record>()> next,
                          RecordParser parse);
 
 /// Calls `fill`, and makes an InputError the utterance's problem.
@@ -47,4 +47,4 @@ void set_segment(Utterance& utterance, double start, double end);
 void set_stated_seconds(Utterance& utterance, double seconds);
 void set_channel(Utterance& utterance, double channel);
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

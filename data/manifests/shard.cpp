@@ -7,18 +7,18 @@
 #include "engine/base/ascii.h"
 #include "io/cache.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 namespace {
 
-using Kind = ArchiveReader::Kind;
+using Kind = io::ArchiveReader::Kind;
 
 constexpr std::array<std::string_view, 12> kAudioSuffixes{
     "wav", "flac", "mp3", "ogg", "opus", "sph", "m4a", "wma", "aac", "amr", "webm", "mp4"};
 
 fs::path unpacked(const fs::path& path, const fs::path& cache) {
-  ArchiveReader stream(path, Kind::stream);
+  io::ArchiveReader stream(path, Kind::stream);
   if (!stream.compressed()) return path;
-  return make_once(cache, path.string() + stamp(path), [&](const fs::path& to) {
+  return io::make_once(cache, path.string() + io::stamp(path), [&](const fs::path& to) {
     File plain(to, File::Mode::create);
     std::string block(1 << 20, '\0');
     while (const std::size_t count = stream.read(block))
@@ -26,7 +26,7 @@ fs::path unpacked(const fs::path& path, const fs::path& cache) {
   });
 }
 
-void take_member(ArchiveReader& tar, const ArchiveReader::Member& member, bool is_text,
+void take_member(io::ArchiveReader& tar, const io::ArchiveReader::Member& member, bool is_text,
                  Utterance& utterance) {
   if (!member.plain)
     throw InputError("{} is a link or a sparse file; pack the file itself", member.name);
@@ -37,7 +37,7 @@ void take_member(ArchiveReader& tar, const ArchiveReader::Member& member, bool i
     utterance.audio.bytes = member.size;
     return;
   }
-  if (member.size > static_cast<int64_t>(kMaxRecordBytes))
+  if (member.size > static_cast<int64_t>(io::kMaxRecordBytes))
     throw InputError("{} is longer than 1 MiB", member.name);
   std::string text(member.size, '\0');
   text.resize(tar.read(text));
@@ -49,13 +49,13 @@ void take_member(ArchiveReader& tar, const ArchiveReader::Member& member, bool i
 
 bool is_tar(const fs::path& path) {
   std::string head(262, '\0');
-  ArchiveReader(path, Kind::stream).read(head);
+  io::ArchiveReader(path, Kind::stream).read(head);
   return head.ends_with("ustar") && head.find('\0') < 257;
 }
 
 std::vector<Utterance> read_shard(const fs::path& path, const fs::path& cache) {
   const fs::path plain = unpacked(path, cache);
-  ArchiveReader tar(plain, Kind::tar);
+  io::ArchiveReader tar(plain, Kind::tar);
   const auto size = static_cast<int64_t>(fs::file_size(plain));
   std::vector<Utterance> utterances;
   std::unordered_map<std::string, std::size_t> places;
@@ -94,4 +94,4 @@ std::vector<Utterance> read_shard(const fs::path& path, const fs::path& cache) {
   return utterances;
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

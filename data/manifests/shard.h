@@ -3,7 +3,7 @@
 
 #include "data/manifests/reader.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 /// By its content. It may be compressed.
 bool is_tar(const fs::path& path);
@@ -12,4 +12,4 @@ bool is_tar(const fs::path& path);
 /// plain tar, into `cache`.
 std::vector<Utterance> read_shard(const fs::path& path, const fs::path& cache);
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

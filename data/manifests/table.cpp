@@ -6,7 +6,7 @@
 #include "data/manifests/json_records.h"
 #include "io/unicode.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 namespace {
 
 using Cells = std::vector<std::string>;
@@ -27,7 +27,7 @@ std::string_view unquote(std::string_view rest, std::string& cell) {
 
 /// Whether a spreadsheet has quoted a cell for the quotes in it, as no sentence is written.
 bool is_escaped(std::string_view cell) {
-  static const Regex escaped(R"re(^"(?:[^"]*+"")++[^"]*+"$)re");
+  static const io::Regex escaped(R"re(^"(?:[^"]*+"")++[^"]*+"$)re");
   return escaped.cut(cell).front().matched;
 }
 
@@ -81,9 +81,9 @@ struct Layout {
 
 /// A cell may have several lines, but a row names only one audio file.
 bool swallows_rows(std::string_view row) {
-  static const Regex file(R"((?i)\.(wav|flac|mp3|ogg|opus|sph|m4a|aac|webm|wma|amr)\b)");
+  static const io::Regex file(R"((?i)\.(wav|flac|mp3|ogg|opus|sph|m4a|aac|webm|wma|amr)\b)");
   if (row.find('\n') == std::string_view::npos) return false;
-  return std::ranges::count(file.cut(row), true, &Regex::Piece::matched) > 1;
+  return std::ranges::count(file.cut(row), true, &io::Regex::Piece::matched) > 1;
 }
 
 std::string column_name(std::string_view cell) {
@@ -137,8 +137,8 @@ void choose_columns(Layout& layout, const ManifestConfig& config, const std::str
 
 }  // namespace
 
-ChunkReader read_table(const std::shared_ptr<TextStream>& stream, const ManifestConfig& config) {
-  std::optional<TextStream::Record> first;
+ChunkReader read_table(const std::shared_ptr<io::TextStream>& stream, const ManifestConfig& config) {
+  std::optional<io::TextStream::Record> first;
   for (int tried = 0; tried < kMaxTitleLines; ++tried) {
     const auto line = stream->line();
     if (!line) break;
@@ -176,4 +176,4 @@ ChunkReader read_table(const std::shared_ptr<TextStream>& stream, const Manifest
       stream->name(), first->line, first->text);
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

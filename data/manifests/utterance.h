@@ -3,7 +3,7 @@
 #include "engine/base/error.h"
 #include "data/audio/audio_file.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 /// What every kind of manifest gives.
 struct Utterance {
@@ -27,4 +27,4 @@ struct Utterance {
   std::string complaint() const { return file.empty() ? problem : where() + ": " + problem; }
 };
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

@@ -7,42 +7,42 @@
 
 #include "io/unicode.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 namespace {
 
-std::string replace(const Regex& pattern, std::string_view text, std::string_view with) {
+std::string replace(const io::Regex& pattern, std::string_view text, std::string_view with) {
   std::string result;
-  for (const Regex::Piece& piece : pattern.cut(text)) result += piece.matched ? with : piece.text;
+  for (const io::Regex::Piece& piece : pattern.cut(text)) result += piece.matched ? with : piece.text;
   return result;
 }
 
 std::string drop_tags(std::string_view text) {
-  static const Regex tag(R"(\[[^\[\]]{1,64}\]|<[^<>]{1,64}>)");
+  static const io::Regex tag(R"(\[[^\[\]]{1,64}\]|<[^<>]{1,64}>)");
   return replace(tag, text, " ");
 }
 
 std::string nfkc(std::string_view text) {
-  return normalize(text, /*compose=*/true, /*compatibility=*/true);
+  return io::normalize(text, /*compose=*/true, /*compatibility=*/true);
 }
 
 std::string lower(std::string_view text) {
   std::string result;
-  for (const std::string_view letter : characters(text)) {
+  for (const std::string_view letter : io::characters(text)) {
     utf8proc_int32_t point = 0;
     const bool valid = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(letter.data()),
                                         std::ssize(letter), &point) > 0;
-    result += valid ? to_utf8(utf8proc_tolower(point)) : std::string(letter);
+    result += valid ? io::to_utf8(utf8proc_tolower(point)) : std::string(letter);
   }
   return result;
 }
 
 std::string drop_punctuation(std::string_view text) {
-  static const Regex mark(R"(\p{P})");
+  static const io::Regex mark(R"(\p{P})");
   return replace(mark, text, "");
 }
 
 std::string join_chinese(std::string_view text) {
-  static const Regex gap(
+  static const io::Regex gap(
       R"((?<=[\p{Han}\x{3001}-\x{303F}\x{FF01}-\x{FF0F}\x{FF1A}-\x{FF1F}])\s+(?=[\p{Han}\x{3001}-\x{303F}\x{FF01}-\x{FF0F}\x{FF1A}-\x{FF1F}]))");
   return replace(gap, text, "");
 }
@@ -55,7 +55,7 @@ constexpr std::array kSteps{Step{"tags", drop_tags}, Step{"nfkc", nfkc}, Step{"l
 }  // namespace
 
 std::string tidy_spaces(std::string_view text) {
-  static const Regex spaces(R"(\s+)");
+  static const io::Regex spaces(R"(\s+)");
   std::string tidy = replace(spaces, text, " ");
   if (tidy.ends_with(' ')) tidy.pop_back();
   return tidy.starts_with(' ') ? tidy.substr(1) : tidy;
@@ -77,4 +77,4 @@ void read_setting(const Given& given, Cleanup& field) {
   }
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

@@ -2,7 +2,7 @@
 
 #include "engine/base/settings.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 /// With single spaces between its words, and none around them.
 std::string tidy_spaces(std::string_view text);
@@ -19,4 +19,4 @@ inline Json write_setting(const Cleanup& field) {
   return field.steps;
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

@@ -3,14 +3,14 @@
 #include "engine/base/edit_distance.h"
 #include "io/unicode.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 namespace {
 
 std::vector<std::string_view> split_words(std::string_view text, bool mixed) {
-  static const Regex word(R"(\S+)");
-  static const Regex word_or_character(R"(\p{Han}|[^\s\p{Han}]+)");
+  static const io::Regex word(R"(\S+)");
+  static const io::Regex word_or_character(R"(\p{Han}|[^\s\p{Han}]+)");
   std::vector<std::string_view> words;
-  for (const Regex::Piece& piece : (mixed ? word_or_character : word).cut(text)) {
+  for (const io::Regex::Piece& piece : (mixed ? word_or_character : word).cut(text)) {
     if (piece.matched) words.push_back(piece.text);
   }
   return words;
@@ -62,12 +62,12 @@ void Edits::add(const std::vector<Aligned>& alignment) {
 void ErrorCounts::add(std::string_view reference, std::string_view hypothesis) {
   const std::string expected = tidy_spaces(reference);
   const std::string heard = tidy_spaces(hypothesis);
-  const auto expected_letters = asr::characters(expected);
+  const auto expected_letters = io::characters(expected);
   utterances += 1;
   words.add(align(expected, heard, /*mixed=*/false));
   mixed.add(align(expected, heard, /*mixed=*/true));
   characters += std::ssize(expected_letters);
-  character_errors += edit_distance(expected_letters, asr::characters(heard));
+  character_errors += edit_distance(expected_letters, io::characters(heard));
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

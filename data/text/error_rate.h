@@ -2,7 +2,7 @@
 
 #include "data/text/cleanup.h"
 
-namespace shardvox::asr {
+namespace shardvox::data {
 
 /// A step of an alignment. A deletion has no `heard`, and an insertion no `said`.
 struct Aligned {
@@ -41,4 +41,4 @@ struct ErrorCounts {
   }
 };
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::data

@@ -5,7 +5,7 @@
 #include "hub/tokenizer/pipeline.h"
 #include "io/unicode.h"
 
-namespace shardvox::asr {
+namespace shardvox::hub {
 
 Bpe::Bpe(const JsonObject& config)
     : fuse_unknown_(config.get("fuse_unk", false)),
@@ -54,7 +54,7 @@ void Bpe::reserve(const std::string& token) {
 
 std::vector<int> Bpe::spell(const std::string& word) const {
   std::vector<int> symbols;
-  for (const std::string_view letter : characters(word)) {
+  for (const std::string_view letter : io::characters(word)) {
     if (const auto found = ids_.find(std::string(letter)); found != ids_.end()) {
       symbols.push_back(found->second);
     } else if (byte_fallback_ && std::ranges::all_of(letter, [this](char byte) {
@@ -109,4 +109,4 @@ void Bpe::encode(const std::string& word, TokenIds& ids) const {
   for (int i = 0; i != end; i = next[i]) ids.push_back(symbols[i]);
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::hub

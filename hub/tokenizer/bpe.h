@@ -4,7 +4,7 @@
 
 #include "engine/base/json.h"
 
-namespace shardvox::asr {
+namespace shardvox::hub {
 
 using TokenIds = std::vector<int64_t>;
 
@@ -41,4 +41,4 @@ class Bpe {
   bool whole_words_first_;
 };
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::hub

@@ -5,7 +5,7 @@
 
 #include "engine/base/json.h"
 
-namespace shardvox::asr {
+namespace shardvox::hub {
 
 using Pieces = std::vector<std::string>;
 
@@ -19,4 +19,4 @@ Stage read_decoder(const JsonObject& config);
 /// The vocabulary's name for a raw byte, such as <0x0A>.
 std::string byte_token(unsigned char byte);
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::hub

@@ -4,7 +4,7 @@
 
 #include "io/unicode.h"
 
-namespace shardvox::asr {
+namespace shardvox::hub {
 namespace {
 
 Stage read_optional(const JsonObject& config, const std::string& key,
@@ -101,7 +101,7 @@ std::string Tokenizer::decode(const TokenIds& ids) const {
   for (const int64_t id : ids) {
     if (!token(id).empty() && !special_[id]) pieces.push_back(tokens_[id]);
   }
-  return repair_utf8(fmt::format("{}", fmt::join(decoder_(std::move(pieces), true), "")));
+  return io::repair_utf8(fmt::format("{}", fmt::join(decoder_(std::move(pieces), true), "")));
 }
 
 std::optional<int64_t> Tokenizer::find(const std::string& token) const {
@@ -110,4 +110,4 @@ std::optional<int64_t> Tokenizer::find(const std::string& token) const {
   return found - tokens_.begin();
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::hub

@@ -3,7 +3,7 @@
 #include "hub/tokenizer/bpe.h"
 #include "hub/tokenizer/pipeline.h"
 
-namespace shardvox::asr {
+namespace shardvox::hub {
 
 /// A Hugging Face tokenizer.json with a BPE model, byte-level or byte-fallback. It adds no tokens
 /// of its own, such as BOS. Any thread may use it.
@@ -50,4 +50,4 @@ class Tokenizer {
   std::string leading_token_;
 };
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::hub

@@ -2,7 +2,7 @@
 
 #include "io/text_stream.h"
 
-namespace shardvox::asr {
+namespace shardvox::hub {
 namespace {
 
 constexpr const char* kQwenWords =
@@ -18,7 +18,7 @@ JsonObject read_tokenizer(const Repository& files, const std::string& folder) {
   if (!config.get<std::string>("tokenizer_class").starts_with("Qwen2Tokenizer"))
     config.refuse("tokenizer_class", "save the tokenizer as tokenizer.json with transformers");
   Json merges = Json::array();
-  TextStream stream(*merges_file);
+  io::TextStream stream(*merges_file);
   while (const auto line = stream.line()) {
     if (line->line > 1 || !line->text.starts_with("#version")) merges.push_back(line->text);
   }
@@ -42,4 +42,4 @@ JsonObject read_tokenizer(const Repository& files, const std::string& folder) {
       merges_file->string()};
 }
 
-}  // namespace shardvox::asr
+}  // namespace shardvox::hub

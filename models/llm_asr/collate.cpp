@@ -6,7 +6,7 @@
 namespace shardvox::asr {
 
 std::unique_ptr<SpeechBatch> SpeechLlm::collate(std::vector<Example>& examples, at::Device device,
-                                                const Augmentation& augmentation) const {
+                                                const data::Augmentation& augmentation) const {
   auto batch = std::make_unique<SpeechBatch>();
   for (const Example& example : examples) batch->keys.push_back(example.utterance.key);
   nn::copy_aside(device, [&] {
@@ -17,17 +17,17 @@ std::unique_ptr<SpeechBatch> SpeechLlm::collate(std::vector<Example>& examples, 
 }
 
 AudioInput SpeechLlm::pack_audio(std::vector<Example>& examples, at::Device device,
-                                 const Augmentation& augmentation) const {
+                                 const data::Augmentation& augmentation) const {
   AudioInput audio;
   nn::Tensors features;
   std::vector<int64_t> windows;
   for (Example& example : examples) {
     const auto mask = [&](const at::Tensor& spectrogram) {
       if (!example.noise) return;
-      const std::vector<Band> bands =
+      const std::vector<data::Band> bands =
           augmentation.masks(*example.noise, spectrogram.size(0), spectrogram.size(1));
       const at::Tensor mean = bands.empty() ? at::Tensor() : spectrogram.mean();
-      for (const Band& band : bands)
+      for (const data::Band& band : bands)
         spectrogram.narrow(band.dimension, band.first, band.count).fill_(mean);
     };
     const int64_t samples = audio.samples.emplace_back(example.utterance.samples);

@@ -46,7 +46,7 @@ std::string own_name(const SpeechLlm& llm, const std::string& stored) {
 
 Weights read_init_file(const SpeechLlm& llm, const InitFile& file, Activity& activity) {
   if (file.path.text.empty()) throw InputError("model.init: each entry needs a path");
-  const Weights stored = read_weight_file(local_copy("model.init", file.path, activity));
+  const Weights stored = hub::read_weight_file(hub::local_copy("model.init", file.path, activity));
   if (stored.empty()) throw InputError("model.init: {} holds no tensors", file.path.text);
   const Naming layouts = known_names(llm);
   Weights mapped = scope_rules(file, stored).to_own(stored);

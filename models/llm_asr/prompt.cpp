@@ -9,7 +9,7 @@
 namespace shardvox::asr {
 namespace {
 
-using Specials = Tokenizer::Specials;
+using Specials = hub::Tokenizer::Specials;
 using Fields = std::map<std::string, std::string>;
 
 constexpr std::string_view kAudio = "{audio}";
@@ -40,10 +40,10 @@ constexpr std::array kPresets{
 /// a user's value that spells a special token, which must stay text.
 class Builder {
  public:
-  Builder(const Tokenizer& tokenizer, const Fields& fields)
+  Builder(const hub::Tokenizer& tokenizer, const Fields& fields)
       : tokenizer_(tokenizer), fields_(fields) {}
 
-  TokenIds build(std::string_view text) {
+  hub::TokenIds build(std::string_view text) {
     add(text, nullptr, 0);
     flush();
     return std::exchange(ids_, {});
@@ -92,7 +92,7 @@ class Builder {
   }
 
   void add_value(const std::string& value) {
-    const TokenIds plain = tokenizer_.encode(value, Specials::plain_text);
+    const hub::TokenIds plain = tokenizer_.encode(value, Specials::plain_text);
     if (plain == tokenizer_.encode(value, Specials::recognised)) {
       pending_ += value;
       return;
@@ -106,13 +106,13 @@ class Builder {
                       std::back_inserter(ids_));
   }
 
-  const Tokenizer& tokenizer_;
+  const hub::Tokenizer& tokenizer_;
   const Fields& fields_;
   std::string pending_;
-  TokenIds ids_;
+  hub::TokenIds ids_;
 };
 
-void append(TokenIds& to, const TokenIds& more) {
+void append(hub::TokenIds& to, const hub::TokenIds& more) {
   to.insert(to.end(), more.begin(), more.end());
 }
 
@@ -126,7 +126,7 @@ bool PromptStyle::use_preset(const std::string& name) {
   return true;
 }
 
-Prompt::Prompt(const Tokenizer& tokenizer, PromptStyle style, const std::string& language)
+Prompt::Prompt(const hub::Tokenizer& tokenizer, PromptStyle style, const std::string& language)
     : tokenizer_(tokenizer),
       style_(std::move(style)),
       other_stop_(tokenizer.find(style_.other_stop_token)),
@@ -159,13 +159,13 @@ bool Prompt::has_place_for(std::string_view field) const {
   });
 }
 
-std::string Prompt::language_of(const Utterance& utterance) const {
+std::string Prompt::language_of(const data::Utterance& utterance) const {
   const std::string name = lower_case(utterance.language);
   if (name.empty() || name == "none") return language_;
   return style_.languages.contains(name) ? style_.languages.at(name) : utterance.language;
 }
 
-Turn Prompt::around_audio(const Utterance& utterance) const {
+Turn Prompt::around_audio(const data::Utterance& utterance) const {
   const bool plain = utterance.prompt.empty() && utterance.system.empty() &&
                      utterance.hotwords.empty() && language_of(utterance) == language_;
   if (plain && !(plain_.before.empty() && plain_.after.empty())) return plain_;
@@ -179,14 +179,14 @@ Turn Prompt::around_audio(const Utterance& utterance) const {
   return {builder.build(text.substr(0, at)), builder.build(text.substr(at + kAudio.size()))};
 }
 
-TokenIds Prompt::language_lead(const std::string& language) const {
-  TokenIds ids =
+hub::TokenIds Prompt::language_lead(const std::string& language) const {
+  hub::TokenIds ids =
       tokenizer_.encode("language " + (language.empty() ? "None" : language), Specials::plain_text);
   ids.push_back(*mark_);
   return ids;
 }
 
-Turn Prompt::for_training(const Utterance& utterance) const {
+Turn Prompt::for_training(const data::Utterance& utterance) const {
   Turn turn = around_audio(utterance);
   if (mark_) turn.answer = language_lead(language_of(utterance));
   append(turn.answer, tokenizer_.encode(utterance.text, Specials::plain_text));
@@ -194,20 +194,20 @@ Turn Prompt::for_training(const Utterance& utterance) const {
   return turn;
 }
 
-Turn Prompt::for_decoding(const Utterance& utterance) const {
+Turn Prompt::for_decoding(const data::Utterance& utterance) const {
   Turn turn = around_audio(utterance);
   if (mark_ && !language_.empty()) append(turn.after, language_lead(language_));
   return turn;
 }
 
-Transcript Prompt::read(TokenIds output) const {
+Transcript Prompt::read(hub::TokenIds output) const {
   std::string language = mark_ ? language_ : "";
   if (const auto mark = std::ranges::find(output, mark_.value_or(-1)); mark != output.end()) {
-    const std::string lead = tidy_spaces(tokenizer_.decode({output.begin(), mark}));
+    const std::string lead = data::tidy_spaces(tokenizer_.decode({output.begin(), mark}));
     language = lead.substr(lead.find(' ') + 1);
     output.erase(output.begin(), mark + 1);
   }
-  return {tidy_spaces(tokenizer_.decode(output)), language};
+  return {data::tidy_spaces(tokenizer_.decode(output)), language};
 }
 
 }  // namespace shardvox::asr

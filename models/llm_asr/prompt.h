@@ -20,9 +20,9 @@ struct PromptStyle {
 
 /// The tokens around the audio, and those that are scored.
 struct Turn {
-  TokenIds before;
-  TokenIds after;
-  TokenIds answer;  ///< ends in the stop token; empty for decoding
+  hub::TokenIds before;
+  hub::TokenIds after;
+  hub::TokenIds answer;  ///< ends in the stop token; empty for decoding
 };
 
 struct Transcript {
@@ -34,11 +34,11 @@ struct Transcript {
 class Prompt {
  public:
   /// `language` is data.language. The tokenizer must outlive the prompt.
-  Prompt(const Tokenizer& tokenizer, PromptStyle style, const std::string& language);
+  Prompt(const hub::Tokenizer& tokenizer, PromptStyle style, const std::string& language);
 
-  Turn for_training(const Utterance& utterance) const;
-  Turn for_decoding(const Utterance& utterance) const;
-  Transcript read(TokenIds output) const;
+  Turn for_training(const data::Utterance& utterance) const;
+  Turn for_decoding(const data::Utterance& utterance) const;
+  Transcript read(hub::TokenIds output) const;
 
   bool stops(int64_t token) const { return token == stop_ || token == other_stop_; }
   bool has_place_for(std::string_view field) const;
@@ -48,11 +48,11 @@ class Prompt {
   int64_t lead_tokens() const { return mark_ && language_.empty() ? 8 : 0; }
 
  private:
-  Turn around_audio(const Utterance& utterance) const;
-  std::string language_of(const Utterance& utterance) const;
-  TokenIds language_lead(const std::string& language) const;
+  Turn around_audio(const data::Utterance& utterance) const;
+  std::string language_of(const data::Utterance& utterance) const;
+  hub::TokenIds language_lead(const std::string& language) const;
 
-  const Tokenizer& tokenizer_;
+  const hub::Tokenizer& tokenizer_;
   PromptStyle style_;
   std::string language_;
   int64_t stop_ = 0;

@@ -12,7 +12,7 @@ SpeechLlm::SpeechLlm(const Architecture& architecture, std::uint64_t seed, int64
       family_(open_family(architecture, activity)),
       model_(seed),
       decoder_(add_tower_and_decoder(slice_elements)),
-      tokenizer_(read_tokenizer(family_.bases.back().files, family_.bases.back().text_folder)),
+      tokenizer_(hub::read_tokenizer(family_.bases.back().files, family_.bases.back().text_folder)),
       prompt_(tokenizer_, choose_prompt(), architecture.language.value_or("")) {
   if (tokenizer_.size() > decoder_.config().vocabulary) {
     throw InputError(
@@ -88,11 +88,11 @@ int64_t SpeechLlm::prompt_rows(const Example& example) const {
 }
 
 void SpeechLlm::check(const Example& example) const {
-  const Utterance& utterance = example.utterance;
+  const data::Utterance& utterance = example.utterance;
   if (utterance.samples > tower_->max_samples())
     throw InputError("{} lasts {:.2f} s, and the encoder takes at most {} s; split the recording",
                      utterance.audio.path, utterance.seconds(),
-                     tower_->max_samples() / kSampleRate);
+                     tower_->max_samples() / data::kSampleRate);
   if (tower_->tokens(utterance.samples) == 0)
     throw InputError("{} lasts {:.3f} s, too short for one token of audio", utterance.audio.path,
                      utterance.seconds());
@@ -104,24 +104,24 @@ void SpeechLlm::check(const Example& example) const {
         utterance.key, decoder_.config().context);
 }
 
-Demands SpeechLlm::demands() const {
+data::Demands SpeechLlm::demands() const {
   // A byte is seldom more than a token, which spares most transcripts the tokenizer here.
   const auto surely_fits = [this](int64_t samples, int64_t text_bytes) {
     const int64_t tokens = tower_->tokens(samples);
     return samples <= tower_->max_samples() && tokens > 0 &&
            tokens + prompt_.most_tokens() + 2 * text_bytes <= decoder_.config().context;
   };
-  return {.surely_fits = surely_fits, .check = [this](const Utterance& utterance) {
+  return {.surely_fits = surely_fits, .check = [this](const data::Utterance& utterance) {
             check({utterance, prompt_.for_training(utterance)});
           }};
 }
 
-Load SpeechLlm::load_of(const Example& example) const {
+data::Load SpeechLlm::load_of(const Example& example) const {
   const int64_t samples = example.utterance.samples;
   const int64_t labels = std::ssize(example.turn.answer);
   // The decoder always runs backward as well, and the encoder seldom does.
   return {tower_->cost(samples) + 2.5 * decoder_.cost(prompt_rows(example) + labels, labels),
-          static_cast<double>(tower_->held_samples(samples)) / kSampleRate};
+          static_cast<double>(tower_->held_samples(samples)) / data::kSampleRate};
 }
 
 std::vector<UnitMemory> SpeechLlm::memory_of(const std::vector<Example>& examples,

@@ -11,7 +11,7 @@ namespace shardvox::asr {
 
 /// An utterance in a batch.
 struct Example {
-  Utterance utterance;
+  data::Utterance utterance;
   Turn turn;
   std::vector<float> samples;  ///< once they have been read
   /// Keys its dropout and its masks. Without one, as in validation, there are none.
@@ -48,23 +48,23 @@ class SpeechLlm {
   /// Throws InputError, with the reason alone, if it does not fit the encoder or the context.
   void check(const Example& example) const;
   /// That, for the utterances of a corpus that is trained on.
-  Demands demands() const;
+  data::Demands demands() const;
   /// The decoder's rows before the answer.
   int64_t prompt_rows(const Example& example) const;
-  Load load_of(const Example& example) const;
+  data::Load load_of(const Example& example) const;
   /// By unit, for a micro-batch.
   std::vector<UnitMemory> memory_of(const std::vector<Example>& examples, bool cuda) const;
 
   /// Packs a micro-batch, which must outlive the computation on it, and takes the samples.
   std::unique_ptr<SpeechBatch> collate(std::vector<Example>& examples, at::Device device,
-                                       const Augmentation& augmentation = {}) const;
+                                       const data::Augmentation& augmentation = {}) const;
 
  private:
   Decoder add_tower_and_decoder(int64_t slice_elements);
   PromptStyle choose_prompt();
   void load_base(const Base& base);
   AudioInput pack_audio(std::vector<Example>& examples, at::Device device,
-                        const Augmentation& augmentation) const;
+                        const data::Augmentation& augmentation) const;
   TextInput pack_text(const std::vector<Example>& examples, at::Device device) const;
   /// One for each row of each example, which no batch-mate affects. Undefined without dropout.
   at::Tensor row_keys(const std::vector<Example>& examples, const std::vector<int64_t>& lengths,
@@ -75,7 +75,7 @@ class SpeechLlm {
   nn::Model model_;
   std::unique_ptr<AudioTower> tower_;
   Decoder decoder_;
-  Tokenizer tokenizer_;
+  hub::Tokenizer tokenizer_;
   Prompt prompt_;
   lora::Specs adapters_;
   std::map<std::string, std::string> bases_;

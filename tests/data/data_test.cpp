@@ -14,18 +14,18 @@ namespace {
 
 using Places = std::vector<int64_t>;
 
-asr::Pool random_pool(std::uint32_t count, unsigned seed = 1) {
+data::Pool random_pool(std::uint32_t count, unsigned seed = 1) {
   std::mt19937 random(seed);
-  asr::Pool pool{.weights = {{0, count}}};
+  data::Pool pool{.weights = {{0, count}}};
   for (std::uint32_t place = 0; place < count; ++place)
     pool.items.push_back({place, 4000 + static_cast<int>(random() % 300'000)});
   return pool;
 }
 
-Places places_of(const asr::Epoch& epoch) {
+Places places_of(const data::Epoch& epoch) {
   Places places;
   for (int64_t batch = 0; batch < epoch.size(); ++batch) {
-    for (const asr::Item item : epoch[batch]) places.push_back(item.place);
+    for (const data::Item item : epoch[batch]) places.push_back(item.place);
   }
   return places;
 }
@@ -39,14 +39,14 @@ bool is_each_once(Places all, std::size_t count) {
 
 TEST(Sampler, UsesEveryUtteranceOnceWithinTheLimitsInANewOrderEachEpoch) {
   for (unsigned seed = 0; seed < 50; ++seed) {
-    asr::Pool pool = random_pool(53 + 7 * seed, seed);
+    data::Pool pool = random_pool(53 + 7 * seed, seed);
     if (seed % 2 == 1) pool.shards = {{3, 20}, {20, 21}, {30, 50}};
-    for (const asr::DataConfig& config :
-         {asr::DataConfig{.batch_size = 7}, asr::DataConfig{.batch_seconds = 15}}) {
-      const asr::Epoch epoch(pool, config, 5, 0);
+    for (const data::DataConfig& config :
+         {data::DataConfig{.batch_size = 7}, data::DataConfig{.batch_seconds = 15}}) {
+      const data::Epoch epoch(pool, config, 5, 0);
       for (int64_t batch = 0; batch < epoch.size(); ++batch) {
         double seconds = 0;
-        for (const asr::Item item : epoch[batch]) seconds += item.seconds();
+        for (const data::Item item : epoch[batch]) seconds += item.seconds();
         EXPECT_TRUE(config.batch_size > 0 ? epoch[batch].size() <= 7
                                           : seconds <= 15 || epoch[batch].size() == 1);
       }
@@ -60,10 +60,10 @@ TEST(Sampler, UsesEveryUtteranceOnceWithinTheLimitsInANewOrderEachEpoch) {
 
 TEST(Sampler, ALengthWindowPutsSimilarLengthsTogether) {
   const auto spread = [pool = random_pool(400)](int64_t window) {
-    const asr::Epoch epoch(pool, {.batch_size = 8, .length_window = window}, 0, 0);
+    const data::Epoch epoch(pool, {.batch_size = 8, .length_window = window}, 0, 0);
     int64_t total = 0;
     for (int64_t batch = 0; batch < epoch.size(); ++batch) {
-      const auto [low, high] = std::ranges::minmax(epoch[batch], {}, &asr::Item::samples);
+      const auto [low, high] = std::ranges::minmax(epoch[batch], {}, &data::Item::samples);
       total += high.samples - low.samples;
     }
     return total;
@@ -72,7 +72,7 @@ TEST(Sampler, ALengthWindowPutsSimilarLengthsTogether) {
 }
 
 TEST(Sampler, AWeightRepeatsASourceAndItsFractionChangesEachEpoch) {
-  asr::Pool pool = random_pool(110);
+  data::Pool pool = random_pool(110);
   pool.weights = {{0, 10, 2}, {10, 110, 0.25}};
   const auto drawn = [&](int64_t number) {
     Places places = places_of({pool, {.batch_size = 3}, 0, number});
@@ -87,7 +87,7 @@ TEST(Sampler, AWeightRepeatsASourceAndItsFractionChangesEachEpoch) {
 }
 
 TEST(Sampler, ReadsAFewShardsAtATimeFromFrontToBackAndMixesThemInABatch) {
-  asr::Pool pool = random_pool(6000);
+  data::Pool pool = random_pool(6000);
   for (std::uint32_t first = 0; first < 6000; first += 100)
     pool.shards.push_back({first, first + 100});
   const Places order = places_of({pool, {.batch_size = 8, .length_window = 1}, 0, 0});
@@ -108,7 +108,7 @@ TEST(Pauses, NoPieceIsTooLongOrASliverAndCutsFallInSilence) {
     std::vector<float> samples(1 + random() % 400'000, 1);
     for (std::size_t i = 0; i < samples.size(); ++i) samples[i] = i % 16'000 < 4000 ? 0 : 1;
     int64_t start = 0;
-    for (const int64_t end : asr::cut_at_pauses(samples, 64'000)) {
+    for (const int64_t end : data::cut_at_pauses(samples, 64'000)) {
       EXPECT_LE(end - start, 64'000);
       EXPECT_TRUE(start == 0 || end - start >= 8000);
       EXPECT_TRUE(end == std::ssize(samples) || samples[end] == 0);
@@ -119,10 +119,10 @@ TEST(Pauses, NoPieceIsTooLongOrASliverAndCutsFallInSilence) {
 }
 
 TEST(Augmentation, MasksStayInsideAndWithinTheirLimits) {
-  const asr::Augmentation config{.time_masks = 2, .time_mask_frames = 9, .frequency_masks = 1};
+  const data::Augmentation config{.time_masks = 2, .time_mask_frames = 9, .frequency_masks = 1};
   int64_t widest = 0;
   for (int64_t frames = 1; frames < 300; ++frames) {
-    for (const asr::Band& band : config.masks(frames, frames, 7)) {
+    for (const data::Band& band : config.masks(frames, frames, 7)) {
       EXPECT_GE(band.first, 0);
       EXPECT_LE(band.first + band.count, band.dimension == 0 ? frames : 7);
       if (band.dimension == 1) continue;
@@ -134,7 +134,7 @@ TEST(Augmentation, MasksStayInsideAndWithinTheirLimits) {
 }
 
 TEST(Unicode, EachBrokenSequenceBecomesOneReplacementAsInPython) {
-  EXPECT_EQ(asr::repair_utf8("\x84\x84"
+  EXPECT_EQ(io::repair_utf8("\x84\x84"
                              "a\xE4\xBD"
                              "b\xF0\x9F\x98\xE0\x80"),
             "\uFFFD\uFFFDa\uFFFDb\uFFFD\uFFFD\uFFFD");
@@ -142,7 +142,7 @@ TEST(Unicode, EachBrokenSequenceBecomesOneReplacementAsInPython) {
 
 TEST(Cleanup, EachStepChangesOnlyItsOwn) {
   const auto cleaned = [](const char* step) {
-    return asr::Cleanup{{step}}("你 好， 世 界 [noise] Ｉt's <unk> ÉTÉ 了");
+    return data::Cleanup{{step}}("你 好， 世 界 [noise] Ｉt's <unk> ÉTÉ 了");
   };
   EXPECT_EQ(cleaned("tags"), "你 好， 世 界 Ｉt's ÉTÉ 了");
   EXPECT_EQ(cleaned("nfkc"), "你 好, 世 界 [noise] It's <unk> ÉTÉ 了");
@@ -152,7 +152,7 @@ TEST(Cleanup, EachStepChangesOnlyItsOwn) {
 }
 
 TEST(ErrorCounts, TheMixedRateCountsChineseCharactersAndEnglishWords) {
-  asr::ErrorCounts counts;
+  data::ErrorCounts counts;
   counts.add("我喜欢 machine learning 啊", "我 很喜欢machine earning");
   EXPECT_EQ(counts.mixed.length, 6);
   EXPECT_EQ(std::tuple(counts.mixed.substitutions, counts.mixed.deletions, counts.mixed.insertions),
@@ -161,13 +161,13 @@ TEST(ErrorCounts, TheMixedRateCountsChineseCharactersAndEnglishWords) {
 
 TEST(Balance, EveryUtteranceGoesToOneRankAndMicroBatchesKeepTheCap) {
   for (const int count : {1, 2, 9, 64}) {
-    std::vector<asr::Load> loads;
+    std::vector<data::Load> loads;
     loads.reserve(count);
-    for (const asr::Pool pool = random_pool(count); const asr::Item each : pool.items)
+    for (const data::Pool pool = random_pool(count); const data::Item each : pool.items)
       loads.push_back({3 + each.seconds(), each.seconds()});
     for (const auto& [ranks, cap] : {std::pair{1, 0.1}, {3, 17.0}, {4, 0.0}, {5, 40.0}}) {
       Places all;
-      for (const auto& round : asr::plan_step(loads, ranks, cap)) {
+      for (const auto& round : data::plan_step(loads, ranks, cap)) {
         ASSERT_EQ(round.size(), ranks);
         for (const Places& own : round) {
           double seconds = 0;
@@ -181,7 +181,7 @@ TEST(Balance, EveryUtteranceGoesToOneRankAndMicroBatchesKeepTheCap) {
 }
 
 TEST(Balance, FindsTheEvenSplitThatLongestFirstMisses) {
-  const asr::StepPlan plan = asr::plan_step({{3, 1}, {3, 1}, {2, 1}, {2, 1}, {2, 1}}, 2, 0);
+  const data::StepPlan plan = data::plan_step({{3, 1}, {3, 1}, {2, 1}, {2, 1}, {2, 1}}, 2, 0);
   EXPECT_THAT(plan.at(0), testing::UnorderedElementsAre(Places{0, 1}, Places{2, 3, 4}));
 }
 

@@ -11,11 +11,11 @@ namespace {
 
 class Manifests : public InAFolder {
  protected:
-  std::vector<asr::Utterance> read(const std::string& content,
+  std::vector<data::Utterance> read(const std::string& content,
                                    const std::string& name = "m") const {
-    asr::Manifest manifest(write(name, content), {}, folder());
-    std::vector<asr::Utterance> all;
-    while (const asr::Chunk chunk = manifest.next())
+    data::Manifest manifest(write(name, content), {}, folder());
+    std::vector<data::Utterance> all;
+    while (const data::Chunk chunk = manifest.next())
       std::ranges::move(chunk(), std::back_inserter(all));
     return all;
   }
@@ -94,11 +94,11 @@ TEST_F(Manifests, AnyTextSurvivesAnyTableAndAnyJsonArrayAcrossChunks) {
       }
       text += "x";
       table += fmt::format("/a{0}\"{1}x\"\r\n{0}\r\n", delimiter, quoted);
-      array.push_back(asr::to_record({.audio = {"/a"}, .text = text}));
+      array.push_back(data::to_record({.audio = {"/a"}, .text = text}));
     }
     for (const std::string& content : {table, array.dump(1), array.dump()}) {
       std::vector<std::string> found;
-      for (const asr::Utterance& each : read(content)) found.push_back(each.text);
+      for (const data::Utterance& each : read(content)) found.push_back(each.text);
       EXPECT_TRUE(found == texts);
     }
   }

@@ -63,15 +63,15 @@ void parse_manifest(std::string_view bytes, const fs::path& folder) {
   if (kaldi) {
     for (const char* name : {"wav.scp", "text", "segments"}) put(folder / name, next_file(bytes));
     if (fs::is_empty(folder / "segments")) fs::remove(folder / "segments");
-  } else if (const std::string line(trim(asr::TextStream(path).peek()));
+  } else if (const std::string line(trim(io::TextStream(path).peek()));
              line.starts_with('/') || line.starts_with('.') || line.starts_with('\\')) {
     return;  // a list of files would lead out of the folder
   }
-  const asr::ManifestConfig config{
+  const data::ManifestConfig config{
       .audio_root = folder,
       .cleanup = {{"tags", "nfkc", "lowercase", "punctuation", "chinese_spaces"}}};
-  asr::Manifest manifest(path, config, folder / "cache");
-  while (const asr::Chunk chunk = manifest.next()) chunk();
+  data::Manifest manifest(path, config, folder / "cache");
+  while (const data::Chunk chunk = manifest.next()) chunk();
 }
 
 Weights small_weights() {
@@ -81,7 +81,7 @@ Weights small_weights() {
 }
 
 void read_ends(const fs::path& path) {
-  for (const auto& [name, weight] : asr::read_weight_file(path)) {
+  for (const auto& [name, weight] : hub::read_weight_file(path)) {
     if (std::ranges::any_of(weight.shape, [](int64_t size) { return size <= 0 || size > 1000; }) ||
         weight.shape.size() > 6)
       continue;
@@ -92,8 +92,8 @@ void read_ends(const fs::path& path) {
 }
 
 Seeds pickle_seeds(const fs::path& folder) {
-  asr::write_torch_file(folder / "seed", small_weights(), [] {});
-  asr::ArchiveReader zip(folder / "seed", asr::ArchiveReader::Kind::zip);
+  hub::write_torch_file(folder / "seed", small_weights(), [] {});
+  io::ArchiveReader zip(folder / "seed", io::ArchiveReader::Kind::zip);
   std::string index(zip.next()->size, '\0');
   zip.read(index);
   return {index, read_file(folder / "seed")};
@@ -102,7 +102,7 @@ Seeds pickle_seeds(const fs::path& folder) {
 /// Bytes that are not a zip become the pickle inside one, where changes reach its parser.
 void parse_torch_file(std::string_view bytes, const fs::path& folder) {
   if (bytes.starts_with("PK")) return read_ends(put(folder / "weights", bytes));
-  asr::ZipWriter zip(folder / "weights");
+  io::ZipWriter zip(folder / "weights");
   const std::string data(24, '\0');
   for (const auto& [name, content] : {std::pair<const char*, std::string_view>{"m/data.pkl", bytes},
                                       {"m/data/0", data},
@@ -126,8 +126,8 @@ Seeds tokenizer_seeds(const fs::path& /*folder*/) {
 }
 
 void parse_tokenizer(std::string_view bytes, const fs::path& /*folder*/) {
-  const asr::Tokenizer tokenizer({parse_json(bytes, "tokenizer"), "tokenizer"});
-  tokenizer.decode(tokenizer.encode("ab a <s>ba", asr::Tokenizer::Specials::recognised));
+  const hub::Tokenizer tokenizer({parse_json(bytes, "tokenizer"), "tokenizer"});
+  tokenizer.decode(tokenizer.encode("ab a <s>ba", hub::Tokenizer::Specials::recognised));
   tokenizer.decode({4, 3, 2, 1, 0});
 }
 
@@ -135,8 +135,8 @@ Seeds index_seeds(const fs::path& /*folder*/) {
   std::string records;
   std::string entries;
   for (const char* key : {"a", "b"}) {
-    asr::append_record({.key = key, .audio = {"/a.wav"}, .text = "x"}, "m", records);
-    const asr::IndexEntry entry{std::ssize(records), 9, 1, 0};
+    data::append_record({.key = key, .audio = {"/a.wav"}, .text = "x"}, "m", records);
+    const data::IndexEntry entry{std::ssize(records), 9, 1, 0};
     entries.append(reinterpret_cast<const char*>(&entry), sizeof entry);
   }
   return {fmt::format("{}{}{}", entries, kSeparator, records)};
@@ -146,9 +146,9 @@ void parse_index(std::string_view bytes, const fs::path& folder) {
   const std::string_view entries = next_file(bytes);
   put(folder / "entries", entries);
   put(folder / "records", bytes);
-  const asr::Index index(
+  const data::Index index(
       folder, "m",
-      {static_cast<int64_t>(entries.size() / sizeof(asr::IndexEntry)), std::ssize(bytes)});
+      {static_cast<int64_t>(entries.size() / sizeof(data::IndexEntry)), std::ssize(bytes)});
   for (std::size_t place = 0; place < index.entries().size(); ++place) index.at(place);
 }
 

@@ -13,11 +13,11 @@ namespace shardvox {
 namespace {
 
 int tokens(const fs::path& tokenizer_file, const fs::path& texts) {
-  using Specials = asr::Tokenizer::Specials;
-  const asr::Tokenizer tokenizer(JsonObject::read(tokenizer_file));
+  using Specials = hub::Tokenizer::Specials;
+  const hub::Tokenizer tokenizer(JsonObject::read(tokenizer_file));
   Json results = Json::array();
   for (const std::string& text : Json::parse(read_file(texts)).get<std::vector<std::string>>()) {
-    const asr::TokenIds plain = tokenizer.encode(text, Specials::plain_text);
+    const hub::TokenIds plain = tokenizer.encode(text, Specials::plain_text);
     results.push_back({{"special", tokenizer.encode(text, Specials::recognised)},
                        {"plain", plain},
                        {"decoded", tokenizer.decode(plain)}});
@@ -38,11 +38,11 @@ int nf4(const fs::path& file) {
 
 int load(const fs::path& manifest, comm::Job& job) {
   const comm::Runtime runtime(job, {.device = device::Kind::cpu, .threads = 1});
-  const asr::IndexConfig config;
-  const asr::Corpus corpus({{manifest}}, config, {}, job.activity());
+  const data::IndexConfig config;
+  const data::Corpus corpus({{manifest}}, config, {}, job.activity());
   const asr::LogMel log_mel(80, {Json::object(), ""});
   const auto start = std::chrono::steady_clock::now();
-  for (const asr::Item item : corpus.pool().items)
+  for (const data::Item item : corpus.pool().items)
     log_mel(config.audio_reader().read(corpus.at(item).audio), 0, at::kCPU);
   fmt::print("Loading and log-mel run at {:.0f} times real time on one core.\n",
              corpus.seconds() / seconds_since(start));
@@ -57,20 +57,20 @@ Weight to_weight(const at::Tensor& tensor) {
 }
 
 int forward(const std::vector<std::string>& words, comm::Job& job) {
-  app::Recogniser recogniser(words[0], {words.begin() + 3, words.end()}, job);
+  asr::Recogniser recogniser(words[0], {words.begin() + 3, words.end()}, job);
   const asr::SpeechLlm& llm = recogniser.llm();
-  const asr::IndexConfig& index = recogniser.data().index;
+  const data::IndexConfig& index = recogniser.data().index;
   std::vector<asr::Example> examples;
   std::vector<int64_t> ids;  // with -1 for audio
-  for (const asr::Utterance& utterance :
-       asr::Corpus({{words[1]}}, index, llm.demands(), job.activity()).all()) {
+  for (const data::Utterance& utterance :
+       data::Corpus({{words[1]}}, index, llm.demands(), job.activity()).all()) {
     const asr::Turn& turn =
         examples
             .emplace_back(asr::Example{utterance, llm.prompt().for_training(utterance),
                                        index.audio_reader().read(utterance.audio)})
             .turn;
-    for (const asr::TokenIds& part :
-         {turn.before, asr::TokenIds(llm.tower().tokens(utterance.samples), -1), turn.after,
+    for (const hub::TokenIds& part :
+         {turn.before, hub::TokenIds(llm.tower().tokens(utterance.samples), -1), turn.after,
           turn.answer})
       ids.insert(ids.end(), part.begin(), part.end());
   }

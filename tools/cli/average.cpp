@@ -2,7 +2,7 @@
 #include "models/llm_asr/saved_model.h"
 #include "tools/cli/commands.h"
 
-namespace shardvox::commands {
+namespace shardvox::cli {
 namespace {
 
 std::vector<checkpoint::Checkpoint> choose(const Arguments& arguments, const fs::path& folder) {
@@ -57,4 +57,4 @@ int average(const Arguments& arguments, comm::Job& job) {
   return 0;
 }
 
-}  // namespace shardvox::commands
+}  // namespace shardvox::cli

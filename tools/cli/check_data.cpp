@@ -2,14 +2,14 @@
 #include "models/llm_asr/task/open_model.h"
 #include "tools/cli/commands.h"
 
-namespace shardvox::commands {
+namespace shardvox::cli {
 namespace {
 
 constexpr std::array kEdges{0, 1, 2, 5, 10, 15, 20, 30, 60};
 
-Json summarise(const asr::Corpus& corpus) {
+Json summarise(const data::Corpus& corpus) {
   std::array<int64_t, kEdges.size()> counts{};
-  for (const asr::Item item : corpus.pool().items)
+  for (const data::Item item : corpus.pool().items)
     ++counts.at(std::ranges::lower_bound(kEdges, item.seconds(), std::less{}) - kEdges.begin() - 1);
   Json result{{"utterances", corpus.size()},
               {"seconds", corpus.seconds()},
@@ -23,7 +23,7 @@ Json summarise(const asr::Corpus& corpus) {
   return result;
 }
 
-void print(const asr::Corpus& corpus, const Json& result) {
+void print(const data::Corpus& corpus, const Json& result) {
   fmt::print("{} usable utterances, {:.2f} hours ({})\n\n", corpus.size(), corpus.seconds() / 3600,
              log::duration(corpus.seconds()));
   for (std::size_t i = 0; i < kEdges.size(); ++i) {
@@ -41,7 +41,7 @@ void print(const asr::Corpus& corpus, const Json& result) {
   if (corpus.totals().mixed > 0)
     fmt::print("{} have several channels, which are mixed\n", corpus.totals().mixed);
   fmt::print("\n{} problems\n", corpus.problems().size());
-  for (const asr::Problem& problem : corpus.problems()) fmt::print("{}\n", problem.message());
+  for (const data::Problem& problem : corpus.problems()) fmt::print("{}\n", problem.message());
 }
 
 }  // namespace
@@ -49,7 +49,7 @@ void print(const asr::Corpus& corpus, const Json& result) {
 int check_data(const Arguments& arguments, comm::Job& job) {
   if (arguments.files.empty())
     throw InputError("check-data needs a MANIFEST; see `shardvox check-data --help`");
-  asr::IndexConfig config;
+  data::IndexConfig config;
   asr::Architecture architecture;
   Settings settings;
   config.describe(settings);
@@ -58,14 +58,14 @@ int check_data(const Arguments& arguments, comm::Job& job) {
   config.trust_durations = false;
   config.decode = config.rebuild = true;
   const auto llm = settings.given("model")
-                       ? app::build_model(architecture, 0, zero::Config().bucket(false), job)
+                       ? asr::build_model(architecture, 0, zero::Config().bucket(false), job)
                        : nullptr;
   if (!job.leads()) return 0;
 
-  std::vector<asr::WeightedManifest> manifests;
+  std::vector<data::WeightedManifest> manifests;
   manifests.reserve(arguments.files.size());
   for (const std::string& file : arguments.files) manifests.push_back({file});
-  const asr::Corpus corpus(manifests, config, llm ? llm->demands() : asr::Demands(),
+  const data::Corpus corpus(manifests, config, llm ? llm->demands() : data::Demands(),
                            job.activity());
   const Json result = summarise(corpus);
   if (arguments.json) {
@@ -79,4 +79,4 @@ int check_data(const Arguments& arguments, comm::Job& job) {
                    corpus.problems().front().message());
 }
 
-}  // namespace shardvox::commands
+}  // namespace shardvox::cli

@@ -6,7 +6,7 @@
 
 #include "engine/comm/job.h"
 
-namespace shardvox::commands {
+namespace shardvox::cli {
 
 struct Arguments {
   std::string subject;                 ///< the CONFIG, MODEL or RUN
@@ -38,4 +38,4 @@ int export_model(const Arguments& arguments, comm::Job& job);
 int doctor(const Arguments& arguments, comm::Job& job);
 int config(const Arguments& arguments, comm::Job& job);
 
-}  // namespace shardvox::commands
+}  // namespace shardvox::cli

@@ -1,11 +1,11 @@
 #include "models/llm_asr/task/run_config.h"
 #include "tools/cli/commands.h"
 
-namespace shardvox::commands {
+namespace shardvox::cli {
 
 int config(const Arguments& /*arguments*/, comm::Job& job) {
   if (!job.leads()) return 0;
-  app::RunConfig defaults;
+  asr::RunConfig defaults;
   Settings settings;
   defaults.describe(settings);
   std::vector<Settings::Key> keys = settings.keys();
@@ -25,4 +25,4 @@ int config(const Arguments& /*arguments*/, comm::Job& job) {
   return 0;
 }
 
-}  // namespace shardvox::commands
+}  // namespace shardvox::cli

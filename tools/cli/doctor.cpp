@@ -11,7 +11,7 @@
 #include "engine/device/cuda.h"
 #include "tools/cli/commands.h"
 
-namespace shardvox::commands {
+namespace shardvox::cli {
 namespace {
 
 using Advice = std::vector<std::string>;
@@ -188,4 +188,4 @@ int doctor(const Arguments& arguments, comm::Job& job) {
   return 0;
 }
 
-}  // namespace shardvox::commands
+}  // namespace shardvox::cli

@@ -3,7 +3,7 @@
 #include "models/llm_asr/task/scores.h"
 #include "tools/cli/commands.h"
 
-namespace shardvox::commands {
+namespace shardvox::cli {
 
 int eval(const Arguments& arguments, comm::Job& job) {
   if (arguments.files.size() != 1)
@@ -14,17 +14,17 @@ int eval(const Arguments& arguments, comm::Job& job) {
   if (job.leads() && !output.empty() && !fs::is_directory(output.parent_path()))
     throw InputError("--hypotheses: there is no folder {}", output.parent_path().string());
 
-  app::Recogniser recogniser(arguments.subject, arguments.overrides, job);
-  asr::SkipList skipped(recogniser.data().max_bad_share);
-  const app::DataSet set =
-      app::open_set("MANIFEST", {{arguments.files.front()}}, recogniser.data().index, {},
+  asr::Recogniser recogniser(arguments.subject, arguments.overrides, job);
+  data::SkipList skipped(recogniser.data().max_bad_share);
+  const asr::DataSet set =
+      asr::open_set("MANIFEST", {{arguments.files.front()}}, recogniser.data().index, {},
                     recogniser.llm(), skipped, job);
-  const app::Scores scores(set, recogniser.transcriber(), skipped, recogniser.engine(),
+  const asr::Scores scores(set, recogniser.transcriber(), skipped, recogniser.engine(),
                            recogniser.runtime());
   if (!job.leads()) return 0;
 
-  const asr::ErrorCounts& counts = scores.counts();
-  Json result = app::to_json(counts.words);
+  const data::ErrorCounts& counts = scores.counts();
+  Json result = asr::to_json(counts.words);
   result.update({{"wer", counts.words.rate()},
                  {"cer", counts.cer()},
                  {"mer", counts.mixed.rate()},
@@ -34,7 +34,7 @@ int eval(const Arguments& arguments, comm::Job& job) {
                  {"skipped", skipped.lines()},
                  {"settings", recogniser.settings()}});
   for (const Json& line : skipped.lines())
-    log::warn("not scored: {}", line.get<asr::Problem>().message());
+    log::warn("not scored: {}", line.get<data::Problem>().message());
   if (arguments.json) {
     fmt::print("{}\n", dump_json(result));
   } else {
@@ -53,4 +53,4 @@ int eval(const Arguments& arguments, comm::Job& job) {
   return 0;
 }
 
-}  // namespace shardvox::commands
+}  // namespace shardvox::cli

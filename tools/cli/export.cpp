@@ -3,7 +3,7 @@
 #include "models/llm_asr/task/recogniser.h"
 #include "tools/cli/commands.h"
 
-namespace shardvox::commands {
+namespace shardvox::cli {
 
 int export_model(const Arguments& arguments, comm::Job& job) {
   if (arguments.files.size() != 1)
@@ -15,7 +15,7 @@ int export_model(const Arguments& arguments, comm::Job& job) {
     throw InputError("{} is there already; remove it, or name a new folder", out.string());
   std::vector<std::string> overrides{"device=cpu"};
   overrides.insert(overrides.end(), arguments.overrides.begin(), arguments.overrides.end());
-  const app::Recogniser recogniser(arguments.subject, overrides, job);
+  const asr::Recogniser recogniser(arguments.subject, overrides, job);
   if (!job.leads()) return 0;
 
   job.activity().set("exporting");
@@ -28,4 +28,4 @@ int export_model(const Arguments& arguments, comm::Job& job) {
   return 0;
 }
 
-}  // namespace shardvox::commands
+}  // namespace shardvox::cli

@@ -7,7 +7,7 @@
 #include "engine/comm/signals.h"
 #include "tools/cli/commands.h"
 
-namespace shardvox::commands {
+namespace shardvox::cli {
 namespace {
 
 using Command = int (*)(const Arguments&, comm::Job&);
@@ -155,11 +155,11 @@ int dispatch(int argc, char** argv, comm::Job& job) {
 }
 
 }  // namespace
-}  // namespace shardvox::commands
+}  // namespace shardvox::cli
 
 int main(int argc, char** argv) {
   // A scheduler's warning may come while the job is still starting.
   shardvox::comm::signals::stop_on(SIGUSR1);
   shardvox::comm::Job job;
-  return job.run([&] { return shardvox::commands::dispatch(argc, argv, job); });
+  return job.run([&] { return shardvox::cli::dispatch(argc, argv, job); });
 }

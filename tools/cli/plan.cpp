@@ -5,14 +5,14 @@
 #include "models/llm_asr/task/open_model.h"
 #include "tools/cli/commands.h"
 
-namespace shardvox::commands {
+namespace shardvox::cli {
 namespace {
 
 std::string size(int64_t bytes) {
   return log::bytes(static_cast<double>(bytes));
 }
 
-Json to_json(const app::Estimate& estimate) {
+Json to_json(const asr::Estimate& estimate) {
   Json figures = estimate.state.to_json();
   figures.update({{"peak_memory_bytes", estimate.peak()},
                   {"buffer_bytes", estimate.state.buffers},
@@ -22,11 +22,11 @@ Json to_json(const app::Estimate& estimate) {
   return figures;
 }
 
-void print_stages(const std::vector<app::Estimate>& stages, int64_t configured) {
+void print_stages(const std::vector<asr::Estimate>& stages, int64_t configured) {
   const auto row = [&](const char* name,
-                       const std::function<int64_t(const app::Estimate&)>& bytes) {
+                       const std::function<int64_t(const asr::Estimate&)>& bytes) {
     fmt::print("{:<18}", name);
-    for (const app::Estimate& each : stages) fmt::print("{:>12}", size(bytes(each)));
+    for (const asr::Estimate& each : stages) fmt::print("{:>12}", size(bytes(each)));
     fmt::print("\n");
   };
   fmt::print("{:<18}", "per rank");
@@ -77,13 +77,13 @@ std::vector<std::vector<std::string>> ladder(bool cuda, double seconds) {
   return rungs;
 }
 
-Json cheapest_fit(const app::RunConfig& config, const app::Estimator& estimate, bool cuda,
+Json cheapest_fit(const asr::RunConfig& config, const asr::Estimator& estimate, bool cuda,
                   int64_t memory) {
   const double cap = config.data.micro_batch_seconds;
   int64_t least = std::numeric_limits<int64_t>::max();
   for (const auto& rung : ladder(cuda, cap > 0 ? std::min(cap, estimate.seconds_per_rank())
                                                : estimate.seconds_per_rank())) {
-    app::RunConfig changed = config;
+    asr::RunConfig changed = config;
     Settings settings;
     changed.describe(settings);
     for (const std::string& assignment : rung) settings.read_override(assignment);
@@ -113,7 +113,7 @@ void print_fit(const Json& fit, int64_t memory) {
 }  // namespace
 
 int plan(const Arguments& arguments, comm::Job& job) {
-  app::RunConfig config;
+  asr::RunConfig config;
   Settings settings;
   config.read(settings, arguments.subject, arguments.overrides, arguments.ranks);
   config.architecture.shapes_only = true;
@@ -121,16 +121,16 @@ int plan(const Arguments& arguments, comm::Job& job) {
   const device::Kind kind = config.runtime.device;
   const bool cuda = kind == device::Kind::cuda ||
                     (kind == device::Kind::automatic && device::cuda::count(reason) > 0);
-  const auto llm = app::build_model(config, settings, cuda, job);
-  const app::RunData data(config.data, *llm, job);
-  const asr::Corpus& corpus = data.train.corpus;
+  const auto llm = asr::build_model(config, settings, cuda, job);
+  const asr::RunData data(config.data, *llm, job);
+  const data::Corpus& corpus = data.train.corpus;
   if (!job.leads()) return 0;
 
-  const app::Estimator estimate(
+  const asr::Estimator estimate(
       config, *llm, corpus,
       {corpus.pool(), config.data, static_cast<std::uint64_t>(config.seed), 0}, cuda,
       arguments.ranks);
-  std::vector<app::Estimate> stages;
+  std::vector<asr::Estimate> stages;
   for (zero::Config zero = config.train.zero; stages.size() < 4;) {
     zero.stage = std::ssize(stages);
     zero.offload_parameters =
@@ -139,7 +139,7 @@ int plan(const Arguments& arguments, comm::Job& job) {
   }
   Json result = to_json(stages[config.train.zero.stage]);
   result.update({{"ranks", arguments.ranks}, {"device", cuda ? "cuda" : "cpu"}});
-  for (const app::Estimate& each : stages) result["stages"].push_back(to_json(each));
+  for (const asr::Estimate& each : stages) result["stages"].push_back(to_json(each));
   if (arguments.memory > 0) result["fit"] = cheapest_fit(config, estimate, cuda, arguments.memory);
   if (arguments.json) {
     fmt::print("{}\n", dump_json(result));
@@ -151,4 +151,4 @@ int plan(const Arguments& arguments, comm::Job& job) {
   return 0;
 }
 
-}  // namespace shardvox::commands
+}  // namespace shardvox::cli

@@ -2,23 +2,23 @@
 #include "models/llm_asr/task/open_model.h"
 #include "tools/cli/commands.h"
 
-namespace shardvox::commands {
+namespace shardvox::cli {
 
 int prepare(const Arguments& arguments, comm::Job& job) {
-  app::RunConfig config;
+  asr::RunConfig config;
   Settings settings;
   config.read(settings, arguments.subject, arguments.overrides, /*ranks=*/0);
-  asr::IndexConfig& index = config.data.read.index;
+  data::IndexConfig& index = config.data.read.index;
   index.rebuild = arguments.rebuild;
   // Only these can be stale, and a job that needs one makes it again.
   if (index.rebuild && job.leads()) fs::remove_all(index.audio_reader().command_cache());
-  const auto llm = app::build_model(config, settings, /*cuda=*/false, job);
+  const auto llm = asr::build_model(config, settings, /*cuda=*/false, job);
   for (const asr::Base& base : llm->family().bases) base.side_files();  // an export will want them
-  const app::RunData data(config.data, *llm, job);
+  const asr::RunData data(config.data, *llm, job);
   if (job.leads())
     fmt::print("The model is ready, and {} training utterances are indexed in {}\n",
                data.train.corpus.size(), index.root().string());
   return 0;
 }
 
-}  // namespace shardvox::commands
+}  // namespace shardvox::cli

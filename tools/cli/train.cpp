@@ -5,10 +5,10 @@
 #include "models/llm_asr/task/speech_task.h"
 #include "tools/cli/commands.h"
 
-namespace shardvox::commands {
+namespace shardvox::cli {
 namespace {
 
-void show_estimate(const app::Estimate& estimate, comm::Runtime& runtime) {
+void show_estimate(const asr::Estimate& estimate, comm::Runtime& runtime) {
   const auto size = [](int64_t bytes) { return log::bytes(static_cast<double>(bytes)); };
   const int sharing = runtime.device->torch().is_cuda() ? 1 : runtime.job.local_size();
   const int64_t room = runtime.device->memory_limit_bytes() / sharing;
@@ -21,7 +21,7 @@ void show_estimate(const app::Estimate& estimate, comm::Runtime& runtime) {
               size(estimate.state.host.total()), size(host_room));
 }
 
-void warn_of_idle_gpu(const app::Estimator& estimator, const app::Estimate& estimate) {
+void warn_of_idle_gpu(const asr::Estimator& estimator, const asr::Estimate& estimate) {
   const double seconds = estimator.seconds_per_rank() / static_cast<double>(estimate.rounds);
   const double wanted = estimator.seconds_to_fill_a_gpu();
   if (seconds >= wanted) return;
@@ -36,7 +36,7 @@ void warn_of_idle_gpu(const app::Estimator& estimator, const app::Estimate& esti
 }  // namespace
 
 int train(const Arguments& arguments, comm::Job& job) {
-  app::RunConfig config;
+  asr::RunConfig config;
   Settings settings;
   config.read(settings, arguments.subject, arguments.overrides, job.size());
   job.set_timeout(config.train.timeout_seconds);
@@ -46,15 +46,15 @@ int train(const Arguments& arguments, comm::Job& job) {
 
   comm::Runtime runtime(job, config.runtime);
   const bool cuda = runtime.device->torch().is_cuda();
-  const auto llm = app::build_model(config, settings, cuda, job);
-  app::SpeechTask task(config, *llm, runtime);
+  const auto llm = asr::build_model(config, settings, cuda, job);
+  asr::SpeechTask task(config, *llm, runtime);
   if (job.leads()) {
-    const app::Estimator estimator(config, *llm, task.corpus(), *task.epoch(0), cuda, job.size());
-    const app::Estimate estimate = estimator(config.train.zero, config.data.micro_batch_seconds);
+    const asr::Estimator estimator(config, *llm, task.corpus(), *task.epoch(0), cuda, job.size());
+    const asr::Estimate estimate = estimator(config.train.zero, config.data.micro_batch_seconds);
     show_estimate(estimate, runtime);
     if (cuda) warn_of_idle_gpu(estimator, estimate);
   }
   return train::train(config.train, settings, task, runtime);
 }
 
-}  // namespace shardvox::commands
+}  // namespace shardvox::cli

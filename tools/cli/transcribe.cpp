@@ -1,18 +1,18 @@
 #include "models/llm_asr/task/recogniser.h"
 #include "tools/cli/commands.h"
 
-namespace shardvox::commands {
+namespace shardvox::cli {
 
 int transcribe(const Arguments& arguments, comm::Job& job) {
   if (arguments.files.empty())
     throw InputError("transcribe needs an AUDIO file; see `shardvox transcribe --help`");
-  app::Recogniser recogniser(arguments.subject, arguments.overrides, job);
-  app::Transcriber transcriber = recogniser.transcriber();
+  asr::Recogniser recogniser(arguments.subject, arguments.overrides, job);
+  asr::Transcriber transcriber = recogniser.transcriber();
   transcriber.skips = false;
-  const asr::ManifestConfig& config = recogniser.data().index.manifest;
-  std::vector<asr::Utterance> utterances;
+  const data::ManifestConfig& config = recogniser.data().index.manifest;
+  std::vector<data::Utterance> utterances;
   for (const std::string& file : arguments.files) {
-    asr::Utterance& utterance = utterances.emplace_back(asr::Utterance{
+    data::Utterance& utterance = utterances.emplace_back(data::Utterance{
         .key = file,
         .audio = {.path = config.audio_root / file, .channel = config.channel.value_or(-1)},
         .prompt = arguments.prompt,
@@ -25,7 +25,7 @@ int transcribe(const Arguments& arguments, comm::Job& job) {
     if (!value.empty() && !recogniser.llm().prompt().has_place_for(field))
       throw InputError("--{0} would have no effect, since model.prompt has no {{{0}}}", field);
   }
-  const std::vector<app::Hypothesis> hypotheses =
+  const std::vector<asr::Hypothesis> hypotheses =
       transcriber(utterances, recogniser.engine(), recogniser.runtime());
   for (std::size_t i = 0; i < hypotheses.size() && job.leads(); ++i) {
     Json line = hypotheses[i];
@@ -36,4 +36,4 @@ int transcribe(const Arguments& arguments, comm::Job& job) {
   return 0;
 }
 
-}  // namespace shardvox::commands
+}  // namespace shardvox::cli

@@ -11,7 +11,7 @@ struct DecodeConfig {
   double max_tokens_per_second = 25;
   int64_t max_repeats = 20;
   double piece_seconds = 120;
-  Cleanup normalize;
+  data::Cleanup normalize;
 
   void describe(Settings& settings) {
     settings.add("decode.batch_size", batch_size, "Utterances that a rank decodes at once.")

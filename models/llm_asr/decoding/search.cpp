@@ -9,13 +9,13 @@ constexpr int64_t kSpareTokens = 8;
 constexpr int64_t kLongestPhrase = 32;
 
 struct Beam {
-  TokenIds tokens;
+  hub::TokenIds tokens;
   double score = 0;
   int64_t row = 0;  ///< of the cache, which it continues
 };
 
 /// How many of the last tokens are further copies of a phrase that has come too often.
-int64_t looped_tokens(const TokenIds& tokens, int64_t max_repeats) {
+int64_t looped_tokens(const hub::TokenIds& tokens, int64_t max_repeats) {
   for (int64_t phrase = 1;
        max_repeats > 0 &&
        phrase <= std::min(kLongestPhrase, std::ssize(tokens) / (max_repeats + 1));
@@ -47,7 +47,7 @@ struct Search {
     int64_t place = 0;
     for (const auto& [score, option] : options) {
       if (std::ssize(beams) == config.beams) break;
-      TokenIds tokens = option.first->tokens;
+      hub::TokenIds tokens = option.first->tokens;
       tokens.push_back(option.second);
       const int64_t length = std::ssize(tokens);
       const bool stopped = prompt.stops(option.second);

@@ -6,7 +6,7 @@
 namespace shardvox::asr {
 
 struct Decoded {
-  TokenIds tokens;
+  hub::TokenIds tokens;
   bool cut = false;  ///< it reached the length bound or a loop, not the stop token
 };
 

@@ -86,7 +86,7 @@ class Qwen3Tower final : public AudioTower {
     };
   }
 
-  int64_t max_samples() const override { return 1200 * kSampleRate; }
+  int64_t max_samples() const override { return 1200 * data::kSampleRate; }
   int64_t held_samples(int64_t samples) const override { return std::max(samples, min_samples_); }
   int64_t states(int64_t samples) const override {
     const int64_t frames = LogMel::frames(held_samples(samples));

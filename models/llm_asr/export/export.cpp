@@ -128,7 +128,7 @@ class Exporter {
       File(to / name, File::Mode::create).write(read_file(file));
     }
     if (base.weight_file == "model.pt")
-      return write_torch_file(to / base.weight_file, stored, tick_);
+      return hub::write_torch_file(to / base.weight_file, stored, tick_);
     write_safetensors(to / base.weight_file, stored, tick_);
   }
 
@@ -139,7 +139,7 @@ class Exporter {
           "for FunASR, set model.front_end=funasr");
     Weights own = merged(base, part);
     llm_.decoder().add_tied_head(own);
-    write_torch_file(folder_ / "model.pt", llm_.family().funasr_naming->to_stored(own), tick_);
+    hub::write_torch_file(folder_ / "model.pt", llm_.family().funasr_naming->to_stored(own), tick_);
   }
 
   void write_composed() {

@@ -20,9 +20,9 @@ Naming whisper_naming(const Weights& stored) {
 Family open_composed(const Architecture& architecture, Activity& activity) {
   if (architecture.encoder.text.empty() && architecture.decoder.text.empty())
     throw InputError("no model is set; give model.pretrained, or model.encoder and model.decoder");
-  const Repository encoder("model.encoder", architecture.encoder, architecture.shapes_only,
+  const hub::Repository encoder("model.encoder", architecture.encoder, architecture.shapes_only,
                            activity);
-  const Repository decoder("model.decoder", architecture.decoder, architecture.shapes_only,
+  const hub::Repository decoder("model.decoder", architecture.decoder, architecture.shapes_only,
                            activity);
   const auto add_tower = [architecture, config = encoder.json("config.json"),
                           front_end = read_front_end(encoder)](nn::Model& model, int64_t width) {

@@ -5,7 +5,7 @@
 namespace shardvox::asr {
 namespace {
 
-using Opener = Family (*)(const Repository&, const Architecture&);
+using Opener = Family (*)(const hub::Repository&, const Architecture&);
 
 /// By the model_type of config.json.
 const std::map<std::string, Opener> kFamilies{
@@ -56,7 +56,7 @@ void refuse_composed_keys(Architecture architecture) {
 
 Family open_pretrained(const Architecture& architecture, Activity& activity) {
   refuse_composed_keys(architecture);
-  const Repository files("model.pretrained", architecture.pretrained, architecture.shapes_only,
+  const hub::Repository files("model.pretrained", architecture.pretrained, architecture.shapes_only,
                          activity);
   const std::optional<fs::path> config_file = files.find("config.json");
   // FunASR's own layout describes the model in config.yaml.
@@ -100,7 +100,7 @@ Naming transformers_naming() {
            {"lm_head.", {"decoder.lm_head."}}}};
 }
 
-JsonObject read_front_end(const Repository& files) {
+JsonObject read_front_end(const hub::Repository& files) {
   if (const auto path = files.find("preprocessor_config.json")) return JsonObject::read(*path);
   if (const auto path = files.find("processor_config.json")) {
     if (const JsonObject processor = JsonObject::read(*path); processor.has("feature_extractor"))

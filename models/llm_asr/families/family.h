@@ -13,7 +13,7 @@ namespace shardvox::asr {
 /// The files of a pretrained model.
 struct Base {
   std::string key;  ///< the setting that named it
-  Repository files;
+  hub::Repository files;
   Weights stored;  ///< by their names in the files
   Naming naming;
   std::string config_file = "config.json";
@@ -42,13 +42,13 @@ Family open_family(const Architecture& architecture, Activity& activity);
 
 // For the families.
 Family open_composed(const Architecture& architecture, Activity& activity);
-Family open_qwen3_asr(const Repository& files, const Architecture& architecture);
-Family open_fun_asr_nano(const Repository& files, const Architecture& architecture);
+Family open_qwen3_asr(const hub::Repository& files, const Architecture& architecture);
+Family open_fun_asr_nano(const hub::Repository& files, const Architecture& architecture);
 
 /// transformers' names for a model of an audio tower, a projector and a language model.
 Naming transformers_naming();
 /// The feature extractor's settings, which may be none.
-JsonObject read_front_end(const Repository& files);
+JsonObject read_front_end(const hub::Repository& files);
 /// The text_config in `config`, with what it takes from there.
 JsonObject read_text_config(const JsonObject& config);
 

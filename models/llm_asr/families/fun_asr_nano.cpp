@@ -52,7 +52,7 @@ Naming funasr_naming(const SanmConfig& config) {
 }
 
 void expect_frames(const JsonObject& front_end) {
-  for (const char* key : {"fs", "sampling_rate"}) front_end.expect(key, kSampleRate);
+  for (const char* key : {"fs", "sampling_rate"}) front_end.expect(key, data::kSampleRate);
   front_end.expect("window", "hamming");
   front_end.expect("frame_length", 25);
   front_end.expect("frame_shift", 10);
@@ -118,7 +118,7 @@ SanmConfig from_funasr(const JsonObject& config) {
           .low_frame_rate = adaptor.get("use_low_frame_rate", false)};
 }
 
-Base open_funasr_base(const Repository& files, const JsonObject& yaml, const SanmConfig& config) {
+Base open_funasr_base(const hub::Repository& files, const JsonObject& yaml, const SanmConfig& config) {
   const fs::path folder = yaml.object("llm_conf").get<std::string>("init_param_path", "Qwen3-0.6B");
   Base base{"model.pretrained",
             files,
@@ -137,11 +137,11 @@ Base open_funasr_base(const Repository& files, const JsonObject& yaml, const San
 
 }  // namespace
 
-Family open_fun_asr_nano(const Repository& files, const Architecture& architecture) {
+Family open_fun_asr_nano(const hub::Repository& files, const Architecture& architecture) {
   const std::optional<fs::path> json = files.find("config.json");
   const bool original = !json || !JsonObject::read(*json).has("model_type");
   const JsonObject whole =
-      original ? read_yaml(files.find("config.yaml").value()) : JsonObject::read(*json);
+      original ? hub::read_yaml(files.find("config.yaml").value()) : JsonObject::read(*json);
   SanmConfig config =
       original ? from_funasr(whole) : from_transformers(whole, read_front_end(files));
   const bool as_funasr = architecture.front_end ? architecture.front_end == "funasr" : original;

@@ -30,7 +30,7 @@ Naming thinker_naming() {
 
 }  // namespace
 
-Family open_qwen3_asr(const Repository& files, const Architecture& /*architecture*/) {
+Family open_qwen3_asr(const hub::Repository& files, const Architecture& /*architecture*/) {
   const JsonObject whole = files.json("config.json");
   const JsonObject config = whole.has("thinker_config") ? whole.object("thinker_config") : whole;
   const Weights stored = files.weights();

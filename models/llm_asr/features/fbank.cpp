@@ -14,10 +14,10 @@ constexpr double kEmphasis = 0.97;
 /// Triangles on the mel scale itself, with a peak of 1.
 at::Tensor mel_filters(int64_t bins) {
   const auto mels = [](const at::Tensor& hertz) { return 1127 * (hertz / 700).log1p(); };
-  const at::Tensor ends = mels(at::tensor({kLowestHertz, kSampleRate / 2.0}, at::kDouble));
+  const at::Tensor ends = mels(at::tensor({kLowestHertz, data::kSampleRate / 2.0}, at::kDouble));
   const at::Tensor step = (ends[1] - ends[0]) / (bins + 1);
   const at::Tensor places =
-      (mels(at::linspace(0, kSampleRate / 2.0, kPoints / 2 + 1, at::kDouble)) - ends[0]) / step;
+      (mels(at::linspace(0, data::kSampleRate / 2.0, kPoints / 2 + 1, at::kDouble)) - ends[0]) / step;
   return (1 - (places.unsqueeze(1) - at::arange(1, bins + 1, at::kDouble)).abs())
       .clamp_min(0)
       .to(at::kFloat);

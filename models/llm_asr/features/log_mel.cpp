@@ -11,7 +11,7 @@ namespace {
 // Slaney's scale is linear up to 1 kHz, which is 15 mels, and logarithmic above.
 constexpr double kKneeHertz = 1000;
 constexpr double kKneeMels = 15;
-constexpr double kNyquist = kSampleRate / 2.0;
+constexpr double kNyquist = data::kSampleRate / 2.0;
 
 at::Tensor slaney_filters(int64_t bins) {
   const double log_step = std::log(6.4) / 27;
@@ -44,7 +44,7 @@ at::Tensor power_spectrum(at::Tensor windows, int64_t points) {
 LogMel::LogMel(int64_t bins, const JsonObject& config)
     : window_(at::hann_window(kWindow)), filters_(slaney_filters(bins)) {
   config.expect("feature_size", bins);
-  config.expect("sampling_rate", kSampleRate);
+  config.expect("sampling_rate", data::kSampleRate);
   config.expect("n_fft", kWindow);
   config.expect("hop_length", kHop);
   config.expect("dither", 0);

@@ -3,7 +3,7 @@
 #include "engine/base/log.h"
 #include "lora/initialise.h"
 
-namespace shardvox::app {
+namespace shardvox::asr {
 namespace {
 
 at::Tensor sum_over_ranks(const at::Tensor& own, comm::Runtime& runtime) {
@@ -20,7 +20,7 @@ at::Tensor sum_over_ranks(const at::Tensor& own, comm::Runtime& runtime) {
 
 }  // namespace
 
-void start_adapters(asr::SpeechLlm& llm, const RunConfig& config, const zero::Config& zero,
+void start_adapters(SpeechLlm& llm, const RunConfig& config, const zero::Config& zero,
                     comm::Runtime& runtime,
                     const std::function<std::vector<train::Step>()>& batches) {
   comm::Job& job = runtime.job;
@@ -47,4 +47,4 @@ void start_adapters(asr::SpeechLlm& llm, const RunConfig& config, const zero::Co
   });
 }
 
-}  // namespace shardvox::app
+}  // namespace shardvox::asr

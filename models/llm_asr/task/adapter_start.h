@@ -4,12 +4,12 @@
 #include "models/llm_asr/speech_llm.h"
 #include "models/llm_asr/task/run_config.h"
 
-namespace shardvox::app {
+namespace shardvox::asr {
 
 /// Runs PiSSA or LoRA-GA, if some adapter waits for either. Only LoRA-GA calls `batches`. All ranks
 /// must call.
-void start_adapters(asr::SpeechLlm& llm, const RunConfig& config, const zero::Config& zero,
+void start_adapters(SpeechLlm& llm, const RunConfig& config, const zero::Config& zero,
                     comm::Runtime& runtime,
                     const std::function<std::vector<train::Step>()>& batches);
 
-}  // namespace shardvox::app
+}  // namespace shardvox::asr

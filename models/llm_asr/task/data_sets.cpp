@@ -2,12 +2,12 @@
 
 #include "engine/base/log.h"
 
-namespace shardvox::app {
+namespace shardvox::asr {
 namespace {
 
-void show(const DataSet& set, const asr::Prompt& prompt) {
-  const asr::Corpus& corpus = set.corpus;
-  const asr::IndexTotals& totals = corpus.totals();
+void show(const DataSet& set, const Prompt& prompt) {
+  const data::Corpus& corpus = set.corpus;
+  const data::IndexTotals& totals = corpus.totals();
   log::info("{}: {} utterances, {} of audio", set.key, corpus.size(),
             log::duration(corpus.seconds()));
   if (corpus.too_short() + corpus.too_long() > 0)
@@ -38,7 +38,7 @@ void show(const DataSet& set, const asr::Prompt& prompt) {
   }
 }
 
-asr::Demands filtered(asr::Demands demands, const asr::DataConfig& config) {
+data::Demands filtered(data::Demands demands, const data::DataConfig& config) {
   demands.min_seconds = config.min_seconds;
   demands.max_seconds = config.max_seconds;
   return demands;
@@ -46,17 +46,17 @@ asr::Demands filtered(asr::Demands demands, const asr::DataConfig& config) {
 
 }  // namespace
 
-DataSet open_set(const std::string& key, const std::vector<asr::WeightedManifest>& manifests,
-                 const asr::IndexConfig& config, const asr::Demands& demands,
-                 const asr::SpeechLlm& llm, asr::SkipList& skipped, comm::Job& job) {
+DataSet open_set(const std::string& key, const std::vector<data::WeightedManifest>& manifests,
+                 const data::IndexConfig& config, const data::Demands& demands,
+                 const SpeechLlm& llm, data::SkipList& skipped, comm::Job& job) {
   // Rank 0 goes first, so that one process builds an index even where files cannot be locked.
-  asr::IndexConfig own = config;
+  data::IndexConfig own = config;
   own.rebuild = config.rebuild && job.leads();
   if (!job.leads()) job.barrier();
   DataSet set{key, "", {manifests, own, demands, job.activity()}};
   if (job.leads()) job.barrier();
   job.require_same({{key, set.corpus.fingerprint()}});
-  for (const asr::Problem& problem : set.corpus.problems()) set.skip(problem, skipped);
+  for (const data::Problem& problem : set.corpus.problems()) set.skip(problem, skipped);
   if (set.corpus.size() == 0)
     throw InputError("{}: data.min_seconds and data.max_seconds leave no utterances; widen them",
                      key);
@@ -64,7 +64,7 @@ DataSet open_set(const std::string& key, const std::vector<asr::WeightedManifest
   return set;
 }
 
-RunData::RunData(const asr::DataConfig& config, const asr::SpeechLlm& llm, comm::Job& job)
+RunData::RunData(const data::DataConfig& config, const SpeechLlm& llm, comm::Job& job)
     : skipped(config.read.max_bad_share),
       train(open_set("data.train", config.train, config.read.index, filtered(llm.demands(), config),
                      llm, skipped, job)) {
@@ -83,4 +83,4 @@ RunData::RunData(const asr::DataConfig& config, const asr::SpeechLlm& llm, comm:
   log::info("held out {} of those for validation", valid.back().corpus.size());
 }
 
-}  // namespace shardvox::app
+}  // namespace shardvox::asr

@@ -5,32 +5,32 @@
 #include "data/skip_list.h"
 #include "models/llm_asr/speech_llm.h"
 
-namespace shardvox::app {
+namespace shardvox::asr {
 
 /// A corpus, with the setting that named it.
 struct DataSet {
   std::string key;
   std::string name;
-  asr::Corpus corpus;
+  data::Corpus corpus;
 
-  void skip(const asr::Problem& problem, asr::SkipList& skipped) const {
+  void skip(const data::Problem& problem, data::SkipList& skipped) const {
     skipped.add(key, corpus.totals().utterances, problem);
   }
 };
 
 /// Indexes the manifests if need be, gives their bad utterances to `skipped`, and logs what is
 /// left.
-DataSet open_set(const std::string& key, const std::vector<asr::WeightedManifest>& manifests,
-                 const asr::IndexConfig& config, const asr::Demands& demands,
-                 const asr::SpeechLlm& llm, asr::SkipList& skipped, comm::Job& job);
+DataSet open_set(const std::string& key, const std::vector<data::WeightedManifest>& manifests,
+                 const data::IndexConfig& config, const data::Demands& demands,
+                 const SpeechLlm& llm, data::SkipList& skipped, comm::Job& job);
 
 /// The sets of a run.
 struct RunData {
-  RunData(const asr::DataConfig& config, const asr::SpeechLlm& llm, comm::Job& job);
+  RunData(const data::DataConfig& config, const SpeechLlm& llm, comm::Job& job);
 
-  asr::SkipList skipped;
+  data::SkipList skipped;
   DataSet train;
   std::vector<DataSet> valid;  ///< any held-out part of `train` is the last
 };
 
-}  // namespace shardvox::app
+}  // namespace shardvox::asr

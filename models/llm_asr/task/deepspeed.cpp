@@ -8,7 +8,7 @@
 #include "engine/nn/model.h"
 #include "engine/zero/config.h"
 
-namespace shardvox::app {
+namespace shardvox::asr {
 namespace {
 
 /// They steer DeepSpeed's own implementation or its logs, and change no result.
@@ -290,4 +290,4 @@ void apply_deepspeed_config(const fs::path& path, Settings& settings) {
   Translator(path, settings).run();
 }
 
-}  // namespace shardvox::app
+}  // namespace shardvox::asr

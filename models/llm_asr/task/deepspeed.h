@@ -2,10 +2,10 @@
 
 #include "engine/base/settings.h"
 
-namespace shardvox::app {
+namespace shardvox::asr {
 
 /// Turns a DeepSpeed JSON file into settings, and logs what each key became. The command line wins
 /// over it. Throws InputError for a key that we lack, and for one that the TOML contradicts.
 void apply_deepspeed_config(const fs::path& path, Settings& settings);
 
-}  // namespace shardvox::app
+}  // namespace shardvox::asr

@@ -4,7 +4,7 @@
 #include "engine/nn/product.h"
 #include "engine/zero/schedule.h"
 
-namespace shardvox::app {
+namespace shardvox::asr {
 namespace {
 
 constexpr int64_t kMiB = 1 << 20;
@@ -32,22 +32,22 @@ int64_t widened_bytes(const nn::Model& model) {
 
 }  // namespace
 
-Estimator::Estimator(const RunConfig& config, const asr::SpeechLlm& llm, const asr::Corpus& corpus,
-                     const asr::Epoch& first_epoch, bool cuda, int ranks)
+Estimator::Estimator(const RunConfig& config, const SpeechLlm& llm, const data::Corpus& corpus,
+                     const data::Epoch& first_epoch, bool cuda, int ranks)
     : config_(config), llm_(llm), cuda_(cuda), ranks_(ranks) {
   const int64_t steps = std::clamp(config.train.max_steps.value_or(first_epoch.size()), int64_t{1},
                                    first_epoch.size());
   std::multimap<int64_t, int64_t, std::greater<>> by_audio;
   for (int64_t step = 0; step < steps; ++step) {
     int64_t samples = 0;
-    for (const asr::Item item : first_epoch[step]) samples += item.samples;
+    for (const data::Item item : first_epoch[step]) samples += item.samples;
     by_audio.emplace(samples, step);
     if (by_audio.size() > kStepsExamined) by_audio.erase(std::prev(by_audio.end()));
   }
   for (const auto& [samples, step] : by_audio) {
     Batch& batch = heaviest_.emplace_back();
-    for (const asr::Item item : first_epoch[step]) {
-      const asr::Utterance utterance = corpus.at(item);
+    for (const data::Item item : first_epoch[step]) {
+      const data::Utterance utterance = corpus.at(item);
       batch.push_back({utterance, llm.prompt().for_training(utterance)});
     }
   }
@@ -55,7 +55,7 @@ Estimator::Estimator(const RunConfig& config, const asr::SpeechLlm& llm, const a
 
 double Estimator::seconds_per_rank() const {
   double seconds = 0;
-  for (const asr::Example& example : heaviest_.front()) seconds += llm_.load_of(example).seconds;
+  for (const Example& example : heaviest_.front()) seconds += llm_.load_of(example).seconds;
   return seconds / ranks_;
 }
 
@@ -63,9 +63,9 @@ double Estimator::seconds_to_fill_a_gpu() const {
   // An estimate, not a measurement: a host needs some 0.2 ms to launch a unit's two passes, and an
   // A100 does this many multiply-adds in that time.
   constexpr double kMultiplyAddsPerUnit = 25e9;
-  asr::Load total{};
-  for (const asr::Example& example : heaviest_.front()) {
-    const asr::Load load = llm_.load_of(example);
+  data::Load total{};
+  for (const Example& example : heaviest_.front()) {
+    const data::Load load = llm_.load_of(example);
     total.cost += load.cost;
     total.seconds += load.seconds;
   }
@@ -79,7 +79,7 @@ int64_t Estimator::activation_bytes(const std::vector<Batch>& together,
   const std::vector<bool> recomputed = zero::plan_recomputation(llm_.model(), partition.config);
   const int64_t element = zero::Format{partition.type}.bytes(1);
   const bool widens = !cuda_ && cpu_widens(partition.type);
-  std::vector<std::vector<asr::UnitMemory>> batches;
+  std::vector<std::vector<UnitMemory>> batches;
   batches.reserve(together.size());
   for (const Batch& batch : together) batches.push_back(llm_.memory_of(batch, cuda_));
 
@@ -91,7 +91,7 @@ int64_t Estimator::activation_bytes(const std::vector<Batch>& together,
                 return use.parameter->trainable;
               });
     for (const auto& batch : batches) {
-      const asr::UnitMemory& own = batch[unit];
+      const UnitMemory& own = batch[unit];
       // Without a graph there is no backward pass to work on, and some of the rest is freed early.
       const int64_t live = tracked ? own.saved + own.working : std::max(own.saved, own.working);
       peak = std::max(peak, kept + element * live + (widens ? 4 * own.working : 0));
@@ -106,9 +106,9 @@ Estimate Estimator::operator()(const zero::Config& zero, double micro_batch_seco
   Estimate estimate{{llm_.model(), partition}};
   int64_t features = 0;
   for (const Batch& step : heaviest_) {
-    std::vector<asr::Load> loads;
-    for (const asr::Example& example : step) loads.push_back(llm_.load_of(example));
-    const asr::StepPlan plan = asr::plan_step(loads, ranks_, micro_batch_seconds);
+    std::vector<data::Load> loads;
+    for (const Example& example : step) loads.push_back(llm_.load_of(example));
+    const data::StepPlan plan = data::plan_step(loads, ranks_, micro_batch_seconds);
     estimate.rounds = std::max(estimate.rounds, std::ssize(plan));
     for (int rank = 0; rank < ranks_; ++rank) {
       std::vector<Batch> held;
@@ -130,4 +130,4 @@ Estimate Estimator::operator()(const zero::Config& zero, double micro_batch_seco
   return estimate;
 }
 
-}  // namespace shardvox::app
+}  // namespace shardvox::asr

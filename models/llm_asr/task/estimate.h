@@ -5,7 +5,7 @@
 #include "models/llm_asr/speech_llm.h"
 #include "models/llm_asr/task/run_config.h"
 
-namespace shardvox::app {
+namespace shardvox::asr {
 
 /// For the rank and the step that need the most.
 struct Estimate {
@@ -21,8 +21,8 @@ struct Estimate {
 class Estimator {
  public:
   /// The arguments must outlive it.
-  Estimator(const RunConfig& config, const asr::SpeechLlm& llm, const asr::Corpus& corpus,
-            const asr::Epoch& first_epoch, bool cuda, int ranks);
+  Estimator(const RunConfig& config, const SpeechLlm& llm, const data::Corpus& corpus,
+            const data::Epoch& first_epoch, bool cuda, int ranks);
 
   Estimate operator()(const zero::Config& zero, double micro_batch_seconds) const;
 
@@ -32,17 +32,17 @@ class Estimator {
   double seconds_to_fill_a_gpu() const;
 
  private:
-  using Batch = std::vector<asr::Example>;
+  using Batch = std::vector<Example>;
 
   /// The peak while these micro-batches go through the units together.
   int64_t activation_bytes(const std::vector<Batch>& together,
                            const zero::Partition& partition) const;
 
   const RunConfig& config_;
-  const asr::SpeechLlm& llm_;
+  const SpeechLlm& llm_;
   bool cuda_;
   int ranks_;
   std::vector<Batch> heaviest_;  ///< of the first epoch's steps
 };
 
-}  // namespace shardvox::app
+}  // namespace shardvox::asr

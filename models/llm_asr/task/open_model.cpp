@@ -2,13 +2,13 @@
 
 #include "engine/checkpoint/checkpoint.h"
 
-namespace shardvox::app {
+namespace shardvox::asr {
 
-std::optional<asr::SavedModel> open_saved_model(const std::string& key, const Location& location,
+std::optional<SavedModel> open_saved_model(const std::string& key, const Location& location,
                                                 Settings& settings, comm::Job& job) {
-  const fs::path given = asr::local_copy(key, location, job.activity());
+  const fs::path given = hub::local_copy(key, location, job.activity());
   job.activity().set("opening " + location.text);
-  const fs::path described = asr::Description::find(given);
+  const fs::path described = Description::find(given);
   const bool on_hub = !location.is_folder() && !location.is_remote();
   if (on_hub || (described.empty() &&
                  (fs::exists(given / "config.json") || fs::exists(given / "config.yaml")))) {
@@ -16,7 +16,7 @@ std::optional<asr::SavedModel> open_saved_model(const std::string& key, const Lo
     return std::nullopt;
   }
   const fs::path folder = described.empty() ? given : described;
-  asr::SavedModel saved{asr::Description::read(folder), {}};
+  SavedModel saved{Description::read(folder), {}};
   if (fs::exists(folder / checkpoint::kIndexFile)) {
     const std::string damage =
         checkpoint::find_damage(folder, job.rank(), job.size(), [&] { job.activity().tick(); });
@@ -25,45 +25,45 @@ std::optional<asr::SavedModel> open_saved_model(const std::string& key, const Lo
     job.barrier();
     saved.weights = checkpoint::Checkpoint(folder).read(checkpoint::kWeight);
   } else {
-    saved.weights = asr::read_model_weights(folder, saved.description);
+    saved.weights = read_model_weights(folder, saved.description);
   }
   settings.read_defaults(
       {saved.description.settings, (folder / checkpoint::kModelFile).string(), folder});
   return saved;
 }
 
-std::unique_ptr<asr::SpeechLlm> build_model(asr::Architecture& architecture, std::uint64_t seed,
+std::unique_ptr<SpeechLlm> build_model(Architecture& architecture, std::uint64_t seed,
                                             int64_t slice_elements, comm::Job& job) {
   for (Location* location :
        {&architecture.pretrained, &architecture.encoder, &architecture.decoder}) {
     if (location->text.empty() || location->is_folder() || location->is_remote()) continue;
     location->text = job.from_leader([&] {
-      const asr::Repository files("the model", *location, architecture.shapes_only, job.activity());
+      const hub::Repository files("the model", *location, architecture.shapes_only, job.activity());
       if (files.weights().empty()) files.weights("model.pt");
       return files.pinned().text;
     });
   }
   job.activity().set("opening the model");
-  auto llm = std::make_unique<asr::SpeechLlm>(architecture, seed, slice_elements, job.activity());
+  auto llm = std::make_unique<SpeechLlm>(architecture, seed, slice_elements, job.activity());
   architecture = llm->architecture();
   job.require_same(llm->file_checksums());
   return llm;
 }
 
-void check_precision(const asr::SpeechLlm& llm, const zero::Config& config) {
+void check_precision(const SpeechLlm& llm, const zero::Config& config) {
   if (llm.family().overflows_fp16 && config.precision == zero::Precision::fp16)
     throw InputError("this model's activations overflow fp16; set train.precision to bf16 or fp32");
 }
 
-std::unique_ptr<asr::SpeechLlm> build_model(RunConfig& config, Settings& settings, bool cuda,
+std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings, bool cuda,
                                             comm::Job& job) {
-  std::optional<asr::SavedModel> saved;
+  std::optional<SavedModel> saved;
   if (!config.start.from.text.empty())
     saved = open_saved_model("model.from", config.start.from, settings, job);
   auto llm = build_model(config.architecture, config.seed, config.train.zero.bucket(cuda), job);
   check_precision(*llm, config.train.zero);
-  asr::set_starting_point(*llm, saved, config.start, config.lora, job.activity());
+  set_starting_point(*llm, saved, config.start, config.lora, job.activity());
   return llm;
 }
 
-}  // namespace shardvox::app
+}  // namespace shardvox::asr

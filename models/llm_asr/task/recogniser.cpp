@@ -1,12 +1,12 @@
 #include "models/llm_asr/task/recogniser.h"
 
-namespace shardvox::app {
+namespace shardvox::asr {
 
 Recogniser::Recogniser(const std::string& model, const std::vector<std::string>& overrides,
                        comm::Job& job) {
   Settings settings;
   comm::RuntimeConfig runtime;
-  asr::Architecture architecture;
+  Architecture architecture;
   runtime.describe(settings);
   architecture.describe(settings);
   data_.describe(settings);
@@ -20,7 +20,7 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
   const auto saved = open_saved_model("MODEL", location, settings, job);
   llm_ = build_model(architecture, 0, zero_.bucket(runtime_->device->torch().is_cuda()), job);
   check_precision(*llm_, zero_);
-  asr::set_starting_point(*llm_, saved, {.freeze = {"*"}}, {}, job.activity());
+  set_starting_point(*llm_, saved, {.freeze = {"*"}}, {}, job.activity());
   settings_ = settings.to_json();
   for (nn::Parameter& parameter : llm_->model().parameters()) parameter.trainable = false;
 }
@@ -31,4 +31,4 @@ zero::Engine& Recogniser::engine() {
   return *engine_;
 }
 
-}  // namespace shardvox::app
+}  // namespace shardvox::asr

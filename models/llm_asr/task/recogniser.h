@@ -3,7 +3,7 @@
 #include "models/llm_asr/task/open_model.h"
 #include "models/llm_asr/task/transcription.h"
 
-namespace shardvox::app {
+namespace shardvox::asr {
 
 /// A MODEL, loaded whole on every rank. All ranks must make the same calls.
 class Recogniser {
@@ -11,8 +11,8 @@ class Recogniser {
   /// `overrides` are "table.key=value".
   Recogniser(const std::string& model, const std::vector<std::string>& overrides, comm::Job& job);
 
-  const asr::SpeechLlm& llm() const { return *llm_; }
-  const asr::ReadConfig& data() const { return data_; }
+  const SpeechLlm& llm() const { return *llm_; }
+  const data::ReadConfig& data() const { return data_; }
   /// Those that decide a transcript and its score.
   const Json& settings() const { return settings_; }
   comm::Runtime& runtime() { return *runtime_; }
@@ -24,13 +24,13 @@ class Recogniser {
   zero::Engine& engine();
 
  private:
-  asr::ReadConfig data_;
-  asr::DecodeConfig decode_;
+  data::ReadConfig data_;
+  DecodeConfig decode_;
   zero::Config zero_{.stage = 0};
   Json settings_;
   std::unique_ptr<comm::Runtime> runtime_;
-  std::unique_ptr<asr::SpeechLlm> llm_;
+  std::unique_ptr<SpeechLlm> llm_;
   std::unique_ptr<zero::Engine> engine_;
 };
 
-}  // namespace shardvox::app
+}  // namespace shardvox::asr

@@ -2,7 +2,7 @@
 
 #include "models/llm_asr/task/deepspeed.h"
 
-namespace shardvox::app {
+namespace shardvox::asr {
 
 void RunConfig::read(Settings& settings, const fs::path& file,
                      const std::vector<std::string>& overrides, int ranks) {
@@ -20,4 +20,4 @@ void RunConfig::read(Settings& settings, const fs::path& file,
   train.zero.check(ranks);
 }
 
-}  // namespace shardvox::app
+}  // namespace shardvox::asr

@@ -8,7 +8,7 @@
 #include "data/config.h"
 #include "models/llm_asr/decoding/config.h"
 
-namespace shardvox::app {
+namespace shardvox::asr {
 
 /// Everything that `shardvox train` reads.
 struct RunConfig {
@@ -16,12 +16,12 @@ struct RunConfig {
   bool decode_validation = false;
   fs::path deepspeed_config;
   comm::RuntimeConfig runtime;
-  asr::Architecture architecture;
-  asr::StartConfig start;
+  Architecture architecture;
+  StartConfig start;
   lora::Config lora;
-  asr::DataConfig data;
-  asr::Augmentation augmentation;
-  asr::DecodeConfig decode;
+  data::DataConfig data;
+  data::Augmentation augmentation;
+  DecodeConfig decode;
   train::Config train;
 
   /// Binds `settings` to this object, and reads and checks the config of a run on `ranks` ranks.
@@ -48,4 +48,4 @@ struct RunConfig {
   }
 };
 
-}  // namespace shardvox::app
+}  // namespace shardvox::asr

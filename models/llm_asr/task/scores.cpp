@@ -1,12 +1,12 @@
 #include "models/llm_asr/task/scores.h"
 
-namespace shardvox::app {
+namespace shardvox::asr {
 namespace {
 
 /// So that no transcript becomes Markdown or HTML.
 std::string escaped(const std::string& text) {
   std::string safe;
-  for (const char letter : asr::tidy_spaces(text))
+  for (const char letter : data::tidy_spaces(text))
     safe += std::ispunct(static_cast<unsigned char>(letter)) != 0
                 ? fmt::format("&#{};", int{letter})
                 : std::string(1, letter);
@@ -15,12 +15,12 @@ std::string escaped(const std::string& text) {
 
 }  // namespace
 
-Scores::Scores(const DataSet& set, const Transcriber& transcriber, asr::SkipList& skipped,
+Scores::Scores(const DataSet& set, const Transcriber& transcriber, data::SkipList& skipped,
                zero::Engine& engine, comm::Runtime& runtime) {
-  const std::vector<asr::Utterance> utterances = set.corpus.all();
+  const std::vector<data::Utterance> utterances = set.corpus.all();
   const std::vector<Hypothesis> hypotheses = transcriber(utterances, engine, runtime);
   for (std::size_t i = 0; i < utterances.size(); ++i) {
-    const asr::Utterance& utterance = utterances[i];
+    const data::Utterance& utterance = utterances[i];
     runtime.job.activity().tick();
     if (!hypotheses[i].problem.empty()) {
       set.skip({utterance.key, utterance.where(), hypotheses[i].problem}, skipped);
@@ -30,7 +30,7 @@ Scores::Scores(const DataSet& set, const Transcriber& transcriber, asr::SkipList
     const std::string heard = transcriber.config.normalize(hypotheses[i].text);
     counts_.add(said, heard);
     Row& row = rows_.emplace_back(Row{utterance.key, utterance.text, hypotheses[i].text,
-                                      asr::align(said, heard, /*mixed=*/true)});
+                                      data::align(said, heard, /*mixed=*/true)});
     row.edits.add(row.alignment);
   }
 }
@@ -43,7 +43,7 @@ std::string Scores::lines() const {
                  {"reference", row.reference},
                  {"hypothesis", row.hypothesis},
                  {"alignment", Json::array()}});
-    for (const asr::Aligned& step : row.alignment)
+    for (const data::Aligned& step : row.alignment)
       line["alignment"].push_back(Json::array({step.said, step.heard}));
     text += dump_json(line) + "\n";
   }
@@ -62,10 +62,10 @@ std::string Scores::worst(std::size_t count) const {
   return table;
 }
 
-Json to_json(const asr::Edits& edits) {
+Json to_json(const data::Edits& edits) {
   return {{"substitutions", edits.substitutions},
           {"deletions", edits.deletions},
           {"insertions", edits.insertions}};
 }
 
-}  // namespace shardvox::app
+}  // namespace shardvox::asr

@@ -4,16 +4,16 @@
 #include "models/llm_asr/task/data_sets.h"
 #include "models/llm_asr/task/transcription.h"
 
-namespace shardvox::app {
+namespace shardvox::asr {
 
 /// A set's transcripts against its references.
 class Scores {
  public:
   /// Decodes the set, and gives bad utterances to `skipped`. All ranks must call.
-  Scores(const DataSet& set, const Transcriber& transcriber, asr::SkipList& skipped,
+  Scores(const DataSet& set, const Transcriber& transcriber, data::SkipList& skipped,
          zero::Engine& engine, comm::Runtime& runtime);
 
-  const asr::ErrorCounts& counts() const { return counts_; }
+  const data::ErrorCounts& counts() const { return counts_; }
   /// A line of JSON for each utterance, with its alignment.
   std::string lines() const;
   /// A Markdown table of those with the most word errors.
@@ -24,14 +24,14 @@ class Scores {
     std::string key;
     std::string reference;
     std::string hypothesis;
-    std::vector<asr::Aligned> alignment;
-    asr::Edits edits;
+    std::vector<data::Aligned> alignment;
+    data::Edits edits;
   };
 
   std::vector<Row> rows_;
-  asr::ErrorCounts counts_;
+  data::ErrorCounts counts_;
 };
 
-Json to_json(const asr::Edits& edits);
+Json to_json(const data::Edits& edits);
 
-}  // namespace shardvox::app
+}  // namespace shardvox::asr

@@ -8,9 +8,9 @@
 #include "models/llm_asr/task/adapter_start.h"
 #include "models/llm_asr/task/scores.h"
 
-namespace shardvox::app {
+namespace shardvox::asr {
 
-SpeechTask::SpeechTask(const RunConfig& config, asr::SpeechLlm& llm, comm::Runtime& runtime)
+SpeechTask::SpeechTask(const RunConfig& config, SpeechLlm& llm, comm::Runtime& runtime)
     : config_(config),
       llm_(llm),
       runtime_(runtime),
@@ -20,9 +20,9 @@ SpeechTask::SpeechTask(const RunConfig& config, asr::SpeechLlm& llm, comm::Runti
     throw InputError("valid.decode needs validation; set data.valid");
 }
 
-std::shared_ptr<const asr::Epoch> SpeechTask::epoch(int64_t number) const {
+std::shared_ptr<const data::Epoch> SpeechTask::epoch(int64_t number) const {
   if (!epoch_.second || epoch_.first != number)
-    epoch_ = {number, std::make_shared<const asr::Epoch>(corpus().pool(), config_.data,
+    epoch_ = {number, std::make_shared<const data::Epoch>(corpus().pool(), config_.data,
                                                          config_.seed, number)};
   return epoch_.second;
 }
@@ -39,11 +39,11 @@ void SpeechTask::initialise(const zero::Config& zero) {
 }
 
 Json SpeechTask::description() const {
-  return asr::Description::of(llm_).to_json();
+  return Description::of(llm_).to_json();
 }
 
 std::map<std::string, std::string> SpeechTask::identity() const {
-  const asr::DataConfig& data = config_.data;
+  const data::DataConfig& data = config_.data;
   std::map<std::string, std::string> identity{
       {"the training data (data.train)", corpus().fingerprint()},
       {"the order of batches (seed, data.batch_size, batch_seconds, shuffle or length_window)",
@@ -83,10 +83,10 @@ void SpeechTask::write_lists(bool resumed) {
   if (config_.data.valid_fraction == 0) return;
   std::string lines;
   std::set<std::string> keys;
-  for (asr::Utterance& utterance : data_.valid.back().corpus.all()) {
+  for (data::Utterance& utterance : data_.valid.back().corpus.all()) {
     while (utterance.keyed && !keys.insert(utterance.key).second)
       utterance.key += "'";  // two manifests may share one
-    lines += dump_json(asr::to_record(utterance)) + "\n";
+    lines += dump_json(data::to_record(utterance)) + "\n";
   }
   write_atomically(folder / "held_out.jsonl", lines);
 }
@@ -99,7 +99,7 @@ void SpeechTask::seek(train::Position position, int64_t steps) {
         // The data may have shrunk under a resumed run.
         if (position.batch >= epoch(position.epoch)->size()) position = {position.epoch + 1, 0};
         const auto batches = epoch(position.epoch);
-        const std::span<const asr::Item> batch = (*batches)[position.batch];
+        const std::span<const data::Item> batch = (*batches)[position.batch];
         const std::uint64_t noise = kernels::combine(
             kernels::combine(hash("dropout", config_.seed), position.epoch), position.batch);
         if (++position.batch == batches->size()) position = {position.epoch + 1, 0};
@@ -111,14 +111,14 @@ void SpeechTask::seek(train::Position position, int64_t steps) {
       });
 }
 
-SpeechTask::Loaded SpeechTask::load_step(const DataSet& set, std::span<const asr::Item> batch,
+SpeechTask::Loaded SpeechTask::load_step(const DataSet& set, std::span<const data::Item> batch,
                                          std::optional<std::uint64_t> noise) const {
   Loaded loaded;
   train::Step& step = loaded.step;
-  std::vector<asr::Example> examples;
-  std::vector<asr::Load> loads;
-  for (const asr::Item item : batch) {
-    asr::Example& example = examples.emplace_back(asr::Example{set.corpus.at(item)});
+  std::vector<Example> examples;
+  std::vector<data::Load> loads;
+  for (const data::Item item : batch) {
+    Example& example = examples.emplace_back(Example{set.corpus.at(item)});
     example.turn = llm_.prompt().for_training(example.utterance);
     if (noise) example.noise = kernels::combine(*noise, loads.size());
     loads.push_back(llm_.load_of(example));
@@ -126,16 +126,16 @@ SpeechTask::Loaded SpeechTask::load_step(const DataSet& set, std::span<const asr
     step.audio_seconds += item.seconds();
   }
   const comm::Job& job = runtime_.job;
-  for (const auto& round : asr::plan_step(loads, job.size(), config_.data.micro_batch_seconds)) {
-    std::vector<asr::Example> own;
+  for (const auto& round : data::plan_step(loads, job.size(), config_.data.micro_batch_seconds)) {
+    std::vector<Example> own;
     for (const int64_t place : round[job.rank()]) {
-      asr::Example& example = examples[place];
-      asr::fill_or_note(example.utterance, [&] { read_audio(example); });
+      Example& example = examples[place];
+      data::fill_or_note(example.utterance, [&] { read_audio(example); });
       if (example.utterance.problem.empty()) {
         own.push_back(std::move(example));
       } else {
         loaded.failures.push_back({{"place", place},
-                                   {"problem", asr::Problem::of(example.utterance)},
+                                   {"problem", data::Problem::of(example.utterance)},
                                    {"labels", example.turn.answer.size()},
                                    {"seconds", batch[place].seconds()}});
       }
@@ -146,17 +146,17 @@ SpeechTask::Loaded SpeechTask::load_step(const DataSet& set, std::span<const asr
   return loaded;
 }
 
-void SpeechTask::read_audio(asr::Example& example) const {
+void SpeechTask::read_audio(Example& example) const {
   example.samples = reader_.read(example.utterance.audio);
   example.utterance.samples =
       std::ssize(example.samples);  // the index may have had only an estimate
   llm_.check(example);
   const double speed = example.noise ? config_.augmentation.speed(*example.noise) : 1;
   if (speed == 1) return;
-  asr::Example changed{example.utterance, example.turn, asr::change_speed(example.samples, speed),
+  Example changed{example.utterance, example.turn, data::change_speed(example.samples, speed),
                        example.noise};
   changed.utterance.samples = std::ssize(changed.samples);
-  asr::fill_or_note(changed.utterance, [&] { llm_.check(changed); });
+  data::fill_or_note(changed.utterance, [&] { llm_.check(changed); });
   if (changed.utterance.problem.empty())
     example = std::move(changed);  // one that no longer fits keeps its speed
 }
@@ -171,7 +171,7 @@ train::Step SpeechTask::drop_failures(Loaded loaded, const DataSet& set) {
   }
   train::Step& step = loaded.step;
   for (const auto& [place, failure] : failures) {
-    const auto problem = failure.at("problem").get<asr::Problem>();
+    const auto problem = failure.at("problem").get<data::Problem>();
     const std::size_t known = data_.skipped.lines().size();
     set.skip(problem, data_.skipped);
     if (data_.skipped.lines().size() > known) log::warn("skipped {}", problem.message());
@@ -198,9 +198,9 @@ std::vector<checkpoint::Score> SpeechTask::validate(zero::Engine& engine) {
 }
 
 checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
-  asr::DataConfig in_order = config_.data;
+  data::DataConfig in_order = config_.data;
   in_order.shuffle = false;
-  const asr::Epoch batches(set.corpus.pool(), in_order, 0, 0);
+  const data::Epoch batches(set.corpus.pool(), in_order, 0, 0);
   Steps steps(config_.data.workers, [&, next = int64_t{0}]() mutable -> Steps::Job {
     if (next == batches.size()) return {};
     return [&, batch = next++] { return load_step(set, batches[batch], std::nullopt); };
@@ -223,7 +223,7 @@ checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
   if (config_.decode_validation) {
     const Scores scores(set, {llm_, config_.decode, reader_, data_.skipped.allows_any()},
                         data_.skipped, engine, runtime_);
-    const asr::ErrorCounts& counts = scores.counts();
+    const data::ErrorCounts& counts = scores.counts();
     result.values.insert(
         {{"wer", counts.words.rate()}, {"cer", counts.cer()}, {"mer", counts.mixed.rate()}});
     result.examples_text = scores.worst(10);
@@ -232,8 +232,8 @@ checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
 }
 
 void SpeechTask::write_model(const fs::path& folder, const Weights& weights) const {
-  asr::write_model(folder, asr::Description::of(llm_), weights,
+  write_model(folder, Description::of(llm_), weights,
                    [this] { runtime_.job.activity().tick(); });
 }
 
-}  // namespace shardvox::app
+}  // namespace shardvox::asr

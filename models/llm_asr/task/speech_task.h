@@ -5,17 +5,17 @@
 #include "models/llm_asr/task/data_sets.h"
 #include "models/llm_asr/task/run_config.h"
 
-namespace shardvox::app {
+namespace shardvox::asr {
 
 /// Speech recognition, as the trainer sees it.
 class SpeechTask final : public train::Task {
  public:
   /// Opens the data. All ranks must call, and all three arguments must outlive the task.
-  SpeechTask(const RunConfig& config, asr::SpeechLlm& llm, comm::Runtime& runtime);
+  SpeechTask(const RunConfig& config, SpeechLlm& llm, comm::Runtime& runtime);
 
-  const asr::Corpus& corpus() const { return data_.train.corpus; }
+  const data::Corpus& corpus() const { return data_.train.corpus; }
   /// The last one asked for is kept, since a large corpus takes a second to shuffle.
-  std::shared_ptr<const asr::Epoch> epoch(int64_t number) const;
+  std::shared_ptr<const data::Epoch> epoch(int64_t number) const;
 
   nn::Model& model() override { return llm_.model(); }
   void initialise(const zero::Config& zero) override;
@@ -34,25 +34,25 @@ class SpeechTask final : public train::Task {
     train::Step step;
     Json failures = Json::array();
   };
-  using Steps = asr::Prefetcher<Loaded>;
+  using Steps = Prefetcher<Loaded>;
 
   /// This rank's share of a global batch. `noise` keys the step's augmentation and dropout.
-  Loaded load_step(const DataSet& set, std::span<const asr::Item> batch,
+  Loaded load_step(const DataSet& set, std::span<const data::Item> batch,
                    std::optional<std::uint64_t> noise) const;
   /// Reads an example's audio. Throws InputError if it cannot be used.
-  void read_audio(asr::Example& example) const;
+  void read_audio(Example& example) const;
   /// Takes every rank's failures out of the step.
   train::Step drop_failures(Loaded loaded, const DataSet& set);
   checkpoint::Score score(const DataSet& set, zero::Engine& engine);
   void write_lists(bool resumed);
 
   const RunConfig& config_;
-  asr::SpeechLlm& llm_;
+  SpeechLlm& llm_;
   comm::Runtime& runtime_;
-  asr::AudioReader reader_;
+  data::AudioReader reader_;
   RunData data_;
-  mutable std::pair<int64_t, std::shared_ptr<const asr::Epoch>> epoch_;
+  mutable std::pair<int64_t, std::shared_ptr<const data::Epoch>> epoch_;
   std::unique_ptr<Steps> steps_;
 };
 
-}  // namespace shardvox::app
+}  // namespace shardvox::asr

@@ -7,43 +7,43 @@
 #include "data/audio/pauses.h"
 #include "io/unicode.h"
 
-namespace shardvox::app {
+namespace shardvox::asr {
 namespace {
 
 /// Some utterances, as batches of their pieces in order.
 struct Work {
   std::vector<Hypothesis> hypotheses;
-  std::vector<std::pair<std::vector<asr::Example>, std::unique_ptr<asr::SpeechBatch>>> batches;
+  std::vector<std::pair<std::vector<Example>, std::unique_ptr<SpeechBatch>>> batches;
 };
 
-std::vector<asr::Example> read_pieces(const Transcriber& with, const asr::Utterance& utterance,
+std::vector<Example> read_pieces(const Transcriber& with, const data::Utterance& utterance,
                                       Hypothesis& hypothesis) {
   const std::vector<float> samples = with.reader.read(utterance.audio);
   const int64_t most = std::min<int64_t>(
-      with.llm.tower().max_samples(), std::llround(with.config.piece_seconds * asr::kSampleRate));
-  std::vector<asr::Example> pieces;
+      with.llm.tower().max_samples(), std::llround(with.config.piece_seconds * data::kSampleRate));
+  std::vector<Example> pieces;
   std::vector<Hypothesis::Piece> times;
   int64_t start = 0;
-  for (const int64_t end : asr::cut_at_pauses(samples, most)) {
-    asr::Example& piece =
-        pieces.emplace_back(asr::Example{utterance,
+  for (const int64_t end : data::cut_at_pauses(samples, most)) {
+    Example& piece =
+        pieces.emplace_back(Example{utterance,
                                          with.llm.prompt().for_decoding(utterance),
                                          {samples.begin() + start, samples.begin() + end}});
     piece.utterance.samples = end - start;
     with.llm.check(piece);
-    times.push_back({static_cast<double>(std::exchange(start, end)) / asr::kSampleRate,
-                     static_cast<double>(end) / asr::kSampleRate});
+    times.push_back({static_cast<double>(std::exchange(start, end)) / data::kSampleRate,
+                     static_cast<double>(end) / data::kSampleRate});
   }
   hypothesis.pieces = times;
   return pieces;
 }
 
-Work prepare(const Transcriber& with, std::vector<asr::Utterance> utterances, at::Device device) {
+Work prepare(const Transcriber& with, std::vector<data::Utterance> utterances, at::Device device) {
   Work work;
-  for (asr::Utterance& utterance : utterances) {
+  for (data::Utterance& utterance : utterances) {
     Hypothesis& hypothesis = work.hypotheses.emplace_back();
-    asr::fill_or_note(utterance, [&] {
-      for (asr::Example& piece : read_pieces(with, utterance, hypothesis)) {
+    data::fill_or_note(utterance, [&] {
+      for (Example& piece : read_pieces(with, utterance, hypothesis)) {
         if (work.batches.empty() || std::ssize(work.batches.back().first) == with.config.batch_size)
           work.batches.emplace_back();
         work.batches.back().first.push_back(std::move(piece));
@@ -60,21 +60,21 @@ Work prepare(const Transcriber& with, std::vector<asr::Utterance> utterances, at
 void append(std::string& text, const std::string& more) {
   if (!text.empty() && !more.empty()) {
     const std::string seam =
-        fmt::format("{} {}", asr::characters(text).back(), asr::characters(more).front());
-    if (asr::Cleanup{{"chinese_spaces"}}(seam) == seam) text += ' ';
+        fmt::format("{} {}", io::characters(text).back(), io::characters(more).front());
+    if (data::Cleanup{{"chinese_spaces"}}(seam) == seam) text += ' ';
   }
   text += more;
 }
 
 void decode(const Transcriber& with, Work& work, Activity& activity) {
-  std::vector<asr::Decoded> results;
+  std::vector<Decoded> results;
   for (auto& [examples, batch] : work.batches)
-    std::ranges::move(asr::search(with.llm, examples, *batch, with.config, activity),
+    std::ranges::move(search(with.llm, examples, *batch, with.config, activity),
                       std::back_inserter(results));
   auto result = results.begin();
   for (Hypothesis& hypothesis : work.hypotheses) {
     for (Hypothesis::Piece& piece : hypothesis.pieces) {
-      const asr::Transcript transcript = with.llm.prompt().read(result->tokens);
+      const Transcript transcript = with.llm.prompt().read(result->tokens);
       append(hypothesis.text, piece.text = transcript.text);
       if (hypothesis.language.empty()) hypothesis.language = transcript.language;
       hypothesis.cut = result++->cut || hypothesis.cut;
@@ -84,7 +84,7 @@ void decode(const Transcriber& with, Work& work, Activity& activity) {
 
 }  // namespace
 
-std::vector<Hypothesis> Transcriber::operator()(const std::vector<asr::Utterance>& utterances,
+std::vector<Hypothesis> Transcriber::operator()(const std::vector<data::Utterance>& utterances,
                                                 zero::Engine& engine,
                                                 comm::Runtime& runtime) const {
   comm::Job& job = runtime.job;
@@ -95,8 +95,8 @@ std::vector<Hypothesis> Transcriber::operator()(const std::vector<asr::Utterance
                            [&](std::size_t i) { return utterances[i].samples; });
 
   std::size_t next = job.rank();
-  asr::Prefetcher<Work> ahead(1, [&]() -> asr::Prefetcher<Work>::Job {
-    std::vector<asr::Utterance> some;
+  Prefetcher<Work> ahead(1, [&]() -> Prefetcher<Work>::Job {
+    std::vector<data::Utterance> some;
     for (double seconds = 0;
          next < order.size() &&
          seconds < config.piece_seconds * static_cast<double>(config.batch_size) &&
@@ -134,4 +134,4 @@ std::vector<Hypothesis> Transcriber::operator()(const std::vector<asr::Utterance
   return all;
 }
 
-}  // namespace shardvox::app
+}  // namespace shardvox::asr

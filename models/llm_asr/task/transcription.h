@@ -3,7 +3,7 @@
 #include "engine/zero/engine.h"
 #include "models/llm_asr/decoding/search.h"
 
-namespace shardvox::app {
+namespace shardvox::asr {
 
 struct Hypothesis {
   struct Piece {
@@ -24,14 +24,14 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hypothesis, text, language, pieces, cut, prob
 
 /// Decodes on all ranks, which share out the work.
 struct Transcriber {
-  const asr::SpeechLlm& llm;
-  asr::DecodeConfig config;
-  asr::AudioReader reader;
+  const SpeechLlm& llm;
+  DecodeConfig config;
+  data::AudioReader reader;
   bool skips;  ///< whether bad audio is a hypothesis's problem, or else an InputError
 
   /// Every utterance's transcript, in order, on every rank. All ranks must call.
-  std::vector<Hypothesis> operator()(const std::vector<asr::Utterance>& utterances,
+  std::vector<Hypothesis> operator()(const std::vector<data::Utterance>& utterances,
                                      zero::Engine& engine, comm::Runtime& runtime) const;
 };
 
-}  // namespace shardvox::app
+}  // namespace shardvox::asr
