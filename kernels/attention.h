@@ -23,7 +23,16 @@ struct Attention {
   std::int64_t heads;
   std::int64_t kv_heads;
   std::int64_t head_size;
-  bool causal;
+  bool causal;  ///< a sequence's last query sees its last key
+  std::span<const std::int64_t> key_lengths;  ///< empty if they are `lengths`, the queries'
+};
+
+/// Where one sequence's queries and keys lie in their packs.
+struct AttentionSequence {
+  std::int64_t query_start;
+  std::int64_t queries;
+  std::int64_t key_start;
+  std::int64_t keys;
 };
 
 /// The gradients are contiguous.

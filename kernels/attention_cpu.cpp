@@ -17,88 +17,96 @@ HWY_BEFORE_NAMESPACE();
 namespace shardvox::kernels::HWY_NAMESPACE {
 
 /// Some queries of one head and one sequence, with the keys that they see.
-class Queries {
+///
+///   S = scale Q K^T    P = softmax(S)    O = P V
+///   dP = dO V^T    dS = scale P (dP - rowsum(dO O))    dQ = dS K    dK += dS^T Q    dV += P^T dO
+class QueryBlock {
  public:
-  /// Smaller blocks skip more of the hidden keys, and larger ones pack the keys less often.
-  static int64_t most(const Attention& op) { return op.causal ? 48 : 96; }
+  /// Smaller blocks skip more of the masked keys, and larger ones pack the keys less often.
+  static int64_t most_rows(const Attention& op) {
+    constexpr int64_t kCausalRows = 48;
+    constexpr int64_t kRows = 96;
+    return op.causal ? kCausalRows : kRows;
+  }
 
-  Queries(const Attention& op, int64_t start, int64_t length, int64_t head, int64_t first)
+  /// `first` is the block's first row in its sequence.
+  QueryBlock(const Attention& op, const AttentionSequence& sequence, int64_t head, int64_t first)
       : op_(op),
-        start_(start),
         head_(head),
-        first_(first),
-        rows_(std::min(most(op), length - first)),
-        keys_(op.causal ? first + rows_ : length),
+        query_row_(sequence.query_start + first),
+        key_row_(sequence.key_start),
+        position_(sequence.keys - sequence.queries + first),
+        rows_(std::min(most_rows(op), sequence.queries - first)),
+        keys_(op.causal ? position_ + rows_ : sequence.keys),
         stride_((keys_ + kMaxLanes - 1) / kMaxLanes * kMaxLanes),
         scale_(1 / std::sqrt(static_cast<float>(op.head_size))) {}
 
   void forward() const {
-    float* const shares = room();
-    match(own(op_.q), shared(op_.k), scale_, shares);
+    float* const probabilities = scratch();
+    gemm_to_scores(query_rows(op_.q), key_rows(op_.k), scale_, probabilities);
     for (int64_t row = 0; row < rows_; ++row) {
-      float* const line = shares + row * stride_;
-      const float top = largest(line, 0, seen(row));
+      float* const line = probabilities + row * stride_;
+      const float top = largest(line, 0, visible_keys(row));
       const float total = exponentiate(line, row, top);
       for (int64_t at = 0; at < keys_; at += lanes())
         hn::StoreU(hn::Mul(hn::LoadU(kF32, line + at), splat(1 / total)), kF32, line + at);
       log_sum(row) = top + std::log(total);
     }
-    mix(shares, shared(op_.v), op_.out);
+    gemm_to_query_rows(probabilities, key_rows(op_.v), op_.out);
   }
 
   void backward(const AttentionBackward& op) const {
-    float* const shares = room();
-    float* const slopes = shares + rows_ * stride_;
-    const Heads dout = own({op.dout, width()});
-    const Heads out = own({op_.out, width()});
-    match(own(op_.q), shared(op_.k), scale_, shares);
-    match(dout, shared(op_.v), 1, slopes);
+    float* const probabilities = scratch();
+    float* const d_scores = probabilities + rows_ * stride_;
+    const Heads dout = query_rows({op.dout, width()});
+    const Heads out = query_rows({op_.out, width()});
+    gemm_to_scores(query_rows(op_.q), key_rows(op_.k), scale_, probabilities);
+    gemm_to_scores(dout, key_rows(op_.v), 1, d_scores);  // dP, until the loop makes it dS
     for (int64_t row = 0; row < rows_; ++row) {
       Vec products = splat(0);
       for_lanes(
           row * width(), row * width() + op_.head_size, [&](int64_t at, int64_t n) SHARDVOX_LANES {
             products = hn::MulAdd(load({dout.data}, at, n), load({out.data}, at, n), products);
           });
-      const Vec mean = splat(sum(products));
-      exponentiate(shares + row * stride_, row, log_sum(row));
+      const Vec row_sum = splat(sum(products));
+      exponentiate(probabilities + row * stride_, row, log_sum(row));
       for (int64_t at = row * stride_; at < row * stride_ + keys_; at += lanes()) {
-        const Vec share = hn::Mul(hn::LoadU(kF32, shares + at), splat(scale_));
-        hn::StoreU(hn::Mul(share, hn::Sub(hn::LoadU(kF32, slopes + at), mean)), kF32, slopes + at);
+        const Vec scaled = hn::Mul(hn::LoadU(kF32, probabilities + at), splat(scale_));
+        const Vec centred = hn::Sub(hn::LoadU(kF32, d_scores + at), row_sum);
+        hn::StoreU(hn::Mul(scaled, centred), kF32, d_scores + at);
       }
     }
-    mix(slopes, shared(op_.k), op.dq);
-    spread(shares, dout, op.dv);
-    spread(slopes, own(op_.q), op.dk);
+    gemm_to_query_rows(d_scores, key_rows(op_.k), op.dq);
+    gemm_onto_key_rows(probabilities, dout, op.dv);
+    gemm_onto_key_rows(d_scores, query_rows(op_.q), op.dk);
   }
 
  private:
   int64_t width() const { return op_.heads * op_.head_size; }
-  int64_t kv_column() const { return head_ / (op_.heads / op_.kv_heads) * op_.head_size; }
-  int64_t offset(int64_t stride) const {
-    return (start_ + first_) * stride + head_ * op_.head_size;
+  int64_t query_offset(int64_t stride) const { return query_row_ * stride + head_ * op_.head_size; }
+  int64_t key_offset(int64_t stride) const {
+    const int64_t kv_head = head_ / (op_.heads / op_.kv_heads);
+    return key_row_ * stride + kv_head * op_.head_size;
   }
-  Heads own(Heads all) const { return {all.data + offset(all.stride), all.stride}; }
-  Heads shared(Heads all) const {
-    return {all.data + start_ * all.stride + kv_column(), all.stride};
-  }
-  int64_t seen(int64_t row) const { return op_.causal ? first_ + row + 1 : keys_; }
-  float& log_sum(int64_t row) const {
-    return op_.log_sum[(start_ + first_ + row) * op_.heads + head_];
-  }
+  Heads query_rows(Heads all) const { return {all.data + query_offset(all.stride), all.stride}; }
+  Heads key_rows(Heads all) const { return {all.data + key_offset(all.stride), all.stride}; }
+  int64_t visible_keys(int64_t row) const { return op_.causal ? position_ + row + 1 : keys_; }
+  float& log_sum(int64_t row) const { return op_.log_sum[(query_row_ + row) * op_.heads + head_]; }
 
   /// For two matrices of [rows, keys], each row padded to whole vectors.
-  float* room() const {
+  float* scratch() const {
     thread_local std::vector<float> floats;
     floats.resize(std::max<std::size_t>(floats.size(), 2 * rows_ * stride_));
     return floats.data();
   }
 
-  /// exp(score - shift), and 0 for a hidden key. Returns the sum.
+  /// exp(score - shift), and 0 for a masked key. Returns the sum.
   float exponentiate(float* line, int64_t row, float shift) const {
+    const int64_t visible = visible_keys(row);
     Vec total = splat(0);
     int64_t at = 0;
-    for (; at < seen(row); at += lanes()) {
-      const Vec term = hn::IfThenElseZero(hn::FirstN(kF32, std::min(lanes(), seen(row) - at)),
+    for (; at < visible; at += lanes()) {
+      const Vec term = hn::IfThenElseZero(hn::FirstN(kF32, std::min(lanes(), visible - at)),
                                           exp(hn::Sub(hn::LoadU(kF32, line + at), splat(shift))));
       hn::StoreU(term, kF32, line + at);
       total = hn::Add(total, term);
@@ -108,76 +116,49 @@ class Queries {
   }
 
   /// scores = scale * queries keys^T.
-  void match(Heads queries, Heads keys, float scale, float* scores) const {
-    run_cpu(Product{queries.data,
-                    {queries.stride},
-                    keys.data,
-                    {keys.stride, true},
-                    scores,
-                    stride_,
-                    rows_,
-                    keys_,
-                    op_.head_size,
-                    0,
-                    scale});
+  void gemm_to_scores(Heads queries, Heads keys, float scale, float* scores) const {
+    run_cpu(Product{.a = queries.data, .a_layout = {queries.stride}, .b = keys.data, .b_layout = {keys.stride, /*transposed=*/true}, .out = scores, .out_stride = stride_, .rows = rows_, .columns = keys_, .depth = op_.head_size, .keep = 0, .scale = scale});
   }
 
-  /// These queries' part of `to` = weights values.
-  void mix(const float* weights, Heads values, float* to) const {
-    run_cpu(Product{weights,
-                    {stride_},
-                    values.data,
-                    {values.stride},
-                    to + offset(width()),
-                    width(),
-                    rows_,
-                    op_.head_size,
-                    keys_});
+  /// This block's rows of `out` = scores values.
+  void gemm_to_query_rows(const float* scores, Heads values, float* out) const {
+    run_cpu(Product{.a = scores, .a_layout = {stride_}, .b = values.data, .b_layout = {values.stride}, .out = out + query_offset(width()), .out_stride = width(), .rows = rows_, .columns = op_.head_size, .depth = keys_});
   }
 
-  /// The keys' part of `to` += weights^T values.
-  void spread(const float* weights, Heads values, float* to) const {
-    const int64_t stride = op_.kv_heads * op_.head_size;
-    run_cpu(Product{weights,
-                    {stride_, true},
-                    values.data,
-                    {values.stride},
-                    to + start_ * stride + kv_column(),
-                    stride,
-                    keys_,
-                    op_.head_size,
-                    rows_,
-                    1});
+  /// The keys' rows of `out` += scores^T values.
+  void gemm_onto_key_rows(const float* scores, Heads values, float* out) const {
+    const int64_t kv_width = op_.kv_heads * op_.head_size;
+    run_cpu(Product{.a = scores, .a_layout = {stride_, /*transposed=*/true}, .b = values.data, .b_layout = {values.stride}, .out = out + key_offset(kv_width), .out_stride = kv_width, .rows = keys_, .columns = op_.head_size, .depth = rows_, .keep = 1});
   }
 
   const Attention& op_;
-  int64_t start_;  ///< the sequence's first row in the pack
   int64_t head_;
-  int64_t first_;  ///< the block's first row in the sequence
+  int64_t query_row_;  ///< the block's first, in the pack
+  int64_t key_row_;    ///< the sequence's first, in the pack
+  int64_t position_;   ///< of the block's first query among the keys, for the causal mask
   int64_t rows_;
   int64_t keys_;
   int64_t stride_;
   float scale_;
 };
 
-void attend_head(const Attention& op, int64_t start, int64_t length, int64_t head) {
-  for (int64_t first = 0; first < length; first += Queries::most(op))
-    Queries(op, start, length, head, first).forward();
+void attend_head(const Attention& op, const AttentionSequence& sequence, int64_t head) {
+  for (int64_t first = 0; first < sequence.queries; first += QueryBlock::most_rows(op))
+    QueryBlock(op, sequence, head, first).forward();
 }
 
 /// All heads that share a key head, since they add to the same gradients.
-void attend_group_backward(const AttentionBackward& op, int64_t start, int64_t length,
-                           int64_t kv_head) {
+void attend_group_backward(const AttentionBackward& op, const AttentionSequence& sequence, int64_t kv_head) {
   const Attention& forward = op.forward;
-  for (int64_t row = start; row < start + length; ++row) {
+  for (int64_t row = sequence.key_start; row < sequence.key_start + sequence.keys; ++row) {
     for (float* gradient : {op.dk, op.dv})
       std::fill_n(gradient + (row * forward.kv_heads + kv_head) * forward.head_size,
                   forward.head_size, 0);
   }
   const int64_t group = forward.heads / forward.kv_heads;
   for (int64_t head = kv_head * group; head < (kv_head + 1) * group; ++head) {
-    for (int64_t first = 0; first < length; first += Queries::most(forward))
-      Queries(forward, start, length, head, first).backward(op);
+    for (int64_t first = 0; first < sequence.queries; first += QueryBlock::most_rows(forward))
+      QueryBlock(forward, sequence, head, first).backward(op);
   }
 }
 
@@ -188,15 +169,21 @@ HWY_AFTER_NAMESPACE();
 namespace shardvox::kernels {
 namespace {
 
-/// Calls body(first row, length, head). Each thread gets a run of heads, and so sequences of all
-/// lengths.
-void for_heads(std::span<const int64_t> lengths, int64_t heads,
-               const std::function<void(int64_t, int64_t, int64_t)>& body) {
-  std::vector<int64_t> starts(lengths.size());
-  std::exclusive_scan(lengths.begin(), lengths.end(), starts.begin(), int64_t{0});
-  const int64_t count = std::ssize(lengths);
+/// Calls body(sequence, head). Each thread gets a run of heads, and so sequences of all lengths.
+void for_heads(const Attention& op, int64_t heads,
+               const std::function<void(const AttentionSequence&, int64_t)>& body) {
+  const std::span key_lengths = op.key_lengths.empty() ? op.lengths : op.key_lengths;
+  std::vector<AttentionSequence> sequences;
+  int64_t query_start = 0;
+  int64_t key_start = 0;
+  for (std::size_t i = 0; i < op.lengths.size(); ++i) {
+    sequences.push_back({query_start, op.lengths[i], key_start, key_lengths[i]});
+    query_start += op.lengths[i];
+    key_start += key_lengths[i];
+  }
+  const int64_t count = std::ssize(sequences);
   parallel_for(count * heads, 1, [&](int64_t index, int64_t /*end*/) {
-    body(starts[index % count], lengths[index % count], index / count);
+    body(sequences[index % count], index / count);
   });
 }
 
@@ -205,17 +192,14 @@ void for_heads(std::span<const int64_t> lengths, int64_t heads,
 HWY_EXPORT(attend_head);
 
 void run_cpu(const Attention& op) {
-  for_heads(op.lengths, op.heads, [&](int64_t start, int64_t length, int64_t head) {
-    HWY_DYNAMIC_DISPATCH(attend_head)(op, start, length, head);
+  for_heads(op, op.heads, [&](const AttentionSequence& sequence, int64_t head) { HWY_DYNAMIC_DISPATCH(attend_head)(op, sequence, head);
   });
 }
 
 HWY_EXPORT(attend_group_backward);
 
 void run_cpu(const AttentionBackward& op) {
-  for_heads(op.forward.lengths, op.forward.kv_heads,
-            [&](int64_t start, int64_t length, int64_t kv_head) {
-              HWY_DYNAMIC_DISPATCH(attend_group_backward)(op, start, length, kv_head);
+  for_heads(op.forward, op.forward.kv_heads, [&](const AttentionSequence& sequence, int64_t kv_head) { HWY_DYNAMIC_DISPATCH(attend_group_backward)(op, sequence, kv_head);
             });
 }
 

@@ -44,11 +44,13 @@ struct Output {
 struct Stream {
   bool cuda = false;
   void* handle = nullptr;
+  bool discards = false;  ///< the buffers hold no data, so nothing runs
 };
 
 /// Buffers need no alignment beyond their type's, and any size may be 0.
 template <class Op>
 void run(const Op& op, Stream stream = {}) {
+  if (stream.discards) return;
   if constexpr (SHARDVOX_WITH_CUDA) {
     if (stream.cuda) return run_cuda(op, stream.handle);
   }

@@ -77,6 +77,7 @@ int pick_gpu(int local_rank, int local_ranks, int visible, bool isolated) {
 }
 
 kernels::Stream stream_of(const at::Tensor& tensor) {
+  if (tensor.is_meta()) return {.discards = true};
   if (!tensor.is_cuda()) return {};
   return {true, cuda::current_stream(tensor.get_device())};
 }

@@ -1,8 +1,5 @@
 #include "engine/nn/attention.h"
 
-#include <algorithm>
-#include <cmath>
-
 #include "engine/nn/autograd.h"
 #include "engine/nn/product.h"
 #include "engine/nn/transfer.h"
@@ -11,67 +8,113 @@
 namespace shardvox::nn {
 namespace {
 
+struct Sequences {
+  std::vector<int64_t> query_lengths;
+  std::vector<int64_t> key_lengths;
+  bool causal;
+};
+
+void check_sequences(const Packing& queries, const Packing& keys, bool causal) {
+  TORCH_CHECK(queries.lengths.size() == keys.lengths.size(), queries.lengths.size(),
+              " sequences of queries cannot attend to ", keys.lengths.size(), " of keys");
+  for (std::size_t i = 0; i < queries.lengths.size(); ++i) {
+    const int64_t fewest = causal ? queries.lengths[i] : std::min<int64_t>(1, queries.lengths[i]);
+    TORCH_CHECK(keys.lengths[i] >= fewest, "some of a sequence's ", queries.lengths[i],
+                " queries would see none of its ", keys.lengths[i], " keys");
+  }
+}
+
 /// In fp32, with each row's heads together.
 at::Tensor widened(const at::Tensor& x) {
-  return cast(x.stride(2) == 1 && x.stride(1) == x.size(2) ? x : x.contiguous(), at::kFloat);
+  const bool heads_adjoin = x.stride(2) == 1 && x.stride(1) == x.size(2);
+  return cast(heads_adjoin ? x : x.contiguous(), at::kFloat);
 }
 
-/// The kernel's view of widened tensors.
-kernels::Attention describe(const Tensors& qkv, const at::Tensor& out, const at::Tensor& log_sum,
-                            const std::vector<int64_t>& lengths, bool causal) {
-  const auto heads = [&](int i) {
-    return kernels::Heads{qkv[i].const_data_ptr<float>(), qkv[i].stride(0)};
-  };
-  return {heads(0), heads(1),    heads(2),       out.data_ptr<float>(), log_sum.data_ptr<float>(),
-          lengths,  out.size(1), qkv[1].size(1), out.size(2),           causal};
-}
+/// The kernel's inputs.
+struct WideQkv {
+  explicit WideQkv(const Tensors& qkv) : q(widened(qkv[0])), k(widened(qkv[1])), v(widened(qkv[2])) {}
 
+  kernels::Attention describe(const at::Tensor& out, const at::Tensor& log_sum,
+                              const Sequences& sequences) const {
+    const auto heads = [](const at::Tensor& x) {
+      return kernels::Heads{x.const_data_ptr<float>(), x.stride(0)};
+    };
+    return {.q = heads(q),
+            .k = heads(k),
+            .v = heads(v),
+            .out = out.data_ptr<float>(),
+            .log_sum = log_sum.data_ptr<float>(),
+            .lengths = sequences.query_lengths,
+            .heads = q.size(1),
+            .kv_heads = k.size(1),
+            .head_size = q.size(2),
+            .causal = sequences.causal,
+            .key_lengths = sequences.key_lengths};
+  }
+
+  at::Tensor q;
+  at::Tensor k;
+  at::Tensor v;
+};
+
+/// It serves a rehearsal too, for either device.
 at::Tensor attend_on_cpu(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
-                         const std::vector<int64_t>& lengths, bool causal) {
+                         const Sequences& sequences) {
   const at::ScalarType type = q.scalar_type();
-  const auto inputs = [saved = Tensors{q.detach(), k.detach(), v.detach()}] {
-    return Tensors{widened(saved[0]), widened(saved[1]), widened(saved[2])};
-  };
+  const at::TensorOptions fp32 = q.options().dtype(at::kFloat);
+  const bool has_data = !q.is_meta();
+  const Tensors saved{q.detach(), k.detach(), v.detach()};
   return differentiable({q, k, v}, [&] {
-    const at::Tensor wide_out = at::empty(q.sizes());
-    const at::Tensor log_sum = at::empty({q.size(0), q.size(1)});
-    kernels::run_cpu(describe(inputs(), wide_out, log_sum, lengths, causal));
+    const at::Tensor wide_out = at::empty(q.sizes(), fp32);
+    const at::Tensor log_sum = at::empty({q.size(0), q.size(1)}, fp32);
+    if (has_data) kernels::run_cpu(WideQkv(saved).describe(wide_out, log_sum, sequences));
     const at::Tensor out = cast(wide_out, type);
-    const Backward backward = [=](const Tensors& dout) {
-      const Tensors qkv = inputs();
-      const Tensors d{at::empty(qkv[0].sizes()), at::empty(qkv[1].sizes()),
-                      at::empty(qkv[2].sizes())};
-      kernels::run_cpu(kernels::AttentionBackward{
-          describe(qkv, widened(out), log_sum, lengths, causal),
-          widened(dout[0].contiguous()).const_data_ptr<float>(), d[0].data_ptr<float>(),
-          d[1].data_ptr<float>(), d[2].data_ptr<float>()});
-      return Tensors{cast(d[0], type), cast(d[1], type), cast(d[2], type)};
+
+    const Backward backward = [=](const Tensors& d_out) {
+      const at::Tensor dq = at::empty(saved[0].sizes(), fp32);
+      const at::Tensor dk = at::empty(saved[1].sizes(), fp32);
+      const at::Tensor dv = at::empty(saved[2].sizes(), fp32);
+      if (has_data) {
+        kernels::run_cpu(kernels::AttentionBackward{
+            .forward = WideQkv(saved).describe(widened(out), log_sum, sequences),
+            .dout = widened(d_out[0].contiguous()).const_data_ptr<float>(),
+            .dq = dq.data_ptr<float>(),
+            .dk = dk.data_ptr<float>(),
+            .dv = dv.data_ptr<float>()});
+      }
+      return Tensors{cast(dq, type), cast(dk, type), cast(dv, type)};
     };
     return std::pair{Tensors{out}, backward};
   })[0];
 }
 
 bool flash_takes(const at::Tensor& q) {
-  return q.scalar_type() != at::kFloat && q.size(2) % 8 == 0 && q.size(2) <= 192;
+  constexpr int64_t kHeadSizeMultiple = 8;
+  constexpr int64_t kLargestHead = 192;  // beyond it, the backward pass needs an A100 or an H100
+  const int64_t head_size = q.size(2);
+  return q.scalar_type() != at::kFloat && head_size % kHeadSizeMultiple == 0 &&
+         head_size <= kLargestHead;
 }
 
-at::Tensor attend_on_cuda(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
-                          const Packing& packing, bool causal) {
-  if (flash_takes(q)) {
-    const int64_t longest = std::ranges::max(packing.lengths);
-    return std::get<0>(at::_flash_attention_forward(q, k, v, packing.starts, packing.starts,
-                                                    longest, longest, 0, causal, false));
-  }
-  const Tensors queries = q.split_with_sizes(packing.lengths);
-  const Tensors keys = k.split_with_sizes(packing.lengths);
-  const Tensors values = v.split_with_sizes(packing.lengths);
+at::Tensor attend_by_sequence(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
+                              const Packing& queries, const Packing& keys, bool causal) {
+  const Tensors qs = q.split_with_sizes(queries.lengths);
+  const Tensors ks = k.split_with_sizes(keys.lengths);
+  const Tensors vs = v.split_with_sizes(keys.lengths);
+  const auto heads_first = [](const at::Tensor& x) { return x.transpose(0, 1).unsqueeze(0); };
   Tensors outputs;
-  for (std::size_t i = 0; i < queries.size(); ++i) {
-    const auto whole = [&](const Tensors& parts) { return parts[i].transpose(0, 1).unsqueeze(0); };
-    outputs.push_back(at::scaled_dot_product_attention(whole(queries), whole(keys), whole(values),
-                                                       {}, 0, causal, {}, /*enable_gqa=*/true)
-                          .squeeze(0)
-                          .transpose(0, 1));
+  for (std::size_t i = 0; i < qs.size(); ++i) {
+    // LibTorch's own causal mask would make the two start together.
+    const int64_t earlier_keys = keys.lengths[i] - queries.lengths[i];
+    std::optional<at::Tensor> mask;
+    if (causal && earlier_keys > 0) {
+      mask = at::ones({queries.lengths[i], keys.lengths[i]}, q.options().dtype(at::kBool))
+                 .tril_(earlier_keys);
+    }
+    const at::Tensor out = at::scaled_dot_product_attention(
+        heads_first(qs[i]), heads_first(ks[i]), heads_first(vs[i]), mask, /*dropout_p=*/0,
+        /*is_causal=*/causal && !mask, /*scale=*/{}, /*enable_gqa=*/true);
+    outputs.push_back(out.squeeze(0).transpose(0, 1));
   }
   return at::cat(outputs);
 }
@@ -80,18 +123,32 @@ at::Tensor attend_on_cuda(const at::Tensor& q, const at::Tensor& k, const at::Te
 
 Packing::Packing(std::vector<int64_t> sizes, at::Device device) : lengths(std::move(sizes)) {
   std::vector<int> offsets{0};
-  for (const int64_t length : lengths) offsets.push_back(static_cast<int>(rows += length));
+  for (const int64_t length : lengths) {
+    rows += length;
+    offsets.push_back(static_cast<int>(rows));
+  }
   starts = upload(at::tensor(offsets), device);
 }
 
 at::Tensor attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
                      const Packing& packing, bool causal) {
-  TORCH_CHECK(q.size(0) == packing.rows && k.size(0) == packing.rows && k.sizes() == v.sizes() &&
+  return attention(q, k, v, packing, packing, causal);
+}
+
+at::Tensor attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
+                     const Packing& queries, const Packing& keys, bool causal) {
+  TORCH_CHECK(q.size(0) == queries.rows && k.size(0) == keys.rows && k.sizes() == v.sizes() &&
                   q.size(2) == k.size(2) && k.size(1) > 0 && q.size(1) % k.size(1) == 0,
-              "attention over ", packing.rows, " rows cannot take the shapes ", q.sizes(), ", ",
-              k.sizes(), " and ", v.sizes());
-  return (q.is_cuda() ? attend_on_cuda(q, k, v, packing, causal)
-                      : attend_on_cpu(q, k, v, packing.lengths, causal))
+              "attention of ", queries.rows, " rows over ", keys.rows, " cannot take the shapes ",
+              q.sizes(), ", ", k.sizes(), " and ", v.sizes());
+  check_sequences(queries, keys, causal);
+  if (!q.is_cuda())
+    return attend_on_cpu(q, k, v, {queries.lengths, keys.lengths, causal}).flatten(1);
+  if (!flash_takes(q)) return attend_by_sequence(q, k, v, queries, keys, causal).flatten(1);
+  return std::get<0>(at::_flash_attention_forward(
+                         q, k, v, queries.starts, keys.starts, std::ranges::max(queries.lengths),
+                         std::ranges::max(keys.lengths), /*dropout_p=*/0, causal,
+                         /*return_debug_mask=*/false))
       .flatten(1);
 }
 

@@ -9,6 +9,27 @@
 
 namespace shardvox::nn {
 
+Tensors Activations::take_inputs(const Unit& unit) {
+  Tensors inputs;
+  inputs.swap(chain);
+  for (const std::string& name : unit.reads) {
+    const auto found = named.find(name);
+    TORCH_CHECK(found != named.end(), "the unit ", unit.name, " reads the activation \"", name,
+                "\", which no unit before it wrote");
+    inputs.push_back(found->second);
+  }
+  return inputs;
+}
+
+void Activations::put_outputs(const Unit& unit, Tensors outputs) {
+  TORCH_CHECK(outputs.size() >= unit.writes.size(), "the unit ", unit.name, " writes ",
+              unit.writes.size(), " activations, but returned ", outputs.size(), " tensors");
+  const std::size_t chained = outputs.size() - unit.writes.size();
+  for (std::size_t i = 0; i < unit.writes.size(); ++i) named[unit.writes[i]] = outputs[chained + i];
+  outputs.resize(chained);
+  chain = std::move(outputs);
+}
+
 Model::Model(std::uint64_t seed) : seed_(seed) {}
 Model::~Model() = default;
 
@@ -22,12 +43,21 @@ Parameter& Model::add_parameter(std::string name, Weight initial) {
 }
 
 Parameter& Model::add_parameter(Unit& unit, std::string name, Weight initial) {
-  return *unit.uses.emplace_back(Unit::Use{&add_parameter(std::move(name), std::move(initial))})
-              .parameter;
+  Parameter& parameter = add_parameter(std::move(name), std::move(initial));
+  unit.uses.push_back({&parameter});
+  return parameter;
 }
 
 Linear& Model::add_linear(std::unique_ptr<Linear> linear) {
   return *linears_.emplace_back(std::move(linear));
+}
+
+Activations Model::forward(UnitRange range, Activations activations, const Batch& batch) const {
+  for (std::size_t index = range.first; index < range.end; ++index) {
+    const Unit& unit = units_.at(index);
+    activations.put_outputs(unit, unit.forward(activations.take_inputs(unit), batch));
+  }
+  return activations;
 }
 
 std::vector<std::string> Model::load(const Weights& weights, Parameter::Origin origin) {

@@ -69,6 +69,10 @@ class Batch {
 class Linear;
 
 /// A piece of a model that runs as one autograd graph. Only its own parameters need be present.
+///
+/// Each unit hands the next a list of tensors, the chain. A tensor that must pass units by, such as
+/// a skip connection or an encoder's states, is a named activation instead: one unit `writes` it,
+/// any later ones `read` it, and their gradients add up.
 struct Unit {
   /// Whether the backward pass reads a value. If not, stage 3 need not gather it again.
   enum class Reread : std::uint8_t { always, if_trainable, never };
@@ -81,11 +85,33 @@ struct Unit {
 
   std::string name;
   std::vector<Use> uses;
-  /// Maps the activations of the unit before to this one's; the first unit gets none. The last
-  /// returns fp32 scalars: the summed loss and, optionally, how many labels it predicted.
+  /// Takes the chain followed by `reads`, and returns the new chain followed by `writes`. The first
+  /// unit's chain is empty. The last returns fp32 scalars: the summed loss and, optionally, how many
+  /// labels it predicted.
   std::function<Tensors(Tensors, const Batch&)> forward;
   /// False if `forward` changes its inputs, so that it cannot be recomputed.
   bool repeatable = true;
+  std::vector<std::string> reads;
+  std::vector<std::string> writes;
+};
+
+/// Consecutive units of a model, from `first` up to `end`.
+struct UnitRange {
+  std::size_t first = 0;
+  std::size_t end = 0;
+
+  auto operator<=>(const UnitRange&) const = default;
+};
+
+/// What lies between two units, for one micro-batch.
+struct Activations {
+  Tensors chain;
+  std::map<std::string, at::Tensor> named;
+
+  /// The argument of the unit's `forward`. It empties the chain.
+  Tensors take_inputs(const Unit& unit);
+  /// Takes the result of the unit's `forward`.
+  void put_outputs(const Unit& unit, Tensors outputs);
 };
 
 /// Owns units, parameters and linear layers. References to them stay valid.
@@ -109,9 +135,13 @@ class Model {
 
   std::uint64_t seed() const { return seed_; }
   const std::deque<Unit>& units() const { return units_; }
+  UnitRange all_units() const { return {0, units_.size()}; }
   std::deque<Parameter>& parameters() { return parameters_; }
   const std::deque<Parameter>& parameters() const { return parameters_; }
   const std::vector<std::unique_ptr<Linear>>& linears() const { return linears_; }
+
+  /// Runs units with no engine, so their parameters must all be present.
+  Activations forward(UnitRange range, Activations activations, const Batch& batch) const;
 
   /// Makes each parameter that `weights` names start from there, and returns the names that
   /// matched nothing. Throws InputError listing any with the wrong shape.

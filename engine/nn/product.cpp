@@ -5,6 +5,7 @@
 #include "engine/device/device.h"
 #include "kernels/pack.h"
 #include "kernels/product.h"
+#include "engine/nn/rehearsal.h"
 
 namespace shardvox::nn {
 namespace {
@@ -76,7 +77,9 @@ void multiply_on_cpu(const at::Tensor& out, double keep, const at::Tensor& a, co
 
 at::ScalarType product_type(const at::Tensor& tensor) {
   const at::ScalarType type = tensor.scalar_type();
-  return tensor.is_cuda() || (type == at::kBFloat16 && cpu_multiplies_bf16()) ? type : at::kFloat;
+  const bool has_instructions =
+      is_gpu(tensor.device()) || (type == at::kBFloat16 && cpu_multiplies_bf16());
+  return has_instructions ? type : at::kFloat;
 }
 
 at::Tensor cast(const at::Tensor& tensor, at::ScalarType type) {
@@ -90,6 +93,7 @@ at::Tensor cast(const at::Tensor& tensor, at::ScalarType type) {
 
 void multiply_into(at::Tensor out, double keep, const at::Tensor& a, const at::Tensor& b,
                    double scale) {
+  if (out.is_meta()) return;
   if (out.is_cuda()) return multiply_on_gpu(out, keep, a, b, scale);
   if (out.dim() == 2) return multiply_on_cpu(out, keep, a, b, scale);
   for (int64_t i = 0; i < out.size(0); ++i) multiply_on_cpu(out[i], keep, a[i], b[i], scale);

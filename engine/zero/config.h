@@ -26,6 +26,7 @@ struct Config {
   fs::path offload_dir;
   Moments moments = Moments::fp32;
   bool poison = false;  ///< for tests: free buffers hold NaN
+  std::string memory_advice;  ///< no setting: what would free memory, in the program's own keys
 
   bool shards_optimizer() const { return stage >= 1; }
   bool shards_gradients() const { return stage >= 2; }

@@ -3,6 +3,7 @@
 #include <c10/core/GradMode.h>
 
 #include "engine/zero/tape.h"
+#include <ranges>
 
 namespace shardvox::zero {
 namespace {
@@ -11,7 +12,8 @@ using Kind = Action::Kind;
 
 // The first two are a kernels::NormTotals.
 enum Total : std::uint8_t { kSquares, kNonFinite, kLoss, kPredicted, kVotes };
-constexpr int kTotalCount = 16;
+constexpr int kMostVotes = 12;
+constexpr int kTotalCount = kVotes + kMostVotes;
 
 kernels::NormTotals* norm_in(const at::Tensor& totals) {
   return static_cast<kernels::NormTotals*>(totals.data_ptr());
@@ -21,8 +23,31 @@ bool finite(const at::Tensor& tensor) {
   return !tensor.defined() || tensor.isfinite().all().item<bool>();
 }
 
-Footprint announced(Footprint footprint, comm::Job& job) {
-  job.set_memory_advice(footprint.advice());
+bool all_finite(const nn::Unit& unit, const nn::Activations& activations) {
+  const auto gradient_is_finite = [](const nn::Unit::Use& use) {
+    return finite(use.parameter->gradient);
+  };
+  return std::ranges::all_of(activations.chain, finite) &&
+         std::ranges::all_of(activations.named | std::views::values, finite) &&
+         std::ranges::all_of(unit.uses, gradient_is_finite);
+}
+
+std::vector<std::shared_ptr<Tape>> start_tapes(const Rounds& rounds,
+                                               std::vector<nn::Activations> inputs = {}) {
+  TORCH_CHECK(inputs.empty() || inputs.size() == rounds.size(), rounds.size(),
+              " rounds cannot take the inputs of ", inputs.size());
+  inputs.resize(rounds.size());
+  std::vector<std::shared_ptr<Tape>> tapes(rounds.size());
+  for (std::size_t round = 0; round < rounds.size(); ++round) {
+    if (rounds[round])
+      tapes[round] = std::make_shared<Tape>(*rounds[round], std::move(inputs[round]));
+  }
+  return tapes;
+}
+
+/// The job must have its advice before the state is allocated, which may be what fails.
+Footprint announced(Footprint footprint, const Config& config, comm::Job& job) {
+  job.set_memory_advice(footprint.advice(config.memory_advice));
   return footprint;
 }
 
@@ -32,9 +57,8 @@ Engine::Engine(const nn::Model& model, const Config& config, const optim::Config
                comm::Runtime& runtime)
     : model_(model),
       context_(model, config, runtime),
-      footprint_(announced({model, context_}, runtime.job)),
-      training_(plan_round(model, context_.blocks, config, true)),
-      evaluation_(plan_round(model, context_.blocks, config, false)),
+      footprint_(announced({model, context_}, config, runtime.job)),
+      
       recomputed_(plan_recomputation(model, config)),
       state_(context_, model, optimizer),
       totals_(at::empty({kTotalCount}, context_.device.options(at::kDouble))),
@@ -57,34 +81,56 @@ void Engine::drain() {
     context_.world.synchronize(stream->record());
 }
 
-void Engine::run(const Rounds& rounds, const std::function<double()>& loss_scale,
-                 const Observer& observer) {
-  const bool train = loss_scale != nullptr;
-  const std::vector<Action>& schedule = train ? training_ : evaluation_;
+const std::vector<Action>& Engine::schedule_of(const Pass& pass) {
+  const bool train = pass.loss_scale != nullptr;
+  std::vector<Action>& schedule = schedules_[{pass.units, train}];
+  if (schedule.empty())
+    schedule = plan_round(model_, context_.blocks, context_.config, pass.units, train);
+  return schedule;
+}
+
+void Engine::run_to_loss(Pass pass, Tapes tapes) {
   state_.gradients.wait();  // in case the last gradient was dropped without an update
   context_.on_compute([this] { totals_.zero_(); });
   state_.gradients.begin_step(norm_in(totals_));
-  std::optional<double> scale;
-  const std::size_t together = context_.config.unit_major ? rounds.size() : 1;
-  for (std::size_t first = 0; first < rounds.size(); first += together) {
-    std::vector<std::shared_ptr<Tape>> tapes;
-    for (const auto& batch : std::span(rounds).subspan(first, together)) {
-      if (batch) tapes.push_back(std::make_shared<Tape>(*batch));
+
+  pass.observer = [this, last = pass.units.end - 1, others = std::move(pass.observer)](
+                      std::size_t place, const Action& action, const Tape& tape) {
+    if (action.kind == Kind::forward && action.index == last) {
+      const nn::Tensors& sums = tape.current();
+      totals_[kLoss].add_(sums.at(0).detach());
+      if (sums.size() > 1) totals_[kPredicted].add_(sums[1].detach());
     }
+    if (others) others(place, action, tape);
+  };
+  run(pass, std::move(tapes));
+}
+
+void Engine::run(const Pass& pass, Tapes tapes) {
+  const bool train = pass.loss_scale != nullptr;
+  const std::vector<Action>& schedule = schedule_of(pass);
+  std::optional<double> scale;
+  // Unit-major order walks the schedule once for all rounds, and the usual order once for each.
+  const std::size_t together = context_.config.unit_major ? tapes.size() : 1;
+  for (std::size_t first = 0; first < tapes.size(); first += together) {
+    const std::span walking = std::span(tapes).subspan(first, together);
+    const bool last_round = first + together == tapes.size();
     for (std::size_t place = 0; place < schedule.size(); ++place) {
-      const Action& action = schedule[place];
-      if (action.kind != Kind::forward && action.kind != Kind::backward) {
-        move_state(action, first + together == rounds.size());
+      const Action action = schedule[place];
+      if (!action.runs_a_unit()) {
+        move_state(action, last_round);
         continue;
       }
-      if (action.kind == Kind::backward && !scale) scale = loss_scale();
-      for (const auto& tape : tapes) {
-        context_.on_compute([=, this] {
+      if (action.kind == Kind::backward && !scale) scale = pass.loss_scale();
+      for (const std::shared_ptr<Tape>& tape : walking) {
+        if (!tape) continue;
+        context_.on_compute([=, this, observer = pass.observer] {
           visit(action, *tape, train, scale.value_or(0));
-          if (observer) observer(place, *tape);
+          if (observer) observer(place, action, *tape);
         });
       }
     }
+    std::ranges::fill(walking, nullptr);  // frees what they still hold
   }
   context_.timeline.stop();
 }
@@ -112,15 +158,33 @@ void Engine::visit(const Action& action, Tape& tape, bool train, double loss_sca
   const auto span =
       context_.timeline.enter(Trace::Lane::compute, unit.name + (forward ? "" : ", backward"));
   const c10::AutoGradMode graph(train);
-  if (!forward) return tape.backward(unit, loss_scale);
-  tape.forward(unit, train && recomputed_[action.index]);
-  if (&unit != &model_.units().back()) return;
-  for (int64_t i = 0; i < std::min<int64_t>(2, std::ssize(tape.current())); ++i)
-    totals_[kLoss + i].add_(tape.current()[i].detach());
+  if (forward) {
+    tape.forward(unit, train && recomputed_[action.index]);
+    tape.forget_unread(model_, action.index);
+  } else {
+    tape.backward(unit, loss_scale);
+  }
 }
 
 void Engine::accumulate(const Rounds& rounds, const std::function<double()>& loss_scale) {
-  run(rounds, loss_scale);
+  accumulate(model_.all_units(), rounds, {}, loss_scale);
+}
+
+void Engine::accumulate(nn::UnitRange units, const Rounds& rounds,
+                        std::vector<nn::Activations> inputs,
+                        const std::function<double()>& loss_scale) {
+  run_to_loss({units, loss_scale}, start_tapes(rounds, std::move(inputs)));
+}
+
+std::vector<nn::Activations> Engine::forward(nn::UnitRange units, const Rounds& rounds,
+                                             std::vector<nn::Activations> inputs) {
+  const Tapes tapes = start_tapes(rounds, std::move(inputs));
+  run({units}, tapes);
+  context_.world.synchronize(context_.compute.record());
+  std::vector<nn::Activations> outputs;
+  for (const std::shared_ptr<Tape>& tape : tapes)
+    outputs.push_back(tape ? tape->activations() : nn::Activations());
+  return outputs;
 }
 
 void Engine::update(const optim::Adam::Step& step, const std::vector<double>& votes) {
@@ -154,7 +218,7 @@ void Engine::reduce_totals(const std::vector<double>& votes) {
   context_.world.all_reduce(totals_.data_ptr<double>(), kTotalCount);
   context_.compute_after(context_.wire.record());
   device::copy(context_.compute, host_totals_.data_ptr(), totals_.data_ptr(),
-               kTotalCount * int64_t{8});
+               static_cast<int64_t>(totals_.nbytes()));
 }
 
 Totals Engine::totals() {
@@ -169,7 +233,7 @@ Totals Engine::totals() {
 }
 
 Totals Engine::evaluate(const Rounds& rounds) {
-  run(rounds, nullptr);
+  run_to_loss({model_.all_units()}, start_tapes(rounds));
   reduce_totals({});
   end_step();
   return totals();
@@ -190,19 +254,17 @@ void Engine::with_all_parameters(const std::function<void()>& body) {
 
 std::string Engine::find_non_finite(const Rounds& rounds, double loss_scale) {
   comm::Job& job = context_.runtime.job;
-  std::pair<std::size_t, std::string> first{training_.size(), "in the sum of the gradients"};
-  run(
-      rounds, [loss_scale] { return loss_scale; },
-      [&](std::size_t place, const Tape& tape) {
-        const nn::Unit& unit = model_.units()[training_[place].index];
-        const auto sound = [](const nn::Unit::Use& use) { return finite(use.parameter->gradient); };
-        if (place >= first.first ||
-            (std::ranges::all_of(tape.current(), finite) && std::ranges::all_of(unit.uses, sound)))
-          return;
-        first = {place, fmt::format("in the {} pass of {}, on {}, with {}",
-                                    training_[place].kind == Kind::forward ? "forward" : "backward",
-                                    unit.name, job.name(job.rank()), tape.batch().describe())};
-      });
+  // The earliest place in the schedule that has such a value, and its description.
+  std::pair<std::size_t, std::string> first{SIZE_MAX, "in the sum of the gradients"};
+  const auto check = [&](std::size_t place, const Action& action, const Tape& tape) {
+    const nn::Unit& unit = model_.units()[action.index];
+    if (place >= first.first || all_finite(unit, tape.activations())) return;
+    first = {place, fmt::format("in the {} pass of {}, on {}, with {}",
+                                action.kind == Kind::forward ? "forward" : "backward", unit.name,
+                                job.name(job.rank()), tape.batch().describe())};
+  };
+  run_to_loss({model_.all_units(), [loss_scale] { return loss_scale; }, check},
+              start_tapes(rounds));
   state_.gradients.wait();
   drain();
   for (const std::string& other : job.all_gather(dump_json(first)))

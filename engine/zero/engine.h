@@ -36,6 +36,10 @@ class Engine {
   /// `loss_scale` is called once, with a forward pass already queued, so it may wait for the
   /// totals of the step before without leaving a GPU idle.
   void accumulate(const Rounds& rounds, const std::function<double()>& loss_scale);
+  /// The same for some of the units, the last of which returns the loss. `inputs` are what the first
+  /// finds in each round; with none given it finds nothing.
+  void accumulate(nn::UnitRange units, const Rounds& rounds, std::vector<nn::Activations> inputs,
+                  const std::function<double()>& loss_scale);
   /// Queues the clipping and the update. `votes` ride along on the norm's all-reduce.
   void update(const optim::Adam::Step& step, const std::vector<double>& votes = {});
   /// Waits for the last update, and returns its totals.
@@ -43,6 +47,10 @@ class Engine {
 
   /// Forward only.
   Totals evaluate(const Rounds& rounds);
+  /// Runs some of the units forward, under the same sharding, offload and quantisation as training.
+  /// Returns, for each round, the chain and the named activations that later units read.
+  std::vector<nn::Activations> forward(nn::UnitRange units, const Rounds& rounds,
+                                       std::vector<nn::Activations> inputs = {});
 
   /// Calls `body` with every parameter gathered. No collective runs meanwhile, so ranks may do
   /// different amounts of work, as decoding does.
@@ -56,12 +64,21 @@ class Engine {
   int64_t bytes_sent() const { return context_.bytes_sent; }
 
  private:
-  /// Called after each unit's pass, with its place in the schedule.
-  using Observer = std::function<void(std::size_t, const Tape&)>;
+  /// One for each round; null for an empty one.
+  using Tapes = std::vector<std::shared_ptr<Tape>>;
 
-  /// Forward only if there is no `loss_scale`.
-  void run(const Rounds& rounds, const std::function<double()>& loss_scale,
-           const Observer& observer = {});
+  /// A run of some units over a step's rounds.
+  struct Pass {
+    nn::UnitRange units;
+    std::function<double()> loss_scale;  ///< forward only if there is none
+    /// Called on the compute stream after each unit, with that action's place in the schedule.
+    std::function<void(std::size_t, const Action&, const Tape&)> observer;
+  };
+
+  const std::vector<Action>& schedule_of(const Pass& pass);
+  /// Starts a step's totals and gradients, and runs a pass that ends in the loss.
+  void run_to_loss(Pass pass, Tapes tapes);
+  void run(const Pass& pass, Tapes tapes);
   void move_state(const Action& action, bool last_round);
   void visit(const Action& action, Tape& tape, bool train, double loss_scale);
   void reduce_totals(const std::vector<double>& votes);
@@ -72,8 +89,7 @@ class Engine {
   const nn::Model& model_;
   Context context_;
   Footprint footprint_;
-  std::vector<Action> training_;
-  std::vector<Action> evaluation_;
+  std::map<std::pair<nn::UnitRange, bool>, std::vector<Action>> schedules_;  ///< by units and `train`
   std::vector<bool> recomputed_;
   State state_;
   at::Tensor totals_;  ///< fp64, on the device

@@ -112,13 +112,14 @@ Json Footprint::to_json() const {
           {"offloaded_bytes", {{"host", host.total()}, {"disk", disk.total()}}}};
 }
 
-std::string Footprint::advice() const {
+std::string Footprint::advice(const std::string& remedy) const {
   const auto size = [](int64_t bytes) { return log::bytes(static_cast<double>(bytes)); };
   return fmt::format(
       "Parameters take {}, gradients {}, the optimizer {} and buffers {}; the rest is activations. "
-      "Lower data.micro_batch_seconds, set train.recompute=true, raise zero.stage, or ask "
-      "`shardvox plan --memory`",
-      size(device.parameters), size(device.gradients), size(device.optimizer), size(buffers));
+      "{}",
+      size(device.parameters), size(device.gradients), size(device.optimizer), size(buffers),
+      remedy.empty() ? "Use smaller micro-batches, set train.recompute=true, or raise zero.stage"
+                     : remedy);
 }
 
 }  // namespace shardvox::zero

@@ -22,8 +22,8 @@ struct Footprint {
   int64_t sent(int64_t rounds) const {
     return sent_per_step + (unit_major ? 1 : rounds) * sent_per_round;
   }
-  /// A sentence on what holds a device's memory, and one on what would free some.
-  std::string advice() const;
+  /// A sentence on what holds a device's memory, and `remedy`, or else the engine's own.
+  std::string advice(const std::string& remedy = {}) const;
   /// `state_bytes` and `offloaded_bytes`, as a summary and a plan have them.
   Json to_json() const;
 

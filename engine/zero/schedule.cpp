@@ -15,18 +15,23 @@ struct Hold {
   std::size_t last;
 };
 
-std::vector<Action> plan_visits(const nn::Model& model, bool train) {
-  const auto& units = model.units();
-  const auto trains = [](const nn::Unit& unit) {
-    return std::ranges::any_of(unit.uses,
-                               [](const nn::Unit::Use& use) { return use.parameter->trainable; });
-  };
-  const auto first_trained =
-      static_cast<std::size_t>(std::ranges::find_if(units, trains) - units.begin());
+bool trains(const nn::Unit& unit) {
+  return std::ranges::any_of(unit.uses,
+                             [](const nn::Unit::Use& use) { return use.parameter->trainable; });
+}
+
+/// A visit is one unit's forward or backward pass.
+std::vector<Action> plan_visits(const nn::Model& model, nn::UnitRange units, bool train) {
+  TORCH_CHECK(units.first <= units.end && units.end <= model.units().size(), "the model has ",
+              model.units().size(), " units, not the range from ", units.first, " to ", units.end);
   std::vector<Action> visits;
-  visits.reserve(2 * units.size());
-  for (std::size_t unit = 0; unit < units.size(); ++unit) visits.push_back({Kind::forward, unit});
-  for (std::size_t unit = units.size(); train && unit > first_trained; --unit)
+  for (std::size_t unit = units.first; unit < units.end; ++unit)
+    visits.push_back({Kind::forward, unit});
+  if (!train) return visits;
+
+  std::size_t first_trained = units.first;
+  while (first_trained < units.end && !trains(model.units()[first_trained])) ++first_trained;
+  for (std::size_t unit = units.end; unit > first_trained; --unit)
     visits.push_back({Kind::backward, unit - 1});
   return visits;
 }
@@ -83,7 +88,9 @@ std::vector<bool> plan_recomputation(const nn::Model& model, const Config& confi
     for (std::size_t unit = 0; unit < units.size(); ++unit) {
       if (!units[unit].repeatable) continue;
       others.push_back(units[unit].name);
-      if (nn::matches(pattern, units[unit].name)) found = chosen[unit] = true;
+      if (!nn::matches(pattern, units[unit].name)) continue;
+      chosen[unit] = true;
+      found = true;
     }
     if (!found)
       throw InputError("train.recompute_units: \"{}\" matches no unit; did you mean \"{}\"?",
@@ -94,7 +101,12 @@ std::vector<bool> plan_recomputation(const nn::Model& model, const Config& confi
 
 std::vector<Action> plan_round(const nn::Model& model, const std::vector<Block>& blocks,
                                const Config& config, bool train) {
-  const std::vector<Action> visits = plan_visits(model, train);
+  return plan_round(model, blocks, config, model.all_units(), train);
+}
+
+std::vector<Action> plan_round(const nn::Model& model, const std::vector<Block>& blocks,
+                               const Config& config, nn::UnitRange units, bool train) {
+  const std::vector<Action> visits = plan_visits(model, units, train);
   std::vector<std::vector<Action>> before(visits.size());
   std::vector<std::vector<Action>> after(visits.size());
 
@@ -106,8 +118,8 @@ std::vector<Action> plan_round(const nn::Model& model, const std::vector<Block>&
   std::vector<std::size_t> acquiring;
   for (const Hold& hold : values) {
     if (acquiring.empty() || acquiring.back() != hold.first) acquiring.push_back(hold.first);
-    before[acquiring[std::max<int64_t>(0, std::ssize(acquiring) - 1 - config.prefetch)]].push_back(
-        {Kind::fetch, hold.block});
+    const int64_t earlier = std::max<int64_t>(0, std::ssize(acquiring) - 1 - config.prefetch);
+    before[acquiring[earlier]].push_back({Kind::fetch, hold.block});
     after[hold.last].push_back({Kind::release, hold.block});
   }
   for (const Hold& hold : values) before[hold.first].push_back({Kind::acquire, hold.block});
@@ -125,6 +137,13 @@ std::vector<Action> plan_round(const nn::Model& model, const std::vector<Block>&
     actions.insert(actions.end(), before[visit].begin(), before[visit].end());
     actions.push_back(visits[visit]);
     actions.insert(actions.end(), after[visit].begin(), after[visit].end());
+  }
+
+  // The update reads every trainable block's gradient, so none may be left from the step before.
+  for (std::size_t block = 0; train && block < blocks.size(); ++block) {
+    if (!blocks[block].trainable || std::ranges::count(buckets, block, &Hold::block) > 0) continue;
+    actions.push_back({Kind::open, block});
+    actions.push_back({Kind::finish, block});
   }
   return actions;
 }

@@ -21,6 +21,8 @@ struct Action {
 
   Kind kind;
   std::size_t index;  ///< of a unit or a block
+
+  bool runs_a_unit() const { return kind == Kind::forward || kind == Kind::backward; }
 };
 
 /// Whether a parameter is read from its own file whenever it is needed.
@@ -35,5 +37,9 @@ std::vector<bool> plan_recomputation(const nn::Model& model, const Config& confi
 /// A forward pass and, if `train`, a backward pass as far as the first unit that trains.
 std::vector<Action> plan_round(const nn::Model& model, const std::vector<Block>& blocks,
                                const Config& config, bool train);
+/// The same for some of the units. Blocks that they do not use are not gathered, and get a gradient
+/// of zero.
+std::vector<Action> plan_round(const nn::Model& model, const std::vector<Block>& blocks,
+                               const Config& config, nn::UnitRange units, bool train);
 
 }  // namespace shardvox::zero

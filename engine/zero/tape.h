@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include "engine/nn/model.h"
 
 namespace shardvox::zero {
@@ -8,17 +9,24 @@ namespace shardvox::zero {
 /// own, which lets the engine gather and release between units with no hook.
 class Tape {
  public:
-  explicit Tape(const nn::Batch& batch) : batch_(batch) {}
+  /// `start` is what the first unit to run finds.
+  explicit Tape(const nn::Batch& batch, nn::Activations start = {})
+      : batch_(batch), current_(std::move(start)) {}
 
   /// With `recompute` only the unit's inputs are kept, and backward() runs it again.
   void forward(const nn::Unit& unit, bool recompute);
+  /// Drops the named activations that no unit after this one reads.
+  void forget_unread(const nn::Model& model, std::size_t unit);
   /// Call it for the units in reverse, stopping anywhere. `loss_scale` is the gradient of the
   /// summed loss.
   void backward(const nn::Unit& unit, double loss_scale);
 
   const nn::Batch& batch() const { return batch_; }
-  /// The last forward's outputs or, during backward, the gradients of the last unit's inputs.
-  const nn::Tensors& current() const { return current_; }
+  /// What the last forward() left or, during the backward pass, the gradients of what the last unit
+  /// found.
+  const nn::Activations& activations() const { return current_; }
+  /// Their chain.
+  const nn::Tensors& current() const { return current_.chain; }
 
  private:
   /// Only the tensors that need a gradient are defined, so that the others can be freed.
@@ -28,11 +36,14 @@ class Tape {
     std::optional<nn::Tensors> replay;  ///< all inputs, in place of the outputs
   };
 
-  const nn::Batch& batch_;
+  /// One for each of `outputs`; undefined where no later unit gave one.
+  nn::Tensors take_output_gradients(const nn::Unit& unit, const nn::Tensors& outputs);
+  void put_input_gradients(const nn::Unit& unit, nn::Tensors gradients);
 
+  const nn::Batch& batch_;
   bool reversing_ = false;
   std::vector<Entry> entries_;
-  nn::Tensors current_;
+  nn::Activations current_;
 };
 
 }  // namespace shardvox::zero
