@@ -18,7 +18,8 @@ shardvox_library(engine
           comm/staged.cpp comm/watchdog.cpp
           checkpoint/checkpoint.cpp checkpoint/mirror.cpp checkpoint/ranking.cpp
           checkpoint/store.cpp
-          train/config.cpp train/preflight.cpp train/progress.cpp train/reporter.cpp train/results.cpp
+          train/ballot.cpp train/config.cpp train/meter.cpp train/preflight.cpp train/progress.cpp
+          train/reporter.cpp train/results.cpp train/rules.cpp train/run.cpp
           train/run_folder.cpp train/saver.cpp train/tensorboard.cpp train/trainer.cpp
           optim/adam.cpp optim/config.cpp optim/loss_scaler.cpp optim/schedule.cpp
           zero/activation_peak.cpp zero/config.cpp zero/context.cpp zero/engine.cpp zero/footprint.cpp

@@ -189,6 +189,12 @@ Settings::Key& Settings::Key::one_of(std::vector<std::string> names) {
   return *this;
 }
 
+void Settings::explain(std::string_view name, std::string meaning) {
+  Key* key = find(name);
+  if (key == nullptr) throw std::logic_error(fmt::format("there is no key {} to explain", name));
+  key->meaning = std::move(meaning);
+}
+
 Settings::Key* Settings::find(std::string_view name) {
   const auto found = std::ranges::find(keys_, name, &Key::name);
   return found == keys_.end() ? nullptr : &*found;

@@ -132,6 +132,9 @@ class Settings {
         .one_of(std::move(names));
   }
 
+  /// Replaces the meaning of a key that another component added.
+  void explain(std::string_view name, std::string meaning);
+
   void read_file(const fs::path& path);
   /// Applies "table.key=value".
   void read_override(std::string_view assignment);

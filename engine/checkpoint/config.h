@@ -41,8 +41,8 @@ struct Config {
         .at_least(0);
     settings.add(
         "checkpoint.best_by", best_by,
-        "`loss`, `accuracy`, `wer`, `cer` or `mer` on the first validation set, or `SET/wer` for "
-        "another. Early stopping follows it too.");
+        "A metric of the first validation set, or `SET/metric` for another. Early stopping follows "
+        "it too.");
     settings.add("checkpoint.final", final, {"last", "best", "average"},
                  "What `final/` holds: the last step, the best checkpoint, or the mean of the "
                  "`keep_best` best.");

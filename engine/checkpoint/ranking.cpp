@@ -11,11 +11,13 @@ void to_json(Json& json, const Score& score) {
   json = {{"set", score.set},
           {"examples", score.examples},
           {"values", score.values},
-          {"data", score.data}};
+          {"data", score.data},
+{"maximised", score.maximised}};
 }
 
 void from_json(const Json& json, Score& score) {
   score = {json.at("set"), json.at("examples"), {}, json.at("data")};
+  score.maximised = json.value("maximised", score.maximised);
   for (const auto& item : json.at("values").items()) {
     if (item.value().is_number()) score.values[item.key()] = item.value();  // NaN is stored as null
   }
@@ -32,7 +34,7 @@ std::optional<double> Metric::badness(const std::vector<Score>& scores) const {
   if (score == scores.end() || !score->values.contains(name)) return std::nullopt;
   const double value = score->values.at(name);
   if (!std::isfinite(value)) return std::nullopt;
-  return name == "accuracy" ? -value : value;
+  return score->maximised.contains(name) ? -value : value;
 }
 
 std::string Metric::basis(const std::vector<Score>& scores) const {
@@ -49,7 +51,8 @@ std::vector<Checkpoint> rank_by(const fs::path& parent, const Metric& metric) {
       const auto scores = each.index().get<std::vector<Score>>("scores");
       const auto badness = metric.badness(scores);
       if (!badness) continue;
-      if (std::exchange(basis, metric.basis(scores)) != metric.basis(scores)) ranked.clear();
+      if (metric.basis(scores) != basis) ranked.clear();
+      basis = metric.basis(scores);
       ranked.emplace(std::pair{*badness, -each.step()}, each);
     } catch (const InputError& error) {
       log::warn("{} is left out of the ranking: {}", folder.string(), error.what());

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/checkpoint/checkpoint.h"
+#include <set>
 
 namespace shardvox::checkpoint {
 
@@ -12,12 +13,14 @@ struct Score {
   std::map<std::string, double> values;
   std::string data;           ///< a fingerprint of the set
   std::string examples_text;  ///< Markdown for TensorBoard, which is not stored
+  /// The metrics in `values` that are better high. The others are better low.
+  std::set<std::string> maximised{"accuracy"};
 };
 
 void to_json(Json& json, const Score& score);
 void from_json(const Json& json, Score& score);
 
-/// "wer" for the first validation set, or "set/wer". The prefix "valid_" is optional.
+/// "loss" for the first validation set, or "set/loss". The prefix "valid_" is optional.
 struct Metric {
   explicit Metric(const std::string& text);
 

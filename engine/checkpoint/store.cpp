@@ -138,13 +138,12 @@ bool Store::would_keep(const std::vector<Score>& scores) {
   const Metric metric(config_.best_by);
   const std::optional<double> badness = metric.badness(scores);
   if (!badness || config_.keep_best == 0) return false;
-  return job_.from_leader([&] {
+  return job_.leader_decides([&] {
     const std::vector<Checkpoint> ranked = rank_by(folder_, metric);
-    if (std::ssize(ranked) < config_.keep_best) return "yes";
+    if (std::ssize(ranked) < config_.keep_best) return true;
     const auto rival = ranked[config_.keep_best - 1].index().get<std::vector<Score>>("scores");
-    return metric.basis(rival) != metric.basis(scores) || badness <= metric.badness(rival) ? "yes"
-                                                                                           : "no";
-  }) == "yes";
+    return metric.basis(rival) != metric.basis(scores) || badness <= metric.badness(rival);
+  });
 }
 
 void Store::flush() {

@@ -153,6 +153,15 @@ std::string Job::from_leader(const std::function<std::string()>& produce) {
   return all_gather(leads() ? produce() : "").front();
 }
 
+bool Job::leader_decides(const std::function<bool()>& decide) {
+  return all_agree(!leads() || decide());
+}
+
+bool Job::all_agree(bool own) {
+  const std::vector<std::string> objections = all_gather(own ? "" : "!");
+  return std::ranges::all_of(objections, &std::string::empty);
+}
+
 int Job::run(const std::function<int()>& body) {
   try {
     if (launched_tasks() > size()) {

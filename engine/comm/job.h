@@ -49,6 +49,10 @@ class Job {
   std::vector<std::string> all_gather(const std::string& text);
   /// Rank 0 calls `produce`, and every rank returns its result.
   std::string from_leader(const std::function<std::string()>& produce);
+  /// Likewise for a question.
+  bool leader_decides(const std::function<bool()>& decide);
+  /// Whether every rank gave true.
+  bool all_agree(bool own);
   void barrier() { all_gather(""); }
 
   /// Runs `body` and returns its exit status. If it throws on any rank, the whole job ends with one

@@ -4,7 +4,7 @@
 
 namespace shardvox::train {
 
-void check_parameters(const nn::Model& model) {
+void check_parameters(const nn::Model& model, const Terms& terms) {
   struct Row {
     std::string name;
     int64_t trainable = 0;
@@ -17,11 +17,12 @@ void check_parameters(const nn::Model& model) {
         parameter.name.substr(0, parameter.name.find('.')) + (parameter.adapter ? " adapters" : "");
     auto row = std::ranges::find(rows, name, &Row::name);
     if (row == rows.end()) row = rows.insert(row, {name});
-    for (Row* sum : {&*row, &total})
-      (parameter.trainable ? sum->trainable : sum->frozen) += parameter.count();
+    const auto column = parameter.trainable ? &Row::trainable : &Row::frozen;
+    (*row).*column += parameter.count();
+    total.*column += parameter.count();
   }
   if (total.trainable == 0)
-    throw InputError("nothing is trainable; shorten model.freeze, or add a [lora] table");
+    throw InputError("nothing is trainable; {}", terms.to_train_something);
   rows.push_back(total);
   log::info("{:<18}{:>14}{:>14}", "parameters", "trainable", "frozen");
   for (const Row& row : rows) log::info("{:<18}{:>14}{:>14}", row.name, row.trainable, row.frozen);
@@ -34,7 +35,7 @@ void check_metric(const Config& config, const Task& task) {
         config.valid_every_steps > 0 || config.checkpoint.best_by != checkpoint::Config().best_by) {
       throw InputError(
           "checkpoint.final, checkpoint.best_by, valid.patience and valid.every_steps need "
-          "validation; set data.valid");
+          "validation; {}", task.terms().to_validate);
     }
     return;
   }
@@ -44,9 +45,8 @@ void check_metric(const Config& config, const Task& task) {
     for (const auto& [name, value] : score.values) measured.push_back(score.set + "/" + name);
   }
   throw InputError(
-      "checkpoint.best_by = {} is not measured; choose from {}. For wer and cer, set "
-      "valid.decode=true",
-      config.checkpoint.best_by, list_some(measured));
+      "checkpoint.best_by = {} is not measured; choose from {}. {}",
+      config.checkpoint.best_by, list_some(measured), task.terms().to_measure_more);
 }
 
 }  // namespace shardvox::train

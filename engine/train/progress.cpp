@@ -20,21 +20,60 @@ std::vector<std::string> differences(const Json& before, const Json& now) {
   return {keys.begin(), keys.end()};
 }
 
+std::vector<Invariant> to_invariants(const Identity& identity) {
+  std::vector<Invariant> invariants;
+  for (const auto& [id, value] : identity) invariants.push_back({.id = id, .value = value});
+  return invariants;
+}
+
 }  // namespace
 
-Identity identify(const Task& task, zero::Engine& engine, comm::Job& job) {
+std::vector<Invariant> gather_invariants(const Task& task, zero::Engine& engine, comm::Job& job) {
   using Checksums = std::map<std::string, std::uint64_t>;
   Checksums sums;
   for (const std::string& text : job.all_gather(dump_json(engine.state().frozen_checksums()))) {
     for (const auto& [module, sum] : Json::parse(text).get<Checksums>()) sums[module] += sum;
   }
-  Identity identity = task.identity();
-  for (const auto& [module, sum] : sums)
-    identity["the frozen weights of the " + module] = to_hex(sum);
+  std::vector<Invariant> invariants = task.invariants();
+  std::ranges::copy(to_invariants(task.identity()), std::back_inserter(invariants));
+  for (const auto& [module, sum] : sums) {
+    invariants.push_back({.id = "frozen_weights." + module,
+                          .label = "the frozen weights of the " + module,
+                          .value = to_hex(sum),
+                          .former_id = "the frozen weights of the " + module});
+  }
+  return invariants;
+}
+
+Identity to_identity(const std::vector<Invariant>& invariants) {
+  Identity identity;
+  for (const Invariant& invariant : invariants) identity[invariant.id] = invariant.value;
   return identity;
 }
 
-void restore_weights(nn::Model& model, const checkpoint::Checkpoint& from) {
+std::vector<std::string> changed_since(Identity stored, const std::vector<Invariant>& invariants) {
+  std::vector<std::string> labels;
+  for (const Invariant& invariant : invariants) {
+    auto entry = stored.extract(invariant.id);
+    if (!entry) entry = stored.extract(invariant.former_id);
+    const std::string before = entry ? entry.mapped() : invariant.when_absent;
+    if (before != invariant.value)
+      labels.push_back(invariant.label.empty() ? invariant.id : invariant.label);
+  }
+  // What is left held then and does not now, such as the weights of a module that was frozen.
+  for (const auto& [id, value] : stored) labels.push_back(id);
+  std::ranges::sort(labels);
+  return labels;
+}
+
+Identity identify(const Task& task, zero::Engine& engine, comm::Job& job) {
+  Identity identity;
+  for (const Invariant& invariant : gather_invariants(task, engine, job))
+    identity[invariant.former_id.empty() ? invariant.id : invariant.former_id] = invariant.value;
+  return identity;
+}
+
+void restore_weights(nn::Model& model, const checkpoint::Checkpoint& from, const Terms& terms) {
   const Weights trained = from.read(checkpoint::kMean);
   Json before = Json::object();
   Json now = Json::object();
@@ -44,9 +83,7 @@ void restore_weights(nn::Model& model, const checkpoint::Checkpoint& from) {
   }
   if (before != now) {
     throw InputError(
-        "{} trained other parameters than this config does ({}). Restore the config, or start a "
-        "new phase with model.from and another output_dir",
-        from.folder().string(), list_some(differences(before, now), 3));
+        "{} trained other parameters than this config does ({}). Restore the config, or {}", from.folder().string(), list_some(differences(before, now), 3), terms.to_start_from_a_result);
   }
   // Frozen weights keep their sources, which outlast any checkpoint. Those that Task::initialise()
   // computed have none, and are copied.
@@ -66,9 +103,16 @@ void restore_weights(nn::Model& model, const checkpoint::Checkpoint& from) {
 
 Progress restore_progress(const checkpoint::Checkpoint& from, const Identity& identity,
                           const Json& settings, const Config& config) {
+  return restore_progress(from, to_invariants(identity), settings, config, {});
+}
+
+Progress restore_progress(const checkpoint::Checkpoint& from,
+                          const std::vector<Invariant>& invariants, const Json& settings,
+                          const Config& config, const Terms& terms) {
   using OnChange = checkpoint::Config::OnChange;
   auto progress = from.index().get<Progress>("progress");
-  if (const auto changed = differences(from.index().at("identity"), identity); !changed.empty()) {
+  const auto stored = from.index().get<Identity>("identity");
+  if (const auto changed = changed_since(stored, invariants); !changed.empty()) {
     const std::string what =
         fmt::format("{} changed since {} was saved", list_some(changed), from.folder().string());
     if (config.checkpoint.on_change == OnChange::stop) {
@@ -84,14 +128,10 @@ Progress restore_progress(const checkpoint::Checkpoint& from, const Identity& id
   const std::vector<std::string> changed = differences(before, settings);
   if (!changed.empty())
     log::info("settings that differ from the checkpoint's: {}", list_some(changed));
-  if (std::ranges::any_of(changed, [](const std::string& key) {
-        return key == "train.precision" || key == "fp16.loss_scale";
-      })) {
+  const auto differs = [&](const std::string& key) { return std::ranges::count(changed, key) > 0; };
+  if (differs("train.precision") || differs("fp16.loss_scale"))
     progress.scaler = optim::LossScaler::start(config.fp16);
-  }
-  if (std::ranges::count(changed, "checkpoint.best_by") +
-          std::ranges::count(changed, "data.valid") >
-      0)
+  if (differs("checkpoint.best_by") || differs(terms.validation_key))
     progress.validations_since_best = 0;
   return progress;
 }

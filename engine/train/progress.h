@@ -23,15 +23,25 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress, step, updates, skipped_in_a_row, po
 
 using Identity = std::map<std::string, std::string>;
 
-/// The task's identity and the frozen weights' fingerprints. All ranks must call.
+/// The task's invariants, and the frozen weights' checksums. All ranks must call.
+std::vector<Invariant> gather_invariants(const Task& task, zero::Engine& engine, comm::Job& job);
+/// As a checkpoint stores them: values by id.
+Identity to_identity(const std::vector<Invariant>& invariants);
+/// The labels of those that differ from a checkpoint's.
+std::vector<std::string> changed_since(Identity stored, const std::vector<Invariant>& invariants);
+
+/// The same values, each by the oldest id that it has had.
 Identity identify(const Task& task, zero::Engine& engine, comm::Job& job);
 
 /// Makes the trainable parameters start from a checkpoint. Throws InputError if they are not the
 /// ones that it trained.
-void restore_weights(nn::Model& model, const checkpoint::Checkpoint& from);
+void restore_weights(nn::Model& model, const checkpoint::Checkpoint& from, const Terms& terms = {});
 
-/// The progress to continue with. Throws InputError if the identity has changed and the config
+/// The progress to continue with. Throws InputError if an invariant has changed and the config
 /// does not say what to do then, and logs any other setting that has changed.
+Progress restore_progress(const checkpoint::Checkpoint& from,
+                          const std::vector<Invariant>& invariants, const Json& settings,
+                          const Config& config, const Terms& terms);
 Progress restore_progress(const checkpoint::Checkpoint& from, const Identity& identity,
                           const Json& settings, const Config& config);
 

@@ -22,10 +22,10 @@ fs::path trimmed(const fs::path& path, const Progress& done) {
 
 }  // namespace
 
-Reporter::Reporter(const Config& config, const Trace& trace, const Progress& done, int64_t total)
-    : config_(config),
+Reporter::Reporter(const Config& config, const Trace& trace, const Progress& done, int64_t total, Terms terms) : config_(config),
       trace_(trace),
-      first_(done.step + 1),
+      terms_(std::move(terms)),
+ first_(done.step + 1),
       total_(total),
       metrics_(trimmed(config.output_dir / "metrics.jsonl", done), File::Mode::append),
       progress_("step", static_cast<double>(total), static_cast<double>(done.step)) {
@@ -34,7 +34,9 @@ Reporter::Reporter(const Config& config, const Trace& trace, const Progress& don
 
 double Reporter::spent(Trace::Lane lane) {
   const double total = trace_.seconds(lane);
-  return total - std::exchange(counted_[lane], total);
+  const double recent = total - counted_[lane];
+  counted_[lane] = total;
+  return recent;
 }
 
 void Reporter::add(const StepRecord& record) {
@@ -45,7 +47,7 @@ void Reporter::add(const StepRecord& record) {
                               {"grad_norm", record.grad_norm},
                               {"lr", record.lr},
                               {"labels", record.labels},
-                              {"audio_seconds", record.audio_seconds},
+                              {terms_.work, record.audio_seconds},
                               {"step_seconds", record.step_seconds},
                               {"epoch", record.epoch},
                               {"peak_memory_bytes", record.peak_memory_bytes}};
@@ -53,16 +55,21 @@ void Reporter::add(const StepRecord& record) {
       {"train/loss", record.loss},
       {"train/grad_norm", record.grad_norm},
       {"train/lr", record.lr},
-      {"speed/audio_seconds_per_second", speed},
+      {"speed/" + terms_.work + "_per_second", speed},
       {"memory/peak_bytes", static_cast<double>(record.peak_memory_bytes)},
       {"time/step_seconds", record.step_seconds}};
   for (const auto& [lane, name] : {std::pair{Lane::wait_for_data, "data_seconds"},
                                    {Lane::compute, "compute_seconds"},
                                    {Lane::wait_for_ranks, "communication_seconds"},
                                    {Lane::checkpoint, "checkpoint_seconds"}}) {
-    line[name] = scalars[std::string("time/") + name] = spent(lane);
+    const double seconds = spent(lane);
+ line[name] = seconds;
+ scalars[std::string("time/") + name] = seconds;
   }
-  if (record.loss_scale) line["loss_scale"] = scalars["train/loss_scale"] = *record.loss_scale;
+  if (record.loss_scale) {
+ line["loss_scale"] = *record.loss_scale;
+ scalars["train/loss_scale"] = *record.loss_scale;
+ }
   if (record.skipped) line["skipped"] = true;
   metrics_.write(line.dump() + "\n");
   if (events_) events_->add(record.step, scalars);
@@ -71,17 +78,18 @@ void Reporter::add(const StepRecord& record) {
       record.step == first_ || record.step == total_ || record.step % config_.log_every == 0;
   progress_.update(static_cast<double>(record.step),
                    fmt::format("{}/{}  loss {:.4f}", record.step, total_, record.loss) +
-                       (speed > 0 ? fmt::format("  {:.1f} audio s/s", speed) : ""),
+                       (speed > 0 ? fmt::format("  {:.1f} {}", speed, terms_.speed_unit) : ""),
                    milestone);
 }
 
 void Reporter::add(int64_t step, const std::vector<checkpoint::Score>& scores) {
   for (const checkpoint::Score& score : scores) {
-    nlohmann::ordered_json line{{"step", step}, {"set", score.set}, {"utterances", score.examples}};
+    nlohmann::ordered_json line{{"step", step}, {"set", score.set}, {terms_.examples, score.examples}};
     std::map<std::string, double> scalars;
     std::string text;
     for (const auto& [name, value] : score.values) {
-      line["valid_" + name] = scalars[fmt::format("valid/{}/{}", score.set, name)] = value;
+      line["valid_" + name] = value;
+ scalars[fmt::format("valid/{}/{}", score.set, name)] = value;
       text += fmt::format("  {} {:.4f}", name, value);
     }
     metrics_.write(line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");

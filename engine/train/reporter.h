@@ -16,7 +16,7 @@ struct StepRecord {
   double grad_norm;
   double lr;
   int64_t labels;
-  double audio_seconds;
+  double audio_seconds;  ///< the step's work, whatever the task's unit
   double step_seconds;
   bool skipped;
   std::optional<double> loss_scale;
@@ -27,7 +27,7 @@ struct StepRecord {
 class Reporter {
  public:
   /// Drops what an earlier job recorded past `done`, which this one will repeat.
-  Reporter(const Config& config, const Trace& trace, const Progress& done, int64_t total);
+  Reporter(const Config& config, const Trace& trace, const Progress& done, int64_t total, Terms terms = {});
 
   void add(const StepRecord& record);
   void add(int64_t step, const std::vector<checkpoint::Score>& scores);
@@ -40,6 +40,7 @@ class Reporter {
 
   const Config& config_;
   const Trace& trace_;
+  Terms terms_;
   int64_t first_;
   int64_t total_;
   File metrics_;

@@ -16,11 +16,6 @@ Saver::Saver(checkpoint::Store& store, zero::Engine& engine, comm::Runtime& runt
       config.checkpoint.snapshot.value_or(by_default) ? Memory::not_asked_for_yet : Memory::none;
 }
 
-bool Saver::all_agree(bool own) {
-  const std::vector<std::string> refusals = job_.all_gather(own ? "" : "no");
-  return std::ranges::all_of(refusals, &std::string::empty);
-}
-
 bool Saver::prepare_snapshot() {
   // The rest is for the data's workers, and for the page cache that the checkpoint goes through.
   constexpr double kShareOfFreeMemory = 0.5;
@@ -29,9 +24,9 @@ bool Saver::prepare_snapshot() {
   const auto bytes = static_cast<double>(snapshot.bytes());
   const bool fits = bytes * job_.local_size() <=
                     kShareOfFreeMemory * static_cast<double>(device::read_host_memory().available);
-  if (all_agree(fits)) {  // so every rank has measured before any allocates
+  if (job_.all_agree(fits)) {  // so every rank has measured before any allocates
     const bool allocated = snapshot.allocate();
-    if (all_agree(allocated)) return true;
+    if (job_.all_agree(allocated)) return true;
   }
   snapshot.release();
   log::info(

@@ -34,7 +34,7 @@ class Saver {
 
   /// Whether every rank has found the memory for a snapshot.
   bool prepare_snapshot();
-  bool all_agree(bool own);
+  
 
   checkpoint::Store& store_;
   zero::State& state_;

@@ -18,11 +18,42 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, epoch, batch)
 struct Step {
   zero::Rounds rounds;
   int64_t labels = 0;
-  double audio_seconds = 0;
+  double audio_seconds = 0;  ///< another name for `work`; set either
   Position next;
+  double work = 0;  ///< in the task's own unit, which Terms::work names
+
+  double amount_of_work() const { return work + audio_seconds; }
 
   /// Of the summed loss. A step whose every example was skipped has no labels.
   double divisor() const { return static_cast<double>(std::max<int64_t>(1, labels)); }
+};
+
+/// A task's own words, for the run's records and for messages. The defaults of the first four are
+/// what programs that do not set them have always had.
+struct Terms {
+  /// The field of metrics.jsonl for Step::work. With "_per_second" it names the speed.
+  std::string work = "audio_seconds";
+  std::string speed_unit = "audio s/s";  ///< in the progress bar
+  std::string examples = "utterances";   ///< the field for the size of a validation set
+  /// The key that names the validation sets. Changing it restarts early stopping's count.
+  std::string validation_key = "data.valid";
+
+  // Advice, each of which completes a message.
+  std::string to_train_something = "make some parameter trainable";
+  std::string to_validate = "give the task a validation set";
+  std::string to_measure_more;  ///< a sentence, on the metrics that a setting would add
+  std::string to_start_from_a_result = "start a new run in another output_dir";
+  std::string to_save_memory;  ///< a sentence, in place of the engine's own
+};
+
+/// Something that a resume must find as its checkpoint had it.
+struct Invariant {
+  std::string id;     ///< what a checkpoint stores it under, so it must never change
+  std::string label;  ///< what a message calls it, if that is not the id
+  std::string value;
+  /// Its value in a checkpoint that lacks it, such as a setting's default before that was added.
+  std::string when_absent;
+  std::string former_id;  ///< what older checkpoints store it under, if that was not the id
 };
 
 /// What is trained, and on what. Every rank gets the same calls.
@@ -35,7 +66,10 @@ class Task {
   virtual void initialise(const zero::Config& /*config*/) {}
   /// What a reader needs, beside the stored weights, to build the model again.
   virtual Json description() const { return Json::object(); }
-  /// Things that a resume must find unchanged, by the name to give them if they have changed.
+  virtual Terms terms() const { return {}; }
+
+  virtual std::vector<Invariant> invariants() const { return {}; }
+  /// More of them, in short: values by ids that serve as their labels too.
   virtual std::map<std::string, std::string> identity() const { return {}; }
 
   /// The steps from `position` to the end of the first `epochs` epochs.

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "engine/train/saver.h"
+
+namespace shardvox::train {
+
+/// Ranks have their own clocks and signals, so they vote with each step on whether to save and
+/// whether to stop. Any one rank's vote carries.
+class Ballot {
+ public:
+  Ballot(const Config& config, const comm::Job& job) : config_(config), job_(job) {}
+
+  /// This rank's votes, for Engine::update(). `step_seconds` is what the step has taken so far.
+  std::vector<double> cast(double step_seconds, Saver& saver);
+  /// Takes their sums over all ranks.
+  void count(const std::vector<double>& sums, Saver& saver);
+
+  bool stop_asked() const { return stop_asked_; }
+  bool save_asked() const { return save_asked_; }
+  void note_saved();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  /// Whether train.max_hours would pass before the job could stop at the next vote.
+  bool out_of_time(double step_seconds, Saver& saver) const;
+
+  const Config& config_;
+  const comm::Job& job_;
+  bool stop_asked_ = false;
+  bool save_asked_ = false;
+  Clock::time_point saved_at_ = Clock::now();
+  std::optional<Clock::time_point> voted_at_;
+  double longest_gap_ = 0;  ///< between two votes, with any validation or save in between
+};
+
+}  // namespace shardvox::train

@@ -1,0 +1,61 @@
+#include "engine/train/rules.h"
+
+#include "engine/base/log.h"
+
+namespace shardvox::train {
+
+bool scales_loss(const Config& config) {
+  return config.zero.precision == zero::Precision::fp16;
+}
+
+bool count_step(Progress& progress, const Config& config, bool skipped) {
+  if (skipped) {
+    progress.skipped_in_a_row += 1;
+  } else {
+    progress.updates += 1;
+    progress.skipped_in_a_row = 0;
+  }
+  const bool scale_is_dynamic = scales_loss(config) && config.fp16.fixed == 0;
+  if (scale_is_dynamic) return progress.scaler.update(config.fp16, skipped);
+  if (skipped) log::warn("step {} was skipped: its loss or gradient is not finite", progress.step);
+  return progress.skipped_in_a_row < config.max_skipped_steps;
+}
+
+void count_validation(Progress& progress, const Config& config,
+                      const std::vector<checkpoint::Score>& scores) {
+  const checkpoint::Metric metric(config.checkpoint.best_by);
+  if (const std::string basis = metric.basis(scores); basis != progress.best_basis) {
+    // The best so far is of another metric or other data, so it cannot be compared.
+    progress.best_basis = basis;
+    progress.best = Progress().best;
+  }
+  const std::optional<double> badness = metric.badness(scores);
+  if (badness && *badness < progress.best) {
+    progress.best = *badness;
+    progress.validations_since_best = 0;
+  } else {
+    progress.validations_since_best += 1;
+  }
+  if (stopped_early(progress, config))
+    log::info("stopping early: {} validations did not improve {}", config.patience,
+              config.checkpoint.best_by);
+}
+
+bool stopped_early(const Progress& progress, const Config& config) {
+  return config.patience > 0 && progress.validations_since_best >= config.patience;
+}
+
+bool is_due(const Progress& progress, int64_t every_steps, int64_t every_epochs) {
+  const bool epoch_ended = progress.position.batch == 0;
+  return (every_steps > 0 && progress.step % every_steps == 0) ||
+         (every_epochs > 0 && epoch_ended && progress.position.epoch % every_epochs == 0);
+}
+
+int64_t last_step(const Progress& progress, const Config& config, const Task& task) {
+  if (config.max_steps && !config.epochs) return *config.max_steps;
+  const int64_t end_of_epochs =
+      progress.step + task.steps_left(progress.position, config.epochs.value_or(1));
+  return std::min(end_of_epochs, config.max_steps.value_or(end_of_epochs));
+}
+
+}  // namespace shardvox::train

@@ -1,0 +1,107 @@
+#include "engine/train/run.h"
+
+#include "engine/base/log.h"
+#include "engine/train/results.h"
+
+namespace shardvox::train {
+namespace {
+
+constexpr const char* kSummaryFile = "summary.json";
+
+}  // namespace
+
+Run::Run(const Config& config, const Settings& settings, Task& task, comm::Runtime& runtime)
+    : config_(config),
+      settings_(settings),
+      task_(task),
+      runtime_(runtime),
+      folder_(config.output_dir, runtime.job),
+      store_(config.checkpoint, config.output_dir, folder_.scratch(), runtime.job) {}
+
+void Run::restore() {
+  const Terms terms = task_.terms();
+  zero::Config zero = config_.zero;
+  if (zero.offload_dir.empty()) zero.offload_dir = folder_.scratch();
+  if (zero.memory_advice.empty()) zero.memory_advice = terms.to_save_memory;
+
+  const std::optional<checkpoint::Checkpoint> start = store_.find_start();
+  if (start) {
+    restore_weights(task_.model(), *start, terms);
+  } else {
+    task_.initialise(zero);
+  }
+  engine_.emplace(task_.model(), zero, config_.optim, runtime_);
+  saver_.emplace(store_, *engine_, runtime_, config_);
+  invariants_ = gather_invariants(task_, *engine_, runtime_.job);
+
+  progress_.scaler = optim::LossScaler::start(config_.fp16);
+  if (start) {
+    progress_ = restore_progress(*start, invariants_, settings_.to_json(), config_, terms);
+    engine_->state().load_moments(start->read(checkpoint::kMean),
+                                  start->read(checkpoint::kVariance));
+    const bool is_our_own = fs::equivalent(start->folder().parent_path(), store_.folder());
+    if (is_our_own) saved_step_ = progress_.step;
+  }
+  last_step_ = train::last_step(progress_, config_, task_);
+}
+
+bool Run::already_concluded() {
+  return runtime_.job.leader_decides([this] { return summary_says_concluded(); });
+}
+
+bool Run::summary_says_concluded() const {
+  const fs::path path = config_.output_dir / kSummaryFile;
+  if (!fs::exists(path) || !fs::exists(config_.output_dir / "final")) return false;
+  const JsonObject summary = JsonObject::read(path);
+  if (!summary.get("finished", false)) return false;
+
+  const auto steps = summary.get<int64_t>("steps");
+  const bool resumed = progress_.step > 0 || is_saved();
+  if (resumed) return finished() && steps == progress_.step && summary.at("final") == final_choice();
+  if (steps >= last_step_ || summary.get("stopped_early", false)) return true;
+  throw InputError(
+      "{} holds a finished run but no checkpoint to continue from. To go on from its final/, {}",
+      config_.output_dir.string(), task_.terms().to_start_from_a_result);
+}
+
+void Run::begin() {
+  constexpr int64_t kBeforeAnyStep = -1;
+  store_.continue_from(saved_step_.value_or(kBeforeAnyStep));
+  store_.start_mirror();
+  if (progress_.step > 0) log::info("resuming after step {}", progress_.step);
+  if (!runtime_.job.leads()) return;
+  fs::remove(config_.output_dir / kSummaryFile);
+  write_atomically(config_.output_dir / "config.toml", settings_.to_toml());
+}
+
+void Run::save(const std::vector<checkpoint::Score>& scores, bool is_last) {
+  const Json index{{"step", progress_.step},
+                   {"progress", progress_},
+                   {"scores", scores},
+                   {"identity", to_identity(invariants_)},
+                   {"settings", settings_.to_json()},
+                   {"shapes", stored_shapes(task_.model())},
+                   {"resumed_from", config_.checkpoint.resume_from}};
+  saver_->begin(index, task_.description(), is_last);
+  saved_step_ = progress_.step;
+}
+
+void Run::conclude(const Meter& meter) {
+  comm::Job& job = runtime_.job;
+  Json summary{{"finished", finished()},
+               {"steps", progress_.step},
+               {"stopped_early", stopped_early(progress_, config_)},
+               {task_.terms().work + "_per_second", meter.speed()}};
+  if (finished() && job.leads()) {
+    job.activity().set("writing final/");
+    summary["final"] = final_choice();
+    summary["final_steps"] = write_final(config_, task_, store_.folder(), folder_.scratch(),
+                                         [&job] { job.activity().tick(); });
+    log::info("the trained model is in {}", (config_.output_dir / "final").string());
+  }
+  summary.update(largest_rank(*engine_, runtime_, meter.most_bytes_sent()));
+  if (job.leads()) write_atomically(config_.output_dir / kSummaryFile, dump_json(summary, 2) + "\n");
+  store_.flush();
+}
+
+}  // namespace shardvox::train

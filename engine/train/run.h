@@ -1,0 +1,59 @@
+#pragma once
+
+#include "engine/train/meter.h"
+#include "engine/train/rules.h"
+#include "engine/train/run_folder.h"
+#include "engine/train/saver.h"
+
+namespace shardvox::train {
+
+/// What a job takes over from the jobs before it and leaves for those after: the run's folder, its
+/// checkpoints, the engine's state and the progress. All ranks must make the same calls.
+class Run {
+ public:
+  /// Claims the folder, and removes nothing from it. The arguments must outlive the run.
+  Run(const Config& config, const Settings& settings, Task& task, comm::Runtime& runtime);
+
+  /// Loads the model and any checkpoint. It comes before any other call.
+  void restore();
+
+  zero::Engine& engine() { return *engine_; }
+  checkpoint::Store& store() { return store_; }
+  Saver& saver() { return *saver_; }
+  Progress& progress() { return progress_; }
+  int64_t last_step() const { return last_step_; }
+  bool finished() const { return progress_.step >= last_step_ || stopped_early(progress_, config_); }
+
+  /// Whether an earlier job has left this one nothing to do.
+  bool already_concluded();
+  /// Sets aside what lies past the restored step, and writes the resolved config.
+  void begin();
+
+  /// Whether the current step has a checkpoint in this run's folder, or one under way.
+  bool is_saved() const { return saved_step_ == progress_.step; }
+  /// Starts a checkpoint. `is_last` says that no update will follow.
+  void save(const std::vector<checkpoint::Score>& scores, bool is_last);
+
+  /// Writes `final/` if the run is finished, and then summary.json.
+  void conclude(const Meter& meter);
+
+ private:
+  /// For rank 0.
+  bool summary_says_concluded() const;
+  Json final_choice() const { return settings_.to_json().at("checkpoint.final"); }
+
+  const Config& config_;
+  const Settings& settings_;
+  Task& task_;
+  comm::Runtime& runtime_;
+  RunFolder folder_;
+  checkpoint::Store store_;
+  std::optional<zero::Engine> engine_;
+  std::optional<Saver> saver_;
+  std::vector<Invariant> invariants_;
+  Progress progress_;
+  int64_t last_step_ = 0;
+  std::optional<int64_t> saved_step_;
+};
+
+}  // namespace shardvox::train
