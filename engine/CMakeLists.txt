@@ -1,6 +1,7 @@
 shardvox_library(base
-  SOURCES base/error.cpp base/file.cpp base/hash.cpp base/json.cpp base/log.cpp base/process.cpp
-          base/rclone.cpp base/safetensors.cpp base/settings.cpp base/trace.cpp base/weights.cpp
+  SOURCES base/error.cpp base/file.cpp base/file_lock.cpp base/hash.cpp base/json.cpp base/log.cpp
+          base/process.cpp base/rclone.cpp base/safetensors.cpp base/settings.cpp
+          base/text_decoder.cpp base/trace.cpp base/weights.cpp
   PUBLIC shardvox::kernels fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE spdlog::spdlog tomlplusplus::tomlplusplus PkgConfig::libxxhash PkgConfig::libutf8proc)
 

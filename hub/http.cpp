@@ -13,22 +13,23 @@ namespace shardvox::hub {
 namespace {
 
 struct Transfer {
-  HttpResponse response;
   File* body;
   int64_t most;
   const std::function<void()>& progress;
   std::exception_ptr failure;  ///< an exception must not cross libcurl
 };
 
-std::size_t on_header(char* data, std::size_t /*size*/, std::size_t count, void* context) {
-  const std::string line(data, count);
-  const std::size_t colon = line.find(':');
-  const std::size_t start = line.find_first_not_of(" \t\r\n", colon + 1);
-  if (colon != std::string::npos && start != std::string::npos) {
-    static_cast<Transfer*>(context)->response.headers[lower_case(line.substr(0, colon))] =
-        line.substr(start, line.find_last_not_of(" \r\n") + 1 - start);
+/// Of the first response and of each that a redirect led to.
+std::map<std::string, std::string> headers_of(CURL* curl) {
+  long redirects = 0;
+  curl_easy_getinfo(curl, CURLINFO_REDIRECT_COUNT, &redirects);
+  std::map<std::string, std::string> headers;
+  for (int request = 0; request <= redirects; ++request) {
+    curl_header* header = curl_easy_nextheader(curl, CURLH_HEADER, request, nullptr);
+    for (; header != nullptr; header = curl_easy_nextheader(curl, CURLH_HEADER, request, header))
+      headers[lower_case(header->name)] = header->value;
   }
-  return count;
+  return headers;
 }
 
 std::size_t on_body(char* data, std::size_t /*size*/, std::size_t count, void* context) {
@@ -69,7 +70,7 @@ HttpResponse http_request(const std::string& url, const std::string& token, File
                           const std::function<void()>& progress, int64_t most) {
   const std::unique_ptr<CURL, void (*)(CURL*)> owner(curl_easy_init(), curl_easy_cleanup);
   CURL* curl = owner.get();
-  Transfer transfer{{}, body, most, progress, nullptr};
+  Transfer transfer{body, most, progress, nullptr};
   std::array<char, CURL_ERROR_SIZE> detail{};
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
@@ -82,8 +83,6 @@ HttpResponse http_request(const std::string& url, const std::string& token, File
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, 120L);
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
-  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
-  curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
   curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
@@ -105,11 +104,13 @@ HttpResponse http_request(const std::string& url, const std::string& token, File
   if (code == CURLE_WRITE_ERROR && body != nullptr && body->size() == most) code = CURLE_OK;
   if (code == CURLE_RANGE_ERROR && body != nullptr)
     fs::resize_file(body->path(), 0);  // no resuming here
+  
+  HttpResponse response{.headers = headers_of(curl)};
   if (code == CURLE_OK || code == CURLE_HTTP_RETURNED_ERROR)
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &transfer.response.status);
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &response.status);
   if (code != CURLE_OK)
-    transfer.response.error = detail[0] != '\0' ? detail.data() : curl_easy_strerror(code);
-  return transfer.response;
+    response.error = detail[0] != '\0' ? detail.data() : curl_easy_strerror(code);
+  return response;
 }
 
 std::string url_escape(const std::string& text) {

@@ -1,6 +1,5 @@
 #include "hub/hub.h"
 
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,6 +12,7 @@
 #include "engine/base/log.h"
 #include "engine/base/safetensors.h"
 #include "io/unicode.h"
+#include "engine/base/file_lock.h"
 
 namespace shardvox::hub {
 namespace {
@@ -145,11 +145,7 @@ bool HubModel::fetch(const std::string& file) const {
   const fs::path lock_path = cache_.parent_path() / ".locks" / cache_.filename() / (etag + ".lock");
   const fs::path blob = cache_ / "blobs" / etag;
   for (const fs::path& path : {lock_path, blob, link}) fs::create_directories(path.parent_path());
-  const File lock(lock_path, File::Mode::append);
-  while (flock(lock.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    activity_.tick();
-    std::this_thread::sleep_for(std::chrono::milliseconds(100));
-  }
+  const FileLock lock(lock_path, [this] { activity_.tick(); });
   if (!fs::exists(blob)) download(file, blob, size);
   if (!fs::is_symlink(link)) fs::create_symlink(blob.lexically_relative(link.parent_path()), link);
   return true;

@@ -1,6 +1,5 @@
 #include "hub/repository.h"
 
-#include <sys/file.h>
 
 #include <future>
 #include <set>
@@ -9,6 +8,7 @@
 #include "engine/base/log.h"
 #include "engine/base/rclone.h"
 #include "hub/torch_file.h"
+#include "engine/base/file_lock.h"
 
 namespace shardvox::hub {
 namespace {
@@ -16,8 +16,8 @@ namespace {
 fs::path download(const std::string& key, const std::string& remote) {
   const fs::path folder = cache_folder() / "remote" / to_hex(hash(remote));
   fs::create_directories(folder);
-  const File lock(folder.string() + ".lock", File::Mode::append);
-  flock(lock.descriptor(), LOCK_EX);  // the ranks of a host take turns; later ones find it done
+  // The ranks of a host take turns, and later ones find it done.
+  const FileLock lock(folder.string() + ".lock", [] {});
   const fs::path complete = folder.string() + ".complete";
   const RcloneResult result = rclone({"sync"}, {remote, folder});
   if (result.ok() && !fs::is_empty(folder)) {

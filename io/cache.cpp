@@ -1,23 +1,15 @@
 #include "io/cache.h"
 
 #include <fmt/format.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 
 #include <random>
 #include <thread>
 
 #include "engine/base/hash.h"
+#include "engine/base/file_lock.h"
 
 namespace shardvox::io {
-
-FileLock::FileLock(const fs::path& path, const std::function<void()>& tick)
-    : file_(path, File::Mode::append) {
-  while (flock(file_.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    tick();
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
-  }
-}
 
 std::string stamp(const fs::path& path) {
   struct stat status{};

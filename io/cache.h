@@ -7,17 +7,6 @@
 
 namespace shardvox::io {
 
-/// Held until it is destroyed or its process dies. Where the file system has no locks, it holds
-/// nothing.
-class FileLock {
- public:
-  /// Calls `tick` now and then while it waits.
-  FileLock(const fs::path& path, const std::function<void()>& tick);
-
- private:
-  File file_;
-};
-
 /// A file's size and time of change, or nothing if it is absent.
 std::string stamp(const fs::path& path);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "io/archive.h"
+#include "engine/base/text_decoder.h"
 
 namespace shardvox::io {
 
@@ -24,26 +25,28 @@ class TextStream {
 
   /// The next line that is not blank.
   std::optional<Record> line();
-  /// Likewise, but a line end inside a quoted cell does not end it.
-  std::optional<Record> row(char delimiter);
+  /// The next line, blank or not.
+  std::optional<Record> any_line();
   /// The next object of a JSON array.
   std::optional<Record> object();
+
+  /// Throws InputError if a record of this file has grown beyond kMaxRecordBytes.
+  void check_size(const Record& record) const;
 
  private:
   /// Takes characters up to and including the first for which `ends` holds.
   template <class Ends>
   std::optional<Record> take(Ends ends);
+  /// Returns false at the end of the file.
   bool refill();
-  void convert(std::string& bytes);
+  void append_with_plain_line_ends(std::string_view text);
 
   std::string name_;
   ArchiveReader reader_;
-  std::shared_ptr<void> utf16_;
-  std::string pending_;  ///< half a UTF-16 character
+  TextDecoder decoder_;
   std::string buffer_;
-  std::size_t at_ = 0;
+  std::size_t at_ = 0;  ///< in the buffer
   int64_t line_ = 1;
-  bool started_ = false;
   bool after_return_ = false;
 };
 

@@ -9,6 +9,7 @@
 
 #include "engine/base/error.h"
 #include "data/audio/converters.h"
+#include "data/audio/mp3.h"
 
 namespace shardvox::data {
 namespace {
@@ -51,9 +52,15 @@ class Sound {
  public:
   Sound(const AudioReader& reader, const AudioSource& source) : source_(source) {
     const fs::path path = source.command ? run_command(reader, source.path) : fs::path(source.path);
-    if (!open(path, source.offset, source.bytes)) {
-      const auto copy = convert_with_ffmpeg(reader, path, source, *bytes_);
-      if (!copy || !open(*copy, 0, -1))
+    const bool opened = open(path, source.offset, source.bytes);
+    const bool length_is_a_guess =
+        opened && (info_.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG &&
+        (info_.format & SF_FORMAT_SUBMASK) == SF_FORMAT_MPEG_LAYER_III &&
+        mp3_length_is_unknown(*bytes_);
+    if (!opened || length_is_a_guess) {
+      const Container* container = length_is_a_guess ? &kVaryingMp3 : find_container(*bytes_);
+      if (container == nullptr ||
+          !open(convert_with_ffmpeg(reader, path, source, *container, bytes_->size()), 0, -1))
         refuse("its format is unknown, or its header is damaged. Convert it to WAV or FLAC");
     }
     if (info_.frames <= 0) refuse("it holds no audio");
@@ -101,9 +108,10 @@ class Sound {
 
  private:
   bool open(const fs::path& path, int64_t offset, int64_t bytes) {
+    handle_.reset();  // it reads through `bytes_`
     bytes_.emplace(path, offset, bytes);
     if (bytes_->mend_header()) refuse("it is truncated: it is shorter than its header says");
-    if (bytes_->is_mp3_of_unknown_length()) return false;
+    
     info_ = {};
     handle_.reset(bytes_->open(info_));
     bytes_->rethrow();

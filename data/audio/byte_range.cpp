@@ -4,12 +4,20 @@
 #include <array>
 #include <cstring>
 #include <utility>
+#include <climits>
 
 namespace shardvox::data {
 namespace {
 
 constexpr int64_t kHeaderWindow = 1024;
 constexpr int64_t kWindow = 1 << 16;
+constexpr int64_t kSphereHeaderBytes = 1024;
+
+// A RIFF chunk starts with two fields, its name and its length.
+constexpr int64_t kFieldBytes = 4;
+constexpr int64_t kChunkHeaderBytes = 2 * kFieldBytes;
+constexpr int64_t kRiffHeaderBytes = 3 * kFieldBytes;
+constexpr int kMostChunks = 256;
 /// sox, arecord and ffmpeg each write their own number above this when they cannot know.
 constexpr int64_t kUnknownLength = 0x7FFF0000;
 
@@ -20,8 +28,9 @@ int64_t little_endian(std::string_view bytes) {
 }
 
 double sphere_field(const std::string& header, const std::string& name) {
-  const std::size_t at = header.find(name + " -i ");
-  return at == std::string::npos ? 0 : std::strtod(&header[at + name.size() + 4], nullptr);
+  const std::string lead = name + " -i ";
+  const std::size_t at = header.find(lead);
+  return at == std::string::npos ? 0 : std::strtod(&header[at + lead.size()], nullptr);
 }
 
 }  // namespace
@@ -41,10 +50,11 @@ int64_t ByteRange::read(int64_t at, std::span<char> to) {
     }
     done += static_cast<int64_t>(window_.copy(&to[done], count - done, next - window_start_));
   }
-  for (int64_t byte = 0; byte < 4 && length_field_ >= 0; ++byte) {
+  if (length_field_ < 0) return count;
+  const int64_t true_length = size_ - length_field_ - kFieldBytes;
+  for (int64_t byte = 0; byte < kFieldBytes; ++byte) {
     const int64_t place = length_field_ + byte - at;
-    if (place >= 0 && place < count)
-      to[place] = static_cast<char>((size_ - length_field_ - 4) >> (8 * byte));
+    if (place >= 0 && place < count) to[place] = static_cast<char>(true_length >> (CHAR_BIT * byte));
   }
   return count;
 }
@@ -58,73 +68,56 @@ std::string ByteRange::text(int64_t at, int64_t count) {
 bool ByteRange::mend_header() {
   const std::string head = text(0, kHeaderWindow);
   if (head.starts_with("NIST_1A") && head.find("shorten") == std::string::npos) {
-    return sphere_field(head, "sample_count") * sphere_field(head, "channel_count") *
-               sphere_field(head, "sample_n_bytes") >
-           static_cast<double>(size_ - 1024);
+    const double stated_bytes = sphere_field(head, "sample_count") *
+                                sphere_field(head, "channel_count") *
+                                sphere_field(head, "sample_n_bytes");
+    return stated_bytes > static_cast<double>(size_ - kSphereHeaderBytes);
   }
   if (!head.starts_with("RIFF")) return false;
-  for (int64_t at = 12, chunks = 0; at + 8 <= size_ && chunks < 256; ++chunks) {
-    const std::string chunk = text(at, 8);
-    const int64_t length = little_endian(std::string_view(chunk).substr(4));
-    if (chunk.starts_with("data")) {
-      const bool beyond = length > size_ - at - 8;
-      if (length != 0 && (!beyond || length < kUnknownLength)) return beyond;
-      length_field_ = at + 4;
-      return false;
+
+  int64_t at = kRiffHeaderBytes;
+  for (int chunks = 0; chunks < kMostChunks && at + kChunkHeaderBytes <= size_; ++chunks) {
+    const std::string name = text(at, kFieldBytes);
+    const int64_t length = little_endian(text(at + kFieldBytes, kFieldBytes));
+    if (name == "data") {
+      const bool overruns = length > size_ - at - kChunkHeaderBytes;
+      const bool was_piped = length == 0 || (overruns && length >= kUnknownLength);
+      if (was_piped) length_field_ = at + kFieldBytes;
+      return overruns && !was_piped;
     }
-    at += 8 + length + length % 2;
+    at += kChunkHeaderBytes + length + length % 2;  // chunks start at even offsets
   }
   return false;
 }
 
-bool ByteRange::is_mp3_of_unknown_length() {
-  constexpr std::array kKilobits{
-      std::array{0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0},
-      std::array{0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0}};
-  constexpr std::array kRates{44100, 48000, 32000, 0};
-  constexpr int kFramesSeen = 2000;
-  int64_t at = 0;
-  if (const std::string tag = text(0, 10); tag.starts_with("ID3") && tag.size() == 10) {
-    for (const char byte : tag.substr(6)) at = at * 128 + (byte & 0x7F);
-    at += 10;
+int64_t ByteRange::read_next(void* to, int64_t count) {
+  try {
+    const int64_t got = read(position_, {static_cast<char*>(to), static_cast<std::size_t>(count)});
+    position_ += got;
+    return got;
+  } catch (...) {
+    failure_ = std::current_exception();
+    return 0;
   }
-  const std::string start = text(at, 44);
-  if (start.find("Xing") != std::string::npos || start.find("Info") != std::string::npos)
-    return false;
-  for (int frame = 0, before = 0; frame < kFramesSeen; ++frame) {
-    const int64_t header = little_endian(text(at, 4));
-    if ((header & 0xE6FF) != 0xE2FF) break;    // not the sync word and layer III
-    const int64_t version = header >> 11 & 3;  // 3 is MPEG-1, and 2 and 0 halve its rates in turn
-    const int kilobits = kKilobits.at(version == 3 ? 1 : 0).at(header >> 20 & 15);
-    const int rate = kRates.at(header >> 18 & 3) >> std::min<int64_t>(3 - version, 2);
-    if (kilobits == 0 || rate == 0) break;
-    if (std::exchange(before, kilobits) != kilobits && frame > 0) return true;
-    at += (version == 3 ? 144'000 : 72'000) * kilobits / rate + (header >> 17 & 1);
-  }
-  return false;
+}
+
+int64_t ByteRange::seek(int64_t offset, int whence) {
+  constexpr int64_t kFar = int64_t{1} << 60;  // a damaged header must not overflow the sum
+  int64_t origin = 0;
+  if (whence == SEEK_CUR) origin = position_;
+  if (whence == SEEK_END) origin = size_;
+  position_ = std::clamp<int64_t>(origin + std::clamp(offset, -kFar, kFar), 0, kFar);
+  return position_;
 }
 
 SNDFILE* ByteRange::open(SF_INFO& info) {
   SF_VIRTUAL_IO calls{
       .get_filelen = [](void* self) -> sf_count_t { return static_cast<ByteRange*>(self)->size_; },
       .seek = [](sf_count_t offset, int whence, void* self) -> sf_count_t {
-        ByteRange& range = *static_cast<ByteRange*>(self);
-        const int64_t from = whence == SEEK_END ? range.size_ : range.position_;
-        constexpr sf_count_t kFar = sf_count_t{1} << 60;
-        return range.position_ = std::clamp<sf_count_t>(
-                   std::clamp(offset, -kFar, kFar) + (whence == SEEK_SET ? 0 : from), 0, kFar);
+        return static_cast<ByteRange*>(self)->seek(offset, whence);
       },
       .read = [](void* to, sf_count_t count, void* self) -> sf_count_t {
-        ByteRange& range = *static_cast<ByteRange*>(self);
-        try {
-          const int64_t got = range.read(range.position_,
-                                         {static_cast<char*>(to), static_cast<std::size_t>(count)});
-          range.position_ += got;
-          return got;
-        } catch (...) {
-          range.failure_ = std::current_exception();
-          return 0;
-        }
+        return static_cast<ByteRange*>(self)->read_next(to, count);
       },
       .write = nullptr,
       .tell = [](void* self) -> sf_count_t { return static_cast<ByteRange*>(self)->position_; }};

@@ -22,13 +22,13 @@ class ByteRange {
   /// empty one. This returns whether the file is cut, and gives the piped one its length.
   bool mend_header();
 
-  /// Whether it is an MP3 whose bit rate varies and that has no header to give its length.
-  /// libsndfile guesses that from the first frame, and reads no further.
-  bool is_mp3_of_unknown_length();
+  // As read() and lseek(), for a library's callbacks. They do not throw.
+  int64_t read_next(void* to, int64_t count);
+  int64_t seek(int64_t offset, int whence);
 
   /// Null if libsndfile cannot read it.
   SNDFILE* open(SF_INFO& info);
-  /// Throws what a read on libsndfile's behalf could not.
+  /// Throws what a read on a library's behalf could not.
   void rethrow() const {
     if (failure_) std::rethrow_exception(failure_);
   }

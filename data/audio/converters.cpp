@@ -10,13 +10,6 @@
 namespace shardvox::data {
 namespace {
 
-struct Container {
-  std::size_t at;
-  std::string_view magic;
-  const char* name;
-  const char* demuxer;  ///< named, so that ffmpeg never takes a file for a list of others
-};
-
 constexpr std::array kContainers{Container{4, "ftyp", "M4A or MP4", "mov"},
                                  Container{0, "\x1A\x45\xDF\xA3", "WebM or Matroska", "matroska"},
                                  Container{0, "#!AMR", "AMR", "amr"},
@@ -26,7 +19,6 @@ constexpr std::array kContainers{Container{4, "ftyp", "M4A or MP4", "mov"},
                                  Container{0, "wvpk", "WavPack", "wv"},
                                  Container{0, "caff", "compressed CAF", "caf"},
                                  Container{0, "NIST_1A", "compressed SPHERE", "nistsphere"}};
-constexpr Container kMp3{0, "", "an MP3 of varying bit rate with no header for its length", "mp3"};
 
 }  // namespace
 
@@ -43,25 +35,29 @@ fs::path run_command(const AudioReader& reader, const std::string& command) {
                    });
 }
 
-std::optional<fs::path> convert_with_ffmpeg(const AudioReader& reader, const fs::path& path,
-                                            const AudioSource& source, ByteRange& bytes) {
-  const std::string head = bytes.text(0, 16);
-  const auto* kind = std::ranges::find_if(kContainers, [&](const Container& each) {
-    return head.size() == 16 && head.substr(each.at).starts_with(each.magic);
+const Container* find_container(ByteRange& bytes) {
+  constexpr std::size_t kHeadBytes = 16;
+  const std::string head = bytes.text(0, kHeadBytes);
+  if (head.size() < kHeadBytes) return nullptr;
+  const auto* found = std::ranges::find_if(kContainers, [&](const Container& each) {
+    return head.substr(each.magic_offset).starts_with(each.magic);
   });
-  if (kind == kContainers.end() && !bytes.is_mp3_of_unknown_length()) return std::nullopt;
-  if (kind == kContainers.end()) kind = &kMp3;
+  return found == kContainers.end() ? nullptr : found;
+}
+
+fs::path convert_with_ffmpeg(const AudioReader& reader, const fs::path& path,
+                             const AudioSource& source, const Container& container, int64_t size) {
   const std::string input = fmt::format("subfile,,start,{},end,{},,:file:{}", source.offset,
-                                        source.offset + bytes.size(), fs::absolute(path).string());
+                                        source.offset + size, fs::absolute(path).string());
   return io::make_once(reader.cache, input + io::stamp(path), [&](const fs::path& to) {
     const ProcessResult result = run_process(
         {"ffmpeg", "-nostdin", "-v", "error", "-xerror", "-protocol_whitelist", "file,subfile",
-         "-f", kind->demuxer, "-i", input, "-map", "0:a:0", "-f", "flac", "file:" + to.string()});
+         "-f", container.demuxer, "-i", input, "-map", "0:a:0", "-f", "flac", "file:" + to.string()});
     if (result.status == ProcessResult::kNotInstalled)
       throw InputError(
           "cannot read the audio in {}: it is {}, which needs ffmpeg on PATH. Install that, or "
           "convert it to WAV or FLAC",
-          source.path, kind->name);
+          source.path, container.name);
     if (!result.ok() || !result.complaint.empty())
       throw InputError("ffmpeg cannot read the audio in {}: {}", source.path, result.complaint);
   });

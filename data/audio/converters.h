@@ -9,9 +9,23 @@ namespace shardvox::data {
 
 fs::path run_command(const AudioReader& reader, const std::string& command);
 
-/// A FLAC copy, if `bytes` are in a format that needs ffmpeg. Throws InputError naming the format
-/// if ffmpeg is not installed.
-std::optional<fs::path> convert_with_ffmpeg(const AudioReader& reader, const fs::path& path,
-                                            const AudioSource& source, ByteRange& bytes);
+/// A format that needs ffmpeg.
+struct Container {
+  std::size_t magic_offset;
+  std::string_view magic;
+  const char* name;
+  const char* demuxer;  ///< named, so that ffmpeg never takes a file for a list of others
+};
+
+inline constexpr Container kVaryingMp3{
+    0, "", "an MP3 of varying bit rate with no header for its length", "mp3"};
+
+/// By its first bytes. Null if it is none of them.
+const Container* find_container(ByteRange& bytes);
+
+/// A FLAC copy of the source's `size` bytes in `path`. Throws InputError naming the format if ffmpeg
+/// is not installed.
+fs::path convert_with_ffmpeg(const AudioReader& reader, const fs::path& path,
+                             const AudioSource& source, const Container& container, int64_t size);
 
 }  // namespace shardvox::data

@@ -6,6 +6,7 @@
 #include "data/index/indexer.h"
 #include "io/cache.h"
 #include "data/manifests/manifest.h"
+#include "engine/base/file_lock.h"
 
 namespace shardvox::data {
 namespace {
@@ -128,7 +129,7 @@ std::shared_ptr<const Index> Index::open(const fs::path& manifest, const IndexCo
   if (fs::create_directories(folder, error); error)
     throw InputError("cannot write in {}: {}. Set data.index_dir to a folder of yours",
                      config.root().string(), error.message());
-  const io::FileLock lock(folder / ".lock", [&] { activity.tick(); });
+  const FileLock lock(folder / ".lock", [&] { activity.tick(); });
 
   IndexState state = read_state(folder, to_hex(source.digest()));
   if (state.complete && !config.rebuild) {

@@ -28,35 +28,6 @@ void ManifestConfig::describe(Settings& settings) {
       .form = Settings::Form::words;
 }
 
-ChunkReader read_records(const std::shared_ptr<io::TextStream>& stream,
-                         std::function<std::optional<io::TextStream::Record>()> next,
-                         RecordParser parse) {
-  return
-      [stream, next = std::move(next), parse = std::move(parse), ended = false]() mutable -> Chunk {
-        std::vector<io::TextStream::Record> records;
-        for (std::size_t bytes = 0;
-             !ended && records.size() < kChunkRecords && bytes < 4 * io::kMaxRecordBytes;) {
-          std::optional<io::TextStream::Record> record = next();
-          ended = !record;
-          if (record) bytes += records.emplace_back(std::move(*record)).text.size();
-        }
-        if (records.empty()) return {};
-        return [records = std::move(records), parse, name = stream->name()] {
-          std::vector<Utterance> utterances;
-          utterances.reserve(records.size());
-          for (const io::TextStream::Record& record : records) {
-            Utterance& utterance =
-                utterances.emplace_back(Utterance{.file = name, .line = record.line});
-            fill_or_note(utterance, [&] {
-              require_utf8(record.text);
-              parse(record.text, utterance);
-            });
-          }
-          return utterances;
-        };
-      };
-}
-
 void fill_or_note(Utterance& utterance, const std::function<void()>& fill) {
   if (!utterance.problem.empty()) return;
   try {

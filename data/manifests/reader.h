@@ -29,13 +29,6 @@ using ChunkReader = std::function<Chunk()>;
 
 inline constexpr std::size_t kChunkRecords = 1024;
 
-using RecordParser = std::function<void(const std::string&, Utterance&)>;
-
-/// Chunks of the records that `next` takes from `stream`.
-ChunkReader read_records(const std::shared_ptr<io::TextStream>& stream,
-                         std::function<std::optional<io::TextStream::Record>()> next,
-                         RecordParser parse);
-
 /// Calls `fill`, and makes an InputError the utterance's problem.
 void fill_or_note(Utterance& utterance, const std::function<void()>& fill);
 
@@ -46,5 +39,37 @@ double parse_number(std::string_view text, std::string_view name);
 void set_segment(Utterance& utterance, double start, double end);
 void set_stated_seconds(Utterance& utterance, double seconds);
 void set_channel(Utterance& utterance, double channel);
+
+/// Chunks of the records that `next` takes from the file `name`, until it gives none. A Record has
+/// a `text` and a `line`.
+template <class Record>
+ChunkReader read_records(const std::string& name, std::function<std::optional<Record>()> next,
+                         std::function<void(const Record&, Utterance&)> parse) {
+  constexpr std::size_t kChunkBytes = 4 * io::kMaxRecordBytes;
+  return [=, ended = false]() mutable -> Chunk {
+    std::vector<Record> records;
+    std::size_t bytes = 0;
+    while (!ended && records.size() < kChunkRecords && bytes < kChunkBytes) {
+      std::optional<Record> record = next();
+      ended = !record;
+      if (ended) break;
+      bytes += record->text.size();
+      records.push_back(std::move(*record));
+    }
+    if (records.empty()) return {};
+    return [records = std::move(records), parse, name] {
+      std::vector<Utterance> utterances;
+      utterances.reserve(records.size());
+      for (const Record& record : records) {
+        Utterance& utterance = utterances.emplace_back(Utterance{.file = name, .line = record.line});
+        fill_or_note(utterance, [&] {
+          require_utf8(record.text);
+          parse(record, utterance);
+        });
+      }
+      return utterances;
+    };
+  };
+}
 
 }  // namespace shardvox::data

@@ -6,11 +6,14 @@
 
 #include "engine/base/ascii.h"
 #include "io/cache.h"
+#include "engine/base/text_decoder.h"
 
 namespace shardvox::data {
 namespace {
 
 using Kind = io::ArchiveReader::Kind;
+
+constexpr int64_t kTarBlockBytes = 512;
 
 constexpr std::array<std::string_view, 12> kAudioSuffixes{
     "wav", "flac", "mp3", "ogg", "opus", "sph", "m4a", "wma", "aac", "amr", "webm", "mp4"};
@@ -39,18 +42,31 @@ void take_member(io::ArchiveReader& tar, const io::ArchiveReader::Member& member
   }
   if (member.size > static_cast<int64_t>(io::kMaxRecordBytes))
     throw InputError("{} is longer than 1 MiB", member.name);
-  std::string text(member.size, '\0');
-  text.resize(tar.read(text));
+  std::string bytes(member.size, '\0');
+  bytes.resize(tar.read(bytes));
+  const std::string text = TextDecoder(member.name).decode(std::move(bytes), /*is_last=*/true);
   require_utf8(text);
-  utterance.text = trim(std::string_view(text).substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0));
+  utterance.text = trim(text);
+}
+
+/// A whole tar ends in a block of zeros, and one that was cut between members does not.
+bool ends_properly(const fs::path& path, int64_t end_of_last_member) {
+  const File file(path, File::Mode::read);
+  std::array<std::byte, kTarBlockBytes> last{};
+  if (file.size() - end_of_last_member < kTarBlockBytes) return false;
+  file.read_at(file.size() - kTarBlockBytes, last);
+  return last == decltype(last){};
 }
 
 }  // namespace
 
 bool is_tar(const fs::path& path) {
-  std::string head(262, '\0');
+  constexpr std::string_view kMagic = "ustar";
+  constexpr std::size_t kMagicOffset = 257;
+  std::string head(kMagicOffset + kMagic.size(), '\0');
   io::ArchiveReader(path, Kind::stream).read(head);
-  return head.ends_with("ustar") && head.find('\0') < 257;
+  // A header pads its fields with zeros, which a text that happens to have the word there does not.
+  return head.ends_with(kMagic) && head.find('\0') < kMagicOffset;
 }
 
 std::vector<Utterance> read_shard(const fs::path& path, const fs::path& cache) {
@@ -81,11 +97,7 @@ std::vector<Utterance> read_shard(const fs::path& path, const fs::path& cache) {
     Utterance& utterance = utterances[place->second];
     fill_or_note(utterance, [&] { take_member(tar, *member, suffix == "txt", utterance); });
   }
-  // A whole tar ends in zeros, and one that was cut between members does not.
-  std::array<std::uint64_t, 64> last{1};
-  if (size - end >= 512)
-    File(plain, File::Mode::read).read_at(size - 512, std::as_writable_bytes(std::span(last)));
-  if (last != decltype(last){}) throw truncated();
+  if (!ends_properly(plain, end)) throw truncated();
   if (utterances.empty()) throw InputError("{} holds no audio with transcripts", path.string());
   for (Utterance& utterance : utterances) {
     if (utterance.problem.empty() && !utterance.audio.packed())

@@ -5,6 +5,7 @@
 #include "engine/base/ascii.h"
 #include "data/manifests/json_records.h"
 #include "io/unicode.h"
+#include "data/manifests/csv_parser.h"
 
 namespace shardvox::data {
 namespace {
@@ -13,65 +14,60 @@ using Cells = std::vector<std::string>;
 
 constexpr int kMaxTitleLines = 10;
 
-/// Appends a quoted cell's content, and returns what follows it.
-std::string_view unquote(std::string_view rest, std::string& cell) {
-  do {
-    const std::size_t close = rest.find('"', 1);
-    if (close == std::string_view::npos) throw InputError("a quote is never closed");
-    cell += rest.substr(1, close - 1);
-    rest.remove_prefix(close + 1);
-    if (rest.starts_with('"')) cell += '"';
-  } while (rest.starts_with('"'));
-  return rest;
+constexpr std::size_t kMaxHeaderBytes = 1 << 14;
+
+/// One line's cells. If its quotes make no sense as CSV, they are text.
+Cells split_line(std::string_view line, char delimiter) {
+  CsvParser quoting(delimiter, /*quotes=*/true);
+  if (quoting.add_line(line) == CsvParser::Outcome::complete) return quoting.take_row();
+  CsvParser literal(delimiter, /*quotes=*/false);
+  literal.add_line(line);
+  return literal.take_row();
 }
 
 /// Whether a spreadsheet has quoted a cell for the quotes in it, as no sentence is written.
 bool is_escaped(std::string_view cell) {
   static const io::Regex escaped(R"re(^"(?:[^"]*+"")++[^"]*+"$)re");
-  return escaped.cut(cell).front().matched;
+  return cell.starts_with('"') && escaped.cut(cell).front().matched;
 }
 
-struct Layout {
+struct Row {
+  std::string text;
+  int64_t line;
+  Cells cells;
+  CsvParser::Outcome outcome;
+};
+
+/// What a table's header says.
+struct TableLayout {
   char delimiter = ',';
   bool quotes = true;
   Cells columns;
-  std::string audio;
+  std::string audio;  ///< the columns that hold these two
   std::string text;
 
-  Cells split(std::string_view rest) const {
-    Cells cells;
-    while (true) {
-      std::string& cell = cells.emplace_back();
-      rest.remove_prefix(std::min(rest.find_first_not_of(' '), rest.size()));
-      const bool quoted =
-          rest.starts_with('"') && (quotes || is_escaped(rest.substr(0, rest.find(delimiter))));
-      if (quoted) rest = unquote(rest, cell);
-      const std::size_t end = rest.find(delimiter);
-      if (quoted && !trim(rest.substr(0, end)).empty())
-        throw InputError(
-            "text follows a closing quote; put the whole cell in quotes, and double the quotes in "
-            "it");
-      cell += trim(rest.substr(0, end));
-      if (end == std::string_view::npos) return cells;
-      rest.remove_prefix(end + 1);
-    }
-  }
-
-  void read(const std::string& row, Utterance& utterance) const {
-    Cells cells = split(row);
+  void read(const Row& row, Utterance& utterance) const {
+    if (row.outcome == CsvParser::Outcome::open_quote) throw InputError("a quote is never closed");
+    if (row.outcome == CsvParser::Outcome::text_after_quote)
+      throw InputError(
+          "text follows a closing quote; put the whole cell in quotes, and double the quotes in it");
+    Cells cells = row.cells;
     while (cells.size() > columns.size() && cells.back().empty()) cells.pop_back();
     if (cells.size() > columns.size())
       throw InputError(
           "the row has {} cells and the header {}; put a cell with '{}' in it in quotes",
           cells.size(), columns.size(), delimiter);
+
     Json record = Json::object();
     for (std::size_t i = 0; i < cells.size(); ++i) {
       const std::string& name = columns[i];
+      std::string& cell = cells[i];
+      if (!quotes && is_escaped(cell)) cell = split_line(cell, delimiter).front();
       // Spreadsheets that separate by semicolons write decimal commas.
       if (delimiter == ';' &&
           (name == "start" || name == "end" || name == "offset" || name == "duration"))
-        std::ranges::replace(cells[i], ',', '.');
-      if (!cells[i].empty()) record[name] = std::move(cells[i]);
+        std::ranges::replace(cell, ',', '.');
+      if (!cell.empty()) record[name] = std::move(cell);
     }
     if (!record.contains("start") && !record.contains("offset") && audio != "audio_filepath")
       record.erase("duration");  // its unit varies
@@ -85,6 +81,49 @@ bool swallows_rows(std::string_view row) {
   if (row.find('\n') == std::string_view::npos) return false;
   return std::ranges::count(file.cut(row), true, &io::Regex::Piece::matched) > 1;
 }
+
+/// The rows below a header.
+class Rows {
+ public:
+  Rows(std::shared_ptr<io::TextStream> stream, const TableLayout& layout)
+      : stream_(std::move(stream)),
+        parser_(layout.delimiter, layout.quotes),
+        quotes_(layout.quotes),
+        filler_(std::string(" \t\"") + layout.delimiter) {}
+
+  /// Leaves out the rows of empty cells that spreadsheets write.
+  std::optional<Row> next() {
+    while (std::optional<io::TextStream::Record> record = stream_->line()) {
+      Row row = complete(std::move(*record));
+      if (row.text.find_first_not_of(filler_) != std::string::npos) return row;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  /// Adds the further lines of any cell that has several.
+  Row complete(io::TextStream::Record record) {
+    CsvParser::Outcome outcome = parser_.add_line(record.text);
+    while (quotes_ && outcome == CsvParser::Outcome::open_quote) {
+      const std::optional<io::TextStream::Record> more = stream_->any_line();
+      if (!more) break;
+      record.text += '\n' + more->text;
+      stream_->check_size(record);
+      outcome = parser_.add_line(more->text);
+    }
+    if (swallows_rows(record.text))
+      throw InputError(
+          "{}:{}: a quote opens here and takes in the rows below; put that cell in quotes, and "
+          "double the quotes in it",
+          stream_->name(), record.line);
+    return {std::move(record.text), record.line, parser_.take_row(), outcome};
+  }
+
+  std::shared_ptr<io::TextStream> stream_;
+  CsvParser parser_;
+  bool quotes_;
+  std::string filler_;
+};
 
 std::string column_name(std::string_view cell) {
   std::string name = lower_case(tidy_spaces(cell));
@@ -100,10 +139,11 @@ Cells candidates(const Cells& columns, const std::string& named, bool (*usual)(s
   return found;
 }
 
-std::optional<Layout> as_header(const std::string& line, const ManifestConfig& config) {
+std::optional<TableLayout> as_header(const std::string& line, const ManifestConfig& config) {
+  if (line.size() >= kMaxHeaderBytes) return std::nullopt;
   for (const char delimiter : {'\t', ',', ';', '|'}) {
-    Layout layout{delimiter, false};
-    for (std::string& cell : layout.split(line)) {
+    TableLayout layout{delimiter};
+ for (std::string& cell : split_line(line, delimiter)) {
       std::erase(cell, '"');
       layout.columns.push_back(column_name(cell));
     }
@@ -118,7 +158,7 @@ std::optional<Layout> as_header(const std::string& line, const ManifestConfig& c
   return std::nullopt;
 }
 
-void choose_columns(Layout& layout, const ManifestConfig& config, const std::string& where) {
+void choose_columns(TableLayout& layout, const ManifestConfig& config, const std::string& where) {
   const auto only = [&](const Cells& found, const char* what) {
     if (found.size() == 1) return found.front();
     throw InputError("{}: {} of the columns {} can be the {}; name one with data.{}_column", where,
@@ -143,25 +183,12 @@ ChunkReader read_table(const std::shared_ptr<io::TextStream>& stream, const Mani
     const auto line = stream->line();
     if (!line) break;
     if (!first) first = line;
-    std::optional<Layout> layout =
-        line->text.size() < 1 << 14 ? as_header(line->text, config) : std::nullopt;
+    std::optional<TableLayout> layout = as_header(line->text, config);
     if (!layout) continue;
     choose_columns(*layout, config, fmt::format("{}:{}", stream->name(), line->line));
-    const auto next = [stream, layout = *layout, blank = std::string(" \t\"") + layout->delimiter] {
-      while (true) {
-        auto row = layout.quotes ? stream->row(layout.delimiter) : stream->line();
-        if (row && swallows_rows(row->text))
-          throw InputError(
-              "{}:{}: a quote opens here and takes in the rows below; put that cell in quotes, and "
-              "double the quotes in it",
-              stream->name(), row->line);
-        if (!row || row->text.find_first_not_of(blank) != std::string::npos) return row;
-      }
-    };
-    return read_records(stream, next,
-                        [layout = *layout](const std::string& row, Utterance& utterance) {
-                          layout.read(row, utterance);
-                        });
+    return read_records<Row>(
+        stream->name(), [rows = std::make_shared<Rows>(stream, *layout)] { return rows->next(); },
+        std::bind_front(&TableLayout::read, *layout));
   }
   if (!first) throw InputError("{} holds no utterances", stream->name());
   if (valid_utf8_length(first->text) < first->text.size())

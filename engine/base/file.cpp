@@ -1,7 +1,6 @@
 #include "engine/base/file.h"
 
 #include <fcntl.h>
-#include <iconv.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <utf8proc.h>
@@ -13,6 +12,7 @@
 
 #include <cstdlib>
 #include "engine/base/error.h"
+#include "engine/base/text_decoder.h"
 
 namespace shardvox {
 namespace {
@@ -23,20 +23,6 @@ namespace {
 
 [[noreturn]] void fail_to_write(const fs::path& path) {
   throw std::system_error(errno, std::generic_category(), "cannot write " + path.string());
-}
-
-std::string from_utf16(std::string raw, const fs::path& path) {
-  std::string text(raw.size() * 2, '\0');
-  char* in = raw.data();
-  char* out = text.data();
-  std::size_t in_left = raw.size();
-  std::size_t out_left = text.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  iconv(converter, &in, &in_left, &out, &out_left);
-  iconv_close(converter);
-  if (in_left != 0) throw InputError("{} is broken UTF-16; save it as UTF-8", path.string());
-  text.resize(text.size() - out_left);
-  return text;
 }
 
 }  // namespace
@@ -106,10 +92,7 @@ std::string read_file(const fs::path& path) {
 }
 
 std::string read_text(const fs::path& path) {
-  std::string text = read_file(path);
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
-    text = from_utf16(std::move(text), path);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  std::string text = TextDecoder(path).decode(read_file(path), /*is_last=*/true);
   if (const std::size_t valid = valid_utf8_length(text); valid < text.size()) {
     throw InputError("{}:{}: this is not UTF-8 text; save the file as UTF-8", path.string(),
                      1 + std::count(text.data(), text.data() + valid, '\n'));

@@ -1,22 +1,28 @@
 #include "engine/train/run_folder.h"
 
-#include <sys/file.h>
 
 #include <random>
 
 #include "engine/base/error.h"
 #include "engine/base/log.h"
+#include "engine/base/file_lock.h"
 
 namespace shardvox::train {
 namespace {
 
 constexpr const char* kScratch = ".scratch";
+constexpr std::chrono::seconds kPatience{5};
 
-bool within_seconds(int seconds, Activity& activity, const std::function<bool()>& done) {
-  for (int attempt = 0; attempt < 10 * seconds; ++attempt) {
-    if (done()) return true;
+/// A network file system may take a moment to show a new name.
+bool appears(const fs::path& path, Activity& activity) {
+  constexpr std::chrono::milliseconds kRetryPeriod{100};
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  while (std::chrono::steady_clock::now() < deadline) {
+    std::error_code error;
+    const fs::directory_iterator refresh(path.parent_path(), error);
+    if (fs::exists(path, error)) return true;
     activity.tick();
-    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    std::this_thread::sleep_for(kRetryPeriod);
   }
   return false;
 }
@@ -29,13 +35,7 @@ RunFolder::RunFolder(fs::path path, comm::Job& job) : path_(std::move(path)), jo
     claim();
     return scratch_.string();
   });
-  // A network file system may take a moment to show a new name.
-  const bool shared = within_seconds(5, job.activity(), [this] {
-    std::error_code error;
-    const fs::directory_iterator refresh(scratch_.parent_path(), error);
-    return fs::exists(scratch_, error);
-  });
-  if (!shared) {
+  if (!appears(scratch_, job.activity())) {
     throw InputError(
         "{} does not see the files that {} writes in output_dir ({}). Put it on a file system that "
         "all hosts share",
@@ -47,19 +47,15 @@ RunFolder::RunFolder(fs::path path, comm::Job& job) : path_(std::move(path)), jo
 void RunFolder::claim() {
   try {
     fs::create_directories(path_);
-    lock_ = std::make_unique<File>(path_ / ".lock", File::Mode::append);
+    // The system drops this lock when its holder dies, which a job just killed may not have yet.
+    lock_ = std::make_unique<FileLock>(path_ / ".lock", [this] { job_.activity().tick(); }, kPatience);
   } catch (const std::system_error& error) {
     throw InputError("cannot write in output_dir ({}): {}", path_.string(), error.code().message());
   }
-  // The system drops this lock when its holder dies, which a job just killed may not have yet.
-  const bool locked = within_seconds(5, job_.activity(), [this] {
-    if (flock(lock_->descriptor(), LOCK_EX | LOCK_NB) == 0) return true;
-    if (errno == EWOULDBLOCK) return false;
+  if (lock_->state() == FileLock::State::unsupported)
     log::warn("{} has no file locks, so nothing stops a second job from writing there",
               path_.string());
-    return true;
-  });
-  if (!locked)
+  if (lock_->state() == FileLock::State::busy)
     throw InputError("another job is using output_dir ({}). Wait for it, or choose another folder",
                      path_.string());
   // Each job has its own name, in case a rank of a killed job is still writing.

@@ -3,6 +3,10 @@
 #include "engine/base/file.h"
 #include "engine/comm/job.h"
 
+namespace shardvox {
+class FileLock;
+}
+
 namespace shardvox::train {
 
 /// This job's sole use of `output_dir`. All ranks must construct and destroy it.
@@ -23,7 +27,7 @@ class RunFolder {
   fs::path path_;
   fs::path scratch_;
   comm::Job& job_;
-  std::unique_ptr<File> lock_;
+  std::unique_ptr<FileLock> lock_;
 };
 
 }  // namespace shardvox::train

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "data/audio/byte_range.h"
+
+namespace shardvox::data {
+
+/// Whether an MP3's bit rate varies, with no header to give its length. libsndfile then guesses the
+/// length from the first frame, and reads no further. It leaves the position of `bytes` as it was.
+bool mp3_length_is_unknown(ByteRange& bytes);
+
+}  // namespace shardvox::data
