@@ -14,6 +14,20 @@
 
 namespace shardvox {
 
+namespace {
+
+/// Each element is `draw` of 64 random bits, which depend on the key and its index alone.
+template <class Draw>
+Weight random_from_bits(Shape shape, std::uint64_t key, Draw draw) {
+  const auto read = [key, draw](int64_t first, std::span<float> to) {
+    for (int64_t i = 0; i < std::ssize(to); ++i)
+      to[i] = static_cast<float>(draw(kernels::combine(key, first + i)));
+  };
+  return {.shape = std::move(shape), .origin = "random", .read = read, .is_random = true};
+}
+
+}  // namespace
+
 int64_t element_count(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies{});
 }
@@ -107,28 +121,25 @@ Weight constant_weight(Shape shape, float value) {
 }
 
 Weight random_weight(Shape shape, double bound, std::uint64_t seed, const std::string& name) {
-  return {std::move(shape), "random",
-          [bound, key = hash(name, seed)](int64_t first, std::span<float> to) {
-            for (float& value : to) {
-              const double unit =
-                  static_cast<double>(kernels::combine(key, first++) >> 11U) * 0x1p-53;
-              value = static_cast<float>((2 * unit - 1) * bound);
-            }
-          }};
+  return random_from_bits(std::move(shape), hash(name, seed), [bound](std::uint64_t bits) {
+    constexpr int kMantissaBits = std::numeric_limits<double>::digits;
+    constexpr unsigned kSpareBits = std::numeric_limits<std::uint64_t>::digits - kMantissaBits;
+    constexpr double kStep = 1.0 / (std::uint64_t{1} << kMantissaBits);
+    const double unit = static_cast<double>(bits >> kSpareBits) * kStep;  // in [0, 1)
+    return (2 * unit - 1) * bound;
+  });
 }
 
 Weight normal_weight(Shape shape, double deviation, std::uint64_t seed, const std::string& name) {
-  return {std::move(shape), "random",
-          [deviation, key = hash(name, seed)](int64_t first, std::span<float> to) {
-            for (float& value : to) {
-              const std::uint64_t bits = kernels::combine(key, first++);
-              const double radius =
-                  std::sqrt(-2 * std::log(static_cast<double>((bits >> 32U) + 1) * 0x1p-32));
-              const double angle =
-                  static_cast<double>(bits & 0xFFFFFFFFU) * 0x1p-31 * std::numbers::pi;
-              value = static_cast<float>(deviation * radius * std::cos(angle));
-            }
-          }};
+  // Box and Muller's transform, of the upper and the lower half of the bits.
+  return random_from_bits(std::move(shape), hash(name, seed), [deviation](std::uint64_t bits) {
+    constexpr unsigned kHalfBits = 32;
+    constexpr double kStep = 1.0 / (std::uint64_t{1} << kHalfBits);
+    const double upper = static_cast<double>((bits >> kHalfBits) + 1) * kStep;  // in (0, 1]
+    const double lower = static_cast<std::uint32_t>(bits) * kStep;              // in [0, 1)
+    const double radius = std::sqrt(-2 * std::log(upper));
+    return deviation * radius * std::cos(2 * lower * std::numbers::pi);
+  });
 }
 
 std::string sample_checksum(const Weights& weights) {

@@ -1,11 +1,12 @@
 # The networks.
 shardvox_library(asr
   SOURCES features/fbank.cpp features/log_mel.cpp
-          encoders/layers.cpp encoders/qwen3_audio.cpp encoders/sanm.cpp encoders/whisper.cpp
-          projectors/stack.cpp
+          encoders/layers.cpp encoders/qwen3_audio.cpp encoders/sanm.cpp
+          encoders/sanm_layer.cpp encoders/whisper.cpp
+          projectors/mlp.cpp projectors/stack.cpp projectors/transformer.cpp
           decoders/kv_cache.cpp decoders/llama.cpp decoders/llama_config.cpp
           families/composed.cpp families/family.cpp families/fun_asr_nano.cpp families/naming.cpp
-          families/qwen3_asr.cpp
+          families/qwen3_asr.cpp families/registry.cpp
           decoding/search.cpp export/export.cpp
           collate.cpp init_files.cpp prompt.cpp saved_model.cpp speech_llm.cpp starting_point.cpp
   PUBLIC shardvox::data shardvox::hub shardvox::lora)

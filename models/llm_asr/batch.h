@@ -31,13 +31,6 @@ struct TextInput {
   KvCache* cache = nullptr;  ///< in decoding
 };
 
-/// A unit's activations, in elements.
-struct UnitMemory {
-  int64_t input = 0;
-  int64_t saved = 0;    ///< for the backward pass, the input included
-  int64_t working = 0;  ///< the most beyond that while it runs
-};
-
 struct SpeechBatch final : nn::Batch {
   std::vector<std::string> keys;
   AudioInput audio;

@@ -23,18 +23,21 @@ AudioInput SpeechLlm::pack_audio(std::vector<Example>& examples, at::Device devi
   std::vector<int64_t> windows;
   for (Example& example : examples) {
     const auto mask = [&](const at::Tensor& spectrogram) {
-      if (!example.noise) return;
+      if (!example.random_key) return;
       const std::vector<data::Band> bands =
-          augmentation.masks(*example.noise, spectrogram.size(0), spectrogram.size(1));
+          augmentation.masks(*example.random_key, spectrogram.size(0), spectrogram.size(1));
       const at::Tensor mean = bands.empty() ? at::Tensor() : spectrogram.mean();
       for (const data::Band& band : bands)
         spectrogram.narrow(band.dimension, band.first, band.count).fill_(mean);
     };
-    const int64_t samples = audio.samples.emplace_back(example.utterance.samples);
-    audio.frames.push_back(
-        features.emplace_back(tower_->features(std::move(example.samples), device, mask)).size(0));
-    audio.states.push_back(tower_->states(samples));
-    std::ranges::copy(tower_->windows(samples), std::back_inserter(windows));
+    const int64_t samples = example.utterance.samples;
+    features.push_back(device.is_meta()
+                           ? at::empty(encoder().feature_shape(samples), device)
+                           : encoder().features(std::move(example.samples), device, mask));
+    audio.samples.push_back(samples);
+    audio.frames.push_back(features.back().size(0));
+    audio.states.push_back(encoder().states(samples));
+    std::ranges::copy(encoder().windows(samples), std::back_inserter(windows));
   }
   audio.features = at::cat(features);
   audio.packing = {windows, device};
@@ -54,7 +57,7 @@ TextInput SpeechLlm::pack_text(const std::vector<Example>& examples, at::Device 
     const int64_t first = std::ssize(positions);
     int64_t row = first;
     for (const int64_t id : before) tokens.emplace_back(id, row++);
-    for (int64_t i = tower_->tokens(example.utterance.samples); i > 0; --i)
+    for (int64_t i = projector().tokens(example.utterance.samples); i > 0; --i)
       audio_rows.push_back(row++);
     for (const int64_t id : after) tokens.emplace_back(id, row++);
     // Each row predicts the next token, so the stop token is a target but never an input.
@@ -74,7 +77,7 @@ TextInput SpeechLlm::pack_text(const std::vector<Example>& examples, at::Device 
   text.scored_rows = nn::upload(at::tensor(scored_rows), device);
   text.targets = nn::upload(at::tensor(targets), device);
   text.row_keys = row_keys(examples, lengths, device);
-  decoder_.set_positions(text, positions, device);
+  decoder().set_positions(text, positions, device);
   return text;
 }
 
@@ -84,10 +87,10 @@ at::Tensor SpeechLlm::row_keys(const std::vector<Example>& examples,
     return {};
   std::vector<int64_t> keys;
   for (std::size_t i = 0; i < examples.size(); ++i) {
-    const std::optional<std::uint64_t>& noise = examples[i].noise;
+    const std::optional<std::uint64_t>& random_key = examples[i].random_key;
     if (!noise) return {};
     for (int64_t row = 0; row < lengths[i]; ++row)
-      keys.push_back(static_cast<int64_t>(kernels::combine(*noise, row)));
+      keys.push_back(static_cast<int64_t>(kernels::combine(*random_key, row)));
   }
   return nn::upload(at::tensor(keys), device);
 }

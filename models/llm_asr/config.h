@@ -24,6 +24,14 @@ struct Architecture {
   std::optional<std::string> quantize;
   bool shapes_only = false;  ///< no setting: a plan needs no weight's values, so none is downloaded
 
+  /// Every key that has a value.
+  Json to_json() const {
+    Architecture copy = *this;
+    Settings settings;
+    copy.describe(settings);
+    return settings.to_json();
+  }
+
   void describe(Settings& settings) {
     settings.add("model.pretrained", pretrained,
                  "A whole speech LLM, Qwen3-ASR or Fun-ASR-Nano: a folder, a hub name (optionally "

@@ -6,14 +6,11 @@
 namespace shardvox::asr {
 namespace {
 
-/// The rules of a whole model's layouts. A composed model has none that could not fit any name.
+/// The rules of all the family's layouts.
 Naming known_names(const SpeechLlm& llm) {
-  const Family& family = llm.family();
   Naming all;
-  if (family.bases.size() > 1) return all;
-  for (const Naming& each : {family.bases.front().naming, transformers_naming(),
-                             family.funasr_naming.value_or(Naming())})
-    all.rules.insert(all.rules.end(), each.rules.begin(), each.rules.end());
+  for (const Layout& layout : llm.family().layouts)
+    std::ranges::copy(layout.naming.rules, std::back_inserter(all.rules));
   return all;
 }
 
@@ -25,7 +22,8 @@ Naming scope_rules(const InitFile& file, const Weights& stored) {
       return start.empty() || start.ends_with('.') ? start : start + ".";
     };
     std::string theirs = dotted(pairs[i]);
-    if (theirs.starts_with("module.")) theirs.erase(0, 7);  // the reader has removed it
+    constexpr std::string_view kWrapper = "module.";  // which the reader has removed
+    if (theirs.starts_with(kWrapper)) theirs.erase(0, kWrapper.size());
     const auto found = stored.lower_bound(theirs);
     if (found == stored.end() || !found->first.starts_with(theirs))
       throw InputError("model.init: no name in {} starts with \"{}\"; its first is {}",
@@ -83,18 +81,20 @@ void apply_initializer(nn::Model& model, const std::string& kind) {
   if (kind == "pytorch") return;
   for (nn::Parameter& parameter : model.parameters()) {
     Weight& source = parameter.source;
-    if (parameter.adapter || source.origin != "random") continue;
+    if (parameter.adapter || !source.is_random) continue;
     const Shape shape = source.shape;
     if (shape.size() < 2) {
       source = constant_weight(shape, 0);
       continue;
     }
     const auto count = static_cast<double>(element_count(shape));
-    const double fans = count / static_cast<double>(shape[0]) +
-                        (kind.starts_with("xavier") ? count / static_cast<double>(shape[1]) : 0);
+    const double fan_in = count / static_cast<double>(shape[0]);
+    const double fan_out = count / static_cast<double>(shape[1]);
+    const double fans = kind.starts_with("xavier") ? fan_in + fan_out : fan_in;
+    // Both have a variance of 2 / fans, which a uniform's bound squared is three times.
     source = kind.ends_with("normal")
                  ? normal_weight(shape, std::sqrt(2 / fans), model.seed(), parameter.name)
-                 : model.random(parameter.name, shape, std::sqrt(6 / fans));
+                 : model.random(parameter.name, shape, std::sqrt(3 * 2 / fans));
   }
 }
 

@@ -18,10 +18,7 @@ std::string adapter_folder(const std::string& scope) {
 }  // namespace
 
 Description Description::of(const SpeechLlm& llm) {
-  Architecture architecture = llm.architecture();
-  Settings settings;
-  architecture.describe(settings);
-  return {settings.to_json(), llm.adapters(), llm.bases()};
+  return {llm.architecture().to_json(), llm.adapters(), llm.bases()};
 }
 
 Description Description::read(const fs::path& folder) {

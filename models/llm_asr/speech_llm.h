@@ -4,7 +4,6 @@
 #include "data/audio/augment.h"
 #include "data/batches/balance.h"
 #include "data/corpus.h"
-#include "models/llm_asr/decoders/llama.h"
 #include "models/llm_asr/families/family.h"
 
 namespace shardvox::asr {
@@ -15,7 +14,7 @@ struct Example {
   Turn turn;
   std::vector<float> samples;  ///< once they have been read
   /// Keys its dropout and its masks. Without one, as in validation, there are none.
-  std::optional<std::uint64_t> noise;
+  std::optional<std::uint64_t> random_key;
 };
 
 /// A speech encoder, a projector and a language model, as one list of units. Building it reads
@@ -38,8 +37,9 @@ class SpeechLlm {
   /// Those, and checksums of its configs and tokenizer.
   std::map<std::string, std::string> file_checksums() const;
   const Prompt& prompt() const { return prompt_; }
-  const AudioTower& tower() const { return *tower_; }
-  const Decoder& decoder() const { return decoder_; }
+  const Encoder& encoder() const { return *family_.encoder; }
+  const Projector& projector() const { return *family_.projector; }
+  const Decoder& decoder() const { return *family_.decoder; }
 
   lora::Targets adapter_targets() const;
   void add_adapters(lora::Specs specs);
@@ -52,17 +52,17 @@ class SpeechLlm {
   /// The decoder's rows before the answer.
   int64_t prompt_rows(const Example& example) const;
   data::Load load_of(const Example& example) const;
-  /// By unit, for a micro-batch.
-  std::vector<UnitMemory> memory_of(const std::vector<Example>& examples, bool cuda) const;
-
-  /// Packs a micro-batch, which must outlive the computation on it, and takes the samples.
+  
+  /// Packs a micro-batch, which must outlive the computation on it, and takes the samples. On the
+  /// meta device it needs none, only their number.
   std::unique_ptr<SpeechBatch> collate(std::vector<Example>& examples, at::Device device,
                                        const data::Augmentation& augmentation = {}) const;
 
  private:
-  Decoder add_tower_and_decoder(int64_t slice_elements);
+  
   PromptStyle choose_prompt();
   void load_base(const Base& base);
+  const Base& text_base() const { return *family_.base_of("decoder"); }
   AudioInput pack_audio(std::vector<Example>& examples, at::Device device,
                         const data::Augmentation& augmentation) const;
   TextInput pack_text(const std::vector<Example>& examples, at::Device device) const;
@@ -73,8 +73,7 @@ class SpeechLlm {
   Architecture architecture_;
   Family family_;
   nn::Model model_;
-  std::unique_ptr<AudioTower> tower_;
-  Decoder decoder_;
+  
   hub::Tokenizer tokenizer_;
   Prompt prompt_;
   lora::Specs adapters_;

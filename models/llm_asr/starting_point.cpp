@@ -38,7 +38,9 @@ void train_adapters(nn::Model& model, const lora::Specs& specs, const lora::Conf
   bool biases = false;
   for (nn::Parameter& parameter : model.parameters()) {
     if (parameter.name.ends_with(lora::kUp)) parameter.lr_factor = config.lr_ratio.value_or(1);
-    if (lora::trains_bias(specs, parameter.name)) biases = parameter.trainable = true;
+    if (!lora::trains_bias(specs, parameter.name)) continue;
+    parameter.trainable = true;
+    biases = true;
   }
   if (!biases && !specs.empty() && config.bias.value_or("none") != "none")
     throw InputError("lora.bias = {}, but those layers have no biases; leave it out", *config.bias);
@@ -59,9 +61,18 @@ void quantise(nn::Model& model, const std::string& code) {
   }
 }
 
-void check_complete(const SpeechLlm& llm, const std::vector<std::string>& allowed,
-                    bool projector_is_new) {
+/// Whether no base holds the projector, and nothing has been loaded into it.
+bool has_new_projector(const SpeechLlm& llm) {
+  const auto was_loaded = [](const nn::Parameter& parameter) {
+    return parameter.origin != Origin::initial && nn::matches("projector", parameter.name);
+  };
+  return llm.family().base_of("projector") == nullptr &&
+         std::ranges::none_of(llm.model().parameters(), was_loaded);
+}
+
+void check_complete(const SpeechLlm& llm, const std::vector<std::string>& allowed) {
   const nn::Model& model = llm.model();
+  const bool projector_is_new = has_new_projector(llm);
   for (const std::string& pattern : allowed)
     nn::require_match(model, "model.allow_missing", pattern);
   std::vector<std::string> missing;
@@ -85,7 +96,7 @@ void check_complete(const SpeechLlm& llm, const std::vector<std::string>& allowe
       throw InputError(
           "there is no {}/{}, nor an index of shards; fetch or copy the model again. For random "
           "weights, set model.allow_missing",
-          base.files.pinned().text, base.weight_file);
+          base.files.pinned().text, base.layout.weight_file);
   }
   throw InputError(
       "no file has these weights, so they would be random: {}. Give them with model.init, or list "
@@ -130,12 +141,7 @@ void set_starting_point(SpeechLlm& llm, const std::optional<SavedModel>& saved,
   freeze(model, config.freeze);
   train_adapters(model, llm.adapters(), adapters);
   quantise(model, llm.architecture().quantize.value_or("none"));
-  check_complete(llm, config.allow_missing,
-                 llm.family().bases.size() > 1 &&
-                     std::ranges::none_of(model.parameters(), [](const nn::Parameter& parameter) {
-                       return parameter.origin != Origin::initial &&
-                              nn::matches("projector", parameter.name);
-                     }));
+  check_complete(llm, config.allow_missing);
 }
 
 }  // namespace shardvox::asr

@@ -70,22 +70,26 @@ int forward(const std::vector<std::string>& words, comm::Job& job) {
                                        index.audio_reader().read(utterance.audio)})
             .turn;
     for (const hub::TokenIds& part :
-         {turn.before, hub::TokenIds(llm.tower().tokens(utterance.samples), -1), turn.after,
+         {turn.before, hub::TokenIds(llm.projector().tokens(utterance.samples), -1), turn.after,
           turn.answer})
       ids.insert(ids.end(), part.begin(), part.end());
   }
   const auto batch = llm.collate(examples, recogniser.runtime().device->torch());
 
+  int64_t frames = 0;
+  for (const int64_t samples : batch->audio.samples) frames += llm.encoder().feature_shape(samples)[0];
+  TORCH_CHECK(batch->audio.features.size(0) == frames, "the planner expects other features");
+
   Weights found{{"features", to_weight(batch->audio.features)},
                 {"ids", to_weight(at::tensor(ids))}};
   recogniser.engine().with_all_parameters([&] {
-    nn::Tensors x;
-    for (std::size_t place = 0; place < llm.decoder().hidden_units(); ++place) {
-      const nn::Unit& unit = llm.model().units()[place];
-      x = unit.forward(x, *batch);
-      if (unit.name.starts_with("encoder")) found["encoded"] = to_weight(x[0]);
+    nn::Activations x;
+    for (std::size_t unit = 0; unit < llm.decoder().units_before_logits().end; ++unit) {
+      x = llm.model().forward({unit, unit + 1}, x, *batch);
+      if (llm.model().units()[unit].name.starts_with("encoder"))
+        found["encoded"] = to_weight(x.chain[0]);
     }
-    found["logits"] = to_weight(llm.decoder().logits(x[0]));
+    found["logits"] = to_weight(llm.decoder().logits(x.chain[0]));
   });
   write_safetensors(words[2], found);
   return 0;

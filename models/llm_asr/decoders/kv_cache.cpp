@@ -10,9 +10,9 @@ at::Tensor KvCache::start(const at::Tensor& packed, const nn::Packing& packing) 
   at::Tensor kept =
       at::zeros({std::ssize(packing.lengths), packed.size(1), capacity_, packed.size(2)},
                 packed.options().dtype(nn::product_type(packed)));
-  int64_t sequence = 0;
-  for (const at::Tensor& own : packed.split_with_sizes(packing.lengths))
-    kept[sequence++].narrow(1, 0, own.size(0)).copy_(own.transpose(0, 1));
+  const nn::Tensors sequences = packed.split_with_sizes(packing.lengths);
+  for (int64_t i = 0; i < std::ssize(sequences); ++i)
+    kept[i].narrow(1, 0, packing.lengths[i]).copy_(sequences[i].transpose(0, 1));
   return kept;
 }
 

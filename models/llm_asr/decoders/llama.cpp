@@ -2,8 +2,8 @@
 
 #include "engine/nn/ops.h"
 #include "engine/nn/transfer.h"
-#include "lora/spec.h"
 #include "models/llm_asr/decoders/kv_cache.h"
+#include "models/llm_asr/decoders/llama_config.h"
 
 namespace shardvox::asr {
 namespace {
@@ -14,7 +14,7 @@ using nn::Tensors;
 constexpr const char* kHead = "decoder.lm_head.weight";
 constexpr const char* kEmbedding = "decoder.model.embed_tokens.weight";
 
-struct Layer {
+struct DecoderLayer {
   int64_t index;
   bool is_last;
   nn::Norm attention_norm;
@@ -34,136 +34,153 @@ struct Layer {
 
   Tensors operator()(const Tensors& input, const nn::Batch& batch) const {
     const TextInput& text = speech(batch).text;
-    at::Tensor keys = text.row_keys;
+    at::Tensor row_keys = text.row_keys;
     nn::ResidualBlock attention(input[0], attention_norm, *out);
     at::Tensor attended = attend(attention.normed(), text);
     // Past the last layer's attention, no other row can affect the result.
     if (is_last && text.scored_rows.defined()) {
       attention.keep_rows(text.scored_rows);
       attended = attended.index_select(0, text.scored_rows);
-      if (keys.defined()) keys = keys.index_select(0, text.scored_rows);
+      if (row_keys.defined()) row_keys = row_keys.index_select(0, text.scored_rows);
     }
-    nn::ResidualBlock mlp(attention.finish(attended, keys), mlp_norm, *down);
-    return {mlp.finish(nn::swiglu((*gate_up)(mlp.normed(), keys)), keys)};
+    nn::ResidualBlock mlp(attention.finish(attended, row_keys), mlp_norm, *down);
+    return {mlp.finish(nn::swiglu((*gate_up)(mlp.normed(), row_keys)), row_keys)};
   }
 };
 
-}  // namespace
-
-Decoder::Decoder(nn::Model& model, DecoderConfig config, int64_t slice_elements)
-    : model_(model),
-      config_(std::move(config)),
-      embedding_(model, kEmbedding, config_.vocabulary, config_.width, slice_elements),
-      head_(config_.tied
-                ? embedding_
-                : nn::Vocabulary(model, kHead, config_.vocabulary, config_.width, slice_elements)) {
-  model.add_unit("the splice").forward = [](const Tensors& audio, const nn::Batch& batch) {
-    const TextInput& text = speech(batch).text;
-    return Tensors{audio[0]
-                       .new_zeros({text.packing.rows, audio[0].size(1)})
-                       .index_copy_(0, text.audio_rows, audio[0])};
-  };
-  embedding_.add_embedding(
-      model, [](const nn::Batch& batch) -> const nn::Tokens& { return speech(batch).text.tokens; });
-
-  first_layer_unit_ = model.units().size();
-  for (int64_t index = 0; index < config_.layers; ++index) add_layer(model, index);
-  nn::Unit& unit = model.add_unit("decoder.model.norm");
-  final_norm_ =
-      &model.add_parameter(unit, unit.name + ".weight", constant_weight({config_.width}, 1));
-  unit.forward = [this](const Tensors& x, const nn::Batch&) {
-    return Tensors{nn::rms_norm(x[0], *final_norm_, config_.norm_eps).y.value};
-  };
-  hidden_units_ = model.units().size();
-
-  head_.add_loss(model, [](const nn::Batch& batch) -> const at::Tensor& {
-    return speech(batch).text.targets;
-  });
-}
-
-void Decoder::add_layer(nn::Model& model, int64_t index) const {
+void add_layer(nn::Model& model, const LlamaConfig& config, int64_t index) {
   nn::Unit& unit = model.add_unit(fmt::format("decoder.model.layers.{}", index));
-  const DecoderConfig& c = config_;
   const auto name = [&](const char* leaf) { return unit.name + "." + leaf; };
   const auto norm = [&](const char* leaf, int64_t width) {
     return &model.add_parameter(unit, name(leaf) + ".weight", constant_weight({width}, 1));
   };
   const auto rms_norm = [&](const char* leaf) {
-    return nn::Norm{nn::Norm::Kind::rms, norm(leaf, c.width), nullptr, c.norm_eps};
+    return nn::Norm{nn::Norm::Kind::rms, norm(leaf, config.width), nullptr, config.norm_eps};
   };
   const auto linear = [&](int64_t inputs, std::vector<Linear::Part> parts) {
     return &Linear::add(model, unit, {inputs}, std::move(parts));
   };
-  const int64_t queries = c.heads * c.head_size;
-  const int64_t keys = c.kv_heads * c.head_size;
-  unit.forward = Layer{
+  const int64_t queries = config.heads * config.head_size;
+  const int64_t keys = config.kv_heads * config.head_size;
+  unit.forward = DecoderLayer{
       .index = index,
-      .is_last = index + 1 == c.layers,
+      .is_last = index + 1 == config.layers,
       .attention_norm = rms_norm("input_layernorm"),
-      .qkv = linear(c.width, {{name("self_attn.q_proj"), queries, c.qkv_bias},
-                              {name("self_attn.k_proj"), keys, c.qkv_bias},
-                              {name("self_attn.v_proj"), keys, c.qkv_bias}}),
-      .heads = {.heads = c.heads,
-                .kv_heads = c.kv_heads,
-                .head_size = c.head_size,
-                .q_norm = c.head_norms ? norm("self_attn.q_norm", c.head_size) : nullptr,
-                .k_norm = c.head_norms ? norm("self_attn.k_norm", c.head_size) : nullptr,
-                .norm_eps = c.norm_eps},
-      .out = linear(queries, {{name("self_attn.o_proj"), c.width, c.out_bias}}),
+      .qkv = linear(config.width, {{name("self_attn.q_proj"), queries, config.qkv_bias},
+                              {name("self_attn.k_proj"), keys, config.qkv_bias},
+                              {name("self_attn.v_proj"), keys, config.qkv_bias}}),
+      .heads = {.heads = config.heads,
+                .kv_heads = config.kv_heads,
+                .head_size = config.head_size,
+                .q_norm = config.head_norms ? norm("self_attn.q_norm", config.head_size) : nullptr,
+                .k_norm = config.head_norms ? norm("self_attn.k_norm", config.head_size) : nullptr,
+                .norm_eps = config.norm_eps},
+      .out = linear(queries, {{name("self_attn.o_proj"), config.width, config.out_bias}}),
       .mlp_norm = rms_norm("post_attention_layernorm"),
-      .gate_up = linear(c.width, {{name("mlp.gate_proj"), c.hidden, c.mlp_bias},
-                                  {name("mlp.up_proj"), c.hidden, c.mlp_bias}}),
-      .down = linear(c.hidden, {{name("mlp.down_proj"), c.width, c.mlp_bias}}),
+      .gate_up = linear(config.width, {{name("mlp.gate_proj"), config.hidden, config.mlp_bias},
+                                  {name("mlp.up_proj"), config.hidden, config.mlp_bias}}),
+      .down = linear(config.hidden, {{name("mlp.down_proj"), config.width, config.mlp_bias}}),
   };
 }
 
-void Decoder::add_tied_head(Weights& weights) const {
-  if (config_.tied && weights.contains(kEmbedding)) weights[kHead] = weights.at(kEmbedding);
+/// Rows of zeros for the text's embeddings, with the audio tokens in their places.
+Tensors splice(const Tensors& input, const nn::Batch& batch) {
+  const TextInput& text = speech(batch).text;
+  const at::Tensor& audio = input[0];
+  return {audio.new_zeros({text.packing.rows, audio.size(1)}).index_copy_(0, text.audio_rows, audio)};
 }
 
-Weights Decoder::tidy(Weights weights) const {
-  std::erase_if(weights,
-                [](const auto& entry) { return entry.first.ends_with("rotary_emb.inv_freq"); });
-  // A tied checkpoint may hold the table under either name, or both.
-  if (auto head = config_.tied ? weights.extract(kHead) : Weights::node_type())
-    weights.emplace(kEmbedding, head.mapped());
-  return weights;
-}
+class LlamaDecoder final : public Decoder {
+ public:
+  explicit LlamaDecoder(const JsonObject& config) : config_(config) {}
 
-double Decoder::cost(int64_t rows, int64_t labels) const {
-  const DecoderConfig& c = config_;
-  const int64_t per_row = c.width * (2 * (c.heads + c.kv_heads) * c.head_size + 3 * c.hidden) +
-                          2 * rows * c.heads * c.head_size;
-  return static_cast<double>(rows * c.layers) * static_cast<double>(per_row) +
-         static_cast<double>(labels * c.vocabulary * c.width);
-}
+  void add_units(nn::Model& model, int64_t slice_elements) override {
+    const auto table = [&](const char* name) {
+      return nn::Vocabulary(model, name, config_.vocabulary, config_.width, slice_elements);
+    };
+    embedding_ = table(kEmbedding);
+    head_ = config_.tied ? *embedding_ : table(kHead);
 
-UnitMemory Decoder::memory(const nn::Unit& unit, int64_t rows, int64_t labels) const {
-  const DecoderConfig& c = config_;
-  if (unit.name.starts_with("the output layer"))
-    return {0, 0, labels * (unit.uses.front().parameter->shape[0] + 4 * c.width)};
-  if (!unit.name.starts_with("decoder.model.layers")) return {0, 0, 2 * rows * c.width};
-  const int64_t heads = (c.heads + c.kv_heads) * c.head_size;
-  int64_t per_row = 2 * (c.width + heads + c.hidden) + (c.head_norms ? heads : 0);
-  for (const nn::Unit::Use& use : unit.uses)
-    per_row += use.parameter->name.ends_with(lora::kDown) ? use.parameter->shape[0] : 0;
-  return {rows * c.width, rows * per_row, rows * (2 * c.hidden + 4 * c.width)};
-}
+    model.add_unit("the splice").forward = splice;
+    embedding_->add_embedding(model, [](const nn::Batch& batch) -> const nn::Tokens& {
+      return speech(batch).text.tokens;
+    });
 
-void Decoder::set_positions(TextInput& text, const std::vector<int64_t>& positions,
-                            at::Device device) const {
-  const at::Tensor angles =
-      at::outer(at::tensor(positions).to(at::kFloat), config_.rope_frequencies);
-  text.cos = nn::upload(angles.cos(), device);
-  text.sin = nn::upload(angles.sin(), device);
-}
+    layers_.first = model.units().size();
+    for (int64_t index = 0; index < config_.layers; ++index) add_layer(model, config_, index);
+    nn::Unit& unit = model.add_unit("decoder.model.norm");
+    final_norm_ =
+        &model.add_parameter(unit, unit.name + ".weight", constant_weight({config_.width}, 1));
+    unit.forward = [this](const Tensors& x, const nn::Batch&) {
+      return Tensors{nn::rms_norm(x[0], *final_norm_, config_.norm_eps).y.value};
+    };
+    layers_.end = model.units().size();
 
-at::Tensor Decoder::run_text(const SpeechBatch& batch) const {
-  Tensors x{final_norm_->value.new_empty({batch.text.cos.size(0), config_.width})};
-  embedding_.embed(x[0], batch.text.tokens);
-  for (std::size_t unit = first_layer_unit_; unit < hidden_units_; ++unit)
-    x = model_.units()[unit].forward(std::move(x), batch);
-  return x[0];
+    head_->add_loss(model, [](const nn::Batch& batch) -> const at::Tensor& {
+      return speech(batch).text.targets;
+    });
+  }
+
+  int64_t width() const override { return config_.width; }
+  int64_t vocabulary() const override { return config_.vocabulary; }
+  int64_t context() const override { return config_.context; }
+  std::optional<int64_t> eos() const override { return config_.eos; }
+
+  Weights tidy(Weights weights) const override {
+    // Older files store RoPE's frequencies, which follow from the config.
+    std::erase_if(weights,
+                  [](const auto& entry) { return entry.first.ends_with("rotary_emb.inv_freq"); });
+    if (!config_.tied) return weights;
+    // A file may hold the table under either name, or both.
+    if (const auto head = weights.extract(kHead)) weights.emplace(kEmbedding, head.mapped());
+    return weights;
+  }
+
+  void add_tied_head(Weights& weights) const override {
+    if (config_.tied && weights.contains(kEmbedding)) weights[kHead] = weights.at(kEmbedding);
+  }
+
+  void set_positions(TextInput& text, const std::vector<int64_t>& positions,
+                     at::Device device) const override {
+    const at::Tensor angles =
+        at::outer(at::tensor(positions).to(at::kFloat), config_.rope_frequencies);
+    text.cos = nn::upload(angles.cos(), device);
+    text.sin = nn::upload(angles.sin(), device);
+  }
+
+  double cost(int64_t rows, int64_t labels) const override {
+    const int64_t q_width = config_.heads * config_.head_size;
+    const int64_t kv_width = config_.kv_heads * config_.head_size;
+    const int64_t projections = config_.width * 2 * (q_width + kv_width);  // Q and O, K and V
+    const int64_t mlp = config_.width * 3 * config_.hidden;                // gate, up and down
+    const int64_t attention = 2 * rows * q_width;                          // scores and values
+    return static_cast<double>(rows * config_.layers) *
+               static_cast<double>(projections + mlp + attention) +
+           static_cast<double>(labels * config_.vocabulary * config_.width);
+  }
+
+  nn::UnitRange units_before_logits() const override { return {0, layers_.end}; }
+
+  at::Tensor continue_text(const nn::Model& model, const SpeechBatch& batch) const override {
+    const at::Tensor x = final_norm_->value.new_empty({batch.text.cos.size(0), config_.width});
+    embedding_->embed(x, batch.text.tokens);
+    return model.forward(layers_, {.chain = {x}}, batch).chain[0];
+  }
+
+  at::Tensor logits(const at::Tensor& hidden) const override { return head_->logits(hidden); }
+
+ private:
+  LlamaConfig config_;
+  std::optional<nn::Vocabulary> embedding_;
+  std::optional<nn::Vocabulary> head_;
+  const nn::Parameter* final_norm_ = nullptr;
+  nn::UnitRange layers_;  ///< and the norm after them
+};
+
+}  // namespace
+
+std::unique_ptr<Decoder> make_llama_decoder(const JsonObject& config) {
+  return std::make_unique<LlamaDecoder>(config);
 }
 
 }  // namespace shardvox::asr

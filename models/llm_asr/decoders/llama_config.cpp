@@ -5,6 +5,13 @@
 namespace shardvox::asr {
 namespace {
 
+// What transformers takes where a config is silent.
+constexpr double kDefaultRopeTheta = 1e4;
+constexpr double kDefaultNormEps = 1e-6;
+constexpr int64_t kQwen3HeadSize = 128;
+constexpr int64_t kLlamaContext = 2048;
+constexpr int64_t kQwenContext = 32768;
+
 /// Llama 3 slows the waves that are longer than its first context, and blends those in between.
 at::Tensor llama3_scaled(const at::Tensor& frequencies, const JsonObject& rope) {
   const auto low = rope.get<double>("low_freq_factor");
@@ -21,7 +28,7 @@ at::Tensor read_rope(const JsonObject& config, int64_t head_size) {
       config.has(key) ? config.object(key) : JsonObject(Json::object(), config.where());
   config.expect("partial_rotary_factor", 1);
   rope.expect("partial_rotary_factor", 1);
-  const double theta = rope.get("rope_theta", config.get("rope_theta", 1e4));
+  const double theta = rope.get("rope_theta", config.get("rope_theta", kDefaultRopeTheta));
   // In fp32 throughout, as transformers computes them.
   at::Tensor frequencies =
       at::pow(theta, at::arange(0, head_size, 2, at::kFloat) / head_size).reciprocal();
@@ -49,7 +56,7 @@ std::string checked_family(const JsonObject& config) {
 
 }  // namespace
 
-DecoderConfig::DecoderConfig(const JsonObject& config) {
+LlamaConfig::LlamaConfig(const JsonObject& config) {
   const std::string family = checked_family(config);
   const auto size_or = [&](const char* key, int64_t fallback) {
     return config.has(key) ? config.size(key) : fallback;
@@ -60,13 +67,13 @@ DecoderConfig::DecoderConfig(const JsonObject& config) {
   layers = config.size("num_hidden_layers");
   heads = config.size("num_attention_heads");
   kv_heads = size_or("num_key_value_heads", heads);
-  head_size = size_or("head_dim", family == "qwen3" ? 128 : width / heads);
-  context = size_or("max_position_embeddings", family == "llama" ? 2048 : 32768);
+  head_size = size_or("head_dim", family == "qwen3" ? kQwen3HeadSize : width / heads);
+  context = size_or("max_position_embeddings", family == "llama" ? kLlamaContext : kQwenContext);
   if (heads % kv_heads != 0)
     config.refuse("num_key_value_heads", "it must divide num_attention_heads");
   if (head_size == 0 || head_size % 2 != 0)
     throw InputError("{}: RoPE needs an even head size, not {}", config.where(), head_size);
-  norm_eps = config.get("rms_norm_eps", 1e-6);
+  norm_eps = config.get("rms_norm_eps", kDefaultNormEps);
   tied = config.get("tie_word_embeddings", false);
   out_bias = family != "qwen2" && config.get("attention_bias", false);
   qkv_bias = family == "qwen2" || out_bias;

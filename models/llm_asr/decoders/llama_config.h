@@ -7,9 +7,9 @@
 namespace shardvox::asr {
 
 /// A Llama, Qwen2 or Qwen3 config.json, as transformers 4 or 5 writes it.
-struct DecoderConfig {
+struct LlamaConfig {
   /// Refuses by name any feature that is not implemented.
-  explicit DecoderConfig(const JsonObject& config);
+  explicit LlamaConfig(const JsonObject& config);
 
   int64_t vocabulary;
   int64_t width;

@@ -7,6 +7,8 @@ namespace {
 
 constexpr int64_t kSpareTokens = 8;
 constexpr int64_t kLongestPhrase = 32;
+constexpr int64_t kSpareCandidates = 3;  // beams that end make room for others
+constexpr double kImpossible = -1e30;  // a log-probability that sums without becoming NaN
 
 struct Beam {
   hub::TokenIds tokens;
@@ -16,13 +18,12 @@ struct Beam {
 
 /// How many of the last tokens are further copies of a phrase that has come too often.
 int64_t looped_tokens(const hub::TokenIds& tokens, int64_t max_repeats) {
-  for (int64_t phrase = 1;
-       max_repeats > 0 &&
-       phrase <= std::min(kLongestPhrase, std::ssize(tokens) / (max_repeats + 1));
-       ++phrase) {
-    if (std::equal(tokens.rbegin(), tokens.rbegin() + phrase * max_repeats,
-                   tokens.rbegin() + phrase))
-      return phrase * max_repeats;
+  if (max_repeats == 0) return 0;
+  const int64_t longest = std::min(kLongestPhrase, std::ssize(tokens) / (max_repeats + 1));
+  for (int64_t phrase = 1; phrase <= longest; ++phrase) {
+    const int64_t repeated = phrase * max_repeats;
+    if (std::equal(tokens.rbegin(), tokens.rbegin() + repeated, tokens.rbegin() + phrase))
+      return repeated;
   }
   return 0;
 }
@@ -38,7 +39,8 @@ struct Search {
   void extend(const at::Tensor& scores, const at::Tensor& ids, const Prompt& prompt,
               const DecodeConfig& config) {
     std::multimap<double, std::pair<const Beam*, int64_t>, std::greater<>> options;
-    const std::vector<Beam> before = std::exchange(beams, {});
+    std::vector<Beam> before;
+    before.swap(beams);
     for (const Beam& beam : before) {
       for (int64_t i = beam.row * ids.size(1); i < (beam.row + 1) * ids.size(1); ++i)
         options.emplace(beam.score + scores.const_data_ptr<float>()[i],
@@ -52,7 +54,8 @@ struct Search {
       const int64_t length = std::ssize(tokens);
       const bool stopped = prompt.stops(option.second);
       const int64_t dropped = stopped ? 1 : looped_tokens(tokens, config.max_repeats);
-      const bool leads = place++ < config.beams;
+      const bool leads = place < config.beams;
+      place += 1;
       if (dropped == 0 && length < limit) {
         beams.push_back({std::move(tokens), score, option.first->row});
       } else if (leads) {
@@ -76,7 +79,8 @@ at::Tensor advance(const SpeechLlm& llm, std::vector<Search>& searches, KvCache&
     for (Beam& beam : search.beams) {
       const int64_t row = std::ssize(rows);
       moved = moved || beam.row != row;
-      rows.push_back(std::exchange(beam.row, row));
+      rows.push_back(beam.row);
+      beam.row = row;
       tokens.emplace_back(beam.tokens.back(), row);
       positions.push_back(search.prompt_rows + std::ssize(beam.tokens) - 1);
     }
@@ -88,17 +92,18 @@ at::Tensor advance(const SpeechLlm& llm, std::vector<Search>& searches, KvCache&
   step.text.cache = &cache;
   llm.decoder().set_positions(step.text, positions, before.device());
   cache.begin_step(positions, before.device());
-  return llm.decoder().run_text(step);
+  return llm.decoder().continue_text(llm.model(), step);
 }
 
 /// The hidden states at the end of each prompt.
 at::Tensor hidden_states(const SpeechLlm& llm, const SpeechBatch& batch, Activity& activity) {
-  nn::Tensors x;
-  for (std::size_t unit = 0; unit < llm.decoder().hidden_units(); ++unit) {
-    x = llm.model().units()[unit].forward(std::move(x), batch);
-    activity.tick();
+  const nn::UnitRange units = llm.decoder().units_before_logits();
+  nn::Activations activations;
+  for (std::size_t unit = units.first; unit < units.end; ++unit) {
+    activations = llm.model().forward({unit, unit + 1}, std::move(activations), batch);
+    activity.tick();  // the prompts of a large model take a CPU minutes
   }
-  return x[0];
+  return activations.chain[0];
 }
 
 }  // namespace
@@ -112,7 +117,7 @@ std::vector<Decoded> search(const SpeechLlm& llm, const std::vector<Example>& ex
     const auto spoken =
         static_cast<int64_t>(example.utterance.seconds() * config.max_tokens_per_second);
     const int64_t limit = std::min(spoken + kSpareTokens + llm.prompt().lead_tokens(),
-                                   llm.decoder().config().context - rows);
+                                   llm.decoder().context() - rows);
     searches.push_back({rows, limit, {{.row = std::ssize(searches)}}});
     capacity = std::max(capacity, rows + limit);
   }
@@ -123,9 +128,8 @@ std::vector<Decoded> search(const SpeechLlm& llm, const std::vector<Example>& ex
 
   while (hidden.defined()) {
     const at::Tensor all =
-        llm.decoder().logits(hidden).to(at::kFloat).log_softmax(1).nan_to_num(-1e30, {}, -1e30);
-    // A few more than the beams, since those that end make room for others.
-    const auto [best, tokens] = all.topk(std::min(config.beams + 3, all.size(1)), 1);
+        llm.decoder().logits(hidden).to(at::kFloat).log_softmax(1).nan_to_num(kImpossible, {}, kImpossible);
+    const auto [best, tokens] = all.topk(std::min(config.beams + kSpareCandidates, all.size(1)), 1);
     const at::Tensor scores = best.cpu().contiguous();
     const at::Tensor ids = tokens.cpu().contiguous();
     for (Search& each : searches) each.extend(scores, ids, llm.prompt(), config);

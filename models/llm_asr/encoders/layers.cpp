@@ -25,13 +25,13 @@ void add_whisper_layer(nn::Model& model, const LayerShape& shape, bool key_bias,
   unit.forward = [=, heads = shape.heads, &qkv, &out, &up, &down](const Tensors& input,
                                                                   const nn::Batch& batch) {
     const AudioInput& audio = speech(batch).audio;
-    const at::Tensor& keys = audio.row_keys;
+    const at::Tensor& row_keys = audio.row_keys;
     nn::ResidualBlock attention(input[0], attention_norm, out);
-    const Tensors parts = qkv(attention.normed(), keys).unflatten(1, {3, heads, -1}).unbind(1);
+    const Tensors parts = qkv(attention.normed(), row_keys).unflatten(1, {3, heads, -1}).unbind(1);
     const at::Tensor attended =
         nn::attention(parts[0], parts[1], parts[2], audio.packing, /*causal=*/false);
-    nn::ResidualBlock mlp(attention.finish(attended, keys), mlp_norm, down);
-    return Tensors{mlp.finish(nn::linear_gelu(up, mlp.normed(), keys), keys)};
+    nn::ResidualBlock mlp(attention.finish(attended, row_keys), mlp_norm, down);
+    return Tensors{mlp.finish(nn::linear_gelu(up, mlp.normed(), row_keys), row_keys)};
   };
 }
 
@@ -63,17 +63,18 @@ void add_whisper_layers(nn::Model& model, const LayerShape& shape, bool key_bias
 }
 
 Weight sinusoids(int64_t positions, int64_t width) {
-  return {{positions, width}, "sinusoids", [width](int64_t first, std::span<float> to) {
-            const int64_t half = width / 2;
-            for (float& value : to) {
-              const int64_t position = first / width;
-              const int64_t column = first++ % width;
-              const double angle = static_cast<double>(position) *
-                                   std::pow(1e4, -static_cast<double>(column % half) /
-                                                     static_cast<double>(half - 1));
-              value = static_cast<float>(column < half ? std::sin(angle) : std::cos(angle));
-            }
-          }};
+  const auto read = [width](int64_t first, std::span<float> to) {
+    constexpr double kLongestTimescale = 1e4;
+    const int64_t half = width / 2;
+    for (int64_t i = 0; i < std::ssize(to); ++i) {
+      const int64_t position = (first + i) / width;
+      const int64_t column = (first + i) % width;
+      const double exponent = -static_cast<double>(column % half) / static_cast<double>(half - 1);
+      const double angle = static_cast<double>(position) * std::pow(kLongestTimescale, exponent);
+      to[i] = static_cast<float>(column < half ? std::sin(angle) : std::cos(angle));
+    }
+  };
+  return {{positions, width}, "sinusoids", read};
 }
 
 }  // namespace shardvox::asr

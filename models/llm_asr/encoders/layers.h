@@ -7,9 +7,11 @@
 
 namespace shardvox::asr {
 
+inline constexpr double kLayerNormEps = 1e-5;  // PyTorch's default
+
 /// With the parameters name.weight and name.bias.
 nn::Norm add_layer_norm(nn::Model& model, nn::Unit& unit, const std::string& name, int64_t width,
-                        double eps = 1e-5);
+                        double eps = kLayerNormEps);
 
 /// The sizes of a stack of transformer layers.
 struct LayerShape {
@@ -23,11 +25,10 @@ struct LayerShape {
 
   /// Multiply-adds over `rows` that each attend to `span` others.
   double cost(int64_t rows, int64_t span) const {
-    return static_cast<double>(rows) *
-           static_cast<double>(width * layers * (4 * width + 2 * hidden + 2 * span));
-  }
-  UnitMemory memory(int64_t rows) const {
-    return {rows * width, rows * (6 * width + 2 * hidden), rows * (3 * width + hidden)};
+    const int64_t projections = 4 * width * width;  // Q, K, V and the output
+    const int64_t mlp = 2 * width * hidden;
+    const int64_t attention = 2 * span * width;  // scores and values
+    return static_cast<double>(rows) * static_cast<double>(layers * (projections + mlp + attention));
   }
 };
 

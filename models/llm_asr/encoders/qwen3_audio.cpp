@@ -5,6 +5,7 @@
 #include "data/audio/audio_file.h"
 #include "models/llm_asr/features/log_mel.h"
 #include "models/llm_asr/encoders/layers.h"
+#include "engine/nn/rehearsal.h"
 
 namespace shardvox::asr {
 namespace {
@@ -12,17 +13,26 @@ namespace {
 using nn::Linear;
 using nn::Tensors;
 
+constexpr int64_t kKernelSide = 3;
+constexpr int64_t kTaps = kKernelSide * kKernelSide;
+constexpr int64_t kLongestSeconds = 1200;
+constexpr int64_t kDefaultMinSamples = 8000;
+
+/// A number of frames or bins after the three convolutions, each of which halves it.
+constexpr int64_t convolved(int64_t length) {
+  constexpr int64_t kReduction = 8;
+  return (length + kReduction - 1) / kReduction;
+}
+
 constexpr int64_t kChunkFrames = 100;
-constexpr int64_t kChunkStates = 13;
+constexpr int64_t kChunkStates = convolved(kChunkFrames);
 
 /// The first convolution's output is 120 times its input, so the chunks go through in groups. A CPU
 /// wants a small one. A GPU wants few launches, and this still takes less memory than the decoder.
-int64_t chunks_at_once(bool cuda) {
-  return cuda ? 64 : 16;
-}
-
-int64_t eighth(int64_t length) {
-  return (length + 7) / 8;
+int64_t chunks_at_once(at::Device device) {
+  constexpr int64_t kOnGpu = 64;
+  constexpr int64_t kOnCpu = 16;
+  return nn::is_gpu(device) ? kOnGpu : kOnCpu;
 }
 
 class Convolution {
@@ -31,8 +41,7 @@ class Convolution {
               int64_t outputs)
       : weight_(
             &model.add_parameter(unit, name + ".weight",
-                                 model.random(name, {outputs, inputs, 3, 3},
-                                              1 / std::sqrt(9.0 * static_cast<double>(inputs))))),
+                                 model.random(name, {outputs, inputs, kKernelSide, kKernelSide}, 1 / std::sqrt(static_cast<double>(kTaps * inputs))))),
         bias_(&model.add_parameter(unit, name + ".bias", constant_weight({outputs}, 0))) {}
 
   /// The weight as operator() takes it. Checkpoints have bins before frames.
@@ -55,15 +64,15 @@ class Convolution {
   const nn::Parameter* bias_;
 };
 
-class Qwen3Tower final : public AudioTower {
+class Qwen3Encoder final : public Encoder {
  public:
-  Qwen3Tower(nn::Model& model, const JsonObject& config, const JsonObject& front_end)
+  Qwen3Encoder(const JsonObject& config, const JsonObject& front_end)
       : bins_(config.size("num_mel_bins")),
         channels_(config.size("downsample_hidden_size")),
         shape_(LayerShape::read(
             config, {"encoder_layers", "d_model", "encoder_attention_heads", "encoder_ffn_dim"})),
         window_(config.size("n_window_infer") / kChunkFrames * kChunkStates),
-        min_samples_(front_end.get<int64_t>("min_length", 8000)),
+        min_samples_(front_end.get<int64_t>("min_length", kDefaultMinSamples)),
         log_mel_(bins_, front_end),
         positions_(
             at::tensor(sinusoids(kChunkStates, shape_.width).load()).view({kChunkStates, -1})) {
@@ -73,26 +82,21 @@ class Qwen3Tower final : public AudioTower {
     for (const char* key : {"dropout", "attention_dropout", "activation_dropout"})
       config.expect(key, 0);
     if (window_ == 0) config.refuse("n_window_infer");
+    }
+
+  void add_units(nn::Model& model) const override {
     add_stem(model);
     add_whisper_layers(model, shape_, /*key_bias=*/true, "encoder.ln_post");
-    nn::Unit& unit = model.add_unit("projector");
-    const Linear& first =
-        Linear::add(model, unit, {shape_.width}, {{"projector.linear_1", shape_.width, true}});
-    const Linear& second = Linear::add(model, unit, {shape_.width},
-                                       {{"projector.linear_2", config.size("output_dim"), true}});
-    unit.forward = [&](const Tensors& x, const nn::Batch& batch) {
-      const at::Tensor& keys = speech(batch).audio.row_keys;
-      return Tensors{second(nn::linear_gelu(first, x[0], keys), keys)};
-    };
   }
 
-  int64_t max_samples() const override { return 1200 * data::kSampleRate; }
+  int64_t width() const override { return shape_.width; }
+  int64_t max_samples() const override { return kLongestSeconds * data::kSampleRate; }
   int64_t held_samples(int64_t samples) const override { return std::max(samples, min_samples_); }
   int64_t states(int64_t samples) const override {
     const int64_t frames = LogMel::frames(held_samples(samples));
-    return frames / kChunkFrames * kChunkStates + eighth(frames % kChunkFrames);
+    return frames / kChunkFrames * kChunkStates + convolved(frames % kChunkFrames);
   }
-  int64_t tokens(int64_t samples) const override { return states(samples); }
+  
 
   std::vector<int64_t> windows(int64_t samples) const override {
     std::vector<int64_t> spans;
@@ -103,34 +107,26 @@ class Qwen3Tower final : public AudioTower {
 
   at::Tensor features(std::vector<float> samples, at::Device device,
                       const Masker& mask) const override {
+    const int64_t padded_frames = feature_shape(std::ssize(samples)).front();
     const at::Tensor mel = log_mel_(std::move(samples), min_samples_, device);
     mask(mel);
-    return at::constant_pad_nd(mel, {0, 0, 0, kChunkFrames - 1 - (mel.size(0) - 1) % kChunkFrames});
+    return at::constant_pad_nd(mel, {0, 0, 0, padded_frames - mel.size(0)});
   }
 
-  int64_t feature_elements(int64_t samples) const override {
-    return bins_ * (LogMel::frames(held_samples(samples)) + kChunkFrames);
+  Shape feature_shape(int64_t samples) const override {
+    const int64_t chunks = (LogMel::frames(held_samples(samples)) + kChunkFrames - 1) / kChunkFrames;
+    return {chunks * kChunkFrames, bins_};
   }
 
   double cost(int64_t samples) const override {
+    // The second convolution has four outputs for each of the third's. The first has only one input
+    // channel, and hardly counts.
+    constexpr int64_t kOutputsOfBoth = 4 + 1;
     const int64_t rows = states(samples);
+    const int64_t last_outputs = rows * channels_ * convolved(bins_);
+    const int64_t per_output = kOutputsOfBoth * kTaps * channels_ + shape_.width;
     return shape_.cost(rows, std::min(rows, window_)) +
-           static_cast<double>(rows * channels_ * eighth(bins_) * (45 * channels_ + shape_.width));
-  }
-
-  UnitMemory memory(const nn::Unit& unit, int64_t rows, int64_t /*tokens*/,
-                    bool cuda) const override {
-    const int64_t state = rows * shape_.width;
-    if (unit.name.starts_with("encoder.layers")) return shape_.memory(rows);
-    if (unit.name != "encoder.conv") return {state, 3 * state, 2 * state};
-    // Each convolution halves the frames and the bins, so it writes a quarter of the one before.
-    const int64_t third = channels_ * eighth(bins_);  // for each row
-    const int64_t first = 16 * third;
-    const int64_t all_three = first + 4 * third + third;
-    const bool trains = unit.uses.front().parameter->trainable;
-    // Training keeps each output before and after GELU. Otherwise the last is joined by a copy.
-    return {0, 2 * rows * (trains ? all_three : third),
-            2 * std::min(rows, chunks_at_once(cuda) * kChunkStates) * first};
+           static_cast<double>(last_outputs * per_output);
   }
 
  private:
@@ -140,13 +136,13 @@ class Qwen3Tower final : public AudioTower {
     const Convolution second(model, unit, "encoder.conv2d2", channels_, channels_);
     const Convolution third(model, unit, "encoder.conv2d3", channels_, channels_);
     const Linear& out =
-        Linear::add(model, unit, {channels_ * eighth(bins_)}, {{"encoder.conv_out", shape_.width}});
+        Linear::add(model, unit, {channels_ * convolved(bins_)}, {{"encoder.conv_out", shape_.width}});
     unit.forward = [=, this, &out](const Tensors&, const nn::Batch& batch) {
       const AudioInput& audio = speech(batch).audio;
       const at::Device device = audio.features.device();
       const Tensors kernels{first.kernel(), second.kernel(), third.kernel()};
       Tensors groups =
-          audio.features.view({-1, kChunkFrames, bins_, 1}).split(chunks_at_once(device.is_cuda()));
+          audio.features.view({-1, kChunkFrames, bins_, 1}).split(chunks_at_once(device));
       for (at::Tensor& x : groups) {
         x = first(x, kernels[0]);
         x = second(x, kernels[1]);
@@ -181,9 +177,8 @@ class Qwen3Tower final : public AudioTower {
 
 }  // namespace
 
-std::unique_ptr<AudioTower> add_qwen3_tower(nn::Model& model, const JsonObject& config,
-                                            const JsonObject& front_end) {
-  return std::make_unique<Qwen3Tower>(model, config, front_end);
+std::unique_ptr<Encoder> make_qwen3_encoder(const JsonObject& config, const JsonObject& front_end) {
+  return std::make_unique<Qwen3Encoder>(config, front_end);
 }
 
 }  // namespace shardvox::asr

@@ -10,10 +10,6 @@
 namespace shardvox::asr {
 namespace {
 
-constexpr std::string_view kLoader =
-#include <load_py.inc>
-    ;
-
 std::string scope_of(const std::string& name) {
   return name.substr(0, name.find('.'));
 }
@@ -49,42 +45,56 @@ class Exporter {
 
   void run() {
     const Family& family = llm_.family();
-    if (options_.funasr && !family.funasr_naming)
-      throw InputError("--funasr is for Fun-ASR-Nano, and this is another model");
     if (options_.merge && llm_.architecture().quantize.value_or("none") != "none") {
       log::warn(
           "the adapters were trained on quantised weights and are merged into the originals, so "
           "score the export again");
       description_.settings.erase("model.quantize");
     }
-    if (family.bases.size() == 1) {
-      write_base(family.bases.front(), "");
-    } else {
-      write_composed();
-    }
+    WrittenBases written{.folder = folder_, .unbased = unbased_weights()};
+    for (const Base& base : family.bases) written.places[base.scope] = write_base(base);
+    kept_.insert(written.unbased.begin(), written.unbased.end());
+    if (family.write_loader) family.write_loader(llm_, written, tick_);
     write_model(folder_ / kExportFolder, description_, kept_, tick_);
   }
 
  private:
-  /// Returns where the loader finds it, and any adapter for it.
-  Json write_base(const Base& base, const std::string& scope) {
-    const Part part(llm_, scope);
-    const std::string name = base_name(base.files.pinned());
-    const bool to_funasr = options_.funasr && base.weight_file != "model.pt";
-    if (to_funasr) write_funasr(base, part);
-    if (!to_funasr &&
-        (options_.merge || options_.funasr || (part.adapters.empty() && !part.changed.empty()))) {
-      write_whole(base, part, folder_ / scope);
-      description_.settings[base.key] = "../" + scope;
-      description_.bases.erase(base.key);
-      std::erase_if(description_.adapters,
-                    [&](const auto& entry) { return part.adapters.contains(entry.first); });
-      return {{"model", scope}};
+  Weights unbased_weights() const {
+    Weights weights = Part(llm_, "").all;
+    std::erase_if(weights, [this](const auto& entry) {
+      return llm_.family().base_of(scope_of(entry.first)) != nullptr;
+    });
+    return weights;
+  }
+
+  /// Returns where a loader finds it, and any adapter for it.
+  Json write_base(const Base& base) {
+    const Part part(llm_, base.scope);
+    const bool converts =
+        options_.layout != nullptr && options_.layout->library != base.layout.library;
+    const bool has_no_adapter_form = part.adapters.empty() && !part.changed.empty();
+    if (!converts && (options_.merge || options_.layout != nullptr || has_no_adapter_form)) {
+      write_whole(base, part, folder_ / base.scope);
+      refer_to_own_copy(base, part);
+      return {{"model", base.scope}};
     }
+
+    // As a MODEL, the export still refers to the base as it came.
     kept_.insert(part.changed.begin(), part.changed.end());
-    if (to_funasr || part.adapters.empty()) return {{"model", name}};
-    write_adapter(base, part, folder_ / scope);
-    return {{"model", name}, {"adapter", scope}};
+    Json place{{"model", base_name(base.files.pinned())}};
+    if (converts) {
+      write_converted(base, part, *options_.layout);
+    } else if (!part.adapters.empty()) {
+      write_adapter(base, part, folder_ / base.scope);
+      place["adapter"] = base.scope;
+    }
+    return place;
+  }
+
+  void refer_to_own_copy(const Base& base, const Part& part) {
+    description_.settings[base.key] = "../" + base.scope;
+    description_.bases.erase(base.key);
+    for (const auto& [scope, spec] : part.adapters) description_.adapters.erase(scope);
   }
 
   void write_adapter(const Base& base, const Part& part, const fs::path& to) const {
@@ -95,11 +105,8 @@ class Exporter {
         adapter.weights[bias] = part.all.at(bias);  // PEFT saves a module whole
     }
     llm_.decoder().add_tied_head(adapter.weights);
-    const Naming naming = llm_.family().peft_naming.value_or(base.naming);
-    if (base.weight_file == "model.pt")
-      log::info(
-          "PEFT cannot load FunASR's layout, so the adapter has the names of the -hf one. For "
-          "FunASR, add --merge");
+    const Naming naming = base.layout.peft_naming.value_or(base.layout.naming);
+    if (base.layout.peft_naming) log::info("{}", base.layout.peft_note);
     lora::write_peft(
         to, adapter, base_name(base.files.pinned()),
         [&](const std::string& name) { return naming.stored_name(name); }, tick_);
@@ -109,7 +116,7 @@ class Exporter {
     Weights weights = part.all;
     lora::merge(part.adapters, weights);
     if (options_.round) {
-      for (const auto& [name, weight] : base.naming.to_own(base.stored)) {
+      for (const auto& [name, weight] : base.layout.naming.to_own(base.stored)) {
         if (weights.contains(name)) weights.at(name).type = weight.type;
       }
     }
@@ -117,51 +124,34 @@ class Exporter {
   }
 
   void write_whole(const Base& base, const Part& part, const fs::path& to) const {
+    const Layout& layout = base.layout;
     Weights own = merged(base, part);
-    if (base.weight_file == "model.pt" ||
-        base.stored.contains(base.naming.stored_name("decoder.lm_head.weight")))
+    if (layout.repeats_tied_table ||
+        base.stored.contains(layout.naming.stored_name("decoder.lm_head.weight")))
       llm_.decoder().add_tied_head(own);
-    Weights stored = base.naming.to_stored(own);
+    Weights stored = base.layout.naming.to_stored(own);
     stored.insert(base.stored.begin(), base.stored.end());  // what Shardvox does not use
     for (const auto& [name, file] : base.side_files()) {
       fs::create_directories((to / name).parent_path());
       File(to / name, File::Mode::create).write(read_file(file));
     }
-    if (base.weight_file == "model.pt")
-      return hub::write_torch_file(to / base.weight_file, stored, tick_);
-    write_safetensors(to / base.weight_file, stored, tick_);
+    write_weight_file(layout, to, stored);
   }
 
-  void write_funasr(const Base& base, const Part& part) const {
-    if (!llm_.family().funasr_front_end)
-      log::warn(
-          "this model ran on transformers' features and frame rate, and FunASR's differ. To train "
-          "for FunASR, set model.front_end=funasr");
+  /// The weights alone, since the base's other files are not that library's.
+  void write_converted(const Base& base, const Part& part, const Layout& layout) const {
+    if (!layout.conversion_warning.empty()) log::warn("{}", layout.conversion_warning);
     Weights own = merged(base, part);
-    llm_.decoder().add_tied_head(own);
-    hub::write_torch_file(folder_ / "model.pt", llm_.family().funasr_naming->to_stored(own), tick_);
+    if (layout.repeats_tied_table) llm_.decoder().add_tied_head(own);
+    write_weight_file(layout, folder_, layout.naming.to_stored(own));
   }
 
-  void write_composed() {
-    const Architecture& architecture = llm_.architecture();
-    const Turn turn = llm_.prompt().for_decoding({});
-    const Json recipe{
-        {"encoder", write_base(llm_.family().bases.front(), "encoder")},
-        {"decoder", write_base(llm_.family().bases.back(), "decoder")},
-        {"encoder_prefix", llm_.family().bases.front().naming.stored_name("encoder.")},
-        {"encoder_window", description_.settings.at("model.encoder_window")},
-        {"stack", architecture.stack},
-        {"partial", architecture.partial_stack.value_or("pad")},
-        {"states", architecture.projected_states.value_or("audio")},
-        {"prompt", architecture.prompt},
-        {"ids_before_audio", turn.before},
-        {"ids_after_audio", turn.after},
-        {"stop_token", architecture.stop_token}};
-    const Weights projector = Part(llm_, "projector").all;
-    kept_.insert(projector.begin(), projector.end());
-    write_safetensors(folder_ / "projector.safetensors", projector, tick_);
-    write_atomically(folder_ / "speech_llm.json", dump_json(recipe, 2) + "\n");
-    write_atomically(folder_ / "load.py", kLoader);
+  void write_weight_file(const Layout& layout, const fs::path& to, const Weights& stored) const {
+    if (layout.format == Layout::Format::torch) {
+      hub::write_torch_file(to / layout.weight_file, stored, tick_);
+    } else {
+      write_safetensors(to / layout.weight_file, stored, tick_);
+    }
   }
 
   const SpeechLlm& llm_;

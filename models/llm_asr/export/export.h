@@ -7,7 +7,7 @@ namespace shardvox::asr {
 struct ExportOptions {
   bool merge = false;   ///< whole weights, in place of adapters
   bool round = false;   ///< changed weights go back to the base's type, rather than stay fp32
-  bool funasr = false;  ///< FunASR's model.pt, whatever layout came in
+  const Layout* layout = nullptr;  ///< one of the family's, whatever layout came in
 };
 
 /// Writes the model for other libraries into an empty folder, a tensor at a time. docs/models.md

@@ -1,9 +1,17 @@
 // A Whisper encoder and a language model, each from its own files, with a projector between.
 #include "models/llm_asr/encoders/whisper.h"
-#include "models/llm_asr/families/family.h"
+#include "models/llm_asr/families/registry.h"
+#include "models/llm_asr/decoders/llama.h"
+#include "engine/base/safetensors.h"
+#include "models/llm_asr/projectors/stack.h"
+#include "models/llm_asr/speech_llm.h"
 
 namespace shardvox::asr {
 namespace {
+
+constexpr std::string_view kLoader =
+#include "load_py.inc"
+    ;
 
 /// The file may hold the whole of Whisper, WhisperModel, or the encoder alone.
 Naming whisper_naming(const Weights& stored) {
@@ -15,31 +23,67 @@ Naming whisper_naming(const Weights& stored) {
   return {{{"", {"encoder."}}}};
 }
 
+/// load.py puts the model together in transformers, as speech_llm.json says.
+void write_python_loader(const SpeechLlm& llm, const WrittenBases& written,
+                         const std::function<void()>& tick) {
+  const Architecture& architecture = llm.architecture();
+  const Turn turn = llm.prompt().for_decoding({});
+  Json recipe = written.places;
+  recipe.update(
+      {{"encoder_prefix", llm.family().base_of("encoder")->layout.naming.stored_name("encoder.")},
+       {"encoder_window", architecture.to_json().at("model.encoder_window")},
+       {"stack", architecture.stack},
+       {"partial", architecture.partial_stack.value_or("pad")},
+       {"states", architecture.projected_states.value_or("audio")},
+       {"prompt", architecture.prompt},
+       {"ids_before_audio", turn.before},
+       {"ids_after_audio", turn.after},
+       {"stop_token", architecture.stop_token}});
+  write_safetensors(written.folder / "projector.safetensors", written.unbased, tick);
+  write_atomically(written.folder / "speech_llm.json", dump_json(recipe, 2) + "\n");
+  write_atomically(written.folder / "load.py", kLoader);
+}
+
 }  // namespace
 
 Family open_composed(const Architecture& architecture, Activity& activity) {
   if (architecture.encoder.text.empty() && architecture.decoder.text.empty())
     throw InputError("no model is set; give model.pretrained, or model.encoder and model.decoder");
-  const hub::Repository encoder("model.encoder", architecture.encoder, architecture.shapes_only,
-                           activity);
-  const hub::Repository decoder("model.decoder", architecture.decoder, architecture.shapes_only,
-                           activity);
-  const auto add_tower = [architecture, config = encoder.json("config.json"),
-                          front_end = read_front_end(encoder)](nn::Model& model, int64_t width) {
-    const StackProjector projector{
-        architecture.stack, architecture.projector == "linear" ? 0 : architecture.projector_hidden,
-        width, architecture.partial_stack == "drop", architecture.projected_states == "all"};
-    return std::make_unique<WhisperTower>(
-        model, config, front_end, architecture.window == Architecture::Window::padded, projector);
-  };
-  const Weights whisper = encoder.weights();
-  return {.bases = {{"model.encoder", encoder, whisper, whisper_naming(whisper)},
-                    {"model.decoder", decoder, decoder.weights(), {{{"", {"decoder."}}}}}},
-          .decoder = decoder.json("config.json"),
-          .add_tower = add_tower,
-          .prompt = {"USER: {audio} {prompt:Transcribe speech to text.}{hotwords? Hotwords: "
-                     "%s.}\nASSISTANT: "},
-          .scopes = {"decoder", "encoder"}};
+  const hub::Repository whisper("model.encoder", architecture.encoder, architecture.shapes_only,
+                                activity);
+  const hub::Repository llm("model.decoder", architecture.decoder, architecture.shapes_only,
+                            activity);
+
+  Family family;
+  family.decoder = make_llama_decoder(llm.json("config.json"));
+  family.encoder = make_whisper_encoder(whisper.json("config.json"), read_front_end(whisper),
+                                        architecture.window == Architecture::Window::padded);
+  family.projector = make_stack_projector(
+      *family.encoder,
+      {.stack = architecture.stack,
+       .hidden = architecture.projector == "linear" ? 0 : architecture.projector_hidden,
+       .outputs = family.decoder->width(),
+       .drops_partial = architecture.partial_stack == "drop",
+       .keeps_padding = architecture.projected_states == "all"});
+
+  const Weights whisper_weights = whisper.weights();
+  family.bases.push_back({.key = "model.encoder",
+                          .setting = &Architecture::encoder,
+                          .scope = "encoder",
+                          .files = whisper,
+                          .stored = whisper_weights,
+                          .layout = {.naming = whisper_naming(whisper_weights)}});
+  family.bases.push_back({.key = "model.decoder",
+                          .setting = &Architecture::decoder,
+                          .scope = "decoder",
+                          .files = llm,
+                          .stored = llm.weights(),
+                          .layout = {.naming = {{{"", {"decoder."}}}}}});
+  family.prompt = {
+      "USER: {audio} {prompt:Transcribe speech to text.}{hotwords? Hotwords: %s.}\nASSISTANT: "};
+  family.write_loader = write_python_loader;
+  family.adapter_scopes = {"decoder", "encoder"};
+  return family;
 }
 
 }  // namespace shardvox::asr

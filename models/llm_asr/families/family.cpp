@@ -5,14 +5,6 @@
 namespace shardvox::asr {
 namespace {
 
-using Opener = Family (*)(const hub::Repository&, const Architecture&);
-
-/// By the model_type of config.json.
-const std::map<std::string, Opener> kFamilies{
-    {"qwen3_asr", open_qwen3_asr},
-    {"fun_asr_nano", open_fun_asr_nano},
-};
-
 /// A hub has no cheap listing, so these are asked for by name.
 constexpr std::array kSideFiles{"config.json",
                                 "config.yaml",
@@ -33,46 +25,6 @@ constexpr std::array kSideFiles{"config.json",
                                 "multilingual.tiktoken",
                                 "LICENSE"};
 
-void refuse_composed_keys(Architecture architecture) {
-  Architecture defaults{.pretrained = architecture.pretrained,
-                        .prompt = architecture.prompt,
-                        .stop_token = architecture.stop_token,
-                        .language = architecture.language,
-                        .front_end = architecture.front_end,
-                        .quantize = architecture.quantize};
-  Settings given;
-  Settings plain;
-  architecture.describe(given);
-  defaults.describe(plain);
-  const Json values = given.to_json();
-  for (const auto& item : values.items()) {
-    if (plain.to_json().value(item.key(), Json()) != item.value())
-      throw InputError(
-          "{} is for a composed model, and model.pretrained names a whole one; leave one of them "
-          "out",
-          item.key());
-  }
-}
-
-Family open_pretrained(const Architecture& architecture, Activity& activity) {
-  refuse_composed_keys(architecture);
-  const hub::Repository files("model.pretrained", architecture.pretrained, architecture.shapes_only,
-                         activity);
-  const std::optional<fs::path> config_file = files.find("config.json");
-  // FunASR's own layout describes the model in config.yaml.
-  if ((!config_file || !JsonObject::read(*config_file).has("model_type")) &&
-      files.find("config.yaml"))
-    return open_fun_asr_nano(files, architecture);
-  const JsonObject config = files.json("config.json");
-  const auto family = kFamilies.find(config.get<std::string>("model_type"));
-  if (family == kFamilies.end())
-    config.refuse("model_type",
-                  "a whole speech LLM can be qwen3_asr or fun_asr_nano. Give an encoder and a "
-                  "language model as model.encoder and model.decoder");
-  config.expect("quantization_config", nullptr);
-  return family->second(files, architecture);
-}
-
 }  // namespace
 
 std::map<std::string, fs::path> Base::side_files() const {
@@ -85,19 +37,25 @@ std::map<std::string, fs::path> Base::side_files() const {
   return found;
 }
 
-Family open_family(const Architecture& architecture, Activity& activity) {
-  Family family = architecture.pretrained.text.empty() ? open_composed(architecture, activity)
-                                                       : open_pretrained(architecture, activity);
-  if (architecture.front_end && !family.funasr_naming)
-    throw InputError("model.front_end is for Fun-ASR-Nano alone; leave it out");
-  return family;
+const Base* Family::base_of(std::string_view scope) const {
+  const auto found = std::ranges::find_if(
+      bases, [&](const Base& base) { return base.scope.empty() || base.scope == scope; });
+  return found == bases.end() ? nullptr : &*found;
 }
 
-Naming transformers_naming() {
-  return {{{"model.audio_tower.", {"encoder."}},
-           {"model.multi_modal_projector.", {"projector."}},
-           {"model.language_model.", {"decoder.model."}},
-           {"lm_head.", {"decoder.lm_head."}}}};
+Base whole_base(const hub::Repository& files, Weights stored, Layout layout) {
+  return {.key = "model.pretrained",
+          .setting = &Architecture::pretrained,
+          .files = files,
+          .stored = std::move(stored),
+          .layout = std::move(layout)};
+}
+
+Layout transformers_layout() {
+  return {.naming = {{{"model.audio_tower.", {"encoder."}},
+                      {"model.multi_modal_projector.", {"projector."}},
+                      {"model.language_model.", {"decoder.model."}},
+                      {"lm_head.", {"decoder.lm_head."}}}}};
 }
 
 JsonObject read_front_end(const hub::Repository& files) {

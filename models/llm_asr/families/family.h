@@ -1,54 +1,90 @@
-// A family is what a kind of speech LLM does not share with the others. docs/models.md has the
-// steps to add one.
+// A family is what a kind of speech LLM does not share with the others: it reads a config, names
+// its tensors, picks an encoder, a projector and a decoder, and states its prompt. docs/models.md
+// has the steps to add one.
 #pragma once
 
-#include "models/llm_asr/config.h"
-#include "models/llm_asr/encoders/encoder.h"
-#include "models/llm_asr/families/naming.h"
 #include "hub/repository.h"
+#include "models/llm_asr/config.h"
+#include "models/llm_asr/decoders/decoder.h"
+#include "models/llm_asr/families/naming.h"
+#include "models/llm_asr/projectors/projector.h"
 #include "models/llm_asr/prompt.h"
 
 namespace shardvox::asr {
 
+class SpeechLlm;
+
+/// How one library stores a model's tensors.
+struct Layout {
+  enum class Format : std::uint8_t { safetensors, torch };
+
+  std::string library = "transformers";  ///< what `export` asks for it by
+  Naming naming;
+  std::string weight_file = "model.safetensors";
+  Format format = Format::safetensors;
+  bool repeats_tied_table = false;  ///< it always stores a tied table under both its names
+
+  /// If PEFT cannot load this layout: the names that adapters get instead, and a word to the user.
+  std::optional<Naming> peft_naming;
+  std::string peft_note;
+  /// For a user who converts to this layout, if that library would compute something else.
+  std::string conversion_warning;
+};
+
 /// The files of a pretrained model.
 struct Base {
-  std::string key;  ///< the setting that named it
+  std::string key;                   ///< the setting that named it
+  Location Architecture::* setting;  ///< and that setting's field
+  std::string scope;                 ///< the top-level module that it holds; empty for all of them
   hub::Repository files;
   Weights stored;  ///< by their names in the files
-  Naming naming;
+  Layout layout;
   std::string config_file = "config.json";
   std::string text_folder;  ///< of the decoder's config and tokenizer: empty, or ending in "/"
-  std::string weight_file = "model.safetensors";
 
   /// Its configs, tokenizer and processor, by their names in its folder.
   std::map<std::string, fs::path> side_files() const;
 };
 
-struct Family {
-  std::vector<Base> bases;  ///< the last has the decoder
-  JsonObject decoder;       ///< its config
-  /// Takes the model and the decoder's width.
-  std::function<std::unique_ptr<AudioTower>(nn::Model&, int64_t)> add_tower;
-  PromptStyle prompt;  ///< with no stop token for the decoder's own
-  std::vector<std::string> scopes{"decoder", "encoder", "projector"};  ///< that take adapters
-  std::optional<Naming> peft_naming;    ///< if adapters cannot go by the base's
-  std::optional<Naming> funasr_naming;  ///< if FunASR has this model
-  bool funasr_front_end = false;
-  bool overflows_fp16 = false;
+/// An export whose bases have been written.
+struct WrittenBases {
+  fs::path folder;
+  Json places;      ///< by scope: where a loader finds its "model", and any "adapter"
+  Weights unbased;  ///< the modules that no base holds
 };
 
-/// Reads configs and tensor headers. Throws InputError for a model that no family knows.
-Family open_family(const Architecture& architecture, Activity& activity);
+struct Family {
+  std::vector<Base> bases;
+  std::unique_ptr<Encoder> encoder;
+  std::unique_ptr<Projector> projector;
+  std::unique_ptr<Decoder> decoder;
+  PromptStyle prompt;  ///< with no stop token for the decoder's own
 
-// For the families.
-Family open_composed(const Architecture& architecture, Activity& activity);
-Family open_qwen3_asr(const hub::Repository& files, const Architecture& architecture);
-Family open_fun_asr_nano(const hub::Repository& files, const Architecture& architecture);
+  /// Every layout of the whole model, in order of preference. `model.init` and adapters may use any
+  /// one's names, and `export` can convert to any.
+  std::vector<Layout> layouts;
+  /// Adds to an export what loads it, if no library has a class for the whole model.
+  std::function<void(const SpeechLlm&, const WrittenBases&, const std::function<void()>& tick)>
+      write_loader;
 
-/// transformers' names for a model of an audio tower, a projector and a language model.
-Naming transformers_naming();
+  std::vector<std::string> adapter_scopes{"decoder", "encoder", "projector"};
+  bool overflows_fp16 = false;
+
+  /// The base that holds a top-level module; null if the module is new.
+  const Base* base_of(std::string_view scope) const;
+};
+
+// Helpers for the families.
+
+/// `model.pretrained`, which holds the whole model.
+Base whole_base(const hub::Repository& files, Weights stored, Layout layout);
+
+/// transformers' layout for a model of an audio tower, a projector and a language model.
+Layout transformers_layout();
+
 /// The feature extractor's settings, which may be none.
 JsonObject read_front_end(const hub::Repository& files);
+
 /// The text_config in `config`, with what it takes from there.
 JsonObject read_text_config(const JsonObject& config);
 

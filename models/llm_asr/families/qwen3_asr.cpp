@@ -1,6 +1,8 @@
 #include "engine/base/ascii.h"
 #include "models/llm_asr/encoders/qwen3_audio.h"
-#include "models/llm_asr/families/family.h"
+#include "models/llm_asr/families/registry.h"
+#include "models/llm_asr/decoders/llama.h"
+#include "models/llm_asr/projectors/mlp.h"
 
 namespace shardvox::asr {
 namespace {
@@ -21,11 +23,22 @@ std::map<std::string, std::string> languages() {
 }
 
 /// The layout of Qwen's own package.
-Naming thinker_naming() {
-  return {{{"thinker.audio_tower.proj1.", {"projector.linear_1."}},
-           {"thinker.audio_tower.proj2.", {"projector.linear_2."}},
-           {"thinker.audio_tower.", {"encoder."}},
-           {"thinker.", {"decoder."}}}};
+Layout thinker_layout() {
+  return {.library = "qwen-asr",
+          .naming = {{{"thinker.audio_tower.proj1.", {"projector.linear_1."}},
+                      {"thinker.audio_tower.proj2.", {"projector.linear_2."}},
+                      {"thinker.audio_tower.", {"encoder."}},
+                      {"thinker.", {"decoder."}}}}};
+}
+
+PromptStyle qwen3_prompt() {
+  return {.text = "<|im_start|>system\n{system}{prompt}{hotwords?{prompt? }%s}<|im_end|>\n"
+                  "<|im_start|>user\n<|audio_start|>{audio}<|audio_end|><|im_end|>\n"
+                  "<|im_start|>assistant\n",
+          .stop_token = "<|im_end|>",
+          .other_stop_token = "<|endoftext|>",
+          .language_mark = "<asr_text>",
+          .languages = languages()};
 }
 
 }  // namespace
@@ -33,22 +46,22 @@ Naming thinker_naming() {
 Family open_qwen3_asr(const hub::Repository& files, const Architecture& /*architecture*/) {
   const JsonObject whole = files.json("config.json");
   const JsonObject config = whole.has("thinker_config") ? whole.object("thinker_config") : whole;
+  const JsonObject audio = config.object("audio_config");
+
+  Family family;
+  family.decoder = make_llama_decoder(read_text_config(config));
+  audio.expect("output_dim", family.decoder->width());
+  family.encoder = make_qwen3_encoder(audio, read_front_end(files));
+  family.projector =
+      make_mlp_projector(*family.encoder, family.encoder->width(), audio.size("output_dim"));
+
   const Weights stored = files.weights();
-  const bool thinker =
+  const bool is_thinker =
       stored.empty() ? whole.has("thinker_config") : stored.begin()->first.starts_with("thinker.");
-  const auto add_tower = [audio = config.object("audio_config"), front_end = read_front_end(files)](
-                             nn::Model& model, int64_t width) {
-    audio.expect("output_dim", width);
-    return add_qwen3_tower(model, audio, front_end);
-  };
-  return {.bases = {{"model.pretrained", files, stored,
-                     thinker ? thinker_naming() : transformers_naming()}},
-          .decoder = read_text_config(config),
-          .add_tower = add_tower,
-          .prompt = {"<|im_start|>system\n{system}{prompt}{hotwords?{prompt? "
-                     "}%s}<|im_end|>\n<|im_start|>user\n"
-                     "<|audio_start|>{audio}<|audio_end|><|im_end|>\n<|im_start|>assistant\n",
-                     "<|im_end|>", "<|endoftext|>", "<asr_text>", languages()}};
+  family.bases = {whole_base(files, stored, is_thinker ? thinker_layout() : transformers_layout())};
+  family.layouts = {thinker_layout(), transformers_layout()};
+  family.prompt = qwen3_prompt();
+  return family;
 }
 
 }  // namespace shardvox::asr

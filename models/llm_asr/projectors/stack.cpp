@@ -3,30 +3,66 @@
 #include "engine/nn/linear.h"
 
 namespace shardvox::asr {
+namespace {
 
-void StackProjector::add(nn::Model& model, int64_t inputs,
-                         std::function<int64_t(int64_t)> kept) const {
-  using nn::Linear;
-  nn::Unit& unit = model.add_unit("projector");
-  const Linear* first =
-      &Linear::add(model, unit, {stack * inputs},
-                   {hidden > 0 ? Linear::Part{"projector.linear1", hidden, true}
-                               : Linear::Part{"projector.linear", outputs, true}});
-  const Linear* second =
-      hidden > 0 ? &Linear::add(model, unit, {hidden}, {{"projector.linear2", outputs, true}})
-                 : nullptr;
-  unit.forward = [own = *this, kept = std::move(kept), inputs, first, second](
-                     const nn::Tensors& x, const nn::Batch& batch) {
-    const AudioInput& audio = speech(batch).audio;
-    nn::Tensors parts = x[0].split_with_sizes(audio.states);
-    for (std::size_t i = 0; i < parts.size(); ++i) {
-      const int64_t count = kept(audio.samples[i]);
-      parts[i] = at::constant_pad_nd(parts[i].narrow(0, 0, count),
-                                     {0, 0, 0, own.rows(count) * own.stack - count});
+using nn::Linear;
+using nn::Tensors;
+
+class StackProjector final : public Projector {
+ public:
+  StackProjector(const Encoder& source, const StackConfig& config)
+      : Projector(source), config_(config) {}
+
+  void add_units(nn::Model& model) const override {
+    nn::Unit& unit = model.add_unit("projector");
+    const auto linear = [&](const char* name, int64_t inputs, int64_t outputs) {
+      return &Linear::add(model, unit, {inputs}, {{name, outputs, true}});
+    };
+    if (config_.hidden == 0) {
+      const Linear* only = linear("projector.linear", stacked_width(), config_.outputs);
+      unit.forward = [=, this](const Tensors& x, const nn::Batch& batch) {
+        return Tensors{(*only)(stacked(x[0], speech(batch).audio))};
+      };
+      return;
     }
-    const at::Tensor y = (*first)(at::cat(parts).view({-1, own.stack * inputs}));
-    return nn::Tensors{second != nullptr ? (*second)(at::relu(y)) : y};
-  };
+    const Linear* first = linear("projector.linear1", stacked_width(), config_.hidden);
+    const Linear* second = linear("projector.linear2", config_.hidden, config_.outputs);
+    unit.forward = [=, this](const Tensors& x, const nn::Batch& batch) {
+      const at::Tensor hidden = (*first)(stacked(x[0], speech(batch).audio));
+      return Tensors{(*second)(at::relu(hidden))};
+    };
+  }
+
+  int64_t tokens(int64_t samples) const override {
+    const int64_t filler = config_.drops_partial ? 0 : config_.stack - 1;
+    return (used_states(samples) + filler) / config_.stack;
+  }
+
+ private:
+  int64_t stacked_width() const { return config_.stack * encoder().width(); }
+
+  int64_t used_states(int64_t samples) const {
+    return config_.keeps_padding ? encoder().states(samples) : encoder().audible_states(samples);
+  }
+
+  /// [tokens, stacked_width()]. No stack spans two utterances.
+  at::Tensor stacked(const at::Tensor& states, const AudioInput& audio) const {
+    Tensors utterances = states.split_with_sizes(audio.states);
+    for (std::size_t i = 0; i < utterances.size(); ++i) {
+      const int64_t used = used_states(audio.samples[i]);
+      const int64_t padding = tokens(audio.samples[i]) * config_.stack - used;  // negative to drop
+      utterances[i] = at::constant_pad_nd(utterances[i].narrow(0, 0, used), {0, 0, 0, padding});
+    }
+    return at::cat(utterances).view({-1, stacked_width()});
+  }
+
+  StackConfig config_;
+};
+
+}  // namespace
+
+std::unique_ptr<Projector> make_stack_projector(const Encoder& encoder, const StackConfig& config) {
+  return std::make_unique<StackProjector>(encoder, config);
 }
 
 }  // namespace shardvox::asr

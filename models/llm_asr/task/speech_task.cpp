@@ -100,11 +100,11 @@ void SpeechTask::seek(train::Position position, int64_t steps) {
         if (position.batch >= epoch(position.epoch)->size()) position = {position.epoch + 1, 0};
         const auto batches = epoch(position.epoch);
         const std::span<const data::Item> batch = (*batches)[position.batch];
-        const std::uint64_t noise = kernels::combine(
+        const std::uint64_t random_key = kernels::combine(
             kernels::combine(hash("dropout", config_.seed), position.epoch), position.batch);
         if (++position.batch == batches->size()) position = {position.epoch + 1, 0};
-        return [this, items = std::vector(batch.begin(), batch.end()), noise, next = position] {
-          Loaded loaded = load_step(data_.train, items, noise);
+        return [this, items = std::vector(batch.begin(), batch.end()), random_key, next = position] {
+          Loaded loaded = load_step(data_.train, items, random_key);
           loaded.step.next = next;
           return loaded;
         };
@@ -112,7 +112,7 @@ void SpeechTask::seek(train::Position position, int64_t steps) {
 }
 
 SpeechTask::Loaded SpeechTask::load_step(const DataSet& set, std::span<const data::Item> batch,
-                                         std::optional<std::uint64_t> noise) const {
+                                         std::optional<std::uint64_t> random_key) const {
   Loaded loaded;
   train::Step& step = loaded.step;
   std::vector<Example> examples;
@@ -120,7 +120,7 @@ SpeechTask::Loaded SpeechTask::load_step(const DataSet& set, std::span<const dat
   for (const data::Item item : batch) {
     Example& example = examples.emplace_back(Example{set.corpus.at(item)});
     example.turn = llm_.prompt().for_training(example.utterance);
-    if (noise) example.noise = kernels::combine(*noise, loads.size());
+    if (random_key) example.random_key = kernels::combine(*random_key, loads.size());
     loads.push_back(llm_.load_of(example));
     step.labels += std::ssize(example.turn.answer);
     step.audio_seconds += item.seconds();
@@ -151,10 +151,10 @@ void SpeechTask::read_audio(Example& example) const {
   example.utterance.samples =
       std::ssize(example.samples);  // the index may have had only an estimate
   llm_.check(example);
-  const double speed = example.noise ? config_.augmentation.speed(*example.noise) : 1;
+  const double speed = example.random_key ? config_.augmentation.speed(*example.random_key) : 1;
   if (speed == 1) return;
   Example changed{example.utterance, example.turn, data::change_speed(example.samples, speed),
-                       example.noise};
+                       example.random_key};
   changed.utterance.samples = std::ssize(changed.samples);
   data::fill_or_note(changed.utterance, [&] { llm_.check(changed); });
   if (changed.utterance.problem.empty())

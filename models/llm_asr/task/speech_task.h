@@ -36,9 +36,9 @@ class SpeechTask final : public train::Task {
   };
   using Steps = Prefetcher<Loaded>;
 
-  /// This rank's share of a global batch. `noise` keys the step's augmentation and dropout.
+  /// This rank's share of a global batch. `random_key` keys the step's augmentation and dropout.
   Loaded load_step(const DataSet& set, std::span<const data::Item> batch,
-                   std::optional<std::uint64_t> noise) const;
+                   std::optional<std::uint64_t> random_key) const;
   /// Reads an example's audio. Throws InputError if it cannot be used.
   void read_audio(Example& example) const;
   /// Takes every rank's failures out of the step.

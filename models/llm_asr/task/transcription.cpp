@@ -20,7 +20,7 @@ std::vector<Example> read_pieces(const Transcriber& with, const data::Utterance&
                                       Hypothesis& hypothesis) {
   const std::vector<float> samples = with.reader.read(utterance.audio);
   const int64_t most = std::min<int64_t>(
-      with.llm.tower().max_samples(), std::llround(with.config.piece_seconds * data::kSampleRate));
+      with.llm.encoder().max_samples(), std::llround(with.config.piece_seconds * data::kSampleRate));
   std::vector<Example> pieces;
   std::vector<Hypothesis::Piece> times;
   int64_t start = 0;

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "models/llm_asr/batch.h"
+
+namespace shardvox::asr {
+
+/// A language model: from a projector's audio tokens and the batch's text to the loss. Its
+/// parameters are named "decoder...". Const methods suit any thread.
+class Decoder {
+ public:
+  virtual ~Decoder() = default;
+
+  /// The vocabulary is handled in slices of about `slice_elements`. The decoder must outlive the
+  /// model's use.
+  virtual void add_units(nn::Model& model, int64_t slice_elements) = 0;
+
+  virtual int64_t width() const = 0;
+  virtual int64_t vocabulary() const = 0;
+  /// The most rows in a sequence.
+  virtual int64_t context() const = 0;
+  /// The token that its own config says ends a text.
+  virtual std::optional<int64_t> eos() const = 0;
+
+  /// Gives a file's tensors the names of its parameters, where those differ: a tied table has one.
+  virtual Weights tidy(Weights weights) const = 0;
+  /// Gives a tied table its second name too.
+  virtual void add_tied_head(Weights& weights) const = 0;
+
+  /// Gives `text` what the units need to know of rows at these positions.
+  virtual void set_positions(TextInput& text, const std::vector<int64_t>& positions,
+                             at::Device device) const = 0;
+
+  /// Multiply-adds of a forward pass over one sequence, for balancing the ranks.
+  virtual double cost(int64_t rows, int64_t labels) const = 0;
+
+  // For decoding, with every parameter gathered.
+
+  /// The model's units that turn a batch into the hidden states of its scored rows.
+  virtual nn::UnitRange units_before_logits() const = 0;
+  /// Those states for a batch of text alone, which goes on from its cache.
+  virtual at::Tensor continue_text(const nn::Model& model, const SpeechBatch& batch) const = 0;
+  virtual at::Tensor logits(const at::Tensor& hidden) const = 0;
+};
+
+}  // namespace shardvox::asr
