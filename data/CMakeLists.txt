@@ -7,6 +7,6 @@ shardvox_library(data
           manifests/csv_parser.cpp manifests/json_records.cpp manifests/kaldi.cpp
           manifests/manifest.cpp manifests/reader.cpp manifests/shard.cpp manifests/table.cpp
           text/cleanup.cpp text/error_rate.cpp
-          config.cpp corpus.cpp skip_list.cpp
+          config.cpp corpus.cpp skip_list.cpp summary.cpp
   PUBLIC shardvox::io
   PRIVATE csv::csv PkgConfig::libmpg123 PkgConfig::sndfile PkgConfig::soxr PkgConfig::libutf8proc)

@@ -15,7 +15,7 @@ shardvox_library(nn
 target_precompile_headers(shardvox_nn PRIVATE nn/precompiled.h)
 
 shardvox_library(engine
-  SOURCES comm/cores.cpp comm/job.cpp comm/mpi.cpp comm/runtime.cpp comm/signals.cpp
+  SOURCES comm/cores.cpp comm/health.cpp comm/job.cpp comm/mpi.cpp comm/runtime.cpp comm/signals.cpp
           comm/staged.cpp comm/watchdog.cpp
           checkpoint/checkpoint.cpp checkpoint/mirror.cpp checkpoint/ranking.cpp
           checkpoint/store.cpp

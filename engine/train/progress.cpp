@@ -47,7 +47,10 @@ std::vector<Invariant> gather_invariants(const Task& task, zero::Engine& engine,
 
 Identity to_identity(const std::vector<Invariant>& invariants) {
   Identity identity;
-  for (const Invariant& invariant : invariants) identity[invariant.id] = invariant.value;
+    for (const Invariant& invariant : invariants) {
+    const bool says_nothing = invariant.value.empty() && invariant.when_absent.empty();
+    if (!says_nothing) identity[invariant.id] = invariant.value;
+  }
   return identity;
 }
 

@@ -21,7 +21,7 @@ target_include_directories(shardvox_asr PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 # What joins a network, its data and the engine.
 shardvox_library(asr_task
   SOURCES task/adapter_start.cpp task/data_sets.cpp task/deepspeed.cpp task/estimate.cpp
-          task/open_model.cpp task/recogniser.cpp task/run_config.cpp task/scores.cpp
-          task/speech_task.cpp task/transcription.cpp
+          task/invariants.cpp task/open_model.cpp task/planner.cpp task/recogniser.cpp
+          task/run_config.cpp task/scores.cpp task/speech_task.cpp task/transcription.cpp
   PUBLIC shardvox::asr shardvox::engine)
 shardvox_use_torch_header(shardvox_asr_task)

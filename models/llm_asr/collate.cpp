@@ -88,7 +88,7 @@ at::Tensor SpeechLlm::row_keys(const std::vector<Example>& examples,
   std::vector<int64_t> keys;
   for (std::size_t i = 0; i < examples.size(); ++i) {
     const std::optional<std::uint64_t>& random_key = examples[i].random_key;
-    if (!noise) return {};
+    if (!random_key) return {};
     for (int64_t row = 0; row < lengths[i]; ++row)
       keys.push_back(static_cast<int64_t>(kernels::combine(*random_key, row)));
   }

@@ -1,40 +1,31 @@
 #include "engine/base/log.h"
 #include "models/llm_asr/task/open_model.h"
 #include "tools/cli/commands.h"
+#include "data/summary.h"
 
 namespace shardvox::cli {
 namespace {
 
-constexpr std::array kEdges{0, 1, 2, 5, 10, 15, 20, 30, 60};
+constexpr double kSecondsPerHour = 3600;
+constexpr int64_t kFullBar = 40;  // characters
 
-Json summarise(const data::Corpus& corpus) {
-  std::array<int64_t, kEdges.size()> counts{};
-  for (const data::Item item : corpus.pool().items)
-    ++counts.at(std::ranges::lower_bound(kEdges, item.seconds(), std::less{}) - kEdges.begin() - 1);
-  Json result{{"utterances", corpus.size()},
-              {"seconds", corpus.seconds()},
-              {"problems", corpus.problems()},
-              {"mixed_channels", corpus.totals().mixed},
-              {"sample_rates", Json::object()}};
-  for (std::size_t i = 0; i < kEdges.size(); ++i)
-    result["durations"].push_back({{"above_seconds", kEdges.at(i)}, {"utterances", counts.at(i)}});
-  for (const auto& [rate, count] : corpus.totals().rates)
-    result["sample_rates"][std::to_string(rate)] = count;
-  return result;
+void print_durations(const data::Corpus& corpus) {
+  const std::vector<data::DurationBin> bins = data::duration_histogram(corpus);
+  const int64_t total = std::max<int64_t>(1, corpus.size());
+  for (auto bin = bins.begin(); bin != bins.end(); ++bin) {
+    const auto next = std::next(bin);
+    const std::string range =
+        next == bins.end() ? "longer"
+                           : fmt::format("{} to {} s", bin->above_seconds, next->above_seconds);
+    const int64_t bar = (kFullBar * bin->utterances + total - 1) / total;  // rounded up
+    fmt::print("{:>11} {:>9} {}\n", range, bin->utterances, std::string(bar, '#'));
+  }
 }
 
-void print(const data::Corpus& corpus, const Json& result) {
-  fmt::print("{} usable utterances, {:.2f} hours ({})\n\n", corpus.size(), corpus.seconds() / 3600,
-             log::duration(corpus.seconds()));
-  for (std::size_t i = 0; i < kEdges.size(); ++i) {
-    const auto count = result.at("durations").at(i).at("utterances").get<int64_t>();
-    const std::string range = i + 1 < kEdges.size()
-                                  ? fmt::format("{} to {} s", kEdges.at(i), kEdges.at(i + 1))
-                                  : "longer";
-    fmt::print(
-        "{:>11} {:>9} {}\n", range, count,
-        std::string((40 * count + corpus.size() - 1) / std::max<int64_t>(1, corpus.size()), '#'));
-  }
+void print(const data::Corpus& corpus) {
+  fmt::print("{} usable utterances, {:.2f} hours ({})\n\n", corpus.size(),
+             corpus.seconds() / kSecondsPerHour, log::duration(corpus.seconds()));
+  print_durations(corpus);
   fmt::print("\n");
   for (const auto& [rate, count] : corpus.totals().rates)
     fmt::print("{:>8} Hz {:>9}\n", rate, count);
@@ -56,9 +47,10 @@ int check_data(const Arguments& arguments, comm::Job& job) {
   architecture.describe(settings);
   for (const std::string& assignment : arguments.overrides) settings.read_override(assignment);
   config.trust_durations = false;
-  config.decode = config.rebuild = true;
+  config.decode = true;
+  config.rebuild = true;
   const auto llm = settings.given("model")
-                       ? asr::build_model(architecture, 0, zero::Config().bucket(false), job)
+                       ? asr::build_model(architecture, /*seed=*/0, zero::Config().bucket(/*cuda=*/false), job)
                        : nullptr;
   if (!job.leads()) return 0;
 
@@ -67,11 +59,11 @@ int check_data(const Arguments& arguments, comm::Job& job) {
   for (const std::string& file : arguments.files) manifests.push_back({file});
   const data::Corpus corpus(manifests, config, llm ? llm->demands() : data::Demands(),
                            job.activity());
-  const Json result = summarise(corpus);
+  
   if (arguments.json) {
-    fmt::print("{}\n", dump_json(result));
+    fmt::print("{}\n", dump_json(data::summarise(corpus)));
   } else {
-    print(corpus, result);
+    print(corpus);
   }
   if (corpus.problems().empty()) return 0;
   std::fflush(stdout);

@@ -5,6 +5,19 @@
 
 namespace shardvox::cli {
 
+namespace {
+
+void print(const data::ErrorCounts& counts, const Json& normalisation) {
+  const data::Edits& words = counts.words;
+  fmt::print("WER {:.2f}% ({} substitutions, {} deletions and {} insertions in {} words)\n",
+             100 * words.rate(), words.substitutions, words.deletions, words.insertions,
+             words.length);
+  fmt::print("CER {:.2f}%  MER {:.2f}%  {} utterances  score.normalize = {}\n", 100 * counts.cer(),
+             100 * counts.mixed.rate(), counts.utterances, dump_json(normalisation));
+}
+
+}  // namespace
+
 int eval(const Arguments& arguments, comm::Job& job) {
   if (arguments.files.size() != 1)
     throw InputError("eval takes one MANIFEST, not {}; see `shardvox eval --help`",
@@ -23,27 +36,14 @@ int eval(const Arguments& arguments, comm::Job& job) {
                            recogniser.runtime());
   if (!job.leads()) return 0;
 
-  const data::ErrorCounts& counts = scores.counts();
-  Json result = asr::to_json(counts.words);
-  result.update({{"wer", counts.words.rate()},
-                 {"cer", counts.cer()},
-                 {"mer", counts.mixed.rate()},
-                 {"utterances", counts.utterances},
-                 {"words", counts.words.length},
-                 {"characters", counts.characters},
-                 {"skipped", skipped.lines()},
-                 {"settings", recogniser.settings()}});
+  Json result = scores.summary();
+  result.update({{"skipped", skipped.lines()}, {"settings", recogniser.settings()}});
   for (const Json& line : skipped.lines())
     log::warn("not scored: {}", line.get<data::Problem>().message());
   if (arguments.json) {
     fmt::print("{}\n", dump_json(result));
   } else {
-    fmt::print(
-        "WER {:.2f}% ({} substitutions, {} deletions and {} insertions in {} words)\nCER {:.2f}%  "
-        "MER {:.2f}%  {} utterances  score.normalize = {}\n",
-        100 * counts.words.rate(), counts.words.substitutions, counts.words.deletions,
-        counts.words.insertions, counts.words.length, 100 * counts.cer(), 100 * counts.mixed.rate(),
-        counts.utterances, dump_json(recogniser.settings().at("score.normalize")));
+    print(scores.counts(), recogniser.settings().at("score.normalize"));
   }
   if (output.empty()) return 0;
   File(output, File::Mode::create).write(scores.lines());

@@ -1,7 +1,7 @@
 #include "engine/base/log.h"
 #include "engine/device/cuda.h"
 #include "models/llm_asr/task/data_sets.h"
-#include "models/llm_asr/task/estimate.h"
+#include "models/llm_asr/task/planner.h"
 #include "models/llm_asr/task/open_model.h"
 #include "tools/cli/commands.h"
 
@@ -12,16 +12,6 @@ std::string size(int64_t bytes) {
   return log::bytes(static_cast<double>(bytes));
 }
 
-Json to_json(const asr::Estimate& estimate) {
-  Json figures = estimate.state.to_json();
-  figures.update({{"peak_memory_bytes", estimate.peak()},
-                  {"buffer_bytes", estimate.state.buffers},
-                  {"activation_bytes", estimate.activations},
-                  {"program_bytes", estimate.program},
-                  {"bytes_sent_per_step", estimate.state.sent(estimate.rounds)}});
-  return figures;
-}
-
 void print_stages(const std::vector<asr::Estimate>& stages, int64_t configured) {
   const auto row = [&](const char* name,
                        const std::function<int64_t(const asr::Estimate&)>& bytes) {
@@ -30,7 +20,7 @@ void print_stages(const std::vector<asr::Estimate>& stages, int64_t configured) 
     fmt::print("\n");
   };
   fmt::print("{:<18}", "per rank");
-  for (int stage = 0; stage < 4; ++stage)
+  for (int64_t stage = 0; stage < std::ssize(stages); ++stage)
     fmt::print("{:>12}", fmt::format("{}stage {}", stage == configured ? "* " : "", stage));
   fmt::print("\n");
   row("parameters", [](const auto& each) { return each.state.device.parameters; });
@@ -46,68 +36,25 @@ void print_stages(const std::vector<asr::Estimate>& stages, int64_t configured) 
   fmt::print("* as configured\n");
 }
 
-/// Settings that leave the losses as they are, each set slower and leaner than the one before.
-std::vector<std::vector<std::string>> ladder(bool cuda, double seconds) {
-  std::vector<std::vector<std::string>> states{{}, {"zero.stage=2"}, {"zero.stage=3"}};
-  for (const std::string place : {"cpu", "disk"}) {
-    if (place == "cpu" && !cuda) continue;
-    states.push_back({"zero.stage=3", "zero.offload_optimizer=" + place});
-    states.push_back(
-        {"zero.stage=3", "zero.offload_optimizer=" + place, "zero.offload_parameters=" + place});
-  }
-  std::vector<std::vector<std::string>> rungs;
-  // A micro-batch costs a round of collectives, and recomputation a forward pass.
-  for (const auto& [parts, recompute] :
-       {std::pair{1, false}, {2, false}, {4, false}, {1, true}, {4, true}, {1000, true}}) {
-    for (std::vector<std::string> rung : states) {
-      if (parts > 1)
-        rung.push_back(fmt::format("data.micro_batch_seconds={}", std::ceil(seconds / parts)));
-      if (recompute) rung.emplace_back("train.recompute=true");
-      rungs.push_back(rung);
-    }
-  }
-  // Offloading costs more than either.
-  std::ranges::stable_sort(rungs, {}, [](const std::vector<std::string>& rung) {
-    const auto count = [&](const char* word) {
-      return std::ranges::count_if(rung,
-                                   [&](const std::string& each) { return each.ends_with(word); });
-    };
-    return std::pair{count("=disk"), count("=cpu")};
-  });
-  return rungs;
-}
-
-Json cheapest_fit(const asr::RunConfig& config, const asr::Estimator& estimate, bool cuda,
-                  int64_t memory) {
-  const double cap = config.data.micro_batch_seconds;
-  int64_t least = std::numeric_limits<int64_t>::max();
-  for (const auto& rung : ladder(cuda, cap > 0 ? std::min(cap, estimate.seconds_per_rank())
-                                               : estimate.seconds_per_rank())) {
-    asr::RunConfig changed = config;
-    Settings settings;
-    changed.describe(settings);
-    for (const std::string& assignment : rung) settings.read_override(assignment);
-    if (changed.train.zero.stage < config.train.zero.stage) continue;
-    const int64_t peak = estimate(changed.train.zero, changed.data.micro_batch_seconds).peak();
-    if (peak <= memory) return {{"fits", true}, {"settings", rung}, {"peak_memory_bytes", peak}};
-    least = std::min(least, peak);
-  }
-  return {{"fits", false}, {"peak_memory_bytes", least}};
-}
-
-void print_fit(const Json& fit, int64_t memory) {
-  const std::string peak = size(fit.at("peak_memory_bytes").get<int64_t>());
-  if (!fit.at("fits")) {
+void print_fit(const asr::Fit& fit, int64_t memory) {
+  if (!fit.fits) {
     fmt::print(
         "\nNothing fits in {}: the least is {}. Try train.precision=bf16, model.quantize=nf4, LoRA "
         "or more ranks.\n",
-        size(memory), peak);
-  } else if (fit.at("settings").empty()) {
-    fmt::print("\nThe config fits in {} as it is, with {}.\n", size(memory), peak);
+        size(memory), size(fit.peak));
+  } else if (fit.settings.empty()) {
+    fmt::print("\nThe config fits in {} as it is, with {}.\n", size(memory), size(fit.peak));
   } else {
-    fmt::print("\nTo fit in {}, with {}, add: {}\n", size(memory), peak,
-               fmt::join(fit.at("settings").get<std::vector<std::string>>(), " "));
+    fmt::print("\nTo fit in {}, with {}, add: {}\n", size(memory), size(fit.peak),
+               fmt::join(fit.settings, " "));
   }
+}
+
+/// `device = "cuda"` plans for a GPU on a machine that has none.
+bool plans_for_gpu(device::Kind kind) {
+  std::string reason;
+  return kind == device::Kind::cuda ||
+         (kind == device::Kind::automatic && device::cuda::count(reason) > 0);
 }
 
 }  // namespace
@@ -117,37 +64,30 @@ int plan(const Arguments& arguments, comm::Job& job) {
   Settings settings;
   config.read(settings, arguments.subject, arguments.overrides, arguments.ranks);
   config.architecture.shapes_only = true;
-  std::string reason;
-  const device::Kind kind = config.runtime.device;
-  const bool cuda = kind == device::Kind::cuda ||
-                    (kind == device::Kind::automatic && device::cuda::count(reason) > 0);
+  const bool cuda = plans_for_gpu(config.runtime.device);
   const auto llm = asr::build_model(config, settings, cuda, job);
   const asr::RunData data(config.data, *llm, job);
-  const data::Corpus& corpus = data.train.corpus;
   if (!job.leads()) return 0;
 
-  const asr::Estimator estimate(
-      config, *llm, corpus,
-      {corpus.pool(), config.data, static_cast<std::uint64_t>(config.seed), 0}, cuda,
-      arguments.ranks);
-  std::vector<asr::Estimate> stages;
-  for (zero::Config zero = config.train.zero; stages.size() < 4;) {
-    zero.stage = std::ssize(stages);
-    zero.offload_parameters =
-        zero.shards_parameters() ? config.train.zero.offload_parameters : zero::Offload::none;
-    stages.push_back(estimate(zero, config.data.micro_batch_seconds));
-  }
-  Json result = to_json(stages[config.train.zero.stage]);
-  result.update({{"ranks", arguments.ranks}, {"device", cuda ? "cuda" : "cpu"}});
-  for (const asr::Estimate& each : stages) result["stages"].push_back(to_json(each));
-  if (arguments.memory > 0) result["fit"] = cheapest_fit(config, estimate, cuda, arguments.memory);
+  const data::Corpus& corpus = data.train.corpus;
+  const data::Epoch first_epoch(corpus.pool(), config.data, config.seed, 0);
+  const asr::Estimator estimator(config, *llm, corpus, first_epoch, cuda, arguments.ranks);
+  const std::vector<asr::Estimate> stages = asr::estimate_stages(config, estimator);
+  std::optional<asr::Fit> fit;
+  if (arguments.memory > 0) fit = asr::cheapest_fit(config, estimator, arguments.memory);
+
+  const char* const device = cuda ? "cuda" : "cpu";
   if (arguments.json) {
+    Json result = asr::to_json(stages[config.train.zero.stage]);
+    result.update({{"ranks", arguments.ranks}, {"device", device}});
+    for (const asr::Estimate& each : stages) result["stages"].push_back(asr::to_json(each));
+    if (fit) result["fit"] = asr::to_json(*fit);
     fmt::print("{}\n", dump_json(result));
-    return 0;
+  } else {
+    fmt::print("ranks: {}, device: {}\n", arguments.ranks, device);
+    print_stages(stages, config.train.zero.stage);
+    if (fit) print_fit(*fit, arguments.memory);
   }
-  fmt::print("ranks: {}, device: {}\n", arguments.ranks, cuda ? "cuda" : "cpu");
-  print_stages(stages, config.train.zero.stage);
-  if (arguments.memory > 0) print_fit(result["fit"], arguments.memory);
   return 0;
 }
 

@@ -43,6 +43,11 @@ const Base* Family::base_of(std::string_view scope) const {
   return found == bases.end() ? nullptr : &*found;
 }
 
+const Layout* Family::layout_for(std::string_view library) const {
+  const auto found = std::ranges::find(layouts, library, &Layout::library);
+  return found == layouts.end() ? nullptr : &*found;
+}
+
 Base whole_base(const hub::Repository& files, Weights stored, Layout layout) {
   return {.key = "model.pretrained",
           .setting = &Architecture::pretrained,

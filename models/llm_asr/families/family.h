@@ -72,6 +72,8 @@ struct Family {
 
   /// The base that holds a top-level module; null if the module is new.
   const Base* base_of(std::string_view scope) const;
+  /// Null if that library has no layout for this family.
+  const Layout* layout_for(std::string_view library) const;
 };
 
 // Helpers for the families.

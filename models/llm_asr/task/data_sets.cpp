@@ -68,11 +68,11 @@ RunData::RunData(const data::DataConfig& config, const SpeechLlm& llm, comm::Job
     : skipped(config.read.max_bad_share),
       train(open_set("data.train", config.train, config.read.index, filtered(llm.demands(), config),
                      llm, skipped, job)) {
-  for (const auto& [name, manifest] : config.valid.sets)
-    valid
-        .emplace_back(open_set(fmt::format("data.valid ({})", name), {{manifest}},
-                               config.read.index, llm.demands(), llm, skipped, job))
-        .name = name;
+  for (const auto& [name, manifest] : config.valid.sets) {
+    valid.push_back(open_set(fmt::format("data.valid ({})", name), {{manifest}}, config.read.index,
+                             llm.demands(), llm, skipped, job));
+    valid.back().name = name;
+  }
   if (config.valid_fraction == 0) return;
   if (std::ranges::count(valid, "held_out", &DataSet::name) > 0)
     throw InputError(

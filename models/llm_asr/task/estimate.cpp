@@ -1,8 +1,9 @@
 #include "models/llm_asr/task/estimate.h"
 
-#include "engine/nn/linear.h"
 #include "engine/nn/product.h"
 #include "engine/zero/schedule.h"
+#include "engine/zero/activation_peak.h"
+#include <ranges>
 
 namespace shardvox::asr {
 namespace {
@@ -12,6 +13,17 @@ constexpr int64_t kHostProgram = 180 * kMiB;  // measured on `toy`
 constexpr int64_t kOneDnn = 100 * kMiB;       // measured too: a CPU's 16-bit products bring it in
 constexpr int64_t kGpuProgram = 1024 * kMiB;  // an allowance for CUDA's context and NCCL's buffers
 constexpr std::size_t kStepsExamined = 4;
+constexpr int64_t kStepsInTrainer = 2;  // the one that runs, and the one whose loss is still unread
+
+data::Load sum_of(const std::vector<data::Load>& loads,
+                  const std::vector<std::vector<int64_t>>& places) {
+  data::Load sum{};
+  for (const int64_t place : places | std::views::join) {
+    sum.cost += loads[place].cost;
+    sum.seconds += loads[place].seconds;
+  }
+  return sum;
+}
 
 bool cpu_widens(at::ScalarType type) {
   return nn::product_type(at::empty({0}, type)) != type;
@@ -19,15 +31,6 @@ bool cpu_widens(at::ScalarType type) {
 
 int64_t host_program_bytes(at::ScalarType type) {
   return kHostProgram + (type == at::kFloat || cpu_widens(type) ? 0 : kOneDnn);
-}
-
-/// The largest matrix, which a CPU without 16-bit products copies to fp32.
-int64_t widened_bytes(const nn::Model& model) {
-  int64_t largest = 0;
-  for (const auto& linear : model.linears())
-    largest =
-        std::max(largest, element_count(linear->inputs()) * linear->column(linear->parts().size()));
-  return 4 * largest;
 }
 
 }  // namespace
@@ -45,7 +48,7 @@ Estimator::Estimator(const RunConfig& config, const SpeechLlm& llm, const data::
     if (by_audio.size() > kStepsExamined) by_audio.erase(std::prev(by_audio.end()));
   }
   for (const auto& [samples, step] : by_audio) {
-    Batch& batch = heaviest_.emplace_back();
+    std::vector<Example>& batch = heaviest_.emplace_back();
     for (const data::Item item : first_epoch[step]) {
       const data::Utterance utterance = corpus.at(item);
       batch.push_back({utterance, llm.prompt().for_training(utterance)});
@@ -73,60 +76,67 @@ double Estimator::seconds_to_fill_a_gpu() const {
   return kMultiplyAddsPerUnit * units / (total.cost / total.seconds);
 }
 
-int64_t Estimator::activation_bytes(const std::vector<Batch>& together,
+int64_t Estimator::activation_bytes(const MicroBatches& together,
                                     const zero::Partition& partition) const {
-  const auto& units = llm_.model().units();
-  const std::vector<bool> recomputed = zero::plan_recomputation(llm_.model(), partition.config);
-  const int64_t element = zero::Format{partition.type}.bytes(1);
-  const bool widens = !cuda_ && cpu_widens(partition.type);
-  std::vector<std::vector<UnitMemory>> batches;
-  batches.reserve(together.size());
-  for (const Batch& batch : together) batches.push_back(llm_.memory_of(batch, cuda_));
+  const std::pair key{together, zero::plan_recomputation(llm_.model(), partition.config)};
+  if (const auto found = measured_.find(key); found != measured_.end()) return found->second;
 
-  int64_t kept = 0;
-  int64_t peak = 0;
-  bool tracked = false;
-  for (std::size_t unit = 0; unit < units.size(); ++unit) {
-    tracked = tracked || std::ranges::any_of(units[unit].uses, [](const nn::Unit::Use& use) {
-                return use.parameter->trainable;
-              });
-    for (const auto& batch : batches) {
-      const UnitMemory& own = batch[unit];
-      // Without a graph there is no backward pass to work on, and some of the rest is freed early.
-      const int64_t live = tracked ? own.saved + own.working : std::max(own.saved, own.working);
-      peak = std::max(peak, kept + element * live + (widens ? 4 * own.working : 0));
-      if (tracked) kept += element * (recomputed[unit] ? own.input : own.saved);
+  std::vector<std::unique_ptr<nn::Batch>> batches;
+  for (const std::vector<int64_t>& places : together.places) {
+    std::vector<Example> examples;
+    for (const int64_t place : places) {
+      examples.push_back(heaviest_[together.step][place]);
+      examples.back().random_key = 0;  // any key makes dropout run
     }
+    if (!examples.empty()) batches.push_back(llm_.collate(examples, at::kMeta));
   }
-  return peak + (widens ? widened_bytes(llm_.model()) : 0);
+  const int64_t bytes = zero::measure_activation_peak(llm_.model(), partition, batches);
+  measured_.emplace(key, bytes);
+  return bytes;
+}
+
+int64_t Estimator::feature_bytes(const MicroBatches& batches) const {
+  int64_t elements = 0;
+  for (const int64_t place : batches.places | std::views::join) {
+    const int64_t samples = heaviest_[batches.step][place].utterance.samples;
+    elements += element_count(llm_.encoder().feature_shape(samples));
+  }
+  return elements * int64_t{sizeof(float)};
 }
 
 Estimate Estimator::operator()(const zero::Config& zero, double micro_batch_seconds) const {
-  const zero::Partition partition(llm_.model(), zero, cuda_, 0, ranks_);
+  const zero::Partition partition(llm_.model(), zero, cuda_, /*rank=*/0, ranks_);
   Estimate estimate{{llm_.model(), partition}};
+
+  // Measuring takes time, so only the micro-batches with the most work or audio are measured.
+  std::pair<double, MicroBatches> most_work;
+  std::pair<double, MicroBatches> most_audio;
   int64_t features = 0;
-  for (const Batch& step : heaviest_) {
+  for (std::size_t step = 0; step < heaviest_.size(); ++step) {
     std::vector<data::Load> loads;
-    for (const Example& example : step) loads.push_back(llm_.load_of(example));
+    for (const Example& example : heaviest_[step]) loads.push_back(llm_.load_of(example));
+    const auto consider = [&](const MicroBatches& together) {
+      const data::Load load = sum_of(loads, together.places);
+      if (load.cost > most_work.first) most_work = {load.cost, together};
+      if (load.seconds > most_audio.first) most_audio = {load.seconds, together};
+    };
+
     const data::StepPlan plan = data::plan_step(loads, ranks_, micro_batch_seconds);
     estimate.rounds = std::max(estimate.rounds, std::ssize(plan));
     for (int rank = 0; rank < ranks_; ++rank) {
-      std::vector<Batch> held;
-      int64_t own_features = 0;
+      MicroBatches all_rounds{step};
       for (const auto& round : plan) {
-        if (!zero.unit_major) held.clear();
-        Batch& batch = held.emplace_back();
-        for (const int64_t place : round[rank])
-          own_features +=
-              4 * llm_.tower().feature_elements(batch.emplace_back(step[place]).utterance.samples);
-        if (!zero.unit_major || &round == &plan.back())
-          estimate.activations = std::max(estimate.activations, activation_bytes(held, partition));
+        all_rounds.places.push_back(round[rank]);
+        if (!zero.unit_major) consider({step, {round[rank]}});
       }
-      features = std::max(features, own_features);
+      if (zero.unit_major) consider(all_rounds);
+      features = std::max(features, feature_bytes(all_rounds));
     }
   }
+  estimate.activations = std::max(activation_bytes(most_work.second, partition),
+                                  activation_bytes(most_audio.second, partition));
   estimate.program = (cuda_ ? kGpuProgram : host_program_bytes(partition.type)) +
-                     (config_.data.workers + 2) * features;
+                     (config_.data.workers + kStepsInTrainer) * features;
   return estimate;
 }
 

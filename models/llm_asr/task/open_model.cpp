@@ -1,17 +1,42 @@
 #include "models/llm_asr/task/open_model.h"
 
 #include "engine/checkpoint/checkpoint.h"
+#include "models/llm_asr/families/registry.h"
 
 namespace shardvox::asr {
+namespace {
+
+bool is_on_hub(const Location& location) {
+  return !location.text.empty() && !location.is_folder() && !location.is_remote();
+}
+
+/// Rank 0 downloads each model, and all take the commit that it found.
+void pin_hub_names(Architecture& architecture, comm::Job& job) {
+  constexpr std::array kLocations{&Architecture::pretrained, &Architecture::encoder,
+                                  &Architecture::decoder};
+  const auto on_hub = [&](const auto setting) { return is_on_hub(architecture.*setting); };
+  if (std::ranges::none_of(kLocations, on_hub)) return;
+  const std::string pinned = job.from_leader([&] {
+    const Family family = open_family(architecture, job.activity());
+    Json commits = Json::object();
+    for (const Base& base : family.bases) {
+      if (on_hub(base.setting)) commits[base.key] = base.files.pinned().text;
+    }
+    return dump_json(commits);
+  });
+  Settings settings;
+  architecture.describe(settings);
+  settings.read_defaults({Json::parse(pinned), "the hub", {}});
+}
+
+}  // namespace
 
 std::optional<SavedModel> open_saved_model(const std::string& key, const Location& location,
                                                 Settings& settings, comm::Job& job) {
   const fs::path given = hub::local_copy(key, location, job.activity());
   job.activity().set("opening " + location.text);
   const fs::path described = Description::find(given);
-  const bool on_hub = !location.is_folder() && !location.is_remote();
-  if (on_hub || (described.empty() &&
-                 (fs::exists(given / "config.json") || fs::exists(given / "config.yaml")))) {
+  if (is_on_hub(location) || (described.empty() && holds_pretrained_model(given))) {
     settings.read_defaults({{{"model.pretrained", location.text}}, key, {}});
     return std::nullopt;
   }
@@ -34,15 +59,7 @@ std::optional<SavedModel> open_saved_model(const std::string& key, const Locatio
 
 std::unique_ptr<SpeechLlm> build_model(Architecture& architecture, std::uint64_t seed,
                                             int64_t slice_elements, comm::Job& job) {
-  for (Location* location :
-       {&architecture.pretrained, &architecture.encoder, &architecture.decoder}) {
-    if (location->text.empty() || location->is_folder() || location->is_remote()) continue;
-    location->text = job.from_leader([&] {
-      const hub::Repository files("the model", *location, architecture.shapes_only, job.activity());
-      if (files.weights().empty()) files.weights("model.pt");
-      return files.pinned().text;
-    });
-  }
+  pin_hub_names(architecture, job);
   job.activity().set("opening the model");
   auto llm = std::make_unique<SpeechLlm>(architecture, seed, slice_elements, job.activity());
   architecture = llm->architecture();

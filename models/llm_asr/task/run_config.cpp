@@ -10,9 +10,11 @@ void RunConfig::read(Settings& settings, const fs::path& file,
   describe(settings);
   settings.read_file(file);
   for (const std::string& assignment : overrides) settings.read_override(assignment);
-  // The resolved config holds what the file became, so it does not name the file again.
-  if (!deepspeed_config.empty())
-    apply_deepspeed_config(std::exchange(deepspeed_config, {}), settings);
+  if (!deepspeed_config.empty()) {
+    const fs::path deepspeed_file = deepspeed_config;
+    deepspeed_config.clear();  // the resolved config holds what the file became, not its name
+    apply_deepspeed_config(deepspeed_file, settings);
+  }
   if (train.zero.offload_parameters != zero::Offload::none && !settings.given("zero.stage"))
     train.zero.stage = 3;
   data.check();

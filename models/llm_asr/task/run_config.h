@@ -10,6 +10,10 @@
 
 namespace shardvox::asr {
 
+inline constexpr const char* kMemoryAdvice =
+    "Lower data.micro_batch_seconds, set train.recompute=true, raise zero.stage, or ask `shardvox "
+    "plan --memory`";
+
 /// Everything that `shardvox train` reads.
 struct RunConfig {
   int64_t seed = 0;
@@ -41,6 +45,9 @@ struct RunConfig {
     data.describe(settings);
     augmentation.describe(settings);
     train.describe(settings);
+    settings.explain("checkpoint.best_by",
+                     "`loss`, `accuracy`, `wer`, `cer` or `mer` on the first validation set, or "
+                     "`SET/wer` for another. Early stopping follows it too.");
     settings.add("valid.decode", decode_validation,
                  "Also decode the validation sets, for WER and CER. Every rank then holds the "
                  "whole model for that time.");

@@ -1,4 +1,5 @@
 #include "models/llm_asr/task/scores.h"
+#include <ranges>
 
 namespace shardvox::asr {
 namespace {
@@ -11,6 +12,12 @@ std::string escaped(const std::string& text) {
                 ? fmt::format("&#{};", int{letter})
                 : std::string(1, letter);
   return safe;
+}
+
+Json edits_json(const data::Edits& edits) {
+  return {{"substitutions", edits.substitutions},
+          {"deletions", edits.deletions},
+          {"insertions", edits.insertions}};
 }
 
 }  // namespace
@@ -35,10 +42,21 @@ Scores::Scores(const DataSet& set, const Transcriber& transcriber, data::SkipLis
   }
 }
 
+Json Scores::summary() const {
+  Json result = edits_json(counts_.words);
+  result.update({{"wer", counts_.words.rate()},
+                 {"cer", counts_.cer()},
+                 {"mer", counts_.mixed.rate()},
+                 {"utterances", counts_.utterances},
+                 {"words", counts_.words.length},
+                 {"characters", counts_.characters}});
+  return result;
+}
+
 std::string Scores::lines() const {
   std::string text;
   for (const Row& row : rows_) {
-    Json line = to_json(row.edits);
+    Json line = edits_json(row.edits);
     line.update({{"key", row.key},
                  {"reference", row.reference},
                  {"hypothesis", row.hypothesis},
@@ -54,18 +72,14 @@ std::string Scores::worst(std::size_t count) const {
   std::multimap<int64_t, const Row*, std::greater<>> ranked;
   for (const Row& row : rows_) ranked.emplace(row.edits.errors(), &row);
   std::string table = "| Utterance | Errors | Reference | Hypothesis |\n|---|---|---|---|\n";
-  for (const auto& [errors, row] : ranked) {
-    if (errors == 0 || count-- == 0) break;
+  for (const auto& [errors, row] : ranked | std::views::take(count)) {
+    if (errors == 0) break;
     table += fmt::format("| {} | {} | {} | {} |\n", escaped(row->key), errors,
                          escaped(row->reference), escaped(row->hypothesis));
   }
   return table;
 }
 
-Json to_json(const data::Edits& edits) {
-  return {{"substitutions", edits.substitutions},
-          {"deletions", edits.deletions},
-          {"insertions", edits.insertions}};
-}
+
 
 }  // namespace shardvox::asr

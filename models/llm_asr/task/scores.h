@@ -14,6 +14,8 @@ class Scores {
          zero::Engine& engine, comm::Runtime& runtime);
 
   const data::ErrorCounts& counts() const { return counts_; }
+  /// The error rates, and the counts behind them.
+  Json summary() const;
   /// A line of JSON for each utterance, with its alignment.
   std::string lines() const;
   /// A Markdown table of those with the most word errors.
@@ -32,6 +34,6 @@ class Scores {
   data::ErrorCounts counts_;
 };
 
-Json to_json(const data::Edits& edits);
+
 
 }  // namespace shardvox::asr

@@ -7,8 +7,22 @@
 #include "models/llm_asr/saved_model.h"
 #include "models/llm_asr/task/adapter_start.h"
 #include "models/llm_asr/task/scores.h"
+#include "models/llm_asr/task/invariants.h"
 
 namespace shardvox::asr {
+namespace {
+
+constexpr std::size_t kWorstShown = 10;  // of a validation's transcripts, in TensorBoard
+
+checkpoint::Score score_of(const DataSet& set, double loss, double accuracy) {
+  return {.set = set.name,
+          .examples = set.corpus.size(),
+          .values = {{"loss", loss}, {"accuracy", accuracy}},
+          .data = set.corpus.fingerprint(),
+          .maximised = {"accuracy"}};
+}
+
+}  // namespace
 
 SpeechTask::SpeechTask(const RunConfig& config, SpeechLlm& llm, comm::Runtime& runtime)
     : config_(config),
@@ -42,24 +56,20 @@ Json SpeechTask::description() const {
   return Description::of(llm_).to_json();
 }
 
-std::map<std::string, std::string> SpeechTask::identity() const {
-  const data::DataConfig& data = config_.data;
-  std::map<std::string, std::string> identity{
-      {"the training data (data.train)", corpus().fingerprint()},
-      {"the order of batches (seed, data.batch_size, batch_seconds, shuffle or length_window)",
-       dump_json(
-           {config_.seed, data.batch_size, data.batch_seconds, data.shuffle, data.length_window})}};
-  const Json described = description();
-  for (const auto& item : described.at("settings").items()) {
-    // A base may move; the checksum of its weights says whether it is the same.
-    if (!llm_.bases().contains(item.key())) identity[item.key()] = dump_json(item.value());
-  }
-  for (const auto& [scope, spec] : llm_.adapters()) {
-    identity["lora.alpha in the " + scope] = dump_json(spec.alpha);
-    if (spec.rslora) identity["lora.rslora in the " + scope] = "true";
-    if (!spec.alphas.empty()) identity["lora.modules in the " + scope] = dump_json(spec.alphas);
-  }
-  return identity;
+train::Terms SpeechTask::terms() const {
+  return {.work = "audio_seconds",
+          .speed_unit = "audio s/s",
+          .examples = "utterances",
+          .validation_key = "data.valid",
+          .to_train_something = "shorten model.freeze, or add a [lora] table",
+          .to_validate = "set data.valid",
+          .to_measure_more = "For wer and cer, set valid.decode=true",
+          .to_start_from_a_result = "start a new phase with model.from and another output_dir",
+          .to_save_memory = kMemoryAdvice};
+}
+
+std::vector<train::Invariant> SpeechTask::invariants() const {
+  return invariants_of(config_, llm_, corpus());
 }
 
 int64_t SpeechTask::steps_left(train::Position position, int64_t epochs) const {
@@ -95,14 +105,16 @@ void SpeechTask::seek(train::Position position, int64_t steps) {
   write_lists(position.epoch + position.batch > 0);
   steps_ = std::make_unique<Steps>(
       config_.data.workers, [this, position, steps]() mutable -> Steps::Job {
-        if (steps-- <= 0) return {};
+        if (steps <= 0) return {};
+        steps -= 1;
         // The data may have shrunk under a resumed run.
         if (position.batch >= epoch(position.epoch)->size()) position = {position.epoch + 1, 0};
         const auto batches = epoch(position.epoch);
         const std::span<const data::Item> batch = (*batches)[position.batch];
         const std::uint64_t random_key = kernels::combine(
             kernels::combine(hash("dropout", config_.seed), position.epoch), position.batch);
-        if (++position.batch == batches->size()) position = {position.epoch + 1, 0};
+        position.batch += 1;
+        if (position.batch == batches->size()) position = {position.epoch + 1, 0};
         return [this, items = std::vector(batch.begin(), batch.end()), random_key, next = position] {
           Loaded loaded = load_step(data_.train, items, random_key);
           loaded.step.next = next;
@@ -123,7 +135,7 @@ SpeechTask::Loaded SpeechTask::load_step(const DataSet& set, std::span<const dat
     if (random_key) example.random_key = kernels::combine(*random_key, loads.size());
     loads.push_back(llm_.load_of(example));
     step.labels += std::ssize(example.turn.answer);
-    step.audio_seconds += item.seconds();
+    step.work += item.seconds();
   }
   const comm::Job& job = runtime_.job;
   for (const auto& round : data::plan_step(loads, job.size(), config_.data.micro_batch_seconds)) {
@@ -148,8 +160,8 @@ SpeechTask::Loaded SpeechTask::load_step(const DataSet& set, std::span<const dat
 
 void SpeechTask::read_audio(Example& example) const {
   example.samples = reader_.read(example.utterance.audio);
-  example.utterance.samples =
-      std::ssize(example.samples);  // the index may have had only an estimate
+  // The index may have had only an estimate.
+  example.utterance.samples = std::ssize(example.samples);
   llm_.check(example);
   const double speed = example.random_key ? config_.augmentation.speed(*example.random_key) : 1;
   if (speed == 1) return;
@@ -157,8 +169,8 @@ void SpeechTask::read_audio(Example& example) const {
                        example.random_key};
   changed.utterance.samples = std::ssize(changed.samples);
   data::fill_or_note(changed.utterance, [&] { llm_.check(changed); });
-  if (changed.utterance.problem.empty())
-    example = std::move(changed);  // one that no longer fits keeps its speed
+  // One that no longer fits the model keeps its own speed.
+  if (changed.utterance.problem.empty()) example = std::move(changed);
 }
 
 train::Step SpeechTask::drop_failures(Loaded loaded, const DataSet& set) {
@@ -176,7 +188,7 @@ train::Step SpeechTask::drop_failures(Loaded loaded, const DataSet& set) {
     set.skip(problem, data_.skipped);
     if (data_.skipped.lines().size() > known) log::warn("skipped {}", problem.message());
     step.labels -= failure.at("labels").get<int64_t>();
-    step.audio_seconds -= failure.at("seconds").get<double>();
+    step.work -= failure.at("seconds").get<double>();
   }
   return std::move(step);
 }
@@ -184,7 +196,7 @@ train::Step SpeechTask::drop_failures(Loaded loaded, const DataSet& set) {
 std::vector<checkpoint::Score> SpeechTask::validation_sets() const {
   std::vector<checkpoint::Score> sets;
   for (const DataSet& set : data_.valid) {
-    sets.push_back({set.name, set.corpus.size(), {{"loss", 0}, {"accuracy", 0}}});
+    sets.push_back(score_of(set, /*loss=*/0, /*accuracy=*/0));
     if (config_.decode_validation) sets.back().values.insert({{"wer", 0}, {"cer", 0}, {"mer", 0}});
   }
   return sets;
@@ -200,7 +212,7 @@ std::vector<checkpoint::Score> SpeechTask::validate(zero::Engine& engine) {
 checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
   data::DataConfig in_order = config_.data;
   in_order.shuffle = false;
-  const data::Epoch batches(set.corpus.pool(), in_order, 0, 0);
+  const data::Epoch batches(set.corpus.pool(), in_order, /*seed=*/0, 0);
   Steps steps(config_.data.workers, [&, next = int64_t{0}]() mutable -> Steps::Job {
     if (next == batches.size()) return {};
     return [&, batch = next++] { return load_step(set, batches[batch], std::nullopt); };
@@ -216,23 +228,20 @@ checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
     predicted += totals.predicted;
     labels += static_cast<double>(step.labels);
   }
-  checkpoint::Score result{set.name,
-                           set.corpus.size(),
-                           {{"loss", loss / labels}, {"accuracy", predicted / labels}},
-                           set.corpus.fingerprint()};
+  checkpoint::Score result = score_of(set, loss / labels, predicted / labels);
   if (config_.decode_validation) {
     const Scores scores(set, {llm_, config_.decode, reader_, data_.skipped.allows_any()},
                         data_.skipped, engine, runtime_);
     const data::ErrorCounts& counts = scores.counts();
     result.values.insert(
         {{"wer", counts.words.rate()}, {"cer", counts.cer()}, {"mer", counts.mixed.rate()}});
-    result.examples_text = scores.worst(10);
+    result.examples_text = scores.worst(kWorstShown);
   }
   return result;
 }
 
 void SpeechTask::write_model(const fs::path& folder, const Weights& weights) const {
-  write_model(folder, Description::of(llm_), weights,
+  asr::write_model(folder, Description::of(llm_), weights,
                    [this] { runtime_.job.activity().tick(); });
 }
 

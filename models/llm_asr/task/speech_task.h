@@ -20,7 +20,8 @@ class SpeechTask final : public train::Task {
   nn::Model& model() override { return llm_.model(); }
   void initialise(const zero::Config& zero) override;
   Json description() const override;
-  std::map<std::string, std::string> identity() const override;
+  train::Terms terms() const override;
+  std::vector<train::Invariant> invariants() const override;
   int64_t steps_left(train::Position position, int64_t epochs) const override;
   void seek(train::Position position, int64_t steps) override;
   train::Step next() override { return drop_failures(steps_->take(), data_.train); }
@@ -44,6 +45,7 @@ class SpeechTask final : public train::Task {
   /// Takes every rank's failures out of the step.
   train::Step drop_failures(Loaded loaded, const DataSet& set);
   checkpoint::Score score(const DataSet& set, zero::Engine& engine);
+  /// skipped.jsonl and held_out.jsonl.
   void write_lists(bool resumed);
 
   const RunConfig& config_;

@@ -31,8 +31,9 @@ std::vector<Example> read_pieces(const Transcriber& with, const data::Utterance&
                                          {samples.begin() + start, samples.begin() + end}});
     piece.utterance.samples = end - start;
     with.llm.check(piece);
-    times.push_back({static_cast<double>(std::exchange(start, end)) / data::kSampleRate,
-                     static_cast<double>(end) / data::kSampleRate});
+    times.push_back({static_cast<double>(start) / data::kSampleRate,
+ static_cast<double>(end) / data::kSampleRate});
+    start = end;
   }
   hypothesis.pieces = times;
   return pieces;
@@ -75,11 +76,28 @@ void decode(const Transcriber& with, Work& work, Activity& activity) {
   for (Hypothesis& hypothesis : work.hypotheses) {
     for (Hypothesis::Piece& piece : hypothesis.pieces) {
       const Transcript transcript = with.llm.prompt().read(result->tokens);
-      append(hypothesis.text, piece.text = transcript.text);
+      piece.text = transcript.text;
+      append(hypothesis.text, piece.text);
       if (hypothesis.language.empty()) hypothesis.language = transcript.language;
-      hypothesis.cut = result++->cut || hypothesis.cut;
+      if (result->cut) hypothesis.cut = true;
+      ++result;
     }
   }
+}
+
+/// Every rank's hypotheses, in the utterances' order. The ranks took turns along `order`.
+std::vector<Hypothesis> gather(const std::vector<Hypothesis>& own,
+                               const std::vector<std::size_t>& order, comm::Job& job) {
+  const std::vector<std::string> texts = job.all_gather(dump_json(own));
+  std::vector<Hypothesis> all(order.size());
+  for (std::size_t rank = 0; rank < texts.size(); ++rank) {
+    std::size_t place = rank;
+    for (const Json& item : Json::parse(texts[rank])) {
+      all[order.at(place)] = item.get<Hypothesis>();
+      place += texts.size();
+    }
+  }
+  return all;
 }
 
 }  // namespace
@@ -96,13 +114,14 @@ std::vector<Hypothesis> Transcriber::operator()(const std::vector<data::Utteranc
 
   std::size_t next = job.rank();
   Prefetcher<Work> ahead(1, [&]() -> Prefetcher<Work>::Job {
+    const double most_seconds = config.piece_seconds * static_cast<double>(config.batch_size);
     std::vector<data::Utterance> some;
-    for (double seconds = 0;
-         next < order.size() &&
-         seconds < config.piece_seconds * static_cast<double>(config.batch_size) &&
-         std::ssize(some) < config.batch_size;
-         next += job.size())
-      seconds += some.emplace_back(utterances[order[next]]).seconds();
+    double seconds = 0;
+    while (next < order.size() && seconds < most_seconds && std::ssize(some) < config.batch_size) {
+      some.push_back(utterances[order[next]]);
+      seconds += some.back().seconds();
+      next += job.size();
+    }
     if (some.empty()) return {};
     return [&, some] { return prepare(*this, some, runtime.device->torch()); };
   });
@@ -119,13 +138,7 @@ std::vector<Hypothesis> Transcriber::operator()(const std::vector<data::Utteranc
     }
   });
 
-  std::vector<Hypothesis> all(order.size());
-  std::size_t rank = 0;
-  for (const std::string& text : job.all_gather(dump_json(own))) {
-    std::size_t place = rank++;
-    for (const Json& item : Json::parse(text))
-      all[order.at(std::exchange(place, place + job.size()))] = item.get<Hypothesis>();
-  }
+  std::vector<Hypothesis> all = gather(own, order, job);
   if (const auto cut = std::ranges::count_if(all, &Hypothesis::cut); cut > 0)
     log::warn(
         "{} of {} transcripts did not end by themselves, and were cut by "
