@@ -8,13 +8,21 @@
 #include "data/manifests/manifest.h"
 
 namespace shardvox::data {
+namespace {
+
+bool may_not_fit(const IndexEntry& entry, const Demands& demands) {
+  if (!demands.check) return false;
+  const bool text_is_too_long_to_count = entry.text_bytes == UINT16_MAX;
+  return text_is_too_long_to_count || !demands.surely_fits(entry.samples, entry.text_bytes);
+}
+
+}  // namespace
 
 Corpus::Corpus(const std::vector<WeightedManifest>& manifests, const IndexConfig& config,
                const Demands& demands, Activity& activity) {
   for (const auto& [path, weight] : manifests) {
-    fs::path plain;
-    shardvox::read_setting({path.string(), "MANIFEST", {}},
-                           plain);  // its parent is a base for audio
+    fs::path plain;  // absolute, since its parent is a base for audio
+    shardvox::read_setting({path.string(), "MANIFEST", {}}, plain);
     for (const fs::path& manifest : expand_manifest(plain, config.manifest)) {
       add(Index::open(manifest, config, activity), weight, demands);
       activity.tick();
@@ -32,18 +40,20 @@ void Corpus::add(const std::shared_ptr<const Index>& index, double weight, const
   if (pool_.items.empty()) pool_.items.reserve(index->entries().size());
   std::uint32_t next = first;
   for (const IndexEntry& entry : index->entries()) {
-    const Item item{next++, entry.samples};
+    const Item item{next, entry.samples};
+    next += 1;
     if ((entry.flags & IndexEntry::kStartsShard) != 0) pool_.shards.push_back({item.place, next});
     if ((entry.flags & IndexEntry::kPacked) != 0 && !pool_.shards.empty())
       pool_.shards.back().end = next;
-    const bool is_short = item.seconds() < demands.min_seconds;
-    if (!entry.bad() &&
-        (is_short || (demands.max_seconds > 0 && item.seconds() > demands.max_seconds))) {
-      ++(is_short ? too_short_ : too_long_);
+    if (!entry.bad() && item.seconds() < demands.min_seconds) {
+      too_short_ += 1;
       continue;
     }
-    if (entry.bad() || (demands.check && (entry.text_bytes == UINT16_MAX ||
-                                          !demands.surely_fits(entry.samples, entry.text_bytes)))) {
+    if (!entry.bad() && demands.max_seconds > 0 && item.seconds() > demands.max_seconds) {
+      too_long_ += 1;
+      continue;
+    }
+    if (entry.bad() || may_not_fit(entry, demands)) {
       Utterance utterance = at(item);
       if (demands.check) fill_or_note(utterance, [&] { demands.check(utterance); });
       if (!utterance.problem.empty()) {
@@ -85,12 +95,15 @@ Corpus Corpus::hold_out(double share) {
   std::size_t left = pool_.items.size();
   std::size_t kept = 0;
   for (const Item item : pool_.items) {
-    if (kernels::combine(0, item.place) % left-- < wanted) {
+    // Selection sampling: each is held out with the chance `wanted` in `left`.
+    if (kernels::combine(0, item.place) % left < wanted) {
       held.pool_.items.push_back(item);
-      --wanted;
+      wanted -= 1;
     } else {
-      pool_.items[kept++] = item;
+      pool_.items[kept] = item;
+      kept += 1;
     }
+    left -= 1;
   }
   pool_.items.resize(kept);
   held.totals_ = {.utterances = held.size(), .checksum = kernels::combine(totals_.checksum, kept)};

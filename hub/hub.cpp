@@ -18,6 +18,19 @@ namespace shardvox::hub {
 namespace {
 
 constexpr int kAttempts = 4;
+constexpr std::chrono::milliseconds kRetryPause{250};
+constexpr std::size_t kCommitDigits = 40;
+
+enum HttpStatus : std::uint16_t {
+  kNoAnswer = 0,
+  kOk = 200,
+  kFirstClientError = 400,
+  kUnauthorized = 401,
+  kForbidden = 403,
+  kNotFound = 404,
+  kTooManyRequests = 429,
+  kFirstServerError = 500,
+};
 
 std::string variable(const char* name, const std::string& fallback = "") {
   const char* value = std::getenv(name);
@@ -54,12 +67,12 @@ bool plain(std::string_view name, std::string_view also = "") {
 }
 
 bool is_commit(std::string_view revision) {
-  return revision.size() == 40 &&
+  return revision.size() == kCommitDigits &&
          revision.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
 bool transient(const HttpResponse& response) {
-  return response.status == 0 || response.status == 429 || response.status >= 500;
+  return response.status == kNoAnswer || response.status == kTooManyRequests || response.status >= kFirstServerError;
 }
 
 }  // namespace
@@ -86,13 +99,14 @@ std::string HubModel::url(const std::string& revision, const std::string& file) 
 }
 
 HttpResponse HubModel::head(const std::string& revision, const std::string& file) const {
-  if (offline()) return {0, "HF_HUB_OFFLINE is set", {}};
-  for (int attempt = 1;; ++attempt) {
-    HttpResponse response =
-        http_request(url(revision, file), token(), nullptr, [this] { activity_.tick(); });
-    if (!transient(response) || attempt == 2) return response;
-    std::this_thread::sleep_for(std::chrono::milliseconds(300));
-  }
+  if (offline()) return {kNoAnswer, "HF_HUB_OFFLINE is set", {}};
+  const auto ask = [&] {
+    return http_request(url(revision, file), token(), nullptr, [this] { activity_.tick(); });
+  };
+  HttpResponse response = ask();
+  if (!transient(response)) return response;
+  std::this_thread::sleep_for(kRetryPause);
+  return ask();
 }
 
 void HubModel::resolve(const std::string& revision) {
@@ -101,7 +115,7 @@ void HubModel::resolve(const std::string& revision) {
   const HttpResponse response = head(revision, "config.json");
   commit_ = response.header("x-repo-commit");
   // A model in FunASR's layout may lack that file.
-  const bool exists = response.status == 200 || response.header("x-error-code") == "EntryNotFound";
+  const bool exists = response.status == kOk || response.header("x-error-code") == "EntryNotFound";
   if (exists && is_commit(commit_)) {
     if (commit_ == cached) return;
     fs::create_directories(ref.parent_path());
@@ -121,7 +135,7 @@ std::optional<HubModel::Entry> HubModel::look_up(const std::string& file) const 
   if (fs::exists(absent) || offline()) return std::nullopt;
 
   const HttpResponse response = head(commit_, file);
-  if (response.status == 404) {
+  if (response.status == kNotFound) {
     fs::create_directories(absent.parent_path());
     if (response.header("x-error-code") == "EntryNotFound") File(absent, File::Mode::create).sync();
     return std::nullopt;
@@ -132,7 +146,7 @@ std::optional<HubModel::Entry> HubModel::look_up(const std::string& file) const 
   };
   const std::string etag =
       io::replace_all(io::replace_all(linked("x-linked-etag", "etag"), "W/", ""), "\"", "");
-  if (response.status != 200 || !plain(etag)) refuse(response);
+  if (response.status != kOk || !plain(etag)) refuse(response);
   return Entry{etag, std::strtoll(linked("x-linked-size", "content-length").c_str(), nullptr, 10)};
 }
 
@@ -194,14 +208,15 @@ void HubModel::receive(const std::string& file, File& to, int64_t bytes,
     const HttpResponse response =
         http_request(url(commit_, file), token(), &to, progress, bytes > 0 ? bytes : INT64_MAX);
     if (response.error.empty() && (bytes == 0 || to.size() == bytes)) break;
-    failures = to.size() > before && to.size() < bytes ? 0 : failures + 1;
-    if (failures == kAttempts || (!transient(response) && response.status >= 400)) refuse(response);
-    std::this_thread::sleep_for(std::chrono::milliseconds(250 * failures));
+    const bool progressed = to.size() > before && to.size() < bytes;
+    failures = progressed ? 0 : failures + 1;
+    if (failures == kAttempts || (!transient(response) && response.status >= kFirstClientError)) refuse(response);
+    std::this_thread::sleep_for(failures * kRetryPause);
   }
 }
 
 void HubModel::refuse(const HttpResponse& response) const {
-  if (response.status == 401 || response.status == 403 || response.status == 404) {
+  if (response.status == kUnauthorized || response.status == kForbidden || response.status == kNotFound) {
     throw InputError(
         "{} is not a folder here, and the hub does not offer it (HTTP {}). Check the name; a gated "
         "or private model needs HF_TOKEN",

@@ -7,6 +7,7 @@
 
 #include <utility>
 #include "engine/base/error.h"
+#include "hub/pickle_opcodes.h"
 
 namespace shardvox::hub {
 namespace {
@@ -15,6 +16,7 @@ using Kind = PickleValue::Kind;
 
 constexpr std::size_t kMaxSteps = 4'000'000;
 constexpr std::size_t kMaxArguments = 16;
+constexpr std::size_t kMaxNameBytes = 200;
 
 /// Even these are never called. Refusing the rest tells users that Python would run something.
 bool is_data(std::string_view name) {
@@ -55,126 +57,133 @@ class Machine {
 
   const PickleValue* run() {
     for (std::size_t step = 0; step < kMaxSteps; ++step) {
-      const auto code = static_cast<unsigned char>(take(1).front());
-      if (code == '.') return pop();
-      if (!push_scalar(code) && !build(code) && !remember(code))
-        refuse(fmt::format("it has the opcode {:#x}", code));
+      const auto opcode = static_cast<Opcode>(read<std::uint8_t>());
+      if (opcode == Opcode::stop) return pop();
+      execute(opcode);
     }
     refuse("it holds too many values");
   }
 
  private:
-  bool push_scalar(unsigned char code) {
-    switch (code) {
-      case 'N':
-      case 0x88:
-      case 0x89:  // None, True, False
+  void execute(Opcode opcode) {
+    switch (opcode) {
+      // Nothing here needs these values.
+      case Opcode::proto:
+        return skip(sizeof(std::uint8_t));
+      case Opcode::frame:
+        return skip(sizeof(std::uint64_t));
+      case Opcode::binfloat:
+        skip(sizeof(double));
         return push({});
-      case 'G':
-        take(8);
+      case Opcode::none:
+      case Opcode::newtrue:
+      case Opcode::newfalse:
         return push({});
-      case 'K':
-        return push({Kind::integer, number(1)});
-      case 'M':
-        return push({Kind::integer, number(2)});
-      case 'J':
-        return push({Kind::integer, static_cast<std::int32_t>(number(4))});
-      case 0x8A: {
-        const std::string_view digits = take(number(1));
-        std::int64_t value =
-            !digits.empty() && static_cast<signed char>(digits.back()) < 0 ? -1 : 0;
-        std::memcpy(&value, digits.data(), std::min(digits.size(), sizeof value));
-        return push({digits.size() > sizeof value ? Kind::other : Kind::integer, value});
-      }
-      case 'U':
-      case 'C':
-      case 0x8C:
-        return push({Kind::text, 0, std::string(take(number(1)))});
-      case 'X':
-      case 'T':
-      case 'B':
-        return push({Kind::text, 0, std::string(take(number(4)))});
-      case 'c':
-      case 'i': {
+      case Opcode::build:  // an object's attributes
+        pop();
+        return;
+
+      case Opcode::binint1:
+        return push({Kind::integer, read<std::uint8_t>()});
+      case Opcode::binint2:
+        return push({Kind::integer, read<std::uint16_t>()});
+      case Opcode::binint:
+        return push({Kind::integer, read<std::int32_t>()});
+      case Opcode::long1:
+        return push_long(take(read<std::uint8_t>()));
+      case Opcode::short_binstring:
+      case Opcode::short_binbytes:
+      case Opcode::short_binunicode:
+        return push_text(take(read<std::uint8_t>()));
+      case Opcode::binunicode:
+      case Opcode::binstring:
+      case Opcode::binbytes:
+        return push_text(take(read<std::uint32_t>()));
+      case Opcode::global:
+      case Opcode::inst: {
         const std::string module = line();
         return push_name(module + "." + line());
       }
-      case 0x93: {
+      case Opcode::stack_global: {
         const std::string& name = pop()->text;
         return push_name(fmt::format("{:.100}.{:.100}", pop()->text, name));
       }
-      default:
-        return false;
-    }
-  }
 
-  bool build(unsigned char code) {
-    switch (code) {
-      case '(':
-        marks_.push_back(stack_.size());
-        return true;
-      case '}':
+      case Opcode::mark:
+        return marks_.push_back(stack_.size());
+      case Opcode::empty_dict:
         return push({Kind::dictionary});
-      case ')':
-      case ']':
-      case 0x8F:
-        return push({Kind::sequence});
-      case 't':
-      case 0x91:
-        return push({Kind::sequence, 0, "", pop_items(since_mark())});
-      case 0x85:
-      case 0x86:
-      case 0x87:
-        return push({Kind::sequence, 0, "", pop_items(code - 0x84)});
-      case 'a':
+      case Opcode::empty_tuple:
+      case Opcode::empty_list:
+      case Opcode::empty_set:
+        return push_sequence(0);
+      case Opcode::tuple1:
+        return push_sequence(1);
+      case Opcode::tuple2:
+        return push_sequence(2);
+      case Opcode::tuple3:
+        return push_sequence(3);
+      case Opcode::tuple:
+      case Opcode::frozenset:
+        return push_sequence(since_mark());
+      case Opcode::append:
         return extend(1);
-      case 's':
+      case Opcode::setitem:
         return extend(2);
-      case 'e':
-      case 'u':
-      case 0x90:
+      case Opcode::appends:
+      case Opcode::setitems:
+      case Opcode::additems:
         return extend(since_mark());
-      case 'Q':
-        return push({Kind::reference, 0, "", arguments(*pop())});
-      case 'R':
-      case 0x81: {
-        const PickleValue& given = *pop();
-        const PickleValue& callee = *pop();
-        if (callee.kind != Kind::name) refuse("it calls a value");
-        if (callee.text.starts_with("collections.")) return push({Kind::dictionary});
-        return push({Kind::call, 0, callee.text, arguments(given)});
-      }
-      case 'b':  // an object's attributes, which nothing here needs
-        pop();
-        return true;
+      case Opcode::binpersid:
+        return push({.kind = Kind::reference, .items = arguments(*pop())});
+      case Opcode::reduce:
+      case Opcode::newobj:
+        return push_call();
+
+      case Opcode::binput:
+        return memoize(read<std::uint8_t>());
+      case Opcode::long_binput:
+        return memoize(read<std::uint32_t>());
+      case Opcode::memoize:
+        return memoize(std::ssize(memo_));
+      case Opcode::binget:
+        return recall(read<std::uint8_t>());
+      case Opcode::long_binget:
+        return recall(read<std::uint32_t>());
       default:
-        return false;
+        refuse(fmt::format("it has the opcode {:#x}", static_cast<unsigned>(opcode)));
     }
   }
 
-  bool remember(unsigned char code) {
-    switch (code) {
-      case 0x80:
-      case 0x95:  // the protocol, and a frame's length
-        take(code == 0x80 ? 1 : 8);
-        return true;
-      case 'q':
-      case 'r':
-      case 0x94: {
-        const std::int64_t slot = code == 0x94 ? std::ssize(memo_) : number(code == 'q' ? 1 : 4);
-        stack_.push_back(memo_[slot] = pop());
-        return true;
-      }
-      case 'h':
-      case 'j': {
-        const auto found = memo_.find(number(code == 'h' ? 1 : 4));
-        if (found == memo_.end()) refuse("it refers to nothing");
-        stack_.push_back(found->second);
-        return true;
-      }
-      default:
-        return false;
-    }
+  /// `digits` are little-endian, in two's complement.
+  void push_long(std::string_view digits) {
+    if (digits.size() > sizeof(std::int64_t)) return push({});
+    const bool negative = !digits.empty() && static_cast<signed char>(digits.back()) < 0;
+    std::int64_t value = negative ? -1 : 0;
+    std::memcpy(&value, digits.data(), digits.size());
+    push({Kind::integer, value});
+  }
+
+  void push_text(std::string_view text) { push({.kind = Kind::text, .text = std::string(text)}); }
+  void push_sequence(std::size_t count) { push({.kind = Kind::sequence, .items = pop_items(count)}); }
+
+  void push_call() {
+    const PickleValue& given = *pop();
+    const PickleValue& callee = *pop();
+    if (callee.kind != Kind::name) refuse("it calls a value");
+    if (callee.text.starts_with("collections.")) return push({Kind::dictionary});
+    push({.kind = Kind::call, .text = callee.text, .items = arguments(given)});
+  }
+
+  void memoize(std::int64_t slot) {
+    if (stack_.empty()) refuse("a value is missing");
+    memo_[slot] = stack_.back();
+  }
+
+  void recall(std::int64_t slot) {
+    const auto found = memo_.find(slot);
+    if (found == memo_.end()) refuse("it refers to nothing");
+    stack_.push_back(found->second);
   }
 
   static std::vector<const PickleValue*> arguments(const PickleValue& tuple) {
@@ -182,18 +191,15 @@ class Machine {
                                                            tuple.items.size(), kMaxArguments))};
   }
 
-  bool push(PickleValue value) {
-    stack_.push_back(&values_.emplace_back(std::move(value)));
-    return true;
-  }
+  void push(PickleValue value) { stack_.push_back(&values_.emplace_back(std::move(value))); }
 
-  bool push_name(const std::string& name) {
-    if (name.size() > 200 || !is_data(name))
+  void push_name(const std::string& name) {
+    if (name.size() > kMaxNameBytes || !is_data(name))
       throw InputError(
           "{} asks to run code ({:.100}), so it is refused. If you trust it, load it in Python and "
           "save only its tensors",
           where_, name);
-    return push({Kind::name, 0, name});
+    push({.kind = Kind::name, .text = name});
   }
 
   PickleValue* pop() {
@@ -211,12 +217,11 @@ class Machine {
     return items;
   }
 
-  bool extend(std::size_t count) {
+  void extend(std::size_t count) {
     const std::vector<const PickleValue*> items = pop_items(count);
     PickleValue* target = pop();
     target->items.insert(target->items.end(), items.begin(), items.end());
     stack_.push_back(target);
-    return true;
   }
 
   std::size_t since_mark() {
@@ -228,18 +233,23 @@ class Machine {
 
   std::string_view take(std::size_t count) {
     if (count > rest_.size()) refuse("it ends early");
-    return std::exchange(rest_, rest_.substr(count)).substr(0, count);
+    const std::string_view bytes = rest_.substr(0, count);
+    rest_.remove_prefix(count);
+    return bytes;
   }
 
-  std::int64_t number(std::size_t bytes) {
-    std::int64_t value = 0;
-    std::memcpy(&value, take(bytes).data(), bytes);
+  void skip(std::size_t count) { take(count); }
+
+  template <class Integer>
+  Integer read() {
+    Integer value = 0;
+    std::memcpy(&value, take(sizeof value).data(), sizeof value);
     return value;
   }
 
   std::string line() {
     const std::string_view text = take(rest_.find('\n'));
-    take(1);
+    skip(1);
     return std::string(text);
   }
 

@@ -7,6 +7,7 @@
 #include "engine/base/safetensors.h"
 #include "io/archive.h"
 #include "hub/pickle.h"
+#include "hub/pickle_opcodes.h"
 
 namespace shardvox::hub {
 namespace {
@@ -21,6 +22,10 @@ constexpr std::array kStorages{Storage{"torch.FloatStorage", DType::f32},
 constexpr int64_t kMaxPickleBytes = 100'000'000;
 constexpr std::size_t kMaxDimensions = 8;
 constexpr std::size_t kMaxNameBytes = 1024;
+constexpr std::size_t kMaxArguments = 16;
+constexpr std::size_t kMaxQuotedBytes = 100;  // of a name from the file, which may be any length
+constexpr double kMaxElements = 0x1p50;
+constexpr std::string_view kZipMagic = "PK\x03\x04";
 
 Shape dense_strides(const Shape& shape) {
   Shape strides(shape.size(), 1);
@@ -32,15 +37,41 @@ Shape dense_strides(const Shape& shape) {
 Weight gathered(const Weight& storage, const Shape& shape, const Shape& strides) {
   const auto read = [storage, shape, strides](int64_t first, std::span<float> to) {
     const std::vector<float> values = storage.load();
-    for (float& value : to) {
+    for (int64_t i = 0; i < std::ssize(to); ++i) {
       int64_t place = 0;
-      int64_t rest = first++;
-      for (std::size_t i = shape.size(); i-- > 0; rest /= shape[i])
-        place += rest % shape[i] * strides[i];
-      value = values[place];
+      int64_t rest = first + i;
+      for (int64_t axis = std::ssize(shape) - 1; axis >= 0; --axis) {
+        place += rest % shape[axis] * strides[axis];
+        rest /= shape[axis];
+      }
+      to[i] = values[place];
     }
   };
   return {shape, storage.origin, read, storage.type};
+}
+
+/// The call of _rebuild_tensor that a value is or wraps, if there is one.
+std::optional<PickleValue> tensor_call(const PickleValue& stored) {
+  if (stored.kind != Kind::call) return std::nullopt;
+  PickleValue value = stored;
+  // A tensor with attributes is stored as a function, a class, and that function's arguments.
+  if (stored.text == "torch._tensor._rebuild_from_type_v2" && stored.items.size() > 2 &&
+      stored.items[2]->items.size() < kMaxArguments) {
+    value.text = stored.items[0]->text.substr(0, kMaxQuotedBytes);
+    value.items = stored.items[2]->items;
+  }
+  if (value.text.starts_with("torch._utils._rebuild_parameter") && !value.items.empty()) {
+    const PickleValue& data = *value.items.front();
+    if (data.kind != Kind::call) return std::nullopt;
+    value = data;
+  }
+  if (!value.text.starts_with("torch._utils._rebuild_tensor")) return std::nullopt;
+  return value;
+}
+
+std::string without_ddp_prefix(const std::string& key) {
+  constexpr std::string_view kPrefix = "module.";
+  return key.starts_with(kPrefix) ? key.substr(kPrefix.size()) : key;
 }
 
 class Reader {
@@ -69,22 +100,15 @@ class Reader {
     for (std::size_t i = 0; state->kind == Kind::dictionary && i + 1 < state->items.size();
          i += 2) {
       const std::string& key = state->items[i]->text;
-      const PickleValue* value = state->items[i + 1];
-      PickleValue inner;  // of a tensor with attributes: its function, class and arguments
-      if (value->text == "torch._tensor._rebuild_from_type_v2" && value->items.size() > 2 &&
-          value->items[2]->items.size() < 16)
-        value = &(
-            inner = {Kind::call, 0, value->items[0]->text.substr(0, 100), value->items[2]->items});
-      if (value->text.starts_with("torch._utils._rebuild_parameter") && !value->items.empty())
-        value = value->items.front();
-      if (value->kind != Kind::call || !value->text.starts_with("torch._utils._rebuild_tensor"))
-        continue;
+      const std::optional<PickleValue> call = tensor_call(*state->items[i + 1]);
+      if (!call) continue;
       if (key.size() > kMaxNameBytes) refuse("a tensor's name is too long");
-      const Weight& weight = weights[key.substr(key.starts_with("module.") ? 7 : 0)] =
-          tensor(key, *value);
+      const Weight weight = tensor(key, *call);
       if (from_deepspeed && weight.shape == Shape{0}) refuse_shard();
+      weights[without_ddp_prefix(key)] = weight;
     }
-    if (weights.empty()) from_deepspeed ? refuse_shard() : refuse("it holds no state dict");
+    if (weights.empty() && from_deepspeed) refuse_shard();
+    if (weights.empty()) refuse("it holds no state dict");
     return weights;
   }
 
@@ -109,12 +133,16 @@ class Reader {
   }
 
   Weight tensor(const std::string& key, const PickleValue& call) const {
-    if (call.items.size() < 4 || call.items[0]->kind != Kind::reference ||
-        call.items[0]->items.size() < 3)
+    // The arguments of _rebuild_tensor, and the fields of its storage's persistent id.
+    enum Argument : std::uint8_t { kStorage, kOffset, kShape, kStrides, kArguments };
+    enum Field : std::uint8_t { kTag, kType, kMember, kFields };
+    if (call.items.size() < kArguments || call.items[kStorage]->kind != Kind::reference ||
+        call.items[kStorage]->items.size() < kFields)
       refuse(key + " has no storage");
-    const Shape shape = sizes(*call.items[2]);
-    const Shape strides = sizes(*call.items[3]);
-    const int64_t first = call.items[1]->integer;
+    const std::vector<const PickleValue*>& storage_id = call.items[kStorage]->items;
+    const Shape shape = sizes(*call.items[kShape]);
+    const Shape strides = sizes(*call.items[kStrides]);
+    const int64_t first = call.items[kOffset]->integer;
     // In floating point, which cannot overflow.
     double count = 1;
     double reach = 1;
@@ -122,10 +150,10 @@ class Reader {
       count *= static_cast<double>(std::max<int64_t>(1, shape[i]));
       reach += static_cast<double>(shape[i] - 1) * static_cast<double>(strides[i]);
     }
-    if (shape.size() != strides.size() || first < 0 || count > 0x1p50)
+    if (shape.size() != strides.size() || first < 0 || count > kMaxElements)
       refuse(key + " has a wrong size");
     if (element_count(shape) == 0) return constant_weight(shape, 0);
-    const std::string stored_as = call.items[0]->items[1]->text.substr(0, 100);
+    const std::string stored_as = storage_id[kType]->text.substr(0, kMaxQuotedBytes);
     const auto* storage = std::ranges::find(kStorages, stored_as, &Storage::first);
     if (storage == kStorages.end()) {
       return {shape, name_, [file = name_, key, stored_as](int64_t, std::span<float>) {
@@ -134,7 +162,7 @@ class Reader {
               }};
     }
     const io::ArchiveReader::Member& data =
-        member("data/" + call.items[0]->items[2]->text.substr(0, 100));
+        member("data/" + storage_id[kMember]->text.substr(0, kMaxQuotedBytes));
     const int64_t element = size_of(storage->second);
     if ((static_cast<double>(first) + reach) * static_cast<double>(element) >
         static_cast<double>(data.size))
@@ -166,28 +194,74 @@ std::string raw(T value) {
 }
 
 std::string pickled(std::string_view text) {
-  return "X" + raw(static_cast<std::uint32_t>(text.size())) + std::string(text);
+  return raw(Opcode::binunicode) + raw(static_cast<std::uint32_t>(text.size())) + std::string(text);
 }
 
 std::string pickled(int64_t number) {
-  return "\x8A\x08" + raw(number);
+  return raw(Opcode::long1) + raw(std::uint8_t{sizeof number}) + raw(number);
+}
+
+/// Here and below, the items are already pickled.
+std::string pickled_tuple(const std::vector<std::string>& items) {
+  return fmt::format("{}{}{}", raw(Opcode::mark), fmt::join(items, ""), raw(Opcode::tuple));
 }
 
 std::string pickled(const Shape& numbers) {
-  std::string tuple = "(";
-  for (const int64_t number : numbers) tuple += pickled(number);
-  return tuple + "t";
+  std::vector<std::string> items;
+  for (const int64_t number : numbers) items.push_back(pickled(number));
+  return pickled_tuple(items);
+}
+
+/// `name` is "module.attribute".
+std::string pickled_global(std::string_view name) {
+  const std::size_t dot = name.rfind('.');
+  return fmt::format("{}{}\n{}\n", raw(Opcode::global), name.substr(0, dot), name.substr(dot + 1));
+}
+
+std::string pickled_call(std::string_view function, const std::string& arguments) {
+  return pickled_global(function) + arguments + raw(Opcode::reduce);
+}
+
+/// Its values are in the archive's member data/`number`.
+std::string pickled_tensor(const Weight& tensor, int64_t number) {
+  const std::string_view type = std::ranges::find(kStorages, tensor.type, &Storage::second)->first;
+  const std::string storage =
+      pickled_tuple({pickled("storage"), pickled_global(type), pickled(std::to_string(number)),
+                     pickled("cpu"), pickled(element_count(tensor.shape))}) +
+      raw(Opcode::binpersid);
+  const std::string offset = pickled(int64_t{0});
+  const std::string requires_grad = raw(Opcode::newfalse);
+  const std::string hooks = pickled_call("collections.OrderedDict", raw(Opcode::empty_tuple));
+  return pickled_call("torch._utils._rebuild_tensor_v2",
+                      pickled_tuple({storage, offset, pickled(tensor.shape),
+                                     pickled(dense_strides(tensor.shape)), requires_grad, hooks}));
+}
+
+/// {"state_dict": tensors}
+std::string pickled_checkpoint(const Weights& tensors) {
+  constexpr std::uint8_t kProtocol = 2;
+  std::string state_dict = raw(Opcode::empty_dict) + raw(Opcode::mark);
+  int64_t number = 0;
+  for (const auto& [name, tensor] : tensors) {
+    state_dict += pickled(name) + pickled_tensor(tensor, number);
+    number += 1;
+  }
+  state_dict += raw(Opcode::setitems);
+  return raw(Opcode::proto) + raw(kProtocol) + raw(Opcode::empty_dict) + pickled("state_dict") +
+         state_dict + raw(Opcode::setitem) + raw(Opcode::stop);
 }
 
 }  // namespace
 
 Weights read_weight_file(const fs::path& path) {
   const auto file = std::make_shared<const File>(path, File::Mode::read);
-  std::string head(9, '\0');
+  // A safetensors file starts with its header's length, which may look like a pickle, and then "{".
+  std::string head(sizeof(std::uint64_t) + 1, '\0');
   file->read_at(0, std::as_writable_bytes(std::span(head)));
-  if (head.starts_with("PK\x03\x04")) return Reader(file).read();
-  if (head.starts_with('\x80') && !head.ends_with('{')) {
-    std::string start(std::min<int64_t>(file->size(), 1 << 16), '\0');
+  if (head.starts_with(kZipMagic)) return Reader(file).read();
+  if (head.starts_with(raw(Opcode::proto)) && !head.ends_with('{')) {
+    constexpr int64_t kBytesChecked = 1 << 16;
+    std::string start(std::min(file->size(), kBytesChecked), '\0');
     file->read_at(0, std::as_writable_bytes(std::span(start)));
     const Pickle checked(start, path.string());
     throw InputError(
@@ -199,18 +273,7 @@ Weights read_weight_file(const fs::path& path) {
 
 void write_torch_file(const fs::path& path, const Weights& tensors,
                       const std::function<void()>& tick) {
-  std::string index = "\x80\x02}" + pickled("state_dict") + "}(";
-  int64_t number = 0;
-  for (const auto& [name, tensor] : tensors) {
-    const std::string_view storage =
-        std::ranges::find(kStorages, tensor.type, &Storage::second)->first;
-    index += fmt::format(
-        "{}ctorch._utils\n_rebuild_tensor_v2\n(({}ctorch\n{}\n{}{}{}tQ{}{}{}\x89{}", pickled(name),
-        pickled("storage"), storage.substr(6), pickled(std::to_string(number++)), pickled("cpu"),
-        pickled(element_count(tensor.shape)), pickled(int64_t{0}), pickled(tensor.shape),
-        pickled(dense_strides(tensor.shape)), "ccollections\nOrderedDict\n)RtR");
-  }
-  index += "us.";
+  const std::string index = pickled_checkpoint(tensors);
   io::ZipWriter zip(path);
   for (const auto& [name, content] : {std::pair<std::string, std::string>{"data.pkl", index},
                                       {"byteorder", "little"},
@@ -218,10 +281,10 @@ void write_torch_file(const fs::path& path, const Weights& tensors,
     zip.begin("model/" + name, std::ssize(content));
     zip.write(std::as_bytes(std::span(content)));
   }
-  number = 0;
+  int64_t number = 0;
   for (const auto& [name, tensor] : tensors) {
-    zip.begin(fmt::format("model/data/{}", number++),
-              element_count(tensor.shape) * size_of(tensor.type));
+    zip.begin(fmt::format("model/data/{}", number), element_count(tensor.shape) * size_of(tensor.type));
+    number += 1;
     tensor.stream_bytes([&](std::span<const std::byte> bytes) {
       zip.write(bytes);
       tick();

@@ -10,7 +10,7 @@ class Difference final : public nn::Adapter {
  public:
   Difference(nn::Model& model, const nn::Linear& linear, const std::vector<std::size_t>& parts,
              const Spec& spec)
-      : trained_(model, linear, parts, spec, false), first_(model, linear, parts, spec, true) {}
+      : trained_(model, linear, parts, spec, /*frozen=*/false), first_(model, linear, parts, spec, /*frozen=*/true) {}
 
   const std::vector<nn::Parameter*>& parameters() const override { return trained_.parameters(); }
 
@@ -51,16 +51,19 @@ void inject(nn::Model& model, const Specs& specs) {
   for (const auto& [scope, spec] : specs) {
     std::set<std::string> missing = spec.modules;
     for (const auto& linear : model.linears()) {
+      if (is_convolution(*linear)) continue;
       std::vector<std::size_t> parts;
-      for (std::size_t part = 0; part < linear->parts().size() && !is_convolution(*linear);
-           ++part) {
-        if (missing.erase(linear->parts()[part].name) > 0) parts.push_back(part);
+      for (std::size_t part = 0; part < linear->parts().size(); ++part) {
+        const std::string& name = linear->parts()[part].name;
+        if (!missing.contains(name)) continue;
+        missing.erase(name);
+        parts.push_back(part);
       }
       if (parts.empty()) continue;
       if (spec.subtracts()) {
         linear->set_adapter(std::make_unique<Difference>(model, *linear, parts, spec));
       } else {
-        linear->set_adapter(std::make_unique<LowRank>(model, *linear, parts, spec, false));
+        linear->set_adapter(std::make_unique<LowRank>(model, *linear, parts, spec, /*frozen=*/false));
       }
     }
     if (!missing.empty()) {

@@ -9,6 +9,10 @@ namespace {
 
 constexpr int64_t kDefaultRank = 16;
 
+double default_alpha(int64_t rank) {
+  return 2 * static_cast<double>(rank);
+}
+
 /// As in PEFT, a target is the end of a layer's name.
 std::vector<std::string> layers_of(const char* key, const std::string& target,
                                    const Targets& targets) {
@@ -44,7 +48,7 @@ void apply_override(const Override& own, const Config& config, const Targets& ta
     adapted = true;
     if (own.rank && spec->second.rank_of(layer) != *own.rank) {
       spec->second.ranks[layer] = *own.rank;
-      if (!config.alpha) spec->second.alphas[layer] = 2 * static_cast<double>(*own.rank);
+      if (!config.alpha) spec->second.alphas[layer] = default_alpha(*own.rank);
     }
     if (own.alpha) spec->second.alphas[layer] = *own.alpha;
   }
@@ -54,18 +58,27 @@ void apply_override(const Override& own, const Config& config, const Targets& ta
         own.match);
 }
 
+/// Any key that describes adapters asks for them on every layer, unless the run starts with some.
+std::vector<std::string> new_targets(const Config& config, const Specs& existing) {
+  if (config.targets) return *config.targets;
+  const bool asked = config.rank || config.alpha || config.dropout || config.init ||
+                     config.rslora || config.bias || config.lr_ratio || !config.modules.empty();
+  if (asked && existing.empty()) return {"all-linear"};
+  return {};
+}
+
 }  // namespace
 
 void Override::describe(Settings& settings) {
   settings.add("match", match, "The end of layer names, as in `lora.targets`.");
-  settings.add("rank", rank, "Their rank.").between(1, 65536);
+  settings.add("rank", rank, "Their rank.").between(1, kMaxRank);
   settings.add("alpha", alpha, "Their alpha.").above(0);
 }
 
 void Config::describe(Settings& settings) {
   settings
       .add("lora.rank", rank, "The adapters' rank; 16 if another `lora` key is set. 0 adds none.")
-      .between(0, 65536);
+      .between(0, kMaxRank);
   settings
       .add("lora.alpha", alpha,
            "Their output is scaled by alpha / rank. By default twice the rank.")
@@ -102,17 +115,14 @@ Specs plan(const Config& config, const Targets& targets, Specs existing) {
   if (config.rank == 0 && specs.empty()) return specs;
   if (config.targets && config.targets->empty())
     throw InputError("lora.targets is empty; name some layers, or set lora.rank=0");
-  const bool asked = config.rank || config.alpha || config.dropout || config.init ||
-                     config.rslora || config.bias || config.lr_ratio || !config.modules.empty();
-  for (const std::string& target : config.targets.value_or(
-           std::vector<std::string>(specs.empty() && asked ? 1 : 0, "all-linear"))) {
+  for (const std::string& target : new_targets(config, specs)) {
     for (const std::string& layer : layers_of("lora.targets", target, targets))
       specs[scope_of(layer)].modules.insert(layer);
   }
   for (auto& [scope, spec] : specs) {
     if (spec.rank == 0) {
       spec.rank = config.rank.value_or(kDefaultRank);
-      spec.alpha = 2 * static_cast<double>(spec.rank);
+      spec.alpha = default_alpha(spec.rank);
       spec.init = config.init.value_or(spec.init);
     }
     if (config.init.value_or(spec.init) != spec.init)

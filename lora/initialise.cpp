@@ -8,6 +8,8 @@ namespace {
 using Origin = nn::Parameter::Origin;
 
 constexpr int kPowerSteps = 4;
+constexpr int64_t kSketchRanks = 4;  // LoRA-GA needs 2 * rank vectors, and samples twice as many
+constexpr double kSmallestEigenvalue = 1e-30;
 
 struct Layer {
   nn::Linear* linear;
@@ -77,8 +79,12 @@ void set_factors(nn::Model& model, const std::vector<Layer>& layers,
   for (std::size_t i = 0; i < layers.size(); ++i) {
     const Layer& layer = layers[i];
     const nn::Tensors both = all[i].split_with_sizes({layer.outputs(), layer.inputs()});
-    weights[layer.name() + kUp] = weights[layer.name() + kFirstUp] = weight(both[0]);
-    weights[layer.name() + kDown] = weights[layer.name() + kFirstDown] = weight(both[1].t());
+    const Weight up = weight(both[0]);
+    const Weight down = weight(both[1].t());
+    weights.insert({{layer.name() + kUp, up},
+                    {layer.name() + kFirstUp, up},
+                    {layer.name() + kDown, down},
+                    {layer.name() + kFirstDown, down}});
   }
   model.load(weights, Origin::loaded);
 }
@@ -90,10 +96,12 @@ at::Tensor principal_factors(const Layer& layer) {
   const bool tall = layer.outputs() > layer.inputs();
   const at::Tensor wide = tall ? weight.t() : weight;
   const auto [squares, vectors] = at::linalg_eigh(at::mm(wide, wide.t()));
-  const at::Tensor values = squares.flip(0).narrow(0, 0, layer.rank).clamp_min(1e-30).sqrt();
-  const at::Tensor near = with_fixed_signs(vectors.flip(1).narrow(1, 0, layer.rank));
-  const at::Tensor far = at::mm(wide.t(), near) / values;
-  return at::cat({tall ? far : near, tall ? near : far}) * (values / layer.scale).sqrt();
+  const at::Tensor values = squares.flip(0).narrow(0, 0, layer.rank).clamp_min(kSmallestEigenvalue).sqrt();
+  const at::Tensor short_vectors = with_fixed_signs(vectors.flip(1).narrow(1, 0, layer.rank));
+  const at::Tensor long_vectors = at::mm(wide.t(), short_vectors) / values;
+  const at::Tensor& u = tall ? long_vectors : short_vectors;
+  const at::Tensor& v = tall ? short_vectors : long_vectors;
+  return at::cat({u, v}) * (values / layer.scale).sqrt();
 }
 
 /// Each layer's gradient times its `factors`, or its transpose times them.
@@ -116,10 +124,11 @@ nn::Tensors multiply_gradients(const std::vector<Layer>& layers, nn::Tensors fac
                 .narrow(1, layers[i].linear->column(layers[i].part), layers[i].outputs())
                 .to(at::kFloat);
         factors[i] = factors[i].to(x.device());
-        products[i] =
-            products[i]
-                .to(x.device())
-                .addmm_((transposed ? x : dy).t(), at::mm(transposed ? dy : x, factors[i]));
+        products[i] = products[i].to(x.device());
+        // The gradient is dy^T x, and is never formed.
+        const at::Tensor& outer = transposed ? x : dy;
+        const at::Tensor& inner = transposed ? dy : x;
+        products[i].addmm_(outer.t(), at::mm(inner, factors[i]));
       }
     });
   }
@@ -152,12 +161,12 @@ void start_from_gradients(nn::Model& model, const Specs& specs, double gamma, co
   nn::Tensors left;
   nn::Tensors right;
   for (const Layer& layer : layers) {
-    const Shape shape{layer.inputs(), std::min({4 * layer.rank, layer.inputs(), layer.outputs()})};
+    const Shape shape{layer.inputs(), std::min({kSketchRanks * layer.rank, layer.inputs(), layer.outputs()})};
     right.push_back(at::tensor(model.random(layer.name(), shape, 1).load()).view(shape));
   }
   for (int step = 0; step <= kPowerSteps; ++step) {
-    left = orthonormal(multiply_gradients(layers, orthonormal(right), false, team, run_backward));
-    right = multiply_gradients(layers, left, true, team, run_backward);
+    left = orthonormal(multiply_gradients(layers, orthonormal(right), /*transposed=*/false, team, run_backward));
+    right = multiply_gradients(layers, left, /*transposed=*/true, team, run_backward);
   }
   const auto factors = [&](std::size_t i) {
     const Layer& layer = layers[i];

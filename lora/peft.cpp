@@ -14,6 +14,7 @@ constexpr const char* kConfigFile = "adapter_config.json";
 constexpr const char* kWeightFile = "adapter_model.safetensors";
 constexpr std::string_view kWrapper = "base_model.model.";
 constexpr std::string_view kBaseLayer = ".base_layer";
+constexpr std::size_t kLongestPattern = 1000;  // std::regex recurses, and would overflow the stack
 
 Spec read_spec(const JsonObject& config) {
   config.expect("peft_type", "LORA");
@@ -42,6 +43,12 @@ Spec read_spec(const JsonObject& config) {
   return spec;
 }
 
+bool ends_with_pattern(const std::string& layer, const std::string& pattern) {
+  const bool is_plain = pattern.find_first_of("\\^$*+?([{|") == std::string::npos;
+  if (is_plain) return layer.ends_with("." + pattern);
+  return std::regex_match(layer, std::regex("(.*\\.)?(" + pattern + ")"));
+}
+
 /// What a `rank_pattern` or an `alpha_pattern` gives the layer.
 template <class T>
 std::optional<T> patterned(const JsonObject& config, const char* key, const std::string& layer) {
@@ -49,12 +56,9 @@ std::optional<T> patterned(const JsonObject& config, const char* key, const std:
   if (values.contains(layer)) return values.at(layer);
   std::optional<T> found;
   for (const auto& [pattern, value] : values) {
+    if (pattern.size() > kLongestPattern) config.refuse(key);
     try {
-      const bool plain = pattern.find_first_of("\\^$*+?([{|") == std::string::npos;
-      if (pattern.size() > 1000) config.refuse(key);
-      if (plain ? !layer.ends_with("." + pattern)
-                : !std::regex_match(layer, std::regex("(.*\\.)?(" + pattern + ")")))
-        continue;
+      if (!ends_with_pattern(layer, pattern)) continue;
     } catch (const std::regex_error&) {
       config.refuse(key);
     }
@@ -94,14 +98,14 @@ PeftAdapter interpret(const JsonObject& config, const Weights& stored, const Tar
     Spec& spec = adapter.specs.emplace(layer.substr(0, layer.find('.')), common).first->second;
     spec.modules.insert(layer);
     if (const auto rank = patterned<int64_t>(config, "rank_pattern", layer_of(plain)))
-      spec.ranks[layer] = std::clamp<int64_t>(*rank, 1, 65536);
+      spec.ranks[layer] = std::clamp<int64_t>(*rank, 1, kMaxRank);
     if (const auto alpha = patterned<double>(config, "alpha_pattern", layer_of(plain)))
       spec.alphas[layer] = *alpha;
   }
   return adapter;
 }
 
-Json whole_if_so(double number) {
+Json integer_if_whole(double number) {
   return std::trunc(number) == number ? Json(static_cast<int64_t>(number)) : Json(number);
 }
 
@@ -152,7 +156,7 @@ void write_peft(const fs::path& folder, PeftAdapter adapter, const std::string& 
               {"base_model_name_or_path", base},
               {"task_type", nullptr},
               {"r", first.rank},
-              {"lora_alpha", whole_if_so(first.alpha)},
+              {"lora_alpha", integer_if_whole(first.alpha)},
               {"lora_dropout", first.dropout},
               {"use_rslora", first.rslora},
               {"bias", first.bias},
@@ -167,7 +171,7 @@ void write_peft(const fs::path& folder, PeftAdapter adapter, const std::string& 
       double alpha = spec.alpha_of(layer);
       if (spec.rslora != first.rslora) alpha *= spec.rslora ? root : 1 / root;
       if (rank != first.rank) config["rank_pattern"][module_name(layer)] = rank;
-      if (alpha != first.alpha) config["alpha_pattern"][module_name(layer)] = whole_if_so(alpha);
+      if (alpha != first.alpha) config["alpha_pattern"][module_name(layer)] = integer_if_whole(alpha);
     }
   }
   Weights tensors;

@@ -7,6 +7,8 @@
 
 namespace shardvox::lora {
 
+inline constexpr std::int64_t kMaxRank = 65536;
+
 /// The adapters of one top-level module. Layers go by their full names.
 struct Spec {
   int64_t rank = 0;

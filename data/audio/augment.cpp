@@ -34,7 +34,9 @@ double Augmentation::speed(std::uint64_t key) const {
 
 std::vector<Band> Augmentation::masks(std::uint64_t key, int64_t frames, int64_t bins) const {
   auto up_to = [stream = hash("masks", key), drawn = 0](int64_t most) mutable {
-    return static_cast<int64_t>(kernels::combine(stream, drawn++) % (most + 1));
+    const std::uint64_t bits = kernels::combine(stream, drawn);
+    drawn += 1;
+    return static_cast<int64_t>(bits % (most + 1));
   };
   std::vector<Band> bands;
   const auto add = [&](int64_t dimension, int64_t count, int64_t size, int64_t widest) {
@@ -43,10 +45,11 @@ std::vector<Band> Augmentation::masks(std::uint64_t key, int64_t frames, int64_t
       bands.push_back({dimension, up_to(size - width), width});
     }
   };
-  add(0, time_masks, frames,
-      std::min(time_mask_frames,
-               static_cast<int64_t>(time_mask_share * static_cast<double>(frames))));
-  add(1, frequency_masks, bins, frequency_mask_bins);
+  constexpr int64_t kTime = 0;
+  constexpr int64_t kFrequency = 1;
+  const auto share_frames = static_cast<int64_t>(time_mask_share * static_cast<double>(frames));
+  add(kTime, time_masks, frames, std::min(time_mask_frames, share_frames));
+  add(kFrequency, frequency_masks, bins, frequency_mask_bins);
   return bands;
 }
 

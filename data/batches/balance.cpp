@@ -11,6 +11,10 @@ namespace {
 
 using std::int64_t;
 
+constexpr double kMustShrinkGapTo = 0.999;  // of itself, or rounding could exchange for ever
+constexpr std::size_t kExchangesPerBin = 4;
+constexpr double kRounding = 1e-9;
+
 struct Bin {
   std::vector<int64_t> items;
   double cost = 0;
@@ -49,7 +53,7 @@ std::vector<Bin> fill(const std::vector<Load>& loads, int64_t count, double cap)
 /// Makes the one exchange between two bins that brings their costs closest, if any helps.
 bool exchange(Bin& heavy, Bin& light, const std::vector<Load>& loads, double cap) {
   const double gap = heavy.cost - light.cost;
-  double best = gap * 0.999;
+  double best = gap * kMustShrinkGapTo;
   std::optional<std::pair<int64_t, int64_t>> chosen;
   for (const int64_t out : heavy.items) {
     for (const int64_t in : light.items) {
@@ -75,11 +79,14 @@ StepPlan plan_step(const std::vector<Load>& loads, int ranks, double cap) {
   if (cap <= 0) cap = std::numeric_limits<double>::infinity();
   double full_bins = 0;
   for (const Load& load : loads) full_bins += std::min(1.0, load.seconds / cap);
-  auto rounds = std::max<int64_t>(1, static_cast<int64_t>(std::ceil(full_bins / ranks - 1e-9)));
-  std::vector<Bin> bins;
-  while ((bins = fill(loads, rounds * ranks, cap)).empty()) ++rounds;
+  auto rounds = std::max<int64_t>(1, static_cast<int64_t>(std::ceil(full_bins / ranks - kRounding)));
+  std::vector<Bin> bins = fill(loads, rounds * ranks, cap);
+  while (bins.empty()) {
+    rounds += 1;
+    bins = fill(loads, rounds * ranks, cap);
+  }
 
-  for (std::size_t pass = 0; pass < 4 * bins.size(); ++pass) {
+  for (std::size_t pass = 0; pass < kExchangesPerBin * bins.size(); ++pass) {
     const auto [light, heavy] = std::ranges::minmax_element(bins, {}, &Bin::cost);
     if (!exchange(*heavy, *light, loads, cap)) break;
   }
@@ -89,7 +96,8 @@ StepPlan plan_step(const std::vector<Load>& loads, int ranks, double cap) {
   for (int64_t i = 0; i < std::ssize(bins); ++i) {
     const int64_t round = i / ranks;
     std::ranges::sort(bins[i].items);
-    plan[round][round % 2 == 0 ? i % ranks : ranks - 1 - i % ranks] = std::move(bins[i].items);
+    const int64_t rank = round % 2 == 0 ? i % ranks : ranks - 1 - i % ranks;
+    plan[round][rank] = std::move(bins[i].items);
   }
   return plan;
 }

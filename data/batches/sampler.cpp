@@ -12,6 +12,9 @@ using kernels::combine;
 
 constexpr std::size_t kOpenShards = 16;
 
+/// Each random choice of an epoch has a key of its own. A resumed run depends on these values.
+enum Choice : std::uint8_t { kItemOrder = 0, kBatchOrder = 1, kDraw = 2, kShardOrder = 3 };
+
 /// std::shuffle differs between standard libraries, and a resumed run must see the same order.
 template <class T>
 void shuffle(std::span<T> items, std::uint64_t key) {
@@ -40,8 +43,8 @@ std::vector<Item> in_disk_order(const Pool& pool, std::span<const Item> items, s
   shuffle(std::span(runs), key);
   std::vector<Item> order;
   while (!runs.empty()) {
-    std::span<const Item>& run =
-        runs[runs.size() - 1 - combine(~key, order.size()) % std::min(kOpenShards, runs.size())];
+    const std::size_t open = std::min(kOpenShards, runs.size());  // the last ones
+    std::span<const Item>& run = runs[runs.size() - 1 - combine(~key, order.size()) % open];
     order.push_back(run.front());
     run = run.subspan(1);
     if (!run.empty()) continue;
@@ -55,31 +58,33 @@ std::vector<Item> in_disk_order(const Pool& pool, std::span<const Item> items, s
 
 Epoch::Epoch(const Pool& pool, const DataConfig& config, std::uint64_t seed, int64_t number) {
   const std::uint64_t key = combine(seed, number);
-  draw(pool, combine(key, 2));
+  draw(pool, combine(key, kDraw));
   if (config.shuffle) {
     const std::vector<Item> packed =
-        pool.shards.empty() ? std::vector<Item>() : in_disk_order(pool, order_, combine(key, 3));
-    shuffle(std::span(order_), combine(key, 0));
+        pool.shards.empty() ? std::vector<Item>() : in_disk_order(pool, order_, combine(key, kShardOrder));
+    shuffle(std::span(order_), combine(key, kItemOrder));
     auto next = packed.begin();
     for (auto item = order_.begin(); next != packed.end(); ++item) {
-      if (shard_of(pool, *item) != nullptr) *item = *next++;
+      if (shard_of(pool, *item) == nullptr) continue;
+      *item = *next;
+      ++next;
     }
   }
   cut(config);
   if (!config.shuffle || config.length_window == 1) return;
 
   for (int64_t first = 0; first < size(); first += config.length_window) {
-    const auto [start, count] = batches_[std::min(first + config.length_window, size()) - 1];
-    std::ranges::stable_sort(
-        std::span(order_).subspan(batches_[first].first, start + count - batches_[first].first), {},
-        &Item::samples);
+    const auto [last_start, last_count] = batches_[std::min(first + config.length_window, size()) - 1];
+    const auto start = batches_[first].first;
+    const auto window = std::span(order_).subspan(start, last_start + last_count - start);
+    std::ranges::stable_sort(window, {}, &Item::samples);
   }
   cut(config);
   // Batches from tars move only a little, or the reads would jump about again.
   const int64_t reach = pool.shards.empty() ? size() : config.length_window;
   for (int64_t first = 0; first < size(); first += reach)
     shuffle(std::span(batches_).subspan(first, std::min(reach, size() - first)),
-            combine(key, 1) + first);
+            combine(key, kBatchOrder) + first);
 }
 
 void Epoch::draw(const Pool& pool, std::uint64_t key) {

@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::size_t kFilesStamped = 4096;
 constexpr std::size_t kFilesRetried = 32;
+constexpr int64_t kMaxStoredBytes = 8 * io::kMaxRecordBytes;  // its fields may each be a line long
 
 fs::path folder_of(const fs::path& manifest, IndexConfig config) {
   Settings settings;
@@ -88,7 +89,7 @@ Utterance Index::at(std::size_t place) const {
   const IndexEntry& entry = entries()[place];
   const int64_t first = place == 0 ? 0 : entries()[place - 1].record_end;
   if (first < 0 || entry.record_end < first || entry.record_end > totals_.record_bytes ||
-      entry.record_end - first > 8 * static_cast<int64_t>(io::kMaxRecordBytes))
+      entry.record_end - first > kMaxStoredBytes)
     refuse();
   std::string bytes(entry.record_end - first, '\0');
   records_.read_at(first, std::as_writable_bytes(std::span(bytes)));
@@ -110,7 +111,10 @@ std::string Index::audio_checksum() const {
   const std::size_t stride = entries().size() / kFilesStamped + 1;
   std::size_t problems = 0;
   for (std::size_t place = 0; place < entries().size(); ++place) {
-    if (place % stride != 0 && (!entries()[place].bad() || ++problems > kFilesStamped)) continue;
+    const bool sampled = place % stride == 0;
+    const bool suspect = !sampled && entries()[place].bad() && problems < kFilesStamped;
+    if (suspect) problems += 1;
+    if (!sampled && !suspect) continue;
     hasher.add(io::stamp(at(place).audio.path));
   }
   return to_hex(hasher.digest());

@@ -133,7 +133,10 @@ class Writer {
     }
     for (std::size_t place = 0; place < keys.size() && !seen.empty(); ++place) {
       const auto found = seen.find(keys[place]);
-      if (found == seen.end() || !std::exchange(found->second, true)) continue;
+      if (found == seen.end()) continue;
+      const bool is_repeat = found->second;
+      found->second = true;
+      if (!is_repeat) continue;
       IndexEntry entry{};
       const auto bytes = std::as_writable_bytes(std::span(&entry, 1));
       const auto offset = static_cast<int64_t>(place * sizeof entry);

@@ -81,7 +81,9 @@ ChunkReader open_reader(const fs::path& path, const ManifestConfig& config, cons
   if (std::vector<fs::path> shards = listed_files(path, config); !shards.empty()) {
     return [shards = std::move(shards), cache, next = std::size_t{0}]() mutable -> Chunk {
       if (next == shards.size()) return {};
-      return [shard = shards[next++], cache] { return read_shard(shard, cache); };
+      const auto& shard = shards[next];
+      next += 1;
+      return [shard, cache] { return read_shard(shard, cache); };
     };
   }
   const auto stream = std::make_shared<io::TextStream>(path);
@@ -165,7 +167,8 @@ void Manifest::find_base(const fs::path& path) {
 }
 
 Chunk Manifest::next() {
-  Chunk raw = first_ ? std::exchange(first_, {}) : reader_();
+  Chunk raw = first_ ? std::move(first_) : reader_();
+  first_ = nullptr;
   if (!raw) return {};
   return [raw = std::move(raw), config = config_, base = base_, tried = tried_] {
     std::vector<Utterance> utterances = raw();

@@ -27,13 +27,15 @@ std::vector<Aligned> align(std::string_view reference, std::string_view hypothes
   std::vector<int64_t> costs(heard.size() + 1);
   std::iota(costs.begin(), costs.end(), 0);
   for (std::size_t i = 1; i <= said.size(); ++i) {
-    int64_t diagonal = costs[0]++;
+    int64_t diagonal = costs[0];
+    costs[0] += 1;
     moves[i][0] = Move::deletion;
     for (std::size_t j = 1; j <= heard.size(); ++j) {
       const auto [cost, move] = std::min(
           {std::pair{diagonal + (said[i - 1] == heard[j - 1] ? 0 : 1), Move::both},
            std::pair{costs[j] + 1, Move::deletion}, std::pair{costs[j - 1] + 1, Move::insertion}});
-      diagonal = std::exchange(costs[j], cost);
+      diagonal = costs[j];
+      costs[j] = cost;
       moves[i][j] = move;
     }
   }
@@ -41,8 +43,14 @@ std::vector<Aligned> align(std::string_view reference, std::string_view hypothes
   for (std::size_t i = said.size(), j = heard.size(); i + j > 0;) {
     const Move move = moves[i][j];
     Aligned& step = alignment.emplace_back();
-    if (move != Move::insertion) step.said = said[--i];
-    if (move != Move::deletion) step.heard = heard[--j];
+    if (move != Move::insertion) {
+ i -= 1;
+ step.said = said[i];
+ }
+ if (move != Move::deletion) {
+ j -= 1;
+ step.heard = heard[j];
+ }
   }
   std::ranges::reverse(alignment);
   return alignment;
@@ -50,12 +58,14 @@ std::vector<Aligned> align(std::string_view reference, std::string_view hypothes
 
 void Edits::add(const std::vector<Aligned>& alignment) {
   for (const auto& [said, heard] : alignment) {
+    if (!said.empty()) length += 1;
     if (said.empty()) {
-      ++insertions;
-      continue;
+      insertions += 1;
+    } else if (heard.empty()) {
+      deletions += 1;
+    } else if (said != heard) {
+      substitutions += 1;
     }
-    ++length;
-    if (said != heard) ++(heard.empty() ? deletions : substitutions);
   }
 }
 

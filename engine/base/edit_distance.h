@@ -18,7 +18,8 @@ std::int64_t edit_distance(const Sequence& a, const Sequence& b) {
     for (std::size_t j = 0; j < b.size(); ++j) {
       const std::int64_t best =
           std::min({row[j] + 1, row[j + 1] + 1, diagonal + (item == b[j] ? 0 : 1)});
-      diagonal = std::exchange(row[j + 1], best);
+      diagonal = row[j + 1];
+      row[j + 1] = best;
     }
   }
   return row.back();

@@ -101,7 +101,9 @@ std::string find_damage(const fs::path& folder, int part, int parts,
     const Checksums checksums = read_checksums(folder);
     int place = 0;
     for (const auto& [name, sum] : checksums) {
-      if (place++ % parts == part && to_hex(hash_file(folder / name, tick)) != sum)
+      const bool is_own = place % parts == part;
+      place += 1;
+      if (is_own && to_hex(hash_file(folder / name, tick)) != sum)
         return name + " does not match its checksum";
     }
     const int ranks = JsonObject::read(folder / kIndexFile).get<int>("ranks");

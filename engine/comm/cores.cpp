@@ -34,7 +34,8 @@ CoreShare share_cores(const std::vector<int>& own, const std::vector<std::vector
   double share = 0;
   for (const int cpu : own) share += 1.0 / users.at(cpu);
   if (quota > 0) share = std::min(share, quota / static_cast<double>(host.size()));
-  return {std::max(1, static_cast<int>(share + 1e-6)), static_cast<int>(users.size())};
+  constexpr double kRounding = 1e-6;  // three thirds must make a core
+  return {std::max(1, static_cast<int>(share + kRounding)), static_cast<int>(users.size())};
 }
 
 }  // namespace shardvox::comm

@@ -49,7 +49,10 @@ class Transfers {
   /// earlier data and leaves one direction of the link idle meanwhile. Smaller ones are buffered
   /// by a peer that is late, so a long transfer keeps its handshake.
   static std::int64_t piece(std::int64_t bytes, bool remote) {
-    return remote && bytes <= 32 << 20 ? 63 << 10 : 1 << 30;  // MPI counts in int
+    constexpr std::int64_t kEagerBytes = 63 << 10;
+    constexpr std::int64_t kMostBuffered = 32 << 20;
+    constexpr std::int64_t kLargestMessage = 1 << 30;  // MPI counts in int
+    return remote && bytes <= kMostBuffered ? kEagerBytes : kLargestMessage;
   }
 
   std::vector<MPI_Request> requests_;

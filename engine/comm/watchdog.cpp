@@ -15,11 +15,23 @@ namespace {
 
 enum Tag : std::uint8_t { kHeartbeat, kClosed, kFailure, kExit };
 
+// In seconds.
+constexpr double kPollPeriod = 0.01;
 constexpr double kHeartbeatPeriod = 0.1;
+constexpr double kLongestCountedGap = 1;  // a suspended job must not time out when it wakes
+constexpr double kSilenceOfKilledRank = 0.8;  // mpirun terminates the others a second after a kill
+constexpr double kLeaderSendsFor = 0.3;
+constexpr double kMostWaitForLeader = 3;
+constexpr double kLeastLauncherGrace = 3;
+constexpr double kMostLauncherGrace = 20;
+constexpr std::chrono::seconds kWaitForMpiThread{10};
+
 // Shares of the timeout. What is left is for ending the job, and a rank that only waits speaks
 // last, since it knows least.
 constexpr double kStallShare = 0.6;
 constexpr double kTransferShare = 0.7;
+constexpr double kWaitForLeaderShare = 0.05;
+constexpr double kLauncherGraceShare = 0.25;
 
 MPI_Request send(const std::string& text, int to, Tag tag, MPI_Comm channel) {
   MPI_Request request = MPI_REQUEST_NULL;
@@ -43,9 +55,9 @@ Watchdog::Watchdog(int rank, std::vector<std::string> names, const Activity& act
 void Watchdog::poll(bool waiting) {
   const double elapsed = seconds_since(polled_);
   if (waiting) progressed_ = now_;
-  if (elapsed < 0.01) return;
+  if (elapsed < kPollPeriod) return;
   polled_ = std::chrono::steady_clock::now();
-  now_ += std::min(elapsed, 1.0);
+  now_ += std::min(elapsed, kLongestCountedGap);
 
   std::unique_lock lock(mutex_);
   const std::optional<Failure> failure = failure_;
@@ -53,9 +65,11 @@ void Watchdog::poll(bool waiting) {
   if (failure) conclude(*failure);
   ask_probe();
 
-  if (std::exchange(ticks_, activity_.ticks()) != ticks_) progressed_ = now_;
+  const auto ticks = activity_.ticks();
+  if (ticks != ticks_) progressed_ = now_;
+  ticks_ = ticks;
   if (now_ - progressed_ > timeout_ * kStallShare) {
-    conclude({1, fmt::format("{} made no progress for {:.0f} s while {}. If that is normal, raise "
+    conclude({EXIT_FAILURE, fmt::format("{} made no progress for {:.0f} s while {}. If that is normal, raise "
                              "train.timeout_seconds",
                              names_.at(rank_), now_ - progressed_, activity_.text())});
   }
@@ -66,11 +80,11 @@ void Watchdog::poll(bool waiting) {
   }
   const double silence = watched_closed_ ? 0 : now_ - heard_;
   if (silence > timeout_ * kStallShare) {
-    conclude({1, fmt::format("{} stopped answering {:.0f} s ago, while {}", watched(), silence,
+    conclude({EXIT_FAILURE, fmt::format("{} stopped answering {:.0f} s ago, while {}", watched(), silence,
                              watched_activity_)});
   }
-  // mpirun answers a killed rank by terminating the others, a second later.
-  if (signals::stop_request() == SIGTERM && silence > 0.8 && !std::exchange(loss_reported_, true)) {
+  if (signals::stop_request() == SIGTERM && silence > kSilenceOfKilledRank && !loss_reported_) {
+    loss_reported_ = true;
     log::write(
         log::Level::error,
         fmt::format("{} was lost while {}. If the system killed it, it may have run out of memory",
@@ -88,13 +102,12 @@ void Watchdog::ask_probe() {
   const std::string cause = probe_ ? probe_() : "";
   lock.unlock();
   if (cause.empty()) return;
-  conclude({1, fmt::format("{} failed while {}: {}", names_.at(rank_), activity_.text(), cause)});
+  conclude({EXIT_FAILURE, fmt::format("{} failed while {}: {}", names_.at(rank_), activity_.text(), cause)});
 }
 
 void Watchdog::check_transfer(double since, int peer) {
   if (now_ - since <= timeout_ * kTransferShare) return;
-  conclude(
-      {1,
+  conclude({EXIT_FAILURE,
        fmt::format(
            "{} waited {:.0f} s for {} while {}. Check the network, or raise train.timeout_seconds",
            names_.at(rank_), now_ - since, peer < 0 ? "the other ranks" : names_.at(peer),
@@ -140,7 +153,7 @@ void Watchdog::conclude(const Failure& failure) {
     requests.push_back(send(report, 0, kFailure, channel_));
   }
   const auto start = std::chrono::steady_clock::now();
-  const double patience = rank_ == 0 ? 0.3 : std::min(3.0, timeout_ * 0.05);
+  const double patience = rank_ == 0 ? kLeaderSendsFor : std::min(kMostWaitForLeader, timeout_ * kWaitForLeaderShare);
   while (!requests.empty() && seconds_since(start) < patience) {
     int sent = 0;
     MPI_Testall(static_cast<int>(requests.size()), requests.data(), &sent, MPI_STATUSES_IGNORE);
@@ -156,7 +169,7 @@ void Watchdog::fail(int status, const std::string& message) {
     std::unique_lock lock(mutex_);
     failure_ = failure;
     lock.unlock();
-    std::this_thread::sleep_for(std::chrono::seconds(10));  // in case the MPI thread is stuck
+    std::this_thread::sleep_for(kWaitForMpiThread);  // which ends the job, unless it is stuck
   }
   print_and_exit(failure);
 }
@@ -168,7 +181,7 @@ void Watchdog::print_once(const Failure& failure) {
 void Watchdog::print_and_exit(const Failure& failure) {
   print_once(failure);
   std::fflush(stdout);
-  if (size() > 1) signals::end_launcher_within(std::clamp(timeout_ * 0.25, 3.0, 20.0));
+  if (size() > 1) signals::end_launcher_within(std::clamp(timeout_ * kLauncherGraceShare, kLeastLauncherGrace, kMostLauncherGrace));
   _exit(failure.status);  // destructors would wait for collectives that will never finish
 }
 

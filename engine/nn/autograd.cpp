@@ -24,7 +24,8 @@ struct OpNode : torch::autograd::Function<OpNode> {
   static Tensors backward(torch::autograd::AutogradContext* context, Tensors output_gradients) {
     const auto op =
         c10::static_intrusive_pointer_cast<Op>(context->saved_data.at("op").toCapsule());
-    const Tensors all = std::exchange(op->backward, nullptr)(std::move(output_gradients));
+    const Tensors all = op->backward(std::move(output_gradients));
+    op->backward = nullptr;  // which frees what it saved
     Tensors wanted;
     for (const std::size_t index : op->tracked)
       wanted.push_back(index < all.size() ? all[index] : at::Tensor());

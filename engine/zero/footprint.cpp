@@ -21,11 +21,11 @@ void count_state(Footprint& sum, const Partition& partition) {
       in(config.offload_of(block.trainable)).parameters +=
           partition.parameter_format(index).bytes(partition.parameter_range(index).count);
     if (!block.trainable) continue;
-    in(config.offload_gradients()).gradients += 4 * partition.gradient_range(index).count;
+    in(config.offload_gradients()).gradients += kFloatBytes * partition.gradient_range(index).count;
     const int64_t owned = partition.optimizer_range(index).count;
     in(config.offload_optimizer).optimizer +=
         2 * partition.moment_format(kernels::Code::mean8).bytes(owned) +
-        (partition.type == at::kFloat ? 0 : 4 * owned);
+        (partition.type == at::kFloat ? 0 : kFloatBytes * owned);
   }
 }
 
@@ -52,25 +52,48 @@ void walk_round(Footprint& sum, const Partition& partition, const std::vector<Ac
     const int64_t size = partition.blocks[index].size;
     const int64_t shard = size / partition.shards;
     const Format format = partition.parameter_format(index);
-    if (kind == Kind::fetch && held.fetches++ == 0 && config.shards_parameters()) {
+    if (kind == Kind::fetch) held.fetches += 1;
+    if (kind == Kind::release) held.fetches -= 1;
+    if (kind == Kind::fetch && held.fetches == 1 && config.shards_parameters()) {
       held.gathered = pool.take(format.bytes(size));
       sum.sent_per_round += format.bytes(size - shard);
     } else if (kind == Kind::acquire && format.coded()) {
       held.decoded = pool.take(Format{format.type}.bytes(size));
     } else if (kind == Kind::release) {
       pool.give(held.decoded);
-      if (--held.fetches == 0) pool.give(held.gathered);
+      if (held.fetches == 0) pool.give(held.gathered);
     } else if (kind == Kind::open && config.shards_gradients()) {
       retire(kBucketsInFlight);
-      held.bucket = pool.take(4 * size);
+      held.bucket = pool.take(kFloatBytes * size);
     } else if ((kind == Kind::reduce || kind == Kind::finish) && config.shards_gradients()) {
       in_flight.push_back({held.bucket, config.offload_gradients() == Offload::none
                                             ? at::Tensor()
-                                            : pool.take(4 * shard)});
+                                            : pool.take(kFloatBytes * shard)});
       sum.sent_per_round += partition.wire_format().bytes(size - shard);
     }
   }
   retire(0);
+}
+
+/// What a GradientStore holds to reduce blocks of up to `elements`.
+int64_t reduction_bytes(const Partition& partition, int64_t elements) {
+  if (partition.reduces_by_library()) return kFloatBytes * elements / partition.shards;
+  const Format wire = partition.wire_format();
+  const int64_t received = wire.bytes(elements);
+  const int64_t packed = wire.type == at::kFloat ? 0 : wire.bytes(elements);
+  return received + packed;
+}
+
+/// What an OptimizerStore holds to update state that is offloaded or coded.
+int64_t optimizer_window_bytes(const Partition& partition) {
+  constexpr int64_t kWindows = 2;  // one is updated while the other is read or written
+  constexpr int64_t kMoments = 2;
+  constexpr int64_t kArrays = kMoments + 2;  // with the weights and the gradient
+  const Config& config = partition.config;
+  int64_t arrays = 0;
+  if (config.offload_optimizer == Offload::disk && !partition.cuda) arrays += kWindows * kArrays;
+  if (config.moments == Config::Moments::int8) arrays += kMoments;
+  return arrays * kFloatBytes * OptimizerStore::window_elements(partition);
 }
 
 }  // namespace
@@ -94,14 +117,9 @@ Footprint::Footprint(const nn::Model& model, const Partition& partition)
     if (!config.shards_parameters())
       sent_per_step +=
           Format{config.shards_optimizer() ? partition.type : at::kFloat}.bytes(others);
-    sent_per_step += wire.bytes(across) + 4 * across;
+    sent_per_step += wire.bytes(across) + kFloatBytes * across;
   }
-  buffers = pool.bytes() + (partition.reduces_by_library()
-                                ? 4 * largest / partition.shards
-                                : (wire.type == at::kFloat ? 1 : 2) * wire.bytes(largest));
-  const int64_t window = OptimizerStore::window_elements(partition);
-  if (config.offload_optimizer == Offload::disk && !partition.cuda) buffers += 2 * 16 * window;
-  if (config.moments == Config::Moments::int8) buffers += 8 * window;
+  buffers = pool.bytes() + reduction_bytes(partition, largest) + optimizer_window_bytes(partition);
 }
 
 Json Footprint::to_json() const {

@@ -35,10 +35,13 @@ void GradientStore::open(std::size_t block) {
   const Block& layout = context_.blocks[block];
   const bool sharded = context_.config.shards_gradients();
   if (sharded) retire(kBucketsInFlight);
-  slot.bucket =
-      (sharded ? context_.pool.take(4 * layout.size) : slot.kept.memory()).view(at::kFloat);
-  context_.on_compute(
-      [&layout, bucket = slot.bucket, fresh = sharded || std::exchange(slot.stale, false)] {
+  // A sharded gradient goes through a borrowed bucket. A whole one is summed where it is kept.
+  const at::Tensor bytes =
+      sharded ? context_.pool.take(kFloatBytes * layout.size) : slot.kept.memory();
+  slot.bucket = bytes.view(at::kFloat);
+  const bool fresh = sharded || slot.stale;
+  if (!sharded) slot.stale = false;
+  context_.on_compute([&layout, bucket = slot.bucket, fresh] {
         if (fresh) bucket.zero_();
         const nn::BelowAutograd plain;
         for (const auto& [parameter, offset] : layout.members) {
@@ -58,7 +61,8 @@ void GradientStore::close(std::size_t block, bool last) {
   const bool sharded = context_.config.shards_gradients();
   if (!sharded && !last) return;
 
-  const bool accumulate = sharded && !std::exchange(slot.stale, false);
+  const bool accumulate = sharded && !slot.stale;
+  slot.stale = false;
   const bool offloaded = context_.config.offload_gradients() != Offload::none;
   const Stash shard = slot.kept.part(context_.shard(block).within(context_.gradient_range(block)));
   const at::Tensor bytes = offloaded ? context_.pool.take(shard.bytes()) : shard.memory();

@@ -105,18 +105,21 @@ std::vector<Block> lay_out(const nn::Model& model, int64_t bucket_elements, int 
   }
   std::vector<Block> blocks;
   using kernels::Code;
-  std::array fillers{Filler(blocks, false, Code::none, false, bucket_elements),
-                     Filler(blocks, false, Code::int8, true, bucket_elements),
-                     Filler(blocks, false, Code::nf4, true, bucket_elements),
-                     Filler(blocks, true, Code::none, coded_moments, bucket_elements)};
+  std::array fillers{
+      Filler(blocks, /*trainable=*/false, Code::none, /*aligned=*/false, bucket_elements),
+      Filler(blocks, /*trainable=*/false, Code::int8, /*aligned=*/true, bucket_elements),
+      Filler(blocks, /*trainable=*/false, Code::nf4, /*aligned=*/true, bucket_elements),
+      Filler(blocks, /*trainable=*/true, Code::none, /*aligned=*/coded_moments, bucket_elements)};
   for (const nn::Unit& unit : model.units()) {
     std::vector<nn::Parameter*> own;
     for (const nn::Unit::Use& use : unit.uses) {
-      const int count = std::exchange(users[use.parameter], 0);
+      const int count = users[use.parameter];
+      users[use.parameter] = 0;  // its first user places it
       if (count == 1) own.push_back(use.parameter);
-      if (count > 1)
-        append(blocks.emplace_back(Block{.trainable = use.parameter->trainable, .shared = true}),
-               {use.parameter});
+      if (count > 1) {
+        blocks.push_back({.trainable = use.parameter->trainable, .shared = true});
+        append(blocks.back(), {use.parameter});
+      }
     }
     for (Filler& filler : fillers) filler.add_unit(own);
   }

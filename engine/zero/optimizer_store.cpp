@@ -5,6 +5,8 @@ namespace {
 
 enum Array : std::uint8_t { kWeight, kGradient, kMean, kVariance, kCopy };
 
+constexpr int64_t kWindowsPerBucket = 4;
+
 }  // namespace
 
 int64_t OptimizerStore::window_elements(const Partition& partition) {
@@ -12,7 +14,7 @@ int64_t OptimizerStore::window_elements(const Partition& partition) {
   const bool offloaded = config.offload_optimizer != Offload::none;
   if (!offloaded && config.moments == Config::Moments::fp32) return 0;
   // It shrinks with the bucket, so that a small model in a test still takes several.
-  const int64_t wanted = config.bucket(partition.cuda && !offloaded) / 4;
+  const int64_t wanted = config.bucket(partition.cuda && !offloaded) / kWindowsPerBucket;
   return std::max(kAlignment, wanted / kAlignment * kAlignment);
 }
 
@@ -34,11 +36,12 @@ OptimizerStore::OptimizerStore(Context& context, const nn::Model& model,
     };
     const Stash values = parameters.kept(block).part(range.within(context.parameter_range(block)));
     const bool mixed = context.type != at::kFloat;
-    const Arrays& all = arrays_[block] = {
+    arrays_[block] = {
         mixed ? allocate({}) : values,
         gradients.kept(block).part(range.within(context.gradient_range(block))),
         allocate(context.moment_format(kernels::Code::mean8)),
         allocate(context.moment_format(kernels::Code::variance8)), mixed ? values : Stash()};
+    const Arrays& all = arrays_[block];
     for (const Piece& piece : context.blocks[block].pieces(range))
       adam_.add(block, piece.offset, piece.count, *piece.parameter);
     const int64_t stride = window > 0 ? window : range.count;

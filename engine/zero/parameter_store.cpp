@@ -50,7 +50,9 @@ void ParameterStore::bind(const Slot& slot, void* memory) {
 
 void ParameterStore::fetch(std::size_t block) {
   Slot& slot = slots_[block];
-  if (!context_.config.shards_parameters() || slot.fetches++ > 0) return;
+  if (!context_.config.shards_parameters()) return;
+  slot.fetches += 1;
+  if (slot.fetches > 1) return;
   slot.gathered = context_.pool.take(slot.kept.bytes() * context_.shards);
   if (context_.config.offload_of(context_.blocks[block].trainable) == Offload::none) {
     context_.wire.follow(context_.compute);  // the shard's last update, and the buffer's last user
@@ -66,7 +68,8 @@ void ParameterStore::fetch(std::size_t block) {
 }
 
 void ParameterStore::gather_loaded(Slot& slot) {
-  context_.wire.wait(*std::exchange(slot.loading, std::nullopt));
+  context_.wire.wait(*slot.loading);
+  slot.loading.reset();
   context_.all_gather(context_.group, own_row(slot), slot.gathered);
   slot.ready = context_.wire.record();
 }
@@ -74,8 +77,12 @@ void ParameterStore::gather_loaded(Slot& slot) {
 void ParameterStore::acquire(std::size_t block) {
   Slot& slot = slots_[block];
   if (slot.loading) gather_loaded(slot);
-  context_.compute_after(std::exchange(slot.ready, nullptr));
-  if (!is_transient(block) || slot.acquires++ > 0) return;
+  context_.compute_after(slot.ready);
+  slot.ready = nullptr;
+  if (!is_transient(block)) return;
+  slot.acquires += 1;
+  if (slot.acquires > 1) return;
+
   const at::Tensor& stored = slot.gathered.defined() ? slot.gathered : slot.kept.memory();
   const Format format = slot.kept.format();
   if (!format.coded()) return bind(slot, stored.data_ptr());
@@ -91,11 +98,15 @@ void ParameterStore::acquire(std::size_t block) {
 
 void ParameterStore::release(std::size_t block) {
   Slot& slot = slots_[block];
-  if (is_transient(block) && --slot.acquires == 0) {
+  if (!is_transient(block)) return;
+  slot.acquires -= 1;
+  if (slot.acquires == 0) {
     bind(slot, nullptr);
     context_.pool.give(slot.decoded);
   }
-  if (context_.config.shards_parameters() && --slot.fetches == 0) context_.pool.give(slot.gathered);
+  if (!context_.config.shards_parameters()) return;
+  slot.fetches -= 1;
+  if (slot.fetches == 0) context_.pool.give(slot.gathered);
 }
 
 void ParameterStore::publish(std::size_t block) {

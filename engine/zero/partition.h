@@ -5,6 +5,8 @@
 
 namespace shardvox::zero {
 
+inline constexpr int64_t kFloatBytes = sizeof(float);
+
 /// Which elements a rank keeps, and in what form. It follows from the model and the config alone.
 ///
 /// Ranks form groups of shard_ranks. A group holds each block once, in shards, and the ranks that

@@ -58,7 +58,9 @@ void ScratchFile::fail(std::string_view cause) const {
 int64_t ScratchFile::reserve(int64_t bytes) {
   if (const int error = posix_fallocate(file_->descriptor(), size_, bytes))
     fail(std::generic_category().message(error));
-  return std::exchange(size_, size_ + bytes);
+  const int64_t start = size_;
+  size_ += bytes;
+  return start;
 }
 
 void ScratchFile::read(int64_t offset, std::span<std::byte> to) const {

@@ -7,6 +7,8 @@
 namespace shardvox::zero {
 namespace {
 
+constexpr int64_t kElementsPerRead = 1 << 18;
+
 const Weight& starting_values(const nn::Parameter& parameter) {
   return parameter.source;
 }
@@ -16,7 +18,8 @@ Weight weight_in(const Stash& stash, Range range, at::Device device, const devic
             kernels::set_threads(1);  // this is the writer's thread, and the cores are compute's
             device::synchronize(ready);
             const auto decode = [&] { stash.decode(range.begin + first, to); };
-            stash.is_on(device) ? nn::copy_aside(device, decode) : decode();
+            if (stash.is_on(device)) return nn::copy_aside(device, decode);
+            decode();
           }};
 }
 
@@ -40,7 +43,7 @@ State::State(Context& context, const nn::Model& model, const optim::Config& conf
 }
 
 void State::stream(std::size_t block, Range range, const Source& source, const Taker& take) const {
-  std::vector<float> buffer(std::min<int64_t>(range.count, 1 << 18));
+  std::vector<float> buffer(std::min(range.count, kElementsPerRead));
   for (int64_t at = 0; at < range.count; at += std::ssize(buffer)) {
     const auto values = std::span(buffer).first(std::min(std::ssize(buffer), range.count - at));
     context_.blocks[block].read(range.begin + at, values, source);

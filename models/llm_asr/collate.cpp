@@ -51,24 +51,29 @@ TextInput SpeechLlm::pack_text(const std::vector<Example>& examples, at::Device 
   std::vector<int64_t> audio_rows;
   std::vector<int64_t> scored_rows;
   std::vector<int64_t> targets;
-  std::vector<std::pair<int64_t, int64_t>> tokens;
+  std::vector<std::pair<int64_t, int64_t>> tokens;  // ids with their rows
+  const auto place = [&](std::span<const int64_t> ids, int64_t first_row) {
+    for (int64_t i = 0; i < std::ssize(ids); ++i) tokens.emplace_back(ids[i], first_row + i);
+  };
   for (const Example& example : examples) {
     const auto& [before, after, answer] = example.turn;
+    const int64_t audio_tokens = projector().tokens(example.utterance.samples);
     const int64_t first = std::ssize(positions);
-    int64_t row = first;
-    for (const int64_t id : before) tokens.emplace_back(id, row++);
-    for (int64_t i = projector().tokens(example.utterance.samples); i > 0; --i)
-      audio_rows.push_back(row++);
-    for (const int64_t id : after) tokens.emplace_back(id, row++);
+    const int64_t first_audio = first + std::ssize(before);
+    const int64_t first_after = first_audio + audio_tokens;
+    const int64_t first_answer = first_after + std::ssize(after);
     // Each row predicts the next token, so the stop token is a target but never an input.
-    scored_rows.push_back(row - 1);
-    for (std::size_t i = 0; i + 1 < answer.size(); ++i) {
-      scored_rows.push_back(row);
-      tokens.emplace_back(answer[i], row++);
-    }
+    const int64_t answer_inputs = std::max<int64_t>(0, std::ssize(answer) - 1);
+    const int64_t end = first_answer + answer_inputs;
+
+    place(before, first);
+    place(after, first_after);
+    place(std::span(answer).first(answer_inputs), first_answer);
+    for (int64_t row = first_audio; row < first_after; ++row) audio_rows.push_back(row);
+    for (int64_t row = first_answer - 1; row < end; ++row) scored_rows.push_back(row);
+    for (int64_t row = first; row < end; ++row) positions.push_back(row - first);
     targets.insert(targets.end(), answer.begin(), answer.end());
-    lengths.push_back(row - first);
-    for (int64_t position = 0; position < row - first; ++position) positions.push_back(position);
+    lengths.push_back(end - first);
   }
   TextInput text;
   text.packing = {lengths, device};

@@ -13,6 +13,9 @@ using Specials = hub::Tokenizer::Specials;
 using Fields = std::map<std::string, std::string>;
 
 constexpr std::string_view kAudio = "{audio}";
+constexpr std::string_view kBos = "{bos}";
+constexpr std::string_view kValue = "%s";
+constexpr int kDeepestField = 4;
 
 struct Preset {
   std::string_view name;
@@ -44,21 +47,22 @@ class Builder {
       : tokenizer_(tokenizer), fields_(fields) {}
 
   hub::TokenIds build(std::string_view text) {
-    add(text, nullptr, 0);
+    ids_.clear();
+    add(text, /*value=*/nullptr, /*depth=*/0);
     flush();
-    return std::exchange(ids_, {});
+    return ids_;
   }
 
  private:
   /// `value` is what %s stands for.
   void add(std::string_view text, const std::string* value, int depth) {
     while (!text.empty()) {
-      if (value != nullptr && text.starts_with("%s")) {
+      if (value != nullptr && text.starts_with(kValue)) {
         add_value(*value);
-        text.remove_prefix(2);
-      } else if (text.starts_with("{bos}")) {
+        text.remove_prefix(kValue.size());
+      } else if (text.starts_with(kBos)) {
         pending_ += tokenizer_.leading_token();
-        text.remove_prefix(5);
+        text.remove_prefix(kBos.size());
       } else if (!text.starts_with('{') || !add_field(text, depth)) {
         pending_ += text.front();
         text.remove_prefix(1);
@@ -66,16 +70,18 @@ class Builder {
     }
   }
 
+  /// Takes "{name}", "{name:default}" or "{name?text}" off the front, if `text` starts with one.
   bool add_field(std::string_view& text, int depth) {
     const std::size_t sign = text.find_first_of("}:?");
     const auto field = fields_.find(std::string(text.substr(1, sign - 1)));
     if (sign == std::string_view::npos || field == fields_.end()) return false;
     std::size_t end = sign;
     for (int open = 1; end < text.size(); ++end) {
-      open += (text[end] == '{' ? 1 : 0) - (text[end] == '}' ? 1 : 0);
+      if (text[end] == '{') open += 1;
+      if (text[end] == '}') open -= 1;
       if (open == 0) break;
     }
-    if (end == text.size() || depth > 4)
+    if (end == text.size() || depth > kDeepestField)
       throw InputError("model.prompt: {{{} has no closing brace, or {{audio}} inside it",
                        field->first);
     const std::string_view inner = end > sign ? text.substr(sign + 1, end - sign - 1) : "";
@@ -102,8 +108,9 @@ class Builder {
   }
 
   void flush() {
-    std::ranges::copy(tokenizer_.encode(std::exchange(pending_, {}), Specials::recognised),
-                      std::back_inserter(ids_));
+    const hub::TokenIds encoded = tokenizer_.encode(pending_, Specials::recognised);
+    ids_.insert(ids_.end(), encoded.begin(), encoded.end());
+    pending_.clear();
   }
 
   const hub::Tokenizer& tokenizer_;

@@ -84,7 +84,11 @@ void check_complete(const SpeechLlm& llm, const std::vector<std::string>& allowe
     // A new projector is random by design, but one that is also frozen could never be of use.
     const bool is_new = projector_is_new && covers("projector") && parameter.trainable;
     if (parameter.origin != Origin::initial || parameter.first > 0 || parameter.adapter) continue;
-    (is_new || std::ranges::any_of(allowed, covers) ? random : missing).push_back(parameter.name);
+    if (is_new || std::ranges::any_of(allowed, covers)) {
+ random.push_back(parameter.name);
+ } else {
+ missing.push_back(parameter.name);
+ }
   }
   if (missing.empty()) {
     if (!random.empty())

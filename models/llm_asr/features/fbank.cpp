@@ -9,11 +9,18 @@ namespace {
 
 constexpr int64_t kPoints = 512;
 constexpr double kLowestHertz = 20;
-constexpr double kEmphasis = 0.97;
+constexpr double kPreEmphasis = 0.97;
+
+/// Kaldi's mel scale: 1127 ln(1 + f / 700).
+at::Tensor mels(const at::Tensor& hertz) {
+  constexpr double kScale = 1127;
+  constexpr double kBreakHertz = 700;
+  return kScale * (hertz / kBreakHertz).log1p();
+}
 
 /// Triangles on the mel scale itself, with a peak of 1.
 at::Tensor mel_filters(int64_t bins) {
-  const auto mels = [](const at::Tensor& hertz) { return 1127 * (hertz / 700).log1p(); };
+  
   const at::Tensor ends = mels(at::tensor({kLowestHertz, data::kSampleRate / 2.0}, at::kDouble));
   const at::Tensor step = (ends[1] - ends[0]) / (bins + 1);
   const at::Tensor places =
@@ -30,16 +37,15 @@ Fbank::Fbank(int64_t bins)
 
 at::Tensor Fbank::operator()(std::vector<float> samples, double gain, at::Device device) const {
   samples.resize(std::max(std::ssize(samples), kWindow));
-  at::Tensor windows =
-      (nn::upload(at::from_blob(samples.data(), {std::ssize(samples)}), device) * gain)
-          .unfold(0, kWindow, kHop);
-  windows = windows - windows.mean(1, /*keepdim=*/true);
-  windows = windows -
-            kEmphasis * at::cat({windows.narrow(1, 0, 1), windows.narrow(1, 0, kWindow - 1)}, 1);
-  return at::mm(power_spectrum(windows * nn::upload(window_, device), kPoints),
-                nn::upload(filters_, device))
-      .clamp_min_(std::numeric_limits<float>::epsilon())
-      .log_();
+  const at::Tensor signal =
+      nn::upload(at::from_blob(samples.data(), {std::ssize(samples)}), device) * gain;
+  at::Tensor frames = signal.unfold(0, kWindow, kHop);
+  frames = frames - frames.mean(1, /*keepdim=*/true);
+  const at::Tensor previous = at::cat({frames.narrow(1, 0, 1), frames.narrow(1, 0, kWindow - 1)}, 1);
+  frames = frames - kPreEmphasis * previous;
+  const at::Tensor power = power_spectrum(frames * nn::upload(window_, device), kPoints);
+  const at::Tensor energies = at::mm(power, nn::upload(filters_, device));
+  return energies.clamp_min_(std::numeric_limits<float>::epsilon()).log_();
 }
 
 }  // namespace shardvox::asr

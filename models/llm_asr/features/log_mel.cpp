@@ -11,10 +11,19 @@ namespace {
 // Slaney's scale is linear up to 1 kHz, which is 15 mels, and logarithmic above.
 constexpr double kKneeHertz = 1000;
 constexpr double kKneeMels = 15;
+constexpr double kRatioAboveKnee = 6.4;  // in frequency, over the next kMelsAboveKnee
+constexpr double kMelsAboveKnee = 27;
 constexpr double kNyquist = data::kSampleRate / 2.0;
 
+// Whisper keeps the loudest 8 decades of power, and maps a decade to a quarter, with 1 at 0 dB.
+constexpr double kSilence = 1e-10;
+constexpr double kDecadesKept = 8;
+constexpr double kDecadesPerUnit = 4;
+
+constexpr int64_t kWindowsPerFftPlan = 256;
+
 at::Tensor slaney_filters(int64_t bins) {
-  const double log_step = std::log(6.4) / 27;
+  const double log_step = std::log(kRatioAboveKnee) / kMelsAboveKnee;
   const at::Tensor mels = at::linspace(0, kKneeMels + std::log(kNyquist / kKneeHertz) / log_step,
                                        bins + 2, at::kDouble);
   const at::Tensor edges = at::where(mels < kKneeMels, mels * (kKneeHertz / kKneeMels),
@@ -34,8 +43,10 @@ at::Tensor slaney_filters(int64_t bins) {
 at::Tensor power_spectrum(at::Tensor windows, int64_t points) {
   const int64_t count = windows.size(0);
   // cuFFT makes a plan for each number of windows, so there should be few such numbers.
-  if (windows.is_cuda())
-    windows = at::constant_pad_nd(windows, {0, 0, 0, 255 - (count + 255) % 256});
+  if (windows.is_cuda()) {
+    const int64_t padding = (kWindowsPerFftPlan - count % kWindowsPerFftPlan) % kWindowsPerFftPlan;
+    windows = at::constant_pad_nd(windows, {0, 0, 0, padding});
+  }
   const at::Tensor spectrum =
       at::view_as_real(at::fft_rfft(windows, points)).narrow(0, 0, count).square_();
   return spectrum.select(2, 0) + spectrum.select(2, 1);
@@ -64,8 +75,9 @@ at::Tensor LogMel::operator()(std::vector<float> samples, int64_t length, at::De
   const at::Tensor power = power_spectrum(windows * nn::upload(window_, device), kWindow);
   at::Tensor mel = at::constant_pad_nd(at::mm(power, nn::upload(filters_, device)),
                                        {0, 0, 0, frames(padded) - windows.size(0)});
-  mel.clamp_min_(1e-10).log10_();
-  return mel.clamp_min_(mel.max() - 8).add_(4).div_(4);
+  mel.clamp_min_(kSilence).log10_();
+  mel.clamp_min_(mel.max() - kDecadesKept);
+  return mel.add_(kDecadesPerUnit).div_(kDecadesPerUnit);
 }
 
 }  // namespace shardvox::asr

@@ -215,7 +215,9 @@ checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
   const data::Epoch batches(set.corpus.pool(), in_order, /*seed=*/0, 0);
   Steps steps(config_.data.workers, [&, next = int64_t{0}]() mutable -> Steps::Job {
     if (next == batches.size()) return {};
-    return [&, batch = next++] { return load_step(set, batches[batch], std::nullopt); };
+    const int64_t batch = next;
+    next += 1;
+    return [&, batch] { return load_step(set, batches[batch], std::nullopt); };
   });
   double loss = 0;
   double predicted = 0;
