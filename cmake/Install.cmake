@@ -6,10 +6,12 @@ set_target_properties(shardvox PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS shardvox)
 install(TARGETS shardvox_kernels shardvox_base shardvox_nn shardvox_engine shardvox_lora
   EXPORT shardvoxTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/shardvox)
-install(DIRECTORY engine kernels lora DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/shardvox
-  FILES_MATCHING PATTERN *.h
-  # No other header includes these, and installing one would freeze it.
-  PATTERN low_rank.h EXCLUDE PATTERN memory_limits.h EXCLUDE PATTERN saver.h EXCLUDE)
+# An installed header can never change, so each is chosen by name.
+file(STRINGS cmake/installed_headers.txt headers REGEX "^[^#]")
+foreach(header IN LISTS headers)
+  cmake_path(GET header PARENT_PATH folder)
+  install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/shardvox/${folder})
+endforeach()
 install(DIRECTORY configs docs examples DESTINATION ${CMAKE_INSTALL_DATADIR}/shardvox)
 install(FILES LICENSE README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/shardvox)
 

@@ -3,9 +3,9 @@
 #include <bit>
 #include <cmath>
 
+#include "data/manifests/manifest.h"
 #include "engine/base/hash.h"
 #include "kernels/random.h"
-#include "data/manifests/manifest.h"
 
 namespace shardvox::data {
 namespace {

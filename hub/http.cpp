@@ -104,7 +104,7 @@ HttpResponse http_request(const std::string& url, const std::string& token, File
   if (code == CURLE_WRITE_ERROR && body != nullptr && body->size() == most) code = CURLE_OK;
   if (code == CURLE_RANGE_ERROR && body != nullptr)
     fs::resize_file(body->path(), 0);  // no resuming here
-  
+
   HttpResponse response{.headers = headers_of(curl)};
   if (code == CURLE_OK || code == CURLE_HTTP_RETURNED_ERROR)
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &response.status);

@@ -9,10 +9,10 @@
 
 #include "engine/base/ascii.h"
 #include "engine/base/error.h"
+#include "engine/base/file_lock.h"
 #include "engine/base/log.h"
 #include "engine/base/safetensors.h"
 #include "io/unicode.h"
-#include "engine/base/file_lock.h"
 
 namespace shardvox::hub {
 namespace {
@@ -72,7 +72,8 @@ bool is_commit(std::string_view revision) {
 }
 
 bool transient(const HttpResponse& response) {
-  return response.status == kNoAnswer || response.status == kTooManyRequests || response.status >= kFirstServerError;
+  return response.status == kNoAnswer || response.status == kTooManyRequests ||
+         response.status >= kFirstServerError;
 }
 
 }  // namespace
@@ -210,13 +211,15 @@ void HubModel::receive(const std::string& file, File& to, int64_t bytes,
     if (response.error.empty() && (bytes == 0 || to.size() == bytes)) break;
     const bool progressed = to.size() > before && to.size() < bytes;
     failures = progressed ? 0 : failures + 1;
-    if (failures == kAttempts || (!transient(response) && response.status >= kFirstClientError)) refuse(response);
+    if (failures == kAttempts || (!transient(response) && response.status >= kFirstClientError))
+      refuse(response);
     std::this_thread::sleep_for(failures * kRetryPause);
   }
 }
 
 void HubModel::refuse(const HttpResponse& response) const {
-  if (response.status == kUnauthorized || response.status == kForbidden || response.status == kNotFound) {
+  if (response.status == kUnauthorized || response.status == kForbidden ||
+      response.status == kNotFound) {
     throw InputError(
         "{} is not a folder here, and the hub does not offer it (HTTP {}). Check the name; a gated "
         "or private model needs HF_TOKEN",

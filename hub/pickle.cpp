@@ -165,7 +165,9 @@ class Machine {
   }
 
   void push_text(std::string_view text) { push({.kind = Kind::text, .text = std::string(text)}); }
-  void push_sequence(std::size_t count) { push({.kind = Kind::sequence, .items = pop_items(count)}); }
+  void push_sequence(std::size_t count) {
+    push({.kind = Kind::sequence, .items = pop_items(count)});
+  }
 
   void push_call() {
     const PickleValue& given = *pop();

@@ -1,14 +1,13 @@
 #include "hub/repository.h"
 
-
 #include <future>
 #include <set>
 
+#include "engine/base/file_lock.h"
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
 #include "engine/base/rclone.h"
 #include "hub/torch_file.h"
-#include "engine/base/file_lock.h"
 
 namespace shardvox::hub {
 namespace {

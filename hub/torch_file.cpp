@@ -5,9 +5,9 @@
 
 #include "engine/base/error.h"
 #include "engine/base/safetensors.h"
-#include "io/archive.h"
 #include "hub/pickle.h"
 #include "hub/pickle_opcodes.h"
+#include "io/archive.h"
 
 namespace shardvox::hub {
 namespace {
@@ -283,7 +283,8 @@ void write_torch_file(const fs::path& path, const Weights& tensors,
   }
   int64_t number = 0;
   for (const auto& [name, tensor] : tensors) {
-    zip.begin(fmt::format("model/data/{}", number), element_count(tensor.shape) * size_of(tensor.type));
+    zip.begin(fmt::format("model/data/{}", number),
+              element_count(tensor.shape) * size_of(tensor.type));
     number += 1;
     tensor.stream_bytes([&](std::span<const std::byte> bytes) {
       zip.write(bytes);

@@ -6,8 +6,8 @@
 #include <random>
 #include <thread>
 
-#include "engine/base/hash.h"
 #include "engine/base/file_lock.h"
+#include "engine/base/hash.h"
 
 namespace shardvox::io {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "io/archive.h"
 #include "engine/base/text_decoder.h"
+#include "io/archive.h"
 
 namespace shardvox::io {
 

@@ -23,7 +23,7 @@ struct Attention {
   std::int64_t heads;
   std::int64_t kv_heads;
   std::int64_t head_size;
-  bool causal;  ///< a sequence's last query sees its last key
+  bool causal;                                ///< a sequence's last query sees its last key
   std::span<const std::int64_t> key_lengths;  ///< empty if they are `lengths`, the queries'
 };
 

@@ -117,18 +117,45 @@ class QueryBlock {
 
   /// scores = scale * queries keys^T.
   void gemm_to_scores(Heads queries, Heads keys, float scale, float* scores) const {
-    run_cpu(Product{.a = queries.data, .a_layout = {queries.stride}, .b = keys.data, .b_layout = {keys.stride, /*transposed=*/true}, .out = scores, .out_stride = stride_, .rows = rows_, .columns = keys_, .depth = op_.head_size, .keep = 0, .scale = scale});
+    run_cpu(Product{.a = queries.data,
+                    .a_layout = {queries.stride},
+                    .b = keys.data,
+                    .b_layout = {keys.stride, /*transposed=*/true},
+                    .out = scores,
+                    .out_stride = stride_,
+                    .rows = rows_,
+                    .columns = keys_,
+                    .depth = op_.head_size,
+                    .keep = 0,
+                    .scale = scale});
   }
 
   /// This block's rows of `out` = scores values.
   void gemm_to_query_rows(const float* scores, Heads values, float* out) const {
-    run_cpu(Product{.a = scores, .a_layout = {stride_}, .b = values.data, .b_layout = {values.stride}, .out = out + query_offset(width()), .out_stride = width(), .rows = rows_, .columns = op_.head_size, .depth = keys_});
+    run_cpu(Product{.a = scores,
+                    .a_layout = {stride_},
+                    .b = values.data,
+                    .b_layout = {values.stride},
+                    .out = out + query_offset(width()),
+                    .out_stride = width(),
+                    .rows = rows_,
+                    .columns = op_.head_size,
+                    .depth = keys_});
   }
 
   /// The keys' rows of `out` += scores^T values.
   void gemm_onto_key_rows(const float* scores, Heads values, float* out) const {
     const int64_t kv_width = op_.kv_heads * op_.head_size;
-    run_cpu(Product{.a = scores, .a_layout = {stride_, /*transposed=*/true}, .b = values.data, .b_layout = {values.stride}, .out = out + key_offset(kv_width), .out_stride = kv_width, .rows = keys_, .columns = op_.head_size, .depth = rows_, .keep = 1});
+    run_cpu(Product{.a = scores,
+                    .a_layout = {stride_, /*transposed=*/true},
+                    .b = values.data,
+                    .b_layout = {values.stride},
+                    .out = out + key_offset(kv_width),
+                    .out_stride = kv_width,
+                    .rows = keys_,
+                    .columns = op_.head_size,
+                    .depth = rows_,
+                    .keep = 1});
   }
 
   const Attention& op_;
@@ -148,7 +175,8 @@ void attend_head(const Attention& op, const AttentionSequence& sequence, int64_t
 }
 
 /// All heads that share a key head, since they add to the same gradients.
-void attend_group_backward(const AttentionBackward& op, const AttentionSequence& sequence, int64_t kv_head) {
+void attend_group_backward(const AttentionBackward& op, const AttentionSequence& sequence,
+                           int64_t kv_head) {
   const Attention& forward = op.forward;
   for (int64_t row = sequence.key_start; row < sequence.key_start + sequence.keys; ++row) {
     for (float* gradient : {op.dk, op.dv})
@@ -192,14 +220,17 @@ void for_heads(const Attention& op, int64_t heads,
 HWY_EXPORT(attend_head);
 
 void run_cpu(const Attention& op) {
-  for_heads(op, op.heads, [&](const AttentionSequence& sequence, int64_t head) { HWY_DYNAMIC_DISPATCH(attend_head)(op, sequence, head);
+  for_heads(op, op.heads, [&](const AttentionSequence& sequence, int64_t head) {
+    HWY_DYNAMIC_DISPATCH(attend_head)(op, sequence, head);
   });
 }
 
 HWY_EXPORT(attend_group_backward);
 
 void run_cpu(const AttentionBackward& op) {
-  for_heads(op.forward, op.forward.kv_heads, [&](const AttentionSequence& sequence, int64_t kv_head) { HWY_DYNAMIC_DISPATCH(attend_group_backward)(op, sequence, kv_head);
+  for_heads(op.forward, op.forward.kv_heads,
+            [&](const AttentionSequence& sequence, int64_t kv_head) {
+              HWY_DYNAMIC_DISPATCH(attend_group_backward)(op, sequence, kv_head);
             });
 }
 

@@ -10,7 +10,8 @@ class Difference final : public nn::Adapter {
  public:
   Difference(nn::Model& model, const nn::Linear& linear, const std::vector<std::size_t>& parts,
              const Spec& spec)
-      : trained_(model, linear, parts, spec, /*frozen=*/false), first_(model, linear, parts, spec, /*frozen=*/true) {}
+      : trained_(model, linear, parts, spec, /*frozen=*/false),
+        first_(model, linear, parts, spec, /*frozen=*/true) {}
 
   const std::vector<nn::Parameter*>& parameters() const override { return trained_.parameters(); }
 
@@ -63,7 +64,8 @@ void inject(nn::Model& model, const Specs& specs) {
       if (spec.subtracts()) {
         linear->set_adapter(std::make_unique<Difference>(model, *linear, parts, spec));
       } else {
-        linear->set_adapter(std::make_unique<LowRank>(model, *linear, parts, spec, /*frozen=*/false));
+        linear->set_adapter(
+            std::make_unique<LowRank>(model, *linear, parts, spec, /*frozen=*/false));
       }
     }
     if (!missing.empty()) {

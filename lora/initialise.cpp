@@ -96,7 +96,8 @@ at::Tensor principal_factors(const Layer& layer) {
   const bool tall = layer.outputs() > layer.inputs();
   const at::Tensor wide = tall ? weight.t() : weight;
   const auto [squares, vectors] = at::linalg_eigh(at::mm(wide, wide.t()));
-  const at::Tensor values = squares.flip(0).narrow(0, 0, layer.rank).clamp_min(kSmallestEigenvalue).sqrt();
+  const at::Tensor values =
+      squares.flip(0).narrow(0, 0, layer.rank).clamp_min(kSmallestEigenvalue).sqrt();
   const at::Tensor short_vectors = with_fixed_signs(vectors.flip(1).narrow(1, 0, layer.rank));
   const at::Tensor long_vectors = at::mm(wide.t(), short_vectors) / values;
   const at::Tensor& u = tall ? long_vectors : short_vectors;
@@ -161,11 +162,13 @@ void start_from_gradients(nn::Model& model, const Specs& specs, double gamma, co
   nn::Tensors left;
   nn::Tensors right;
   for (const Layer& layer : layers) {
-    const Shape shape{layer.inputs(), std::min({kSketchRanks * layer.rank, layer.inputs(), layer.outputs()})};
+    const Shape shape{layer.inputs(),
+                      std::min({kSketchRanks * layer.rank, layer.inputs(), layer.outputs()})};
     right.push_back(at::tensor(model.random(layer.name(), shape, 1).load()).view(shape));
   }
   for (int step = 0; step <= kPowerSteps; ++step) {
-    left = orthonormal(multiply_gradients(layers, orthonormal(right), /*transposed=*/false, team, run_backward));
+    left = orthonormal(
+        multiply_gradients(layers, orthonormal(right), /*transposed=*/false, team, run_backward));
     right = multiply_gradients(layers, left, /*transposed=*/true, team, run_backward);
   }
   const auto factors = [&](std::size_t i) {

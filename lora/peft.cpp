@@ -171,7 +171,8 @@ void write_peft(const fs::path& folder, PeftAdapter adapter, const std::string& 
       double alpha = spec.alpha_of(layer);
       if (spec.rslora != first.rslora) alpha *= spec.rslora ? root : 1 / root;
       if (rank != first.rank) config["rank_pattern"][module_name(layer)] = rank;
-      if (alpha != first.alpha) config["alpha_pattern"][module_name(layer)] = integer_if_whole(alpha);
+      if (alpha != first.alpha)
+        config["alpha_pattern"][module_name(layer)] = integer_if_whole(alpha);
     }
   }
   Weights tensors;

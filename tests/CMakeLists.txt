@@ -2,13 +2,15 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 add_library(shardvox_kernel_tests OBJECT
-  kernels/product_test.cpp kernels/quantise_test.cpp kernels/update_test.cpp engine/nn_test.cpp)
+  kernels/product_test.cpp kernels/quantise_test.cpp kernels/update_test.cpp
+  engine/attention_test.cpp engine/nn_test.cpp lora/adapter_test.cpp)
 target_link_libraries(shardvox_kernel_tests PUBLIC shardvox::lora GTest::gmock_main)
 shardvox_use_torch_header(shardvox_kernel_tests)
 
 add_executable(shardvox-tests
-  engine/base_test.cpp engine/optim_test.cpp engine/placement_test.cpp fuzz/targets.cpp
-  data/data_test.cpp data/manifest_test.cpp)
+  engine/base_test.cpp engine/optim_test.cpp engine/placement_test.cpp engine/schedule_test.cpp
+  engine/train_test.cpp
+  fuzz/targets.cpp io/text_test.cpp data/data_test.cpp data/manifest_test.cpp)
 target_link_libraries(shardvox-tests PRIVATE shardvox_kernel_tests shardvox::asr_task)
 shardvox_use_torch_header(shardvox-tests)
 gtest_discover_tests(shardvox-tests DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 120)
@@ -38,8 +40,9 @@ endif()
 
 # Every rank runs the same tests together.
 add_executable(shardvox-rank-tests support/rank_main.cpp support/small_model.cpp
-  engine/communicator_test.cpp engine/streams_test.cpp engine/zero_test.cpp)
-target_link_libraries(shardvox-rank-tests PRIVATE shardvox::engine GTest::gtest)
+  engine/activations_test.cpp engine/communicator_test.cpp engine/streams_test.cpp
+  engine/zero_test.cpp)
+target_link_libraries(shardvox-rank-tests PRIVATE shardvox::engine GTest::gmock)
 shardvox_use_torch_header(shardvox-rank-tests)
 function(add_rank_test name ranks)
   add_test(NAME ${name}
@@ -57,6 +60,10 @@ add_rank_test(ranks.streams 2 cpu --gtest_filter=Streams.*)
 add_executable(shardvox-probe support/probe.cpp)
 target_link_libraries(shardvox-probe PRIVATE shardvox::asr_task)
 shardvox_use_torch_header(shardvox-probe)
+
+add_executable(shardvox-released-program release/version_1/program/main.cpp)
+target_link_libraries(shardvox-released-program PRIVATE shardvox::engine shardvox::lora)
+shardvox_use_torch_header(shardvox-released-program)
 
 # Other builds compile its entry points too, so that they are checked with the rest.
 if(CMAKE_BUILD_TYPE STREQUAL "Fuzz")

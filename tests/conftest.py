@@ -1,5 +1,9 @@
+import fcntl
 import os
 import shutil
+from collections.abc import Callable
+from functools import partial
+
 from pathlib import Path
 
 import pytest
@@ -20,20 +24,39 @@ def own_cache(tmp_path_factory: pytest.TempPathFactory) -> None:
     os.environ["SHARDVOX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+def made_once(factory: pytest.TempPathFactory, name: str, make: Callable[[Path], object]) -> Path:
+    """A folder that the first worker to need it fills, and that all workers then read."""
+    own = factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / name
+    done = folder.with_suffix(".done")
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not done.exists():
+            folder.mkdir()
+            make(folder)
+            done.touch()
+    return folder
+
+
 @pytest.fixture(scope="session")
 def speech_llms(tmp_path_factory: pytest.TempPathFactory) -> dict[str, Path]:
     """A small model of each family, as transformers saves it."""
-    return {kind: write_family(kind, tmp_path_factory.mktemp(kind)) for kind in FAMILIES}
+    return {
+        kind: made_once(tmp_path_factory, kind, partial(write_family, kind)) for kind in FAMILIES
+    }
 
 
 @pytest.fixture(scope="session")
 def toy(tmp_path_factory: pytest.TempPathFactory) -> Path:
     """The yardstick's `toy`, with `few.jsonl` (11 utterances) and `held.jsonl` (5 others)."""
-    folder = make_workload("toy", tmp_path_factory.mktemp("toy"), 256)
-    rows = rows_of(folder / "train.jsonl")
-    write_manifest(folder / "few.jsonl", rows[:11])
-    write_manifest(folder / "held.jsonl", rows[11:16])
-    return folder
+
+    def make(folder: Path) -> None:
+        make_workload("toy", folder, 256)
+        rows = rows_of(folder / "train.jsonl")
+        write_manifest(folder / "few.jsonl", rows[:11])
+        write_manifest(folder / "held.jsonl", rows[11:16])
+
+    return made_once(tmp_path_factory, "toy", make)
 
 
 @pytest.fixture
@@ -47,12 +70,10 @@ def own_toy(toy: Path, tmp_path: Path) -> Path:
 @pytest.fixture(scope="session")
 def tuned(toy: Path, tmp_path_factory: pytest.TempPathFactory) -> Run:
     """Adapters in both halves, trained until `held.jsonl` is partly memorised."""
-    return train(
-        toy / "lora.toml",
-        tmp_path_factory.mktemp("tuned"),
-        f"data.train={toy / 'held.jsonl'}",
-        "lora.targets=encoder.q_proj,encoder.fc2",
-        "zero.stage=3",
-        "train.max_steps=60",
-        ranks=2,
-    )
+    settings = [f"data.train={toy / 'held.jsonl'}", "lora.targets=encoder.q_proj,encoder.fc2"]
+    settings += ["zero.stage=3", "train.max_steps=60"]
+
+    def make(folder: Path) -> None:
+        train(toy / "lora.toml", folder, *settings, ranks=2)
+
+    return Run(made_once(tmp_path_factory, "tuned", make))

@@ -7,9 +7,9 @@
 
 #include <numeric>
 
-#include "engine/base/error.h"
 #include "data/audio/converters.h"
 #include "data/audio/mp3.h"
+#include "engine/base/error.h"
 
 namespace shardvox::data {
 namespace {
@@ -53,10 +53,10 @@ class Sound {
   Sound(const AudioReader& reader, const AudioSource& source) : source_(source) {
     const fs::path path = source.command ? run_command(reader, source.path) : fs::path(source.path);
     const bool opened = open(path, source.offset, source.bytes);
-    const bool length_is_a_guess =
-        opened && (info_.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG &&
-        (info_.format & SF_FORMAT_SUBMASK) == SF_FORMAT_MPEG_LAYER_III &&
-        mp3_length_is_unknown(*bytes_);
+    const bool length_is_a_guess = opened &&
+                                   (info_.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG &&
+                                   (info_.format & SF_FORMAT_SUBMASK) == SF_FORMAT_MPEG_LAYER_III &&
+                                   mp3_length_is_unknown(*bytes_);
     if (!opened || length_is_a_guess) {
       const Container* container = length_is_a_guess ? &kVaryingMp3 : find_container(*bytes_);
       if (container == nullptr ||
@@ -111,7 +111,7 @@ class Sound {
     handle_.reset();  // it reads through `bytes_`
     bytes_.emplace(path, offset, bytes);
     if (bytes_->mend_header()) refuse("it is truncated: it is shorter than its header says");
-    
+
     info_ = {};
     handle_.reset(bytes_->open(info_));
     bytes_->rethrow();

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <cstring>
 #include <utility>
-#include <climits>
 
 namespace shardvox::data {
 namespace {
@@ -54,7 +54,8 @@ int64_t ByteRange::read(int64_t at, std::span<char> to) {
   const int64_t true_length = size_ - length_field_ - kFieldBytes;
   for (int64_t byte = 0; byte < kFieldBytes; ++byte) {
     const int64_t place = length_field_ + byte - at;
-    if (place >= 0 && place < count) to[place] = static_cast<char>(true_length >> (CHAR_BIT * byte));
+    if (place >= 0 && place < count)
+      to[place] = static_cast<char>(true_length >> (CHAR_BIT * byte));
   }
   return count;
 }

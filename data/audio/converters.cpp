@@ -24,15 +24,15 @@ constexpr std::array kContainers{Container{4, "ftyp", "M4A or MP4", "mov"},
 
 fs::path run_command(const AudioReader& reader, const std::string& command) {
   return io::make_once(reader.command_cache(), reader.command_folder.string() + "\n" + command,
-                   [&](const fs::path& to) {
-                     const File output(to, File::Mode::create);
-                     const ProcessResult result =
-                         run_process({"bash", "-o", "pipefail", "-c", "--", command},
-                                     {&output, reader.command_folder});
-                     if (!result.ok())
-                       throw InputError("the command `{}` ended with status {}: {}", command,
-                                        result.status, result.complaint);
-                   });
+                       [&](const fs::path& to) {
+                         const File output(to, File::Mode::create);
+                         const ProcessResult result =
+                             run_process({"bash", "-o", "pipefail", "-c", "--", command},
+                                         {&output, reader.command_folder});
+                         if (!result.ok())
+                           throw InputError("the command `{}` ended with status {}: {}", command,
+                                            result.status, result.complaint);
+                       });
 }
 
 const Container* find_container(ByteRange& bytes) {
@@ -50,9 +50,10 @@ fs::path convert_with_ffmpeg(const AudioReader& reader, const fs::path& path,
   const std::string input = fmt::format("subfile,,start,{},end,{},,:file:{}", source.offset,
                                         source.offset + size, fs::absolute(path).string());
   return io::make_once(reader.cache, input + io::stamp(path), [&](const fs::path& to) {
-    const ProcessResult result = run_process(
-        {"ffmpeg", "-nostdin", "-v", "error", "-xerror", "-protocol_whitelist", "file,subfile",
-         "-f", container.demuxer, "-i", input, "-map", "0:a:0", "-f", "flac", "file:" + to.string()});
+    const ProcessResult result =
+        run_process({"ffmpeg", "-nostdin", "-v", "error", "-xerror", "-protocol_whitelist",
+                     "file,subfile", "-f", container.demuxer, "-i", input, "-map", "0:a:0", "-f",
+                     "flac", "file:" + to.string()});
     if (result.status == ProcessResult::kNotInstalled)
       throw InputError(
           "cannot read the audio in {}: it is {}, which needs ffmpeg on PATH. Install that, or "

@@ -79,7 +79,8 @@ StepPlan plan_step(const std::vector<Load>& loads, int ranks, double cap) {
   if (cap <= 0) cap = std::numeric_limits<double>::infinity();
   double full_bins = 0;
   for (const Load& load : loads) full_bins += std::min(1.0, load.seconds / cap);
-  auto rounds = std::max<int64_t>(1, static_cast<int64_t>(std::ceil(full_bins / ranks - kRounding)));
+  auto rounds =
+      std::max<int64_t>(1, static_cast<int64_t>(std::ceil(full_bins / ranks - kRounding)));
   std::vector<Bin> bins = fill(loads, rounds * ranks, cap);
   while (bins.empty()) {
     rounds += 1;

@@ -60,8 +60,9 @@ Epoch::Epoch(const Pool& pool, const DataConfig& config, std::uint64_t seed, int
   const std::uint64_t key = combine(seed, number);
   draw(pool, combine(key, kDraw));
   if (config.shuffle) {
-    const std::vector<Item> packed =
-        pool.shards.empty() ? std::vector<Item>() : in_disk_order(pool, order_, combine(key, kShardOrder));
+    const std::vector<Item> packed = pool.shards.empty()
+                                         ? std::vector<Item>()
+                                         : in_disk_order(pool, order_, combine(key, kShardOrder));
     shuffle(std::span(order_), combine(key, kItemOrder));
     auto next = packed.begin();
     for (auto item = order_.begin(); next != packed.end(); ++item) {
@@ -74,7 +75,8 @@ Epoch::Epoch(const Pool& pool, const DataConfig& config, std::uint64_t seed, int
   if (!config.shuffle || config.length_window == 1) return;
 
   for (int64_t first = 0; first < size(); first += config.length_window) {
-    const auto [last_start, last_count] = batches_[std::min(first + config.length_window, size()) - 1];
+    const auto [last_start, last_count] =
+        batches_[std::min(first + config.length_window, size()) - 1];
     const auto start = batches_[first].first;
     const auto window = std::span(order_).subspan(start, last_start + last_count - start);
     std::ranges::stable_sort(window, {}, &Item::samples);

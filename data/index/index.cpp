@@ -2,11 +2,11 @@
 
 #include <sys/mman.h>
 
-#include "engine/base/hash.h"
 #include "data/index/indexer.h"
-#include "io/cache.h"
 #include "data/manifests/manifest.h"
 #include "engine/base/file_lock.h"
+#include "engine/base/hash.h"
+#include "io/cache.h"
 
 namespace shardvox::data {
 namespace {

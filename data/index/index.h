@@ -1,8 +1,8 @@
 #pragma once
 
-#include "engine/base/activity.h"
 #include "data/index/index_format.h"
 #include "data/manifests/reader.h"
+#include "engine/base/activity.h"
 
 namespace shardvox::data {
 

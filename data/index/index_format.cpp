@@ -62,8 +62,10 @@ std::optional<Utterance> parse_record(std::string_view bytes, const std::string&
   try {
     const Json fields = Json::from_msgpack(bytes);
     std::size_t next = 0;
-    visit_fields(utterance, [&](auto& field) { fields.at(next).get_to(field);
- next += 1; });
+    visit_fields(utterance, [&](auto& field) {
+      fields.at(next).get_to(field);
+      next += 1;
+    });
   } catch (const Json::exception&) {
     return std::nullopt;
   }

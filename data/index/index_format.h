@@ -1,8 +1,8 @@
 // An index is a cache, so its layout may change: kIndexVersion then makes old ones be built again.
 #pragma once
 
-#include "engine/base/json.h"
 #include "data/manifests/utterance.h"
+#include "engine/base/json.h"
 
 namespace shardvox::data {
 

@@ -3,9 +3,9 @@
 #include <deque>
 #include <future>
 
+#include "data/manifests/manifest.h"
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
-#include "data/manifests/manifest.h"
 
 namespace shardvox::data {
 namespace {

@@ -1,6 +1,5 @@
 #include "data/manifests/csv_parser.h"
 
-
 namespace shardvox::data {
 namespace {
 
@@ -22,7 +21,8 @@ std::size_t CsvParser::parse(std::string_view bytes, bool strict) {
     static_cast<CsvParser*>(self)->row_ended_ = true;
   };
   csv_set_opts(&parser_, CSV_REPALL_NL | (strict ? CSV_STRICT : 0));
-  const std::size_t accepted = csv_parse(&parser_, bytes.data(), bytes.size(), on_cell, on_row, this);
+  const std::size_t accepted =
+      csv_parse(&parser_, bytes.data(), bytes.size(), on_cell, on_row, this);
   if (csv_error(&parser_) == CSV_ENOMEM) throw std::bad_alloc();
   return accepted;
 }

@@ -7,8 +7,8 @@
 
 namespace shardvox::data {
 
-/// Splits rows of CSV into cells, a line at a time, with libcsv. A quote counts only at the start of
-/// a cell, and spaces around a cell are dropped.
+/// Splits rows of CSV into cells, a line at a time, with libcsv. A quote counts only at the start
+/// of a cell, and spaces around a cell are dropped.
 class CsvParser {
  public:
   enum class Outcome : std::uint8_t {

@@ -188,8 +188,10 @@ void read_flat(const JsonObject& record, const std::string& audio, const std::st
 ChunkReader read_json(const std::shared_ptr<io::TextStream>& stream, const ManifestConfig& config) {
   const bool array = trim(stream->peek()).starts_with('[');
   using Record = io::TextStream::Record;
-  return read_records<Record>(stream->name(), [stream, array] { return array ? stream->object() : stream->line(); },
-      [config](const Record& record, Utterance& utterance) { read_record({parse_json(record.text, "", Repeats::refused), ""}, config, utterance);
+  return read_records<Record>(
+      stream->name(), [stream, array] { return array ? stream->object() : stream->line(); },
+      [config](const Record& record, Utterance& utterance) {
+        read_record({parse_json(record.text, "", Repeats::refused), ""}, config, utterance);
       });
 }
 

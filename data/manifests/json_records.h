@@ -1,8 +1,8 @@
 // FunASR, WeNet, NeMo, Lhotse, Qwen3-ASR and audiofolder records. A table's row is read as one too.
 #pragma once
 
-#include "engine/base/json.h"
 #include "data/manifests/reader.h"
+#include "engine/base/json.h"
 
 namespace shardvox::data {
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "engine/base/ascii.h"
 #include "data/manifests/json_records.h"
 #include "data/manifests/kaldi.h"
 #include "data/manifests/shard.h"
 #include "data/manifests/table.h"
+#include "engine/base/ascii.h"
 
 namespace shardvox::data {
 namespace {

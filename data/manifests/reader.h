@@ -3,9 +3,9 @@
 
 #include <functional>
 
-#include "io/text_stream.h"
 #include "data/manifests/utterance.h"
 #include "data/text/cleanup.h"
+#include "io/text_stream.h"
 
 namespace shardvox::data {
 
@@ -61,7 +61,8 @@ ChunkReader read_records(const std::string& name, std::function<std::optional<Re
       std::vector<Utterance> utterances;
       utterances.reserve(records.size());
       for (const Record& record : records) {
-        Utterance& utterance = utterances.emplace_back(Utterance{.file = name, .line = record.line});
+        Utterance& utterance =
+            utterances.emplace_back(Utterance{.file = name, .line = record.line});
         fill_or_note(utterance, [&] {
           require_utf8(record.text);
           parse(record, utterance);

@@ -5,8 +5,8 @@
 #include <unordered_map>
 
 #include "engine/base/ascii.h"
-#include "io/cache.h"
 #include "engine/base/text_decoder.h"
+#include "io/cache.h"
 
 namespace shardvox::data {
 namespace {

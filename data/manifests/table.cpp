@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "engine/base/ascii.h"
-#include "data/manifests/json_records.h"
-#include "io/unicode.h"
 #include "data/manifests/csv_parser.h"
+#include "data/manifests/json_records.h"
+#include "engine/base/ascii.h"
+#include "io/unicode.h"
 
 namespace shardvox::data {
 namespace {
@@ -50,7 +50,8 @@ struct TableLayout {
     if (row.outcome == CsvParser::Outcome::open_quote) throw InputError("a quote is never closed");
     if (row.outcome == CsvParser::Outcome::text_after_quote)
       throw InputError(
-          "text follows a closing quote; put the whole cell in quotes, and double the quotes in it");
+          "text follows a closing quote; put the whole cell in quotes, and double the quotes in "
+          "it");
     Cells cells = row.cells;
     while (cells.size() > columns.size() && cells.back().empty()) cells.pop_back();
     if (cells.size() > columns.size())
@@ -143,7 +144,7 @@ std::optional<TableLayout> as_header(const std::string& line, const ManifestConf
   if (line.size() >= kMaxHeaderBytes) return std::nullopt;
   for (const char delimiter : {'\t', ',', ';', '|'}) {
     TableLayout layout{delimiter};
- for (std::string& cell : split_line(line, delimiter)) {
+    for (std::string& cell : split_line(line, delimiter)) {
       std::erase(cell, '"');
       layout.columns.push_back(column_name(cell));
     }
@@ -177,7 +178,8 @@ void choose_columns(TableLayout& layout, const ManifestConfig& config, const std
 
 }  // namespace
 
-ChunkReader read_table(const std::shared_ptr<io::TextStream>& stream, const ManifestConfig& config) {
+ChunkReader read_table(const std::shared_ptr<io::TextStream>& stream,
+                       const ManifestConfig& config) {
   std::optional<io::TextStream::Record> first;
   for (int tried = 0; tried < kMaxTitleLines; ++tried) {
     const auto line = stream->line();

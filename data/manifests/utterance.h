@@ -1,7 +1,7 @@
 #pragma once
 
-#include "engine/base/error.h"
 #include "data/audio/audio_file.h"
+#include "engine/base/error.h"
 
 namespace shardvox::data {
 

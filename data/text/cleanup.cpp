@@ -12,7 +12,8 @@ namespace {
 
 std::string replace(const io::Regex& pattern, std::string_view text, std::string_view with) {
   std::string result;
-  for (const io::Regex::Piece& piece : pattern.cut(text)) result += piece.matched ? with : piece.text;
+  for (const io::Regex::Piece& piece : pattern.cut(text))
+    result += piece.matched ? with : piece.text;
   return result;
 }
 

@@ -44,13 +44,13 @@ std::vector<Aligned> align(std::string_view reference, std::string_view hypothes
     const Move move = moves[i][j];
     Aligned& step = alignment.emplace_back();
     if (move != Move::insertion) {
- i -= 1;
- step.said = said[i];
- }
- if (move != Move::deletion) {
- j -= 1;
- step.heard = heard[j];
- }
+      i -= 1;
+      step.said = said[i];
+    }
+    if (move != Move::deletion) {
+      j -= 1;
+      step.heard = heard[j];
+    }
   }
   std::ranges::reverse(alignment);
   return alignment;

@@ -8,8 +8,8 @@ namespace shardvox {
 
 inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-/// Turns a text file's bytes into UTF-8, a piece at a time. A byte-order mark is dropped, and one of
-/// UTF-16 makes the text be converted. Any other bytes pass unchecked.
+/// Turns a text file's bytes into UTF-8, a piece at a time. A byte-order mark is dropped, and one
+/// of UTF-16 makes the text be converted. Any other bytes pass unchecked.
 class TextDecoder {
  public:
   /// `name` is the file's, for the InputError that broken UTF-16 causes.

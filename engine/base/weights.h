@@ -26,7 +26,7 @@ struct Weight {
   /// Fills `to` with the elements from `first` on, in row-major order. Any thread may call it.
   std::function<void(int64_t first, std::span<float> to)> read;
   kernels::DType type = kernels::DType::f32;  ///< in which it is stored, and is written again
-  bool is_random = false;  ///< it comes from random_weight() or normal_weight()
+  bool is_random = false;                     ///< it comes from random_weight() or normal_weight()
 
   /// Calls take(offset from `first`, values) on consecutive pieces of a few megabytes.
   void stream(int64_t first, int64_t count,

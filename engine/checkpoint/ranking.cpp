@@ -12,7 +12,7 @@ void to_json(Json& json, const Score& score) {
           {"examples", score.examples},
           {"values", score.values},
           {"data", score.data},
-{"maximised", score.maximised}};
+          {"maximised", score.maximised}};
 }
 
 void from_json(const Json& json, Score& score) {

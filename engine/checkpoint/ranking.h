@@ -1,8 +1,8 @@
 // Which checkpoints are the best, and which to keep.
 #pragma once
 
-#include "engine/checkpoint/checkpoint.h"
 #include <set>
+#include "engine/checkpoint/checkpoint.h"
 
 namespace shardvox::checkpoint {
 

@@ -111,7 +111,8 @@ Json time_collectives(Runtime& runtime) {
   const int64_t chunk = kLargeElements / world.size();
   const int64_t chunk_bytes = chunk * first.element_size();
   const auto rate = [&](const std::function<void()>& collective) {
-    return static_cast<double>(chunk_bytes * (world.size() - 1)) / best_seconds(runtime, collective);
+    return static_cast<double>(chunk_bytes * (world.size() - 1)) /
+           best_seconds(runtime, collective);
   };
   Json figures;
   figures["all_gather_bytes_per_second"] =

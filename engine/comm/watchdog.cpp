@@ -18,7 +18,7 @@ enum Tag : std::uint8_t { kHeartbeat, kClosed, kFailure, kExit };
 // In seconds.
 constexpr double kPollPeriod = 0.01;
 constexpr double kHeartbeatPeriod = 0.1;
-constexpr double kLongestCountedGap = 1;  // a suspended job must not time out when it wakes
+constexpr double kLongestCountedGap = 1;      // a suspended job must not time out when it wakes
 constexpr double kSilenceOfKilledRank = 0.8;  // mpirun terminates the others a second after a kill
 constexpr double kLeaderSendsFor = 0.3;
 constexpr double kMostWaitForLeader = 3;
@@ -69,9 +69,10 @@ void Watchdog::poll(bool waiting) {
   if (ticks != ticks_) progressed_ = now_;
   ticks_ = ticks;
   if (now_ - progressed_ > timeout_ * kStallShare) {
-    conclude({EXIT_FAILURE, fmt::format("{} made no progress for {:.0f} s while {}. If that is normal, raise "
-                             "train.timeout_seconds",
-                             names_.at(rank_), now_ - progressed_, activity_.text())});
+    conclude({EXIT_FAILURE,
+              fmt::format("{} made no progress for {:.0f} s while {}. If that is normal, raise "
+                          "train.timeout_seconds",
+                          names_.at(rank_), now_ - progressed_, activity_.text())});
   }
   if (size() == 1) return;
 
@@ -80,8 +81,8 @@ void Watchdog::poll(bool waiting) {
   }
   const double silence = watched_closed_ ? 0 : now_ - heard_;
   if (silence > timeout_ * kStallShare) {
-    conclude({EXIT_FAILURE, fmt::format("{} stopped answering {:.0f} s ago, while {}", watched(), silence,
-                             watched_activity_)});
+    conclude({EXIT_FAILURE, fmt::format("{} stopped answering {:.0f} s ago, while {}", watched(),
+                                        silence, watched_activity_)});
   }
   if (signals::stop_request() == SIGTERM && silence > kSilenceOfKilledRank && !loss_reported_) {
     loss_reported_ = true;
@@ -102,12 +103,14 @@ void Watchdog::ask_probe() {
   const std::string cause = probe_ ? probe_() : "";
   lock.unlock();
   if (cause.empty()) return;
-  conclude({EXIT_FAILURE, fmt::format("{} failed while {}: {}", names_.at(rank_), activity_.text(), cause)});
+  conclude({EXIT_FAILURE,
+            fmt::format("{} failed while {}: {}", names_.at(rank_), activity_.text(), cause)});
 }
 
 void Watchdog::check_transfer(double since, int peer) {
   if (now_ - since <= timeout_ * kTransferShare) return;
-  conclude({EXIT_FAILURE,
+  conclude(
+      {EXIT_FAILURE,
        fmt::format(
            "{} waited {:.0f} s for {} while {}. Check the network, or raise train.timeout_seconds",
            names_.at(rank_), now_ - since, peer < 0 ? "the other ranks" : names_.at(peer),
@@ -153,7 +156,8 @@ void Watchdog::conclude(const Failure& failure) {
     requests.push_back(send(report, 0, kFailure, channel_));
   }
   const auto start = std::chrono::steady_clock::now();
-  const double patience = rank_ == 0 ? kLeaderSendsFor : std::min(kMostWaitForLeader, timeout_ * kWaitForLeaderShare);
+  const double patience =
+      rank_ == 0 ? kLeaderSendsFor : std::min(kMostWaitForLeader, timeout_ * kWaitForLeaderShare);
   while (!requests.empty() && seconds_since(start) < patience) {
     int sent = 0;
     MPI_Testall(static_cast<int>(requests.size()), requests.data(), &sent, MPI_STATUSES_IGNORE);
@@ -181,7 +185,9 @@ void Watchdog::print_once(const Failure& failure) {
 void Watchdog::print_and_exit(const Failure& failure) {
   print_once(failure);
   std::fflush(stdout);
-  if (size() > 1) signals::end_launcher_within(std::clamp(timeout_ * kLauncherGraceShare, kLeastLauncherGrace, kMostLauncherGrace));
+  if (size() > 1)
+    signals::end_launcher_within(
+        std::clamp(timeout_ * kLauncherGraceShare, kLeastLauncherGrace, kMostLauncherGrace));
   _exit(failure.status);  // destructors would wait for collectives that will never finish
 }
 

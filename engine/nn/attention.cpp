@@ -32,7 +32,8 @@ at::Tensor widened(const at::Tensor& x) {
 
 /// The kernel's inputs.
 struct WideQkv {
-  explicit WideQkv(const Tensors& qkv) : q(widened(qkv[0])), k(widened(qkv[1])), v(widened(qkv[2])) {}
+  explicit WideQkv(const Tensors& qkv)
+      : q(widened(qkv[0])), k(widened(qkv[1])), v(widened(qkv[2])) {}
 
   kernels::Attention describe(const at::Tensor& out, const at::Tensor& log_sum,
                               const Sequences& sequences) const {

@@ -86,8 +86,8 @@ struct Unit {
   std::string name;
   std::vector<Use> uses;
   /// Takes the chain followed by `reads`, and returns the new chain followed by `writes`. The first
-  /// unit's chain is empty. The last returns fp32 scalars: the summed loss and, optionally, how many
-  /// labels it predicted.
+  /// unit's chain is empty. The last returns fp32 scalars: the summed loss and, optionally, how
+  /// many labels it predicted.
   std::function<Tensors(Tensors, const Batch&)> forward;
   /// False if `forward` changes its inputs, so that it cannot be recomputed.
   bool repeatable = true;

@@ -3,9 +3,9 @@
 #include <ATen/Version.h>
 
 #include "engine/device/device.h"
+#include "engine/nn/rehearsal.h"
 #include "kernels/pack.h"
 #include "kernels/product.h"
-#include "engine/nn/rehearsal.h"
 
 namespace shardvox::nn {
 namespace {

@@ -21,8 +21,7 @@ void check_parameters(const nn::Model& model, const Terms& terms) {
     (*row).*column += parameter.count();
     total.*column += parameter.count();
   }
-  if (total.trainable == 0)
-    throw InputError("nothing is trainable; {}", terms.to_train_something);
+  if (total.trainable == 0) throw InputError("nothing is trainable; {}", terms.to_train_something);
   rows.push_back(total);
   log::info("{:<18}{:>14}{:>14}", "parameters", "trainable", "frozen");
   for (const Row& row : rows) log::info("{:<18}{:>14}{:>14}", row.name, row.trainable, row.frozen);
@@ -35,7 +34,8 @@ void check_metric(const Config& config, const Task& task) {
         config.valid_every_steps > 0 || config.checkpoint.best_by != checkpoint::Config().best_by) {
       throw InputError(
           "checkpoint.final, checkpoint.best_by, valid.patience and valid.every_steps need "
-          "validation; {}", task.terms().to_validate);
+          "validation; {}",
+          task.terms().to_validate);
     }
     return;
   }
@@ -44,9 +44,8 @@ void check_metric(const Config& config, const Task& task) {
   for (const checkpoint::Score& score : sets) {
     for (const auto& [name, value] : score.values) measured.push_back(score.set + "/" + name);
   }
-  throw InputError(
-      "checkpoint.best_by = {} is not measured; choose from {}. {}",
-      config.checkpoint.best_by, list_some(measured), task.terms().to_measure_more);
+  throw InputError("checkpoint.best_by = {} is not measured; choose from {}. {}",
+                   config.checkpoint.best_by, list_some(measured), task.terms().to_measure_more);
 }
 
 }  // namespace shardvox::train

@@ -47,7 +47,7 @@ std::vector<Invariant> gather_invariants(const Task& task, zero::Engine& engine,
 
 Identity to_identity(const std::vector<Invariant>& invariants) {
   Identity identity;
-    for (const Invariant& invariant : invariants) {
+  for (const Invariant& invariant : invariants) {
     const bool says_nothing = invariant.value.empty() && invariant.when_absent.empty();
     if (!says_nothing) identity[invariant.id] = invariant.value;
   }
@@ -86,7 +86,9 @@ void restore_weights(nn::Model& model, const checkpoint::Checkpoint& from, const
   }
   if (before != now) {
     throw InputError(
-        "{} trained other parameters than this config does ({}). Restore the config, or {}", from.folder().string(), list_some(differences(before, now), 3), terms.to_start_from_a_result);
+        "{} trained other parameters than this config does ({}). Restore the config, or {}",
+        from.folder().string(), list_some(differences(before, now), 3),
+        terms.to_start_from_a_result);
   }
   // Frozen weights keep their sources, which outlast any checkpoint. Those that Task::initialise()
   // computed have none, and are copied.

@@ -22,10 +22,12 @@ fs::path trimmed(const fs::path& path, const Progress& done) {
 
 }  // namespace
 
-Reporter::Reporter(const Config& config, const Trace& trace, const Progress& done, int64_t total, Terms terms) : config_(config),
+Reporter::Reporter(const Config& config, const Trace& trace, const Progress& done, int64_t total,
+                   Terms terms)
+    : config_(config),
       trace_(trace),
       terms_(std::move(terms)),
- first_(done.step + 1),
+      first_(done.step + 1),
       total_(total),
       metrics_(trimmed(config.output_dir / "metrics.jsonl", done), File::Mode::append),
       progress_("step", static_cast<double>(total), static_cast<double>(done.step)) {
@@ -63,13 +65,13 @@ void Reporter::add(const StepRecord& record) {
                                    {Lane::wait_for_ranks, "communication_seconds"},
                                    {Lane::checkpoint, "checkpoint_seconds"}}) {
     const double seconds = spent(lane);
- line[name] = seconds;
- scalars[std::string("time/") + name] = seconds;
+    line[name] = seconds;
+    scalars[std::string("time/") + name] = seconds;
   }
   if (record.loss_scale) {
- line["loss_scale"] = *record.loss_scale;
- scalars["train/loss_scale"] = *record.loss_scale;
- }
+    line["loss_scale"] = *record.loss_scale;
+    scalars["train/loss_scale"] = *record.loss_scale;
+  }
   if (record.skipped) line["skipped"] = true;
   metrics_.write(line.dump() + "\n");
   if (events_) events_->add(record.step, scalars);
@@ -84,12 +86,13 @@ void Reporter::add(const StepRecord& record) {
 
 void Reporter::add(int64_t step, const std::vector<checkpoint::Score>& scores) {
   for (const checkpoint::Score& score : scores) {
-    nlohmann::ordered_json line{{"step", step}, {"set", score.set}, {terms_.examples, score.examples}};
+    nlohmann::ordered_json line{
+        {"step", step}, {"set", score.set}, {terms_.examples, score.examples}};
     std::map<std::string, double> scalars;
     std::string text;
     for (const auto& [name, value] : score.values) {
       line["valid_" + name] = value;
- scalars[fmt::format("valid/{}/{}", score.set, name)] = value;
+      scalars[fmt::format("valid/{}/{}", score.set, name)] = value;
       text += fmt::format("  {} {:.4f}", name, value);
     }
     metrics_.write(line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");

@@ -27,7 +27,8 @@ struct StepRecord {
 class Reporter {
  public:
   /// Drops what an earlier job recorded past `done`, which this one will repeat.
-  Reporter(const Config& config, const Trace& trace, const Progress& done, int64_t total, Terms terms = {});
+  Reporter(const Config& config, const Trace& trace, const Progress& done, int64_t total,
+           Terms terms = {});
 
   void add(const StepRecord& record);
   void add(int64_t step, const std::vector<checkpoint::Score>& scores);

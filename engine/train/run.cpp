@@ -57,7 +57,8 @@ bool Run::summary_says_concluded() const {
 
   const auto steps = summary.get<int64_t>("steps");
   const bool resumed = progress_.step > 0 || is_saved();
-  if (resumed) return finished() && steps == progress_.step && summary.at("final") == final_choice();
+  if (resumed)
+    return finished() && steps == progress_.step && summary.at("final") == final_choice();
   if (steps >= last_step_ || summary.get("stopped_early", false)) return true;
   throw InputError(
       "{} holds a finished run but no checkpoint to continue from. To go on from its final/, {}",
@@ -100,7 +101,8 @@ void Run::conclude(const Meter& meter) {
     log::info("the trained model is in {}", (config_.output_dir / "final").string());
   }
   summary.update(largest_rank(*engine_, runtime_, meter.most_bytes_sent()));
-  if (job.leads()) write_atomically(config_.output_dir / kSummaryFile, dump_json(summary, 2) + "\n");
+  if (job.leads())
+    write_atomically(config_.output_dir / kSummaryFile, dump_json(summary, 2) + "\n");
   store_.flush();
 }
 

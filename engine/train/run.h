@@ -22,7 +22,9 @@ class Run {
   Saver& saver() { return *saver_; }
   Progress& progress() { return progress_; }
   int64_t last_step() const { return last_step_; }
-  bool finished() const { return progress_.step >= last_step_ || stopped_early(progress_, config_); }
+  bool finished() const {
+    return progress_.step >= last_step_ || stopped_early(progress_, config_);
+  }
 
   /// Whether an earlier job has left this one nothing to do.
   bool already_concluded();

@@ -1,11 +1,10 @@
 #include "engine/train/run_folder.h"
 
-
 #include <random>
 
 #include "engine/base/error.h"
-#include "engine/base/log.h"
 #include "engine/base/file_lock.h"
+#include "engine/base/log.h"
 
 namespace shardvox::train {
 namespace {
@@ -48,7 +47,8 @@ void RunFolder::claim() {
   try {
     fs::create_directories(path_);
     // The system drops this lock when its holder dies, which a job just killed may not have yet.
-    lock_ = std::make_unique<FileLock>(path_ / ".lock", [this] { job_.activity().tick(); }, kPatience);
+    lock_ =
+        std::make_unique<FileLock>(path_ / ".lock", [this] { job_.activity().tick(); }, kPatience);
   } catch (const std::system_error& error) {
     throw InputError("cannot write in output_dir ({}): {}", path_.string(), error.code().message());
   }

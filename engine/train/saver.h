@@ -34,7 +34,6 @@ class Saver {
 
   /// Whether every rank has found the memory for a snapshot.
   bool prepare_snapshot();
-  
 
   checkpoint::Store& store_;
   zero::State& state_;

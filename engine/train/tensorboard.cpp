@@ -4,8 +4,8 @@
 
 #include <fmt/format.h>
 
-#include <chrono>
 #include <bit>
+#include <chrono>
 #include <climits>
 
 namespace shardvox::train {

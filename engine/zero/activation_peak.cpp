@@ -13,7 +13,8 @@ class StandInParameters {
  public:
   explicit StandInParameters(const Partition& partition) {
     for (const Block& block : partition.blocks) {
-      const at::Tensor values = at::empty({block.size}, at::dtype(partition.type).device(at::kMeta));
+      const at::Tensor values =
+          at::empty({block.size}, at::dtype(partition.type).device(at::kMeta));
       const at::Tensor gradients = values.new_empty({block.size}, at::kFloat);
       for (const auto& [parameter, offset] : block.members) {
         const auto strides = c10::contiguous_strides(parameter->shape);

@@ -25,7 +25,7 @@ struct Config {
   Offload offload_parameters = Offload::none;
   fs::path offload_dir;
   Moments moments = Moments::fp32;
-  bool poison = false;  ///< for tests: free buffers hold NaN
+  bool poison = false;        ///< for tests: free buffers hold NaN
   std::string memory_advice;  ///< no setting: what would free memory, in the program's own keys
 
   bool shards_optimizer() const { return stage >= 1; }

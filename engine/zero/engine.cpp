@@ -2,8 +2,8 @@
 
 #include <c10/core/GradMode.h>
 
-#include "engine/zero/tape.h"
 #include <ranges>
+#include "engine/zero/tape.h"
 
 namespace shardvox::zero {
 namespace {
@@ -58,7 +58,7 @@ Engine::Engine(const nn::Model& model, const Config& config, const optim::Config
     : model_(model),
       context_(model, config, runtime),
       footprint_(announced({model, context_}, config, runtime.job)),
-      
+
       recomputed_(plan_recomputation(model, config)),
       state_(context_, model, optimizer),
       totals_(at::empty({kTotalCount}, context_.device.options(at::kDouble))),

@@ -36,8 +36,8 @@ class Engine {
   /// `loss_scale` is called once, with a forward pass already queued, so it may wait for the
   /// totals of the step before without leaving a GPU idle.
   void accumulate(const Rounds& rounds, const std::function<double()>& loss_scale);
-  /// The same for some of the units, the last of which returns the loss. `inputs` are what the first
-  /// finds in each round; with none given it finds nothing.
+  /// The same for some of the units, the last of which returns the loss. `inputs` are what the
+  /// first finds in each round; with none given it finds nothing.
   void accumulate(nn::UnitRange units, const Rounds& rounds, std::vector<nn::Activations> inputs,
                   const std::function<double()>& loss_scale);
   /// Queues the clipping and the update. `votes` ride along on the norm's all-reduce.
@@ -89,7 +89,8 @@ class Engine {
   const nn::Model& model_;
   Context context_;
   Footprint footprint_;
-  std::map<std::pair<nn::UnitRange, bool>, std::vector<Action>> schedules_;  ///< by units and `train`
+  std::map<std::pair<nn::UnitRange, bool>, std::vector<Action>>
+      schedules_;  ///< by units and `train`
   std::vector<bool> recomputed_;
   State state_;
   at::Tensor totals_;  ///< fp64, on the device

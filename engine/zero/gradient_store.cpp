@@ -42,14 +42,14 @@ void GradientStore::open(std::size_t block) {
   const bool fresh = sharded || slot.stale;
   if (!sharded) slot.stale = false;
   context_.on_compute([&layout, bucket = slot.bucket, fresh] {
-        if (fresh) bucket.zero_();
-        const nn::BelowAutograd plain;
-        for (const auto& [parameter, offset] : layout.members) {
-          parameter->gradient =
-              bucket.as_strided(parameter->shape, c10::contiguous_strides(parameter->shape),
-                                bucket.storage_offset() + offset);
-        }
-      });
+    if (fresh) bucket.zero_();
+    const nn::BelowAutograd plain;
+    for (const auto& [parameter, offset] : layout.members) {
+      parameter->gradient =
+          bucket.as_strided(parameter->shape, c10::contiguous_strides(parameter->shape),
+                            bucket.storage_offset() + offset);
+    }
+  });
 }
 
 void GradientStore::close(std::size_t block, bool last) {

@@ -36,11 +36,11 @@ OptimizerStore::OptimizerStore(Context& context, const nn::Model& model,
     };
     const Stash values = parameters.kept(block).part(range.within(context.parameter_range(block)));
     const bool mixed = context.type != at::kFloat;
-    arrays_[block] = {
-        mixed ? allocate({}) : values,
-        gradients.kept(block).part(range.within(context.gradient_range(block))),
-        allocate(context.moment_format(kernels::Code::mean8)),
-        allocate(context.moment_format(kernels::Code::variance8)), mixed ? values : Stash()};
+    arrays_[block] = {mixed ? allocate({}) : values,
+                      gradients.kept(block).part(range.within(context.gradient_range(block))),
+                      allocate(context.moment_format(kernels::Code::mean8)),
+                      allocate(context.moment_format(kernels::Code::variance8)),
+                      mixed ? values : Stash()};
     const Arrays& all = arrays_[block];
     for (const Piece& piece : context.blocks[block].pieces(range))
       adam_.add(block, piece.offset, piece.count, *piece.parameter);

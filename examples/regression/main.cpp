@@ -41,6 +41,7 @@ class Regression final : public train::Task {
   }
 
   nn::Model& model() override { return model_; }
+  train::Terms terms() const override { return {.work = "points", .speed_unit = "points/s"}; }
   int64_t steps_left(train::Position at, int64_t epochs) const override {
     return epochs - at.epoch;
   }
@@ -48,12 +49,13 @@ class Regression final : public train::Task {
 
   // Every rank makes the whole batch from the step's number, and keeps its share.
   train::Step next() override {
-    const at::Tensor all = at::tensor(random_weight({kPoints, 2}, 2, step_++, "x").load());
+    const at::Tensor all = at::tensor(random_weight({kPoints, 2}, 2, step_, "x").load());
+    step_ += 1;
     const comm::Job& job = runtime_.job;
     auto own = std::make_unique<Points>();
     own->x = all.view({-1, 2}).tensor_split(job.size())[job.rank()].to(runtime_.device->torch());
     own->y = own->x.sin().prod(1, /*keepdim=*/true);
-    train::Step step{.labels = kPoints, .next = {step_, 0}};
+    train::Step step{.labels = kPoints, .next = {step_, 0}, .work = kPoints};
     step.rounds.push_back(std::move(own));
     return step;
   }

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "engine/base/ascii.h"
 #include "data/text/cleanup.h"
+#include "engine/base/ascii.h"
 
 namespace shardvox::asr {
 namespace {

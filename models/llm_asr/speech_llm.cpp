@@ -1,8 +1,8 @@
 #include "models/llm_asr/speech_llm.h"
 
 #include "engine/base/hash.h"
-#include "lora/adapter.h"
 #include "hub/tokenizer/tokenizer_files.h"
+#include "lora/adapter.h"
 #include "models/llm_asr/families/registry.h"
 
 namespace shardvox::asr {
@@ -34,8 +34,7 @@ PromptStyle SpeechLlm::choose_prompt() {
   if (!architecture_.prompt.empty() && !style.use_preset(architecture_.prompt))
     style.text = architecture_.prompt;
   if (!architecture_.stop_token.empty()) style.stop_token = architecture_.stop_token;
-  if (style.stop_token.empty())
-    style.stop_token = tokenizer_.token(decoder().eos().value_or(-1));
+  if (style.stop_token.empty()) style.stop_token = tokenizer_.token(decoder().eos().value_or(-1));
   if (style.stop_token.empty())
     throw InputError("the decoder's config.json has no usable eos_token_id; set model.stop_token");
   architecture_.prompt = style.text;

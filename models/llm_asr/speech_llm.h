@@ -1,9 +1,9 @@
 #pragma once
 
-#include "lora/config.h"
 #include "data/audio/augment.h"
 #include "data/batches/balance.h"
 #include "data/corpus.h"
+#include "lora/config.h"
 #include "models/llm_asr/families/family.h"
 
 namespace shardvox::asr {
@@ -52,14 +52,13 @@ class SpeechLlm {
   /// The decoder's rows before the answer.
   int64_t prompt_rows(const Example& example) const;
   data::Load load_of(const Example& example) const;
-  
+
   /// Packs a micro-batch, which must outlive the computation on it, and takes the samples. On the
   /// meta device it needs none, only their number.
   std::unique_ptr<SpeechBatch> collate(std::vector<Example>& examples, at::Device device,
                                        const data::Augmentation& augmentation = {}) const;
 
  private:
-  
   PromptStyle choose_prompt();
   void load_base(const Base& base);
   const Base& text_base() const { return *family_.base_of("decoder"); }
@@ -73,7 +72,7 @@ class SpeechLlm {
   Architecture architecture_;
   Family family_;
   nn::Model model_;
-  
+
   hub::Tokenizer tokenizer_;
   Prompt prompt_;
   lora::Specs adapters_;

@@ -85,10 +85,10 @@ void check_complete(const SpeechLlm& llm, const std::vector<std::string>& allowe
     const bool is_new = projector_is_new && covers("projector") && parameter.trainable;
     if (parameter.origin != Origin::initial || parameter.first > 0 || parameter.adapter) continue;
     if (is_new || std::ranges::any_of(allowed, covers)) {
- random.push_back(parameter.name);
- } else {
- missing.push_back(parameter.name);
- }
+      random.push_back(parameter.name);
+    } else {
+      missing.push_back(parameter.name);
+    }
   }
   if (missing.empty()) {
     if (!random.empty())

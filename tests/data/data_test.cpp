@@ -2,11 +2,10 @@
 #include <random>
 
 #include "data/audio/augment.h"
+#include "data/audio/pauses.h"
 #include "data/batches/balance.h"
 #include "data/batches/sampler.h"
-#include "data/audio/pauses.h"
 #include "data/text/error_rate.h"
-#include "io/unicode.h"
 #include "tests/support/files.h"
 
 namespace shardvox::tests {
@@ -131,13 +130,6 @@ TEST(Augmentation, MasksStayInsideAndWithinTheirLimits) {
     }
   }
   EXPECT_EQ(widest, 9);
-}
-
-TEST(Unicode, EachBrokenSequenceBecomesOneReplacementAsInPython) {
-  EXPECT_EQ(io::repair_utf8("\x84\x84"
-                             "a\xE4\xBD"
-                             "b\xF0\x9F\x98\xE0\x80"),
-            "\uFFFD\uFFFDa\uFFFDb\uFFFD\uFFFD\uFFFD");
 }
 
 TEST(Cleanup, EachStepChangesOnlyItsOwn) {

@@ -12,7 +12,7 @@ namespace {
 class Manifests : public InAFolder {
  protected:
   std::vector<data::Utterance> read(const std::string& content,
-                                   const std::string& name = "m") const {
+                                    const std::string& name = "m") const {
     data::Manifest manifest(write(name, content), {}, folder());
     std::vector<data::Utterance> all;
     while (const data::Chunk chunk = manifest.next())

@@ -1,3 +1,4 @@
+#include "engine/base/file_lock.h"
 #include "engine/base/safetensors.h"
 #include "engine/base/settings.h"
 #include "engine/optim/config.h"
@@ -115,6 +116,17 @@ TEST_F(Safetensors, AHeaderThatLiesIsRefused) {
     bytes += "12345678";
     EXPECT_THAT([&] { read_safetensors(write("a", bytes)); }, refuses("a, w: ")) << entry;
   }
+}
+
+using Locks = InAFolder;
+
+TEST_F(Locks, KeepOthersOutUntilTheyAreDestroyed) {
+  const auto try_once = [&] { return FileLock(folder() / "lock", [] {}, {}).state(); };
+  {
+    const FileLock lock(folder() / "lock", [] {});
+    EXPECT_EQ(try_once(), FileLock::State::busy);
+  }
+  EXPECT_EQ(try_once(), FileLock::State::held);
 }
 
 TEST(Json, DeepNestingIsRefusedButBracketsInTextAreNot) {

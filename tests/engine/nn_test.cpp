@@ -1,66 +1,18 @@
 // Each fused op, forward and backward, against plain ATen in fp64.
-#include "engine/base/hash.h"
-
 #include <c10/core/GradMode.h>
-#include "engine/nn/attention.h"
-#include "engine/nn/autograd.h"
 #include "engine/nn/ops.h"
 #include "engine/nn/vocabulary.h"
 #include "kernels/random.h"
-#include "lora/adapter.h"
-#include "tests/support/tensors.h"
+#include "tests/support/op_comparison.h"
 
 namespace shardvox::tests {
 namespace {
-
-using nn::Tensors;
 
 struct NoBatch : nn::Batch {
   std::string describe() const override { return ""; }
 };
 
-class Ops : public OnEveryDevice {
- protected:
-  /// Gives each parameter random values, next to the one before.
-  void bind(nn::Model& model, at::ScalarType type) const {
-    const at::Tensor values = random({1 << 16}, type) * 0.3;
-    const at::Tensor sums = at::zeros({1 << 16}, device());
-    int64_t offset = 0;
-    for (nn::Parameter& parameter : model.parameters()) {
-      parameter.value = values.narrow(0, offset, parameter.count())
-                            .view(parameter.shape)
-                            .detach()
-                            .requires_grad_();
-      parameter.gradient = sums.narrow(0, offset, parameter.count()).view(parameter.shape);
-      offset += parameter.count();
-    }
-  }
-
-  /// `plain` gets the inputs and then the model's parameters.
-  void compare(nn::Model& model, Tensors inputs,
-               const std::function<at::Tensor(const Tensors&)>& fused,
-               const std::function<at::Tensor(const Tensors&)>& plain) const {
-    const at::ScalarType type = inputs.front().scalar_type();
-    const std::size_t count = inputs.size();
-    bind(model, type);
-    for (const nn::Parameter& parameter : model.parameters()) inputs.push_back(parameter.value);
-    Tensors exact;
-    for (at::Tensor& input : inputs)
-      exact.push_back(input.requires_grad_().detach().to(at::kDouble).requires_grad_());
-
-    const at::Tensor expected = plain(exact);
-    const at::Tensor actual = fused(inputs);
-    EXPECT_TRUE(close(actual, expected, precision_of(type))) << type;
-    const at::Tensor seed = random(actual.sizes(), actual.scalar_type());
-    const Tensors wanted = nn::gradients({expected}, {seed.to(at::kDouble)}, exact);
-    const Tensors got = nn::gradients({actual}, {seed}, inputs);
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      EXPECT_TRUE(close(i < count ? got[i] : model.parameters()[i - count].gradient, wanted[i],
-                        precision_of(type)))
-          << type << ", gradient " << i;
-    }
-  }
-};
+class Ops : public OpComparison {};
 
 TEST_P(Ops, RmsNormWithItsResidual) {
   for (const at::ScalarType type : kFloatTypes) {
@@ -274,119 +226,6 @@ TEST_P(Ops, LayersTakeEmptySingleAndUnalignedInputAndPassOnWhatIsNotFinite) {
       x[0][0][0] = x[1][0][0] = bad;
       EXPECT_TRUE(at::allclose(fused(x), plain(x), 1e-4, 1e-5, /*equal_nan=*/true))
           << rows << " " << bad;
-    }
-  }
-}
-
-TEST_P(Ops, AttentionStaysWithinEachSequence) {
-  const nn::Packing packing({1, 37, 5, 110}, device());
-  const at::Tensor sequence = at::repeat_interleave(at::tensor(packing.lengths)).to(device());
-  for (const at::ScalarType type : kFloatTypes) {
-    for (const auto& [size, causal] :
-         {std::pair<int64_t, bool>{12, true}, {32, true}, {24, false}}) {
-      nn::Model model(0);
-      at::Tensor visible = sequence.unsqueeze(0) == sequence.unsqueeze(1);
-      if (causal) visible = visible.tril();
-      compare(
-          model,
-          {random({153, 6, size}, type), random({153, 2, size}, type),
-           random({153, 2, size}, type)},
-          [&, mask = causal](const Tensors& x) {
-            return nn::attention(x[0], x[1], x[2], packing, mask);
-          },
-          [&](const Tensors& x) {
-            const at::Tensor scores =
-                at::einsum("qhd,khd->hqk", {x[0], x[1].repeat_interleave(3, 1)}) /
-                std::sqrt(x[0].size(2));
-            const at::Tensor shares =
-                scores.masked_fill(visible.logical_not(), -INFINITY).softmax(2);
-            return at::einsum("hqk,khd->qhd", {shares, x[2].repeat_interleave(3, 1)}).flatten(1);
-          });
-    }
-  }
-}
-
-TEST_P(Ops, AttentionTakesViewsOfOneProductAndAnyLength) {
-  const nn::Packing packing({3, 0, 801}, device());
-  const auto fused = [&](const Tensors& x) {
-    return nn::attention(x[0].select(1, 0), x[0].select(1, 1), x[0].select(1, 2), packing, false);
-  };
-  nn::Model model(0);
-  compare(model, {random({804, 3, 2, 8})}, fused, [&](const Tensors& x) {
-    Tensors outputs;
-    for (const at::Tensor& own : x[0].split_with_sizes(packing.lengths)) {
-      const Tensors qkv = own.permute({1, 2, 0, 3}).unbind();
-      const at::Tensor shares = (qkv[0].matmul(qkv[1].mT()) / std::sqrt(8)).softmax(2);
-      outputs.push_back(shares.matmul(qkv[2]).transpose(0, 1).flatten(1));
-    }
-    return at::cat(outputs);
-  });
-  for (const float bad : {NAN, INFINITY}) {
-    const at::Tensor x = random({804, 3, 2, 8});
-    x[1][0][0] = bad;
-    const at::Tensor spoilt = fused({x}).isnan().any(1);
-    EXPECT_TRUE(spoilt[1].item<bool>());
-    EXPECT_EQ(spoilt.sum().item<int64_t>(), 1);
-  }
-  EXPECT_THROW(fused({random({803, 3, 2, 8})}), c10::Error);
-}
-
-TEST_P(Ops, JoinedLinearLayersWithBiasResidualAndAdapters) {
-  const at::Tensor keys = at::arange(23, at::dtype(at::kLong).device(device()));
-  for (const at::ScalarType type : kFloatTypes) {
-    for (const double rate : {0.0, 0.25}) {
-      nn::Model model(0);
-      const nn::Linear& linear = nn::Linear::add(model, model.add_unit("unit"), {19},
-                                                 {{"m.q", 7, true}, {"m.k", 5}, {"m.v", 9}});
-      lora::inject(model, {{"m", {3, 4.5, rate, {"m.q", "m.v"}}}});
-      compare(
-          model, {random({23, 19}, type), random({23, 21}, type)},
-          [&](const Tensors& x) { return linear(x[0], keys, x[1]); },
-          [&](const Tensors& x) {  // x, the residual, three weights, a bias, two As and two Bs
-            const auto adapter = [&](const char* name, const at::Tensor& a, const at::Tensor& b) {
-              const at::Tensor mask =
-                  nn::dropout(at::ones({23, 19}, device()), keys, hash(name), rate);
-              return 1.5 * at::linear(at::linear(x[0] * mask, a), b);
-            };
-            return x[1] + at::cat({at::linear(x[0], x[2], x[5]) + adapter("m.q", x[6], x[8]),
-                                   at::linear(x[0], x[3]),
-                                   at::linear(x[0], x[4]) + adapter("m.v", x[7], x[9])},
-                                  1);
-          });
-    }
-  }
-}
-
-TEST_P(Ops, AdaptersOfOneShapeShareProductsAndKeepTheirOwnMasksAndScales) {
-  constexpr int64_t kRows = 23;
-  const at::Tensor keys = at::arange(kRows, at::dtype(at::kLong).device(device()));
-  // More parts than one launch has masks for, with one of another width, rank and scale each.
-  const std::vector<nn::Linear::Part> parts{{"m.0", 16, true}, {"m.1", 8, true}, {"m.2", 8, true},
-                                            {"m.3", 8, true},  {"m.4", 8, true}, {"m.5", 8, true}};
-  lora::Spec spec{.rank = 3, .alpha = 4.5, .ranks = {{"m.5", 2}}, .alphas = {{"m.3", 1}}};
-  for (const nn::Linear::Part& part : parts) spec.modules.insert(part.name);
-  const std::size_t count = parts.size();
-  for (const at::ScalarType type : kFloatTypes) {
-    for (const auto& [rate, inputs] : {std::pair<double, int64_t>{0, 19}, {0.25, 19}, {0.25, 24}}) {
-      nn::Model model(0);
-      const nn::Linear& linear = nn::Linear::add(model, model.add_unit("unit"), {inputs}, parts);
-      spec.dropout = rate;
-      lora::inject(model, {{"m", spec}});
-      compare(
-          model, {random({kRows, inputs}, type)},
-          [&](const Tensors& x) { return linear(x[0], keys); },
-          [&](const Tensors& x) {  // x, and then all weights, biases, As and Bs
-            Tensors outputs;
-            for (std::size_t i = 0; i < count; ++i) {
-              const std::string& name = parts[i].name;
-              const at::Tensor mask =
-                  nn::dropout(at::ones(x[0].sizes(), device()), keys, hash(name), spec.dropout);
-              const at::Tensor low = at::linear(x[0] * mask, x[1 + 2 * count + i]);
-              outputs.push_back(at::linear(x[0], x[1 + i], x[1 + count + i]) +
-                                spec.scale_of(name) * at::linear(low, x[1 + 3 * count + i]));
-            }
-            return at::cat(outputs, 1);
-          });
     }
   }
 }

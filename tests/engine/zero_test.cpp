@@ -153,8 +153,8 @@ TEST(Zero, ASnapshotKeepsTheStateOfItsStepThroughLaterUpdates) {
   const auto values_of = [](const std::vector<zero::SavedPiece>& pieces) {
     std::vector<float> all;
     for (const zero::SavedPiece& piece : pieces) {
-      for (const Weight& weight : {piece.weight, piece.mean.value_or(piece.weight),
-                                   piece.variance.value_or(piece.weight)})
+      for (const Weight& weight :
+           {piece.weight, piece.mean.value_or(piece.weight), piece.variance.value_or(piece.weight)})
         std::ranges::copy(weight.load(), std::back_inserter(all));
     }
     return all;

@@ -2,13 +2,13 @@
 
 #include <cstring>
 
+#include "data/index/index.h"
+#include "data/manifests/manifest.h"
 #include "engine/base/ascii.h"
 #include "engine/base/safetensors.h"
-#include "data/index/index.h"
-#include "io/archive.h"
-#include "hub/torch_file.h"
-#include "data/manifests/manifest.h"
 #include "hub/tokenizer/tokenizer.h"
+#include "hub/torch_file.h"
+#include "io/archive.h"
 
 namespace shardvox::tests {
 namespace {

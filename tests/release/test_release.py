@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.families import FAMILIES
-from tests.support.harness import near, refused, shardvox, train
+from tests.support.harness import TIMEOUT, Run, near, refused, shardvox, train
+from tools.bench.runs import mpirun, run_quietly
 
 STORED = Path(__file__).parent / "version_1"
 CHECKPOINT = "run/checkpoints/step-00000003"
@@ -41,6 +42,33 @@ def test_a_pretrained_familys_run_resumes_and_its_models_open(stored: Path, fami
     run = train(folder / "config.toml", folder / "run")
     assert "resuming after step 3" in run.log
     assert run.losses == near(expected["losses"][3:])
+
+
+def test_a_program_against_the_released_headers_resumes_with_the_same_records(stored: Path) -> None:
+    expected = json.loads((stored / "program/expected.json").read_text())
+    run = Run(stored / "program/run")
+    settings = [f"output_dir={run.folder}", "train.max_steps=6", "checkpoint.final=best"]
+    run_quietly([*mpirun(3, TIMEOUT), "shardvox-released-program", *settings])
+    assert run.losses == near(expected["losses"][3:])
+    assert run.column("audio_seconds") == [1.5] * 3
+    assert set(expected["step_fields"]) <= set(run.steps[-1])
+    assert set(expected["validation_fields"]) <= set(run.validations[-1])
+    assert set(expected["summary_fields"]) <= set(run.summary)
+    assert run.summary["final_steps"] == expected["final_steps"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "saying"),
+    [
+        ("seed=5", "the order of batches (seed, "),
+        ("lora.alpha=1", "lora.alpha in the decoder"),
+        ("model.projector.partial=drop", "model.projector.partial changed"),
+    ],
+)
+def test_a_released_checkpoint_still_notices_a_change(
+    stored: Path, setting: str, saying: str
+) -> None:
+    refused("train", stored / "config.toml", f"output_dir={stored / 'run'}", setting, saying=saying)
 
 
 def test_every_key_is_still_read_and_keeps_its_default() -> None:

@@ -77,7 +77,8 @@ int forward(const std::vector<std::string>& words, comm::Job& job) {
   const auto batch = llm.collate(examples, recogniser.runtime().device->torch());
 
   int64_t frames = 0;
-  for (const int64_t samples : batch->audio.samples) frames += llm.encoder().feature_shape(samples)[0];
+  for (const int64_t samples : batch->audio.samples)
+    frames += llm.encoder().feature_shape(samples)[0];
   TORCH_CHECK(batch->audio.features.size(0) == frames, "the planner expects other features");
 
   Weights found{{"features", to_weight(batch->audio.features)},

@@ -27,9 +27,10 @@ int main(int argc, char** argv) {
       return 0;
     }
     job.set_timeout(120);
-    shardvox::comm::Runtime runtime(job, {.device = cuda ? Kind::cuda : Kind::cpu,
-                                          .threads = 1,
-                                          .transport = through_mpi ? Transport::mpi : Transport::nccl});
+    shardvox::comm::Runtime runtime(job,
+                                    {.device = cuda ? Kind::cuda : Kind::cpu,
+                                     .threads = 1,
+                                     .transport = through_mpi ? Transport::mpi : Transport::nccl});
     current = &runtime;
     return RUN_ALL_TESTS();
   });

@@ -1,7 +1,7 @@
+#include "data/summary.h"
 #include "engine/base/log.h"
 #include "models/llm_asr/task/open_model.h"
 #include "tools/cli/commands.h"
-#include "data/summary.h"
 
 namespace shardvox::cli {
 namespace {
@@ -49,17 +49,18 @@ int check_data(const Arguments& arguments, comm::Job& job) {
   config.trust_durations = false;
   config.decode = true;
   config.rebuild = true;
-  const auto llm = settings.given("model")
-                       ? asr::build_model(architecture, /*seed=*/0, zero::Config().bucket(/*cuda=*/false), job)
-                       : nullptr;
+  const auto llm =
+      settings.given("model")
+          ? asr::build_model(architecture, /*seed=*/0, zero::Config().bucket(/*cuda=*/false), job)
+          : nullptr;
   if (!job.leads()) return 0;
 
   std::vector<data::WeightedManifest> manifests;
   manifests.reserve(arguments.files.size());
   for (const std::string& file : arguments.files) manifests.push_back({file});
   const data::Corpus corpus(manifests, config, llm ? llm->demands() : data::Demands(),
-                           job.activity());
-  
+                            job.activity());
+
   if (arguments.json) {
     fmt::print("{}\n", dump_json(data::summarise(corpus)));
   } else {

@@ -34,9 +34,7 @@ int export_model(const Arguments& arguments, comm::Job& job) {
   }
   job.activity().set("exporting");
   write_folder(out, [&](const fs::path& folder) {
-    asr::export_model(recogniser.llm(), folder,
-                      options,
-                      [&] { job.activity().tick(); });
+    asr::export_model(recogniser.llm(), folder, options, [&] { job.activity().tick(); });
   });
   fmt::print("{}\n", out.string());
   return 0;

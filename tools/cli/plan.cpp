@@ -1,8 +1,8 @@
 #include "engine/base/log.h"
 #include "engine/device/cuda.h"
 #include "models/llm_asr/task/data_sets.h"
-#include "models/llm_asr/task/planner.h"
 #include "models/llm_asr/task/open_model.h"
+#include "models/llm_asr/task/planner.h"
 #include "tools/cli/commands.h"
 
 namespace shardvox::cli {

@@ -1,6 +1,6 @@
 #include "engine/train/trainer.h"
-#include "models/llm_asr/task/planner.h"
 #include "models/llm_asr/task/open_model.h"
+#include "models/llm_asr/task/planner.h"
 #include "models/llm_asr/task/speech_task.h"
 #include "tools/cli/commands.h"
 

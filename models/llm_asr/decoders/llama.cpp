@@ -67,8 +67,8 @@ void add_layer(nn::Model& model, const LlamaConfig& config, int64_t index) {
       .is_last = index + 1 == config.layers,
       .attention_norm = rms_norm("input_layernorm"),
       .qkv = linear(config.width, {{name("self_attn.q_proj"), queries, config.qkv_bias},
-                              {name("self_attn.k_proj"), keys, config.qkv_bias},
-                              {name("self_attn.v_proj"), keys, config.qkv_bias}}),
+                                   {name("self_attn.k_proj"), keys, config.qkv_bias},
+                                   {name("self_attn.v_proj"), keys, config.qkv_bias}}),
       .heads = {.heads = config.heads,
                 .kv_heads = config.kv_heads,
                 .head_size = config.head_size,
@@ -78,7 +78,7 @@ void add_layer(nn::Model& model, const LlamaConfig& config, int64_t index) {
       .out = linear(queries, {{name("self_attn.o_proj"), config.width, config.out_bias}}),
       .mlp_norm = rms_norm("post_attention_layernorm"),
       .gate_up = linear(config.width, {{name("mlp.gate_proj"), config.hidden, config.mlp_bias},
-                                  {name("mlp.up_proj"), config.hidden, config.mlp_bias}}),
+                                       {name("mlp.up_proj"), config.hidden, config.mlp_bias}}),
       .down = linear(config.hidden, {{name("mlp.down_proj"), config.width, config.mlp_bias}}),
   };
 }
@@ -87,7 +87,8 @@ void add_layer(nn::Model& model, const LlamaConfig& config, int64_t index) {
 Tensors splice(const Tensors& input, const nn::Batch& batch) {
   const TextInput& text = speech(batch).text;
   const at::Tensor& audio = input[0];
-  return {audio.new_zeros({text.packing.rows, audio.size(1)}).index_copy_(0, text.audio_rows, audio)};
+  return {
+      audio.new_zeros({text.packing.rows, audio.size(1)}).index_copy_(0, text.audio_rows, audio)};
 }
 
 class LlamaDecoder final : public Decoder {

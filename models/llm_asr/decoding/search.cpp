@@ -8,7 +8,7 @@ namespace {
 constexpr int64_t kSpareTokens = 8;
 constexpr int64_t kLongestPhrase = 32;
 constexpr int64_t kSpareCandidates = 3;  // beams that end make room for others
-constexpr double kImpossible = -1e30;  // a log-probability that sums without becoming NaN
+constexpr double kImpossible = -1e30;    // a log-probability that sums without becoming NaN
 
 struct Beam {
   hub::TokenIds tokens;
@@ -127,8 +127,11 @@ std::vector<Decoded> search(const SpeechLlm& llm, const std::vector<Example>& ex
   batch.text.cache = nullptr;
 
   while (hidden.defined()) {
-    const at::Tensor all =
-        llm.decoder().logits(hidden).to(at::kFloat).log_softmax(1).nan_to_num(kImpossible, {}, kImpossible);
+    const at::Tensor all = llm.decoder()
+                               .logits(hidden)
+                               .to(at::kFloat)
+                               .log_softmax(1)
+                               .nan_to_num(kImpossible, {}, kImpossible);
     const auto [best, tokens] = all.topk(std::min(config.beams + kSpareCandidates, all.size(1)), 1);
     const at::Tensor scores = best.cpu().contiguous();
     const at::Tensor ids = tokens.cpu().contiguous();

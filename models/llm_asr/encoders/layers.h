@@ -28,7 +28,8 @@ struct LayerShape {
     const int64_t projections = 4 * width * width;  // Q, K, V and the output
     const int64_t mlp = 2 * width * hidden;
     const int64_t attention = 2 * span * width;  // scores and values
-    return static_cast<double>(rows) * static_cast<double>(layers * (projections + mlp + attention));
+    return static_cast<double>(rows) *
+           static_cast<double>(layers * (projections + mlp + attention));
   }
 };
 

@@ -1,11 +1,11 @@
 #include "models/llm_asr/encoders/qwen3_audio.h"
 
-#include "engine/nn/product.h"
-#include "engine/nn/transfer.h"
 #include "data/audio/audio_file.h"
-#include "models/llm_asr/features/log_mel.h"
-#include "models/llm_asr/encoders/layers.h"
+#include "engine/nn/product.h"
 #include "engine/nn/rehearsal.h"
+#include "engine/nn/transfer.h"
+#include "models/llm_asr/encoders/layers.h"
+#include "models/llm_asr/features/log_mel.h"
 
 namespace shardvox::asr {
 namespace {
@@ -41,7 +41,8 @@ class Convolution {
               int64_t outputs)
       : weight_(
             &model.add_parameter(unit, name + ".weight",
-                                 model.random(name, {outputs, inputs, kKernelSide, kKernelSide}, 1 / std::sqrt(static_cast<double>(kTaps * inputs))))),
+                                 model.random(name, {outputs, inputs, kKernelSide, kKernelSide},
+                                              1 / std::sqrt(static_cast<double>(kTaps * inputs))))),
         bias_(&model.add_parameter(unit, name + ".bias", constant_weight({outputs}, 0))) {}
 
   /// The weight as operator() takes it. Checkpoints have bins before frames.
@@ -82,7 +83,7 @@ class Qwen3Encoder final : public Encoder {
     for (const char* key : {"dropout", "attention_dropout", "activation_dropout"})
       config.expect(key, 0);
     if (window_ == 0) config.refuse("n_window_infer");
-    }
+  }
 
   void add_units(nn::Model& model) const override {
     add_stem(model);
@@ -96,7 +97,6 @@ class Qwen3Encoder final : public Encoder {
     const int64_t frames = LogMel::frames(held_samples(samples));
     return frames / kChunkFrames * kChunkStates + convolved(frames % kChunkFrames);
   }
-  
 
   std::vector<int64_t> windows(int64_t samples) const override {
     std::vector<int64_t> spans;
@@ -114,7 +114,8 @@ class Qwen3Encoder final : public Encoder {
   }
 
   Shape feature_shape(int64_t samples) const override {
-    const int64_t chunks = (LogMel::frames(held_samples(samples)) + kChunkFrames - 1) / kChunkFrames;
+    const int64_t chunks =
+        (LogMel::frames(held_samples(samples)) + kChunkFrames - 1) / kChunkFrames;
     return {chunks * kChunkFrames, bins_};
   }
 
@@ -135,8 +136,8 @@ class Qwen3Encoder final : public Encoder {
     const Convolution first(model, unit, "encoder.conv2d1", 1, channels_);
     const Convolution second(model, unit, "encoder.conv2d2", channels_, channels_);
     const Convolution third(model, unit, "encoder.conv2d3", channels_, channels_);
-    const Linear& out =
-        Linear::add(model, unit, {channels_ * convolved(bins_)}, {{"encoder.conv_out", shape_.width}});
+    const Linear& out = Linear::add(model, unit, {channels_ * convolved(bins_)},
+                                    {{"encoder.conv_out", shape_.width}});
     unit.forward = [=, this, &out](const Tensors&, const nn::Batch& batch) {
       const AudioInput& audio = speech(batch).audio;
       const at::Device device = audio.features.device();

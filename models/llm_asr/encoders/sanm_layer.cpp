@@ -12,7 +12,7 @@ using nn::Tensors;
 /// The FSMN memory block: x plus its depthwise convolution over time.
 /// An utterance's ends see zeros.
 at::Tensor fsmn(const at::Tensor& x, const at::Tensor& kernel,
-                    const std::vector<int64_t>& lengths) {
+                const std::vector<int64_t>& lengths) {
   // The utterances are convolved as one, with zeros between them. One gather each way does that
   // in the same few launches for any number of utterances.
   const int64_t reach = kernel.size(2) - 1;
@@ -54,8 +54,9 @@ struct SanmLayer {
       if (start.size(1) == bypass.size(1))
         bypass = bypass + start;  // the first layer changes the width
     }
-    const at::Tensor x = (*out)(
-        nn::attention(parts[0], parts[1], parts[2], audio.packing, /*causal=*/false), row_keys, bypass);
+    const at::Tensor x =
+        (*out)(nn::attention(parts[0], parts[1], parts[2], audio.packing, /*causal=*/false),
+               row_keys, bypass);
     nn::ResidualBlock mlp(x, mlp_norm, *down);
     const at::Tensor y = mlp.finish(at::relu((*up)(mlp.normed(), row_keys)), row_keys);
     return {last_norm ? (*last_norm)(y).value : y};

@@ -4,7 +4,8 @@
 
 namespace shardvox::asr {
 
-/// A transformer layer as FunASR has them. It works on the encoder's states, an utterance at a time.
+/// A transformer layer as FunASR has them. It works on the encoder's states, an utterance at a
+/// time.
 struct SanmLayerConfig {
   LayerShape shape;
   int64_t inputs;       ///< the first layer of an encoder changes the width

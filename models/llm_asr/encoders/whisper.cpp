@@ -78,7 +78,8 @@ class WhisperEncoder final : public Encoder {
   void add_stem(nn::Model& model) const {
     const int64_t width = shape_.width;
     nn::Unit& unit = model.add_unit("encoder.conv");
-    const Linear& first = Linear::add(model, unit, {bins_, kTaps}, {{"encoder.conv1", width, true}});
+    const Linear& first =
+        Linear::add(model, unit, {bins_, kTaps}, {{"encoder.conv1", width, true}});
     const Linear& second =
         Linear::add(model, unit, {width, kTaps}, {{"encoder.conv2", width, true}});
     nn::Parameter& positions =

@@ -2,9 +2,9 @@
 
 #include "engine/base/log.h"
 #include "engine/base/safetensors.h"
+#include "hub/torch_file.h"
 #include "lora/merge.h"
 #include "lora/peft.h"
-#include "hub/torch_file.h"
 #include "models/llm_asr/saved_model.h"
 
 namespace shardvox::asr {

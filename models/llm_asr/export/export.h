@@ -5,8 +5,8 @@
 namespace shardvox::asr {
 
 struct ExportOptions {
-  bool merge = false;   ///< whole weights, in place of adapters
-  bool round = false;   ///< changed weights go back to the base's type, rather than stay fp32
+  bool merge = false;  ///< whole weights, in place of adapters
+  bool round = false;  ///< changed weights go back to the base's type, rather than stay fp32
   const Layout* layout = nullptr;  ///< one of the family's, whatever layout came in
 };
 

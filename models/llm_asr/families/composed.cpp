@@ -1,8 +1,8 @@
 // A Whisper encoder and a language model, each from its own files, with a projector between.
+#include "engine/base/safetensors.h"
+#include "models/llm_asr/decoders/llama.h"
 #include "models/llm_asr/encoders/whisper.h"
 #include "models/llm_asr/families/registry.h"
-#include "models/llm_asr/decoders/llama.h"
-#include "engine/base/safetensors.h"
 #include "models/llm_asr/projectors/stack.h"
 #include "models/llm_asr/speech_llm.h"
 

@@ -1,9 +1,9 @@
 // Fun-ASR-Nano, in transformers' layout or in FunASR's. Each is computed as its own library does.
 #include "data/audio/audio_file.h"
-#include "models/llm_asr/encoders/sanm.h"
 #include "hub/yaml.h"
-#include "models/llm_asr/families/registry.h"
 #include "models/llm_asr/decoders/llama.h"
+#include "models/llm_asr/encoders/sanm.h"
+#include "models/llm_asr/families/registry.h"
 #include "models/llm_asr/projectors/transformer.h"
 
 namespace shardvox::asr {
@@ -56,7 +56,8 @@ Naming funasr_naming(const NanoConfig& config) {
                  {"audio_adaptor.linear2.", {"projector.linear_2."}}}};
   for (int64_t i = 0; i < config.encoder.shape.layers; ++i) {
     std::string stored = i == 0 ? "encoders0.0" : fmt::format("encoders.{}", i - 1);
-    if (i >= config.encoder.first_stack) stored = fmt::format("tp_encoders.{}", i - config.encoder.first_stack);
+    if (i >= config.encoder.first_stack)
+      stored = fmt::format("tp_encoders.{}", i - config.encoder.first_stack);
     add_layer_rules(naming, "audio_encoder." + stored + ".", fmt::format("encoder.layers.{}.", i),
                     true);
   }
@@ -122,19 +123,20 @@ NanoConfig from_funasr(const JsonObject& config) {
               {"hidden", adaptor.size("llm_dim") / kAdaptorWidthOverHidden}};
   blocks.update(adaptor.json());
   const bool scales_samples = front_end.get("upsacle_samples", true);  // FunASR's spelling
-  return {.encoder = {.bins = front_end.size("n_mels"),
-                      .stacked = front_end.size("lfr_m"),
-                      .stride = front_end.size("lfr_n"),
-                      .shape = encoder,
-                      .first_stack = first_stack,
-                      .fsmn_kernel = audio.size("kernel_size"),
-                      .eps = kLayerNormEps,
-                      .gain = scales_samples ? kInt16Range : 1},
-          .adaptor = {.hidden = adaptor.size("ffn_dim"),
-                      .shape = LayerShape::read({blocks, adaptor.where()},
-                                                {"n_layer", "llm_dim", "attention_heads", "hidden"}),
-                      .eps = kFunAsrAdaptorEps,
-                      .low_frame_rate = adaptor.get("use_low_frame_rate", false)}};
+  return {
+      .encoder = {.bins = front_end.size("n_mels"),
+                  .stacked = front_end.size("lfr_m"),
+                  .stride = front_end.size("lfr_n"),
+                  .shape = encoder,
+                  .first_stack = first_stack,
+                  .fsmn_kernel = audio.size("kernel_size"),
+                  .eps = kLayerNormEps,
+                  .gain = scales_samples ? kInt16Range : 1},
+      .adaptor = {.hidden = adaptor.size("ffn_dim"),
+                  .shape = LayerShape::read({blocks, adaptor.where()},
+                                            {"n_layer", "llm_dim", "attention_heads", "hidden"}),
+                  .eps = kFunAsrAdaptorEps,
+                  .low_frame_rate = adaptor.get("use_low_frame_rate", false)}};
 }
 
 /// Makes a model that came in one library's layout compute as the other library does.
@@ -151,11 +153,13 @@ Layout funasr_layout(const NanoConfig& config, bool computes_as_funasr) {
                 .format = Layout::Format::torch,
                 .repeats_tied_table = true,
                 .peft_naming = transformers_layout().naming,
-                .peft_note = "PEFT cannot load FunASR's layout, so the adapter has the names of the "
-                             "-hf one. For FunASR, add --merge"};
+                .peft_note =
+                    "PEFT cannot load FunASR's layout, so the adapter has the names of the "
+                    "-hf one. For FunASR, add --merge"};
   if (!computes_as_funasr)
     layout.conversion_warning =
-        "this model ran on transformers' features and frame rate, and FunASR's differ. To train for "
+        "this model ran on transformers' features and frame rate, and FunASR's differ. To train "
+        "for "
         "FunASR, set model.front_end=funasr";
   return layout;
 }
@@ -197,8 +201,8 @@ PromptStyle nano_prompt() {
 Family open_fun_asr_nano(const hub::Repository& files, const Architecture& architecture) {
   const std::optional<fs::path> json = files.find("config.json");
   const bool came_from_funasr = !json || !JsonObject::read(*json).has("model_type");
-  const JsonObject whole =
-      came_from_funasr ? hub::read_yaml(files.find("config.yaml").value()) : JsonObject::read(*json);
+  const JsonObject whole = came_from_funasr ? hub::read_yaml(files.find("config.yaml").value())
+                                            : JsonObject::read(*json);
   NanoConfig config =
       came_from_funasr ? from_funasr(whole) : from_transformers(whole, read_front_end(files));
   const bool computes_as_funasr =

@@ -1,7 +1,7 @@
 #include "engine/base/ascii.h"
+#include "models/llm_asr/decoders/llama.h"
 #include "models/llm_asr/encoders/qwen3_audio.h"
 #include "models/llm_asr/families/registry.h"
-#include "models/llm_asr/decoders/llama.h"
 #include "models/llm_asr/projectors/mlp.h"
 
 namespace shardvox::asr {
@@ -32,9 +32,10 @@ Layout thinker_layout() {
 }
 
 PromptStyle qwen3_prompt() {
-  return {.text = "<|im_start|>system\n{system}{prompt}{hotwords?{prompt? }%s}<|im_end|>\n"
-                  "<|im_start|>user\n<|audio_start|>{audio}<|audio_end|><|im_end|>\n"
-                  "<|im_start|>assistant\n",
+  return {.text =
+              "<|im_start|>system\n{system}{prompt}{hotwords?{prompt? }%s}<|im_end|>\n"
+              "<|im_start|>user\n<|audio_start|>{audio}<|audio_end|><|im_end|>\n"
+              "<|im_start|>assistant\n",
           .stop_token = "<|im_end|>",
           .other_stop_token = "<|endoftext|>",
           .language_mark = "<asr_text>",

@@ -1,6 +1,5 @@
 #include "models/llm_asr/families/registry.h"
 
-
 namespace shardvox::asr {
 namespace {
 
@@ -38,7 +37,8 @@ std::vector<std::string> keys_set_in(const Architecture& architecture) {
 
 void refuse_composed_keys(const Architecture& architecture) {
   for (const std::string& key : keys_set_in(architecture)) {
-    if (std::ranges::none_of(kComposedKeys, [&](const char* start) { return key.starts_with(start); }))
+    if (std::ranges::none_of(kComposedKeys,
+                             [&](const char* start) { return key.starts_with(start); }))
       continue;
     throw InputError(
         "{} is for a composed model, and model.pretrained names a whole one; leave one of them out",
@@ -64,8 +64,8 @@ const Pretrained& recognise(const hub::Repository& files) {
   }
 
   const JsonObject config = files.json("config.json");
-  const auto found =
-      std::ranges::find(kPretrained, config.get<std::string>("model_type"), &Pretrained::model_type);
+  const auto found = std::ranges::find(kPretrained, config.get<std::string>("model_type"),
+                                       &Pretrained::model_type);
   if (found == kPretrained.end()) {
     std::vector<std::string> types;
     std::ranges::transform(kPretrained, std::back_inserter(types), &Pretrained::model_type);
@@ -96,7 +96,8 @@ Family open_family(const Architecture& architecture, Activity& activity) {
 bool holds_pretrained_model(const fs::path& folder) {
   return fs::exists(folder / "config.json") ||
          std::ranges::any_of(kPretrained, [&](const Pretrained& family) {
-           return !family.other_config_file.empty() && fs::exists(folder / family.other_config_file);
+           return !family.other_config_file.empty() &&
+                  fs::exists(folder / family.other_config_file);
          });
 }
 

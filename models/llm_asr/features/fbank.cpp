@@ -1,7 +1,7 @@
 #include "models/llm_asr/features/fbank.h"
 
-#include "engine/nn/transfer.h"
 #include "data/audio/audio_file.h"
+#include "engine/nn/transfer.h"
 #include "models/llm_asr/features/log_mel.h"
 
 namespace shardvox::asr {
@@ -20,11 +20,11 @@ at::Tensor mels(const at::Tensor& hertz) {
 
 /// Triangles on the mel scale itself, with a peak of 1.
 at::Tensor mel_filters(int64_t bins) {
-  
   const at::Tensor ends = mels(at::tensor({kLowestHertz, data::kSampleRate / 2.0}, at::kDouble));
   const at::Tensor step = (ends[1] - ends[0]) / (bins + 1);
   const at::Tensor places =
-      (mels(at::linspace(0, data::kSampleRate / 2.0, kPoints / 2 + 1, at::kDouble)) - ends[0]) / step;
+      (mels(at::linspace(0, data::kSampleRate / 2.0, kPoints / 2 + 1, at::kDouble)) - ends[0]) /
+      step;
   return (1 - (places.unsqueeze(1) - at::arange(1, bins + 1, at::kDouble)).abs())
       .clamp_min(0)
       .to(at::kFloat);
@@ -41,7 +41,8 @@ at::Tensor Fbank::operator()(std::vector<float> samples, double gain, at::Device
       nn::upload(at::from_blob(samples.data(), {std::ssize(samples)}), device) * gain;
   at::Tensor frames = signal.unfold(0, kWindow, kHop);
   frames = frames - frames.mean(1, /*keepdim=*/true);
-  const at::Tensor previous = at::cat({frames.narrow(1, 0, 1), frames.narrow(1, 0, kWindow - 1)}, 1);
+  const at::Tensor previous =
+      at::cat({frames.narrow(1, 0, 1), frames.narrow(1, 0, kWindow - 1)}, 1);
   frames = frames - kPreEmphasis * previous;
   const at::Tensor power = power_spectrum(frames * nn::upload(window_, device), kPoints);
   const at::Tensor energies = at::mm(power, nn::upload(filters_, device));

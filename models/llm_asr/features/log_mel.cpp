@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "engine/nn/transfer.h"
 #include "data/audio/audio_file.h"
+#include "engine/nn/transfer.h"
 
 namespace shardvox::asr {
 namespace {

@@ -1,9 +1,9 @@
 #include "models/llm_asr/task/estimate.h"
 
-#include "engine/nn/product.h"
-#include "engine/zero/schedule.h"
-#include "engine/zero/activation_peak.h"
 #include <ranges>
+#include "engine/nn/product.h"
+#include "engine/zero/activation_peak.h"
+#include "engine/zero/schedule.h"
 
 namespace shardvox::asr {
 namespace {

@@ -17,8 +17,8 @@ struct Estimate {
   int64_t peak() const { return state.device.total() + state.buffers + activations + program; }
 };
 
-/// Predicts a run's memory from shapes and durations. Activations are measured, by running the model
-/// on tensors without data, so no engine may be running it meanwhile.
+/// Predicts a run's memory from shapes and durations. Activations are measured, by running the
+/// model on tensors without data, so no engine may be running it meanwhile.
 class Estimator {
  public:
   /// The arguments must outlive it.

@@ -32,7 +32,7 @@ void pin_hub_names(Architecture& architecture, comm::Job& job) {
 }  // namespace
 
 std::optional<SavedModel> open_saved_model(const std::string& key, const Location& location,
-                                                Settings& settings, comm::Job& job) {
+                                           Settings& settings, comm::Job& job) {
   const fs::path given = hub::local_copy(key, location, job.activity());
   job.activity().set("opening " + location.text);
   const fs::path described = Description::find(given);
@@ -58,7 +58,7 @@ std::optional<SavedModel> open_saved_model(const std::string& key, const Locatio
 }
 
 std::unique_ptr<SpeechLlm> build_model(Architecture& architecture, std::uint64_t seed,
-                                            int64_t slice_elements, comm::Job& job) {
+                                       int64_t slice_elements, comm::Job& job) {
   pin_hub_names(architecture, job);
   job.activity().set("opening the model");
   auto llm = std::make_unique<SpeechLlm>(architecture, seed, slice_elements, job.activity());
@@ -73,7 +73,7 @@ void check_precision(const SpeechLlm& llm, const zero::Config& config) {
 }
 
 std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings, bool cuda,
-                                            comm::Job& job) {
+                                       comm::Job& job) {
   std::optional<SavedModel> saved;
   if (!config.start.from.text.empty())
     saved = open_saved_model("model.from", config.start.from, settings, job);

@@ -9,18 +9,18 @@ namespace shardvox::asr {
 /// Opens a MODEL, and gives its architecture to the keys of `settings` that the user left unset.
 /// A pretrained speech LLM becomes `model.pretrained`, and has nothing to lay over that.
 std::optional<SavedModel> open_saved_model(const std::string& key, const Location& location,
-                                                Settings& settings, comm::Job& job);
+                                           Settings& settings, comm::Job& job);
 
 /// Rank 0 goes first, so that it alone downloads where hosts share a cache, and so that a hub
 /// name means one commit for all.
 std::unique_ptr<SpeechLlm> build_model(Architecture& architecture, std::uint64_t seed,
-                                            int64_t slice_elements, comm::Job& job);
+                                       int64_t slice_elements, comm::Job& job);
 
 /// Throws InputError if the model cannot compute in that type.
 void check_precision(const SpeechLlm& llm, const zero::Config& config);
 
 /// The model of a run as it starts, adapters included. `settings` are bound to `config`.
 std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings, bool cuda,
-                                            comm::Job& job);
+                                       comm::Job& job);
 
 }  // namespace shardvox::asr

@@ -18,7 +18,8 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
   Location location;
   read_setting({model, "MODEL", {}}, location);
   const auto saved = open_saved_model("MODEL", location, settings, job);
-  llm_ = build_model(architecture, /*seed=*/0, zero_.bucket(runtime_->device->torch().is_cuda()), job);
+  llm_ =
+      build_model(architecture, /*seed=*/0, zero_.bucket(runtime_->device->torch().is_cuda()), job);
   check_precision(*llm_, zero_);
   set_starting_point(*llm_, saved, {.freeze = {"*"}}, {}, job.activity());
   settings_ = settings.to_json();

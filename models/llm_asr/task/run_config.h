@@ -1,11 +1,11 @@
 #pragma once
 
+#include "data/audio/augment.h"
+#include "data/config.h"
 #include "engine/comm/runtime.h"
 #include "engine/train/config.h"
 #include "lora/config.h"
-#include "data/audio/augment.h"
 #include "models/llm_asr/config.h"
-#include "data/config.h"
 #include "models/llm_asr/decoding/config.h"
 
 namespace shardvox::asr {

@@ -80,6 +80,4 @@ std::string Scores::worst(std::size_t count) const {
   return table;
 }
 
-
-
 }  // namespace shardvox::asr

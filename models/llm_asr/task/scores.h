@@ -34,6 +34,4 @@ class Scores {
   data::ErrorCounts counts_;
 };
 
-
-
 }  // namespace shardvox::asr

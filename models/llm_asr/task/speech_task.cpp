@@ -1,13 +1,13 @@
 #include "models/llm_asr/task/speech_task.h"
 
+#include "data/manifests/json_records.h"
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
 #include "kernels/random.h"
-#include "data/manifests/json_records.h"
 #include "models/llm_asr/saved_model.h"
 #include "models/llm_asr/task/adapter_start.h"
-#include "models/llm_asr/task/scores.h"
 #include "models/llm_asr/task/invariants.h"
+#include "models/llm_asr/task/scores.h"
 
 namespace shardvox::asr {
 namespace {
@@ -37,7 +37,7 @@ SpeechTask::SpeechTask(const RunConfig& config, SpeechLlm& llm, comm::Runtime& r
 std::shared_ptr<const data::Epoch> SpeechTask::epoch(int64_t number) const {
   if (!epoch_.second || epoch_.first != number)
     epoch_ = {number, std::make_shared<const data::Epoch>(corpus().pool(), config_.data,
-                                                         config_.seed, number)};
+                                                          config_.seed, number)};
   return epoch_.second;
 }
 
@@ -115,11 +115,12 @@ void SpeechTask::seek(train::Position position, int64_t steps) {
             kernels::combine(hash("dropout", config_.seed), position.epoch), position.batch);
         position.batch += 1;
         if (position.batch == batches->size()) position = {position.epoch + 1, 0};
-        return [this, items = std::vector(batch.begin(), batch.end()), random_key, next = position] {
-          Loaded loaded = load_step(data_.train, items, random_key);
-          loaded.step.next = next;
-          return loaded;
-        };
+        return
+            [this, items = std::vector(batch.begin(), batch.end()), random_key, next = position] {
+              Loaded loaded = load_step(data_.train, items, random_key);
+              loaded.step.next = next;
+              return loaded;
+            };
       });
 }
 
@@ -166,7 +167,7 @@ void SpeechTask::read_audio(Example& example) const {
   const double speed = example.random_key ? config_.augmentation.speed(*example.random_key) : 1;
   if (speed == 1) return;
   Example changed{example.utterance, example.turn, data::change_speed(example.samples, speed),
-                       example.random_key};
+                  example.random_key};
   changed.utterance.samples = std::ssize(changed.samples);
   data::fill_or_note(changed.utterance, [&] { llm_.check(changed); });
   // One that no longer fits the model keeps its own speed.

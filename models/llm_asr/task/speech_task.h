@@ -1,8 +1,8 @@
 #pragma once
 
 #include "engine/train/task.h"
-#include "models/llm_asr/task/prefetcher.h"
 #include "models/llm_asr/task/data_sets.h"
+#include "models/llm_asr/task/prefetcher.h"
 #include "models/llm_asr/task/run_config.h"
 
 namespace shardvox::asr {

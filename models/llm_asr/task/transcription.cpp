@@ -2,10 +2,10 @@
 
 #include <numeric>
 
-#include "engine/base/log.h"
-#include "models/llm_asr/task/prefetcher.h"
 #include "data/audio/pauses.h"
+#include "engine/base/log.h"
 #include "io/unicode.h"
+#include "models/llm_asr/task/prefetcher.h"
 
 namespace shardvox::asr {
 namespace {
@@ -17,22 +17,22 @@ struct Work {
 };
 
 std::vector<Example> read_pieces(const Transcriber& with, const data::Utterance& utterance,
-                                      Hypothesis& hypothesis) {
+                                 Hypothesis& hypothesis) {
   const std::vector<float> samples = with.reader.read(utterance.audio);
-  const int64_t most = std::min<int64_t>(
-      with.llm.encoder().max_samples(), std::llround(with.config.piece_seconds * data::kSampleRate));
+  const int64_t most =
+      std::min<int64_t>(with.llm.encoder().max_samples(),
+                        std::llround(with.config.piece_seconds * data::kSampleRate));
   std::vector<Example> pieces;
   std::vector<Hypothesis::Piece> times;
   int64_t start = 0;
   for (const int64_t end : data::cut_at_pauses(samples, most)) {
-    Example& piece =
-        pieces.emplace_back(Example{utterance,
-                                         with.llm.prompt().for_decoding(utterance),
-                                         {samples.begin() + start, samples.begin() + end}});
+    Example& piece = pieces.emplace_back(Example{utterance,
+                                                 with.llm.prompt().for_decoding(utterance),
+                                                 {samples.begin() + start, samples.begin() + end}});
     piece.utterance.samples = end - start;
     with.llm.check(piece);
     times.push_back({static_cast<double>(start) / data::kSampleRate,
- static_cast<double>(end) / data::kSampleRate});
+                     static_cast<double>(end) / data::kSampleRate});
     start = end;
   }
   hypothesis.pieces = times;
