@@ -21,10 +21,10 @@ struct Transfer {
 
 /// Of the first response and of each that a redirect led to.
 std::map<std::string, std::string> headers_of(CURL* curl) {
-  long redirects = 0;
-  curl_easy_getinfo(curl, CURLINFO_REDIRECT_COUNT, &redirects);
+  // curl numbers its own retries too, and does not say how many there were.
+  constexpr int kMostRequests = 64;
   std::map<std::string, std::string> headers;
-  for (int request = 0; request <= redirects; ++request) {
+  for (int request = 0; request < kMostRequests; ++request) {
     curl_header* header = curl_easy_nextheader(curl, CURLH_HEADER, request, nullptr);
     for (; header != nullptr; header = curl_easy_nextheader(curl, CURLH_HEADER, request, header))
       headers[lower_case(header->name)] = header->value;

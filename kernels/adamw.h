@@ -30,8 +30,8 @@ struct AdamW {
 
 /// The op's scalars, formed in fp64 and rounded once.
 struct AdamWFactors {
-  float keep;  ///< decoupled decay
-  float pull;  ///< coupled decay
+  float keep;  ///< AdamW's factor on the weight: 1 - lr * weight_decay
+  float pull;  ///< Adam's L2 coefficient: the gradient gains this times the weight
   float mean_rate;
   float variance_keep;
   float variance_rate;

@@ -7,14 +7,16 @@ namespace {
 
 bool bit_rate_varies(mpg123_handle* decoder) {
   constexpr int kFramesSeen = 2000;  // about a minute, so that a long recording opens at once
-  std::optional<int> first_rate;
-  for (int frame = 0; frame < kFramesSeen; ++frame) {
-    const int status = mpg123_framebyframe_next(decoder);
-    if (status != MPG123_OK && status != MPG123_NEW_FORMAT) break;
+  const auto bit_rate = [decoder] {
     mpg123_frameinfo info{};
     mpg123_info(decoder, &info);
-    if (!first_rate) first_rate = info.bitrate;
-    if (info.bitrate != *first_rate) return true;
+    return info.bitrate;
+  };
+  const int first_rate = bit_rate();  // asking for the length has read the first frame
+  for (int frame = 1; frame < kFramesSeen; ++frame) {
+    const int status = mpg123_framebyframe_next(decoder);
+    if (status != MPG123_OK && status != MPG123_NEW_FORMAT) break;
+    if (bit_rate() != first_rate) return true;
   }
   return false;
 }

@@ -72,7 +72,7 @@ inline kernels::Output buffer(const at::Tensor& tensor) {
 
 /// The same for a tensor that is always fp32.
 inline float* floats(const at::Tensor& tensor) {
-  return tensor.defined() ? tensor.data_ptr<float>() : nullptr;
+  return tensor.defined() && !tensor.is_meta() ? tensor.data_ptr<float>() : nullptr;
 }
 
 }  // namespace shardvox::device

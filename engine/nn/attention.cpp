@@ -145,7 +145,11 @@ at::Tensor attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor&
   check_sequences(queries, keys, causal);
   if (!q.is_cuda())
     return attend_on_cpu(q, k, v, {queries.lengths, keys.lengths, causal}).flatten(1);
-  if (!flash_takes(q)) return attend_by_sequence(q, k, v, queries, keys, causal).flatten(1);
+  // Given at most one query a sequence, flash attention assumes that each has one.
+  const bool some_lack_their_query =
+      std::ranges::max(queries.lengths) == 1 && queries.rows < std::ssize(queries.lengths);
+  if (!flash_takes(q) || some_lack_their_query)
+    return attend_by_sequence(q, k, v, queries, keys, causal).flatten(1);
   return std::get<0>(at::_flash_attention_forward(
                          q, k, v, queries.starts, keys.starts, std::ranges::max(queries.lengths),
                          std::ranges::max(keys.lengths), /*dropout_p=*/0, causal,

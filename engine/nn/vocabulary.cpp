@@ -57,9 +57,9 @@ at::Tensor embed_slice(const at::Tensor& x, const Parameter& slice, const Tokens
 /// values, so a frozen table is neither gathered nor multiplied again on the way back.
 enum Slot : std::uint8_t {
   kHidden,
-  kLogSum,  // differentiable, when the table trains
-  kPicked,  // likewise
-  kRival,
+  kLogSum,       // differentiable, when the table trains
+  kTargetLogit,  // likewise
+  kMaxOtherLogit,
   kOtherRows,  // these two exist only if the hidden states need a gradient
   kTargetRow,
 };
@@ -82,19 +82,23 @@ at::Tensor in_place_if(const at::Tensor& logits, at::ScalarType type) {
 }
 
 /// Adds to the gradient of a slice of the table. `log_sum` is that over all slices.
+const int64_t* ids_in(const at::Tensor& targets) {
+  return targets.is_meta() ? nullptr : targets.const_data_ptr<int64_t>();
+}
+
 void slice_backward(const Parameter& slice, const at::Tensor& hidden, const at::Tensor& targets,
                     const at::Tensor& log_sum, const at::Tensor& dlog_sum,
-                    const at::Tensor& dpicked) {
+                    const at::Tensor& dtarget_logit) {
   const BelowAutograd plain;
   const at::ScalarType wide = product_type(hidden);
   const at::Tensor wide_hidden = cast(hidden, wide);
   const at::Tensor logits = multiply(wide_hidden, cast(slice.value, wide).t(), at::kFloat);
   const at::Tensor dlogits = in_place_if(logits, wide);
   kernels::run(
-      kernels::SoftmaxSliceBackward{device::floats(logits), targets.data_ptr<int64_t>(),
-                                    first_token(slice), device::floats(log_sum),
-                                    device::floats(dlog_sum), device::floats(dpicked),
-                                    device::buffer(dlogits), hidden.size(0), slice.shape[0]},
+      kernels::SoftmaxSliceBackward{device::floats(logits), ids_in(targets), first_token(slice),
+                                    device::floats(log_sum), device::floats(dlog_sum),
+                                    device::floats(dtarget_logit), device::buffer(dlogits),
+                                    hidden.size(0), slice.shape[0]},
       device::stream_of(hidden));
   multiply_into(slice.gradient, 1, dlogits.t(), wide_hidden);
 }
@@ -108,12 +112,12 @@ void slice_forward(const Tensors& state, const Parameter& slice, const at::Tenso
   const at::Tensor logits = multiply(cast(hidden, wide), table.t(), at::kFloat);
   const at::Tensor others = in_place_if(logits, wide);
   kernels::SoftmaxSlice op{.logits = device::floats(logits),
-                           .targets = targets.data_ptr<int64_t>(),
+                           .targets = ids_in(targets),
                            .first = first_token(slice),
                            .others = device::buffer(others),
                            .log_sum = device::floats(state[kLogSum]),
-                           .picked = device::floats(state[kPicked]),
-                           .rival = device::floats(state[kRival]),
+                           .picked = device::floats(state[kTargetLogit]),
+                           .rival = device::floats(state[kMaxOtherLogit]),
                            .rows = hidden.size(0),
                            .width = slice.shape[0]};
   const bool needs_rows = state.size() > kOtherRows;
@@ -137,32 +141,33 @@ Tensors fold_slice(Tensors state, const Parameter& slice, const at::Tensor& targ
                    gradients[1].contiguous());
     return gradients;
   };
-  const Tensors sums = differentiable({state[kLogSum], state[kPicked], slice.value}, [&] {
+  const Tensors sums = differentiable({state[kLogSum], state[kTargetLogit], slice.value}, [&] {
     slice_forward(state, slice, targets);
-    return std::pair{Tensors{state[kLogSum], state[kPicked]}, backward};
+    return std::pair{Tensors{state[kLogSum], state[kTargetLogit]}, backward};
   });
   state[kLogSum] = sums[0];
-  state[kPicked] = sums[1];
+  state[kTargetLogit] = sums[1];
   return state;
 }
 
 Tensors finish_loss(const Tensors& state) {
-  const at::Tensor predicted = (state[kPicked] > state[kRival]).sum(at::kFloat);
-  const at::Tensor loss = differentiable({state[kHidden], state[kLogSum], state[kPicked]}, [&] {
-    const at::Tensor losses = state[kLogSum] - state[kPicked];
-    at::Tensor slope;
-    if (state.size() > kOtherRows)
-      slope = state[kOtherRows].addcmul_(at::expm1(-losses).unsqueeze(1), state[kTargetRow]);
-    const Backward backward =
-        [slope, labels = losses.size(0), type = state[kHidden].scalar_type(),
-         table_trains = state[kLogSum].requires_grad()](const Tensors& scale) -> Tensors {
-      const at::Tensor dhidden = slope.defined() ? cast(slope.mul_(scale[0]), type) : slope;
-      if (!table_trains) return {dhidden};
-      const at::Tensor dlog_sum = scale[0].expand({labels}).contiguous();
-      return {dhidden, dlog_sum, -dlog_sum};
-    };
-    return std::pair{Tensors{losses.sum()}, backward};
-  })[0];
+  const at::Tensor predicted = (state[kTargetLogit] > state[kMaxOtherLogit]).sum(at::kFloat);
+  const at::Tensor loss =
+      differentiable({state[kHidden], state[kLogSum], state[kTargetLogit]}, [&] {
+        const at::Tensor losses = state[kLogSum] - state[kTargetLogit];
+        at::Tensor slope;
+        if (state.size() > kOtherRows)
+          slope = state[kOtherRows].addcmul_(at::expm1(-losses).unsqueeze(1), state[kTargetRow]);
+        const Backward backward =
+            [slope, labels = losses.size(0), type = state[kHidden].scalar_type(),
+             table_trains = state[kLogSum].requires_grad()](const Tensors& scale) -> Tensors {
+          const at::Tensor dhidden = slope.defined() ? cast(slope.mul_(scale[0]), type) : slope;
+          if (!table_trains) return {dhidden};
+          const at::Tensor dlog_sum = scale[0].expand({labels}).contiguous();
+          return {dhidden, dlog_sum, -dlog_sum};
+        };
+        return std::pair{Tensors{losses.sum()}, backward};
+      })[0];
   return {loss, predicted};
 }
 

@@ -5,7 +5,8 @@
 namespace shardvox::train {
 namespace {
 
-/// kWritten, that this rank's part of a checkpoint is on the disk, alone needs every rank.
+/// One rank's vote carries kStop or kSave. kWritten says that a rank's part of a checkpoint is on
+/// the disk, and needs every rank's.
 enum Vote : std::uint8_t { kStop, kSave, kWritten, kVoteCount };
 
 }  // namespace

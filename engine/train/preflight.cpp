@@ -44,8 +44,10 @@ void check_metric(const Config& config, const Task& task) {
   for (const checkpoint::Score& score : sets) {
     for (const auto& [name, value] : score.values) measured.push_back(score.set + "/" + name);
   }
-  throw InputError("checkpoint.best_by = {} is not measured; choose from {}. {}",
-                   config.checkpoint.best_by, list_some(measured), task.terms().to_measure_more);
+  const std::string advice = task.terms().to_measure_more;
+  throw InputError("checkpoint.best_by = {} is not measured; choose from {}{}{}",
+                   config.checkpoint.best_by, list_some(measured), advice.empty() ? "" : ". ",
+                   advice);
 }
 
 }  // namespace shardvox::train

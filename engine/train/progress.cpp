@@ -20,9 +20,20 @@ std::vector<std::string> differences(const Json& before, const Json& now) {
   return {keys.begin(), keys.end()};
 }
 
+constexpr std::string_view kFrozenLabel = "the frozen weights of the ";
+
+Invariant frozen_weights(const std::string& module, const std::string& checksum) {
+  const std::string label = std::string(kFrozenLabel) + module;
+  return {.id = "frozen_weights." + module, .label = label, .value = checksum, .former_id = label};
+}
+
 std::vector<Invariant> to_invariants(const Identity& identity) {
   std::vector<Invariant> invariants;
-  for (const auto& [id, value] : identity) invariants.push_back({.id = id, .value = value});
+  for (const auto& [id, value] : identity) {
+    invariants.push_back(id.starts_with(kFrozenLabel)
+                             ? frozen_weights(id.substr(kFrozenLabel.size()), value)
+                             : Invariant{.id = id, .value = value});
+  }
   return invariants;
 }
 
@@ -36,12 +47,7 @@ std::vector<Invariant> gather_invariants(const Task& task, zero::Engine& engine,
   }
   std::vector<Invariant> invariants = task.invariants();
   std::ranges::copy(to_invariants(task.identity()), std::back_inserter(invariants));
-  for (const auto& [module, sum] : sums) {
-    invariants.push_back({.id = "frozen_weights." + module,
-                          .label = "the frozen weights of the " + module,
-                          .value = to_hex(sum),
-                          .former_id = "the frozen weights of the " + module});
-  }
+  for (const auto& [module, sum] : sums) invariants.push_back(frozen_weights(module, to_hex(sum)));
   return invariants;
 }
 

@@ -5,7 +5,7 @@
 namespace shardvox::train {
 namespace {
 
-/// Cuts the file after its last whole line of what is done.
+/// Truncates metrics.jsonl to the step that the run resumes from.
 fs::path trimmed(const fs::path& path, const Progress& done) {
   const int64_t step = done.step;
   std::ifstream file(path);

@@ -69,7 +69,7 @@ class Task {
   virtual Terms terms() const { return {}; }
 
   virtual std::vector<Invariant> invariants() const { return {}; }
-  /// More of them, in short: values by ids that serve as their labels too.
+  /// A shorthand for invariants(): values by id, where the id is also the label.
   virtual std::map<std::string, std::string> identity() const { return {}; }
 
   /// The steps from `position` to the end of the first `epochs` epochs.

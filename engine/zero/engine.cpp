@@ -145,8 +145,13 @@ void Engine::move_state(const Action& action, bool last_round) {
       return state_.parameters.release(action.index);
     case Kind::open:
       return state_.gradients.open(action.index);
-    default:
-      return state_.gradients.close(action.index, action.kind == Kind::finish && last_round);
+    case Kind::reduce:
+      return state_.gradients.close(action.index, /*last=*/false);
+    case Kind::finish:
+      return state_.gradients.close(action.index, /*last=*/last_round);
+    case Kind::forward:
+    case Kind::backward:
+      return;
   }
 }
 

@@ -32,12 +32,12 @@ class Engine {
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
-  /// Queues forward and backward: the gradient becomes that of a scale times the summed loss.
+  /// Queues forward and backward, for the gradient of loss_scale() times the summed loss.
   /// `loss_scale` is called once, with a forward pass already queued, so it may wait for the
   /// totals of the step before without leaving a GPU idle.
   void accumulate(const Rounds& rounds, const std::function<double()>& loss_scale);
-  /// The same for some of the units, the last of which returns the loss. `inputs` are what the
-  /// first finds in each round; with none given it finds nothing.
+  /// The same for some of the units, the last of which returns the loss. `inputs`, if any,
+  /// are the first unit's input in each round.
   void accumulate(nn::UnitRange units, const Rounds& rounds, std::vector<nn::Activations> inputs,
                   const std::function<double()>& loss_scale);
   /// Queues the clipping and the update. `votes` ride along on the norm's all-reduce.

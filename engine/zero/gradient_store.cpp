@@ -129,7 +129,7 @@ void GradientStore::retire(std::size_t keep) {
   for (; in_flight_.size() > keep; in_flight_.pop_front()) {
     Reduction& oldest = in_flight_.front();
     context_.compute_after(oldest.done);
-    context_.pool.give(oldest.bucket);  // it ignores what is not its own
+    context_.pool.give(oldest.bucket);  // the pool ignores a tensor that it did not lend
     context_.pool.give(oldest.sum);
   }
 }

@@ -14,7 +14,7 @@ class OptimizerStore {
  public:
   /// Each covers Partition::optimizer_range() of a block.
   struct Arrays {
-    Stash weight;  ///< in fp32, the parameters themselves
+    Stash weight;  ///< the fp32 master weights; when training in fp32, the parameters
     Stash gradient;
     Stash mean;
     Stash variance;

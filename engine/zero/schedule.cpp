@@ -110,7 +110,7 @@ std::vector<Action> plan_round(const nn::Model& model, const std::vector<Block>&
   std::vector<std::vector<Action>> before(visits.size());
   std::vector<std::vector<Action>> after(visits.size());
 
-  // A fetch is issued at the visit that acquires blocks `prefetch` such visits earlier.
+  // Each fetch starts `prefetch` visits early, counting only the visits that acquire a block.
   const std::vector<Hold> values =
       plan_holds(model, blocks, visits, [&](Kind pass, const nn::Unit::Use& use) {
         return needs_value(pass, use) && !(use.rows_only && is_streamed(config, *use.parameter));

@@ -22,8 +22,7 @@ class Tape {
   void backward(const nn::Unit& unit, double loss_scale);
 
   const nn::Batch& batch() const { return batch_; }
-  /// What the last forward() left or, during the backward pass, the gradients of what the last unit
-  /// found.
+  /// The latest unit's outputs or, in the backward pass, the gradients of its inputs.
   const nn::Activations& activations() const { return current_; }
   /// Their chain.
   const nn::Tensors& current() const { return current_.chain; }

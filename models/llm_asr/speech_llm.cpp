@@ -98,7 +98,7 @@ void SpeechLlm::check(const Example& example) const {
 }
 
 data::Demands SpeechLlm::demands() const {
-  // A byte is seldom more than a token, which spares most transcripts the tokenizer here.
+  // Assuming at most two tokens a byte spares most transcripts the tokenizer here.
   const auto surely_fits = [this](int64_t samples, int64_t text_bytes) {
     const int64_t tokens = projector().tokens(samples);
     return samples <= encoder().max_samples() && tokens > 0 &&
@@ -114,9 +114,9 @@ data::Load SpeechLlm::load_of(const Example& example) const {
   const int64_t labels = std::ssize(example.turn.answer);
   // The decoder always runs backward as well, and the encoder seldom does.
   constexpr double kBothPassesOverForward = 2.5;
-  const double listening = encoder().cost(samples) + projector().cost(samples);
-  const double writing = decoder().cost(prompt_rows(example) + labels, labels);
-  return {listening + kBothPassesOverForward * writing,
+  const double encoder_cost = encoder().cost(samples) + projector().cost(samples);
+  const double decoder_cost = decoder().cost(prompt_rows(example) + labels, labels);
+  return {encoder_cost + kBothPassesOverForward * decoder_cost,
           static_cast<double>(encoder().held_samples(samples)) / data::kSampleRate};
 }
 

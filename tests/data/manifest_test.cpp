@@ -77,6 +77,20 @@ TEST_F(Manifests, CommonVoicesQuotesAreTextAlsoAfterASpreadsheetSavedIt) {
     EXPECT_EQ(read(fmt::format("path\tsentence\n/a\t{}\n", cell)).front().text, text);
 }
 
+TEST_F(Manifests, SpacesAndTabsAroundACellAreDroppedAndAQuoteInsideOneIsText) {
+  for (const auto& [cell, text] : {std::pair{"  \"a, b\" ", "a, b"},
+                                   {"\"a\"\t", "a"},
+                                   {"\t a \t", "a"},
+                                   {"he said \"no\"", "he said \"no\""},
+                                   {"\t\"Hi\" she said", "\"Hi\" she said"},
+                                   {"\t\"Hi", "\"Hi"}}) {
+    const auto all = read(fmt::format("path,text,language\n/a,{},nl\n/b,c,nl\n", cell));
+    ASSERT_EQ(all.size(), 2) << cell;
+    EXPECT_EQ(all.front().text, text);
+    EXPECT_EQ(all.front().language, "nl");
+  }
+}
+
 TEST_F(Manifests, AnyTextSurvivesAnyTableAndAnyJsonArrayAcrossChunks) {
   const std::array<std::string_view, 11> pieces{"a",  "é",  "音", "\"", ",", ";",
                                                 "\t", "\n", "}",  "\\", " "};

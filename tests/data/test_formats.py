@@ -231,6 +231,18 @@ def test_an_mp3_that_hides_its_length_is_read_whole_once_ffmpeg_is_there(
     assert check(f"{tmp_path}/lists/")["seconds"] == pytest.approx(4, abs=0.15)
 
 
+def test_an_mp3_whose_first_frame_alone_is_larger_is_read_whole(tmp_path: Path) -> None:
+    def frames(seconds: float, kilobits: int) -> bytes:
+        words = ["ffmpeg", "-v", "error", "-f", "lavfi", "-i", f"sine=r=16000:d={seconds}"]
+        words += ["-b:a", f"{kilobits}k", "-reservoir", "0", "-id3v2_version", "0", "-f", "mp3"]
+        return subprocess.check_output([*words, "-"])
+
+    first_frame = frames(1, 128)[:576]  # 36 ms at 128 kbit/s
+    (tmp_path / "a.mp3").write_bytes(first_frame + frames(4, 32))
+    (tmp_path / "metadata.csv").write_text("file_name,text\na.mp3,a\n")
+    assert check(tmp_path / "metadata.csv")["seconds"] == pytest.approx(4, abs=0.2)
+
+
 def test_a_config_as_people_save_it_gives_the_clean_ones_run(own_toy: Path, tmp_path: Path) -> None:
     clean = train(own_toy / "lora.toml", tmp_path / "clean").losses
     text = (

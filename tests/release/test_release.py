@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.families import FAMILIES
+
 from tests.support.harness import TIMEOUT, Run, near, refused, shardvox, train
 from tools.bench.runs import mpirun, run_quietly
 
@@ -31,7 +31,7 @@ def test_a_composed_run_resumes_and_its_models_open(stored: Path) -> None:
         assert heard == expected["transcript"]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["qwen3_asr", "fun_asr_nano"])
 def test_a_pretrained_familys_run_resumes_and_its_models_open(stored: Path, family: str) -> None:
     folder = stored / family
     expected = json.loads((folder / "expected.json").read_text())

@@ -26,7 +26,7 @@ class Decoder {
   /// Gives a tied table its second name too.
   virtual void add_tied_head(Weights& weights) const = 0;
 
-  /// Gives `text` what the units need to know of rows at these positions.
+  /// Fills the position encodings of `text`, such as RoPE's cos and sin.
   virtual void set_positions(TextInput& text, const std::vector<int64_t>& positions,
                              at::Device device) const = 0;
 

@@ -10,7 +10,7 @@ namespace shardvox::asr {
 namespace {
 
 constexpr std::string_view kLoader =
-#include "load_py.inc"
+#include <load_py.inc>
     ;
 
 /// The file may hold the whole of Whisper, WhisperModel, or the encoder alone.

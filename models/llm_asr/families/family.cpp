@@ -72,7 +72,7 @@ JsonObject read_front_end(const hub::Repository& files) {
   return {Json::object(), "the feature extractor"};
 }
 
-JsonObject read_text_config(const JsonObject& config) {
+JsonObject read_qwen3_text_config(const JsonObject& config) {
   const JsonObject text = config.object("text_config");
   Json values = text.json();
   if (text.get<std::string>("model_type", "qwen3").starts_with("qwen3_asr") ||

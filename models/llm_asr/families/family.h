@@ -58,7 +58,7 @@ struct Family {
   std::unique_ptr<Encoder> encoder;
   std::unique_ptr<Projector> projector;
   std::unique_ptr<Decoder> decoder;
-  PromptStyle prompt;  ///< with no stop token for the decoder's own
+  PromptStyle prompt;  ///< an empty stop token means the decoder's EOS
 
   /// Every layout of the whole model, in order of preference. `model.init` and adapters may use any
   /// one's names, and `export` can convert to any.
@@ -87,7 +87,7 @@ Layout transformers_layout();
 /// The feature extractor's settings, which may be none.
 JsonObject read_front_end(const hub::Repository& files);
 
-/// The text_config in `config`, with what it takes from there.
-JsonObject read_text_config(const JsonObject& config);
+/// The text_config in `config`. Unless either says otherwise, it is a Qwen3 with a tied table.
+JsonObject read_qwen3_text_config(const JsonObject& config);
 
 }  // namespace shardvox::asr

@@ -213,8 +213,9 @@ Family open_fun_asr_nano(const hub::Repository& files, const Architecture& archi
   const Base base = came_from_funasr ? open_funasr_base(files, whole, funasr)
                                      : whole_base(files, files.weights(), transformers_layout());
   Family family;
-  family.decoder = make_llama_decoder(
-      came_from_funasr ? files.json(base.text_folder + "config.json") : read_text_config(whole));
+  family.decoder =
+      make_llama_decoder(came_from_funasr ? files.json(base.text_folder + "config.json")
+                                          : read_qwen3_text_config(whole));
   if (config.adaptor.shape.width != family.decoder->width())
     throw InputError("{}: the adaptor's width is {}, and the language model's {}", whole.where(),
                      config.adaptor.shape.width, family.decoder->width());

@@ -8,7 +8,7 @@ namespace shardvox::asr {
 struct Naming {
   struct Rule {
     std::string stored;
-    /// Several for a tensor that is theirs joined by rows, and none for one that is not used.
+    /// Several names split the stored tensor by rows, and none drops it.
     std::vector<std::string> own;
   };
 

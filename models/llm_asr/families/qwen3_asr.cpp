@@ -31,6 +31,7 @@ Layout thinker_layout() {
                       {"thinker.", {"decoder."}}}}};
 }
 
+/// Hotwords follow the prompt, after a space if there are both.
 PromptStyle qwen3_prompt() {
   return {.text =
               "<|im_start|>system\n{system}{prompt}{hotwords?{prompt? }%s}<|im_end|>\n"
@@ -50,7 +51,7 @@ Family open_qwen3_asr(const hub::Repository& files, const Architecture& /*archit
   const JsonObject audio = config.object("audio_config");
 
   Family family;
-  family.decoder = make_llama_decoder(read_text_config(config));
+  family.decoder = make_llama_decoder(read_qwen3_text_config(config));
   audio.expect("output_dim", family.decoder->width());
   family.encoder = make_qwen3_encoder(audio, read_front_end(files));
   family.projector =

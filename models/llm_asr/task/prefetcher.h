@@ -13,16 +13,17 @@ namespace shardvox::asr {
 template <class T>
 class Prefetcher {
  public:
-  using Job = std::function<T()>;
+  using Producer = std::function<T()>;
 
-  /// `next_job` runs on the caller's thread, and returns an empty job at the end.
-  Prefetcher(int64_t depth, std::function<Job()> next_job) : next_job_(std::move(next_job)) {
+  /// `next_producer` runs on the caller's thread, and returns an empty producer at the end.
+  Prefetcher(int64_t depth, std::function<Producer()> next_producer)
+      : next_producer_(std::move(next_producer)) {
     for (int64_t i = 0; i < depth; ++i) start_one();
   }
 
   bool done() const { return ahead_.empty(); }
 
-  /// Rethrows what the item's job threw.
+  /// Rethrows what the item's producer threw.
   T take() {
     T item = ahead_.front().get();
     ahead_.pop_front();
@@ -32,16 +33,16 @@ class Prefetcher {
 
  private:
   void start_one() {
-    Job job = next_job_();
-    if (!job) return;
-    ahead_.push_back(std::async(std::launch::async, [job = std::move(job)] {
+    Producer producer = next_producer_();
+    if (!producer) return;
+    ahead_.push_back(std::async(std::launch::async, [producer = std::move(producer)] {
       at::internal::lazy_init_num_threads();
       kernels::set_threads(1);  // a team of its own would fight compute's for the cores
-      return job();
+      return producer();
     }));
   }
 
-  std::function<Job()> next_job_;
+  std::function<Producer()> next_producer_;
   std::deque<std::future<T>> ahead_;
 };
 

@@ -26,7 +26,7 @@ class Recogniser {
  private:
   data::ReadConfig data_;
   DecodeConfig decode_;
-  zero::Config zero_{.stage = 0};
+  zero::Config zero_{.stage = 0, .memory_advice = kMemoryAdvice};
   Json settings_;
   std::unique_ptr<comm::Runtime> runtime_;
   std::unique_ptr<SpeechLlm> llm_;

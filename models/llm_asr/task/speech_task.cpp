@@ -104,7 +104,7 @@ void SpeechTask::write_lists(bool resumed) {
 void SpeechTask::seek(train::Position position, int64_t steps) {
   write_lists(position.epoch + position.batch > 0);
   steps_ = std::make_unique<Steps>(
-      config_.data.workers, [this, position, steps]() mutable -> Steps::Job {
+      config_.data.workers, [this, position, steps]() mutable -> Steps::Producer {
         if (steps <= 0) return {};
         steps -= 1;
         // The data may have shrunk under a resumed run.
@@ -214,7 +214,7 @@ checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
   data::DataConfig in_order = config_.data;
   in_order.shuffle = false;
   const data::Epoch batches(set.corpus.pool(), in_order, /*seed=*/0, 0);
-  Steps steps(config_.data.workers, [&, next = int64_t{0}]() mutable -> Steps::Job {
+  Steps steps(config_.data.workers, [&, next = int64_t{0}]() mutable -> Steps::Producer {
     if (next == batches.size()) return {};
     const int64_t batch = next;
     next += 1;

@@ -113,7 +113,7 @@ std::vector<Hypothesis> Transcriber::operator()(const std::vector<data::Utteranc
                            [&](std::size_t i) { return utterances[i].samples; });
 
   std::size_t next = job.rank();
-  Prefetcher<Work> ahead(1, [&]() -> Prefetcher<Work>::Job {
+  Prefetcher<Work> ahead(1, [&]() -> Prefetcher<Work>::Producer {
     const double most_seconds = config.piece_seconds * static_cast<double>(config.batch_size);
     std::vector<data::Utterance> some;
     double seconds = 0;
