@@ -81,11 +81,11 @@ at::Tensor in_place_if(const at::Tensor& logits, at::ScalarType type) {
   return type == at::kFloat ? logits : at::empty(logits.sizes(), logits.options().dtype(type));
 }
 
-/// Adds to the gradient of a slice of the table. `log_sum` is that over all slices.
 const int64_t* ids_in(const at::Tensor& targets) {
   return targets.is_meta() ? nullptr : targets.const_data_ptr<int64_t>();
 }
 
+/// Adds to the gradient of a slice of the table. `log_sum` is that over all slices.
 void slice_backward(const Parameter& slice, const at::Tensor& hidden, const at::Tensor& targets,
                     const at::Tensor& log_sum, const at::Tensor& dlog_sum,
                     const at::Tensor& dtarget_logit) {

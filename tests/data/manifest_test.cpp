@@ -84,10 +84,10 @@ TEST_F(Manifests, SpacesAndTabsAroundACellAreDroppedAndAQuoteInsideOneIsText) {
                                    {"he said \"no\"", "he said \"no\""},
                                    {"\t\"Hi\" she said", "\"Hi\" she said"},
                                    {"\t\"Hi", "\"Hi"}}) {
-    const auto all = read(fmt::format("path,text,language\n/a,{},nl\n/b,c,nl\n", cell));
+    const auto all = read(fmt::format("path,text,prompt\n/a,{},nl\n/b,c,nl\n", cell));
     ASSERT_EQ(all.size(), 2) << cell;
     EXPECT_EQ(all.front().text, text);
-    EXPECT_EQ(all.front().language, "nl");
+    EXPECT_EQ(all.front().prompt, "nl");
   }
 }
 
