@@ -16,7 +16,7 @@ using Kind = PickleValue::Kind;
 
 constexpr std::size_t kMaxSteps = 4'000'000;
 constexpr std::size_t kMaxArguments = 16;
-constexpr std::size_t kMaxNameBytes = 200;
+constexpr std::size_t kMaxGlobalNameBytes = 200;
 
 /// Even these are never called. Refusing the rest tells users that Python would run something.
 bool is_data(std::string_view name) {
@@ -196,7 +196,7 @@ class Machine {
   void push(PickleValue value) { stack_.push_back(&values_.emplace_back(std::move(value))); }
 
   void push_name(const std::string& name) {
-    if (name.size() > kMaxNameBytes || !is_data(name))
+    if (name.size() > kMaxGlobalNameBytes || !is_data(name))
       throw InputError(
           "{} asks to run code ({:.100}), so it is refused. If you trust it, load it in Python and "
           "save only its tensors",
@@ -245,7 +245,8 @@ class Machine {
   template <class Integer>
   Integer read() {
     Integer value = 0;
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    const std::string_view bytes = take(sizeof value);
+    std::memcpy(&value, bytes.data(), bytes.size());
     return value;
   }
 

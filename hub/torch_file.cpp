@@ -22,7 +22,7 @@ constexpr std::array kStorages{Storage{"torch.FloatStorage", DType::f32},
 constexpr int64_t kMaxPickleBytes = 100'000'000;
 constexpr std::size_t kMaxDimensions = 8;
 constexpr std::size_t kMaxNameBytes = 1024;
-constexpr std::size_t kMaxArguments = 16;
+constexpr std::size_t kMaxTensorArguments = 16;
 constexpr std::size_t kMaxQuotedBytes = 100;  // of a name from the file, which may be any length
 constexpr double kMaxElements = 0x1p50;
 constexpr std::string_view kZipMagic = "PK\x03\x04";
@@ -56,7 +56,7 @@ std::optional<PickleValue> tensor_call(const PickleValue& stored) {
   PickleValue value = stored;
   // A tensor with attributes is stored as a function, a class, and that function's arguments.
   if (stored.text == "torch._tensor._rebuild_from_type_v2" && stored.items.size() > 2 &&
-      stored.items[2]->items.size() < kMaxArguments) {
+      stored.items[2]->items.size() < kMaxTensorArguments) {
     value.text = stored.items[0]->text.substr(0, kMaxQuotedBytes);
     value.items = stored.items[2]->items;
   }

@@ -43,10 +43,11 @@ void set_channel(Utterance& utterance, double channel);
 /// Chunks of the records that `next` takes from the file `name`, until it gives none. A Record has
 /// a `text` and a `line`.
 template <class Record>
-ChunkReader read_records(const std::string& name, std::function<std::optional<Record>()> next,
+ChunkReader read_records(const std::string& name,
+                         const std::function<std::optional<Record>()>& next,
                          std::function<void(const Record&, Utterance&)> parse) {
   constexpr std::size_t kChunkBytes = 4 * io::kMaxRecordBytes;
-  return [=, ended = false]() mutable -> Chunk {
+  return [name, next, parse = std::move(parse), ended = false]() mutable -> Chunk {
     std::vector<Record> records;
     std::size_t bytes = 0;
     while (!ended && records.size() < kChunkRecords && bytes < kChunkBytes) {

@@ -18,7 +18,7 @@ namespace {
 
 /// Each element is `draw` of 64 random bits, which depend on the key and its index alone.
 template <class Draw>
-Weight random_from_bits(Shape shape, std::uint64_t key, Draw draw) {
+Weight random_from_bits(Shape&& shape, std::uint64_t key, Draw draw) {
   const auto read = [key, draw](int64_t first, std::span<float> to) {
     for (int64_t i = 0; i < std::ssize(to); ++i)
       to[i] = static_cast<float>(draw(kernels::combine(key, first + i)));

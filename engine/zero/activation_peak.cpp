@@ -1,5 +1,6 @@
 #include "engine/zero/activation_peak.h"
 
+#include <c10/core/GradMode.h>
 #include "engine/nn/rehearsal.h"
 #include "engine/zero/schedule.h"
 #include "engine/zero/tape.h"
