@@ -2,6 +2,7 @@
 
 #include "engine/nn/autograd.h"
 #include "engine/nn/product.h"
+#include "engine/nn/rehearsal.h"
 #include "engine/nn/transfer.h"
 #include "kernels/attention.h"
 
@@ -58,7 +59,7 @@ struct WideQkv {
   at::Tensor v;
 };
 
-/// It serves a rehearsal too, for either device.
+/// In a rehearsal it also stands for a GPU's fused kernels, which keep the same tensors.
 at::Tensor attend_on_cpu(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
                          const Sequences& sequences) {
   const at::ScalarType type = q.scalar_type();
@@ -89,12 +90,44 @@ at::Tensor attend_on_cpu(const at::Tensor& q, const at::Tensor& k, const at::Ten
   })[0];
 }
 
-bool flash_takes(const at::Tensor& q) {
-  constexpr int64_t kHeadSizeMultiple = 8;
+bool flash_takes(const at::Tensor& q, const Packing& queries) {
   constexpr int64_t kLargestHead = 192;  // beyond it, the backward pass needs an A100 or an H100
+  // Given at most one query a sequence, flash attention assumes that each has one.
+  const bool some_lack_their_query =
+      std::ranges::max(queries.lengths) == 1 && queries.rows < std::ssize(queries.lengths);
+  return q.scalar_type() != at::kFloat && q.size(2) <= kLargestHead && !some_lack_their_query;
+}
+
+/// With zeros after each head, up to a size that flash attention takes.
+at::Tensor padded_for_flash(const at::Tensor& x) {
+  constexpr int64_t kHeadSizeMultiple = 8;
+  const int64_t beyond = x.size(2) % kHeadSizeMultiple;
+  return beyond == 0 ? x : at::constant_pad_nd(x, {0, kHeadSizeMultiple - beyond});
+}
+
+at::Tensor attend_by_flash(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
+                           const Packing& queries, const Packing& keys, bool causal) {
   const int64_t head_size = q.size(2);
-  return q.scalar_type() != at::kFloat && head_size % kHeadSizeMultiple == 0 &&
-         head_size <= kLargestHead;
+  const at::Tensor padded_q = padded_for_flash(q);
+  const at::Tensor padded_k = padded_for_flash(k);
+  const at::Tensor padded_v = padded_for_flash(v);
+  at::Tensor out;
+  if (q.is_meta()) {
+    out = attend_on_cpu(padded_q, padded_k, padded_v, {queries.lengths, keys.lengths, causal});
+  } else {
+    out = std::get<0>(at::_flash_attention_forward(
+        padded_q, padded_k, padded_v, queries.starts, keys.starts,
+        std::ranges::max(queries.lengths), std::ranges::max(keys.lengths), /*dropout_p=*/0, causal,
+        /*return_debug_mask=*/false, /*scale=*/1 / std::sqrt(static_cast<double>(head_size))));
+  }
+  return out.size(2) == head_size ? out : out.narrow(2, 0, head_size);
+}
+
+/// Whether LibTorch has no fused kernel for these on a GPU, and keeps every probability.
+bool is_unfused(const at::Tensor& q, const at::Tensor& k) {
+  constexpr int64_t kHeadSizeMultiple = 4;
+  const bool shares_key_heads = k.size(1) != q.size(1);
+  return q.scalar_type() == at::kFloat && (shares_key_heads || q.size(2) % kHeadSizeMultiple != 0);
 }
 
 at::Tensor attend_by_sequence(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
@@ -143,18 +176,12 @@ at::Tensor attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor&
               "attention of ", queries.rows, " rows over ", keys.rows, " cannot take the shapes ",
               q.sizes(), ", ", k.sizes(), " and ", v.sizes());
   check_sequences(queries, keys, causal);
-  if (!q.is_cuda())
-    return attend_on_cpu(q, k, v, {queries.lengths, keys.lengths, causal}).flatten(1);
-  // Given at most one query a sequence, flash attention assumes that each has one.
-  const bool some_lack_their_query =
-      std::ranges::max(queries.lengths) == 1 && queries.rows < std::ssize(queries.lengths);
-  if (!flash_takes(q) || some_lack_their_query)
-    return attend_by_sequence(q, k, v, queries, keys, causal).flatten(1);
-  return std::get<0>(at::_flash_attention_forward(
-                         q, k, v, queries.starts, keys.starts, std::ranges::max(queries.lengths),
-                         std::ranges::max(keys.lengths), /*dropout_p=*/0, causal,
-                         /*return_debug_mask=*/false))
-      .flatten(1);
+  if (is_gpu(q.device())) {
+    if (flash_takes(q, queries)) return attend_by_flash(q, k, v, queries, keys, causal).flatten(1);
+    if (q.is_cuda() || is_unfused(q, k))
+      return attend_by_sequence(q, k, v, queries, keys, causal).flatten(1);
+  }
+  return attend_on_cpu(q, k, v, {queries.lengths, keys.lengths, causal}).flatten(1);
 }
 
 }  // namespace shardvox::nn
