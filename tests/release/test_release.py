@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-
 from tests.support.harness import TIMEOUT, Run, near, refused, shardvox, train
 from tools.bench.runs import mpirun, run_quietly
 
