@@ -13,7 +13,12 @@ add_executable(shardvox-tests
   fuzz/targets.cpp io/text_test.cpp data/data_test.cpp data/manifest_test.cpp)
 target_link_libraries(shardvox-tests PRIVATE shardvox_kernel_tests shardvox::asr_task)
 shardvox_use_torch_header(shardvox-tests)
-gtest_discover_tests(shardvox-tests DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 120)
+# One process for each device, since most tests take less time than LibTorch does to load.
+add_test(NAME units.cpu COMMAND shardvox-tests --gtest_filter=-*/CUDA)
+add_test(NAME units.cuda COMMAND shardvox-tests --gtest_filter=*/CUDA)
+set_tests_properties(units.cpu units.cuda PROPERTIES
+  TIMEOUT 600 FAIL_REGULAR_EXPRESSION "Running 0 tests")
+set_tests_properties(units.cuda PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")
 
 # The same kernel tests on the .cu sources, compiled for the host. A grid of few blocks makes every
 # kernel stride. The kernels that only a CPU has come under the same sanitizers.

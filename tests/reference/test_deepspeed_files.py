@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.harness import refused, train
+from tools.bench.runs import torchrun
 
 pytestmark = pytest.mark.reference
 SAVE = """
@@ -28,14 +29,7 @@ def test_stage_2_model_states_load_and_stage_3_shards_are_refused(
     toy: Path, tmp_path: Path
 ) -> None:
     (tmp_path / "save.py").write_text(SAVE)
-    words = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--master-addr=127.0.0.1",
-        "save.py",
-        toy / "projector.safetensors",
-    ]
+    words = [*torchrun(1), "save.py", toy / "projector.safetensors"]
     env = {
         **os.environ,
         "GLOO_SOCKET_IFNAME": "lo",

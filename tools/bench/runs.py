@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -98,9 +99,16 @@ def first_steps(
     return lines[:steps]
 
 
+def torchrun(ranks: int) -> list[str]:
+    """On a port that is free, since several may run at once."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address, port = server.getsockname()
+    options = [f"--master-addr={address}", f"--master-port={port}", f"--nproc-per-node={ranks}"]
+    return [sys.executable, "-m", "torch.distributed.run", *options]
+
+
 def run_peer(config: Path, ranks: int, *options: str, gpus: bool = False) -> Figures:
-    words = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1"]
-    words += ["--nproc-per-node", str(ranks), str(ROOT / "tools/bench/peer_train.py"), str(config)]
+    words = [*torchrun(ranks), str(ROOT / "tools/bench/peer_train.py"), str(config)]
     env = {
         "OMP_NUM_THREADS": "1",
         "GLOO_SOCKET_IFNAME": "lo",
