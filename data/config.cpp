@@ -60,6 +60,9 @@ void DataConfig::describe(Settings& settings) {
       .add("data.valid_fraction", valid_fraction,
            "Hold out this share of `data.train` for validation, and write it to `held_out.jsonl`.")
       .fraction();
+  settings.add(
+      "data.valid_by_speaker", valid_by_speaker,
+      "Hold out whole speakers for `data.valid_fraction`, so that validation hears new voices.");
   read.describe(settings);
   settings.add("data.min_seconds", min_seconds, "Leave shorter utterances out of training.")
       .at_least(0);
@@ -92,6 +95,8 @@ void DataConfig::describe(Settings& settings) {
 void DataConfig::check() const {
   if (train.empty() || std::ranges::count(train, fs::path(), &WeightedManifest::path) > 0)
     throw InputError("data.train is not set; name a manifest");
+  if (valid_by_speaker && valid_fraction == 0)
+    throw InputError("data.valid_by_speaker needs data.valid_fraction");
   if ((batch_size > 0) == (batch_seconds > 0))
     throw InputError("set one of data.batch_size and data.batch_seconds, and leave the other at 0");
 }

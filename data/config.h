@@ -31,6 +31,7 @@ struct DataConfig {
   std::vector<WeightedManifest> train;
   NamedManifests valid;
   double valid_fraction = 0;
+  bool valid_by_speaker = false;
   ReadConfig read;
   double min_seconds = 0;
   double max_seconds = 0;

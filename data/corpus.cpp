@@ -83,27 +83,59 @@ std::vector<Utterance> Corpus::all() const {
   return utterances;
 }
 
-Corpus Corpus::hold_out(double share) {
-  std::size_t wanted = std::max<int64_t>(1, std::llround(share * static_cast<double>(size())));
+std::vector<bool> Corpus::choose_utterances(std::size_t wanted) const {
+  // Selection sampling: each has the chance `wanted` in the number that are left.
+  std::vector<bool> chosen;
+  for (const Item item : pool_.items) {
+    const std::size_t left = pool_.items.size() - chosen.size();
+    chosen.push_back(kernels::combine(0, item.place) % left < wanted);
+    if (chosen.back()) wanted -= 1;
+  }
+  return chosen;
+}
+
+std::vector<bool> Corpus::choose_speakers(std::size_t wanted) const {
+  std::map<std::uint64_t, std::vector<std::size_t>> by_speaker;  // in the order of their hashes
+  for (std::size_t i = 0; i < pool_.items.size(); ++i) {
+    const Utterance utterance = at(pool_.items[i]);
+    if (utterance.speaker.empty())
+      throw InputError("{}: data.valid_by_speaker needs a speaker for each utterance",
+                       utterance.where());
+    by_speaker[hash(utterance.speaker)].push_back(i);
+  }
+  std::vector<bool> chosen(pool_.items.size());
+  std::size_t count = 0;
+  for (const auto& [speaker, places] : by_speaker) {
+    if (count >= wanted) break;
+    for (const std::size_t place : places) chosen[place] = true;
+    count += places.size();
+  }
+  if (count == chosen.size())
+    throw InputError(
+        "data.valid_by_speaker leaves none of the {} speakers to train on; turn it off",
+        by_speaker.size());
+  return chosen;
+}
+
+Corpus Corpus::hold_out(double share, bool by_speaker) {
+  const std::size_t wanted =
+      std::max<int64_t>(1, std::llround(share * static_cast<double>(size())));
   if (wanted >= pool_.items.size())
     throw InputError("data.valid_fraction leaves none of the {} utterances to train on; lower it",
                      size());
+  const std::vector<bool> chosen = by_speaker ? choose_speakers(wanted) : choose_utterances(wanted);
   Corpus held;
   held.indexes_ = indexes_;
   held.pool_.weights = pool_.weights;
   for (Pool::Span& span : held.pool_.weights) span.weight = 1;
-  std::size_t left = pool_.items.size();
   std::size_t kept = 0;
-  for (const Item item : pool_.items) {
-    // Selection sampling: each is held out with the chance `wanted` in `left`.
-    if (kernels::combine(0, item.place) % left < wanted) {
-      held.pool_.items.push_back(item);
-      wanted -= 1;
+  for (std::size_t i = 0; i < chosen.size(); ++i) {
+    if (chosen[i]) {
+      held.pool_.items.push_back(pool_.items[i]);
     } else {
-      pool_.items[kept] = item;
+      pool_.items[kept] = pool_.items[i];
       kept += 1;
     }
-    left -= 1;
   }
   pool_.items.resize(kept);
   held.totals_ = {.utterances = held.size(), .checksum = kernels::combine(totals_.checksum, kept)};

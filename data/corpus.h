@@ -46,9 +46,9 @@ class Corpus {
   int64_t too_short() const { return too_short_; }
   int64_t too_long() const { return too_long_; }
 
-  /// Moves a share of the utterances, and at least one, to a corpus of their own. The choice
-  /// depends on the data alone.
-  Corpus hold_out(double share);
+  /// Moves a share of the utterances, and at least one, to a corpus of their own. With `by_speaker`
+  /// it takes whole speakers until it has that many. The choice depends on the data alone.
+  Corpus hold_out(double share, bool by_speaker);
 
   /// Changes with the utterances' keys, texts, lengths, order and weights, but not with where they
   /// are stored.
@@ -57,6 +57,9 @@ class Corpus {
  private:
   Corpus() = default;
   void add(const std::shared_ptr<const Index>& index, double weight, const Demands& demands);
+  /// For each item, whether it is held out.
+  std::vector<bool> choose_utterances(std::size_t wanted) const;
+  std::vector<bool> choose_speakers(std::size_t wanted) const;
 
   std::vector<std::shared_ptr<const Index>> indexes_;  ///< one for each of the pool's weights
   Pool pool_;

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.families import FAMILIES, write_family
 from tests.support.harness import Run, make_workload, rows_of, train, write_manifest
+from tests.support.whisper import SHAPES, write_whisper
 
 
 def pytest_configure() -> None:
@@ -42,6 +43,14 @@ def speech_llms(tmp_path_factory: pytest.TempPathFactory) -> dict[str, Path]:
     """A small model of each family, as transformers saves it."""
     return {
         kind: made_once(tmp_path_factory, kind, partial(write_family, kind)) for kind in FAMILIES
+    }
+
+
+@pytest.fixture(scope="session")
+def whispers(tmp_path_factory: pytest.TempPathFactory) -> dict[str, Path]:
+    """A small Whisper in each of the released shapes."""
+    return {
+        shape: made_once(tmp_path_factory, shape, partial(write_whisper, shape)) for shape in SHAPES
     }
 
 

@@ -8,13 +8,16 @@
 namespace shardvox::data {
 namespace {
 
+constexpr std::size_t kFields = 20;
+
 /// The fields in the order in which they are stored.
 template <class Record, class Visitor>
 void visit_fields(Record& u, Visitor visit) {
-  std::apply([&](auto&... field) { (visit(field), ...); },
-             std::tie(u.key, u.audio.path, u.audio.command, u.audio.offset, u.audio.bytes,
-                      u.audio.start, u.audio.end, u.audio.channel, u.text, u.prompt, u.system,
-                      u.hotwords, u.language, u.file, u.line, u.samples, u.keyed, u.problem));
+  std::apply(
+      [&](auto&... field) { (visit(field), ...); },
+      std::tie(u.key, u.audio.path, u.audio.command, u.audio.offset, u.audio.bytes, u.audio.start,
+               u.audio.end, u.audio.channel, u.text, u.prompt, u.system, u.hotwords, u.language,
+               u.stated_language, u.speaker, u.file, u.line, u.samples, u.keyed, u.problem));
 }
 
 std::uint32_t checksum(std::string_view bytes) {
@@ -40,7 +43,7 @@ void IndexTotals::add(const IndexTotals& later) {
 // checksum.
 void append_record(const Utterance& utterance, const std::string& manifest, std::string& records) {
   Json::array_t fields;
-  fields.reserve(18);
+  fields.reserve(kFields);
   visit_fields(utterance, [&](const auto& field) {
     const bool implied =
         static_cast<const void*>(&field) == &utterance.file && utterance.file == manifest;

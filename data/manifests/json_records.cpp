@@ -33,11 +33,26 @@ std::optional<double> number_of(const JsonObject& record, const std::string& key
   return text.empty() ? std::nullopt : std::optional(parse_number(text, key));
 }
 
+/// Only some models and settings use these two, so a value of another type is no error.
+void read_language_and_speaker(const JsonObject& record, Utterance& utterance) {
+  const auto read = [&](std::initializer_list<const char*> keys, std::string& field) {
+    for (const char* key : keys) {
+      if (!record.has(key)) continue;
+      const Json& value = record.at(key);
+      const std::string text = value.is_string() ? value.get<std::string>() : dump_json(value);
+      field = trim(text);
+    }
+  };
+  read({"locale", "lang", "language"}, utterance.stated_language);
+  read({"client_id", "spk", "spk_id", "speaker_id", "speaker"}, utterance.speaker);
+}
+
 void read_extras(const JsonObject& record, Utterance& utterance) {
   for (const char* key : {"utt_id", "key"}) {
     if (record.has(key)) utterance.key = trim(text_of(record, key));
   }
   utterance.keyed = !utterance.key.empty();
+  read_language_and_speaker(record, utterance);
   for (const char* key : {"hotwords", "hotword", "keywords"}) {
     if (!record.has(key)) continue;
     utterance.hotwords =
@@ -114,6 +129,7 @@ void read_lhotse(const JsonObject& cut, Utterance& utterance) {
           "a supervision reaches outside the cut, so its text has more than the audio; use "
           "Lhotse's trim_to_supervisions()");
     spoken.emplace(from, text_of(part, "text"));
+    read_language_and_speaker(part, utterance);
   }
   for (const auto& [from, text] : spoken)
     utterance.text += (utterance.text.empty() ? "" : " ") + text;
@@ -209,6 +225,8 @@ Json to_record(const Utterance& utterance) {
   if (!utterance.prompt.empty()) record["prompt"] = utterance.prompt;
   if (!utterance.system.empty()) record["system"] = utterance.system;
   if (!utterance.hotwords.empty()) record["hotwords"] = utterance.hotwords;
+  if (!utterance.stated_language.empty()) record["language"] = utterance.stated_language;
+  if (!utterance.speaker.empty()) record["speaker"] = utterance.speaker;
   return record;
 }
 

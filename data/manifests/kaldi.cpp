@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "engine/base/ascii.h"
+#include "engine/base/json.h"
 
 namespace shardvox::data {
 namespace {
@@ -26,7 +27,8 @@ std::string_view take_word(std::string_view& rest) {
 /// order, as Kaldi's are, join in constant memory.
 class KeyedFile {
  public:
-  explicit KeyedFile(const fs::path& path) : stream_(path) {}
+  explicit KeyedFile(const fs::path& path, Repeats repeats = Repeats::refused)
+      : stream_(path), repeats_(repeats) {}
 
   const std::string& name() const { return stream_.name(); }
 
@@ -59,6 +61,7 @@ class KeyedFile {
   bool hold_next() {
     const std::optional<Line> line = next();
     if (!line) return false;
+    if (repeats_ == Repeats::last_wins) held_.erase(line->key);
     if (const auto [first, added] = held_.emplace(line->key, *line); !added)
       throw InputError("{}:{}: the key {:.80} is repeated from line {}; keep one", name(),
                        line->number, line->key, first->second.number);
@@ -66,6 +69,7 @@ class KeyedFile {
   }
 
   io::TextStream stream_;
+  Repeats repeats_;
   std::unordered_map<std::string, Line> held_;
 };
 
@@ -79,6 +83,7 @@ class Folder {
     } else if (fs::exists(folder / "utt2dur")) {
       durations_.emplace(folder / "utt2dur");
     }
+    if (fs::exists(folder / "utt2spk")) speakers_.emplace(folder / "utt2spk", Repeats::last_wins);
   }
 
   std::vector<Utterance> read_some() {
@@ -107,6 +112,8 @@ class Folder {
     Utterance utterance{.key = line.key, .file = file, .line = line.number, .keyed = true};
     const Line* text = texts_.find(line.key);
     const Line* duration = durations_ ? durations_->find(line.key) : nullptr;
+    if (const Line* speaker = speakers_ ? speakers_->find(line.key) : nullptr)
+      utterance.speaker = speaker->value;
     fill_or_note(utterance, [&] {
       require_utf8(line.key + line.value);
       std::string_view source =
@@ -124,6 +131,7 @@ class Folder {
     });
     texts_.forget(line.key);
     if (durations_) durations_->forget(line.key);
+    if (speakers_) speakers_->forget(line.key);
     return utterance;
   }
 
@@ -143,6 +151,7 @@ class Folder {
   KeyedFile texts_;
   std::optional<KeyedFile> segments_;
   std::optional<KeyedFile> durations_;
+  std::optional<KeyedFile> speakers_;
   bool ended_ = false;
 };
 

@@ -136,7 +136,7 @@ std::vector<fs::path> expand_manifest(const fs::path& path, const ManifestConfig
 
 std::vector<fs::path> manifest_files(const fs::path& path, const ManifestConfig& config) {
   if (fs::is_directory(path))
-    return {path / "wav.scp", path / "text", path / "segments", path / "utt2dur"};
+    return {path / "wav.scp", path / "text", path / "segments", path / "utt2dur", path / "utt2spk"};
   std::vector<fs::path> files = listed_files(path, config);
   files.push_back(path);
   return files;

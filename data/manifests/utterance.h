@@ -11,10 +11,12 @@ struct Utterance {
   AudioSource audio;
   std::string text;
   std::string prompt;
-  std::string system;    ///< a chat's system message
-  std::string hotwords;  ///< joined by ", "
-  std::string language;  ///< from Qwen3-ASR's prefix, which `text` does not keep
-  std::string file;      ///< the manifest, or empty for a bare audio file
+  std::string system;           ///< a chat's system message
+  std::string hotwords;         ///< joined by ", "
+  std::string language;         ///< from Qwen3-ASR's prefix, which `text` does not keep
+  std::string stated_language;  ///< from a key or column of its own
+  std::string speaker;
+  std::string file;  ///< the manifest, or empty for a bare audio file
   int64_t line = 0;
   int64_t samples = 0;        ///< at kSampleRate: stated by the manifest, or measured; 0 if unknown
   bool keyed = false;         ///< the manifest gave the key, so it must not repeat

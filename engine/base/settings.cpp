@@ -45,6 +45,25 @@ std::string to_toml_value(const Json& value) {
                            : fmt::format("[{}]", fmt::join(items, ", "));
 }
 
+std::string write_toml(const std::vector<Settings::Key>& keys,
+                       const std::map<std::string, std::string>& comments) {
+  std::map<std::string, std::string> tables;  // the keys outside any table sort first
+  for (const Settings::Key& key : keys) {
+    const Json value = key.write();
+    if (value.is_null()) continue;
+    const std::size_t dot = key.name.find('.');
+    std::string& lines = tables[dot == std::string::npos ? "" : key.name.substr(0, dot)];
+    lines += fmt::format("{} = {}", key.name.substr(dot + 1), to_toml_value(value));
+    const auto comment = comments.find(key.name);
+    if (comment != comments.end() && !comment->second.empty()) lines += "  # " + comment->second;
+    lines += '\n';
+  }
+  std::string text;
+  for (const auto& [table, lines] : tables)
+    text += table.empty() ? lines : fmt::format("\n[{}]\n{}", table, lines);
+  return text;
+}
+
 std::optional<Json> parse_value(std::string_view text) {
   try {
     const toml::table table = toml::parse(fmt::format("value = {}", text));
@@ -294,18 +313,14 @@ Json Settings::to_json() const {
 }
 
 std::string Settings::to_toml() const {
-  std::map<std::string, std::string> tables;  // the keys outside any table sort first
-  for (const Key& key : keys_) {
-    const Json value = key.write();
-    if (value.is_null()) continue;
-    const std::size_t dot = key.name.find('.');
-    const std::string table = dot == std::string::npos ? "" : key.name.substr(0, dot);
-    tables[table] += fmt::format("{} = {}\n", key.name.substr(dot + 1), to_toml_value(value));
-  }
-  std::string text;
-  for (const auto& [table, lines] : tables)
-    text += table.empty() ? lines : fmt::format("\n[{}]\n{}", table, lines);
-  return text;
+  return write_toml(keys_, {});
+}
+
+std::string Settings::to_commented_toml(const std::map<std::string, std::string>& comments) const {
+  std::vector<Key> chosen = keys_;
+  std::erase_if(
+      chosen, [&](const Key& key) { return key.given_at.empty() && !comments.contains(key.name); });
+  return write_toml(chosen, comments);
 }
 
 }  // namespace shardvox

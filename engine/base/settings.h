@@ -149,6 +149,8 @@ class Settings {
   /// Every key that has a value, by its dotted name.
   Json to_json() const;
   std::string to_toml() const;
+  /// Only the keys that are in `comments` or that the user set, each with any comment.
+  std::string to_commented_toml(const std::map<std::string, std::string>& comments) const;
 
  private:
   template <class T>

@@ -51,6 +51,10 @@ void Config::describe(Settings& settings) {
       .add("valid.patience", patience,
            "Stop early after this many validations in a row with no improvement; 0 for never.")
       .at_least(0);
+  settings.add(
+      "valid.at_start", valid_at_start,
+      "Also validate before the first step, to say at the end whether the run helped. That "
+      "result is in `summary.json`, and is not ranked with the others.");
   zero.describe(settings);
   optim.describe(settings);
   schedule.describe(settings);

@@ -31,6 +31,7 @@ struct Config {
   optim::Schedule schedule;
   optim::LossScaleConfig fp16;
   checkpoint::Config checkpoint;
+  bool valid_at_start = false;
 
   void describe(Settings& settings);
   /// Throws InputError if keys contradict each other.

@@ -88,14 +88,20 @@ void Reporter::add(int64_t step, const std::vector<checkpoint::Score>& scores) {
   for (const checkpoint::Score& score : scores) {
     nlohmann::ordered_json line{
         {"step", step}, {"set", score.set}, {terms_.examples, score.examples}};
+    for (const auto& [name, value] : score.values) line["valid_" + name] = value;
+    metrics_.write(line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
+  }
+  show(step, scores);
+}
+
+void Reporter::show(int64_t step, const std::vector<checkpoint::Score>& scores) {
+  for (const checkpoint::Score& score : scores) {
     std::map<std::string, double> scalars;
     std::string text;
     for (const auto& [name, value] : score.values) {
-      line["valid_" + name] = value;
       scalars[fmt::format("valid/{}/{}", score.set, name)] = value;
       text += fmt::format("  {} {:.4f}", name, value);
     }
-    metrics_.write(line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
     if (events_) events_->add(step, scalars);
     if (events_ && !score.examples_text.empty())
       events_->add_text(step, fmt::format("valid/{}/worst", score.set), score.examples_text);

@@ -32,6 +32,8 @@ class Reporter {
 
   void add(const StepRecord& record);
   void add(int64_t step, const std::vector<checkpoint::Score>& scores);
+  /// The same for the log and TensorBoard alone.
+  void show(int64_t step, const std::vector<checkpoint::Score>& scores);
   /// Before a checkpoint, so that no resume finds lines missing.
   void sync() { metrics_.sync(); }
 

@@ -8,6 +8,12 @@ namespace {
 
 constexpr const char* kSummaryFile = "summary.json";
 
+Json values_by_set(const std::vector<checkpoint::Score>& scores) {
+  Json values;
+  for (const checkpoint::Score& score : scores) values[score.set] = score.values;
+  return values;
+}
+
 }  // namespace
 
 Run::Run(const Config& config, const Settings& settings, Task& task, comm::Runtime& runtime)
@@ -39,6 +45,7 @@ void Run::restore() {
     progress_ = restore_progress(*start, invariants_, settings_.to_json(), config_, terms);
     engine_->state().load_moments(start->read(checkpoint::kMean),
                                   start->read(checkpoint::kVariance));
+    start_scores_ = start->index().get("start_scores", start_scores_);
     const bool is_our_own = fs::equivalent(start->folder().parent_path(), store_.folder());
     if (is_our_own) saved_step_ = progress_.step;
   }
@@ -79,6 +86,7 @@ void Run::save(const std::vector<checkpoint::Score>& scores, bool is_last) {
   const Json index{{"step", progress_.step},
                    {"progress", progress_},
                    {"scores", scores},
+                   {"start_scores", start_scores_},
                    {"identity", to_identity(invariants_)},
                    {"settings", settings_.to_json()},
                    {"shapes", stored_shapes(task_.model())},
@@ -87,22 +95,33 @@ void Run::save(const std::vector<checkpoint::Score>& scores, bool is_last) {
   saved_step_ = progress_.step;
 }
 
+std::vector<checkpoint::Score> Run::final_scores(const std::vector<int64_t>& steps) {
+  const int64_t step = steps.size() == 1 ? steps.front() : progress_.step;
+  const checkpoint::Checkpoint chosen(store_.folder() / checkpoint::folder_name(step));
+  return chosen.index().get<std::vector<checkpoint::Score>>("scores");
+}
+
 void Run::conclude(const Meter& meter) {
   comm::Job& job = runtime_.job;
   Json summary{{"finished", finished()},
                {"steps", progress_.step},
                {"stopped_early", stopped_early(progress_, config_)},
                {task_.terms().work + "_per_second", meter.speed()}};
+  std::vector<checkpoint::Score> scores;
   if (finished() && job.leads()) {
     job.activity().set("writing final/");
-    summary["final"] = final_choice();
-    summary["final_steps"] = write_final(config_, task_, store_.folder(), folder_.scratch(),
-                                         [&job] { job.activity().tick(); });
+    const std::vector<int64_t> steps = write_final(
+        config_, task_, store_.folder(), folder_.scratch(), [&job] { job.activity().tick(); });
+    scores = final_scores(steps);
+    summary.update({{"final", final_choice()}, {"final_steps", steps}});
+    if (!start_scores_.empty()) summary["before"] = values_by_set(start_scores_);
+    if (!scores.empty()) summary["after"] = values_by_set(scores);
     log::info("the trained model is in {}", (config_.output_dir / "final").string());
   }
   summary.update(largest_rank(*engine_, runtime_, meter.most_bytes_sent()));
   if (job.leads())
     write_atomically(config_.output_dir / kSummaryFile, dump_json(summary, 2) + "\n");
+  if (finished() && progress_.step > 0) task_.review(*engine_, start_scores_, scores);
   store_.flush();
 }
 

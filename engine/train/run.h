@@ -31,6 +31,14 @@ class Run {
   /// Sets aside what lies past the restored step, and writes the resolved config.
   void begin();
 
+  /// Whether the model that the run starts from has still to be validated.
+  bool owes_start_scores() const {
+    return config_.valid_at_start && progress_.step == 0 && !finished() && start_scores_.empty();
+  }
+  void set_start_scores(std::vector<checkpoint::Score> scores) {
+    start_scores_ = std::move(scores);
+  }
+
   /// Whether the current step has a checkpoint in this run's folder, or one under way.
   bool is_saved() const { return saved_step_ == progress_.step; }
   /// Starts a checkpoint. `is_last` says that no update will follow.
@@ -42,6 +50,8 @@ class Run {
  private:
   /// For rank 0.
   bool summary_says_concluded() const;
+  /// For rank 0: those of `final/`, which is made of these steps.
+  std::vector<checkpoint::Score> final_scores(const std::vector<int64_t>& steps);
   Json final_choice() const { return settings_.to_json().at("checkpoint.final"); }
 
   const Config& config_;
@@ -54,6 +64,7 @@ class Run {
   std::optional<Saver> saver_;
   std::vector<Invariant> invariants_;
   Progress progress_;
+  std::vector<checkpoint::Score> start_scores_;
   int64_t last_step_ = 0;
   std::optional<int64_t> saved_step_;
 };

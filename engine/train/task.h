@@ -82,6 +82,11 @@ class Task {
   virtual std::vector<checkpoint::Score> validation_sets() const { return {}; }
   virtual std::vector<checkpoint::Score> validate(zero::Engine& /*engine*/) { return {}; }
 
+  /// Says whether a finished run helped. `before` is empty without valid.at_start, and `after`,
+  /// the scores of `final/` or for an average of the last step, is known to rank 0 alone.
+  virtual void review(zero::Engine& /*engine*/, const std::vector<checkpoint::Score>& /*before*/,
+                      const std::vector<checkpoint::Score>& /*after*/) {}
+
   /// Writes the finished model into an empty folder. Rank 0 alone is asked.
   virtual void write_model(const fs::path& folder, const Weights& weights) const {
     write_safetensors(folder / "model.safetensors", weights);

@@ -1,5 +1,6 @@
 #include "engine/train/trainer.h"
 
+#include <csignal>
 #include "engine/comm/signals.h"
 #include "engine/train/ballot.h"
 #include "engine/train/preflight.h"
@@ -35,6 +36,7 @@ class Trainer {
 
   int train() {
     begin();
+    if (run_.owes_start_scores()) validate_start();
     if (progress_.owes_validation) {
       progress_.owes_validation = false;
       save(validate());
@@ -169,6 +171,12 @@ class Trainer {
                     "arises {}. Check those and the weights, lower optim.lr, or use a wider "
                     "train.precision",
                     progress_.step, progress_.skipped_in_a_row, place));
+  }
+
+  void validate_start() {
+    const std::vector<checkpoint::Score> scores = task_.validate(run_.engine());
+    if (reporter_) reporter_->show(progress_.step, scores);
+    run_.set_start_scores(scores);
   }
 
   std::vector<checkpoint::Score> validate() {

@@ -62,6 +62,10 @@ Tokenizer::Tokenizer(const JsonObject& config)
 
 void Tokenizer::extract(const std::vector<Added>& added, std::string_view text, Specials specials,
                         TokenIds& ids, const OnText& on_text) {
+  if (specials == Specials::all_added_plain) {
+    if (!text.empty()) on_text(text, /*first=*/true);
+    return;
+  }
   std::size_t start = 0;
   for (std::size_t at = 0; at < text.size();) {
     const auto match = std::ranges::find_if(added, [&](const Added& each) {

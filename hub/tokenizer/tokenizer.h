@@ -10,7 +10,11 @@ namespace shardvox::hub {
 class Tokenizer {
  public:
   /// Whether text that spells a special token becomes that token.
-  enum class Specials : std::uint8_t { recognised, plain_text };
+  enum class Specials : std::uint8_t {
+    recognised,
+    plain_text,
+    all_added_plain,  ///< nor does any other added token, such as one of Whisper's timestamps
+  };
 
   explicit Tokenizer(const JsonObject& config);
 

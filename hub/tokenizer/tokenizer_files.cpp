@@ -8,6 +8,49 @@ namespace {
 constexpr const char* kQwenWords =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
+/// What tokenizer.json would say of the class, which the other files leave to transformers' code.
+Json stages_of(const JsonObject& config) {
+  const auto name = config.get<std::string>("tokenizer_class");
+  const bool is_whispers = name.starts_with("WhisperTokenizer");
+  if (!is_whispers && !name.starts_with("Qwen2Tokenizer"))
+    config.refuse("tokenizer_class", "save the tokenizer as tokenizer.json with transformers");
+  const Json bytes{{"type", "ByteLevel"},
+                   {"add_prefix_space", config.get("add_prefix_space", false)},
+                   {"use_regex", is_whispers}};
+  if (is_whispers) return {{"pre_tokenizer", bytes}, {"decoder", bytes}};
+  const Json words{
+      {"type", "Split"}, {"pattern", {{"Regex", kQwenWords}}}, {"behavior", "Isolated"}};
+  return {{"normalizer", {{"type", "NFC"}}},
+          {"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", {words, bytes}}}},
+          {"decoder", bytes}};
+}
+
+Json read_merges(const fs::path& file) {
+  Json merges = Json::array();
+  io::TextStream stream(file);
+  while (const auto line = stream.line()) {
+    if (line->line > 1 || !line->text.starts_with("#version")) merges.push_back(line->text);
+  }
+  return merges;
+}
+
+Json read_added_tokens(const Repository& files, const std::string& folder,
+                       const JsonObject& config) {
+  Json added = Json::array();
+  if (!config.has("added_tokens_decoder")) {  // before transformers 4.34
+    const JsonObject ids = files.json(folder + "added_tokens.json");
+    for (const auto& item : ids.json().items())
+      added.push_back({{"content", item.key()}, {"id", item.value()}, {"special", true}});
+    return added;
+  }
+  const JsonObject tokens = config.object("added_tokens_decoder");
+  for (const auto& item : tokens.json().items()) {
+    added.push_back(tokens.object(item.key()).json());
+    added.back()["id"] = parse_json(item.key(), tokens.where());
+  }
+  return added;
+}
+
 }  // namespace
 
 JsonObject read_tokenizer(const Repository& files, const std::string& folder) {
@@ -15,31 +58,12 @@ JsonObject read_tokenizer(const Repository& files, const std::string& folder) {
       files.find(folder + "tokenizer.json") ? std::nullopt : files.find(folder + "merges.txt");
   if (!merges_file) return files.json(folder + "tokenizer.json");
   const JsonObject config = files.json(folder + "tokenizer_config.json");
-  if (!config.get<std::string>("tokenizer_class").starts_with("Qwen2Tokenizer"))
-    config.refuse("tokenizer_class", "save the tokenizer as tokenizer.json with transformers");
-  Json merges = Json::array();
-  io::TextStream stream(*merges_file);
-  while (const auto line = stream.line()) {
-    if (line->line > 1 || !line->text.starts_with("#version")) merges.push_back(line->text);
-  }
-  Json added = Json::array();
-  const JsonObject tokens = config.object("added_tokens_decoder");
-  for (const auto& item : tokens.json().items())
-    added.emplace_back(tokens.object(item.key()).json())["id"] =
-        parse_json(item.key(), tokens.where());
-  const Json bytes{{"type", "ByteLevel"},
-                   {"add_prefix_space", config.get("add_prefix_space", false)},
-                   {"use_regex", false}};
-  const Json words{
-      {"type", "Split"}, {"pattern", {{"Regex", kQwenWords}}}, {"behavior", "Isolated"}};
-  return {
-      {{"model",
-        {{"type", "BPE"}, {"vocab", files.json(folder + "vocab.json").json()}, {"merges", merges}}},
-       {"added_tokens", added},
-       {"normalizer", {{"type", "NFC"}}},
-       {"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", {words, bytes}}}},
-       {"decoder", bytes}},
-      merges_file->string()};
+  Json tokenizer = stages_of(config);
+  tokenizer["added_tokens"] = read_added_tokens(files, folder, config);
+  tokenizer["model"] = {{"type", "BPE"},
+                        {"vocab", files.json(folder + "vocab.json").json()},
+                        {"merges", read_merges(*merges_file)}};
+  return {tokenizer, merges_file->string()};
 }
 
 }  // namespace shardvox::hub

@@ -5,10 +5,13 @@ shardvox_library(asr
           encoders/sanm_layer.cpp encoders/whisper.cpp
           projectors/mlp.cpp projectors/stack.cpp projectors/transformer.cpp
           decoders/kv_cache.cpp decoders/llama.cpp decoders/llama_config.cpp
+          decoders/token_tables.cpp decoders/whisper_decoder.cpp
           families/composed.cpp families/family.cpp families/fun_asr_nano.cpp families/naming.cpp
-          families/qwen3_asr.cpp families/registry.cpp
-          decoding/search.cpp export/export.cpp
-          collate.cpp init_files.cpp prompt.cpp saved_model.cpp speech_llm.cpp starting_point.cpp
+          families/qwen3_asr.cpp families/registry.cpp families/whisper.cpp
+          families/whisper_languages.cpp families/whisper_prompt.cpp families/whisper_tokens.cpp
+          decoding/by_timestamps.cpp decoding/search.cpp export/export.cpp
+          collate.cpp init_files.cpp saved_model.cpp speech_llm.cpp starting_point.cpp
+          template_prompt.cpp
   PUBLIC shardvox::data shardvox::hub shardvox::lora)
 shardvox_use_torch_header(shardvox_asr)
 
@@ -21,7 +24,8 @@ target_include_directories(shardvox_asr PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 # What joins a network, its data and the engine.
 shardvox_library(asr_task
   SOURCES task/adapter_start.cpp task/data_sets.cpp task/deepspeed.cpp task/estimate.cpp
-          task/invariants.cpp task/open_model.cpp task/planner.cpp task/recogniser.cpp
-          task/run_config.cpp task/scores.cpp task/speech_task.cpp task/transcription.cpp
+          task/first_config.cpp task/invariants.cpp task/joining.cpp task/open_model.cpp
+          task/planner.cpp task/recogniser.cpp task/review.cpp task/run_config.cpp task/scores.cpp
+          task/speech_task.cpp task/step_loader.cpp task/transcription.cpp task/window_mix.cpp
   PUBLIC shardvox::asr shardvox::engine)
 shardvox_use_torch_header(shardvox_asr_task)

@@ -21,8 +21,9 @@ struct AudioInput {
 /// The decoder's input.
 struct TextInput {
   nn::Packing packing;
-  at::Tensor cos;
+  at::Tensor cos;  ///< these two for RoPE
   at::Tensor sin;
+  at::Tensor positions;  ///< for learned positions
   nn::Tokens tokens;
   at::Tensor audio_rows;
   at::Tensor scored_rows;  ///< the rows whose next token is wanted; undefined for all

@@ -30,14 +30,18 @@ AudioInput SpeechLlm::pack_audio(std::vector<Example>& examples, at::Device devi
       for (const data::Band& band : bands)
         spectrogram.narrow(band.dimension, band.first, band.count).fill_(mean);
     };
-    const int64_t samples = example.utterance.samples;
-    features.push_back(device.is_meta()
-                           ? at::empty(encoder().feature_shape(samples), device)
-                           : encoder().features(std::move(example.samples), device, mask));
+    const Encoder& own_encoder = encoder_for(example);
+    const int64_t samples = encoded_samples(example);
+    if (device.is_meta()) {
+      features.push_back(at::empty(feature_shape(example), device));
+    } else {
+      example.samples.resize(samples);
+      features.push_back(own_encoder.features(std::move(example.samples), device, mask));
+    }
     audio.samples.push_back(samples);
     audio.frames.push_back(features.back().size(0));
-    audio.states.push_back(encoder().states(samples));
-    std::ranges::copy(encoder().windows(samples), std::back_inserter(windows));
+    audio.states.push_back(own_encoder.states(samples));
+    std::ranges::copy(own_encoder.windows(samples), std::back_inserter(windows));
   }
   audio.features = at::cat(features);
   audio.packing = {windows, device};
@@ -48,7 +52,7 @@ AudioInput SpeechLlm::pack_audio(std::vector<Example>& examples, at::Device devi
 TextInput SpeechLlm::pack_text(const std::vector<Example>& examples, at::Device device) const {
   std::vector<int64_t> lengths;
   std::vector<int64_t> positions;
-  std::vector<int64_t> audio_rows;
+  std::vector<int64_t> spliced_rows;
   std::vector<int64_t> scored_rows;
   std::vector<int64_t> targets;
   std::vector<std::pair<int64_t, int64_t>> tokens;  // ids with their rows
@@ -56,8 +60,8 @@ TextInput SpeechLlm::pack_text(const std::vector<Example>& examples, at::Device 
     for (int64_t i = 0; i < std::ssize(ids); ++i) tokens.emplace_back(ids[i], first_row + i);
   };
   for (const Example& example : examples) {
-    const auto& [before, after, answer] = example.turn;
-    const int64_t audio_tokens = projector().tokens(example.utterance.samples);
+    const auto& [before, after, answer, timed] = example.turn;
+    const int64_t audio_tokens = audio_rows(example.utterance.samples);
     const int64_t first = std::ssize(positions);
     const int64_t first_audio = first + std::ssize(before);
     const int64_t first_after = first_audio + audio_tokens;
@@ -69,7 +73,7 @@ TextInput SpeechLlm::pack_text(const std::vector<Example>& examples, at::Device 
     place(before, first);
     place(after, first_after);
     place(std::span(answer).first(answer_inputs), first_answer);
-    for (int64_t row = first_audio; row < first_after; ++row) audio_rows.push_back(row);
+    for (int64_t row = first_audio; row < first_after; ++row) spliced_rows.push_back(row);
     for (int64_t row = first_answer - 1; row < end; ++row) scored_rows.push_back(row);
     for (int64_t row = first; row < end; ++row) positions.push_back(row - first);
     targets.insert(targets.end(), answer.begin(), answer.end());
@@ -78,7 +82,7 @@ TextInput SpeechLlm::pack_text(const std::vector<Example>& examples, at::Device 
   TextInput text;
   text.packing = {lengths, device};
   text.tokens = {std::move(tokens), device};
-  text.audio_rows = nn::upload(at::tensor(audio_rows), device);
+  text.audio_rows = nn::upload(at::tensor(spliced_rows), device);
   text.scored_rows = nn::upload(at::tensor(scored_rows), device);
   text.targets = nn::upload(at::tensor(targets), device);
   text.row_keys = row_keys(examples, lengths, device);

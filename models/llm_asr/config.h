@@ -21,6 +21,7 @@ struct Architecture {
   std::optional<std::string> partial_stack;
   std::optional<std::string> projected_states;
   std::optional<std::string> front_end;
+  std::optional<std::string> task;
   std::optional<std::string> quantize;
   bool shapes_only = false;  ///< no setting: a plan needs no weight's values, so none is downloaded
 
@@ -34,8 +35,8 @@ struct Architecture {
 
   void describe(Settings& settings) {
     settings.add("model.pretrained", pretrained,
-                 "A whole speech LLM, Qwen3-ASR or Fun-ASR-Nano: a folder, a hub name (optionally "
-                 "`@revision`) or an rclone remote.");
+                 "A whole model, Qwen3-ASR, Fun-ASR-Nano or Whisper: a folder, a hub name "
+                 "(optionally `@revision`) or an rclone remote.");
     settings.add("model.encoder", encoder,
                  "The Whisper model of a composed speech LLM: a folder, a hub name or a remote.");
     settings.add("model.decoder", decoder,
@@ -51,7 +52,11 @@ struct Architecture {
                  "first `eos_token_id`.");
     settings.add("data.language", language,
                  "The language, by name or code, for a model that is told it. A transcript's own "
-                 "prefix wins.");
+                 "prefix wins, and for Whisper so does an utterance's `language`.");
+    settings
+        .add("model.task", task,
+             "What Whisper is asked for: the words spoken, which is the default, or their English.")
+        .one_of({"transcribe", "translate"});
     settings
         .add("model.front_end", front_end,
              "Whose features and frame rate Fun-ASR-Nano gets. By default those of the layout that "

@@ -5,60 +5,76 @@
 
 namespace shardvox::asr {
 
-/// A family's way of prompting. docs/models.md has the template's syntax.
-struct PromptStyle {
-  std::string text;
-  std::string stop_token;
-  std::string other_stop_token;  ///< also ends decoding
-  /// If set, an answer starts with "language NAME" and this token.
-  std::string language_mark;
-  std::map<std::string, std::string> languages;  ///< its names for them, by code or lower-case name
-
-  /// Makes `text` and `stop_token` those of the preset `name`, if there is one.
-  bool use_preset(const std::string& name);
-};
+/// A log-probability that rules a token out, and that sums without becoming NaN.
+inline constexpr float kImpossible = -1e30F;
 
 /// The tokens around the audio, and those that are scored.
 struct Turn {
   hub::TokenIds before;
   hub::TokenIds after;
   hub::TokenIds answer;  ///< ends in the stop token; empty for decoding
+  bool timed = false;    ///< the answer has timestamps
+};
+
+/// Some of a transcript, with its times in seconds.
+struct Segment {
+  double start;
+  double end;
+  std::string text;
+};
+
+/// What is said in a window of a longer recording.
+struct TimedText {
+  std::vector<Segment> segments;
+  /// Where the next window should start, if this one ends inside a segment.
+  std::optional<double> unfinished_from;
 };
 
 struct Transcript {
   std::string text;
   std::string language;  ///< if the model names it
+  TimedText timed;       ///< for a timed turn
 };
 
-/// Training and decoding both build their sequences from this. Any thread may use it.
+/// The turns of a model that can write timestamps.
+class TimedPrompt {
+ public:
+  virtual ~TimedPrompt() = default;
+
+  /// `text` takes the place of the utterance's own.
+  virtual Turn for_timed_training(const data::Utterance& utterance,
+                                  const TimedText& text) const = 0;
+  virtual Turn for_timed_decoding(const data::Utterance& utterance) const = 0;
+};
+
+/// How a model is asked for a transcript, and how its answer is read. Training and decoding both
+/// build their sequences from this. Any thread may use it.
 class Prompt {
  public:
-  /// `language` is data.language. The tokenizer must outlive the prompt.
-  Prompt(const hub::Tokenizer& tokenizer, PromptStyle style, const std::string& language);
+  virtual ~Prompt() = default;
 
-  Turn for_training(const data::Utterance& utterance) const;
-  Turn for_decoding(const data::Utterance& utterance) const;
-  Transcript read(hub::TokenIds output) const;
+  /// Both throw InputError if the utterance's language does not suit the model.
+  virtual Turn for_training(const data::Utterance& utterance) const = 0;
+  virtual Turn for_decoding(const data::Utterance& utterance) const = 0;
+  virtual Transcript read(const Turn& turn, hub::TokenIds output) const = 0;
+  /// Null if the model writes no timestamps.
+  virtual const TimedPrompt* timestamps() const { return nullptr; }
 
-  bool stops(int64_t token) const { return token == stop_ || token == other_stop_; }
-  bool has_place_for(std::string_view field) const;
+  virtual bool stops(int64_t token) const = 0;
+  /// Whether constrain() does anything, and so needs every token's score on the host.
+  virtual bool constrains() const { return false; }
+  /// Sets to kImpossible the log-probabilities of the tokens that may not follow `output`.
+  virtual void constrain(const Turn& /*turn*/, const hub::TokenIds& /*output*/,
+                         std::span<float> /*scores*/) const {}
+
+  /// Whether an utterance's "prompt", "system" or "hotwords" reaches the model.
+  virtual bool has_place_for(std::string_view field) const = 0;
+  /// Whether only an utterance that states its language can be trained on.
+  virtual bool needs_language() const { return false; }
   /// A bound on the tokens that are not an utterance's own text.
-  int64_t most_tokens() const { return std::ssize(style_.text) + 32; }
+  virtual int64_t most_tokens() const = 0;
   /// What a decoded sequence spends before its transcript.
-  int64_t lead_tokens() const { return mark_ && language_.empty() ? 8 : 0; }
-
- private:
-  Turn around_audio(const data::Utterance& utterance) const;
-  std::string language_of(const data::Utterance& utterance) const;
-  hub::TokenIds language_lead(const std::string& language) const;
-
-  const hub::Tokenizer& tokenizer_;
-  PromptStyle style_;
-  std::string language_;
-  int64_t stop_ = 0;
-  std::optional<int64_t> other_stop_;
-  std::optional<int64_t> mark_;
-  Turn plain_;  ///< for an utterance with no fields of its own
+  virtual int64_t lead_tokens(const Turn& turn) const = 0;
 };
 
 }  // namespace shardvox::asr

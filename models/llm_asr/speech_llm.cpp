@@ -13,7 +13,7 @@ SpeechLlm::SpeechLlm(const Architecture& architecture, std::uint64_t seed, int64
       family_(open_family(architecture, activity)),
       model_(seed),
       tokenizer_(hub::read_tokenizer(text_base().files, text_base().text_folder)),
-      prompt_(tokenizer_, choose_prompt(), architecture.language.value_or("")) {
+      prompt_(family_.prompt(tokenizer_, architecture_)) {
   if (tokenizer_.size() > decoder().vocabulary()) {
     throw InputError(
         "{}: its tokenizer has {} tokens, more than vocab_size = {}; use the model's own "
@@ -27,19 +27,6 @@ SpeechLlm::SpeechLlm(const Architecture& architecture, std::uint64_t seed, int64
     load_base(base);
     architecture_.*base.setting = base.files.pinned();
   }
-}
-
-PromptStyle SpeechLlm::choose_prompt() {
-  PromptStyle style = family_.prompt;
-  if (!architecture_.prompt.empty() && !style.use_preset(architecture_.prompt))
-    style.text = architecture_.prompt;
-  if (!architecture_.stop_token.empty()) style.stop_token = architecture_.stop_token;
-  if (style.stop_token.empty()) style.stop_token = tokenizer_.token(decoder().eos().value_or(-1));
-  if (style.stop_token.empty())
-    throw InputError("the decoder's config.json has no usable eos_token_id; set model.stop_token");
-  architecture_.prompt = style.text;
-  architecture_.stop_token = style.stop_token;
-  return style;
 }
 
 void SpeechLlm::load_base(const Base& base) {
@@ -76,7 +63,7 @@ void SpeechLlm::add_adapters(lora::Specs specs) {
 }
 
 int64_t SpeechLlm::prompt_rows(const Example& example) const {
-  return std::ssize(example.turn.before) + projector().tokens(example.utterance.samples) +
+  return std::ssize(example.turn.before) + audio_rows(example.utterance.samples) +
          std::ssize(example.turn.after);
 }
 
@@ -100,24 +87,26 @@ void SpeechLlm::check(const Example& example) const {
 data::Demands SpeechLlm::demands() const {
   // Assuming at most two tokens a byte spares most transcripts the tokenizer here.
   const auto surely_fits = [this](int64_t samples, int64_t text_bytes) {
-    const int64_t tokens = projector().tokens(samples);
-    return samples <= encoder().max_samples() && tokens > 0 &&
-           tokens + prompt_.most_tokens() + 2 * text_bytes <= decoder().context();
+    return !prompt_->needs_language() && samples <= encoder().max_samples() &&
+           projector().tokens(samples) > 0 &&
+           audio_rows(samples) + prompt_->most_tokens() + 2 * text_bytes <= decoder().context();
   };
   return {.surely_fits = surely_fits, .check = [this](const data::Utterance& utterance) {
-            check({utterance, prompt_.for_training(utterance)});
+            check({utterance, prompt_->for_training(utterance)});
           }};
 }
 
 data::Load SpeechLlm::load_of(const Example& example) const {
-  const int64_t samples = example.utterance.samples;
+  const Encoder& own_encoder = encoder_for(example);
+  const int64_t samples = encoded_samples(example);
   const int64_t labels = std::ssize(example.turn.answer);
   // The decoder always runs backward as well, and the encoder seldom does.
   constexpr double kBothPassesOverForward = 2.5;
-  const double encoder_cost = encoder().cost(samples) + projector().cost(samples);
-  const double decoder_cost = decoder().cost(prompt_rows(example) + labels, labels);
+  const double encoder_cost = own_encoder.cost(samples) + projector().cost(samples);
+  const double decoder_cost =
+      decoder().cost(prompt_rows(example) + labels, labels, own_encoder.states(samples));
   return {encoder_cost + kBothPassesOverForward * decoder_cost,
-          static_cast<double>(encoder().held_samples(samples)) / data::kSampleRate};
+          static_cast<double>(own_encoder.held_samples(samples)) / data::kSampleRate};
 }
 
 }  // namespace shardvox::asr

@@ -8,6 +8,12 @@
 
 namespace shardvox::asr {
 
+/// An utterance that is part of a longer example.
+struct Clip {
+  data::Utterance utterance;
+  int64_t offset = 0;  ///< in samples
+};
+
 /// An utterance in a batch.
 struct Example {
   data::Utterance utterance;
@@ -15,6 +21,10 @@ struct Example {
   std::vector<float> samples;  ///< once they have been read
   /// Keys its dropout and its masks. Without one, as in validation, there are none.
   std::optional<std::uint64_t> random_key;
+  /// If set, Family::unpadded_encoder takes it with only this many samples of silence after it.
+  std::optional<int64_t> padding;
+  /// If there are any, its audio is these in silence, and `utterance` only gives the length.
+  std::vector<Clip> clips;
 };
 
 /// A speech encoder, a projector and a language model, as one list of units. Building it reads
@@ -36,7 +46,7 @@ class SpeechLlm {
   const std::map<std::string, std::string>& bases() const { return bases_; }
   /// Those, and checksums of its configs and tokenizer.
   std::map<std::string, std::string> file_checksums() const;
-  const Prompt& prompt() const { return prompt_; }
+  const Prompt& prompt() const { return *prompt_; }
   const Encoder& encoder() const { return *family_.encoder; }
   const Projector& projector() const { return *family_.projector; }
   const Decoder& decoder() const { return *family_.decoder; }
@@ -49,9 +59,16 @@ class SpeechLlm {
   void check(const Example& example) const;
   /// That, for the utterances of a corpus that is trained on.
   data::Demands demands() const;
+  /// The rows that an utterance's audio takes in the decoder's sequence.
+  int64_t audio_rows(int64_t samples) const {
+    return decoder().cross_attends() ? 0 : projector().tokens(samples);
+  }
   /// The decoder's rows before the answer.
   int64_t prompt_rows(const Example& example) const;
   data::Load load_of(const Example& example) const;
+  Shape feature_shape(const Example& example) const {
+    return encoder_for(example).feature_shape(encoded_samples(example));
+  }
 
   /// Packs a micro-batch, which must outlive the computation on it, and takes the samples. On the
   /// meta device it needs none, only their number.
@@ -59,7 +76,14 @@ class SpeechLlm {
                                        const data::Augmentation& augmentation = {}) const;
 
  private:
-  PromptStyle choose_prompt();
+  const Encoder& encoder_for(const Example& example) const {
+    return example.padding ? *family_.unpadded_encoder : encoder();
+  }
+  /// What that encoder is given.
+  int64_t encoded_samples(const Example& example) const {
+    return std::min(example.utterance.samples + example.padding.value_or(0),
+                    encoder().max_samples());
+  }
   void load_base(const Base& base);
   const Base& text_base() const { return *family_.base_of("decoder"); }
   AudioInput pack_audio(std::vector<Example>& examples, at::Device device,
@@ -74,7 +98,7 @@ class SpeechLlm {
   nn::Model model_;
 
   hub::Tokenizer tokenizer_;
-  Prompt prompt_;
+  std::unique_ptr<Prompt> prompt_;
   lora::Specs adapters_;
   std::map<std::string, std::string> bases_;
 };

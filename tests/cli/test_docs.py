@@ -21,7 +21,9 @@ def test_the_table_of_settings_is_the_programs_own() -> None:
 @pytest.mark.parametrize(
     "recipe", sorted((ROOT / "configs").glob("*.toml")), ids=lambda path: path.stem
 )
-def test_each_recipe_trains(toy: Path, speech_llms: dict, tmp_path: Path, recipe: Path) -> None:
+def test_each_recipe_trains(
+    toy: Path, speech_llms: dict, whispers: dict, tmp_path: Path, recipe: Path
+) -> None:
     pretrained = tomllib.loads(recipe.read_text())["model"].get("pretrained")
     stand_ins = [
         f"data.train={toy / 'held.jsonl'}",
@@ -29,7 +31,8 @@ def test_each_recipe_trains(toy: Path, speech_llms: dict, tmp_path: Path, recipe
         "decode.max_tokens_per_second=0",
     ]
     if pretrained:
-        stand_ins.append(f"model.pretrained={speech_llms[recipe.stem] / 'model'}")
+        folder = {**speech_llms, "whisper": whispers["turbo"]}[recipe.stem]
+        stand_ins.append(f"model.pretrained={folder / 'model'}")
     else:
         stand_ins += [f"model.{part}={toy / part}" for part in ("encoder", "decoder")]
     assert len(train(recipe, tmp_path / "run", *stand_ins, "train.max_steps=1").steps) == 1
@@ -43,7 +46,7 @@ def test_links_lead_somewhere() -> None:
 
 def test_every_subcommand_has_an_example() -> None:
     names = re.findall(r"^  ([a-z-]+) ", shardvox("--help").stdout.split("Subcommands:")[1], re.M)
-    assert len(names) == 10
+    assert len(names) == 11
     for name in names:
         assert re.search(f"Example:\\s+.*shardvox {name}", shardvox(name, "--help").stdout)
     assert re.fullmatch(r"shardvox \d+\.\d+\.\d+\n", shardvox("--version").stdout)
@@ -67,22 +70,17 @@ def blocks(page: str, language: str) -> list[str]:
 
 @pytest.mark.parametrize(("page", "first"), [("README.md", 1), ("docs/tutorial.md", 0)])
 def test_the_commands_shown_work_as_written(
-    toy: Path, tmp_path: Path, page: str, first: int
+    toy: Path, whispers: dict, tmp_path: Path, page: str, first: int
 ) -> None:
-    """Folders with the hub's names stand in for the two models. CI itself runs `./run test`."""
-    for name, part in (
-        ("openai/whisper-tiny", "encoder"),
-        ("HuggingFaceTB/SmolLM2-135M-Instruct", "decoder"),
-    ):
-        shutil.copytree(toy / part, tmp_path / name)
+    """A folder with the hub's name stands in for the model. CI itself runs `./run test`."""
+    shutil.copytree(whispers["turbo"] / "model", tmp_path / "openai/whisper-tiny")
     (tmp_path / "audio").mkdir()
     soundfile.write(
         tmp_path / "audio/u1.wav", soundfile.read(toy / "audio/00000.wav", frames=8000)[0], 16000
     )
-    (table,), (config,) = blocks(page, "csv"), blocks(page, "toml")
+    (table,) = blocks(page, "csv")
     (tmp_path / "test.csv").write_text(table)
     (tmp_path / "train.csv").write_text(table + 3 * table.splitlines(keepends=True)[1])
-    (tmp_path / "run.toml").write_text(config)
     (tmp_path / "run").symlink_to(ROOT / "run")
     env = {
         **os.environ,
@@ -97,7 +95,7 @@ def test_the_commands_shown_work_as_written(
         check=True,
         timeout=300,
     )
-    assert (tmp_path / "my-model/decoder/model.safetensors").exists()
+    assert (tmp_path / "my-model/model.safetensors").exists()
 
 
 def test_every_config_shown_has_valid_keys(tmp_path: Path) -> None:

@@ -58,7 +58,7 @@ def gpu(tmp_path: Path) -> DryGpu:
 
 @pytest.fixture(scope="module")
 def families(
-    toy: Path, speech_llms: dict[str, Path], tmp_path_factory: pytest.TempPathFactory
+    toy: Path, speech_llms: dict, whispers: dict, tmp_path_factory: pytest.TempPathFactory
 ) -> dict[str, tuple[Path, Path]]:
     """A config and a manifest for each. Qwen3-ASR has the real head sizes."""
     qwen = qwen3_asr.describe("small", tmp_path_factory.mktemp("qwen"))
@@ -69,6 +69,7 @@ def families(
         "composed": (toy / "full.toml", toy / "held.jsonl"),
         "qwen3_asr": (qwen / "run.toml", qwen / "train.jsonl"),
         "fun_asr_nano": (nano / "run.toml", nano / "short.jsonl"),
+        "whisper": (whispers["turbo"] / "run.toml", whispers["turbo"] / "clips.jsonl"),
     }
 
 
@@ -93,6 +94,10 @@ LAYOUTS = [
     ("fun_asr_nano", 1, "bf16", 2, ["cuda.communicator=mpi", "zero.shard_ranks=1"]),
     ("fun_asr_nano", 2, "fp32", 1, [*ADAPTERS, DISK, "zero.unit_major=true"]),
     ("fun_asr_nano", 3, "bf16", 3, [CPU, "zero.offload_parameters=cpu"]),
+    ("whisper", 0, "bf16", 1, [*ADAPTERS, 'model.freeze=["*"]', "model.quantize=nf4"]),
+    ("whisper", 1, "fp32", 2, ["window.joined_share=1", "decode.timestamps=true"]),
+    ("whisper", 2, "fp16", 1, [CPU, "decode.beams=2"]),
+    ("whisper", 3, "bf16", 3, [*ADAPTERS, "train.recompute=true", "zero.offload_parameters=cpu"]),
 ]
 
 

@@ -171,8 +171,9 @@ def test_tensorboard_reads_each_step_once_after_a_resume(toy: Path, tmp_path: Pa
     }.items():
         assert [event.step for event in events.Scalars(tag)] == list(range(1, 26))
         assert [event.value for event in events.Scalars(tag)] == pytest.approx(run.column(name))
+    at_start = run.summary["before"]["held"]["loss"]
     assert [event.value for event in events.Scalars("valid/held/loss")] == pytest.approx(
-        [line["valid_loss"] for line in run.validations]
+        [at_start, *(line["valid_loss"] for line in run.validations)]
     )
     assert events.Scalars("memory/peak_bytes")[-1].value == pytest.approx(
         run.summary["peak_memory_bytes"], rel=0.1

@@ -14,15 +14,17 @@ TRAINED = {"adapters": ["lora.rank=4", "lora.dropout=0.1"], "everything": ["mode
 FEW, MANY = 4, 20  # clips of 30 s in the batch
 
 
-@pytest.fixture(params=["composed", *FAMILIES])
+@pytest.fixture(params=["composed", "turbo", *FAMILIES])
 def run_config(
-    request: pytest.FixtureRequest, toy: Path, speech_llms: dict[str, Path], tmp_path: Path
+    request: pytest.FixtureRequest, toy: Path, speech_llms: dict, whispers: dict, tmp_path: Path
 ) -> list[str]:
     """A config, and the settings for one step on long clips."""
     longest = rows_of(speech_llms["qwen3_asr"] / "clips.jsonl")[-1]
     manifest = write_manifest(tmp_path / "long.jsonl", [longest] * MANY)
     composed = request.param == "composed"
-    config = toy / "full.toml" if composed else speech_llms[request.param] / "run.toml"
+    config = (
+        toy / "full.toml" if composed else {**speech_llms, **whispers}[request.param] / "run.toml"
+    )
     return [str(config), f"data.train={manifest}", "data.workers=1", "train.max_steps=1"]
 
 
@@ -40,17 +42,19 @@ def test_on_a_cpu_the_planned_peak_is_the_processs(
 
 
 @pytest.mark.skipif(not dry_gpu.LIBRARY.exists(), reason="built without CUDA")
-@pytest.mark.parametrize("recompute", ["false", "true"])
+@pytest.mark.parametrize(
+    "setting", ["train.recompute=false", "train.recompute=true", "train.precision=fp32"]
+)
 def test_on_the_dry_gpu_a_larger_batch_takes_as_much_more_as_was_planned(
-    run_config: list[str], tmp_path: Path, recompute: str
+    run_config: list[str], tmp_path: Path, setting: str
 ) -> None:
     def peaks(clips: int) -> tuple[int, int]:
-        words = [*run_config, *TRAINED["everything"], f"train.recompute={recompute}"]
-        words += [f"data.batch_size={clips}", "device=cuda", "train.precision=bf16"]
+        words = [*run_config, *TRAINED["everything"]]
+        words += [f"data.batch_size={clips}", "device=cuda", "train.precision=bf16", setting]
         run = Run(tmp_path / f"run-{clips}")
         preload = dry_gpu.environment(tmp_path / f"gpu-{clips}")
         run_quietly([*preload, "shardvox", "train", *words, f"output_dir={run.folder}"])
-        return planned(words)["activation_bytes"], run.summary["peak_memory_bytes"]
+        return planned(words)["peak_memory_bytes"], run.summary["peak_memory_bytes"]
 
     (planned_few, taken_few), (planned_many, taken_many) = peaks(FEW), peaks(MANY)
     assert planned_many - planned_few == pytest.approx(taken_many - taken_few, rel=0.1)

@@ -4,9 +4,11 @@
 //   shardvox-probe nf4 SAFETENSORS                            prints the codes of "weight"
 //   shardvox-probe load MANIFEST                              times reading and log-mel
 //   shardvox-probe forward MODEL MANIFEST OUT [SETTINGS...]   writes one batch's tensors
+//   shardvox-probe join MODEL MANIFEST [SETTINGS...]          prints it joined into windows
 
 #include "engine/base/safetensors.h"
 #include "models/llm_asr/features/log_mel.h"
+#include "models/llm_asr/task/joining.h"
 #include "models/llm_asr/task/recogniser.h"
 
 namespace shardvox {
@@ -64,13 +66,12 @@ int forward(const std::vector<std::string>& words, comm::Job& job) {
   std::vector<int64_t> ids;  // with -1 for audio
   for (const data::Utterance& utterance :
        data::Corpus({{words[1]}}, index, llm.demands(), job.activity()).all()) {
-    const asr::Turn& turn =
-        examples
-            .emplace_back(asr::Example{utterance, llm.prompt().for_training(utterance),
-                                       index.audio_reader().read(utterance.audio)})
-            .turn;
+    examples.push_back({utterance, llm.prompt().for_training(utterance),
+                        index.audio_reader().read(utterance.audio)});
+    examples.back().utterance.samples = std::ssize(examples.back().samples);
+    const asr::Turn& turn = examples.back().turn;
     for (const hub::TokenIds& part :
-         {turn.before, hub::TokenIds(llm.projector().tokens(utterance.samples), -1), turn.after,
+         {turn.before, hub::TokenIds(llm.audio_rows(utterance.samples), -1), turn.after,
           turn.answer})
       ids.insert(ids.end(), part.begin(), part.end());
   }
@@ -96,6 +97,21 @@ int forward(const std::vector<std::string>& words, comm::Job& job) {
   return 0;
 }
 
+int join(const std::vector<std::string>& words, comm::Job& job) {
+  const asr::Recogniser recogniser(words[0], {words.begin() + 2, words.end()}, job);
+  const data::Corpus corpus({{words[1]}}, recogniser.data().index, {}, job.activity());
+  Json windows;
+  for (const asr::Example& example :
+       asr::join_into_windows(recogniser.llm(), corpus, corpus.pool().items, /*key=*/0)) {
+    Json window{{"before", example.turn.before}, {"answer", example.turn.answer}};
+    for (const asr::Clip& clip : example.clips)
+      window["offsets"].push_back(static_cast<double>(clip.offset) / data::kSampleRate);
+    windows.push_back(window);
+  }
+  fmt::print("{}\n", dump_json(windows));
+  return 0;
+}
+
 }  // namespace
 }  // namespace shardvox
 
@@ -108,8 +124,8 @@ int main(int argc, char** argv) {
     if (words.size() == 2 && words[0] == "load") return shardvox::load(words[1], job);
     if (words.size() >= 4 && words[0] == "forward")
       return shardvox::forward({words.begin() + 1, words.end()}, job);
-    throw shardvox::InputError(
-        "expected `tokens TOKENIZER TEXTS`, `nf4 FILE`, `load MANIFEST` or `forward MODEL MANIFEST "
-        "OUT`");
+    if (words.size() >= 3 && words[0] == "join")
+      return shardvox::join({words.begin() + 1, words.end()}, job);
+    throw shardvox::InputError("the first lines of probe.cpp list the commands");
   });
 }

@@ -82,9 +82,10 @@ def distance(actual: Tensor, expected: Tensor) -> float:
     return ((actual - expected).norm() / expected.norm()).item()
 
 
-def probe(model: Path, manifest: Path, out: Path) -> Tensors:
+def probe(model: Path | str, manifest: Path, out: Path, *settings: str) -> Tensors:
     """Shardvox's features, encoder output and logits for a manifest as one batch."""
-    subprocess.run(["shardvox-probe", "forward", model, manifest, out], check=True, timeout=300)
+    words = ["shardvox-probe", "forward", model, manifest, out, *settings]
+    subprocess.run(words, check=True, timeout=300)
     return load_file(out)
 
 

@@ -27,6 +27,7 @@ struct Arguments {
   bool funasr = false;
 };
 
+int init(const Arguments& arguments, comm::Job& job);
 int train(const Arguments& arguments, comm::Job& job);
 int plan(const Arguments& arguments, comm::Job& job);
 int eval(const Arguments& arguments, comm::Job& job);

@@ -20,7 +20,7 @@ bool is_setting(const std::string& word) {
 }
 
 constexpr const char* kModel =
-    "A run's final/, a checkpoint, an average, an export, or a pretrained speech LLM";
+    "A run's final/, a checkpoint, an average, an export, or a pretrained model";
 
 /// Declares the subcommands, and keeps what the command line says.
 struct Commands {
@@ -53,6 +53,9 @@ struct Commands {
   }
 
   void add_training() {
+    with_model(add("init", init, "Print a config that suits a model, a manifest and this machine",
+                   "shardvox init openai/whisper-tiny train.csv > run.toml"),
+               "MANIFEST", "The training data");
     with_json(add("check-data", check_data,
                   "Read all of a manifest's audio, and list every problem",
                   "shardvox check-data train.jsonl"))
@@ -154,12 +157,19 @@ int dispatch(int argc, char** argv, comm::Job& job) {
   return commands.chosen(arguments, job);
 }
 
+int run_job(int argc, char** argv) {
+  comm::Job job;
+  return job.run([&] { return dispatch(argc, argv, job); });
+}
+
 }  // namespace
 }  // namespace shardvox::cli
 
 int main(int argc, char** argv) {
   // A scheduler's warning may come while the job is still starting.
   shardvox::comm::signals::stop_on(SIGUSR1);
-  shardvox::comm::Job job;
-  return job.run([&] { return shardvox::cli::dispatch(argc, argv, job); });
+  const int status = shardvox::cli::run_job(argc, argv);
+  // LibTorch's static destructors would take longer than many commands do.
+  std::fflush(nullptr);
+  std::quick_exit(status);
 }

@@ -14,6 +14,8 @@ class Decoder {
   /// model's use.
   virtual void add_units(nn::Model& model, int64_t slice_elements) = 0;
 
+  /// Whether it hears the audio by cross-attention, and not as rows of its own sequence.
+  virtual bool cross_attends() const { return false; }
   virtual int64_t width() const = 0;
   virtual int64_t vocabulary() const = 0;
   /// The most rows in a sequence.
@@ -30,8 +32,9 @@ class Decoder {
   virtual void set_positions(TextInput& text, const std::vector<int64_t>& positions,
                              at::Device device) const = 0;
 
-  /// Multiply-adds of a forward pass over one sequence, for balancing the ranks.
-  virtual double cost(int64_t rows, int64_t labels) const = 0;
+  /// Multiply-adds of a forward pass over one sequence, for balancing the ranks. `states` are the
+  /// encoder's.
+  virtual double cost(int64_t rows, int64_t labels, int64_t states) const = 0;
 
   // For decoding, with every parameter gathered.
 

@@ -1,5 +1,6 @@
 #include "models/llm_asr/decoders/kv_cache.h"
 
+#include <numeric>
 #include "engine/nn/product.h"
 #include "engine/nn/transfer.h"
 
@@ -34,17 +35,42 @@ at::Tensor KvCache::attend(int64_t layer, const at::Tensor& q, const at::Tensor&
   return nn::cast(out.flatten(1), q.scalar_type());
 }
 
+void KvCache::keep_audio(const at::Tensor& k, const at::Tensor& v, const nn::Packing& packing) {
+  // A CPU attends in fp32, and would otherwise widen them for every token.
+  const at::ScalarType type = k.is_cpu() ? at::kFloat : k.scalar_type();
+  audio_.push_back({nn::cast(k, type), nn::cast(v, type)});
+  audio_packing_ = packing;
+  utterances_.resize(packing.lengths.size());
+  std::iota(utterances_.begin(), utterances_.end(), 0);
+}
+
+at::Tensor KvCache::attend_to_audio(int64_t layer, const at::Tensor& q) const {
+  const auto& [keys, values] = audio_.at(layer);
+  const at::Tensor out = nn::attention(nn::cast(q, keys.scalar_type()), keys, values, beams_,
+                                       audio_packing_, /*causal=*/false);
+  return nn::cast(out, q.scalar_type());
+}
+
 void KvCache::begin_step(const std::vector<int64_t>& positions, at::Device device) {
   positions_ = nn::upload(at::tensor(positions), device);
   sequences_ = at::arange(std::ssize(positions), positions_.options());
   visible_ = at::arange(std::ranges::max(positions) + 1, positions_.options()) <=
              positions_.view({-1, 1, 1, 1});
+  if (audio_.empty()) return;
+  std::vector<int64_t> beams(audio_packing_.lengths.size());
+  for (const int64_t utterance : utterances_) beams[utterance] += 1;
+  beams_ = {beams, device};
 }
 
 void KvCache::keep(const std::vector<int64_t>& sequences) {
   const at::Tensor index = at::tensor(sequences).to(layers_.front().keys.device());
   for (Layer& layer : layers_)
     layer = {layer.keys.index_select(0, index), layer.values.index_select(0, index)};
+  if (audio_.empty()) return;
+  std::vector<int64_t> kept;
+  kept.reserve(sequences.size());
+  for (const int64_t sequence : sequences) kept.push_back(utterances_[sequence]);
+  utterances_ = std::move(kept);
 }
 
 }  // namespace shardvox::asr

@@ -4,15 +4,13 @@
 #include "engine/nn/transfer.h"
 #include "models/llm_asr/decoders/kv_cache.h"
 #include "models/llm_asr/decoders/llama_config.h"
+#include "models/llm_asr/decoders/token_tables.h"
 
 namespace shardvox::asr {
 namespace {
 
 using nn::Linear;
 using nn::Tensors;
-
-constexpr const char* kHead = "decoder.lm_head.weight";
-constexpr const char* kEmbedding = "decoder.model.embed_tokens.weight";
 
 struct DecoderLayer {
   int64_t index;
@@ -93,19 +91,14 @@ Tensors splice(const Tensors& input, const nn::Batch& batch) {
 
 class LlamaDecoder final : public Decoder {
  public:
-  explicit LlamaDecoder(const JsonObject& config) : config_(config) {}
+  explicit LlamaDecoder(const JsonObject& config)
+      : config_(config),
+        tables_("decoder.model.embed_tokens.weight", config_.vocabulary, config_.width,
+                config_.tied) {}
 
   void add_units(nn::Model& model, int64_t slice_elements) override {
-    const auto table = [&](const char* name) {
-      return nn::Vocabulary(model, name, config_.vocabulary, config_.width, slice_elements);
-    };
-    embedding_ = table(kEmbedding);
-    head_ = config_.tied ? *embedding_ : table(kHead);
-
     model.add_unit("the splice").forward = splice;
-    embedding_->add_embedding(model, [](const nn::Batch& batch) -> const nn::Tokens& {
-      return speech(batch).text.tokens;
-    });
+    tables_.add_embedding(model, slice_elements);
 
     layers_.first = model.units().size();
     for (int64_t index = 0; index < config_.layers; ++index) add_layer(model, config_, index);
@@ -117,9 +110,7 @@ class LlamaDecoder final : public Decoder {
     };
     layers_.end = model.units().size();
 
-    head_->add_loss(model, [](const nn::Batch& batch) -> const at::Tensor& {
-      return speech(batch).text.targets;
-    });
+    tables_.add_loss(model);
   }
 
   int64_t width() const override { return config_.width; }
@@ -131,15 +122,10 @@ class LlamaDecoder final : public Decoder {
     // Older files store RoPE's frequencies, which follow from the config.
     std::erase_if(weights,
                   [](const auto& entry) { return entry.first.ends_with("rotary_emb.inv_freq"); });
-    if (!config_.tied) return weights;
-    // A file may hold the table under either name, or both.
-    if (const auto head = weights.extract(kHead)) weights.emplace(kEmbedding, head.mapped());
-    return weights;
+    return tables_.tidy(std::move(weights));
   }
 
-  void add_tied_head(Weights& weights) const override {
-    if (config_.tied && weights.contains(kEmbedding)) weights[kHead] = weights.at(kEmbedding);
-  }
+  void add_tied_head(Weights& weights) const override { tables_.add_tied_head(weights); }
 
   void set_positions(TextInput& text, const std::vector<int64_t>& positions,
                      at::Device device) const override {
@@ -149,7 +135,7 @@ class LlamaDecoder final : public Decoder {
     text.sin = nn::upload(angles.sin(), device);
   }
 
-  double cost(int64_t rows, int64_t labels) const override {
+  double cost(int64_t rows, int64_t labels, int64_t /*states*/) const override {
     const int64_t q_width = config_.heads * config_.head_size;
     const int64_t kv_width = config_.kv_heads * config_.head_size;
     const int64_t projections = config_.width * 2 * (q_width + kv_width);  // Q and O, K and V
@@ -163,17 +149,15 @@ class LlamaDecoder final : public Decoder {
   nn::UnitRange units_before_logits() const override { return {0, layers_.end}; }
 
   at::Tensor continue_text(const nn::Model& model, const SpeechBatch& batch) const override {
-    const at::Tensor x = final_norm_->value.new_empty({batch.text.cos.size(0), config_.width});
-    embedding_->embed(x, batch.text.tokens);
+    const at::Tensor x = tables_.embed(batch.text.tokens, final_norm_->value);
     return model.forward(layers_, {.chain = {x}}, batch).chain[0];
   }
 
-  at::Tensor logits(const at::Tensor& hidden) const override { return head_->logits(hidden); }
+  at::Tensor logits(const at::Tensor& hidden) const override { return tables_.logits(hidden); }
 
  private:
   LlamaConfig config_;
-  std::optional<nn::Vocabulary> embedding_;
-  std::optional<nn::Vocabulary> head_;
+  TokenTables tables_;
   const nn::Parameter* final_norm_ = nullptr;
   nn::UnitRange layers_;  ///< and the norm after them
 };

@@ -11,6 +11,8 @@ struct DecodeConfig {
   double max_tokens_per_second = 25;
   int64_t max_repeats = 20;
   double piece_seconds = 120;
+  bool timestamps = false;
+  bool earlier_text = false;
   data::Cleanup normalize;
 
   void describe(Settings& settings) {
@@ -33,8 +35,13 @@ struct DecodeConfig {
         .at_least(0);
     settings
         .add("decode.piece_seconds", piece_seconds,
-             "Audio longer than this, or than the encoder's window, is cut at pauses.")
+             "Audio longer than this, or than the encoder's window, is cut at pauses. Whisper "
+             "follows its own timestamps instead.")
         .between(1, 7200);
+    settings.add("decode.timestamps", timestamps,
+                 "Ask Whisper for timestamps also in audio that fits its window.");
+    settings.add("decode.earlier_text", earlier_text,
+                 "In long audio, give Whisper the text so far with each window.");
     settings
         .add("score.normalize", normalize,
              "Changes to both texts before scoring: any of `tags`, `nfkc`, `lowercase`, "

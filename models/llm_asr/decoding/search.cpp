@@ -8,7 +8,6 @@ namespace {
 constexpr int64_t kSpareTokens = 8;
 constexpr int64_t kLongestPhrase = 32;
 constexpr int64_t kSpareCandidates = 3;  // beams that end make room for others
-constexpr double kImpossible = -1e30;    // a log-probability that sums without becoming NaN
 
 struct Beam {
   hub::TokenIds tokens;
@@ -30,6 +29,7 @@ int64_t looped_tokens(const hub::TokenIds& tokens, int64_t max_repeats) {
 
 /// One utterance's.
 struct Search {
+  const Turn& turn;
   int64_t prompt_rows;
   int64_t limit;
   std::vector<Beam> beams;
@@ -48,7 +48,7 @@ struct Search {
     }
     int64_t place = 0;
     for (const auto& [score, option] : options) {
-      if (std::ssize(beams) == config.beams) break;
+      if (std::ssize(beams) == config.beams || (place > 0 && score <= kImpossible)) break;
       hub::TokenIds tokens = option.first->tokens;
       tokens.push_back(option.second);
       const int64_t length = std::ssize(tokens);
@@ -95,6 +95,23 @@ at::Tensor advance(const SpeechLlm& llm, std::vector<Search>& searches, KvCache&
   return llm.decoder().continue_text(llm.model(), step);
 }
 
+/// Log-probabilities, with a row for each beam.
+at::Tensor next_token_scores(const SpeechLlm& llm, const std::vector<Search>& searches,
+                             const at::Tensor& hidden) {
+  at::Tensor scores = llm.decoder().logits(hidden).to(at::kFloat).log_softmax(1);
+  scores.nan_to_num_(kImpossible, {}, kImpossible);
+  if (!llm.prompt().constrains()) return scores;
+  scores = scores.cpu().contiguous();
+  const std::span all(scores.data_ptr<float>(), scores.numel());
+  const int64_t vocabulary = scores.size(1);
+  for (const Search& search : searches) {
+    for (const Beam& beam : search.beams)
+      llm.prompt().constrain(search.turn, beam.tokens,
+                             all.subspan(beam.row * vocabulary, vocabulary));
+  }
+  return scores;
+}
+
 /// The hidden states at the end of each prompt.
 at::Tensor hidden_states(const SpeechLlm& llm, const SpeechBatch& batch, Activity& activity) {
   const nn::UnitRange units = llm.decoder().units_before_logits();
@@ -116,9 +133,9 @@ std::vector<Decoded> search(const SpeechLlm& llm, const std::vector<Example>& ex
     const int64_t rows = llm.prompt_rows(example);
     const auto spoken =
         static_cast<int64_t>(example.utterance.seconds() * config.max_tokens_per_second);
-    const int64_t limit = std::min(spoken + kSpareTokens + llm.prompt().lead_tokens(),
+    const int64_t limit = std::min(spoken + kSpareTokens + llm.prompt().lead_tokens(example.turn),
                                    llm.decoder().context() - rows);
-    searches.push_back({rows, limit, {{.row = std::ssize(searches)}}});
+    searches.push_back({example.turn, rows, limit, {{.row = std::ssize(searches)}}});
     capacity = std::max(capacity, rows + limit);
   }
   KvCache cache(capacity);
@@ -127,11 +144,7 @@ std::vector<Decoded> search(const SpeechLlm& llm, const std::vector<Example>& ex
   batch.text.cache = nullptr;
 
   while (hidden.defined()) {
-    const at::Tensor all = llm.decoder()
-                               .logits(hidden)
-                               .to(at::kFloat)
-                               .log_softmax(1)
-                               .nan_to_num(kImpossible, {}, kImpossible);
+    const at::Tensor all = next_token_scores(llm, searches, hidden);
     const auto [best, tokens] = all.topk(std::min(config.beams + kSpareCandidates, all.size(1)), 1);
     const at::Tensor scores = best.cpu().contiguous();
     const at::Tensor ids = tokens.cpu().contiguous();

@@ -8,7 +8,7 @@ namespace {
 using nn::Linear;
 using nn::Tensors;
 
-constexpr int64_t kTaps = 3;  // of the stem's two convolutions
+constexpr int64_t kStemTaps = 3;  // of the stem's two convolutions
 constexpr int64_t kFramesPerState = 2;
 
 /// Each row with its two neighbours, [rows, channels * 3], so that a convolution is a product.
@@ -17,7 +17,7 @@ at::Tensor neighbourhoods(const at::Tensor& x, const std::vector<int64_t>& lengt
                           int64_t stride) {
   Tensors parts;
   for (const at::Tensor& own : x.split_with_sizes(lengths))
-    parts.push_back(at::constant_pad_nd(own, {0, 0, 1, 1}).unfold(0, kTaps, stride));
+    parts.push_back(at::constant_pad_nd(own, {0, 0, 1, 1}).unfold(0, kStemTaps, stride));
   return at::cat(parts).flatten(1);
 }
 
@@ -26,10 +26,7 @@ int64_t checked_bins(const JsonObject& config) {
     config.refuse("model_type", "model.encoder must be a Whisper model");
   config.expect("activation_function", "gelu");
   config.expect("quantization_config", nullptr);
-  config.expect("apply_spec_augment", false);
-  for (const char* key :
-       {"dropout", "attention_dropout", "activation_dropout", "encoder_layerdrop"})
-    config.expect(key, 0);
+
   return config.size("num_mel_bins");
 }
 
@@ -70,7 +67,8 @@ class WhisperEncoder final : public Encoder {
 
   double cost(int64_t samples) const override {
     const int64_t rows = states(samples);
-    const int64_t stem_inputs = kTaps * (kFramesPerState * bins_ + shape_.width);  // for each state
+    const int64_t stem_inputs =
+        kStemTaps * (kFramesPerState * bins_ + shape_.width);  // for each state
     return shape_.cost(rows, rows) + static_cast<double>(rows * shape_.width * stem_inputs);
   }
 
@@ -79,9 +77,9 @@ class WhisperEncoder final : public Encoder {
     const int64_t width = shape_.width;
     nn::Unit& unit = model.add_unit("encoder.conv");
     const Linear& first =
-        Linear::add(model, unit, {bins_, kTaps}, {{"encoder.conv1", width, true}});
+        Linear::add(model, unit, {bins_, kStemTaps}, {{"encoder.conv1", width, true}});
     const Linear& second =
-        Linear::add(model, unit, {width, kTaps}, {{"encoder.conv2", width, true}});
+        Linear::add(model, unit, {width, kStemTaps}, {{"encoder.conv2", width, true}});
     nn::Parameter& positions =
         model.add_parameter(unit, "encoder.embed_positions.weight", sinusoids(positions_, width));
     positions.trainable = false;  // they are fixed sinusoids
@@ -110,6 +108,16 @@ class WhisperEncoder final : public Encoder {
 std::unique_ptr<Encoder> make_whisper_encoder(const JsonObject& config, const JsonObject& front_end,
                                               bool padded) {
   return std::make_unique<WhisperEncoder>(config, front_end, padded);
+}
+
+std::vector<std::string> whisper_regularisers(const JsonObject& config) {
+  std::vector<std::string> keys;
+  for (const char* key :
+       {"dropout", "attention_dropout", "activation_dropout", "encoder_layerdrop"}) {
+    if (config.get(key, 0.0) != 0) keys.emplace_back(key);
+  }
+  if (config.get("apply_spec_augment", false)) keys.emplace_back("apply_spec_augment");
+  return keys;
 }
 
 }  // namespace shardvox::asr

@@ -10,4 +10,7 @@ namespace shardvox::asr {
 std::unique_ptr<Encoder> make_whisper_encoder(const JsonObject& config, const JsonObject& front_end,
                                               bool padded);
 
+/// The config's keys that ask for dropout or masks in training, which the encoder does not apply.
+std::vector<std::string> whisper_regularisers(const JsonObject& config);
+
 }  // namespace shardvox::asr

@@ -5,6 +5,7 @@
 #include "models/llm_asr/families/registry.h"
 #include "models/llm_asr/projectors/stack.h"
 #include "models/llm_asr/speech_llm.h"
+#include "models/llm_asr/template_prompt.h"
 
 namespace shardvox::asr {
 namespace {
@@ -56,8 +57,10 @@ Family open_composed(const Architecture& architecture, Activity& activity) {
 
   Family family;
   family.decoder = make_llama_decoder(llm.json("config.json"));
-  family.encoder = make_whisper_encoder(whisper.json("config.json"), read_front_end(whisper),
+  const JsonObject whisper_config = whisper.json("config.json");
+  family.encoder = make_whisper_encoder(whisper_config, read_front_end(whisper),
                                         architecture.window == Architecture::Window::padded);
+  for (const std::string& key : whisper_regularisers(whisper_config)) whisper_config.refuse(key);
   family.projector = make_stack_projector(
       *family.encoder,
       {.stack = architecture.stack,
@@ -79,8 +82,9 @@ Family open_composed(const Architecture& architecture, Activity& activity) {
                           .files = llm,
                           .stored = llm.weights(),
                           .layout = {.naming = {{{"", {"decoder."}}}}}});
-  family.prompt = {
-      "USER: {audio} {prompt:Transcribe speech to text.}{hotwords? Hotwords: %s.}\nASSISTANT: "};
+  family.prompt = template_prompt(
+      {"USER: {audio} {prompt:Transcribe speech to text.}{hotwords? Hotwords: %s.}\nASSISTANT: "},
+      *family.decoder);
   family.write_loader = write_python_loader;
   family.adapter_scopes = {"decoder", "encoder"};
   return family;

@@ -53,12 +53,25 @@ struct WrittenBases {
   Weights unbased;  ///< the modules that no base holds
 };
 
+/// Settings that suit a first run on a few hours of speech.
+struct FirstRun {
+  int64_t lora_rank = 16;
+  std::vector<std::string> lora_targets{"all-linear"};
+  double lr = 1e-4;
+};
+
 struct Family {
+  /// It fills in the architecture's keys for the prompt. The tokenizer must outlive the result.
+  using PromptMaker = std::function<std::unique_ptr<Prompt>(const hub::Tokenizer&, Architecture&)>;
+
   std::vector<Base> bases;
   std::unique_ptr<Encoder> encoder;
   std::unique_ptr<Projector> projector;
   std::unique_ptr<Decoder> decoder;
-  PromptStyle prompt;  ///< an empty stop token means the decoder's EOS
+  PromptMaker prompt;
+  /// If `encoder` pads every utterance to a window, and training need not: the same encoder without
+  /// that padding. It adds no units of its own.
+  std::unique_ptr<Encoder> unpadded_encoder;
 
   /// Every layout of the whole model, in order of preference. `model.init` and adapters may use any
   /// one's names, and `export` can convert to any.
@@ -69,6 +82,7 @@ struct Family {
 
   std::vector<std::string> adapter_scopes{"decoder", "encoder", "projector"};
   bool overflows_fp16 = false;
+  FirstRun first_run;
 
   /// The base that holds a top-level module; null if the module is new.
   const Base* base_of(std::string_view scope) const;

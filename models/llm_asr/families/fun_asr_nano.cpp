@@ -5,6 +5,7 @@
 #include "models/llm_asr/encoders/sanm.h"
 #include "models/llm_asr/families/registry.h"
 #include "models/llm_asr/projectors/transformer.h"
+#include "models/llm_asr/template_prompt.h"
 
 namespace shardvox::asr {
 namespace {
@@ -221,9 +222,9 @@ Family open_fun_asr_nano(const hub::Repository& files, const Architecture& archi
                      config.adaptor.shape.width, family.decoder->width());
   family.encoder = make_sanm_encoder(config.encoder);
   family.projector = make_transformer_projector(*family.encoder, config.adaptor);
-  family.bases = {base};
+  family.bases.push_back(base);
   family.layouts = {transformers_layout(), funasr};
-  family.prompt = nano_prompt();
+  family.prompt = template_prompt(nano_prompt(), *family.decoder);
   family.overflows_fp16 = true;
   return family;
 }

@@ -3,6 +3,7 @@
 #include "models/llm_asr/encoders/qwen3_audio.h"
 #include "models/llm_asr/families/registry.h"
 #include "models/llm_asr/projectors/mlp.h"
+#include "models/llm_asr/template_prompt.h"
 
 namespace shardvox::asr {
 namespace {
@@ -60,9 +61,10 @@ Family open_qwen3_asr(const hub::Repository& files, const Architecture& /*archit
   const Weights stored = files.weights();
   const bool is_thinker =
       stored.empty() ? whole.has("thinker_config") : stored.begin()->first.starts_with("thinker.");
-  family.bases = {whole_base(files, stored, is_thinker ? thinker_layout() : transformers_layout())};
+  family.bases.push_back(
+      whole_base(files, stored, is_thinker ? thinker_layout() : transformers_layout()));
   family.layouts = {thinker_layout(), transformers_layout()};
-  family.prompt = qwen3_prompt();
+  family.prompt = template_prompt(qwen3_prompt(), *family.decoder);
   return family;
 }
 

@@ -19,6 +19,7 @@ const std::vector<Pretrained> kPretrained{
      .open = open_fun_asr_nano,
      .other_config_file = "config.yaml",
      .keys = {"model.front_end"}},
+    {.name = "Whisper", .model_type = "whisper", .open = open_whisper, .keys = {"model.task"}},
 };
 
 /// The keys that only a composed model reads, or their starts.

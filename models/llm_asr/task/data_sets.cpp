@@ -78,8 +78,8 @@ RunData::RunData(const data::DataConfig& config, const SpeechLlm& llm, comm::Job
     throw InputError(
         "data.valid_fraction makes the set held_out, and data.valid has one of that name; rename "
         "it");
-  valid.push_back(
-      {"data.valid_fraction", "held_out", train.corpus.hold_out(config.valid_fraction)});
+  valid.push_back({"data.valid_fraction", "held_out",
+                   train.corpus.hold_out(config.valid_fraction, config.valid_by_speaker)});
   log::info("held out {} of those for validation", valid.back().corpus.size());
 }
 

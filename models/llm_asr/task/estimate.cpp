@@ -47,12 +47,9 @@ Estimator::Estimator(const RunConfig& config, const SpeechLlm& llm, const data::
     by_audio.emplace(samples, step);
     if (by_audio.size() > kStepsExamined) by_audio.erase(std::prev(by_audio.end()));
   }
+  const WindowMix mix(config.window, llm, corpus);
   for (const auto& [samples, step] : by_audio) {
-    std::vector<Example>& batch = heaviest_.emplace_back();
-    for (const data::Item item : first_epoch[step]) {
-      const data::Utterance utterance = corpus.at(item);
-      batch.push_back({utterance, llm.prompt().for_training(utterance)});
-    }
+    std::ranges::move(mix.heaviest_forms(first_epoch[step]), std::back_inserter(heaviest_));
   }
 }
 
@@ -84,10 +81,8 @@ int64_t Estimator::activation_bytes(const MicroBatches& together,
   std::vector<std::unique_ptr<nn::Batch>> batches;
   for (const std::vector<int64_t>& places : together.places) {
     std::vector<Example> examples;
-    for (const int64_t place : places) {
-      examples.push_back(heaviest_[together.step][place]);
-      examples.back().random_key = 0;  // any key makes dropout run
-    }
+    examples.reserve(places.size());
+    for (const int64_t place : places) examples.push_back(heaviest_[together.step][place]);
     if (!examples.empty()) batches.push_back(llm_.collate(examples, at::kMeta));
   }
   const int64_t bytes = zero::measure_activation_peak(llm_.model(), partition, batches);
@@ -98,14 +93,13 @@ int64_t Estimator::activation_bytes(const MicroBatches& together,
 int64_t Estimator::feature_bytes(const MicroBatches& batches) const {
   int64_t elements = 0;
   for (const int64_t place : batches.places | std::views::join) {
-    const int64_t samples = heaviest_[batches.step][place].utterance.samples;
-    elements += element_count(llm_.encoder().feature_shape(samples));
+    elements += element_count(llm_.feature_shape(heaviest_[batches.step][place]));
   }
   return elements * int64_t{sizeof(float)};
 }
 
 Estimate Estimator::operator()(const zero::Config& zero, double micro_batch_seconds) const {
-  const zero::Partition partition(llm_.model(), zero, cuda_, /*rank=*/0, ranks_);
+  const zero::Partition partition(llm_.model(), zero, cuda_, /*own_rank=*/0, ranks_);
   Estimate estimate{{llm_.model(), partition}};
 
   // Measuring takes time, so only the micro-batches with the most work or audio are measured.
@@ -135,8 +129,10 @@ Estimate Estimator::operator()(const zero::Config& zero, double micro_batch_seco
   }
   estimate.activations = std::max(activation_bytes(most_work.second, partition),
                                   activation_bytes(most_audio.second, partition));
-  estimate.program = (cuda_ ? kGpuProgram : host_program_bytes(partition.type)) +
-                     (config_.data.workers + kStepsInTrainer) * features;
+  const int64_t most_loaded = config_.data.workers + kStepsInTrainer;
+  const int64_t steps_loaded = std::min(most_loaded, config_.train.max_steps.value_or(most_loaded));
+  estimate.program =
+      (cuda_ ? kGpuProgram : host_program_bytes(partition.type)) + steps_loaded * features;
   return estimate;
 }
 

@@ -72,6 +72,13 @@ void check_precision(const SpeechLlm& llm, const zero::Config& config) {
     throw InputError("this model's activations overflow fp16; set train.precision to bf16 or fp32");
 }
 
+void check_decoding(const SpeechLlm& llm, const DecodeConfig& config) {
+  if ((config.timestamps || config.earlier_text) && llm.prompt().timestamps() == nullptr)
+    throw InputError(
+        "decode.timestamps and decode.earlier_text need a model that writes timestamps, such as "
+        "Whisper; leave them out");
+}
+
 std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings, bool cuda,
                                        comm::Job& job) {
   std::optional<SavedModel> saved;
@@ -79,6 +86,8 @@ std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings, bo
     saved = open_saved_model("model.from", config.start.from, settings, job);
   auto llm = build_model(config.architecture, config.seed, config.train.zero.bucket(cuda), job);
   check_precision(*llm, config.train.zero);
+  check_decoding(*llm, config.decode);
+  config.window.check(*llm);
   set_starting_point(*llm, saved, config.start, config.lora, job.activity());
   return llm;
 }

@@ -19,6 +19,9 @@ std::unique_ptr<SpeechLlm> build_model(Architecture& architecture, std::uint64_t
 /// Throws InputError if the model cannot compute in that type.
 void check_precision(const SpeechLlm& llm, const zero::Config& config);
 
+/// Throws InputError if it asks for what the model cannot do.
+void check_decoding(const SpeechLlm& llm, const DecodeConfig& config);
+
 /// The model of a run as it starts, adapters included. `settings` are bound to `config`.
 std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings, bool cuda,
                                        comm::Job& job);

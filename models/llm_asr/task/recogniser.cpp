@@ -21,6 +21,7 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
   llm_ =
       build_model(architecture, /*seed=*/0, zero_.bucket(runtime_->device->torch().is_cuda()), job);
   check_precision(*llm_, zero_);
+  check_decoding(*llm_, decode_);
   set_starting_point(*llm_, saved, {.freeze = {"*"}}, {}, job.activity());
   settings_ = settings.to_json();
   for (nn::Parameter& parameter : llm_->model().parameters()) parameter.trainable = false;

@@ -17,6 +17,10 @@ void RunConfig::read(Settings& settings, const fs::path& file,
   }
   if (train.zero.offload_parameters != zero::Offload::none && !settings.given("zero.stage"))
     train.zero.stage = 3;
+  check(ranks);
+}
+
+void RunConfig::check(int ranks) const {
   data.check();
   train.check();
   train.zero.check(ranks);

@@ -7,6 +7,7 @@
 #include "lora/config.h"
 #include "models/llm_asr/config.h"
 #include "models/llm_asr/decoding/config.h"
+#include "models/llm_asr/task/window_mix.h"
 
 namespace shardvox::asr {
 
@@ -25,12 +26,17 @@ struct RunConfig {
   lora::Config lora;
   data::DataConfig data;
   data::Augmentation augmentation;
+  WindowConfig window;
   DecodeConfig decode;
-  train::Config train;
+  train::Config train{.valid_at_start = true};
 
   /// Binds `settings` to this object, and reads and checks the config of a run on `ranks` ranks.
   void read(Settings& settings, const fs::path& file, const std::vector<std::string>& overrides,
             int ranks);
+
+  /// Throws InputError if keys are missing or contradict each other, on that many ranks or, with 0,
+  /// on any.
+  void check(int ranks) const;
 
   void describe(Settings& settings) {
     settings
@@ -44,6 +50,7 @@ struct RunConfig {
     lora.describe(settings);
     data.describe(settings);
     augmentation.describe(settings);
+    window.describe(settings);
     train.describe(settings);
     settings.explain("checkpoint.best_by",
                      "`loss`, `accuracy`, `wer`, `cer` or `mer` on the first validation set, or "

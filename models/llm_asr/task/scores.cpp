@@ -1,5 +1,6 @@
 #include "models/llm_asr/task/scores.h"
 #include <ranges>
+#include "engine/base/log.h"
 
 namespace shardvox::asr {
 namespace {
@@ -66,6 +67,14 @@ std::string Scores::lines() const {
     text += dump_json(line) + "\n";
   }
   return text;
+}
+
+void Scores::log_first(std::size_t count) const {
+  // As JSON strings, so that no control character reaches the terminal.
+  for (const Row& row : rows_ | std::views::take(count)) {
+    log::info("  reference:  {:.200}", dump_json(row.reference));
+    log::info("  transcript: {:.200}", dump_json(row.hypothesis));
+  }
 }
 
 std::string Scores::worst(std::size_t count) const {

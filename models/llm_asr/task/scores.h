@@ -9,6 +9,14 @@ namespace shardvox::asr {
 /// A set's transcripts against its references.
 class Scores {
  public:
+  struct Row {
+    std::string key;
+    std::string reference;
+    std::string hypothesis;
+    std::vector<data::Aligned> alignment;
+    data::Edits edits;
+  };
+
   /// Decodes the set, and gives bad utterances to `skipped`. All ranks must call.
   Scores(const DataSet& set, const Transcriber& transcriber, data::SkipList& skipped,
          zero::Engine& engine, comm::Runtime& runtime);
@@ -21,15 +29,11 @@ class Scores {
   /// A Markdown table of those with the most word errors.
   std::string worst(std::size_t count) const;
 
- private:
-  struct Row {
-    std::string key;
-    std::string reference;
-    std::string hypothesis;
-    std::vector<data::Aligned> alignment;
-    data::Edits edits;
-  };
+  /// Logs the first few, each beside its reference.
+  void log_first(std::size_t count) const;
+  const std::vector<Row>& rows() const { return rows_; }
 
+ private:
   std::vector<Row> rows_;
   data::ErrorCounts counts_;
 };

@@ -13,6 +13,7 @@ namespace shardvox::asr {
 namespace {
 
 constexpr std::size_t kWorstShown = 10;  // of a validation's transcripts, in TensorBoard
+constexpr std::size_t kTranscriptsLogged = 3;
 
 checkpoint::Score score_of(const DataSet& set, double loss, double accuracy) {
   return {.set = set.name,
@@ -28,8 +29,9 @@ SpeechTask::SpeechTask(const RunConfig& config, SpeechLlm& llm, comm::Runtime& r
     : config_(config),
       llm_(llm),
       runtime_(runtime),
-      reader_(config.data.read.index.audio_reader()),
-      data_(config.data, llm, runtime.job) {
+      loader_(config, llm, runtime),
+      data_(config.data, llm, runtime.job),
+      mix_(config.window, llm, data_.train.corpus) {
   if (config.decode_validation && data_.valid.empty())
     throw InputError("valid.decode needs validation; set data.valid");
 }
@@ -46,8 +48,8 @@ void SpeechTask::initialise(const zero::Config& zero) {
     std::vector<train::Step> steps;
     const auto first = epoch(0);
     for (int64_t batch = 0; batch < std::min(config_.lora.init_steps, first->size()); ++batch)
-      steps.push_back(
-          drop_failures(load_step(data_.train, (*first)[batch], std::nullopt), data_.train));
+      steps.push_back(drop_failures(loader_.load(plain_examples(llm_, corpus(), (*first)[batch])),
+                                    data_.train));
     return steps;
   });
 }
@@ -106,6 +108,7 @@ void SpeechTask::seek(train::Position position, int64_t steps) {
   steps_ = std::make_unique<Steps>(
       config_.data.workers, [this, position, steps]() mutable -> Steps::Producer {
         if (steps <= 0) return {};
+        const int64_t to_go = steps;
         steps -= 1;
         // The data may have shrunk under a resumed run.
         if (position.batch >= epoch(position.epoch)->size()) position = {position.epoch + 1, 0};
@@ -115,66 +118,16 @@ void SpeechTask::seek(train::Position position, int64_t steps) {
             kernels::combine(hash("dropout", config_.seed), position.epoch), position.batch);
         position.batch += 1;
         if (position.batch == batches->size()) position = {position.epoch + 1, 0};
-        return
-            [this, items = std::vector(batch.begin(), batch.end()), random_key, next = position] {
-              Loaded loaded = load_step(data_.train, items, random_key);
-              loaded.step.next = next;
-              return loaded;
-            };
+        return [this, items = std::vector(batch.begin(), batch.end()), random_key, to_go,
+                next = position] {
+          LoadedStep loaded = loader_.load(mix_.for_step(items, random_key, to_go));
+          loaded.step.next = next;
+          return loaded;
+        };
       });
 }
 
-SpeechTask::Loaded SpeechTask::load_step(const DataSet& set, std::span<const data::Item> batch,
-                                         std::optional<std::uint64_t> random_key) const {
-  Loaded loaded;
-  train::Step& step = loaded.step;
-  std::vector<Example> examples;
-  std::vector<data::Load> loads;
-  for (const data::Item item : batch) {
-    Example& example = examples.emplace_back(Example{set.corpus.at(item)});
-    example.turn = llm_.prompt().for_training(example.utterance);
-    if (random_key) example.random_key = kernels::combine(*random_key, loads.size());
-    loads.push_back(llm_.load_of(example));
-    step.labels += std::ssize(example.turn.answer);
-    step.work += item.seconds();
-  }
-  const comm::Job& job = runtime_.job;
-  for (const auto& round : data::plan_step(loads, job.size(), config_.data.micro_batch_seconds)) {
-    std::vector<Example> own;
-    for (const int64_t place : round[job.rank()]) {
-      Example& example = examples[place];
-      data::fill_or_note(example.utterance, [&] { read_audio(example); });
-      if (example.utterance.problem.empty()) {
-        own.push_back(std::move(example));
-      } else {
-        loaded.failures.push_back({{"place", place},
-                                   {"problem", data::Problem::of(example.utterance)},
-                                   {"labels", example.turn.answer.size()},
-                                   {"seconds", batch[place].seconds()}});
-      }
-    }
-    step.rounds.push_back(
-        own.empty() ? nullptr : llm_.collate(own, runtime_.device->torch(), config_.augmentation));
-  }
-  return loaded;
-}
-
-void SpeechTask::read_audio(Example& example) const {
-  example.samples = reader_.read(example.utterance.audio);
-  // The index may have had only an estimate.
-  example.utterance.samples = std::ssize(example.samples);
-  llm_.check(example);
-  const double speed = example.random_key ? config_.augmentation.speed(*example.random_key) : 1;
-  if (speed == 1) return;
-  Example changed{example.utterance, example.turn, data::change_speed(example.samples, speed),
-                  example.random_key};
-  changed.utterance.samples = std::ssize(changed.samples);
-  data::fill_or_note(changed.utterance, [&] { llm_.check(changed); });
-  // One that no longer fits the model keeps its own speed.
-  if (changed.utterance.problem.empty()) example = std::move(changed);
-}
-
-train::Step SpeechTask::drop_failures(Loaded loaded, const DataSet& set) {
+train::Step SpeechTask::drop_failures(LoadedStep loaded, const DataSet& set) {
   // Without skipping, a failure ends the job, so the ranks need not compare notes.
   const std::string own = dump_json(loaded.failures);
   std::map<int64_t, Json> failures;
@@ -218,7 +171,7 @@ checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
     if (next == batches.size()) return {};
     const int64_t batch = next;
     next += 1;
-    return [&, batch] { return load_step(set, batches[batch], std::nullopt); };
+    return [&, batch] { return loader_.load(plain_examples(llm_, set.corpus, batches[batch])); };
   });
   double loss = 0;
   double predicted = 0;
@@ -233,14 +186,27 @@ checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
   }
   checkpoint::Score result = score_of(set, loss / labels, predicted / labels);
   if (config_.decode_validation) {
-    const Scores scores(set, {llm_, config_.decode, reader_, data_.skipped.allows_any()},
+    const Scores scores(set, {llm_, config_.decode, loader_.reader(), data_.skipped.allows_any()},
                         data_.skipped, engine, runtime_);
     const data::ErrorCounts& counts = scores.counts();
     result.values.insert(
         {{"wer", counts.words.rate()}, {"cer", counts.cer()}, {"mer", counts.mixed.rate()}});
     result.examples_text = scores.worst(kWorstShown);
+    if (&set == &data_.valid.front()) {
+      scores.log_first(kTranscriptsLogged);
+      symptoms_ = TranscriptSymptoms::of(scores);
+    }
   }
   return result;
+}
+
+void SpeechTask::review(zero::Engine& engine, const std::vector<checkpoint::Score>& before,
+                        const std::vector<checkpoint::Score>& after) {
+  if (data_.valid.empty()) return;
+  report_change(before, after);
+  symptoms_.warn();
+  if (!symptoms_.clearly_listens)
+    warn_if_audio_is_ignored(llm_, data_.valid.front().corpus, loader_, engine, runtime_.job);
 }
 
 void SpeechTask::write_model(const fs::path& folder, const Weights& weights) const {

@@ -3,7 +3,9 @@
 #include "engine/train/task.h"
 #include "models/llm_asr/task/data_sets.h"
 #include "models/llm_asr/task/prefetcher.h"
+#include "models/llm_asr/task/review.h"
 #include "models/llm_asr/task/run_config.h"
+#include "models/llm_asr/task/step_loader.h"
 
 namespace shardvox::asr {
 
@@ -27,23 +29,15 @@ class SpeechTask final : public train::Task {
   train::Step next() override { return drop_failures(steps_->take(), data_.train); }
   std::vector<checkpoint::Score> validation_sets() const override;
   std::vector<checkpoint::Score> validate(zero::Engine& engine) override;
+  void review(zero::Engine& engine, const std::vector<checkpoint::Score>& before,
+              const std::vector<checkpoint::Score>& after) override;
   void write_model(const fs::path& folder, const Weights& weights) const override;
 
  private:
-  /// A step as planned, and what this rank then could not read.
-  struct Loaded {
-    train::Step step;
-    Json failures = Json::array();
-  };
-  using Steps = Prefetcher<Loaded>;
+  using Steps = Prefetcher<LoadedStep>;
 
-  /// This rank's share of a global batch. `random_key` keys the step's augmentation and dropout.
-  Loaded load_step(const DataSet& set, std::span<const data::Item> batch,
-                   std::optional<std::uint64_t> random_key) const;
-  /// Reads an example's audio. Throws InputError if it cannot be used.
-  void read_audio(Example& example) const;
   /// Takes every rank's failures out of the step.
-  train::Step drop_failures(Loaded loaded, const DataSet& set);
+  train::Step drop_failures(LoadedStep loaded, const DataSet& set);
   checkpoint::Score score(const DataSet& set, zero::Engine& engine);
   /// skipped.jsonl and held_out.jsonl.
   void write_lists(bool resumed);
@@ -51,8 +45,10 @@ class SpeechTask final : public train::Task {
   const RunConfig& config_;
   SpeechLlm& llm_;
   comm::Runtime& runtime_;
-  data::AudioReader reader_;
+  StepLoader loader_;
   RunData data_;
+  WindowMix mix_;
+  TranscriptSymptoms symptoms_;  ///< of the first validation set, when it was last decoded
   mutable std::pair<int64_t, std::shared_ptr<const data::Epoch>> epoch_;
   std::unique_ptr<Steps> steps_;
 };

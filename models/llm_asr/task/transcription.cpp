@@ -5,25 +5,33 @@
 #include "data/audio/pauses.h"
 #include "engine/base/log.h"
 #include "io/unicode.h"
+#include "models/llm_asr/decoding/by_timestamps.h"
 #include "models/llm_asr/task/prefetcher.h"
 
 namespace shardvox::asr {
 namespace {
 
-/// Some utterances, as batches of their pieces in order.
+/// Some utterances, read and ready to decode.
 struct Work {
+  struct Batch {
+    std::vector<Example> pieces;
+    std::unique_ptr<SpeechBatch> packed;
+  };
+
   std::vector<Hypothesis> hypotheses;
-  std::vector<std::pair<std::vector<Example>, std::unique_ptr<SpeechBatch>>> batches;
+  std::vector<Batch> batches;  ///< of the hypotheses' pieces, in order
+  /// Those that are decoded by timestamps instead, and their places among the hypotheses.
+  std::vector<Example> recordings;
+  std::vector<std::size_t> recording_places;
 };
 
-std::vector<Example> read_pieces(const Transcriber& with, const data::Utterance& utterance,
-                                 Hypothesis& hypothesis) {
-  const std::vector<float> samples = with.reader.read(utterance.audio);
+std::vector<Example> cut_into_pieces(const Transcriber& with, const data::Utterance& utterance,
+                                     const std::vector<float>& samples, Hypothesis& hypothesis) {
   const int64_t most =
       std::min<int64_t>(with.llm.encoder().max_samples(),
                         std::llround(with.config.piece_seconds * data::kSampleRate));
   std::vector<Example> pieces;
-  std::vector<Hypothesis::Piece> times;
+  std::vector<Segment> times;
   int64_t start = 0;
   for (const int64_t end : data::cut_at_pauses(samples, most)) {
     Example& piece = pieces.emplace_back(Example{utterance,
@@ -39,21 +47,36 @@ std::vector<Example> read_pieces(const Transcriber& with, const data::Utterance&
   return pieces;
 }
 
+/// For the last of the work's hypotheses. Throws InputError if it cannot be decoded.
+void add_utterance(const Transcriber& with, const data::Utterance& utterance, Work& work) {
+  std::vector<float> samples = with.reader.read(utterance.audio);
+  const TimedPrompt* timestamps = with.llm.prompt().timestamps();
+  const bool is_long = std::ssize(samples) > with.llm.encoder().max_samples();
+  if (timestamps != nullptr && (is_long || with.config.timestamps)) {
+    Example recording{utterance, timestamps->for_timed_decoding(utterance), std::move(samples)};
+    recording.utterance.samples =
+        std::min(std::ssize(recording.samples), with.llm.encoder().max_samples());
+    with.llm.check(recording);
+    work.recordings.push_back(std::move(recording));
+    work.recording_places.push_back(work.hypotheses.size() - 1);
+    return;
+  }
+  for (Example& piece : cut_into_pieces(with, utterance, samples, work.hypotheses.back())) {
+    if (work.batches.empty() || std::ssize(work.batches.back().pieces) == with.config.batch_size)
+      work.batches.emplace_back();
+    work.batches.back().pieces.push_back(std::move(piece));
+  }
+}
+
 Work prepare(const Transcriber& with, std::vector<data::Utterance> utterances, at::Device device) {
   Work work;
   for (data::Utterance& utterance : utterances) {
-    Hypothesis& hypothesis = work.hypotheses.emplace_back();
-    data::fill_or_note(utterance, [&] {
-      for (Example& piece : read_pieces(with, utterance, hypothesis)) {
-        if (work.batches.empty() || std::ssize(work.batches.back().first) == with.config.batch_size)
-          work.batches.emplace_back();
-        work.batches.back().first.push_back(std::move(piece));
-      }
-    });
-    hypothesis.problem = utterance.problem;
+    work.hypotheses.emplace_back();
+    data::fill_or_note(utterance, [&] { add_utterance(with, utterance, work); });
+    work.hypotheses.back().problem = utterance.problem;
     if (!utterance.problem.empty() && !with.skips) throw InputError("{}", utterance.complaint());
   }
-  for (auto& [examples, batch] : work.batches) batch = with.llm.collate(examples, device);
+  for (Work::Batch& batch : work.batches) batch.packed = with.llm.collate(batch.pieces, device);
   return work;
 }
 
@@ -67,21 +90,37 @@ void append(std::string& text, const std::string& more) {
   text += more;
 }
 
-void decode(const Transcriber& with, Work& work, Activity& activity) {
-  std::vector<Decoded> results;
-  for (auto& [examples, batch] : work.batches)
-    std::ranges::move(search(with.llm, examples, *batch, with.config, activity),
-                      std::back_inserter(results));
-  auto result = results.begin();
+void decode_pieces(const Transcriber& with, Work& work, Activity& activity) {
+  std::deque<std::pair<Transcript, bool>> heard;  // each with whether it was cut
+  for (const Work::Batch& batch : work.batches) {
+    const std::vector<Decoded> results =
+        search(with.llm, batch.pieces, *batch.packed, with.config, activity);
+    for (std::size_t i = 0; i < results.size(); ++i)
+      heard.emplace_back(with.llm.prompt().read(batch.pieces[i].turn, results[i].tokens),
+                         results[i].cut);
+  }
   for (Hypothesis& hypothesis : work.hypotheses) {
-    for (Hypothesis::Piece& piece : hypothesis.pieces) {
-      const Transcript transcript = with.llm.prompt().read(result->tokens);
+    for (Segment& piece : hypothesis.pieces) {
+      const auto& [transcript, cut] = heard.front();
       piece.text = transcript.text;
       append(hypothesis.text, piece.text);
       if (hypothesis.language.empty()) hypothesis.language = transcript.language;
-      if (result->cut) hypothesis.cut = true;
-      ++result;
+      if (cut) hypothesis.cut = true;
+      heard.pop_front();
     }
+  }
+}
+
+void decode_recordings(const Transcriber& with, Work& work, comm::Runtime& runtime) {
+  std::vector<TimedTranscript> transcripts =
+      decode_by_timestamps(with.llm, std::move(work.recordings), with.config,
+                           runtime.device->torch(), runtime.job.activity());
+  for (std::size_t i = 0; i < transcripts.size(); ++i) {
+    Hypothesis& hypothesis = work.hypotheses[work.recording_places[i]];
+    hypothesis = {.language = transcripts[i].language,
+                  .pieces = std::move(transcripts[i].segments),
+                  .cut = transcripts[i].cut};
+    for (const Segment& piece : hypothesis.pieces) append(hypothesis.text, piece.text);
   }
 }
 
@@ -131,7 +170,8 @@ std::vector<Hypothesis> Transcriber::operator()(const std::vector<data::Utteranc
     while (!ahead.done()) {
       job.activity().set("decoding");
       Work work = ahead.take();
-      decode(*this, work, job.activity());
+      decode_pieces(*this, work, job.activity());
+      decode_recordings(*this, work, runtime);
       std::ranges::move(work.hypotheses, std::back_inserter(own));
       const std::size_t done = std::min(order.size(), own.size() * job.size());
       bar.update(static_cast<double>(done), fmt::format("{}/{}", done, order.size()));

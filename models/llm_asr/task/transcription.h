@@ -6,20 +6,14 @@
 namespace shardvox::asr {
 
 struct Hypothesis {
-  struct Piece {
-    double start;
-    double end;
-    std::string text;
-  };
-
   std::string text;
   std::string language;
-  std::vector<Piece> pieces;  ///< several if the audio was cut at pauses
-  bool cut = false;           ///< some piece did not end by itself
-  std::string problem;        ///< why there is no text
+  std::vector<Segment> pieces;  ///< several if the audio was cut at pauses or by timestamps
+  bool cut = false;             ///< some piece did not end by itself
+  std::string problem;          ///< why there is no text
 };
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hypothesis::Piece, start, end, text)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Segment, start, end, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hypothesis, text, language, pieces, cut, problem)
 
 /// Decodes on all ranks, which share out the work.

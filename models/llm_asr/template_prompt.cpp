@@ -1,4 +1,4 @@
-#include "models/llm_asr/prompt.h"
+#include "models/llm_asr/template_prompt.h"
 
 #include <algorithm>
 #include <array>
@@ -123,17 +123,51 @@ void append(hub::TokenIds& to, const hub::TokenIds& more) {
   to.insert(to.end(), more.begin(), more.end());
 }
 
-}  // namespace
-
-bool PromptStyle::use_preset(const std::string& name) {
+/// Makes the text and the stop token those of the preset `name`, if there is one.
+bool use_preset(PromptStyle& style, const std::string& name) {
   const auto* preset = std::ranges::find(kPresets, name, &Preset::name);
   if (preset == kPresets.end()) return false;
-  text = preset->text;
-  if (*preset->stop_token != '\0') stop_token = preset->stop_token;
+  style.text = preset->text;
+  if (*preset->stop_token != '\0') style.stop_token = preset->stop_token;
   return true;
 }
 
-Prompt::Prompt(const hub::Tokenizer& tokenizer, PromptStyle style, const std::string& language)
+class TemplatePrompt final : public Prompt {
+ public:
+  /// `language` is data.language.
+  TemplatePrompt(const hub::Tokenizer& tokenizer, PromptStyle style, const std::string& language);
+
+  Turn for_training(const data::Utterance& utterance) const override;
+  Turn for_decoding(const data::Utterance& utterance) const override;
+  Transcript read(const Turn& turn, hub::TokenIds output) const override;
+
+  bool stops(int64_t token) const override { return token == stop_ || token == other_stop_; }
+  bool has_place_for(std::string_view field) const override;
+  int64_t most_tokens() const override { return std::ssize(style_.text) + kMostForLanguage; }
+  int64_t lead_tokens(const Turn& /*turn*/) const override {
+    return mark_ && language_.empty() ? kUsualForLanguage : 0;
+  }
+
+ private:
+  // Tokens that name the language.
+  static constexpr int64_t kMostForLanguage = 32;
+  static constexpr int64_t kUsualForLanguage = 8;
+
+  Turn around_audio(const data::Utterance& utterance) const;
+  std::string language_of(const data::Utterance& utterance) const;
+  hub::TokenIds language_lead(const std::string& language) const;
+
+  const hub::Tokenizer& tokenizer_;
+  PromptStyle style_;
+  std::string language_;
+  int64_t stop_ = 0;
+  std::optional<int64_t> other_stop_;
+  std::optional<int64_t> mark_;
+  Turn plain_;  ///< for an utterance with no fields of its own
+};
+
+TemplatePrompt::TemplatePrompt(const hub::Tokenizer& tokenizer, PromptStyle style,
+                               const std::string& language)
     : tokenizer_(tokenizer),
       style_(std::move(style)),
       other_stop_(tokenizer.find(style_.other_stop_token)),
@@ -153,26 +187,26 @@ Prompt::Prompt(const hub::Tokenizer& tokenizer, PromptStyle style, const std::st
   if (!style_.language_mark.empty() && !mark_)
     throw InputError("the model's tokenizer has no token {}; use the one that came with it",
                      style_.language_mark);
-  if (!language.empty() && !mark_ && !has_place_for("language"))
+  if (!language.empty() && !mark_ && !TemplatePrompt::has_place_for("language"))
     throw InputError(
         "data.language would have no effect; put {{language}} in model.prompt, or leave it out");
   language_ = language_of({.language = language});
   plain_ = around_audio({});
 }
 
-bool Prompt::has_place_for(std::string_view field) const {
+bool TemplatePrompt::has_place_for(std::string_view field) const {
   return std::ranges::any_of(std::string_view("}:?"), [&](char sign) {
     return style_.text.find(fmt::format("{{{}{}", field, sign)) != std::string::npos;
   });
 }
 
-std::string Prompt::language_of(const data::Utterance& utterance) const {
+std::string TemplatePrompt::language_of(const data::Utterance& utterance) const {
   const std::string name = lower_case(utterance.language);
   if (name.empty() || name == "none") return language_;
   return style_.languages.contains(name) ? style_.languages.at(name) : utterance.language;
 }
 
-Turn Prompt::around_audio(const data::Utterance& utterance) const {
+Turn TemplatePrompt::around_audio(const data::Utterance& utterance) const {
   const bool plain = utterance.prompt.empty() && utterance.system.empty() &&
                      utterance.hotwords.empty() && language_of(utterance) == language_;
   if (plain && !(plain_.before.empty() && plain_.after.empty())) return plain_;
@@ -186,14 +220,14 @@ Turn Prompt::around_audio(const data::Utterance& utterance) const {
   return {builder.build(text.substr(0, at)), builder.build(text.substr(at + kAudio.size()))};
 }
 
-hub::TokenIds Prompt::language_lead(const std::string& language) const {
+hub::TokenIds TemplatePrompt::language_lead(const std::string& language) const {
   hub::TokenIds ids =
       tokenizer_.encode("language " + (language.empty() ? "None" : language), Specials::plain_text);
   ids.push_back(*mark_);
   return ids;
 }
 
-Turn Prompt::for_training(const data::Utterance& utterance) const {
+Turn TemplatePrompt::for_training(const data::Utterance& utterance) const {
   Turn turn = around_audio(utterance);
   if (mark_) turn.answer = language_lead(language_of(utterance));
   append(turn.answer, tokenizer_.encode(utterance.text, Specials::plain_text));
@@ -201,13 +235,13 @@ Turn Prompt::for_training(const data::Utterance& utterance) const {
   return turn;
 }
 
-Turn Prompt::for_decoding(const data::Utterance& utterance) const {
+Turn TemplatePrompt::for_decoding(const data::Utterance& utterance) const {
   Turn turn = around_audio(utterance);
   if (mark_ && !language_.empty()) append(turn.after, language_lead(language_));
   return turn;
 }
 
-Transcript Prompt::read(hub::TokenIds output) const {
+Transcript TemplatePrompt::read(const Turn& /*turn*/, hub::TokenIds output) const {
   std::string language = mark_ ? language_ : "";
   if (const auto mark = std::ranges::find(output, mark_.value_or(-1)); mark != output.end()) {
     const std::string lead = data::tidy_spaces(tokenizer_.decode({output.begin(), mark}));
@@ -215,6 +249,25 @@ Transcript Prompt::read(hub::TokenIds output) const {
     output.erase(output.begin(), mark + 1);
   }
   return {data::tidy_spaces(tokenizer_.decode(output)), language};
+}
+
+}  // namespace
+
+Family::PromptMaker template_prompt(PromptStyle style, const Decoder& decoder) {
+  return [family_style = std::move(style), eos = decoder.eos()](const hub::Tokenizer& tokenizer,
+                                                                Architecture& architecture) {
+    PromptStyle chosen = family_style;
+    if (!architecture.prompt.empty() && !use_preset(chosen, architecture.prompt))
+      chosen.text = architecture.prompt;
+    if (!architecture.stop_token.empty()) chosen.stop_token = architecture.stop_token;
+    if (chosen.stop_token.empty()) chosen.stop_token = tokenizer.token(eos.value_or(-1));
+    if (chosen.stop_token.empty())
+      throw InputError(
+          "the decoder's config.json has no usable eos_token_id; set model.stop_token");
+    architecture.prompt = chosen.text;
+    architecture.stop_token = chosen.stop_token;
+    return std::make_unique<TemplatePrompt>(tokenizer, chosen, architecture.language.value_or(""));
+  };
 }
 
 }  // namespace shardvox::asr

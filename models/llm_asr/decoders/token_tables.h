@@ -1,0 +1,40 @@
+#pragma once
+
+#include "models/llm_asr/batch.h"
+
+namespace shardvox::asr {
+
+/// A decoder's embedding and output layer, which may be one table.
+class TokenTables {
+ public:
+  static constexpr const char* kHead = "decoder.lm_head.weight";
+
+  TokenTables(std::string embedding_name, int64_t vocabulary, int64_t width, bool tied)
+      : embedding_name_(std::move(embedding_name)),
+        vocabulary_(vocabulary),
+        width_(width),
+        tied_(tied) {}
+
+  /// Adds the units that fill the rows of the batch's tokens, which are zero until then.
+  void add_embedding(nn::Model& model, int64_t slice_elements);
+  /// Adds the units that take the scored rows' hidden states to the loss.
+  void add_loss(nn::Model& model) const;
+
+  /// As Decoder's methods of these names.
+  Weights tidy(Weights weights) const;
+  void add_tied_head(Weights& weights) const;
+  at::Tensor logits(const at::Tensor& hidden) const { return head_->logits(hidden); }
+
+  /// For decoding, with every slice gathered: a row for each token, in the type of `like`.
+  at::Tensor embed(const nn::Tokens& tokens, const at::Tensor& like) const;
+
+ private:
+  std::string embedding_name_;
+  int64_t vocabulary_;
+  int64_t width_;
+  bool tied_;
+  std::optional<nn::Vocabulary> embedding_;
+  std::optional<nn::Vocabulary> head_;
+};
+
+}  // namespace shardvox::asr

@@ -1,0 +1,50 @@
+// Whisper with its own decoder, in any size, and the models that were distilled or tuned from it.
+#include "models/llm_asr/encoders/whisper.h"
+
+#include "engine/base/log.h"
+#include "models/llm_asr/decoders/whisper_decoder.h"
+#include "models/llm_asr/families/registry.h"
+#include "models/llm_asr/families/whisper_prompt.h"
+#include "models/llm_asr/projectors/none.h"
+
+namespace shardvox::asr {
+namespace {
+
+Layout whisper_layout() {
+  return {.naming = {{{"proj_out.", {"decoder.lm_head."}},
+                      {"model.encoder.", {"encoder."}},
+                      {"model.decoder.", {"decoder."}}}}};
+}
+
+void note_regularisers(const JsonObject& config) {
+  std::vector<std::string> keys = whisper_regularisers(config);
+  if (config.get("decoder_layerdrop", 0.0) != 0) keys.emplace_back("decoder_layerdrop");
+  if (!keys.empty())
+    log::info("{} sets {}, which training does not apply; see lora.dropout and [augment]",
+              config.where(), list_some(keys));
+}
+
+}  // namespace
+
+Family open_whisper(const hub::Repository& files, const Architecture& /*architecture*/) {
+  const JsonObject config = files.json("config.json");
+  const JsonObject front_end = read_front_end(files);
+  const bool has_generation_config = files.find("generation_config.json").has_value();
+  note_regularisers(config);
+
+  Family family;
+  family.encoder = make_whisper_encoder(config, front_end, /*padded=*/true);
+  family.unpadded_encoder = make_whisper_encoder(config, front_end, /*padded=*/false);
+  family.projector = std::make_unique<NoProjector>(*family.encoder);
+  family.decoder = make_whisper_decoder(config);
+  family.prompt = whisper_prompt(
+      has_generation_config ? files.json("generation_config.json") : config, *family.decoder);
+  family.bases.push_back(whole_base(files, files.weights(), whisper_layout()));
+  family.layouts = {whisper_layout()};
+  family.adapter_scopes = {"decoder", "encoder"};
+  family.first_run = {
+      .lora_rank = 32, .lora_targets = {"all-linear", "encoder.all-linear"}, .lr = 1e-3};
+  return family;
+}
+
+}  // namespace shardvox::asr

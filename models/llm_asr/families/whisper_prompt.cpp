@@ -1,0 +1,222 @@
+#include "models/llm_asr/families/whisper_prompt.h"
+
+#include "data/text/cleanup.h"
+#include "engine/base/ascii.h"
+#include "models/llm_asr/families/whisper_languages.h"
+#include "models/llm_asr/families/whisper_tokens.h"
+
+namespace shardvox::asr {
+namespace {
+
+using hub::TokenIds;
+
+class WhisperPrompt final : public Prompt, public TimedPrompt {
+ public:
+  WhisperPrompt(const hub::Tokenizer& tokenizer, WhisperTokens tokens, int64_t context,
+                const Architecture& architecture)
+      : tokenizer_(tokenizer),
+        tokens_(std::move(tokens)),
+        context_(context),
+        task_(architecture.task == "translate" ? tokens_.translate : tokens_.transcribe) {
+    if (!tokens_.multilingual && task_ == tokens_.translate)
+      throw InputError(
+          "model.task = translate needs a multilingual Whisper, and this one is English-only");
+    if (architecture.language) language_ = language_token(*architecture.language);
+  }
+
+  Turn for_training(const data::Utterance& utterance) const override {
+    return with_answer(utterance, words(utterance.text), /*timed=*/false);
+  }
+
+  Turn for_timed_training(const data::Utterance& utterance, const TimedText& text) const override {
+    TokenIds ids;
+    for (const Segment& segment : text.segments) {
+      ids.push_back(tokens_.timestamp(segment.start));
+      std::ranges::copy(words(segment.text), std::back_inserter(ids));
+      ids.push_back(tokens_.timestamp(segment.end));
+    }
+    if (text.unfinished_from) ids.push_back(tokens_.timestamp(*text.unfinished_from));
+    return with_answer(utterance, ids, /*timed=*/true);
+  }
+
+  Turn for_decoding(const data::Utterance& utterance) const override {
+    return without_answer(utterance, /*timed=*/false);
+  }
+
+  Turn for_timed_decoding(const data::Utterance& utterance) const override {
+    return without_answer(utterance, /*timed=*/true);
+  }
+
+  Transcript read(const Turn& turn, TokenIds output) const override {
+    Transcript transcript{.text = text_of(output), .language = "en"};
+    if (tokens_.multilingual) {
+      const TokenIds& lead = detects_language(turn) ? output : turn.after;
+      transcript.language = lead.empty() ? "" : code_of(lead.front());
+    }
+    if (turn.timed) transcript.timed = segments_of(output);
+    return transcript;
+  }
+
+  const TimedPrompt* timestamps() const override { return this; }
+  bool stops(int64_t token) const override { return token == tokens_.end_of_text; }
+  bool constrains() const override { return true; }
+
+  void constrain(const Turn& turn, const TokenIds& output, std::span<float> scores) const override {
+    const int64_t lead = lead_tokens(turn);
+    if (std::ssize(output) >= lead)
+      return tokens_.constrain_text(std::span(output).subspan(lead), turn.timed, scores);
+    // The likeliest language is taken for certain, so that beams do not compete over it.
+    const int64_t language = output.empty() ? tokens_.likeliest_language(scores) : output.front();
+    std::ranges::fill(scores, kImpossible);
+    scores[lead_of(language, turn.timed).at(output.size())] = 0;
+  }
+
+  bool has_place_for(std::string_view field) const override {
+    return field == "prompt" || field == "hotwords";
+  }
+  bool needs_language() const override { return tokens_.multilingual && !language_; }
+  int64_t most_tokens() const override { return kMostSpecialTokens; }
+  int64_t lead_tokens(const Turn& turn) const override {
+    return detects_language(turn) ? std::ssize(lead_of(tokens_.first_language(), turn.timed)) : 0;
+  }
+
+ private:
+  static constexpr int64_t kMostSpecialTokens = 8;
+
+  bool detects_language(const Turn& turn) const {
+    return tokens_.multilingual && turn.after.empty();
+  }
+
+  /// "nl" for <|nl|>.
+  std::string code_of(int64_t language) const {
+    std::string name = tokenizer_.token(language);
+    std::erase_if(name,
+                  [](char letter) { return letter == '<' || letter == '|' || letter == '>'; });
+    return name;
+  }
+
+  int64_t language_token(const std::string& language) const {
+    const std::string code = whisper_language_code(language);
+    if (!tokens_.multilingual && code != "en")
+      throw InputError("this Whisper is English-only, and the language is {:.40}",
+                       dump_json(language));
+    for (int64_t id = tokens_.first_language(); id < tokens_.translate; ++id) {
+      if (code_of(id) == code) return id;
+    }
+    throw InputError(
+        "this Whisper has no language {:.40}. Give a code such as nl, or a name; for a language "
+        "that it lacks, use the nearest that it has",
+        dump_json(language));
+  }
+
+  /// The utterance's own wins over data.language.
+  std::optional<int64_t> language_of(const data::Utterance& utterance) const {
+    for (const std::string& name : {utterance.language, utterance.stated_language}) {
+      if (!name.empty() && lower_case(name) != "none") return language_token(name);
+    }
+    if (!tokens_.multilingual) return tokens_.first_language();
+    return language_;
+  }
+
+  /// What comes between <|startoftranscript|> and the text.
+  TokenIds lead_of(int64_t language, bool timed) const {
+    TokenIds ids;
+    if (tokens_.multilingual) ids = {language, task_};
+    if (!timed) ids.push_back(tokens_.no_timestamps);
+    return ids;
+  }
+
+  /// Whisper writes a space before its first word.
+  TokenIds words(const std::string& text) const {
+    if (text.empty()) return {};
+    return tokenizer_.encode(" " + text, hub::Tokenizer::Specials::all_added_plain);
+  }
+
+  /// Up to <|startoftranscript|>, in at most `room` tokens. Of a long earlier text it keeps the
+  /// end.
+  TokenIds opening(const data::Utterance& utterance, int64_t room) const {
+    const int64_t most = std::max<int64_t>(0, std::min(context_ / 2 - 1, room - 2));
+    TokenIds ids = words(utterance.hotwords);
+    ids.resize(std::min(std::ssize(ids), most));
+    const TokenIds earlier = words(utterance.prompt);
+    const int64_t kept = std::min(std::ssize(earlier), most - std::ssize(ids));
+    ids.insert(ids.end(), earlier.end() - kept, earlier.end());
+    if (!ids.empty()) ids.insert(ids.begin(), tokens_.start_of_previous);
+    ids.push_back(tokens_.start_of_transcript);
+    return ids;
+  }
+
+  Turn with_answer(const data::Utterance& utterance, const TokenIds& text, bool timed) const {
+    const std::optional<int64_t> language = language_of(utterance);
+    if (!language)
+      throw InputError(
+          "Whisper must be told the language that it trains on; set data.language, or give each "
+          "utterance a language");
+    TokenIds answer = lead_of(*language, timed);
+    answer.insert(answer.end(), text.begin(), text.end());
+    answer.push_back(tokens_.end_of_text);
+    return {.before = opening(utterance, context_ - std::ssize(answer)),
+            .answer = answer,
+            .timed = timed};
+  }
+
+  Turn without_answer(const data::Utterance& utterance, bool timed) const {
+    const std::optional<int64_t> language = language_of(utterance);
+    return {.before = opening(utterance, context_),
+            .after = language ? lead_of(*language, timed) : TokenIds(),
+            .timed = timed};
+  }
+
+  std::string text_of(TokenIds ids) const {
+    std::erase_if(ids, [this](int64_t id) { return id >= tokens_.end_of_text; });
+    return data::tidy_spaces(tokenizer_.decode(ids));
+  }
+
+  /// A segment is its text between two timestamps. One that has no end is left for the next window,
+  /// unless it is the only one.
+  TimedText segments_of(const TokenIds& output) const {
+    TimedText timed;
+    std::optional<double> start;
+    TokenIds text;
+    for (const int64_t id : output) {
+      if (!tokens_.is_timestamp(id)) {
+        if (id < tokens_.end_of_text) text.push_back(id);
+      } else if (text.empty()) {
+        start = tokens_.seconds(id);
+      } else {
+        timed.segments.push_back({start.value_or(0), tokens_.seconds(id), text_of(text)});
+        start.reset();
+        text.clear();
+      }
+    }
+    if (!start && text.empty()) return timed;
+    if (!timed.segments.empty()) {
+      timed.unfinished_from = timed.segments.back().end;
+    } else if (!text.empty()) {
+      timed.segments.push_back({start.value_or(0), tokens_.last_seconds(), text_of(text)});
+    }
+    return timed;
+  }
+
+  const hub::Tokenizer& tokenizer_;
+  WhisperTokens tokens_;
+  int64_t context_;
+  int64_t task_;
+  std::optional<int64_t> language_;  ///< data.language's token
+};
+
+}  // namespace
+
+Family::PromptMaker whisper_prompt(const JsonObject& generation, const Decoder& decoder) {
+  return [generation, &decoder](const hub::Tokenizer& tokenizer, const Architecture& architecture) {
+    if (!architecture.prompt.empty() || !architecture.stop_token.empty())
+      throw InputError(
+          "Whisper's prompt is fixed, so leave out model.prompt and model.stop_token. An "
+          "utterance's own prompt and hotwords are given to it as earlier text");
+    return std::make_unique<WhisperPrompt>(
+        tokenizer, WhisperTokens(tokenizer, generation, decoder.vocabulary()), decoder.context(),
+        architecture);
+  };
+}
+
+}  // namespace shardvox::asr

@@ -1,0 +1,68 @@
+#include "models/llm_asr/task/step_loader.h"
+
+namespace shardvox::asr {
+
+LoadedStep StepLoader::load(std::vector<Example> examples) const {
+  LoadedStep loaded;
+  train::Step& step = loaded.step;
+  std::vector<data::Load> loads;
+  for (const Example& example : examples) {
+    loads.push_back(llm_.load_of(example));
+    step.labels += std::ssize(example.turn.answer);
+    step.work += example.utterance.seconds();
+  }
+  const comm::Job& job = runtime_.job;
+  for (const auto& round : data::plan_step(loads, job.size(), config_.data.micro_batch_seconds)) {
+    std::vector<Example> own;
+    for (const int64_t place : round[job.rank()]) {
+      Example& example = examples[place];
+      const double planned_seconds = example.utterance.seconds();
+      data::fill_or_note(example.utterance, [&] { read_audio(example); });
+      if (example.utterance.problem.empty()) {
+        own.push_back(std::move(example));
+      } else {
+        loaded.failures.push_back({{"place", place},
+                                   {"problem", data::Problem::of(example.utterance)},
+                                   {"labels", example.turn.answer.size()},
+                                   {"seconds", planned_seconds}});
+      }
+    }
+    step.rounds.push_back(
+        own.empty() ? nullptr : llm_.collate(own, runtime_.device->torch(), config_.augmentation));
+  }
+  return loaded;
+}
+
+void StepLoader::read_audio(Example& example) const {
+  if (!example.clips.empty()) return read_clips(example);
+  example.samples = reader_.read(example.utterance.audio);
+  // The index may have had only an estimate.
+  example.utterance.samples = std::ssize(example.samples);
+  llm_.check(example);
+  const double speed = example.random_key ? config_.augmentation.speed(*example.random_key) : 1;
+  if (speed == 1) return;
+  Example changed = example;
+  changed.samples = data::change_speed(example.samples, speed);
+  changed.utterance.samples = std::ssize(changed.samples);
+  data::fill_or_note(changed.utterance, [&] { llm_.check(changed); });
+  // One that no longer fits the model keeps its own speed.
+  if (changed.utterance.problem.empty()) example = std::move(changed);
+}
+
+void StepLoader::read_clips(Example& example) const {
+  std::vector<float> window(llm_.encoder().max_samples());
+  int64_t length = 0;
+  for (const Clip& clip : example.clips) {
+    example.utterance = clip.utterance;  // so that a failure names the clip
+    const std::vector<float> samples = reader_.read(clip.utterance.audio);
+    // They are added, since one that is longer than its manifest said runs into the next.
+    const int64_t count = std::min(std::ssize(samples), std::ssize(window) - clip.offset);
+    for (int64_t i = 0; i < count; ++i) window[clip.offset + i] += samples[i];
+    length = std::max(length, clip.offset + count);
+  }
+  window.resize(length);
+  example.samples = std::move(window);
+  example.utterance.samples = length;
+}
+
+}  // namespace shardvox::asr

@@ -1,0 +1,99 @@
+#include "models/llm_asr/task/window_mix.h"
+
+#include "engine/base/hash.h"
+#include "kernels/random.h"
+#include "models/llm_asr/task/joining.h"
+
+namespace shardvox::asr {
+namespace {
+
+// The silence after a clip varies, or the model would learn to stop by the number of its states.
+constexpr int64_t kLeastPadding = data::kSampleRate / 10;
+constexpr int64_t kMostPadding = data::kSampleRate * 9 / 10;
+
+/// In [0, 1).
+double chance(std::string_view choice, std::uint64_t key) {
+  constexpr std::uint64_t kSteps = 1'000'000;
+  return static_cast<double>(hash(choice, key) % kSteps) / kSteps;
+}
+
+}  // namespace
+
+void WindowConfig::describe(Settings& settings) {
+  settings
+      .add("window.whole_share", whole_share,
+           "The share of utterances that Whisper trains on padded to 30 s, as it is served. The "
+           "others are encoded at their own length, which is far faster.")
+      .between(0, 1);
+  settings
+      .add("window.finish_steps", finish_steps,
+           "For this many steps at the end, that share is at least `window.finish_whole_share`.")
+      .at_least(0);
+  settings.add("window.finish_whole_share", finish_whole_share, "That share.").between(0, 1);
+  settings
+      .add("window.joined_share", joined_share,
+           "The share of steps whose utterances are joined into windows with timestamps, so that "
+           "Whisper keeps its timestamps and its long audio.")
+      .between(0, 1);
+}
+
+void WindowConfig::check(const SpeechLlm& llm) const {
+  if (*this != WindowConfig() && llm.family().unpadded_encoder == nullptr)
+    throw InputError(
+        "the [window] keys are for Whisper as model.pretrained; leave them out. A composed model "
+        "has model.encoder_window");
+}
+
+std::vector<Example> plain_examples(const SpeechLlm& llm, const data::Corpus& corpus,
+                                    std::span<const data::Item> batch,
+                                    std::optional<std::uint64_t> key) {
+  std::vector<Example> examples;
+  for (const data::Item item : batch) {
+    Example example{corpus.at(item)};
+    example.turn = llm.prompt().for_training(example.utterance);
+    if (key) example.random_key = kernels::combine(*key, examples.size());
+    examples.push_back(std::move(example));
+  }
+  return examples;
+}
+
+std::vector<Example> WindowMix::single(std::span<const data::Item> batch, std::uint64_t key,
+                                       int64_t whole) const {
+  std::vector<Example> examples = plain_examples(llm_, corpus_, batch, key);
+  // A batch may be in order of length, so the whole ones start anywhere.
+  const std::size_t first_whole = hash("first whole", key) % examples.size();
+  for (std::size_t i = whole; i < examples.size(); ++i) {
+    Example& example = examples[(first_whole + i) % examples.size()];
+    const std::uint64_t drawn =
+        hash("padding", *example.random_key) % (kMostPadding - kLeastPadding);
+    example.padding = kLeastPadding + static_cast<int64_t>(drawn);
+  }
+  return examples;
+}
+
+std::vector<Example> WindowMix::for_step(std::span<const data::Item> batch, std::uint64_t key,
+                                         int64_t steps_left) const {
+  if (!applies()) return plain_examples(llm_, corpus_, batch, key);
+  if (llm_.prompt().timestamps() != nullptr && chance("joined", key) < config_.joined_share)
+    return join_into_windows(llm_, corpus_, batch, key);
+  double share = config_.whole_share;
+  if (steps_left <= config_.finish_steps) share = std::max(share, config_.finish_whole_share);
+  const double expected = share * static_cast<double>(batch.size());
+  return single(batch, key, static_cast<int64_t>(expected + chance("whole", key)));
+}
+
+std::vector<std::vector<Example>> WindowMix::heaviest_forms(
+    std::span<const data::Item> batch) const {
+  constexpr std::uint64_t kAnyKey = 0;
+  if (!applies()) return {plain_examples(llm_, corpus_, batch, kAnyKey)};
+  double share = config_.whole_share;
+  if (config_.finish_steps > 0) share = std::max(share, config_.finish_whole_share);
+  const double expected = share * static_cast<double>(batch.size());
+  std::vector<std::vector<Example>> forms{
+      single(batch, kAnyKey, static_cast<int64_t>(std::ceil(expected)))};
+  if (llm_.prompt().timestamps() != nullptr && config_.joined_share > 0)
+    forms.push_back(join_into_windows(llm_, corpus_, batch, kAnyKey));
+  return forms;
+}
+
+}  // namespace shardvox::asr

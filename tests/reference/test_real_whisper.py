@@ -1,0 +1,62 @@
+"""The released Whispers on real speech, against transformers."""
+
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support import pytorch
+from tests.support.harness import near, shardvox, train, write_manifest
+from tests.support.whisper import Reference
+from tools.bench.runs import ROOT
+
+DUTCH = ROOT.parent / "shared/speech/dutch"
+pytestmark = [
+    pytest.mark.reference,
+    pytest.mark.skipif(not DUTCH.exists(), reason="needs the Dutch sentences"),
+]
+
+
+def sentences(count: int) -> list[dict]:
+    with (DUTCH / "valid.csv").open() as file:
+        rows = list(csv.DictReader(file))[:count]
+    return [
+        {"source": str(DUTCH / row["file_name"]), "target": row["transcription"]} for row in rows
+    ]
+
+
+@pytest.mark.parametrize("size", ["tiny", "base"])
+def test_logits_loss_and_gradients(tmp_path: Path, size: str) -> None:
+    name, rows = f"openai/whisper-{size}", sentences(1)
+    reference, manifest = Reference(name), write_manifest(tmp_path / "m", rows)
+    ours = pytorch.probe(name, manifest, tmp_path / "out", "data.language=nl")
+    assert pytorch.distance(ours["logits"], reference.forward(rows, "nl")["logits"]) < 1e-4
+
+    # With these weights, transformers' own fp32 gradients are up to 6.5e-4 from its fp64 ones.
+    reference.model.double()
+    loss = reference.loss(rows, "nl")
+    loss.backward()
+    config = tmp_path / "run.toml"
+    config.write_text(
+        f'model = {{ pretrained = "{name}", freeze = [] }}\n'
+        'data = { train = "m", batch_size = 1, language = "nl" }\n'
+        "window = { whole_share = 1, joined_share = 0 }\ntrain.clip_norm = 0\n"
+    )
+    run = train(config, tmp_path / "run")
+    assert run.losses == near([loss.item()])
+    means = pytorch.read_checkpoint(run.checkpoint(1), "mean")
+    for weight, gradient in reference.gradients().items():
+        assert pytorch.distance(10 * means[weight], gradient) < 1e-3, weight
+
+
+@pytest.mark.parametrize("timestamps", [False, True])
+def test_greedy_transcripts_in_a_detected_language(timestamps: bool) -> None:
+    name, rows = "openai/whisper-tiny", sentences(8)
+    words = [*(row["source"] for row in rows), f"decode.timestamps={str(timestamps).lower()}"]
+    lines = shardvox("transcribe", name, *words, "--json").stdout.splitlines()
+    reference = Reference(name)
+    options = {"task": "transcribe", "return_timestamps": timestamps}
+    assert [json.loads(line)["text"] for line in lines] == [
+        reference.transcribe(row, **options) for row in rows
+    ]
