@@ -1,7 +1,8 @@
+import contextlib
 import fcntl
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -24,18 +25,33 @@ def own_cache(tmp_path_factory: pytest.TempPathFactory) -> None:
     os.environ["SHARDVOX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
-def made_once(factory: pytest.TempPathFactory, name: str, make: Callable[[Path], object]) -> Path:
-    """A folder that the first worker to need it fills, and that all workers then read."""
+@contextlib.contextmanager
+def locked_folder(factory: pytest.TempPathFactory, name: str) -> Iterator[Path]:
+    """A path that all workers share, and that one holds at a time."""
     own = factory.getbasetemp()
     folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / name
-    done = folder.with_suffix(".done")
     with folder.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
+        yield folder
+
+
+def made_once(factory: pytest.TempPathFactory, name: str, make: Callable[[Path], object]) -> Path:
+    """A folder that the first worker to need it fills, and that all workers then read."""
+    with locked_folder(factory, name) as folder:
+        done = folder.with_suffix(".done")
         if not done.exists():
             folder.mkdir()
             make(folder)
             done.touch()
     return folder
+
+
+@pytest.fixture
+def small(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
+    """The yardstick's `small`, for one test at a time, since each takes up to 10 GB of memory."""
+    made_once(tmp_path_factory, "small", lambda folder: make_workload("small", folder, 48))
+    with locked_folder(tmp_path_factory, "small") as folder:
+        yield folder
 
 
 @pytest.fixture(scope="session")

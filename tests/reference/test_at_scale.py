@@ -4,16 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.harness import make_workload, near, train
+from tests.support.harness import near, train
 from tools.bench.runs import run_peer
 
 pytestmark = pytest.mark.reference
 ENCODER, PROJECTOR, DECODER = 8_208_384, 5_114_432, 134_515_008
-
-
-@pytest.fixture(scope="module")
-def small(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    return make_workload("small", tmp_path_factory.mktemp("small"), 48)
 
 
 @pytest.mark.parametrize("recipe", ["lora", "full"])
