@@ -1,4 +1,5 @@
-// The scores exist for one block of queries at a time, and are made again for the backward pass.
+// The scores exist for one tile of queries and keys at a time, and are made again for the backward
+// pass.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -9,6 +10,7 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/attention_cpu.cpp"
+#include <hwy/aligned_allocator.h>
 #include <hwy/foreach_target.h>
 
 #include "kernels/simd-inl.h"
@@ -16,18 +18,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace shardvox::kernels::HWY_NAMESPACE {
 
-/// Some queries of one head and one sequence, with the keys that they see.
+/// Some queries of one head and one sequence. They meet the keys that they see a tile at a time.
 ///
 ///   S = scale Q K^T    P = softmax(S)    O = P V
 ///   dP = dO V^T    dS = scale P (dP - rowsum(dO O))    dQ = dS K    dK += dS^T Q    dV += P^T dO
 class QueryBlock {
  public:
   /// Smaller blocks skip more of the masked keys, and larger ones pack the keys less often.
-  static int64_t most_rows(const Attention& op) {
-    constexpr int64_t kCausalRows = 48;
-    constexpr int64_t kRows = 96;
-    return op.causal ? kCausalRows : kRows;
-  }
+  static int64_t most_rows(const Attention& op) { return op.causal ? kCausalRows : kRows; }
 
   /// `first` is the block's first row in its sequence.
   QueryBlock(const Attention& op, const AttentionSequence& sequence, int64_t head, int64_t first)
@@ -38,121 +36,170 @@ class QueryBlock {
         position_(sequence.keys - sequence.queries + first),
         rows_(std::min(most_rows(op), sequence.queries - first)),
         keys_(op.causal ? position_ + rows_ : sequence.keys),
-        stride_((keys_ + kMaxLanes - 1) / kMaxLanes * kMaxLanes),
         scale_(1 / std::sqrt(static_cast<float>(op.head_size))) {}
 
+  /// An online softmax: what a row has summed is rescaled whenever its largest score rises.
   void forward() const {
     float* const probabilities = scratch();
-    gemm_to_scores(query_rows(op_.q), key_rows(op_.k), scale_, probabilities);
-    for (int64_t row = 0; row < rows_; ++row) {
-      float* const line = probabilities + row * stride_;
-      const float top = largest(line, 0, visible_keys(row));
-      const float total = exponentiate(line, row, top);
-      for (int64_t at = 0; at < keys_; at += lanes())
-        hn::StoreU(hn::Mul(hn::LoadU(kF32, line + at), splat(1 / total)), kF32, line + at);
-      log_sum(row) = top + std::log(total);
+    std::array<float, kRows> tops;
+    tops.fill(kLowest);
+    std::array<float, kRows> totals{};
+    for (Tile tile = tile_from(0); tile.keys > 0; tile = tile_from(tile.first + tile.keys)) {
+      gemm_to_scores(query_rows(op_.q), key_rows(op_.k, tile), tile, scale_, probabilities);
+      for (int64_t row = 0; row < rows_; ++row) {
+        float* const line = probabilities + row * kStride;
+        const float top = std::max(tops[row], largest(line, 0, visible_keys(row, tile)));
+        if (tile.first > 0 && top > tops[row]) {
+          const float shrinkage = std::exp(tops[row] - top);
+          totals[row] *= shrinkage;
+          scale_output(row, shrinkage);
+        }
+        tops[row] = top;
+        totals[row] += exponentiate(line, row, tile, top);
+      }
+      gemm_onto_query_rows(probabilities, key_rows(op_.v, tile), tile, op_.out);
     }
-    gemm_to_query_rows(probabilities, key_rows(op_.v), op_.out);
+    for (int64_t row = 0; row < rows_; ++row) {
+      scale_output(row, 1 / totals[row]);
+      log_sum(row) = tops[row] + std::log(totals[row]);
+    }
   }
 
   void backward(const AttentionBackward& op) const {
     float* const probabilities = scratch();
-    float* const d_scores = probabilities + rows_ * stride_;
+    float* const d_scores = probabilities + rows_ * kStride;
     const Heads dout = query_rows({op.dout, width()});
+    const std::array<float, kRows> row_sums = dot_with_output(dout);
+    for (Tile tile = tile_from(0); tile.keys > 0; tile = tile_from(tile.first + tile.keys)) {
+      gemm_to_scores(query_rows(op_.q), key_rows(op_.k, tile), tile, scale_, probabilities);
+      gemm_to_scores(dout, key_rows(op_.v, tile), tile, 1, d_scores);  // dP, until it is made dS
+      for (int64_t row = 0; row < rows_; ++row) {
+        exponentiate(probabilities + row * kStride, row, tile, log_sum(row));
+        for (int64_t at = row * kStride; at < row * kStride + tile.keys; at += lanes()) {
+          const Vec scaled = hn::Mul(hn::LoadU(kF32, probabilities + at), splat(scale_));
+          const Vec centred = hn::Sub(hn::LoadU(kF32, d_scores + at), splat(row_sums[row]));
+          hn::StoreU(hn::Mul(scaled, centred), kF32, d_scores + at);
+        }
+      }
+      gemm_onto_query_rows(d_scores, key_rows(op_.k, tile), tile, op.dq);
+      gemm_onto_key_rows(probabilities, dout, tile, op.dv);
+      gemm_onto_key_rows(d_scores, query_rows(op_.q), tile, op.dk);
+    }
+  }
+
+ private:
+  // Two tiles of scores stay in the second-level cache.
+  static constexpr int64_t kCausalRows = 48;
+  static constexpr int64_t kRows = 96;
+  static constexpr int64_t kTileKeys = 256;
+  // Rows that are a power of two apart would compete for the same sets of the cache.
+  static constexpr int64_t kStride = kTileKeys + kMaxLanes;
+
+  /// Consecutive keys of the sequence.
+  struct Tile {
+    int64_t first;
+    int64_t keys;
+  };
+
+  Tile tile_from(int64_t first) const { return {first, std::min(kTileKeys, keys_ - first)}; }
+  int64_t width() const { return op_.heads * op_.head_size; }
+  int64_t query_offset(int64_t stride) const { return query_row_ * stride + head_ * op_.head_size; }
+  int64_t key_offset(int64_t stride, Tile tile) const {
+    const int64_t kv_head = head_ / (op_.heads / op_.kv_heads);
+    return (key_row_ + tile.first) * stride + kv_head * op_.head_size;
+  }
+  Heads query_rows(Heads all) const { return {all.data + query_offset(all.stride), all.stride}; }
+  Heads key_rows(Heads all, Tile tile) const {
+    return {all.data + key_offset(all.stride, tile), all.stride};
+  }
+  int64_t visible_keys(int64_t row, Tile tile) const {
+    if (!op_.causal) return tile.keys;
+    return std::clamp<int64_t>(position_ + row + 1 - tile.first, 0, tile.keys);
+  }
+  float& log_sum(int64_t row) const { return op_.log_sum[(query_row_ + row) * op_.heads + head_]; }
+
+  /// For two tiles of scores.
+  static float* scratch() {
+    thread_local const auto floats = hwy::AllocateAligned<float>(2 * kRows * kStride);
+    return floats.get();
+  }
+
+  /// exp(score - shift), and 0 for a masked key. Returns the sum.
+  float exponentiate(float* line, int64_t row, Tile tile, float shift) const {
+    Vec total = splat(0);
+    int64_t end = 0;
+    for_lanes(0, visible_keys(row, tile), [&](int64_t at, int64_t n) SHARDVOX_LANES {
+      Vec term = exp(hn::Sub(hn::LoadU(kF32, line + at), splat(shift)));
+      if (n < lanes()) term = hn::IfThenElseZero(hn::FirstN(kF32, n), term);
+      hn::StoreU(term, kF32, line + at);
+      total = hn::Add(total, term);
+      end = at + lanes();
+    });
+    if (end < tile.keys) std::fill(line + end, line + tile.keys, 0);
+    return sum(total);
+  }
+
+  void scale_output(int64_t row, float factor) const {
+    float* const out = op_.out + query_offset(width()) + row * width();
+    for_lanes(0, op_.head_size, [&](int64_t at, int64_t n) SHARDVOX_LANES {
+      store(hn::Mul(load({out}, at, n), splat(factor)), {out}, at, n);
+    });
+  }
+
+  /// rowsum(dO O).
+  std::array<float, kRows> dot_with_output(Heads dout) const {
     const Heads out = query_rows({op_.out, width()});
-    gemm_to_scores(query_rows(op_.q), key_rows(op_.k), scale_, probabilities);
-    gemm_to_scores(dout, key_rows(op_.v), 1, d_scores);  // dP, until the loop makes it dS
+    std::array<float, kRows> sums;
     for (int64_t row = 0; row < rows_; ++row) {
       Vec products = splat(0);
       for_lanes(
           row * width(), row * width() + op_.head_size, [&](int64_t at, int64_t n) SHARDVOX_LANES {
             products = hn::MulAdd(load({dout.data}, at, n), load({out.data}, at, n), products);
           });
-      const Vec row_sum = splat(sum(products));
-      exponentiate(probabilities + row * stride_, row, log_sum(row));
-      for (int64_t at = row * stride_; at < row * stride_ + keys_; at += lanes()) {
-        const Vec scaled = hn::Mul(hn::LoadU(kF32, probabilities + at), splat(scale_));
-        const Vec centred = hn::Sub(hn::LoadU(kF32, d_scores + at), row_sum);
-        hn::StoreU(hn::Mul(scaled, centred), kF32, d_scores + at);
-      }
+      sums[row] = sum(products);
     }
-    gemm_to_query_rows(d_scores, key_rows(op_.k), op.dq);
-    gemm_onto_key_rows(probabilities, dout, op.dv);
-    gemm_onto_key_rows(d_scores, query_rows(op_.q), op.dk);
-  }
-
- private:
-  int64_t width() const { return op_.heads * op_.head_size; }
-  int64_t query_offset(int64_t stride) const { return query_row_ * stride + head_ * op_.head_size; }
-  int64_t key_offset(int64_t stride) const {
-    const int64_t kv_head = head_ / (op_.heads / op_.kv_heads);
-    return key_row_ * stride + kv_head * op_.head_size;
-  }
-  Heads query_rows(Heads all) const { return {all.data + query_offset(all.stride), all.stride}; }
-  Heads key_rows(Heads all) const { return {all.data + key_offset(all.stride), all.stride}; }
-  int64_t visible_keys(int64_t row) const { return op_.causal ? position_ + row + 1 : keys_; }
-  float& log_sum(int64_t row) const { return op_.log_sum[(query_row_ + row) * op_.heads + head_]; }
-
-  /// For two matrices of [rows, keys], each row padded to whole vectors.
-  float* scratch() const {
-    thread_local std::vector<float> floats;
-    floats.resize(std::max<std::size_t>(floats.size(), 2 * rows_ * stride_));
-    return floats.data();
-  }
-
-  /// exp(score - shift), and 0 for a masked key. Returns the sum.
-  float exponentiate(float* line, int64_t row, float shift) const {
-    const int64_t visible = visible_keys(row);
-    Vec total = splat(0);
-    int64_t at = 0;
-    for (; at < visible; at += lanes()) {
-      const Vec term = hn::IfThenElseZero(hn::FirstN(kF32, std::min(lanes(), visible - at)),
-                                          exp(hn::Sub(hn::LoadU(kF32, line + at), splat(shift))));
-      hn::StoreU(term, kF32, line + at);
-      total = hn::Add(total, term);
-    }
-    std::fill(line + at, line + stride_, 0);
-    return sum(total);
+    return sums;
   }
 
   /// scores = scale * queries keys^T.
-  void gemm_to_scores(Heads queries, Heads keys, float scale, float* scores) const {
+  void gemm_to_scores(Heads queries, Heads keys, Tile tile, float scale, float* scores) const {
     run_cpu(Product{.a = queries.data,
                     .a_layout = {queries.stride},
                     .b = keys.data,
                     .b_layout = {keys.stride, /*transposed=*/true},
                     .out = scores,
-                    .out_stride = stride_,
+                    .out_stride = kStride,
                     .rows = rows_,
-                    .columns = keys_,
+                    .columns = tile.keys,
                     .depth = op_.head_size,
                     .keep = 0,
                     .scale = scale});
   }
 
-  /// This block's rows of `out` = scores values.
-  void gemm_to_query_rows(const float* scores, Heads values, float* out) const {
+  /// This block's rows of `out` += scores values. The first tile starts them from zero.
+  void gemm_onto_query_rows(const float* scores, Heads values, Tile tile, float* out) const {
     run_cpu(Product{.a = scores,
-                    .a_layout = {stride_},
+                    .a_layout = {kStride},
                     .b = values.data,
                     .b_layout = {values.stride},
                     .out = out + query_offset(width()),
                     .out_stride = width(),
                     .rows = rows_,
                     .columns = op_.head_size,
-                    .depth = keys_});
+                    .depth = tile.keys,
+                    .keep = tile.first == 0 ? 0.0F : 1.0F});
   }
 
-  /// The keys' rows of `out` += scores^T values.
-  void gemm_onto_key_rows(const float* scores, Heads values, float* out) const {
+  /// The tile's rows of `out` += scores^T values.
+  void gemm_onto_key_rows(const float* scores, Heads values, Tile tile, float* out) const {
     const int64_t kv_width = op_.kv_heads * op_.head_size;
     run_cpu(Product{.a = scores,
-                    .a_layout = {stride_, /*transposed=*/true},
+                    .a_layout = {kStride, /*transposed=*/true},
                     .b = values.data,
                     .b_layout = {values.stride},
-                    .out = out + key_offset(kv_width),
+                    .out = out + key_offset(kv_width, tile),
                     .out_stride = kv_width,
-                    .rows = keys_,
+                    .rows = tile.keys,
                     .columns = op_.head_size,
                     .depth = rows_,
                     .keep = 1});
@@ -165,7 +212,6 @@ class QueryBlock {
   int64_t position_;   ///< of the block's first query among the keys, for the causal mask
   int64_t rows_;
   int64_t keys_;
-  int64_t stride_;
   float scale_;
 };
 

@@ -12,6 +12,7 @@
 #include <array>
 #include <cstring>
 #include <limits>
+#include <numbers>
 
 #include "kernels/cpu.h"
 #include "kernels/kernel.h"
@@ -45,11 +46,31 @@ HWY_INLINE float sum(Vec v) {
   return hn::GetLane(hn::SumOfLanes(kF32, v));
 }
 
-/// exp(x), exactly 0 where the result would be subnormal, and NaN for NaN.
+/// exp(x), exactly 0 where the result would be subnormal, and NaN for NaN. Highway's own takes
+/// twice the instructions, for the subnormal and infinite results that no caller wants.
 HWY_INLINE Vec exp(Vec x) {
-  const Vec bounded = hn::Min(hn::Max(x, splat(-87.0F)), splat(88.0F));
-  const Vec value = hn::IfThenZeroElse(hn::Lt(x, splat(-87.0F)), hn::Exp(kF32, bounded));
-  return hn::IfThenElse(hn::IsNaN(x), x, value);
+  constexpr float kLeast = -87;
+  constexpr float kMost = 88;
+  const Vec bounded = hn::IfThenElse(hn::Gt(x, splat(kMost)), splat(kMost), x);
+
+  // x = n ln 2 + r, so exp(x) = 2^n exp(r). The high part of ln 2 multiplies n with no rounding.
+  constexpr float kLn2High = 355.0F / 512;
+  constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
+  const Vec n = hn::Round(hn::Mul(bounded, splat(std::numbers::log2e_v<float>)));
+  const Vec r = hn::NegMulAdd(n, splat(kLn2Low), hn::NegMulAdd(n, splat(kLn2High), bounded));
+
+  // Taylor's series, whose next term is a tenth of fp32's rounding.
+  Vec series = splat(1.0F / 5040);
+#pragma GCC unroll 7
+  for (const float coefficient : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F})
+    series = hn::MulAdd(series, r, splat(coefficient));
+
+  // After this sum, the last bits of the mantissa are the exponent field of 2^n.
+  constexpr int kMantissaBits = 23;
+  constexpr int kExponentBias = 127;
+  const Vec biased = hn::Add(n, splat((1 << kMantissaBits) + kExponentBias));
+  const Vec power = hn::BitCast(kF32, hn::ShiftLeft<kMantissaBits>(hn::BitCast(kU32, biased)));
+  return hn::IfThenZeroElse(hn::Lt(x, splat(kLeast)), hn::Mul(series, power));
 }
 
 // Highway's own 16-bit conversions truncate bf16, and without F16C lose fp16's infinities.

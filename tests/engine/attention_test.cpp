@@ -61,7 +61,7 @@ TEST_P(Attention, TakesViewsOfOneProductAndAnyLength) {
 }
 
 TEST_P(Attention, TakesOtherSequencesForItsKeysThanForItsQueries) {
-  const nn::Packing keys({9, 37, 150, 1}, device());
+  const nn::Packing keys({9, 37, 550, 1}, device());
   for (const at::ScalarType type : kFloatTypes) {
     for (const bool causal : {false, true}) {
       // Only without a mask may a sequence have more queries than keys.
