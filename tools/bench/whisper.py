@@ -1,7 +1,9 @@
 """Whisper on real speech, beside the stock model and beside Transformers + PEFT."""
 
 import argparse
+import csv
 import json
+import subprocess
 import sys
 import tempfile
 import time
@@ -19,6 +21,7 @@ from tools.bench.runs import ROOT, Figures, first_steps, mpirun, print_table, ru
 RATE = 16000
 LONG_SECONDS = 300
 PAUSE_SECONDS = 0.4
+LONGEST_RUN_SECONDS = 7200
 
 
 def peer(args: argparse.Namespace, model: str | Path, *options: str) -> Figures:
@@ -27,18 +30,19 @@ def peer(args: argparse.Namespace, model: str | Path, *options: str) -> Figures:
     return figures
 
 
-def first_config(args: argparse.Namespace, work: Path) -> Path:
-    config = work / "run.toml"
+def first_config(args: argparse.Namespace, config: Path, *settings: str) -> Path:
     manifest = str(args.corpus / "train.csv")
-    config.write_text(run_quietly(["shardvox", "init", args.model, manifest, *args.settings]))
+    config.write_text(run_quietly(["shardvox", "init", args.model, manifest, *settings]))
     return config
 
 
 def recipe(args: argparse.Namespace, work: Path) -> None:
     """`init`'s config, with the merged export scored by transformers."""
-    config = first_config(args, work)
+    config = first_config(args, work / "run.toml", *args.settings)
     start = time.perf_counter()
-    run_quietly([*mpirun(2, 7200), "shardvox", "train", str(config), f"output_dir={work / 'run'}"])
+    with (work / "train.log").open("w") as log:
+        words = ["shardvox", "train", str(config), f"output_dir={work / 'run'}"]
+        subprocess.run([*mpirun(2, LONGEST_RUN_SECONDS), *words], stderr=log, check=True)
     seconds = time.perf_counter() - start
     run_quietly(["shardvox", "export", str(work / "run/final"), str(work / "merged"), "--merge"])
     test = f"--test={args.corpus / args.split}"
@@ -64,10 +68,15 @@ def recipe(args: argparse.Namespace, work: Path) -> None:
 
 
 def speed(args: argparse.Namespace, work: Path) -> None:
-    """Clips a second at each window, in rounds that alternate."""
-    config, rows = first_config(args, work), []
-    for precision in ("fp32", "bf16"):
-        for window, batch, steps in (("own", 16, 9), ("30s", 4, 3)):
+    """Clips a second with the same adapters at each window, in rounds that alternate."""
+    config = first_config(args, work / "adapters.toml", "lora.rank=32", "data.valid_fraction=0")
+    rows = []
+    # At their own length clips differ in cost, so only a whole epoch gives both the same work.
+    epoch = (len((args.corpus / "train.csv").read_text().splitlines()) - 1) // 16
+    batch_and_steps = {"own": (16, epoch), "30s": (4, 3)}
+    for precision in args.peer:
+        for window in args.windows:
+            batch, steps = batch_and_steps[window]
             ours, theirs = [], []
             for number in range(args.rounds):
                 settings = [f"window.whole_share={int(window == '30s')}", "window.joined_share=0"]
@@ -86,6 +95,26 @@ def speed(args: argparse.Namespace, work: Path) -> None:
             ]
             rows.append([precision, window, *cells])
     print_table(["Precision", "Window", "Shardvox, clips/s", "PEFT, clips/s", "Ratio"], rows)
+
+
+def agreement(args: argparse.Namespace, _work: Path) -> None:
+    """The stock model's greedy transcripts of the validation clips, beside transformers'."""
+    manifest = args.corpus / "valid.csv"
+    with manifest.open() as file:
+        files = [str(args.corpus / row["file_name"]) for row in csv.DictReader(file)]
+    theirs = peer_whisper.Whisper(args.model, args.language).both_transcripts(
+        peer_whisper.read(manifest)
+    )
+    rows = []
+    for timestamps, expected in theirs.items():
+        settings = [f"data.language={args.language}", f"decode.timestamps={json.dumps(timestamps)}"]
+        lines = run_quietly(["shardvox", "transcribe", args.model, *files, *settings, "--json"])
+        ours = [json.loads(line)["text"] for line in lines.splitlines()]
+        differing = [(a, b) for a, b in zip(ours, expected, strict=True) if a.split() != b.split()]
+        for own, other in differing:
+            print(f"Shardvox: {own!r}\ntransformers: {other!r}", file=sys.stderr)
+        rows.append(["With" if timestamps else "Without", f"{len(ours) - len(differing)}"])
+    print_table([f"{args.model}, timestamps", f"The same, of {len(files)}"], rows)
 
 
 def long_audio(args: argparse.Namespace, work: Path) -> None:
@@ -122,7 +151,7 @@ def long_audio(args: argparse.Namespace, work: Path) -> None:
 
 
 def main() -> None:
-    parts = {"recipe": recipe, "long": long_audio, "speed": speed}
+    parts = {"recipe": recipe, "long": long_audio, "speed": speed, "agreement": agreement}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--model", default="openai/whisper-tiny")
@@ -131,6 +160,7 @@ def main() -> None:
     parser.add_argument("--split", default="test.csv")
     parser.add_argument("--settings", nargs="*", default=[], help="for init")
     parser.add_argument("--peer", nargs="*", choices=["fp32", "bf16"], default=["fp32", "bf16"])
+    parser.add_argument("--windows", nargs="+", choices=["own", "30s"], default=["own", "30s"])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--work", type=Path, help="a folder to keep the run and its export in")
     args = parser.parse_args()
