@@ -1,6 +1,7 @@
 #pragma once
 
 #include "data/manifests/utterance.h"
+#include "engine/base/json.h"
 #include "hub/tokenizer/tokenizer.h"
 
 namespace shardvox::asr {
@@ -75,6 +76,8 @@ class Prompt {
   virtual int64_t most_tokens() const = 0;
   /// What a decoded sequence spends before its transcript.
   virtual int64_t lead_tokens(const Turn& turn) const = 0;
+  /// The keys of generation_config.json with which other runtimes ask as this prompt does.
+  virtual Json generation_settings() const { return Json::object(); }
 };
 
 }  // namespace shardvox::asr

@@ -29,7 +29,7 @@ def joined(folder: Path, manifest: Path) -> list[dict]:
 
 
 def segments_of(answer: str) -> list[tuple[float, str, float]]:
-    found = re.findall(r"<\|([\d.]+)\|> ([^<]+)<\|([\d.]+)\|>", answer)
+    found = re.findall(r"<\|([\d.]+)\|> ?([^<]+)<\|([\d.]+)\|>", answer)
     return [(float(start), text, float(end)) for start, text, end in found]
 
 
@@ -56,6 +56,21 @@ def test_joined_clips_lie_at_their_timestamps_and_none_is_lost(
     told = [f"<|startofprev|> {text}<|startoftranscript|>" for text in texts]
     kinds = {window["before"] == before for window, before in zip(windows[1:], told)}
     assert kinds == {True, False}
+
+
+def test_a_window_has_one_language_and_all_its_clips_hotwords(
+    whispers: dict, tmp_path: Path
+) -> None:
+    clip = rows_of(whispers["turbo"] / "clips.jsonl")[1]
+    rows = [
+        {**clip, "target": "a", "language": language, "hotwords": f"name{number}"}
+        for number, language in enumerate(["nl", "de"] * 3)
+    ]
+    windows = joined(whispers["turbo"], write_manifest(tmp_path / "m", rows))
+    assert [(window["before"], window["answer"][:6]) for window in windows] == [
+        ("<|startofprev|> name1, name3, name5<|startoftranscript|>", "<|de|>"),
+        ("<|startofprev|> name0, name2, name4<|startoftranscript|>", "<|nl|>"),
+    ]
 
 
 def test_a_recordings_segments_keep_their_own_times(whispers: dict, tmp_path: Path) -> None:

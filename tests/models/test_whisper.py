@@ -46,15 +46,46 @@ def test_features_tokens_and_logits(whispers: dict, tmp_path: Path, shape: str) 
 
 def test_every_language_by_name_and_translation(whispers: dict, tmp_path: Path) -> None:
     model, row = whispers["turbo"] / "model", rows_of(whispers["turbo"] / "clips.jsonl")[0]
-    rows = [{**row, "target": "a", "language": name} for name in TO_LANGUAGE_CODE]
+    rows = [{**row, "target": "the", "language": name} for name in TO_LANGUAGE_CODE]
     manifest = write_manifest(tmp_path / "m", rows)
     ours = pytorch.probe(model, manifest, tmp_path / "out", "model.task=translate")["ids"]
     tokenizer = Reference(model).tokenizer
     expected = []
     for name in TO_LANGUAGE_CODE:
         tokenizer.set_prefix_tokens(name, "translate", False)
-        expected += tokenizer(" a").input_ids
+        expected += tokenizer(" the").input_ids
     assert ours.tolist() == expected
+
+
+def test_a_language_that_it_lacks_is_trained_as_the_one_that_is_set(
+    whispers: dict, tmp_path: Path
+) -> None:
+    folder = whispers["turbo"]
+    rows = [{**row, "locale": "ga-IE"} for row in rows_of(folder / "clips.jsonl")]
+    irish = f"data.train={write_manifest(tmp_path / 'm', rows)}"
+    run = train(folder / "run.toml", tmp_path / "a", *ADAPTERS, irish)
+    assert run.log.count('no language "ga-IE", so it is told en') == 1
+    assert run.losses == train(folder / "run.toml", tmp_path / "b", *ADAPTERS).losses
+
+
+def test_an_export_asks_for_the_language_and_task_that_it_was_trained_for(
+    whispers: dict, tmp_path: Path
+) -> None:
+    folder, merged = whispers["turbo"], tmp_path / "merged"
+    row = rows_of(folder / "clips.jsonl")[0]
+    told = ["data.language=nl", "model.task=translate"]
+    run = train(folder / "run.toml", tmp_path / "run", *ADAPTERS, *told)
+    shardvox("export", run.final, merged, "--merge")
+    shutil.rmtree(merged / "shardvox")  # now it is like anyone's tuned copy
+
+    reference = Reference(merged)
+    lead = ["<|startoftranscript|>", "<|nl|>", "<|translate|>"]
+    lead = reference.tokenizer.convert_tokens_to_ids(lead)
+    options = {"max_new_tokens": 1, "return_dict_in_generate": True}
+    theirs = reference.model.generate(**reference.inputs(row), **options).sequences[0]
+    ours = pytorch.probe(merged, write_manifest(tmp_path / "m", [row]), tmp_path / "out")["ids"]
+    assert theirs[:3].tolist() == lead
+    assert ours[:3].tolist() == lead
 
 
 def test_text_that_spells_a_token_stays_text(whispers: dict, tmp_path: Path) -> None:
@@ -62,7 +93,7 @@ def test_text_that_spells_a_token_stays_text(whispers: dict, tmp_path: Path) -> 
     text = "<|0.02|><|endoftext|><|nl|>"
     manifest = write_manifest(tmp_path / "m", [{**row, "target": text, "language": "nl"}])
     ids = pytorch.probe(model, manifest, tmp_path / "out")["ids"].long().tolist()
-    assert len(ids) == len(["start", "nl", "transcribe", "no timestamps", " ", *text, "end"])
+    assert len(ids) == len(["start", "nl", "transcribe", "no timestamps", *text, "end"])
 
 
 def test_gradients_and_the_curve_at_any_stage(whispers: dict, tmp_path: Path) -> None:

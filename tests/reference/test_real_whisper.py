@@ -2,6 +2,7 @@
 
 import csv
 import json
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,16 @@ def test_logits_loss_and_gradients(tmp_path: Path, size: str) -> None:
     means = pytorch.read_checkpoint(run.checkpoint(1), "mean")
     for weight, gradient in reference.gradients().items():
         assert pytorch.distance(10 * means[weight], gradient) < 1e-3, weight
+
+
+def test_no_script_is_taught_a_first_token_that_decoding_forbids(tmp_path: Path) -> None:
+    name, texts = "openai/whisper-tiny", ["今天天气很好", "สวัสดี", "নমস্কার", "Goedemorgen"]
+    manifest = write_manifest(tmp_path / "m", [{**sentences(1)[0], "target": t} for t in texts])
+    ids = pytorch.probe(name, manifest, tmp_path / "out", "data.language=zh")["ids"].long().tolist()
+    generation = Reference(name).model.generation_config
+    firsts = [b for a, b in pairwise(ids) if a == generation.no_timestamps_token_id]
+    assert len(firsts) == len(texts)
+    assert not set(firsts) & set(generation.begin_suppress_tokens)
 
 
 @pytest.mark.parametrize("timestamps", [False, True])

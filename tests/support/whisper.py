@@ -113,6 +113,8 @@ class Reference:
             if self.multilingual:
                 self.tokenizer.set_prefix_tokens(row.get("language", language), task, False)
             words = self.tokenizer(" " + row["target"], add_special_tokens=False).input_ids
+            if self.tokenizer.decode(words[:1]) == " ":  # the released models never begin so
+                words = words[1:]
             own = [*self.tokenizer.prefix_tokens, *words, self.tokenizer.eos_token_id]
             earlier = (
                 self.tokenizer.get_prompt_ids(row["prompt"]).tolist() if "prompt" in row else []

@@ -40,9 +40,10 @@ class Recording {
     transcript_.language = heard.language;
     whole_.utterance.language = heard.language;
 
-    const int64_t finished =
-        std::llround(heard.timed.unfinished_from.value_or(0) * data::kSampleRate);
-    position_ += finished > 0 ? std::min(finished, samples) : samples;
+    const double heard_until = heard.timed.unfinished_from.value_or(length);
+    const int64_t finished = std::llround(heard_until * data::kSampleRate);
+    const bool would_stand_still = finished == 0;
+    position_ += would_stand_still ? samples : std::min(finished, samples);
   }
 
  private:

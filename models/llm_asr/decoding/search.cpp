@@ -27,7 +27,7 @@ int64_t looped_tokens(const hub::TokenIds& tokens, int64_t max_repeats) {
   return 0;
 }
 
-/// One utterance's.
+/// The beam search of one utterance.
 struct Search {
   const Turn& turn;
   int64_t prompt_rows;

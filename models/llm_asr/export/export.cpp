@@ -135,7 +135,16 @@ class Exporter {
       fs::create_directories((to / name).parent_path());
       File(to / name, File::Mode::create).write(read_file(file));
     }
+    update_generation_config(to / "generation_config.json");
     write_weight_file(layout, to, stored);
+  }
+
+  void update_generation_config(const fs::path& file) const {
+    const Json settings = llm_.prompt().generation_settings();
+    if (settings.empty() || !fs::exists(file)) return;
+    Json config = JsonObject::read(file).json();
+    config.merge_patch(settings);
+    write_atomically(file, dump_json(config, 2) + "\n");
   }
 
   /// The weights alone, since the base's other files are not that library's.

@@ -1,7 +1,10 @@
 #include "models/llm_asr/families/whisper_prompt.h"
 
+#include <mutex>
+
 #include "data/text/cleanup.h"
 #include "engine/base/ascii.h"
+#include "engine/base/log.h"
 #include "models/llm_asr/families/whisper_languages.h"
 #include "models/llm_asr/families/whisper_tokens.h"
 
@@ -9,6 +12,22 @@ namespace shardvox::asr {
 namespace {
 
 using hub::TokenIds;
+
+/// "nl" for <|nl|>.
+std::string without_brackets(std::string token) {
+  std::erase_if(token, [](char letter) { return letter == '<' || letter == '|' || letter == '>'; });
+  return token;
+}
+
+/// A tuned model may name the language and the task that it is for.
+void take_defaults(const JsonObject& generation, Architecture& architecture) {
+  const auto names = [&](const char* key) {
+    return generation.has(key) && generation.at(key).is_string();
+  };
+  if (!architecture.language && names("language"))
+    architecture.language = without_brackets(generation.get<std::string>("language"));
+  if (!architecture.task && names("task")) architecture.task = generation.get<std::string>("task");
+}
 
 class WhisperPrompt final : public Prompt, public TimedPrompt {
  public:
@@ -21,18 +40,21 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
     if (!tokens_.multilingual && task_ == tokens_.translate)
       throw InputError(
           "model.task = translate needs a multilingual Whisper, and this one is English-only");
-    if (architecture.language) language_ = language_token(*architecture.language);
+    if (!tokens_.multilingual) language_ = tokens_.first_language();
+    if (!architecture.language) return;
+    language_ = find_language(*architecture.language);
+    if (!language_) refuse_language(*architecture.language);
   }
 
   Turn for_training(const data::Utterance& utterance) const override {
-    return with_answer(utterance, words(utterance.text), /*timed=*/false);
+    return with_answer(utterance, transcript_tokens(utterance.text), /*timed=*/false);
   }
 
   Turn for_timed_training(const data::Utterance& utterance, const TimedText& text) const override {
     TokenIds ids;
     for (const Segment& segment : text.segments) {
       ids.push_back(tokens_.timestamp(segment.start));
-      std::ranges::copy(words(segment.text), std::back_inserter(ids));
+      std::ranges::copy(transcript_tokens(segment.text), std::back_inserter(ids));
       ids.push_back(tokens_.timestamp(segment.end));
     }
     if (text.unfinished_from) ids.push_back(tokens_.timestamp(*text.unfinished_from));
@@ -74,10 +96,17 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
   bool has_place_for(std::string_view field) const override {
     return field == "prompt" || field == "hotwords";
   }
-  bool needs_language() const override { return tokens_.multilingual && !language_; }
+  bool needs_language() const override { return !language_; }
   int64_t most_tokens() const override { return kMostSpecialTokens; }
   int64_t lead_tokens(const Turn& turn) const override {
     return detects_language(turn) ? std::ssize(lead_of(tokens_.first_language(), turn.timed)) : 0;
+  }
+
+  Json generation_settings() const override {
+    if (!tokens_.multilingual) return Json::object();
+    return {{"language", language_ ? Json(code_of(*language_)) : Json()},
+            {"task", code_of(task_)},
+            {"forced_decoder_ids", nullptr}};  // the older form of those two
   }
 
  private:
@@ -87,34 +116,38 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
     return tokens_.multilingual && turn.after.empty();
   }
 
-  /// "nl" for <|nl|>.
-  std::string code_of(int64_t language) const {
-    std::string name = tokenizer_.token(language);
-    std::erase_if(name,
-                  [](char letter) { return letter == '<' || letter == '|' || letter == '>'; });
-    return name;
-  }
+  std::string code_of(int64_t token) const { return without_brackets(tokenizer_.token(token)); }
 
-  int64_t language_token(const std::string& language) const {
+  std::optional<int64_t> find_language(const std::string& language) const {
     const std::string code = whisper_language_code(language);
-    if (!tokens_.multilingual && code != "en")
-      throw InputError("this Whisper is English-only, and the language is {:.40}",
-                       dump_json(language));
+    if (!tokens_.multilingual && code != "en") return std::nullopt;
     for (int64_t id = tokens_.first_language(); id < tokens_.translate; ++id) {
       if (code_of(id) == code) return id;
     }
+    return std::nullopt;
+  }
+
+  [[noreturn]] void refuse_language(const std::string& language) const {
+    if (!tokens_.multilingual)
+      throw InputError("this Whisper is English-only, and the language is {:.40}",
+                       dump_json(language));
     throw InputError(
         "this Whisper has no language {:.40}. Give a code such as nl, or a name; for a language "
-        "that it lacks, use the nearest that it has",
+        "that it lacks, set data.language to the nearest that it has",
         dump_json(language));
   }
 
-  /// The utterance's own wins over data.language.
+  /// The utterance's own wins over data.language, if the model has it.
   std::optional<int64_t> language_of(const data::Utterance& utterance) const {
-    for (const std::string& name : {utterance.language, utterance.stated_language}) {
-      if (!name.empty() && lower_case(name) != "none") return language_token(name);
-    }
-    if (!tokens_.multilingual) return tokens_.first_language();
+    const std::string& own =
+        utterance.language.empty() ? utterance.stated_language : utterance.language;
+    if (own.empty() || lower_case(own) == "none") return language_;
+    if (const std::optional<int64_t> token = find_language(own)) return token;
+    if (!language_) refuse_language(own);
+    std::call_once(warned_of_language_, [&] {
+      log::warn("{}: this Whisper has no language {:.40}, so it is told {} for all such utterances",
+                utterance.where(), dump_json(own), code_of(*language_));
+    });
     return language_;
   }
 
@@ -132,10 +165,20 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
     return tokenizer_.encode(" " + text, hub::Tokenizer::Specials::all_added_plain);
   }
 
+  /// In scripts such as Chinese and Thai that space would be a token by itself, with which decoding
+  /// lets no transcript begin.
+  TokenIds transcript_tokens(const std::string& text) const {
+    TokenIds ids = words(text);
+    if (!ids.empty() && tokenizer_.decode({ids.front()}) == " ") ids.erase(ids.begin());
+    return ids;
+  }
+
   /// Up to <|startoftranscript|>, in at most `room` tokens. Of a long earlier text it keeps the
   /// end.
   TokenIds opening(const data::Utterance& utterance, int64_t room) const {
-    const int64_t most = std::max<int64_t>(0, std::min(context_ / 2 - 1, room - 2));
+    constexpr int64_t kMarkers = 2;  // <|startofprev|> and <|startoftranscript|>
+    const int64_t most_in_pretraining = context_ / 2 - 1;
+    const int64_t most = std::clamp<int64_t>(room - kMarkers, 0, most_in_pretraining);
     TokenIds ids = words(utterance.hotwords);
     ids.resize(std::min(std::ssize(ids), most));
     const TokenIds earlier = words(utterance.prompt);
@@ -202,17 +245,19 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
   WhisperTokens tokens_;
   int64_t context_;
   int64_t task_;
-  std::optional<int64_t> language_;  ///< data.language's token
+  std::optional<int64_t> language_;  ///< data.language's token, or that of the model's only one
+  mutable std::once_flag warned_of_language_;
 };
 
 }  // namespace
 
 Family::PromptMaker whisper_prompt(const JsonObject& generation, const Decoder& decoder) {
-  return [generation, &decoder](const hub::Tokenizer& tokenizer, const Architecture& architecture) {
+  return [generation, &decoder](const hub::Tokenizer& tokenizer, Architecture& architecture) {
     if (!architecture.prompt.empty() || !architecture.stop_token.empty())
       throw InputError(
           "Whisper's prompt is fixed, so leave out model.prompt and model.stop_token. An "
           "utterance's own prompt and hotwords are given to it as earlier text");
+    take_defaults(generation, architecture);
     return std::make_unique<WhisperPrompt>(
         tokenizer, WhisperTokens(tokenizer, generation, decoder.vocabulary()), decoder.context(),
         architecture);

@@ -90,7 +90,8 @@ void WhisperTokens::constrain_timestamps(std::span<const int64_t> text,
 
   // Text follows a segment's start. The next one's start, or the end, follows a segment's end.
   const bool after_timestamp = is_timestamp(text.back());
-  const bool segment_ended = after_timestamp && text.size() > 1 && !is_timestamp(text.rbegin()[1]);
+  const bool text_came_before = text.size() > 1 && !is_timestamp(text[text.size() - 2]);
+  const bool segment_ended = after_timestamp && text_came_before;
   if (segment_ended) {
     rule_out(scores, 0, end_of_text);
   } else if (after_timestamp) {

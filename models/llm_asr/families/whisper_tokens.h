@@ -16,7 +16,7 @@ struct WhisperTokens {
 
   int64_t first_timestamp() const { return no_timestamps + 1; }
   bool is_timestamp(int64_t id) const { return id >= first_timestamp(); }
-  /// The nearest.
+  /// The token nearest to a time in seconds.
   int64_t timestamp(double time) const;
   double seconds(int64_t id) const;
   double last_seconds() const { return seconds(vocabulary - 1); }

@@ -40,14 +40,12 @@ Estimator::Estimator(const RunConfig& config, const SpeechLlm& llm, const data::
     : config_(config), llm_(llm), cuda_(cuda), ranks_(ranks) {
   const int64_t steps = std::clamp(config.train.max_steps.value_or(first_epoch.size()), int64_t{1},
                                    first_epoch.size());
+  const WindowMix mix(config.window, llm, corpus);
   std::multimap<int64_t, int64_t, std::greater<>> by_audio;
   for (int64_t step = 0; step < steps; ++step) {
-    int64_t samples = 0;
-    for (const data::Item item : first_epoch[step]) samples += item.samples;
-    by_audio.emplace(samples, step);
+    by_audio.emplace(mix.most_samples(first_epoch[step]), step);
     if (by_audio.size() > kStepsExamined) by_audio.erase(std::prev(by_audio.end()));
   }
-  const WindowMix mix(config.window, llm, corpus);
   for (const auto& [samples, step] : by_audio) {
     std::ranges::move(mix.heaviest_forms(first_epoch[step]), std::back_inserter(heaviest_));
   }

@@ -33,8 +33,10 @@ void add_neighbours(std::vector<Spoken>& speech, const data::Corpus& corpus, dat
   const std::vector<data::Item>& items = corpus.pool().items;
   auto next = std::ranges::upper_bound(items, item.place, {}, &data::Item::place);
   samples -= item.samples;
-  // One that is held out or left out ends the run, since its speech would have no text.
-  for (; next != items.end() && next->place == std::prev(next)->place + 1 && samples > 0; ++next) {
+  for (; next != items.end() && samples > 0; ++next) {
+    // The speech of one that is held out or left out would have no text.
+    const bool one_is_missing = next->place != std::prev(next)->place + 1;
+    if (one_is_missing) return;
     const data::Utterance utterance = corpus.at(*next);
     data::Utterance& before = speech.back().utterance;
     if (!follows(before, utterance)) return;
@@ -46,11 +48,8 @@ void add_neighbours(std::vector<Spoken>& speech, const data::Corpus& corpus, dat
   }
 }
 
-bool can_share_a_window(const data::Utterance& first, const data::Utterance& other) {
-  const auto settings = [](const data::Utterance& each) {
-    return std::tie(each.language, each.stated_language, each.prompt, each.hotwords);
-  };
-  return settings(first) == settings(other);
+auto language_of(const data::Utterance& utterance) {
+  return std::tie(utterance.language, utterance.stated_language);
 }
 
 /// One window, as it fills.
@@ -66,7 +65,7 @@ class Window {
   bool add(const Spoken& spoken) {
     const data::Utterance& utterance = spoken.utterance;
     const bool is_first = example_.clips.empty();
-    if (!is_first && !can_share_a_window(example_.clips.front().utterance, utterance)) return false;
+    if (language_of(utterance) != language_of(example_.utterance)) return false;
     const int64_t room = llm_.encoder().max_samples();
     const int64_t pause =
         is_first ? std::min({spoken.pause, kLongestPause, room - utterance.samples}) : spoken.pause;
@@ -80,10 +79,14 @@ class Window {
     } else {
       text.segments.push_back({in_seconds(start), in_seconds(end), utterance.text});
     }
-    Turn turn = llm_.prompt().timestamps()->for_timed_training(example_.utterance, text);
+    data::Utterance whole = example_.utterance;
+    if (whole.hotwords.find(utterance.hotwords) == std::string::npos)
+      whole.hotwords += (whole.hotwords.empty() ? "" : ", ") + utterance.hotwords;
+    Turn turn = llm_.prompt().timestamps()->for_timed_training(whole, text);
     if (std::ssize(turn.before) + std::ssize(turn.answer) > llm_.decoder().context()) return false;
 
     text_ = std::move(text);
+    example_.utterance = std::move(whole);
     example_.turn = std::move(turn);
     example_.clips.push_back({utterance, start});
     example_.utterance.samples = std::min(end, room);
@@ -114,13 +117,17 @@ std::vector<Example> join_into_windows(const SpeechLlm& llm, const data::Corpus&
     speech.push_back({corpus.at(item), static_cast<int64_t>(pause)});
     if (speech.size() == 1) add_neighbours(speech, corpus, item, llm.encoder().max_samples());
   }
+  std::ranges::stable_sort(speech, {},
+                           [](const Spoken& spoken) { return language_of(spoken.utterance); });
 
   std::vector<Example> examples;
   std::string earlier_text;
   auto next = speech.begin();
   while (next != speech.end()) {
     const std::uint64_t own_key = kernels::combine(key, examples.size());
-    const bool hears_earlier_text = hash("earlier text", own_key) % 2 == 0;
+    const bool keeps_language =
+        !examples.empty() && language_of(examples.back().utterance) == language_of(next->utterance);
+    const bool hears_earlier_text = keeps_language && hash("earlier text", own_key) % 2 == 0;
     Window window(llm, next->utterance, hears_earlier_text ? earlier_text : "");
     const auto first = next;
     while (next != speech.end() && window.add(*next)) ++next;

@@ -11,8 +11,8 @@ namespace {
 constexpr int64_t kLeastPadding = data::kSampleRate / 10;
 constexpr int64_t kMostPadding = data::kSampleRate * 9 / 10;
 
-/// In [0, 1).
-double chance(std::string_view choice, std::uint64_t key) {
+/// A random number in [0, 1).
+double uniform(std::string_view choice, std::uint64_t key) {
   constexpr std::uint64_t kSteps = 1'000'000;
   return static_cast<double>(hash(choice, key) % kSteps) / kSteps;
 }
@@ -74,23 +74,36 @@ std::vector<Example> WindowMix::single(std::span<const data::Item> batch, std::u
 std::vector<Example> WindowMix::for_step(std::span<const data::Item> batch, std::uint64_t key,
                                          int64_t steps_left) const {
   if (!applies()) return plain_examples(llm_, corpus_, batch, key);
-  if (llm_.prompt().timestamps() != nullptr && chance("joined", key) < config_.joined_share)
+  if (llm_.prompt().timestamps() != nullptr && uniform("joined", key) < config_.joined_share)
     return join_into_windows(llm_, corpus_, batch, key);
+  // Rounded at random, so that a share of less than one clip in a batch still holds on average.
+  const double whole = std::floor(expected_whole(batch, steps_left) + uniform("whole", key));
+  return single(batch, key, static_cast<int64_t>(whole));
+}
+
+double WindowMix::expected_whole(std::span<const data::Item> batch, int64_t steps_left) const {
   double share = config_.whole_share;
   if (steps_left <= config_.finish_steps) share = std::max(share, config_.finish_whole_share);
-  const double expected = share * static_cast<double>(batch.size());
-  return single(batch, key, static_cast<int64_t>(expected + chance("whole", key)));
+  return share * static_cast<double>(batch.size());
+}
+
+int64_t WindowMix::most_whole(std::span<const data::Item> batch) const {
+  return static_cast<int64_t>(std::ceil(expected_whole(batch, /*steps_left=*/1)));
+}
+
+int64_t WindowMix::most_samples(std::span<const data::Item> batch) const {
+  int64_t samples = 0;
+  for (const data::Item item : batch) samples += item.samples;
+  if (!applies()) return samples;
+  const int64_t mean_padding = llm_.encoder().max_samples() - samples / std::ssize(batch);
+  return samples + most_whole(batch) * mean_padding;
 }
 
 std::vector<std::vector<Example>> WindowMix::heaviest_forms(
     std::span<const data::Item> batch) const {
   constexpr std::uint64_t kAnyKey = 0;
   if (!applies()) return {plain_examples(llm_, corpus_, batch, kAnyKey)};
-  double share = config_.whole_share;
-  if (config_.finish_steps > 0) share = std::max(share, config_.finish_whole_share);
-  const double expected = share * static_cast<double>(batch.size());
-  std::vector<std::vector<Example>> forms{
-      single(batch, kAnyKey, static_cast<int64_t>(std::ceil(expected)))};
+  std::vector<std::vector<Example>> forms{single(batch, kAnyKey, most_whole(batch))};
   if (llm_.prompt().timestamps() != nullptr && config_.joined_share > 0)
     forms.push_back(join_into_windows(llm_, corpus_, batch, kAnyKey));
   return forms;

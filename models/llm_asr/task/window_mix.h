@@ -8,7 +8,7 @@ namespace shardvox::asr {
 
 struct WindowConfig {
   double whole_share = 0.02;
-  int64_t finish_steps = 16;
+  int64_t finish_steps = 8;
   double finish_whole_share = 0.25;
   double joined_share = 0.1;
 
@@ -31,9 +31,14 @@ class WindowMix {
                                 int64_t steps_left) const;
   /// The forms of a batch among which one takes the most memory.
   std::vector<std::vector<Example>> heaviest_forms(std::span<const data::Item> batch) const;
+  /// About how much audio the heaviest of them has, with its padding.
+  int64_t most_samples(std::span<const data::Item> batch) const;
 
  private:
   bool applies() const { return llm_.family().unpadded_encoder != nullptr; }
+  /// How many of a batch's utterances are padded to the whole window, on average and at most.
+  double expected_whole(std::span<const data::Item> batch, int64_t steps_left) const;
+  int64_t most_whole(std::span<const data::Item> batch) const;
   /// An example for each utterance: `whole` of them in the whole window, and the others at their
   /// own length.
   std::vector<Example> single(std::span<const data::Item> batch, std::uint64_t key,
