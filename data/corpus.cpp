@@ -103,10 +103,16 @@ std::vector<bool> Corpus::choose_speakers(std::size_t wanted) const {
                        utterance.where());
     by_speaker[hash(utterance.speaker)].push_back(i);
   }
+  const auto clips = [](const auto& speaker) { return speaker.second.size(); };
+  const std::size_t fewest = clips(*std::ranges::min_element(by_speaker, {}, clips));
+  // So that a speaker who has most of the corpus stays in the training data.
+  const std::size_t most = std::max(2 * wanted, fewest);
+
   std::vector<bool> chosen(pool_.items.size());
   std::size_t count = 0;
   for (const auto& [speaker, places] : by_speaker) {
     if (count >= wanted) break;
+    if (count + places.size() > most) continue;
     for (const std::size_t place : places) chosen[place] = true;
     count += places.size();
   }

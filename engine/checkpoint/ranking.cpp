@@ -8,16 +8,14 @@
 namespace shardvox::checkpoint {
 
 void to_json(Json& json, const Score& score) {
-  json = {{"set", score.set},
-          {"examples", score.examples},
-          {"values", score.values},
-          {"data", score.data},
-          {"maximised", score.maximised}};
+  json = {{"set", score.set},   {"examples", score.examples},   {"values", score.values},
+          {"data", score.data}, {"maximised", score.maximised}, {"method", score.method}};
 }
 
 void from_json(const Json& json, Score& score) {
   score = {json.at("set"), json.at("examples"), {}, json.at("data")};
   score.maximised = json.value("maximised", score.maximised);
+  score.method = json.value("method", "");
   for (const auto& item : json.at("values").items()) {
     if (item.value().is_number()) score.values[item.key()] = item.value();  // NaN is stored as null
   }

@@ -15,6 +15,7 @@ struct Score {
   std::string examples_text;  ///< Markdown for TensorBoard, which is not stored
   /// The metrics in `values` that are better high. The others are better low.
   std::set<std::string> maximised{"accuracy"};
+  std::string method;  ///< a fingerprint of the settings that decide how the set is scored
 };
 
 void to_json(Json& json, const Score& score);

@@ -30,7 +30,7 @@ Reporter::Reporter(const Config& config, const Trace& trace, const Progress& don
       first_(done.step + 1),
       total_(total),
       metrics_(trimmed(config.output_dir / "metrics.jsonl", done), File::Mode::append),
-      progress_("step", static_cast<double>(total), static_cast<double>(done.step)) {
+      progress_(std::in_place, "step", static_cast<double>(total), static_cast<double>(done.step)) {
   if (config.tensorboard) events_.emplace(config.output_dir / "tensorboard", first_);
 }
 
@@ -78,10 +78,10 @@ void Reporter::add(const StepRecord& record) {
 
   const bool milestone =
       record.step == first_ || record.step == total_ || record.step % config_.log_every == 0;
-  progress_.update(static_cast<double>(record.step),
-                   fmt::format("{}/{}  loss {:.4f}", record.step, total_, record.loss) +
-                       (speed > 0 ? fmt::format("  {:.1f} {}", speed, terms_.speed_unit) : ""),
-                   milestone);
+  progress_->update(static_cast<double>(record.step),
+                    fmt::format("{}/{}  loss {:.4f}", record.step, total_, record.loss) +
+                        (speed > 0 ? fmt::format("  {:.1f} {}", speed, terms_.speed_unit) : ""),
+                    milestone);
 }
 
 void Reporter::add(int64_t step, const std::vector<checkpoint::Score>& scores) {
@@ -92,6 +92,12 @@ void Reporter::add(int64_t step, const std::vector<checkpoint::Score>& scores) {
     metrics_.write(line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
   }
   show(step, scores);
+}
+
+void Reporter::show_start(const std::vector<checkpoint::Score>& scores) {
+  show(/*step=*/0, scores);
+  // A new bar, or the time left would count that validation into each step.
+  progress_.emplace("step", static_cast<double>(total_));
 }
 
 void Reporter::show(int64_t step, const std::vector<checkpoint::Score>& scores) {

@@ -32,12 +32,13 @@ class Reporter {
 
   void add(const StepRecord& record);
   void add(int64_t step, const std::vector<checkpoint::Score>& scores);
-  /// The same for the log and TensorBoard alone.
-  void show(int64_t step, const std::vector<checkpoint::Score>& scores);
+  /// Those from before the first step, for the log and TensorBoard alone.
+  void show_start(const std::vector<checkpoint::Score>& scores);
   /// Before a checkpoint, so that no resume finds lines missing.
   void sync() { metrics_.sync(); }
 
  private:
+  void show(int64_t step, const std::vector<checkpoint::Score>& scores);
   /// The seconds in a lane since the last call.
   double spent(Trace::Lane lane);
 
@@ -48,7 +49,7 @@ class Reporter {
   int64_t total_;
   File metrics_;
   std::optional<EventFile> events_;
-  log::Progress progress_;
+  std::optional<log::Progress> progress_;
   std::map<Trace::Lane, double> counted_;
 };
 

@@ -14,6 +14,17 @@ Json values_by_set(const std::vector<checkpoint::Score>& scores) {
   return values;
 }
 
+/// Without those whose data or method has changed, which would show a gain that is none.
+std::vector<checkpoint::Score> still_comparable(std::vector<checkpoint::Score> scores,
+                                                const Task& task) {
+  const std::vector<checkpoint::Score> sets = task.validation_sets();
+  std::erase_if(scores, [&](const checkpoint::Score& score) {
+    const auto now = std::ranges::find(sets, score.set, &checkpoint::Score::set);
+    return now == sets.end() || now->data != score.data || now->method != score.method;
+  });
+  return scores;
+}
+
 }  // namespace
 
 Run::Run(const Config& config, const Settings& settings, Task& task, comm::Runtime& runtime)
@@ -45,7 +56,7 @@ void Run::restore() {
     progress_ = restore_progress(*start, invariants_, settings_.to_json(), config_, terms);
     engine_->state().load_moments(start->read(checkpoint::kMean),
                                   start->read(checkpoint::kVariance));
-    start_scores_ = start->index().get("start_scores", start_scores_);
+    start_scores_ = still_comparable(start->index().get("start_scores", start_scores_), task_);
     const bool is_our_own = fs::equivalent(start->folder().parent_path(), store_.folder());
     if (is_our_own) saved_step_ = progress_.step;
   }

@@ -175,7 +175,7 @@ class Trainer {
 
   void validate_start() {
     const std::vector<checkpoint::Score> scores = task_.validate(run_.engine());
-    if (reporter_) reporter_->show(progress_.step, scores);
+    if (reporter_) reporter_->show_start(scores);
     run_.set_start_scores(scores);
   }
 

@@ -42,6 +42,7 @@ class SpeechLlm {
   /// With the prompt and the stop token filled in, and hub names pinned to their commits.
   const Architecture& architecture() const { return architecture_; }
   const Family& family() const { return family_; }
+  const hub::Tokenizer& tokenizer() const { return tokenizer_; }
   /// Checksums of the base's weights, by the key that names it.
   const std::map<std::string, std::string>& bases() const { return bases_; }
   /// Those, and checksums of its configs and tokenizer.

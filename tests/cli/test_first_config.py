@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.support.harness import refused, rows_of, shardvox, train, write_manifest
+from tests.support.harness import Run, refused, rows_of, shardvox, train, write_manifest
 
 BRIEF = ["train.max_steps=1", "decode.max_tokens_per_second=0"]
 
@@ -33,6 +33,7 @@ def test_its_config_trains_from_any_folder(
     assert "mer" in run.summary["before"]["held_out"]
 
     _, again = init(tmp_path, run.final, folder / "clips.jsonl")
+    assert again["data"].get("language") == values["data"].get("language")
     assert again["model"]["from"] == str(run.final)
     assert len(train(config, tmp_path / "again", *BRIEF).steps) == 1
 
@@ -46,6 +47,60 @@ def test_the_users_settings_are_kept_and_the_rest_chosen_around_them(
     assert not {"batch_size", "valid_fraction"} & set(values["data"])
     assert len(train(config, tmp_path / "run", *BRIEF).steps) == 1
     refused("init", whispers["turbo"] / "model", toy / "few.jsonl", "optim.rl=1", saying="optim.lr")
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "lora.rank=0",
+        "lora.rank=2",
+        "valid.decode=false",
+        "data.valid_fraction=0",
+        "zero.offload_parameters=disk",
+    ],
+)
+def test_any_setting_gives_a_config_that_trains(
+    whispers: dict, tmp_path: Path, setting: str
+) -> None:
+    folder = whispers["english"]
+    config, values = init(tmp_path, folder / "model", folder / "clips.jsonl", setting)
+    adapts = setting == "lora.rank=2"
+    assert values["model"]["freeze"] == (["*"] if adapts else [])
+    assert (values["optim"]["lr"] > 1e-4) == adapts
+    assert len(train(config, tmp_path / "run", *BRIEF).steps) == 1
+
+
+def test_it_goes_on_from_a_composed_model(tuned: Run, toy: Path, tmp_path: Path) -> None:
+    config, _ = init(tmp_path, tuned.final, toy / "few.jsonl")
+    assert len(train(config, tmp_path / "run", *BRIEF).steps) == 1
+
+
+def test_a_script_of_many_tokens_is_not_cut(whispers: dict, tmp_path: Path) -> None:
+    one_second = rows_of(whispers["turbo"] / "clips.jsonl")[1]
+    text = "გამარჯობა"  # three tokens a letter
+    manifest = write_manifest(tmp_path / "m", [{**one_second, "target": text}] * 2)
+    _, values = init(tmp_path, whispers["turbo"] / "model", manifest, "data.language=ka")
+    assert values["decode"]["max_tokens_per_second"] > len(text.encode())
+
+
+def test_too_little_or_too_long_speech_is_explained(whispers: dict, tmp_path: Path) -> None:
+    folder = whispers["english"]
+    assert "will be rough" in shardvox("init", folder / "model", folder / "clips.jsonl").stderr
+    one = write_manifest(tmp_path / "one", rows_of(folder / "clips.jsonl")[:1])
+    refused("init", folder / "model", one, saying="one utterance is too few")
+    soundfile.write(tmp_path / "long.wav", np.zeros(16000 * 31), 16000)
+    long = write_manifest(tmp_path / "m", [{"source": str(tmp_path / "long.wav"), "target": "a"}])
+    refused("init", folder / "model", long, saying="split the recordings")
+
+
+@pytest.mark.parametrize("most", range(5))
+def test_a_speaker_with_most_of_the_speech_is_trained_on(
+    whispers: dict, toy: Path, tmp_path: Path, most: int
+) -> None:
+    speakers = [*range(5), *[most] * 35]
+    rows = [{**row, "speaker": who} for row, who in zip(rows_of(toy / "train.jsonl"), speakers)]
+    manifest = write_manifest(tmp_path / "m", rows)
+    assert "held out 2 of" in shardvox("init", whispers["english"] / "model", manifest).stderr
 
 
 def test_its_split_keeps_speakers_apart_and_long_audio_out(

@@ -44,6 +44,14 @@ def test_the_start_changes_no_result_and_outlasts_a_resume(toy: Path, tmp_path: 
     assert re.search(r"held: loss [\d.]+ before, [\d.]+ after", resumed.log)
 
 
+def test_a_resume_that_scores_another_way_claims_no_gain(toy: Path, tmp_path: Path) -> None:
+    config, settings = toy / "lora.toml", [f"data.valid={toy / 'held.jsonl'}", *SHORT]
+    assert "before" in train(config, tmp_path, *settings, "train.max_steps=1").summary
+    resumed = train(config, tmp_path, *settings, "train.max_steps=2", "score.normalize=lowercase")
+    assert "before" not in resumed.summary
+    assert " before, " not in resumed.log
+
+
 def test_a_result_that_is_worse_than_the_start(tuned: Run, toy: Path, tmp_path: Path) -> None:
     config = tmp_path / "phase.toml"
     config.write_text("data.batch_size = 8\noptim.lr = 0.1\ntrain.max_steps = 3\n")
@@ -66,6 +74,16 @@ def test_references_in_another_case(toy: Path, tmp_path: Path) -> None:
     shouted = write_manifest(tmp_path / "v", [{**row, "target": "A B!"} for row in rows])
     settings = [f"data.train={write_manifest(tmp_path / 'm', rows)}", f"data.valid={shouted}"]
     settings += [*SHORT, "train.max_steps=20"]
-    assert FORM in warnings(train(toy / "full.toml", tmp_path / "a", *settings))
+    first = train(toy / "full.toml", tmp_path / "a", *settings)
+    assert FORM in warnings(first)
     plain = "score.normalize=lowercase,punctuation"
     assert FORM not in warnings(train(toy / "full.toml", tmp_path / "b", *settings, plain))
+
+    # A run that only learns the references' style has gained less than its error rates say.
+    config = tmp_path / "phase.toml"
+    config.write_text(
+        "model.freeze = []\ndata.batch_size = 8\noptim.lr = 0.01\ntrain.max_steps = 30\n"
+    )
+    restyled = train(config, tmp_path / "c", f"model.from={first.final}", *on(shouted), *SHORT)
+    assert restyled.summary["after"]["v"]["wer"] == 0
+    assert FORM in warnings(restyled)

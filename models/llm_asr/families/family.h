@@ -58,6 +58,8 @@ struct FirstRun {
   int64_t lora_rank = 16;
   std::vector<std::string> lora_targets{"all-linear"};
   double lr = 1e-4;
+  double whole_weights_lr = 1e-5;
+  bool trains_whole_weights = false;  ///< rather than adapters, unless the user asks for those
 };
 
 struct Family {

@@ -24,6 +24,19 @@ void note_regularisers(const JsonObject& config) {
               config.where(), list_some(keys));
 }
 
+FirstRun first_run_of(int64_t width) {
+  // Adam's step changes a layer's output in proportion to its width.
+  constexpr double kTinyWidth = 384;
+  constexpr double kTinyLr = 6e-5;
+  // On layers up to whisper-base's, adapters save little work and learn less.
+  constexpr int64_t kBaseWidth = 512;
+  return {.lora_rank = 32,
+          .lora_targets = {"all-linear", "encoder.all-linear"},
+          .lr = 1e-3,
+          .whole_weights_lr = kTinyLr * std::min(1.0, kTinyWidth / static_cast<double>(width)),
+          .trains_whole_weights = width <= kBaseWidth};
+}
+
 }  // namespace
 
 Family open_whisper(const hub::Repository& files, const Architecture& /*architecture*/) {
@@ -42,8 +55,7 @@ Family open_whisper(const hub::Repository& files, const Architecture& /*architec
   family.bases.push_back(whole_base(files, files.weights(), whisper_layout()));
   family.layouts = {whisper_layout()};
   family.adapter_scopes = {"decoder", "encoder"};
-  family.first_run = {
-      .lora_rank = 32, .lora_targets = {"all-linear", "encoder.all-linear"}, .lr = 1e-3};
+  family.first_run = first_run_of(family.encoder->width());
   return family;
 }
 

@@ -10,24 +10,31 @@ namespace shardvox::asr {
 namespace {
 
 constexpr int64_t kMostSampled = 1000;
-constexpr int64_t kClipsForLanguage = 16;
+constexpr std::size_t kClipsForLanguage = 16;
 constexpr double kUsableMemoryShare = 0.8;
 
 constexpr double kValidShare = 0.05;
 constexpr double kMostValidatedOnCpu = 200;
 constexpr double kMostValidatedOnGpu = 2000;
+constexpr int64_t kFewestValidatedWell = 20;
 constexpr std::size_t kFewestSpeakersToSplit = 5;
+// Over fewer steps, a few clips' error rate cannot tell one checkpoint from the next.
+constexpr int64_t kFewestStepsBetweenValidations = 200;
 
 constexpr int64_t kSmallestBatch = 16;
 constexpr double kSecondsForAGpu = 240;
 constexpr int64_t kFewestStepsInEpoch = 50;
 constexpr double kWarmupShare = 0.08;
 
-/// Fewer for more hours of speech.
-int64_t epochs_for(double seconds) {
+/// Fewer for more hours of speech, and for whole weights, which learn it by heart sooner.
+int64_t epochs_for(double seconds, bool whole_weights) {
   constexpr double kHour = 3600;
-  if (seconds < 10 * kHour) return 3;
+  if (seconds < 10 * kHour && !whole_weights) return 3;
   return seconds < 100 * kHour ? 2 : 1;
+}
+
+double to_two_digits(double value) {
+  return std::stod(fmt::format("{:.2g}", value));
 }
 
 /// A config that is being written.
@@ -42,14 +49,24 @@ class Draft {
   }
 
   RunConfig& config() { return config_; }
-  Settings& settings() { return settings_; }
   bool user_set(const std::string& key) const { return users_keys_.contains(key); }
+  /// Whether the user set, or an earlier step chose, any key of this table.
+  bool has(std::string_view table) const { return settings_.given(table); }
 
   /// Unless the user has set it.
   void choose(const std::string& key, const Json& value, const std::string& comment = "") {
     if (user_set(key)) return;
     settings_.read_table({{{key, value}}, "init", fs::current_path()});
     comments_[key] = comment;
+  }
+
+  /// The keys that the user set or that were chosen.
+  Json values() const {
+    Json values = settings_.to_json();
+    for (const Settings::Key& key : settings_.keys()) {
+      if (key.given_at.empty()) values.erase(key.name);
+    }
+    return values;
   }
 
   std::string text() const { return settings_.to_commented_toml(comments_); }
@@ -79,27 +96,69 @@ std::vector<data::Utterance> sample_of(const data::Corpus& corpus, int64_t most)
   return sample;
 }
 
-void choose_model(Draft& draft, const std::string& model, const SpeechLlm& llm) {
-  const bool is_our_own = !Description::find(model).empty();
-  draft.choose(is_our_own ? "model.from" : "model.pretrained", model);
+/// The training data, without the utterances that are too long for the encoder.
+data::Corpus choose_data(Draft& draft, const std::string& manifest, const SpeechLlm& llm,
+                         comm::Job& job) {
+  draft.choose("data.train", manifest);
+  const data::DataConfig& config = draft.config().data;
+  const auto open = [&](const data::Demands& demands) {
+    data::SkipList skipped(config.read.max_bad_share);
+    return open_set("MANIFEST", config.train, config.read.index, demands, llm, skipped, job).corpus;
+  };
+  data::Corpus all = open({});
+  const int64_t longest = llm.encoder().max_samples();
+  const int64_t seconds = longest / data::kSampleRate;
+  const auto too_long = std::ranges::count_if(
+      all.pool().items, [&](data::Item item) { return item.samples > longest; });
+  if (too_long == 0) return all;
+  if (too_long == all.size())
+    throw InputError(
+        "every utterance of {} is longer than the {} s that the encoder takes; split the "
+        "recordings, or give the times of their segments",
+        manifest, seconds);
+  draft.choose("data.max_seconds", seconds,
+               fmt::format("leaves out {} utterances that are too long; split them", too_long));
+  return open({.max_seconds = static_cast<double>(seconds)});
+}
+
+bool suits_whole_weights(Draft& draft, const SpeechLlm& llm) {
+  if (draft.has("lora")) return draft.config().lora.rank == 0;
+  const bool needs_adapters = !llm.adapters().empty() || draft.user_set("model.quantize");
+  return llm.family().first_run.trains_whole_weights && !needs_adapters;
+}
+
+void choose_whole_weights(Draft& draft, const SpeechLlm& llm) {
+  draft.choose("model.freeze", Json::array(), "nothing; for adapters, give init a lora.rank");
+  draft.choose("optim.lr", to_two_digits(llm.family().first_run.whole_weights_lr),
+               "for whole weights");
+}
+
+void choose_adapters(Draft& draft, const SpeechLlm& llm) {
   const FirstRun& first_run = llm.family().first_run;
-  if (llm.family().base_of("projector") != nullptr && draft.config().lora.rank != 0)
+  if (llm.family().base_of("projector") != nullptr)
     draft.choose("model.freeze", Json::array({"*"}), "all but the adapters");
-  if (llm.adapters().empty()) {
+  if (llm.adapters().empty() && draft.config().lora.init_from.empty()) {
     draft.choose("lora.rank", first_run.lora_rank);
     draft.choose("lora.targets", first_run.lora_targets);
   }
-  draft.choose("optim.lr", first_run.lr, "for adapters; whole weights need about a fiftieth of it");
+  draft.choose("optim.lr", first_run.lr, "for adapters");
 }
 
 void choose_language(Draft& draft, Recogniser& recogniser, const data::Corpus& corpus) {
+  if (const auto& inherited = recogniser.llm().architecture().language) {
+    draft.choose("data.language", *inherited, "as the model was last trained; check it");
+    return;
+  }
   const auto states_its_own = [](const data::Utterance& utterance) {
     return !utterance.language.empty() || !utterance.stated_language.empty();
   };
   if (!recogniser.llm().prompt().needs_language() ||
       std::ranges::all_of(sample_of(corpus, kMostSampled), states_its_own))
     return;
-  std::vector<data::Utterance> clips = sample_of(corpus, kClipsForLanguage);
+  // A few words are often taken for a neighbouring language.
+  std::vector<data::Utterance> clips = sample_of(corpus, kMostSampled);
+  std::ranges::stable_sort(clips, std::greater{}, &data::Utterance::samples);
+  clips.resize(std::min(clips.size(), kClipsForLanguage));
   Transcriber transcriber = recogniser.transcriber();
   transcriber.reader = draft.config().data.read.index.audio_reader();
   std::map<std::string, int64_t> votes;
@@ -112,16 +171,22 @@ void choose_language(Draft& draft, Recogniser& recogniser, const data::Corpus& c
       fmt::format("the model heard this in {} of {} clips; check it", count, clips.size()));
 }
 
-void choose_validation(Draft& draft, const data::Corpus& corpus, bool cuda) {
-  draft.choose("valid.decode", true, "for error rates");
-  draft.choose("score.normalize", Json::array({"lowercase", "punctuation"}));
-  draft.choose("checkpoint.best_by", "mer", "WER, with each Chinese character as a word");
-  draft.choose("checkpoint.final", "best");
+void choose_split(Draft& draft, const data::Corpus& corpus, bool cuda) {
   if (draft.user_set("data.valid")) return;
-
   const double most = cuda ? kMostValidatedOnGpu : kMostValidatedOnCpu;
-  const double share = std::min(kValidShare, most / static_cast<double>(corpus.size()));
-  draft.choose("data.valid_fraction", std::stod(fmt::format("{:.2g}", share)));
+  const auto size = static_cast<double>(corpus.size());
+  const double share = std::min(kValidShare, most / size);
+  draft.choose("data.valid_fraction", to_two_digits(share));
+  const double fraction = draft.config().data.valid_fraction;
+  if (fraction == 0) return;
+  if (corpus.size() == 1)
+    throw InputError("one utterance is too few to train and to validate on; list more");
+  if (fraction * size < kFewestValidatedWell)
+    log::warn(
+        "fewer than {} utterances are held out, so the error rates will be rough; list more "
+        "speech, or set data.valid",
+        kFewestValidatedWell);
+
   std::set<std::string> speakers;
   for (const data::Utterance& utterance : sample_of(corpus, kMostSampled))
     speakers.insert(utterance.speaker);
@@ -131,14 +196,36 @@ void choose_validation(Draft& draft, const data::Corpus& corpus, bool cuda) {
                enough ? "no speaker is in both parts" : "there are too few speakers to spare one");
 }
 
-void choose_batches(Draft& draft, const data::Corpus& corpus, const SpeechLlm& llm, bool cuda) {
-  const int64_t longest = llm.encoder().max_samples();
-  const auto too_long = std::ranges::count_if(
-      corpus.pool().items, [&](data::Item item) { return item.samples > longest; });
-  if (too_long > 0)
-    draft.choose("data.max_seconds", longest / data::kSampleRate,
-                 fmt::format("leaves out {} that the encoder cannot take; split them", too_long));
+void choose_validation(Draft& draft, const data::Corpus& corpus) {
+  const RunConfig& config = draft.config();
+  if (config.data.valid.sets.empty() && config.data.valid_fraction == 0) return;
+  const int64_t steps_in_epoch = data::Epoch(corpus.pool(), config.data, config.seed, 0).size();
+  const int64_t epochs = (kFewestStepsBetweenValidations + steps_in_epoch - 1) / steps_in_epoch;
+  if (!draft.user_set("valid.every_steps"))
+    draft.choose("valid.every_epochs", epochs, "and at the start and the end");
+  draft.choose("checkpoint.final", "best");
+  draft.choose("valid.decode", true, "for error rates");
+  if (!config.decode_validation) return;
+  draft.choose("score.normalize", Json::array({"lowercase", "punctuation"}));
+  draft.choose("checkpoint.best_by", "mer", "WER, with each Chinese character as a word");
+}
 
+/// Some scripts take several tokens for each letter, and their transcripts must not be cut.
+void choose_token_limit(Draft& draft, const data::Corpus& corpus, const SpeechLlm& llm) {
+  constexpr double kFastestOverMean = 2;
+  double tokens = 0;
+  double seconds = 0;
+  for (const data::Utterance& utterance : sample_of(corpus, kMostSampled)) {
+    tokens += static_cast<double>(
+        llm.tokenizer().encode(utterance.text, hub::Tokenizer::Specials::all_added_plain).size());
+    seconds += utterance.seconds();
+  }
+  const double limit = std::ceil(kFastestOverMean * tokens / seconds);
+  if (limit > draft.config().decode.max_tokens_per_second)
+    draft.choose("decode.max_tokens_per_second", limit, "twice the mean of the transcripts");
+}
+
+void choose_batches(Draft& draft, const data::Corpus& corpus, bool cuda) {
   int64_t batch = kSmallestBatch;
   if (cuda) {
     const double mean_seconds = corpus.seconds() / static_cast<double>(corpus.size());
@@ -147,8 +234,6 @@ void choose_batches(Draft& draft, const data::Corpus& corpus, const SpeechLlm& l
   }
   if (!draft.user_set("data.batch_seconds"))
     draft.choose("data.batch_size", batch, "of all ranks together");
-  if (!draft.user_set("train.max_steps"))
-    draft.choose("train.epochs", epochs_for(corpus.seconds()));
   draft.choose("schedule.kind", "linear");
   if (!draft.user_set("schedule.warmup_steps")) draft.choose("schedule.warmup_share", kWarmupShare);
   const bool cpu_multiplies_bf16 = nn::product_type(at::empty({0}, at::kBFloat16)) != at::kFloat;
@@ -161,7 +246,8 @@ void choose_memory(Draft& draft, bool cuda, int64_t memory, comm::Job& job) {
   config.train.output_dir = "runs";  // nothing is written there
   Settings settings;
   config.describe(settings);
-  settings.read_table({draft.settings().to_json(), "init", {}});
+  settings.read_table({draft.values(), "init", {}});
+  config.complete(settings);
   config.check(/*ranks=*/0);
   config.train.zero.shard_ranks = 0;
   const auto llm = build_model(config, settings, cuda, job);
@@ -184,26 +270,31 @@ void choose_memory(Draft& draft, bool cuda, int64_t memory, comm::Job& job) {
 std::string first_config(const std::string& model, const std::string& manifest,
                          const std::vector<std::string>& overrides, comm::Job& job) {
   Draft draft(overrides);
-  draft.choose("data.train", manifest);
   Recogniser recogniser(model, for_recogniser(overrides), job);
   const device::Device& device = *recogniser.runtime().device;
   const bool cuda = device.torch().is_cuda();
 
-  const data::DataConfig& data = draft.config().data;
-  data::SkipList skipped(data.read.max_bad_share);
-  const DataSet set =
-      open_set("MANIFEST", data.train, data.read.index, {}, recogniser.llm(), skipped, job);
-
-  choose_model(draft, model, recogniser.llm());
-  choose_language(draft, recogniser, set.corpus);
-  choose_validation(draft, set.corpus, cuda);
-  choose_batches(draft, set.corpus, recogniser.llm(), cuda);
+  const data::Corpus corpus = choose_data(draft, manifest, recogniser.llm(), job);
+  draft.choose(recogniser.is_saved_model() ? "model.from" : "model.pretrained", model);
+  const bool whole_weights = suits_whole_weights(draft, recogniser.llm());
+  if (whole_weights) {
+    choose_whole_weights(draft, recogniser.llm());
+  } else {
+    choose_adapters(draft, recogniser.llm());
+  }
+  if (!draft.user_set("train.max_steps"))
+    draft.choose("train.epochs", epochs_for(corpus.seconds(), whole_weights));
+  choose_split(draft, corpus, cuda);
+  choose_language(draft, recogniser, corpus);
+  choose_batches(draft, corpus, cuda);
+  choose_validation(draft, corpus);
+  choose_token_limit(draft, corpus, recogniser.llm());
   const auto memory = static_cast<double>(device.memory_limit_bytes());
   choose_memory(draft, cuda, static_cast<int64_t>(kUsableMemoryShare * memory), job);
 
   return fmt::format(
       "# For {} utterances, {} of speech, on a {}. `shardvox config` lists every key.\n{}",
-      set.corpus.size(), log::duration(set.corpus.seconds()), cuda ? "GPU" : "CPU", draft.text());
+      corpus.size(), log::duration(corpus.seconds()), cuda ? "GPU" : "CPU", draft.text());
 }
 
 }  // namespace shardvox::asr

@@ -18,6 +18,7 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
   Location location;
   read_setting({model, "MODEL", {}}, location);
   const auto saved = open_saved_model("MODEL", location, settings, job);
+  is_saved_model_ = saved.has_value();
   llm_ =
       build_model(architecture, /*seed=*/0, zero_.bucket(runtime_->device->torch().is_cuda()), job);
   check_precision(*llm_, zero_);

@@ -12,6 +12,8 @@ class Recogniser {
   Recogniser(const std::string& model, const std::vector<std::string>& overrides, comm::Job& job);
 
   const SpeechLlm& llm() const { return *llm_; }
+  /// Whether MODEL is the result of a run, rather than a pretrained model.
+  bool is_saved_model() const { return is_saved_model_; }
   const data::ReadConfig& data() const { return data_; }
   /// Those that decide a transcript and its score.
   const Json& settings() const { return settings_; }
@@ -28,6 +30,7 @@ class Recogniser {
   DecodeConfig decode_;
   zero::Config zero_{.stage = 0, .memory_advice = kMemoryAdvice};
   Json settings_;
+  bool is_saved_model_ = false;
   std::unique_ptr<comm::Runtime> runtime_;
   std::unique_ptr<SpeechLlm> llm_;
   std::unique_ptr<zero::Engine> engine_;

@@ -82,40 +82,42 @@ void report_change(const std::vector<checkpoint::Score>& before,
                    const std::vector<checkpoint::Score>& after) {
   for (const checkpoint::Score& score : after) {
     const auto start = std::ranges::find(before, score.set, &checkpoint::Score::set);
-    if (start != before.end() && start->data == score.data) report_set(*start, score);
+    if (start != before.end()) report_set(*start, score);
   }
 }
 
-TranscriptSymptoms TranscriptSymptoms::of(const Scores& scores) {
+void TranscriptSymptoms::observe(const Scores& scores) {
   const std::vector<Scores::Row>& rows = scores.rows();
   const data::Edits& edits = scores.counts().mixed;
-  TranscriptSymptoms symptoms{.utterances = std::ssize(rows)};
+  utterances_ = std::ssize(rows);
 
   const int64_t identical = most_alike(rows, &Scores::Row::hypothesis);
-  const auto is_most = [&](int64_t count) { return 2 * count > symptoms.utterances; };
-  if (symptoms.utterances >= kFewestToCompare && is_most(identical) &&
-      !is_most(most_alike(rows, &Scores::Row::reference)))
-    symptoms.identical = identical;
-  symptoms.clearly_listens = symptoms.identical == 0 && edits.rate() < kErrorRateOfAListener;
+  const auto is_most = [&](int64_t count) { return 2 * count > utterances_; };
+  const bool repeats_itself = utterances_ >= kFewestToCompare && is_most(identical) &&
+                              !is_most(most_alike(rows, &Scores::Row::reference));
+  identical_ = repeats_itself ? identical : 0;
+  clearly_listens_ = !repeats_itself && edits.rate() < kErrorRateOfAListener;
 
   const data::Cleanup plain{{"lowercase", "punctuation"}};
   data::Edits plain_edits;
   for (const Scores::Row& row : rows)
     plain_edits.add(data::align(plain(row.reference), plain(row.hypothesis), /*mixed=*/true));
-  if (2 * plain_edits.errors() < edits.errors()) symptoms.plain_error_rate = plain_edits.rate();
-  return symptoms;
+  if (2 * plain_edits.errors() < edits.errors())
+    style_errors_ = ErrorRates{.as_scored = edits.rate(), .plain = plain_edits.rate()};
 }
 
 void TranscriptSymptoms::warn() const {
-  if (identical > 0)
+  if (identical_ > 0)
     log::warn(
-        "the model seems to ignore the audio: {} of {} validation transcripts are the same. {}",
-        identical, utterances, kHelp);
-  if (plain_error_rate)
+        "after the last step, the model seems to ignore the audio: {} of {} validation transcripts "
+        "are the same. {}",
+        identical_, utterances_, kHelp);
+  if (style_errors_)
     log::warn(
-        "references and transcripts differ mainly in case or punctuation; without those, the error "
-        "rate is {:.2f}%. To score so, set score.normalize=lowercase,punctuation",
-        100 * *plain_error_rate);
+        "references and transcripts differ mainly in case or punctuation: a validation's error "
+        "rate of {:.2f}% is {:.2f}% without those. To score so, set "
+        "score.normalize=lowercase,punctuation",
+        100 * style_errors_->as_scored, 100 * style_errors_->plain);
 }
 
 void warn_if_audio_is_ignored(const SpeechLlm& llm, const data::Corpus& corpus,
@@ -131,8 +133,9 @@ void warn_if_audio_is_ignored(const SpeechLlm& llm, const data::Corpus& corpus,
   const std::optional<double> wrong = mean_loss(swapped, loader, engine, job);
   if (right && wrong && *wrong < kLossFromWrongAudio * *right)
     log::warn(
-        "the model seems to ignore the audio: its loss is {:.3f} with each text's own audio, and "
-        "{:.3f} with another's. A new projector needs far more than a few hours of speech. {}",
+        "after the last step, the model seems to ignore the audio: its loss is {:.3f} with each "
+        "text's own audio, and {:.3f} with another's. Check that the texts belong to their audio. "
+        "If the run began with a new projector, that needs far more than a few hours of speech. {}",
         *right, *wrong, kHelp);
 }
 

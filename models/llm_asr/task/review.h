@@ -10,16 +10,27 @@ namespace shardvox::asr {
 void report_change(const std::vector<checkpoint::Score>& before,
                    const std::vector<checkpoint::Score>& after);
 
-/// What a validation's transcripts show.
-struct TranscriptSymptoms {
-  bool clearly_listens = false;
-  int64_t utterances = 0;
-  int64_t identical = 0;  ///< if most transcripts are the same and their references are not
-  /// The error rate without case and punctuation, if they are most of the errors.
-  std::optional<double> plain_error_rate;
-
-  static TranscriptSymptoms of(const Scores& scores);
+/// What a validation set's transcripts have shown.
+class TranscriptSymptoms {
+ public:
+  void observe(const Scores& scores);
   void warn() const;
+  /// Whether the last transcripts were so good that the model cannot be ignoring the audio.
+  bool clearly_listens() const { return clearly_listens_; }
+
+ private:
+  struct ErrorRates {
+    double as_scored;
+    double plain;  ///< without case and punctuation
+  };
+
+  bool clearly_listens_ = false;
+  int64_t utterances_ = 0;
+  int64_t identical_ =
+      0;  ///< if most of the last transcripts are the same, unlike their references
+  /// Of the last validation at which case and punctuation were most of the errors. That may be the
+  /// first alone, since a model soon learns the references' style.
+  std::optional<ErrorRates> style_errors_;
 };
 
 /// Warns if the loss on some of `corpus` is no worse when each text has another's audio. All ranks

@@ -10,6 +10,11 @@ void RunConfig::read(Settings& settings, const fs::path& file,
   describe(settings);
   settings.read_file(file);
   for (const std::string& assignment : overrides) settings.read_override(assignment);
+  complete(settings);
+  check(ranks);
+}
+
+void RunConfig::complete(Settings& settings) {
   if (!deepspeed_config.empty()) {
     const fs::path deepspeed_file = deepspeed_config;
     deepspeed_config.clear();  // the resolved config holds what the file became, not its name
@@ -17,7 +22,6 @@ void RunConfig::read(Settings& settings, const fs::path& file,
   }
   if (train.zero.offload_parameters != zero::Offload::none && !settings.given("zero.stage"))
     train.zero.stage = 3;
-  check(ranks);
 }
 
 void RunConfig::check(int ranks) const {

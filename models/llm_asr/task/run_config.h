@@ -33,6 +33,8 @@ struct RunConfig {
   /// Binds `settings` to this object, and reads and checks the config of a run on `ranks` ranks.
   void read(Settings& settings, const fs::path& file, const std::vector<std::string>& overrides,
             int ranks);
+  /// Sets what follows from the keys that `settings`, which is bound to this object, has read.
+  void complete(Settings& settings);
 
   /// Throws InputError if keys are missing or contradict each other, on that many ranks or, with 0,
   /// on any.

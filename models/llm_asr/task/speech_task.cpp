@@ -15,12 +15,19 @@ namespace {
 constexpr std::size_t kWorstShown = 10;  // of a validation's transcripts, in TensorBoard
 constexpr std::size_t kTranscriptsLogged = 3;
 
-checkpoint::Score score_of(const DataSet& set, double loss, double accuracy) {
+std::string fingerprint_of(DecodeConfig config) {
+  config.batch_size = 1;  // it changes no transcript
+  return to_hex(hash(dump_json(shardvox::write_setting(config))));
+}
+
+checkpoint::Score score_of(const DataSet& set, const DecodeConfig& decode, double loss,
+                           double accuracy) {
   return {.set = set.name,
           .examples = set.corpus.size(),
           .values = {{"loss", loss}, {"accuracy", accuracy}},
           .data = set.corpus.fingerprint(),
-          .maximised = {"accuracy"}};
+          .maximised = {"accuracy"},
+          .method = fingerprint_of(decode)};
 }
 
 }  // namespace
@@ -150,7 +157,7 @@ train::Step SpeechTask::drop_failures(LoadedStep loaded, const DataSet& set) {
 std::vector<checkpoint::Score> SpeechTask::validation_sets() const {
   std::vector<checkpoint::Score> sets;
   for (const DataSet& set : data_.valid) {
-    sets.push_back(score_of(set, /*loss=*/0, /*accuracy=*/0));
+    sets.push_back(score_of(set, config_.decode, /*loss=*/0, /*accuracy=*/0));
     if (config_.decode_validation) sets.back().values.insert({{"wer", 0}, {"cer", 0}, {"mer", 0}});
   }
   return sets;
@@ -184,7 +191,7 @@ checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
     predicted += totals.predicted;
     labels += static_cast<double>(step.labels);
   }
-  checkpoint::Score result = score_of(set, loss / labels, predicted / labels);
+  checkpoint::Score result = score_of(set, config_.decode, loss / labels, predicted / labels);
   if (config_.decode_validation) {
     const Scores scores(set, {llm_, config_.decode, loader_.reader(), data_.skipped.allows_any()},
                         data_.skipped, engine, runtime_);
@@ -194,7 +201,7 @@ checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
     result.examples_text = scores.worst(kWorstShown);
     if (&set == &data_.valid.front()) {
       scores.log_first(kTranscriptsLogged);
-      symptoms_ = TranscriptSymptoms::of(scores);
+      symptoms_.observe(scores);
     }
   }
   return result;
@@ -205,7 +212,7 @@ void SpeechTask::review(zero::Engine& engine, const std::vector<checkpoint::Scor
   if (data_.valid.empty()) return;
   report_change(before, after);
   symptoms_.warn();
-  if (!symptoms_.clearly_listens)
+  if (!symptoms_.clearly_listens())
     warn_if_audio_is_ignored(llm_, data_.valid.front().corpus, loader_, engine, runtime_.job);
 }
 

@@ -48,7 +48,7 @@ class SpeechTask final : public train::Task {
   StepLoader loader_;
   RunData data_;
   WindowMix mix_;
-  TranscriptSymptoms symptoms_;  ///< of the first validation set, when it was last decoded
+  TranscriptSymptoms symptoms_;  ///< of the first validation set
   mutable std::pair<int64_t, std::shared_ptr<const data::Epoch>> epoch_;
   std::unique_ptr<Steps> steps_;
 };
