@@ -102,9 +102,9 @@ def agreement(args: argparse.Namespace, _work: Path) -> None:
     manifest = args.corpus / "valid.csv"
     with manifest.open() as file:
         files = [str(args.corpus / row["file_name"]) for row in csv.DictReader(file)]
-    theirs = peer_whisper.Whisper(args.model, args.language).both_transcripts(
-        peer_whisper.read(manifest)
-    )
+    clips = peer_whisper.read(manifest)
+    said = [peer_whisper.plain(text) for _, text in clips]
+    theirs = peer_whisper.Whisper(args.model, args.language).both_transcripts(clips)
     rows = []
     for timestamps, expected in theirs.items():
         settings = [f"data.language={args.language}", f"decode.timestamps={json.dumps(timestamps)}"]
@@ -113,8 +113,10 @@ def agreement(args: argparse.Namespace, _work: Path) -> None:
         differing = [(a, b) for a, b in zip(ours, expected, strict=True) if a.split() != b.split()]
         for own, other in differing:
             print(f"Shardvox: {own!r}\ntransformers: {other!r}", file=sys.stderr)
-        rows.append(["With" if timestamps else "Without", f"{len(ours) - len(differing)}"])
-    print_table([f"{args.model}, timestamps", f"The same, of {len(files)}"], rows)
+        same = len(ours) - len(differing)
+        wer = jiwer.wer(said, [peer_whisper.plain(text) for text in expected])
+        rows.append(["With" if timestamps else "Without", str(same), f"{wer:.1%}"])
+    print_table([f"{args.model}, timestamps", f"The same, of {len(files)}", "Its WER"], rows)
 
 
 def long_audio(args: argparse.Namespace, work: Path) -> None:
