@@ -69,6 +69,14 @@ function(shardvox_library name)
   target_link_libraries(shardvox_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
 
+# Lets a target's sources include a text file as a string literal, under the name `include`.
+function(shardvox_embed target file include)
+  file(READ ${file} text)
+  file(CONFIGURE OUTPUT ${include} CONTENT "R\"embedded(@text@)embedded\"" @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()
+
 # Every target that includes LibTorch shares one precompiled header.
 function(shardvox_use_torch_header target)
   target_precompile_headers(${target} REUSE_FROM shardvox_nn)

@@ -27,6 +27,7 @@ Corpus::Corpus(const std::vector<WeightedManifest>& manifests, const IndexConfig
       add(Index::open(manifest, config, activity), weight, demands);
       activity.tick();
     }
+    manifest_ends_.push_back(totals_.utterances);
   }
 }
 
@@ -132,6 +133,7 @@ Corpus Corpus::hold_out(double share, bool by_speaker) {
   const std::vector<bool> chosen = by_speaker ? choose_speakers(wanted) : choose_utterances(wanted);
   Corpus held;
   held.indexes_ = indexes_;
+  held.manifest_ends_ = manifest_ends_;
   held.pool_.weights = pool_.weights;
   for (Pool::Span& span : held.pool_.weights) span.weight = 1;
   std::size_t kept = 0;

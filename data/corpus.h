@@ -39,6 +39,10 @@ class Corpus {
   double seconds() const;
   Utterance at(Item item) const;
   std::vector<Utterance> all() const;
+  /// The place of its manifest among those that the constructor was given.
+  std::size_t manifest_of(Item item) const {
+    return std::ranges::upper_bound(manifest_ends_, item.place) - manifest_ends_.begin();
+  }
 
   /// Of everything that the manifests list.
   const IndexTotals& totals() const { return totals_; }
@@ -62,6 +66,7 @@ class Corpus {
   std::vector<bool> choose_speakers(std::size_t wanted) const;
 
   std::vector<std::shared_ptr<const Index>> indexes_;  ///< one for each of the pool's weights
+  std::vector<int64_t> manifest_ends_;
   Pool pool_;
   IndexTotals totals_;
   std::vector<Problem> problems_;

@@ -12,6 +12,10 @@ struct DurationBin {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DurationBin, above_seconds, utterances)
 
+/// The place of a duration's bin, and that bin as "2 to 5 s".
+std::size_t duration_bin(double seconds);
+std::string duration_bin_name(std::size_t bin);
+
 std::vector<DurationBin> duration_histogram(const Corpus& corpus);
 
 /// A corpus's size, durations, sample rates and problems.

@@ -74,6 +74,26 @@ std::string normalize(std::string_view text, bool compose, bool compatibility) {
   return {mapped, mapped + length};
 }
 
+std::string lower(std::string_view text) {
+  std::string result;
+  for (const std::string_view letter : characters(text)) {
+    utf8proc_int32_t point = 0;
+    const bool valid = utf8proc_iterate(bytes_of(letter), std::ssize(letter), &point) > 0;
+    result += valid ? to_utf8(utf8proc_tolower(point)) : std::string(letter);
+  }
+  return result;
+}
+
+std::vector<std::string_view> split_at_spaces(std::string_view text) {
+  static const Regex word(R"(\S+)");
+  return word.find_all(text);
+}
+
+std::string printable(std::string_view bytes) {
+  static const Regex control(R"(\p{Cc})");
+  return control.replace(repair_utf8(bytes), " ");
+}
+
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
   std::string result;
   for (std::size_t at = 0; !from.empty() && (at = text.find(from)) != std::string_view::npos;
@@ -116,6 +136,44 @@ std::vector<Regex::Piece> Regex::cut(std::string_view text) const {
   }
   if (at < text.size()) pieces.push_back({text.substr(at), false});
   return pieces;
+}
+
+std::vector<std::string_view> Regex::find_all(std::string_view text) const {
+  std::vector<std::string_view> matches;
+  for (const Piece& piece : cut(text)) {
+    if (piece.matched) matches.push_back(piece.text);
+  }
+  return matches;
+}
+
+std::string Regex::replace(std::string_view text, std::string_view replacement) const {
+  if (text.empty()) return "";
+  std::string result(text.size() + 1, '\0');  // with room for PCRE2's closing NUL
+  PCRE2_SIZE length = 0;
+  const auto substitute = [&] {
+    length = result.size();
+    return pcre2_substitute(static_cast<const pcre2_code*>(code_.get()), bytes_of(text),
+                            text.size(), 0,
+                            PCRE2_SUBSTITUTE_GLOBAL | PCRE2_SUBSTITUTE_OVERFLOW_LENGTH, nullptr,
+                            nullptr, bytes_of(replacement), replacement.size(),
+                            reinterpret_cast<PCRE2_UCHAR*>(result.data()), &length);
+  };
+  int status = substitute();
+  if (status == PCRE2_ERROR_NOMEMORY) {  // `length` is now what it needs
+    result.resize(length);
+    status = substitute();
+  }
+  if (status < 0)
+    throw InputError("cannot change the text \"{}\": {}", repair_utf8(text.substr(0, 60)),
+                     pcre_message(status));
+  result.resize(length);
+  return result;
+}
+
+std::string Rewrites::operator()(std::string_view text) const {
+  std::string result(text);
+  for (const auto& [pattern, replacement] : rules_) result = pattern.replace(result, replacement);
+  return result;
 }
 
 }  // namespace shardvox::io

@@ -19,6 +19,14 @@ std::string repair_utf8(std::string_view bytes);
 /// NFC, NFD, NFKC or NFKD.
 std::string normalize(std::string_view text, bool compose, bool compatibility);
 
+/// A letter at a time.
+std::string lower(std::string_view text);
+
+std::vector<std::string_view> split_at_spaces(std::string_view text);
+
+/// For a terminal: with a space for each control character, and no broken sequence.
+std::string printable(std::string_view bytes);
+
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 
 /// A Perl-style pattern with Unicode classes. Any thread may use it.
@@ -34,9 +42,29 @@ class Regex {
 
   /// All of `text`, as the matches and what lies between them. No piece is empty.
   std::vector<Piece> cut(std::string_view text) const;
+  std::vector<std::string_view> find_all(std::string_view text) const;
+  bool occurs_in(std::string_view text) const { return !find_all(text).empty(); }
+  /// Replaces every match. In `replacement`, $1 stands for the first group.
+  std::string replace(std::string_view text, std::string_view replacement) const;
 
  private:
   std::shared_ptr<void> code_;
+};
+
+/// Patterns with their replacements, which apply one after another.
+class Rewrites {
+ public:
+  Rewrites(std::initializer_list<std::pair<const char*, const char*>> rules = {}) {
+    for (const auto& [pattern, replacement] : rules) add(pattern, replacement);
+  }
+
+  void add(const std::string& pattern, const std::string& replacement) {
+    rules_.emplace_back(Regex(pattern), replacement);
+  }
+  std::string operator()(std::string_view text) const;
+
+ private:
+  std::vector<std::pair<Regex, std::string>> rules_;
 };
 
 }  // namespace shardvox::io

@@ -181,8 +181,12 @@ std::vector<float> change_speed(const std::vector<float>& samples, double speed)
   Resampler resampler(kSampleRate * speed);
   resampler.add(samples, changed);
   resampler.add({}, changed);
-  changed.resize(std::max<int64_t>(1, std::llround(static_cast<double>(samples.size()) / speed)));
+  changed.resize(samples_at_speed(std::ssize(samples), speed));
   return changed;
+}
+
+int64_t samples_at_speed(int64_t samples, double speed) {
+  return std::max<int64_t>(1, std::llround(static_cast<double>(samples) / speed));
 }
 
 }  // namespace shardvox::data

@@ -45,5 +45,7 @@ struct AudioReader {
 
 /// `samples` played `speed` times as fast, which also shifts their pitch.
 std::vector<float> change_speed(const std::vector<float>& samples, double speed);
+/// How many samples that gives.
+int64_t samples_at_speed(int64_t samples, double speed);
 
 }  // namespace shardvox::data

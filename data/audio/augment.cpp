@@ -1,9 +1,64 @@
 #include "data/audio/augment.h"
 
-#include "engine/base/hash.h"
+#include "data/random.h"
 #include "kernels/random.h"
 
 namespace shardvox::data {
+
+namespace {
+
+void describe_acoustics(Augmentation& config, Settings& settings) {
+  constexpr double kMostDecibels = 100;
+  settings.add("augment.noise", config.noise,
+               "Recordings of noise to mix in: a folder, a manifest, or a list of those.");
+  settings.add("augment.noise_share", config.noise_share, "The share of examples that get noise.")
+      .between(0, 1);
+  settings.add("augment.snr_db", config.snr_db, "The range of their signal-to-noise ratios.")
+      .between(-kMostDecibels, kMostDecibels);
+  settings.add("augment.rooms", config.rooms,
+               "Impulse responses to reverberate with: a folder, a manifest, or a list of those.");
+  settings.add("augment.room_share", config.room_share, "The share of examples that get a room.")
+      .between(0, 1);
+  settings
+      .add("augment.telephone_share", config.telephone_share,
+           "The share of examples that keep only the band from 300 to 3,400 Hz.")
+      .between(0, 1);
+  settings
+      .add("augment.gain_db", config.gain_db,
+           "Each example draws a gain from this range, such as `[-12, 6]`.")
+      .between(-kMostDecibels, kMostDecibels);
+}
+
+void describe_texts(Augmentation& config, Settings& settings) {
+  settings
+      .add("augment.no_speech_share", config.no_speech_share,
+           "The share of examples that are noise or silence alone, with an empty transcript. They "
+           "are added to the batch.")
+      .between(0, 0.9);
+  settings
+      .add("augment.hotword_share", config.hotword_share,
+           "The share of examples that are given a list of hotwords: their own rare words among "
+           "distractors, or distractors alone.")
+      .between(0, 1);
+  settings
+      .add("augment.hotword_distractors", config.hotword_distractors,
+           "The most distractors in such a list.")
+      .between(0, 1000);
+}
+
+}  // namespace
+
+double Range::draw(std::string_view choice, std::uint64_t key) const {
+  return std::lerp(lowest, highest, uniform(choice, key));
+}
+
+void read_setting(const Given& given, Range& field) {
+  std::vector<double> bounds;
+  shardvox::read_setting(given, bounds);
+  if (bounds.empty() || bounds.size() > 2 || bounds.front() > bounds.back())
+    given.refuse("a number, or a range with the lower bound first, such as [0, 20]");
+  field = {bounds.front(), bounds.back()};
+}
 
 void Augmentation::describe(Settings& settings) {
   settings
@@ -26,6 +81,18 @@ void Augmentation::describe(Settings& settings) {
       .between(0, 1000);
   settings.add("augment.frequency_mask_bins", frequency_mask_bins, "The widest band.")
       .between(1, 1e6);
+  describe_acoustics(*this, settings);
+  describe_texts(*this, settings);
+}
+
+void Augmentation::check() const {
+  const Augmentation defaults;
+  if (noise.empty() && (noise_share != defaults.noise_share || snr_db != defaults.snr_db))
+    throw InputError("augment.noise_share and augment.snr_db need augment.noise; name some noise");
+  if (rooms.empty() && room_share != defaults.room_share)
+    throw InputError("augment.room_share needs augment.rooms; name some impulse responses");
+  if (hotword_share == 0 && hotword_distractors != defaults.hotword_distractors)
+    throw InputError("augment.hotword_distractors needs augment.hotword_share");
 }
 
 double Augmentation::speed(std::uint64_t key) const {

@@ -11,6 +11,20 @@ struct Band {
   int64_t count;
 };
 
+/// A setting's two bounds, or one number for both.
+struct Range {
+  double lowest = 0;
+  double highest = 0;
+
+  double draw(std::string_view choice, std::uint64_t key) const;
+  bool operator==(const Range&) const = default;
+};
+
+void read_setting(const Given& given, Range& field);
+inline Json write_setting(const Range& field) {
+  return Json::array({field.lowest, field.highest});
+}
+
 /// What changes a training utterance. Each choice follows from a key alone.
 struct Augmentation {
   std::vector<double> speeds;
@@ -19,9 +33,23 @@ struct Augmentation {
   double time_mask_share = 0.2;
   int64_t frequency_masks = 0;
   int64_t frequency_mask_bins = 10;
+  std::vector<fs::path> noise;
+  double noise_share = 0.5;
+  Range snr_db{0, 20};
+  std::vector<fs::path> rooms;
+  double room_share = 0.4;
+  double telephone_share = 0;
+  Range gain_db;
+  double no_speech_share = 0;
+  double hotword_share = 0;
+  int64_t hotword_distractors = 30;
 
   void describe(Settings& settings);
+  /// Throws InputError if a key was changed that has no effect without another.
+  void check() const;
+
   double speed(std::uint64_t key) const;
+  double slowest_speed() const { return speeds.empty() ? 1 : std::ranges::min(speeds); }
   /// SpecAugment's masks for a spectrogram of this size.
   std::vector<Band> masks(std::uint64_t key, int64_t frames, int64_t bins) const;
 };

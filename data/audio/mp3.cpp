@@ -2,6 +2,8 @@
 
 #include <mpg123.h>
 
+#include <cstdio>
+
 namespace shardvox::data {
 namespace {
 
@@ -43,6 +45,21 @@ bool mp3_length_is_unknown(ByteRange& bytes) {
                        mpg123_length(decoder.get()) <= 0 && bit_rate_varies(decoder.get());
   bytes.seek(position, SEEK_SET);
   return unknown;
+}
+
+std::string encode_mp3(std::span<const float> samples) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::tmpfile(), std::fclose);
+  if (!file)
+    throw std::system_error(errno, std::generic_category(), "cannot make a temporary file");
+  SF_INFO info{.samplerate = kSampleRate,
+               .channels = 1,
+               .format = SF_FORMAT_MPEG | SF_FORMAT_MPEG_LAYER_III};
+  SNDFILE* sound = sf_open_fd(fileno(file.get()), SFM_WRITE, &info, /*close_desc=*/SF_FALSE);
+  if (sound == nullptr)
+    throw std::runtime_error(std::string("cannot write MP3: ") + sf_strerror(nullptr));
+  sf_writef_float(sound, samples.data(), std::ssize(samples));
+  sf_close(sound);
+  return read_file("/proc/self/fd/" + std::to_string(fileno(file.get())));
 }
 
 }  // namespace shardvox::data

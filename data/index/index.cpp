@@ -18,8 +18,13 @@ constexpr int64_t kMaxStoredBytes = 8 * io::kMaxRecordBytes;  // its fields may 
 fs::path folder_of(const fs::path& manifest, IndexConfig config) {
   Settings settings;
   config.describe(settings);
-  return config.root() /
-         to_hex(hash(dump_json({kIndexVersion, manifest, settings.to_json(), config.decode})));
+  const Json identity{kIndexVersion,
+                      manifest,
+                      settings.to_json(),
+                      config.decode,
+                      config.manifest.audio_only,
+                      config.manifest.columns};
+  return config.root() / to_hex(hash(dump_json(identity)));
 }
 
 IndexState read_state(const fs::path& folder, const std::string& source) {
@@ -67,6 +72,13 @@ void IndexConfig::describe(Settings& settings) {
 AudioReader IndexConfig::audio_reader() const {
   return {root() / "converted-audio",
           manifest.audio_root.empty() ? fs::current_path() : manifest.audio_root};
+}
+
+IndexConfig IndexConfig::for_audio_alone() const {
+  return {.manifest = {.allow_commands = manifest.allow_commands, .audio_only = true},
+          .folder = folder,
+          .trust_durations = false,  // a piece is cut by the length
+          .rebuild = rebuild};
 }
 
 Index::Index(const fs::path& folder, std::string manifest, IndexTotals totals)

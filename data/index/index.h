@@ -17,6 +17,8 @@ struct IndexConfig {
   void describe(Settings& settings);
   fs::path root() const { return folder.empty() ? cache_folder() / "index" : folder; }
   AudioReader audio_reader() const;
+  /// For recordings that are not the speech, to which the keys for that do not apply.
+  IndexConfig for_audio_alone() const;
 };
 
 /// A complete index's files, mapped. Any thread may use it.

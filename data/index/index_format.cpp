@@ -8,16 +8,16 @@
 namespace shardvox::data {
 namespace {
 
-constexpr std::size_t kFields = 20;
+constexpr std::size_t kFields = 23;
 
 /// The fields in the order in which they are stored.
 template <class Record, class Visitor>
 void visit_fields(Record& u, Visitor visit) {
-  std::apply(
-      [&](auto&... field) { (visit(field), ...); },
-      std::tie(u.key, u.audio.path, u.audio.command, u.audio.offset, u.audio.bytes, u.audio.start,
-               u.audio.end, u.audio.channel, u.text, u.prompt, u.system, u.hotwords, u.language,
-               u.stated_language, u.speaker, u.file, u.line, u.samples, u.keyed, u.problem));
+  std::apply([&](auto&... field) { (visit(field), ...); },
+             std::tie(u.key, u.audio.path, u.audio.command, u.audio.offset, u.audio.bytes,
+                      u.audio.start, u.audio.end, u.audio.channel, u.text, u.prompt, u.system,
+                      u.hotwords, u.language, u.stated_language, u.speaker, u.file, u.line,
+                      u.samples, u.keyed, u.problem, u.columns, u.loudest_db, u.audio_hash));
 }
 
 std::uint32_t checksum(std::string_view bytes) {

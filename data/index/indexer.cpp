@@ -3,6 +3,7 @@
 #include <deque>
 #include <future>
 
+#include "data/audio/effects.h"
 #include "data/manifests/manifest.h"
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
@@ -38,7 +39,13 @@ struct Work {
     }
     utterance.samples = 0;
     const AudioFacts facts = reader.measure(utterance.audio);
-    if (decode) reader.read(utterance.audio);
+    if (decode) {
+      const std::vector<float> samples = reader.read(utterance.audio);
+      Hasher hasher;
+      hasher.add(std::as_bytes(std::span(samples)));
+      utterance.audio_hash = hasher.digest();
+      utterance.loudest_db = loudest_level(samples);
+    }
     utterance.samples = facts.samples;
     ++totals.rates[facts.rate];
     totals.mixed += facts.channels > 1 && utterance.audio.channel < 0 ? 1 : 0;

@@ -33,14 +33,16 @@ std::optional<double> number_of(const JsonObject& record, const std::string& key
   return text.empty() ? std::nullopt : std::optional(parse_number(text, key));
 }
 
+/// A value of any type.
+std::string as_text(const Json& value) {
+  return std::string(trim(value.is_string() ? value.get<std::string>() : dump_json(value)));
+}
+
 /// Only some models and settings use these two, so a value of another type is no error.
 void read_language_and_speaker(const JsonObject& record, Utterance& utterance) {
   const auto read = [&](std::initializer_list<const char*> keys, std::string& field) {
     for (const char* key : keys) {
-      if (!record.has(key)) continue;
-      const Json& value = record.at(key);
-      const std::string text = value.is_string() ? value.get<std::string>() : dump_json(value);
-      field = trim(text);
+      if (record.has(key)) field = as_text(record.at(key));
     }
   };
   read({"locale", "lang", "language"}, utterance.stated_language);
@@ -81,6 +83,7 @@ void read_chat(const JsonObject& record, Utterance& utterance) {
   utterance.prompt = user.substr(0, start) + user.substr(end + kEnd.size());
   utterance.prompt_moved = end + kEnd.size() < user.size();
   utterance.system = turns["system"];
+  utterance.has_text = turns.contains("assistant");
   utterance.text = turns["assistant"];
   set_stated_seconds(utterance, number_of(record, "speech_length").value_or(0) / 100);
 }
@@ -122,12 +125,14 @@ void read_lhotse(const JsonObject& cut, Utterance& utterance) {
   const double duration = number_of(cut, "duration").value_or(0);
   set_segment(utterance, start, start + std::max(0.0, duration));
   std::multimap<double, std::string> spoken;
+  utterance.has_text = true;  // a cut with no supervisions has no speech
   for (const JsonObject& part : cut.objects("supervisions")) {
     const double from = number_of(part, "start").value_or(0);
     if (from < -0.01 || from + number_of(part, "duration").value_or(0) > duration + 0.01)
       throw InputError(
           "a supervision reaches outside the cut, so its text has more than the audio; use "
           "Lhotse's trim_to_supervisions()");
+    if (!part.has("text")) utterance.has_text = false;
     spoken.emplace(from, text_of(part, "text"));
     read_language_and_speaker(part, utterance);
   }
@@ -135,7 +140,21 @@ void read_lhotse(const JsonObject& cut, Utterance& utterance) {
     utterance.text += (utterance.text.empty() ? "" : " ") + text;
 }
 
+/// Lhotse keeps them in a cut, its supervisions, or the "custom" of either.
+void keep_columns(const JsonObject& record, const std::vector<std::string>& names,
+                  Utterance& utterance) {
+  if (names.empty()) return;
+  for (const std::string& name : names) {
+    if (record.has(name)) utterance.columns.emplace(name, as_text(record.at(name)));
+  }
+  if (record.has("custom") && record.at("custom").is_object())
+    keep_columns(record.object("custom"), names, utterance);
+  for (const JsonObject& part : record.objects("supervisions"))
+    keep_columns(part, names, utterance);
+}
+
 void read_record(const JsonObject& record, const ManifestConfig& config, Utterance& utterance) {
+  keep_columns(record, config.columns, utterance);
   if (record.has("messages")) return read_chat(record, utterance);
   if (record.has("supervisions") || record.has("tracks")) return read_lhotse(record, utterance);
   const auto present = [&](std::string_view key) { return record.has(std::string(key)); };
@@ -172,6 +191,7 @@ void read_flat(const JsonObject& record, const std::string& audio, const std::st
   read_extras(record, utterance);
   utterance.audio.path = text_of(record, audio);
   utterance.text = text_of(record, text);
+  utterance.has_text = record.has(text);
   utterance.prompt = text_of(record, "prompt");
   utterance.system = text_of(record, "system");
   utterance.audio.command = record.has("command") && record.at("command") == true;

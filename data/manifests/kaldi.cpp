@@ -73,10 +73,23 @@ class KeyedFile {
   std::unordered_map<std::string, Line> held_;
 };
 
+/// A file such as utt2lang or spk2gender.
+struct Column {
+  std::string name;
+  bool by_speaker;
+  std::unique_ptr<KeyedFile> file;
+};
+
 class Folder {
  public:
-  explicit Folder(const fs::path& folder)
-      : recordings_(folder / "wav.scp"), texts_(folder / "text") {
+  Folder(const fs::path& folder, const ManifestConfig& config) : recordings_(folder / "wav.scp") {
+    if (!config.audio_only) texts_.emplace(folder / "text");
+    for (const std::string& name : config.columns) {
+      const fs::path file = kaldi_column_file(folder, name);
+      if (file.empty()) continue;
+      columns_.push_back({name, file.filename().string().starts_with("spk2"),
+                          std::make_unique<KeyedFile>(file, Repeats::last_wins)});
+    }
     if (fs::exists(folder / "segments")) {
       segments_.emplace(folder / "segments");
       recordings_.rest();  // a repeated recording would be ambiguous
@@ -95,10 +108,11 @@ class Folder {
         continue;
       }
       ended_ = true;
-      for (const auto& [number, line] : texts_.rest()) {
+      if (!texts_) break;
+      for (const auto& [number, line] : texts_->rest()) {
         utterances.push_back(
             {.key = line.key,
-             .file = texts_.name(),
+             .file = texts_->name(),
              .line = number,
              .problem = fmt::format("the key {:.80} is repeated, or {} does not have it", line.key,
                                     leader.name())});
@@ -110,10 +124,14 @@ class Folder {
  private:
   Utterance join(const Line& line, const std::string& file) {
     Utterance utterance{.key = line.key, .file = file, .line = line.number, .keyed = true};
-    const Line* text = texts_.find(line.key);
+    const Line* text = texts_ ? texts_->find(line.key) : nullptr;
     const Line* duration = durations_ ? durations_->find(line.key) : nullptr;
     if (const Line* speaker = speakers_ ? speakers_->find(line.key) : nullptr)
       utterance.speaker = speaker->value;
+    for (const Column& column : columns_) {
+      const Line* value = column.file->find(column.by_speaker ? utterance.speaker : line.key);
+      utterance.columns[column.name] = value == nullptr ? "" : value->value;
+    }
     fill_or_note(utterance, [&] {
       require_utf8(line.key + line.value);
       std::string_view source =
@@ -123,13 +141,15 @@ class Folder {
           trim(source.substr(0, source.size() - (utterance.audio.command ? 1 : 0)));
       if (duration != nullptr)
         set_stated_seconds(utterance, parse_number(duration->value, "utt2dur's duration"));
-      if (text == nullptr) throw InputError("{} has no transcript in {}", line.key, texts_.name());
+      if (!texts_) return;
+      if (text == nullptr) throw InputError("{} has no transcript in {}", line.key, texts_->name());
       if (text->value.empty() || valid_utf8_length(text->value) < text->value.size())
-        std::tie(utterance.file, utterance.line) = std::pair{texts_.name(), text->number};
+        std::tie(utterance.file, utterance.line) = std::pair{texts_->name(), text->number};
       require_utf8(text->value);
       utterance.text = text->value;
+      utterance.has_text = true;
     });
-    texts_.forget(line.key);
+    if (texts_) texts_->forget(line.key);
     if (durations_) durations_->forget(line.key);
     if (speakers_) speakers_->forget(line.key);
     return utterance;
@@ -148,17 +168,27 @@ class Folder {
   }
 
   KeyedFile recordings_;
-  KeyedFile texts_;
+  std::optional<KeyedFile> texts_;
   std::optional<KeyedFile> segments_;
   std::optional<KeyedFile> durations_;
   std::optional<KeyedFile> speakers_;
+  std::vector<Column> columns_;
   bool ended_ = false;
 };
 
 }  // namespace
 
-ChunkReader read_kaldi(const fs::path& folder) {
-  return [files = std::make_shared<Folder>(folder)]() -> Chunk {
+fs::path kaldi_column_file(const fs::path& folder, const std::string& column) {
+  for (const std::string& name : {column, "utt2" + column, "spk2" + column}) {
+    const bool is_map = name.starts_with("utt2") || name.starts_with("spk2");
+    std::error_code error;
+    if (is_map && fs::is_regular_file(folder / name, error)) return folder / name;
+  }
+  return {};
+}
+
+ChunkReader read_kaldi(const fs::path& folder, const ManifestConfig& config) {
+  return [files = std::make_shared<Folder>(folder, config)]() -> Chunk {
     std::vector<Utterance> utterances = files->read_some();
     if (utterances.empty()) return {};
     return [utterances = std::move(utterances)] { return utterances; };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "data/manifests/audio_list.h"
 #include "data/manifests/json_records.h"
 #include "data/manifests/kaldi.h"
 #include "data/manifests/shard.h"
@@ -45,7 +46,7 @@ std::vector<fs::path> bases(const fs::path& manifest, const ManifestConfig& conf
 /// The files that `path` names, if it is a list of files.
 std::vector<fs::path> listed_files(const fs::path& path, const ManifestConfig& config) {
   if (fs::is_directory(path)) return {};
-  if (is_tar(path)) return {path};
+  if (is_tar(path) || (config.audio_only && has_audio_name(path))) return {path};
   io::TextStream stream(path);
   if (is_json(stream)) return {};
   std::vector<fs::path> places = bases(path, config);
@@ -66,20 +67,33 @@ std::vector<fs::path> listed_files(const fs::path& path, const ManifestConfig& c
   return files;
 }
 
-fs::path in_folder(const fs::path& path) {
+bool is_kaldi(const fs::path& folder) {
+  return present(folder / "wav.scp");
+}
+
+/// Whether a list of files names audio, rather than tars or manifests.
+bool lists_audio(const std::vector<fs::path>& files, const ManifestConfig& config) {
+  return config.audio_only && !files.empty() && has_audio_name(files.front());
+}
+
+fs::path in_folder(const fs::path& path, const ManifestConfig& config) {
   if (path.filename() == "wav.scp") return path.parent_path();
-  if (!fs::is_directory(path) || present(path / "wav.scp")) return path;
+  if (!fs::is_directory(path) || is_kaldi(path)) return path;
   for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
     const std::string name = lower_case(entry.path().filename().string());
     if (name == "metadata.csv" || name == "metadata.jsonl") return entry.path();
   }
+  if (config.audio_only) return path;
   throw InputError("{} has no wav.scp or metadata.csv; name the manifest itself", path.string());
 }
 
 ChunkReader open_reader(const fs::path& path, const ManifestConfig& config, const fs::path& cache) {
-  if (fs::is_directory(path)) return read_kaldi(path);
-  if (std::vector<fs::path> shards = listed_files(path, config); !shards.empty()) {
-    return [shards = std::move(shards), cache, next = std::size_t{0}]() mutable -> Chunk {
+  if (fs::is_directory(path))
+    return is_kaldi(path) ? read_kaldi(path, config) : read_audio_list(audio_files_in(path));
+  std::vector<fs::path> listed = listed_files(path, config);
+  if (lists_audio(listed, config)) return read_audio_list(std::move(listed));
+  if (!listed.empty()) {
+    return [shards = std::move(listed), cache, next = std::size_t{0}]() mutable -> Chunk {
       if (next == shards.size()) return {};
       const auto& shard = shards[next];
       next += 1;
@@ -100,6 +114,19 @@ void take_language(Utterance& utterance) {
   utterance.text = std::string(text.substr(mark + kMark.size()));
 }
 
+void complete_text(Utterance& utterance, const ManifestConfig& config) {
+  take_language(utterance);
+  utterance.text = config.cleanup(trim(utterance.text));
+  const auto visible = [](char letter) { return letter > ' ' && letter < '\x7F'; };
+  if (std::ranges::any_of(utterance.text, visible) || !tidy_spaces(utterance.text).empty()) return;
+  utterance.text.clear();
+  // A text that is absent may be under another key, so it never counts as no speech.
+  if (config.audio_only || (config.allow_empty && utterance.has_text)) return;
+  throw InputError(
+      "the transcript is missing or empty; give one, or remove the utterance. For audio with no "
+      "speech, give an empty one and set data.allow_empty=true");
+}
+
 void complete(Utterance& utterance, const ManifestConfig& config, const fs::path& base) {
   AudioSource& audio = utterance.audio;
   if (utterance.key.empty())
@@ -115,11 +142,7 @@ void complete(Utterance& utterance, const ManifestConfig& config, const fs::path
   if (!audio.command && !audio.path.starts_with('/'))
     audio.path = base.string() + "/" + portable(audio.path);
   if (audio.channel < 0) audio.channel = config.channel.value_or(-1);
-  take_language(utterance);
-  utterance.text = config.cleanup(trim(utterance.text));
-  const auto visible = [](char letter) { return letter > ' ' && letter < '\x7F'; };
-  if (std::ranges::none_of(utterance.text, visible) && tidy_spaces(utterance.text).empty())
-    throw InputError("the transcript is missing or empty; give one, or remove the utterance");
+  complete_text(utterance, config);
 }
 
 }  // namespace
@@ -127,16 +150,23 @@ void complete(Utterance& utterance, const ManifestConfig& config, const fs::path
 std::vector<fs::path> expand_manifest(const fs::path& path, const ManifestConfig& config) {
   if (present(path) && !fs::is_directory(path) && !fs::is_regular_file(path))
     throw InputError("{} is a pipe or a device; save the manifest to a file", path.string());
-  const fs::path own = in_folder(path);
+  const fs::path own = in_folder(path, config);
   std::vector<fs::path> listed = listed_files(own, config);
-  if (listed.empty() || (!fs::is_directory(listed.front()) && is_tar(listed.front()))) return {own};
-  std::ranges::transform(listed, listed.begin(), in_folder);
+  if (listed.empty() || lists_audio(listed, config)) return {own};
+  if (!fs::is_directory(listed.front()) && is_tar(listed.front())) return {own};
+  for (fs::path& each : listed) each = in_folder(each, config);
   return listed;
 }
 
 std::vector<fs::path> manifest_files(const fs::path& path, const ManifestConfig& config) {
-  if (fs::is_directory(path))
-    return {path / "wav.scp", path / "text", path / "segments", path / "utt2dur", path / "utt2spk"};
+  if (fs::is_directory(path)) {
+    if (!is_kaldi(path)) return folders_in(path);
+    std::vector files{path / "wav.scp", path / "text", path / "segments", path / "utt2dur",
+                      path / "utt2spk"};
+    for (const std::string& column : config.columns)
+      files.push_back(kaldi_column_file(path, column));
+    return files;
+  }
   std::vector<fs::path> files = listed_files(path, config);
   files.push_back(path);
   return files;

@@ -21,6 +21,8 @@ void ManifestConfig::describe(Settings& settings) {
       .between(0, 1023);
   settings.add("data.allow_commands", allow_commands,
                "Run the shell commands in Kaldi and Lhotse manifests.");
+  settings.add("data.allow_empty", allow_empty,
+               "An empty transcript means that there is no speech. Otherwise it is an error.");
   settings
       .add("data.clean", cleanup,
            "Changes to the transcripts: any of `tags`, `nfkc`, `lowercase`, `punctuation` and "

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "data/manifests/utterance.h"
 #include "data/text/cleanup.h"
@@ -16,7 +17,11 @@ struct ManifestConfig {
   std::string text_column;
   std::optional<int64_t> channel;
   bool allow_commands = false;
+  bool allow_empty = false;
   Cleanup cleanup;
+  // No settings, but the reader's purpose:
+  bool audio_only = false;           ///< no transcripts are needed, so a folder of audio will do
+  std::vector<std::string> columns;  ///< to keep with each utterance
 
   void describe(Settings& settings);
 };

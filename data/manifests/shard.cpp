@@ -4,6 +4,7 @@
 #include <array>
 #include <unordered_map>
 
+#include "data/manifests/audio_list.h"
 #include "engine/base/ascii.h"
 #include "engine/base/text_decoder.h"
 #include "io/cache.h"
@@ -14,9 +15,6 @@ namespace {
 using Kind = io::ArchiveReader::Kind;
 
 constexpr int64_t kTarBlockBytes = 512;
-
-constexpr std::array<std::string_view, 12> kAudioSuffixes{
-    "wav", "flac", "mp3", "ogg", "opus", "sph", "m4a", "wma", "aac", "amr", "webm", "mp4"};
 
 fs::path unpacked(const fs::path& path, const fs::path& cache) {
   io::ArchiveReader stream(path, Kind::stream);
@@ -33,7 +31,7 @@ void take_member(io::ArchiveReader& tar, const io::ArchiveReader::Member& member
                  Utterance& utterance) {
   if (!member.plain)
     throw InputError("{} is a link or a sparse file; pack the file itself", member.name);
-  if (is_text ? !utterance.text.empty() : utterance.audio.packed())
+  if (is_text ? utterance.has_text : utterance.audio.packed())
     throw InputError("the key {} is repeated; keep one", utterance.key);
   if (!is_text) {
     utterance.audio.offset = member.offset;
@@ -47,6 +45,7 @@ void take_member(io::ArchiveReader& tar, const io::ArchiveReader::Member& member
   const std::string text = TextDecoder(member.name).decode(std::move(bytes), /*is_last=*/true);
   require_utf8(text);
   utterance.text = trim(text);
+  utterance.has_text = true;
 }
 
 /// A whole tar ends in a block of zeros, and one that was cut between members does not.
@@ -85,8 +84,7 @@ std::vector<Utterance> read_shard(const fs::path& path, const fs::path& cache) {
     const std::size_t dot = member->name.rfind('.');
     const std::string suffix = lower_case(member->name.substr(dot + 1));
     const bool from_macos = fs::path(member->name).filename().string().starts_with("._");
-    if (dot == std::string::npos || from_macos ||
-        (suffix != "txt" && std::ranges::count(kAudioSuffixes, suffix) == 0))
+    if (dot == std::string::npos || from_macos || (suffix != "txt" && !is_audio_suffix(suffix)))
       continue;
     const auto [place, added] = places.emplace(member->name.substr(0, dot), utterances.size());
     if (added)

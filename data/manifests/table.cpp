@@ -45,6 +45,7 @@ struct TableLayout {
   Cells columns;
   std::string audio;  ///< the columns that hold these two
   std::string text;
+  std::map<std::string, std::size_t> kept;  ///< the places of ManifestConfig::columns
 
   void read(const Row& row, Utterance& utterance) const {
     if (row.outcome == CsvParser::Outcome::open_quote) throw InputError("a quote is never closed");
@@ -59,7 +60,11 @@ struct TableLayout {
           "the row has {} cells and the header {}; put a cell with '{}' in it in quotes",
           cells.size(), columns.size(), delimiter);
 
+    for (const auto& [name, place] : kept)
+      utterance.columns[name] = place < cells.size() ? trim(cells[place]) : "";
+
     Json record = Json::object();
+    if (!text.empty()) record[text] = "";
     for (std::size_t i = 0; i < cells.size(); ++i) {
       const std::string& name = columns[i];
       std::string& cell = cells[i];
@@ -148,7 +153,7 @@ std::optional<TableLayout> as_header(const std::string& line, const ManifestConf
       std::erase(cell, '"');
       layout.columns.push_back(column_name(cell));
     }
-    if (layout.columns.size() < 2 ||
+    if (layout.columns.size() < (config.audio_only ? 1 : 2) ||
         candidates(layout.columns, config.audio_column, names_audio).empty())
       continue;
     // Common Voice's quotes are part of the sentence.
@@ -173,7 +178,12 @@ void choose_columns(TableLayout& layout, const ManifestConfig& config, const std
   Cells audio = candidates(layout.columns, config.audio_column, names_audio);
   if (audio.size() > 1) std::erase(audio, "source");  // then it says where the data is from
   layout.audio = only(audio, "audio");
-  layout.text = only(candidates(layout.columns, config.text_column, names_text), "text");
+  if (!config.audio_only)
+    layout.text = only(candidates(layout.columns, config.text_column, names_text), "text");
+  for (const std::string& name : config.columns) {
+    const auto column = std::ranges::find(layout.columns, column_name(name));
+    if (column != layout.columns.end()) layout.kept[name] = column - layout.columns.begin();
+  }
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "data/audio/audio_file.h"
 #include "engine/base/error.h"
 
@@ -22,6 +24,11 @@ struct Utterance {
   bool keyed = false;         ///< the manifest gave the key, so it must not repeat
   bool prompt_moved = false;  ///< a chat had text after the audio; only the indexer sees this
   std::string problem;        ///< why it cannot be used
+  bool has_text = false;      ///< `text` was given, even if empty; only the readers see this
+  std::map<std::string, std::string> columns;  ///< those of ManifestConfig::columns that it has
+  // These two are known only if the index has read all the audio.
+  double loudest_db = 0;
+  std::uint64_t audio_hash = 0;
 
   double seconds() const { return static_cast<double>(samples) / kSampleRate; }
   std::string where() const { return line > 0 ? fmt::format("{}:{}", file, line) : file; }

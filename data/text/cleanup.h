@@ -1,5 +1,6 @@
 #pragma once
 
+#include "data/text/whisper_normalisers.h"
 #include "engine/base/settings.h"
 
 namespace shardvox::data {
@@ -7,10 +8,19 @@ namespace shardvox::data {
 /// With single spaces between its words, and none around them.
 std::string tidy_spaces(std::string_view text);
 
+/// Likewise, in lower case and with no punctuation.
+std::string plain_words(std::string_view text);
+
 /// Named changes to a transcript. They apply in a fixed order, whatever order they are given in.
 struct Cleanup {
-  std::vector<std::string> steps;
+  static constexpr std::string_view kWhisperBasic = "whisper_basic";
+  static constexpr std::string_view kWhisperEnglish = "whisper_english";
 
+  std::vector<std::string> steps;
+  bool for_scoring = false;  ///< allows Whisper's two, which lose too much to be trained on
+  std::shared_ptr<const Spellings> spellings;  ///< kWhisperEnglish needs them
+
+  bool has(std::string_view step) const { return std::ranges::count(steps, step) > 0; }
   std::string operator()(std::string_view text) const;
 };
 

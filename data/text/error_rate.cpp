@@ -6,19 +6,14 @@
 namespace shardvox::data {
 namespace {
 
-std::vector<std::string_view> split_words(std::string_view text, bool mixed) {
-  static const io::Regex word(R"(\S+)");
-  static const io::Regex word_or_character(R"(\p{Han}|[^\s\p{Han}]+)");
-  std::vector<std::string_view> words;
-  for (const io::Regex::Piece& piece : (mixed ? word_or_character : word).cut(text)) {
-    if (piece.matched) words.push_back(piece.text);
-  }
-  return words;
-}
-
 enum class Move : std::uint8_t { both, deletion, insertion };
 
 }  // namespace
+
+std::vector<std::string_view> split_words(std::string_view text, bool mixed) {
+  static const io::Regex word_or_character(R"(\p{Han}|[^\s\p{Han}]+)");
+  return mixed ? word_or_character.find_all(text) : io::split_at_spaces(text);
+}
 
 std::vector<Aligned> align(std::string_view reference, std::string_view hypothesis, bool mixed) {
   const auto said = split_words(reference, mixed);
@@ -67,6 +62,21 @@ void Edits::add(const std::vector<Aligned>& alignment) {
       substitutions += 1;
     }
   }
+}
+
+void Edits::add(const Edits& other) {
+  length += other.length;
+  substitutions += other.substitutions;
+  deletions += other.deletions;
+  insertions += other.insertions;
+}
+
+void ErrorCounts::add(const ErrorCounts& other) {
+  utterances += other.utterances;
+  words.add(other.words);
+  mixed.add(other.mixed);
+  characters += other.characters;
+  character_errors += other.character_errors;
 }
 
 void ErrorCounts::add(std::string_view reference, std::string_view hypothesis) {

@@ -10,7 +10,10 @@ struct Aligned {
   std::string heard;
 };
 
-/// The cheapest alignment of two texts' words. With `mixed`, each Chinese character is a word.
+/// With `mixed`, each Chinese character is a word.
+std::vector<std::string_view> split_words(std::string_view text, bool mixed);
+
+/// The cheapest alignment of two texts' words.
 std::vector<Aligned> align(std::string_view reference, std::string_view hypothesis, bool mixed);
 
 struct Edits {
@@ -20,6 +23,7 @@ struct Edits {
   int64_t insertions = 0;
 
   void add(const std::vector<Aligned>& alignment);
+  void add(const Edits& other);
   int64_t errors() const { return substitutions + deletions + insertions; }
   double rate() const {
     return static_cast<double>(errors()) / static_cast<double>(std::max<int64_t>(1, length));
@@ -35,6 +39,11 @@ struct ErrorCounts {
   int64_t character_errors = 0;
 
   void add(std::string_view reference, std::string_view hypothesis);
+  void add(const ErrorCounts& other);
+  /// Whether WER and MER are one, as they are without Chinese.
+  bool mer_is_wer() const {
+    return words.length == mixed.length && words.errors() == mixed.errors();
+  }
   double cer() const {
     return static_cast<double>(character_errors) /
            static_cast<double>(std::max<int64_t>(1, characters));

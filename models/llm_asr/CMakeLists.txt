@@ -9,21 +9,19 @@ shardvox_library(asr
           families/composed.cpp families/family.cpp families/fun_asr_nano.cpp families/naming.cpp
           families/qwen3_asr.cpp families/registry.cpp families/whisper.cpp
           families/whisper_languages.cpp families/whisper_prompt.cpp families/whisper_tokens.cpp
-          decoding/by_timestamps.cpp decoding/search.cpp export/export.cpp
-          collate.cpp init_files.cpp saved_model.cpp speech_llm.cpp starting_point.cpp
+          decoding/by_timestamps.cpp decoding/label_loss.cpp decoding/search.cpp export/export.cpp
+          blend.cpp collate.cpp init_files.cpp saved_model.cpp speech_llm.cpp starting_point.cpp
           template_prompt.cpp
   PUBLIC shardvox::data shardvox::hub shardvox::lora)
 shardvox_use_torch_header(shardvox_asr)
 
 # The program carries the loader that it writes into a composed model's export.
-file(READ families/load.py loader)
-file(CONFIGURE OUTPUT load_py.inc CONTENT "R\"python(@loader@)python\"" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS families/load.py)
-target_include_directories(shardvox_asr PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+shardvox_embed(shardvox_asr families/load.py load_py.inc)
 
 # What joins a network, its data and the engine.
 shardvox_library(asr_task
-  SOURCES task/adapter_start.cpp task/data_sets.cpp task/deepspeed.cpp task/estimate.cpp
+  SOURCES task/adapter_start.cpp task/audit.cpp task/data_sets.cpp task/deepspeed.cpp
+          task/estimate.cpp task/evaluate.cpp task/example_maker.cpp
           task/first_config.cpp task/invariants.cpp task/joining.cpp task/open_model.cpp
           task/planner.cpp task/recogniser.cpp task/review.cpp task/run_config.cpp task/scores.cpp
           task/speech_task.cpp task/step_loader.cpp task/transcription.cpp task/window_mix.cpp

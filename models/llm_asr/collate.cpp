@@ -60,7 +60,7 @@ TextInput SpeechLlm::pack_text(const std::vector<Example>& examples, at::Device 
     for (int64_t i = 0; i < std::ssize(ids); ++i) tokens.emplace_back(ids[i], first_row + i);
   };
   for (const Example& example : examples) {
-    const auto& [before, after, answer, timed] = example.turn;
+    const auto& [before, after, answer, timed, first_label] = example.turn;
     const int64_t audio_tokens = audio_rows(example.utterance.samples);
     const int64_t first = std::ssize(positions);
     const int64_t first_audio = first + std::ssize(before);
@@ -77,6 +77,7 @@ TextInput SpeechLlm::pack_text(const std::vector<Example>& examples, at::Device 
     for (int64_t row = first_answer - 1; row < end; ++row) scored_rows.push_back(row);
     for (int64_t row = first; row < end; ++row) positions.push_back(row - first);
     targets.insert(targets.end(), answer.begin(), answer.end());
+    if (first_label) targets[targets.size() - answer.size()] = *first_label;
     lengths.push_back(end - first);
   }
   TextInput text;

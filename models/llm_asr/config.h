@@ -23,6 +23,7 @@ struct Architecture {
   std::optional<std::string> front_end;
   std::optional<std::string> task;
   std::optional<std::string> quantize;
+  std::optional<bool> no_speech;
   bool shapes_only = false;  ///< no setting: a plan needs no weight's values, so none is downloaded
 
   /// Every key that has a value.
@@ -57,6 +58,9 @@ struct Architecture {
         .add("model.task", task,
              "What Whisper is asked for: the words spoken, which is the default, or their English.")
         .one_of({"transcribe", "translate"});
+    settings.add("model.no_speech", no_speech,
+                 "Whether Whisper may answer with no text. Training on examples of no speech sets "
+                 "it. By default as its `generation_config.json` has it.");
     settings
         .add("model.front_end", front_end,
              "Whose features and frame rate Fun-ASR-Nano gets. By default those of the layout that "

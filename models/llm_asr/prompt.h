@@ -15,6 +15,8 @@ struct Turn {
   hub::TokenIds after;
   hub::TokenIds answer;  ///< ends in the stop token; empty for decoding
   bool timed = false;    ///< the answer has timestamps
+  /// The target in place of the answer's first token, which stays the next input.
+  std::optional<int64_t> first_label;
 };
 
 /// Some of a transcript, with its times in seconds.
@@ -54,7 +56,8 @@ class Prompt {
  public:
   virtual ~Prompt() = default;
 
-  /// Both throw InputError if the utterance's language does not suit the model.
+  /// Both throw InputError if the utterance's language does not suit the model. An empty text is
+  /// trained as the family marks no speech.
   virtual Turn for_training(const data::Utterance& utterance) const = 0;
   virtual Turn for_decoding(const data::Utterance& utterance) const = 0;
   virtual Transcript read(const Turn& turn, hub::TokenIds output) const = 0;
@@ -76,6 +79,8 @@ class Prompt {
   virtual int64_t most_tokens() const = 0;
   /// What a decoded sequence spends before its transcript.
   virtual int64_t lead_tokens(const Turn& turn) const = 0;
+  /// How many of those constrain() leaves no choice about.
+  virtual int64_t forced_tokens(const Turn& /*turn*/) const { return 0; }
   /// The keys of generation_config.json with which other runtimes ask as this prompt does.
   virtual Json generation_settings() const { return Json::object(); }
 };

@@ -22,6 +22,7 @@ SpeechLlm::SpeechLlm(const Architecture& architecture, std::uint64_t seed, int64
   }
   family_.encoder->add_units(model_);
   family_.projector->add_units(model_);
+  first_decoder_unit_ = model_.units().size();
   family_.decoder->add_units(model_, slice_elements);
   for (const Base& base : family_.bases) {
     load_base(base);
@@ -30,7 +31,7 @@ SpeechLlm::SpeechLlm(const Architecture& architecture, std::uint64_t seed, int64
 }
 
 void SpeechLlm::load_base(const Base& base) {
-  const Weights weights = decoder().tidy(base.layout.naming.to_own(base.stored));
+  const Weights weights = weights_of(base);
   const std::vector<std::string> unused = model_.load(weights, nn::Parameter::Origin::base);
   if (!unused.empty()) {
     throw InputError(
@@ -82,6 +83,34 @@ void SpeechLlm::check(const Example& example) const {
         "the prompt, audio and transcript of {} exceed the decoder's context of {} tokens; split "
         "the recording",
         utterance.key, decoder().context());
+}
+
+bool SpeechLlm::fits(const Example& example) const {
+  try {
+    check(example);
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+nn::Activations SpeechLlm::run_units(nn::UnitRange units, nn::Activations activations,
+                                     const SpeechBatch& batch, Activity& activity) const {
+  for (std::size_t unit = units.first; unit < units.end; ++unit) {
+    activations = model_.forward({unit, unit + 1}, std::move(activations), batch);
+    activity.tick();  // the prompts of a large model take a CPU minutes
+  }
+  return activations;
+}
+
+nn::Activations SpeechLlm::encode(const SpeechBatch& batch, Activity& activity) const {
+  return run_units({0, first_decoder_unit_}, {}, batch, activity);
+}
+
+at::Tensor SpeechLlm::hidden_states(const SpeechBatch& batch, const nn::Activations& audio,
+                                    Activity& activity) const {
+  const nn::UnitRange units{first_decoder_unit_, decoder().units_before_logits().end};
+  return run_units(units, audio, batch, activity).chain[0];
 }
 
 data::Demands SpeechLlm::demands() const {

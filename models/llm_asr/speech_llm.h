@@ -25,6 +25,8 @@ struct Example {
   std::optional<int64_t> padding;
   /// If there are any, its audio is these in silence, and `utterance` only gives the length.
   std::vector<Clip> clips;
+  bool is_made_up =
+      false;  ///< its audio is noise or silence, and `utterance` only gives the length
 };
 
 /// A speech encoder, a projector and a language model, as one list of units. Building it reads
@@ -47,6 +49,10 @@ class SpeechLlm {
   const std::map<std::string, std::string>& bases() const { return bases_; }
   /// Those, and checksums of its configs and tokenizer.
   std::map<std::string, std::string> file_checksums() const;
+  /// A base's weights, by the names of the parameters.
+  Weights weights_of(const Base& base) const {
+    return decoder().tidy(base.layout.naming.to_own(base.stored));
+  }
   const Prompt& prompt() const { return *prompt_; }
   const Encoder& encoder() const { return *family_.encoder; }
   const Projector& projector() const { return *family_.projector; }
@@ -58,7 +64,8 @@ class SpeechLlm {
 
   /// Throws InputError, with the reason alone, if it does not fit the encoder or the context.
   void check(const Example& example) const;
-  /// That, for the utterances of a corpus that is trained on.
+  bool fits(const Example& example) const;
+  /// That check, for the utterances of a corpus that is trained on.
   data::Demands demands() const;
   /// The rows that an utterance's audio takes in the decoder's sequence.
   int64_t audio_rows(int64_t samples) const {
@@ -75,6 +82,16 @@ class SpeechLlm {
   /// meta device it needs none, only their number.
   std::unique_ptr<SpeechBatch> collate(std::vector<Example>& examples, at::Device device,
                                        const data::Augmentation& augmentation = {}) const;
+  /// The text's part of that.
+  TextInput pack_text(const std::vector<Example>& examples, at::Device device) const;
+
+  // With every parameter gathered.
+
+  /// The projector's output. It does not depend on the batch's text.
+  nn::Activations encode(const SpeechBatch& batch, Activity& activity) const;
+  /// From that, the decoder's hidden states of the scored rows.
+  at::Tensor hidden_states(const SpeechBatch& batch, const nn::Activations& audio,
+                           Activity& activity) const;
 
  private:
   const Encoder& encoder_for(const Example& example) const {
@@ -89,7 +106,8 @@ class SpeechLlm {
   const Base& text_base() const { return *family_.base_of("decoder"); }
   AudioInput pack_audio(std::vector<Example>& examples, at::Device device,
                         const data::Augmentation& augmentation) const;
-  TextInput pack_text(const std::vector<Example>& examples, at::Device device) const;
+  nn::Activations run_units(nn::UnitRange units, nn::Activations activations,
+                            const SpeechBatch& batch, Activity& activity) const;
   /// One for each row of each example, which no batch-mate affects. Undefined without dropout.
   at::Tensor row_keys(const std::vector<Example>& examples, const std::vector<int64_t>& lengths,
                       at::Device device) const;
@@ -97,6 +115,7 @@ class SpeechLlm {
   Architecture architecture_;
   Family family_;
   nn::Model model_;
+  std::size_t first_decoder_unit_ = 0;
 
   hub::Tokenizer tokenizer_;
   std::unique_ptr<Prompt> prompt_;

@@ -5,6 +5,7 @@
 
 #include "data/text/cleanup.h"
 #include "engine/base/ascii.h"
+#include "io/unicode.h"
 
 namespace shardvox::asr {
 namespace {
@@ -229,8 +230,11 @@ hub::TokenIds TemplatePrompt::language_lead(const std::string& language) const {
 
 Turn TemplatePrompt::for_training(const data::Utterance& utterance) const {
   Turn turn = around_audio(utterance);
-  if (mark_) turn.answer = language_lead(language_of(utterance));
-  append(turn.answer, tokenizer_.encode(utterance.text, Specials::plain_text));
+  const bool has_speech = !utterance.text.empty();
+  // No speech has no language, unless decoding will be told one.
+  if (mark_) turn.answer = language_lead(has_speech ? language_of(utterance) : language_);
+  append(turn.answer, tokenizer_.encode(has_speech ? utterance.text : style_.no_speech_text,
+                                        Specials::plain_text));
   turn.answer.push_back(stop_);
   return turn;
 }
@@ -248,7 +252,8 @@ Transcript TemplatePrompt::read(const Turn& /*turn*/, hub::TokenIds output) cons
     language = lead.substr(lead.find(' ') + 1);
     output.erase(output.begin(), mark + 1);
   }
-  return {data::tidy_spaces(tokenizer_.decode(output)), language};
+  const std::string text = io::replace_all(tokenizer_.decode(output), style_.no_speech_text, " ");
+  return {data::tidy_spaces(text), language};
 }
 
 }  // namespace
@@ -256,6 +261,9 @@ Transcript TemplatePrompt::read(const Turn& /*turn*/, hub::TokenIds output) cons
 Family::PromptMaker template_prompt(PromptStyle style, const Decoder& decoder) {
   return [family_style = std::move(style), eos = decoder.eos()](const hub::Tokenizer& tokenizer,
                                                                 Architecture& architecture) {
+    if (architecture.no_speech == false)
+      throw InputError(
+          "only Whisper can be kept from answering with no text; leave out model.no_speech");
     PromptStyle chosen = family_style;
     if (!architecture.prompt.empty() && !use_preset(chosen, architecture.prompt))
       chosen.text = architecture.prompt;

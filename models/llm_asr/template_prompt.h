@@ -13,6 +13,7 @@ struct PromptStyle {
   /// If set, an answer starts with "language NAME" and this token.
   std::string language_mark;
   std::map<std::string, std::string> languages;  ///< its names for them, by code or lower-case name
+  std::string no_speech_text;  ///< what it writes for no speech, if that is anything
 };
 
 /// With that style, as far as model.prompt and model.stop_token do not replace it.

@@ -5,9 +5,17 @@
 //   shardvox-probe load MANIFEST                              times reading and log-mel
 //   shardvox-probe forward MODEL MANIFEST OUT [SETTINGS...]   writes one batch's tensors
 //   shardvox-probe join MODEL MANIFEST [SETTINGS...]          prints it joined into windows
+//   shardvox-probe normalise STEP SPELLINGS_JSON TEXTS_JSON   prints the normalised texts
+//   shardvox-probe augment AUDIO COUNT OUT [SETTINGS...]      writes it augmented under each key
+//   shardvox-probe examples CONFIG [SETTINGS...]              prints an epoch's examples
+//   shardvox-probe report MANIFEST OUT                        with the columns own and other as
+//                                                             two models' transcripts
 
+#include "data/scoring/report.h"
 #include "engine/base/safetensors.h"
 #include "models/llm_asr/features/log_mel.h"
+#include "models/llm_asr/task/data_sets.h"
+#include "models/llm_asr/task/example_maker.h"
 #include "models/llm_asr/task/joining.h"
 #include "models/llm_asr/task/recogniser.h"
 
@@ -112,6 +120,75 @@ int join(const std::vector<std::string>& words, comm::Job& job) {
   return 0;
 }
 
+int normalise(const std::string& step, const fs::path& spellings, const fs::path& texts) {
+  const data::Cleanup cleanup{.steps = {step},
+                              .spellings = std::make_shared<data::Spellings>(
+                                  Json::parse(read_file(spellings)).get<data::Spellings>())};
+  Json results;
+  for (const Json& text : Json::parse(read_file(texts)))
+    results.push_back(cleanup(text.get<std::string>()));
+  fmt::print("{}\n", dump_json(results));
+  return 0;
+}
+
+int augment(const std::vector<std::string>& words, comm::Job& job) {
+  data::Augmentation config;
+  Settings settings;
+  config.describe(settings);
+  for (const std::string& assignment : std::span(words).subspan(3))
+    settings.read_override(assignment);
+  const data::Acoustics acoustics = asr::open_acoustics(config, {}, job);
+  nn::Tensors changed;
+  nn::Tensors without_speech;
+  for (int key = 0; key < std::stoi(words[1]); ++key) {
+    std::vector<float> samples = data::AudioReader().read({words[0]});
+    acoustics.apply(samples, key);
+    changed.push_back(at::tensor(samples));
+    without_speech.push_back(at::tensor(acoustics.without_speech(std::ssize(samples), key)));
+  }
+  write_safetensors(words[2], {{"changed", to_weight(at::stack(changed))},
+                               {"without_speech", to_weight(at::stack(without_speech))}});
+  return 0;
+}
+
+int examples(const std::vector<std::string>& words, comm::Job& job) {
+  asr::RunConfig config;
+  Settings settings;
+  config.read(settings, words[0], {words.begin() + 1, words.end()}, /*ranks=*/1);
+  const auto llm = asr::build_model(config, settings, /*cuda=*/false, job);
+  const data::Corpus corpus = asr::RunData(config.data, *llm, job).train.corpus;
+  const asr::ExampleMaker maker(config, *llm, corpus, job.activity());
+  const data::Epoch epoch(corpus.pool(), config.data, config.seed, /*number=*/0);
+  for (int64_t step = 0; step < epoch.size(); ++step) {
+    for (asr::Example& example : maker.for_step(epoch[step], /*key=*/step, epoch.size() - step)) {
+      const Json line{{"text", example.utterance.text},
+                      {"hotwords", example.utterance.hotwords},
+                      {"before", example.turn.before},
+                      {"answer", example.turn.answer},
+                      {"labels", to_weight(llm->pack_text({example}, at::kCPU).targets).load()}};
+      fmt::print("{}\n", dump_json(line));
+    }
+  }
+  return 0;
+}
+
+int report(const fs::path& manifest, const fs::path& out, comm::Job& job) {
+  const data::IndexConfig config{.manifest = {.columns = {"own", "other", "group"}},
+                                 .trust_durations = true};
+  data::Evaluation evaluation{.manifest = manifest};
+  for (const data::Utterance& utterance :
+       data::Corpus({{manifest}}, config, {}, job.activity()).all()) {
+    evaluation.rows.emplace_back(utterance, utterance.columns.at("own"), 1, data::Cleanup());
+    evaluation.other_rows.emplace_back(utterance, utterance.columns.at("other"), 1,
+                                       data::Cleanup());
+  }
+  data::Report page("own", "other", config.audio_reader(), [&] { job.activity().tick(); });
+  page.add(evaluation, {"group"});
+  write_atomically(out, page.html());
+  fmt::print("{}\n", dump_json(evaluation.summary({"group"})));
+  return 0;
+}
+
 }  // namespace
 }  // namespace shardvox
 
@@ -126,6 +203,13 @@ int main(int argc, char** argv) {
       return shardvox::forward({words.begin() + 1, words.end()}, job);
     if (words.size() >= 3 && words[0] == "join")
       return shardvox::join({words.begin() + 1, words.end()}, job);
+    if (words.size() == 4 && words[0] == "normalise")
+      return shardvox::normalise(words[1], words[2], words[3]);
+    if (words.size() >= 4 && words[0] == "augment")
+      return shardvox::augment({words.begin() + 1, words.end()}, job);
+    if (words.size() >= 2 && words[0] == "examples")
+      return shardvox::examples({words.begin() + 1, words.end()}, job);
+    if (words.size() == 3 && words[0] == "report") return shardvox::report(words[1], words[2], job);
     throw shardvox::InputError("the first lines of probe.cpp list the commands");
   });
 }

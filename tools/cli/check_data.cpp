@@ -1,5 +1,7 @@
 #include "data/summary.h"
+#include "data/warnings.h"
 #include "engine/base/log.h"
+#include "io/unicode.h"
 #include "models/llm_asr/task/open_model.h"
 #include "tools/cli/commands.h"
 
@@ -12,17 +14,21 @@ constexpr int64_t kFullBar = 40;  // characters
 void print_durations(const data::Corpus& corpus) {
   const std::vector<data::DurationBin> bins = data::duration_histogram(corpus);
   const int64_t total = std::max<int64_t>(1, corpus.size());
-  for (auto bin = bins.begin(); bin != bins.end(); ++bin) {
-    const auto next = std::next(bin);
-    const std::string range =
-        next == bins.end() ? "longer"
-                           : fmt::format("{} to {} s", bin->above_seconds, next->above_seconds);
-    const int64_t bar = (kFullBar * bin->utterances + total - 1) / total;  // rounded up
-    fmt::print("{:>11} {:>9} {}\n", range, bin->utterances, std::string(bar, '#'));
+  for (std::size_t bin = 0; bin < bins.size(); ++bin) {
+    const int64_t utterances = bins[bin].utterances;
+    const int64_t bar = (kFullBar * utterances + total - 1) / total;  // rounded up
+    fmt::print("{:>11} {:>9} {}\n", data::duration_bin_name(bin), utterances,
+               std::string(bar, '#'));
   }
 }
 
-void print(const data::Corpus& corpus) {
+void print_problems(const std::vector<data::Problem>& problems, std::string_view kind) {
+  fmt::print("\n{} {}\n", problems.size(), kind);
+  for (const data::Problem& problem : problems)
+    fmt::print("{}\n", io::printable(problem.message()));
+}
+
+void print(const data::Corpus& corpus, const std::vector<data::Problem>& warnings) {
   fmt::print("{} usable utterances, {:.2f} hours ({})\n\n", corpus.size(),
              corpus.seconds() / kSecondsPerHour, log::duration(corpus.seconds()));
   print_durations(corpus);
@@ -31,8 +37,8 @@ void print(const data::Corpus& corpus) {
     fmt::print("{:>8} Hz {:>9}\n", rate, count);
   if (corpus.totals().mixed > 0)
     fmt::print("{} have several channels, which are mixed\n", corpus.totals().mixed);
-  fmt::print("\n{} problems\n", corpus.problems().size());
-  for (const data::Problem& problem : corpus.problems()) fmt::print("{}\n", problem.message());
+  if (!warnings.empty()) print_problems(warnings, "warnings");
+  print_problems(corpus.problems(), "problems");
 }
 
 }  // namespace
@@ -60,11 +66,14 @@ int check_data(const Arguments& arguments, comm::Job& job) {
   for (const std::string& file : arguments.files) manifests.push_back({file});
   const data::Corpus corpus(manifests, config, llm ? llm->demands() : data::Demands(),
                             job.activity());
+  const std::vector<data::Problem> warnings = data::find_warnings(corpus, job.activity());
 
   if (arguments.json) {
-    fmt::print("{}\n", dump_json(data::summarise(corpus)));
+    Json summary = data::summarise(corpus);
+    summary["warnings"] = warnings;
+    fmt::print("{}\n", dump_json(summary));
   } else {
-    print(corpus);
+    print(corpus, warnings);
   }
   if (corpus.problems().empty()) return 0;
   std::fflush(stdout);

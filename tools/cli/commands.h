@@ -1,6 +1,7 @@
 // The subcommands. Each returns the exit status, and every rank runs it.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,14 @@ struct Arguments {
   std::string hypotheses;
   std::string prompt;
   std::string hotwords;
+  std::string hotwords_file;
+  bool withhold_hotwords = false;
+  std::vector<std::string> columns;
+  std::string against;
+  std::string report;
+  std::string output;
+  std::int64_t drop = 0;
+  std::optional<double> blend;
   int best = 0;
   int last = 0;
   std::string by;
@@ -31,6 +40,7 @@ int init(const Arguments& arguments, comm::Job& job);
 int train(const Arguments& arguments, comm::Job& job);
 int plan(const Arguments& arguments, comm::Job& job);
 int eval(const Arguments& arguments, comm::Job& job);
+int audit(const Arguments& arguments, comm::Job& job);
 int transcribe(const Arguments& arguments, comm::Job& job);
 int average(const Arguments& arguments, comm::Job& job);
 int check_data(const Arguments& arguments, comm::Job& job);

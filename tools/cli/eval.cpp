@@ -1,55 +1,96 @@
+#include "data/scoring/hotwords.h"
+#include "data/scoring/report.h"
 #include "engine/base/log.h"
-#include "models/llm_asr/task/recogniser.h"
-#include "models/llm_asr/task/scores.h"
+#include "io/unicode.h"
+#include "models/llm_asr/task/evaluate.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/eval_text.h"
+#include "tools/cli/output_file.h"
 
 namespace shardvox::cli {
-
 namespace {
 
-void print(const data::ErrorCounts& counts, const Json& normalisation) {
-  const data::Edits& words = counts.words;
-  fmt::print("WER {:.2f}% ({} substitutions, {} deletions and {} insertions in {} words)\n",
-             100 * words.rate(), words.substitutions, words.deletions, words.insertions,
-             words.length);
-  fmt::print("CER {:.2f}%  MER {:.2f}%  {} utterances  score.normalize = {}\n", 100 * counts.cer(),
-             100 * counts.mixed.rate(), counts.utterances, dump_json(normalisation));
+std::string hotword_list(const Arguments& arguments) {
+  const bool has_file = !arguments.hotwords_file.empty();
+  const std::vector<std::string> entries =
+      data::split_hotwords(has_file ? read_text(arguments.hotwords_file) : arguments.hotwords);
+  if (has_file && entries.empty())
+    throw InputError("--hotwords-file: {} lists no words", arguments.hotwords_file);
+  return fmt::format("{}", fmt::join(entries, ", "));
+}
+
+void write_hypotheses(const fs::path& output, const std::vector<asr::EvaluatedSet>& sets,
+                      const Json& summaries) {
+  File file(output, File::Mode::create);
+  for (const asr::EvaluatedSet& set : sets) {
+    const data::Evaluation& evaluation = set.evaluation;
+    for (std::size_t i = 0; i < evaluation.rows.size(); ++i) {
+      Json line = evaluation.rows[i].to_json();
+      if (sets.size() > 1) line["manifest"] = evaluation.manifest;
+      if (!evaluation.other_rows.empty())
+        line["other_hypothesis"] = evaluation.other_rows[i].hypothesis;
+      file.write(dump_json(line) + "\n");
+    }
+  }
+  if (!fs::is_regular_file(output)) return;
+  write_atomically(fs::path(output).replace_extension(".summary.json"),
+                   dump_json(sets.size() == 1 ? summaries.front() : summaries, 2) + "\n");
+}
+
+void write_report(const Arguments& arguments, const std::vector<asr::EvaluatedSet>& sets,
+                  const data::AudioReader& reader, Activity& activity) {
+  activity.set("writing the report");
+  const std::string blend =
+      arguments.blend ? fmt::format(" with --blend {}", *arguments.blend) : "";
+  data::Report report(arguments.subject + blend, arguments.against, reader,
+                      [&] { activity.tick(); });
+  for (const asr::EvaluatedSet& set : sets) report.add(set.evaluation, arguments.columns);
+  File(arguments.report, File::Mode::create).write(report.html());
 }
 
 }  // namespace
 
 int eval(const Arguments& arguments, comm::Job& job) {
-  if (arguments.files.size() != 1)
-    throw InputError("eval takes one MANIFEST, not {}; see `shardvox eval --help`",
-                     arguments.files.size());
-  const fs::path output =
-      arguments.hypotheses.empty() ? fs::path() : fs::absolute(arguments.hypotheses);
-  if (job.leads() && !output.empty() && !fs::is_directory(output.parent_path()))
-    throw InputError("--hypotheses: there is no folder {}", output.parent_path().string());
-
-  asr::Recogniser recogniser(arguments.subject, arguments.overrides, job);
-  data::SkipList skipped(recogniser.data().max_bad_share);
-  const asr::DataSet set =
-      asr::open_set("MANIFEST", {{arguments.files.front()}}, recogniser.data().index, {},
-                    recogniser.llm(), skipped, job);
-  const asr::Scores scores(set, recogniser.transcriber(), skipped, recogniser.engine(),
-                           recogniser.runtime());
+  if (arguments.files.empty())
+    throw InputError("eval needs a MANIFEST; see `shardvox eval --help`");
+  if (job.leads()) {
+    std::vector<std::string> inputs = arguments.files;
+    inputs.push_back(arguments.hotwords_file);
+    check_output_file("--hypotheses", arguments.hypotheses, inputs);
+    check_output_file("--report", arguments.report, inputs);
+  }
+  const asr::EvaluationRequest request{arguments.files, arguments.columns, hotword_list(arguments),
+                                       arguments.withhold_hotwords};
+  asr::Recogniser model(arguments.subject, arguments.overrides, job);
+  if (arguments.blend) model.blend_with_base(*arguments.blend);
+  std::optional<asr::Recogniser> other;
+  if (!arguments.against.empty())
+    other.emplace(arguments.against, arguments.overrides, job, &model);
+  const std::vector<asr::EvaluatedSet> sets =
+      asr::evaluate(request, model, other ? &*other : nullptr);
   if (!job.leads()) return 0;
 
-  Json result = scores.summary();
-  result.update({{"skipped", skipped.lines()}, {"settings", recogniser.settings()}});
-  for (const Json& line : skipped.lines())
-    log::warn("not scored: {}", line.get<data::Problem>().message());
-  if (arguments.json) {
-    fmt::print("{}\n", dump_json(result));
-  } else {
-    print(scores.counts(), recogniser.settings().at("score.normalize"));
+  Json summaries = Json::array();
+  for (const auto& [evaluation, skipped] : sets) {
+    Json summary = evaluation.summary(arguments.columns);
+    summary.update({{"skipped", skipped.lines()}, {"settings", model.settings()}});
+    if (arguments.blend) summary["blend"] = *arguments.blend;
+    for (const Json& line : skipped.lines())
+      log::warn("not scored: {}", line.get<data::Problem>().message());
+    if (arguments.json) {
+      fmt::print("{}\n", dump_json(summary));
+    } else {
+      if (sets.size() > 1)
+        fmt::print("{}{}\n", summaries.empty() ? "" : "\n", io::printable(evaluation.manifest));
+      print_summary(summary);
+    }
+    summaries.push_back(std::move(summary));
+    job.activity().tick();
   }
-  if (output.empty()) return 0;
-  File(output, File::Mode::create).write(scores.lines());
-  if (fs::is_regular_file(output))
-    write_atomically(fs::path(output).replace_extension(".summary.json"),
-                     dump_json(result, 2) + "\n");
+  if (!arguments.hypotheses.empty())
+    write_hypotheses(fs::absolute(arguments.hypotheses), sets, summaries);
+  if (!arguments.report.empty())
+    write_report(arguments, sets, model.transcriber().reader, job.activity());
   return 0;
 }
 

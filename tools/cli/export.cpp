@@ -23,7 +23,8 @@ int export_model(const Arguments& arguments, comm::Job& job) {
     throw InputError("{} is there already; remove it, or name a new folder", out.string());
   std::vector<std::string> overrides{"device=cpu"};
   overrides.insert(overrides.end(), arguments.overrides.begin(), arguments.overrides.end());
-  const asr::Recogniser recogniser(arguments.subject, overrides, job);
+  asr::Recogniser recogniser(arguments.subject, overrides, job);
+  if (arguments.blend) recogniser.blend_with_base(*arguments.blend);
   if (!job.leads()) return 0;
 
   asr::ExportOptions options{.merge = arguments.merge, .round = arguments.round};

@@ -57,10 +57,10 @@ struct Commands {
                    "shardvox init openai/whisper-tiny train.csv > run.toml"),
                "MANIFEST", "The training data");
     with_json(add("check-data", check_data,
-                  "Read all of a manifest's audio, and list every problem",
-                  "shardvox check-data train.jsonl"))
+                  "Read all of the manifests' audio, and list every problem",
+                  "shardvox check-data train.jsonl valid.jsonl"))
         ->add_option("MANIFEST", arguments.files,
-                     "The manifest, and any table.key=value. With a model's keys, lengths are "
+                     "The manifests, and any table.key=value. With a model's keys, lengths are "
                      "checked against it")
         ->required();
     with_config(add("prepare", prepare, "Download the models and index the data, with no GPU",
@@ -95,14 +95,64 @@ struct Commands {
         ->excludes(best);
   }
 
-  void add_inference() {
-    with_json(with_model(add("eval", eval, "Measure the error rates on a manifest",
-                             "shardvox eval runs/first/final test.jsonl --json"),
-                         "MANIFEST", "The manifest"))
-        ->add_option("--hypotheses", arguments.hypotheses,
-                     "Write each transcript and alignment to this JSON Lines file, and the totals "
-                     "and settings beside it");
+  CLI::App* with_blend(CLI::App* command) {
+    const auto is_share = [](const std::string& text) {
+      double share = 0;
+      const bool valid = CLI::detail::lexical_cast(text, share) && share >= 0 && share <= 1;
+      return valid ? "" : "expected a share from 0 to 1";
+    };
+    command
+        ->add_option("--blend", arguments.blend,
+                     "Move this share of the way back to the base model, from 0 to 1")
+        ->check(is_share);
+    return command;
+  }
 
+  void add_eval() {
+    CLI::App* command =
+        with_blend(with_json(with_model(add("eval", eval, "Measure the error rates on manifests",
+                                            "shardvox eval runs/first/final test.jsonl --against "
+                                            "openai/whisper-tiny --report out.html"),
+                                        "MANIFEST", "The manifests")));
+    command->add_option(
+        "--hypotheses", arguments.hypotheses,
+        "Write each transcript and alignment to this JSON Lines file, and the totals "
+        "and settings beside it");
+    command
+        ->add_option("--by", arguments.columns,
+                     "Also score each value of this column, or each range of duration")
+        ->allow_extra_args(false);
+    command->add_option("--against", arguments.against,
+                        "Compare with this MODEL, utterance by utterance");
+    command->add_option("--report", arguments.report,
+                        "Write the scores and the worst utterances, with audio, to this HTML file");
+    CLI::Option* hotwords =
+        command->add_option("--hotwords", arguments.hotwords,
+                            "Give every utterance these, joined by commas, and score them");
+    command
+        ->add_option("--hotwords-file", arguments.hotwords_file,
+                     "Or those in this file, one to a line")
+        ->excludes(hotwords);
+    command->add_flag("--withhold-hotwords", arguments.withhold_hotwords,
+                      "Score the hotwords without telling the model");
+  }
+
+  void add_audit() {
+    CLI::App* command = with_json(with_model(
+        add("audit", audit, "Rank a manifest's utterances by how likely each label is wrong",
+            "shardvox audit openai/whisper-small train.csv --drop 20 --output clean.jsonl"),
+        "MANIFEST", "The manifest"));
+    CLI::Option* output =
+        command->add_option("--output", arguments.output,
+                            "Write the manifest without the worst to this JSON Lines file");
+    CLI::Option* drop =
+        command->add_option("--drop", arguments.drop, "How many of the worst to leave out")
+            ->check(CLI::NonNegativeNumber)
+            ->needs(output);
+    output->needs(drop);
+  }
+
+  void add_inference() {
     CLI::App* command = with_json(
         with_model(add("transcribe", transcribe, "Print a line of text for each audio file",
                        "shardvox transcribe runs/first/final a.wav b.flac decode.beams=4"),
@@ -110,10 +160,10 @@ struct Commands {
     command->add_option("--prompt", arguments.prompt, "For the {prompt} of the model's prompt");
     command->add_option("--hotwords", arguments.hotwords, "For its {hotwords}, joined by commas");
 
-    command =
+    command = with_blend(
         with_model(add("export", export_model, "Write a model for transformers, PEFT or FunASR",
                        "shardvox export runs/first/final my-model --merge"),
-                   "OUT", "A new folder");
+                   "OUT", "A new folder"));
     command->add_flag("--merge", arguments.merge,
                       "Write whole weights in the layout that came in, rather than adapters");
     command->add_flag("--round", arguments.round,
@@ -140,6 +190,8 @@ int dispatch(int argc, char** argv, comm::Job& job) {
   program.require_subcommand(0, 1);
   Commands commands{program};
   commands.add_training();
+  commands.add_eval();
+  commands.add_audit();
   commands.add_inference();
   commands.add_help();
   Arguments& arguments = commands.arguments;

@@ -71,7 +71,8 @@ int plan(const Arguments& arguments, comm::Job& job) {
 
   const data::Corpus& corpus = data.train.corpus;
   const data::Epoch first_epoch(corpus.pool(), config.data, config.seed, 0);
-  const asr::Estimator estimator(config, *llm, corpus, first_epoch, cuda, arguments.ranks);
+  const asr::ExampleMaker examples(config, *llm, corpus, job.activity());
+  const asr::Estimator estimator(config, *llm, examples, first_epoch, cuda, arguments.ranks);
   const std::vector<asr::Estimate> stages = asr::estimate_stages(config, estimator);
   std::optional<asr::Fit> fit;
   if (arguments.memory > 0) fit = asr::cheapest_fit(config, estimator, arguments.memory);

@@ -15,6 +15,7 @@ int prepare(const Arguments& arguments, comm::Job& job) {
   const auto llm = asr::build_model(config, settings, /*cuda=*/false, job);
   for (const asr::Base& base : llm->family().bases) base.side_files();  // an export will want them
   const asr::RunData data(config.data, *llm, job);
+  asr::open_acoustics(config.augmentation, config.data.read, job);
   if (job.leads())
     fmt::print("The model is ready, and {} training utterances are indexed in {}\n",
                data.train.corpus.size(), index.root().string());

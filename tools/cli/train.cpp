@@ -20,7 +20,7 @@ int train(const Arguments& arguments, comm::Job& job) {
   const auto llm = asr::build_model(config, settings, cuda, job);
   asr::SpeechTask task(config, *llm, runtime);
   if (job.leads()) {
-    const asr::Estimator estimator(config, *llm, task.corpus(), *task.epoch(0), cuda, job.size());
+    const asr::Estimator estimator(config, *llm, task.examples(), *task.epoch(0), cuda, job.size());
     asr::log_forecast(config, estimator, runtime);
   }
   return train::train(config.train, settings, task, runtime);

@@ -29,7 +29,7 @@ int transcribe(const Arguments& arguments, comm::Job& job) {
       transcriber(utterances, recogniser.engine(), recogniser.runtime());
   for (std::size_t i = 0; i < hypotheses.size() && job.leads(); ++i) {
     Json line = hypotheses[i];
-    line.erase("problem");
+    for (const char* field : {"problem", "confidence", "label_loss"}) line.erase(field);
     line["audio"] = arguments.files[i];
     fmt::print("{}\n", arguments.json ? dump_json(line) : hypotheses[i].text);
   }

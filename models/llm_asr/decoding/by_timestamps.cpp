@@ -73,11 +73,13 @@ std::vector<TimedTranscript> decode_by_timestamps(const SpeechLlm& llm,
       windows.push_back(recording.next_window(llm));
     }
     const std::unique_ptr<SpeechBatch> batch = llm.collate(windows, device);
-    const std::vector<Decoded> results = search(llm, windows, *batch, config, activity);
+    const std::vector<Decoded> results =
+        search(llm, windows, *batch, llm.encode(*batch, activity), config, activity);
     for (std::size_t i = 0; i < windows.size(); ++i) {
       const Transcript heard = llm.prompt().read(windows[i].turn, results[i].tokens);
       unfinished[i]->advance(heard, windows[i].utterance.samples, config);
       if (results[i].cut) unfinished[i]->transcript().cut = true;
+      unfinished[i]->transcript().likelihood.add(results[i].likelihood);
     }
   }
 

@@ -8,6 +8,7 @@ struct TimedTranscript {
   std::vector<Segment> segments;
   std::string language;
   bool cut = false;  ///< some window did not end by itself
+  Likelihood likelihood;
 };
 
 /// Decodes recordings of any length a window at a time, each window from where the last one's

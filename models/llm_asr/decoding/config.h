@@ -13,7 +13,8 @@ struct DecodeConfig {
   double piece_seconds = 120;
   bool timestamps = false;
   bool earlier_text = false;
-  data::Cleanup normalize;
+  data::Cleanup normalize{.for_scoring = true};
+  Location spellings;
 
   void describe(Settings& settings) {
     settings.add("decode.batch_size", batch_size, "Utterances that a rank decodes at once.")
@@ -44,9 +45,13 @@ struct DecodeConfig {
                  "In long audio, give Whisper the text so far with each window.");
     settings
         .add("score.normalize", normalize,
-             "Changes to both texts before scoring: any of `tags`, `nfkc`, `lowercase`, "
+             "Changes to both texts before scoring: any of `whisper_basic`, `whisper_english`, "
+             "`tags`, `nfkc`, `lowercase`, "
              "`punctuation` and `chinese_spaces`.")
         .form = Settings::Form::words;
+    settings.add("score.spellings", spellings,
+                 "The Whisper model whose `normalizer.json` gives `whisper_english` its American "
+                 "spellings. By default the model's own.");
   }
 };
 

@@ -60,8 +60,9 @@ struct Search {
         beams.push_back({std::move(tokens), score, option.first->row});
       } else if (leads) {
         tokens.resize(length - dropped);
-        ended.emplace(score / std::pow(length, config.length_penalty),
-                      Decoded{std::move(tokens), !stopped});
+        ended.emplace(
+            score / std::pow(length, config.length_penalty),
+            Decoded{std::move(tokens), !stopped, {score, length - prompt.forced_tokens(turn)}});
       }
     }
     if (std::ssize(ended) >= config.beams) beams.clear();
@@ -112,21 +113,11 @@ at::Tensor next_token_scores(const SpeechLlm& llm, const std::vector<Search>& se
   return scores;
 }
 
-/// The hidden states at the end of each prompt.
-at::Tensor hidden_states(const SpeechLlm& llm, const SpeechBatch& batch, Activity& activity) {
-  const nn::UnitRange units = llm.decoder().units_before_logits();
-  nn::Activations activations;
-  for (std::size_t unit = units.first; unit < units.end; ++unit) {
-    activations = llm.model().forward({unit, unit + 1}, std::move(activations), batch);
-    activity.tick();  // the prompts of a large model take a CPU minutes
-  }
-  return activations.chain[0];
-}
-
 }  // namespace
 
 std::vector<Decoded> search(const SpeechLlm& llm, const std::vector<Example>& examples,
-                            SpeechBatch& batch, const DecodeConfig& config, Activity& activity) {
+                            SpeechBatch& batch, const nn::Activations& audio,
+                            const DecodeConfig& config, Activity& activity) {
   std::vector<Search> searches;
   int64_t capacity = 0;
   for (const Example& example : examples) {
@@ -140,7 +131,7 @@ std::vector<Decoded> search(const SpeechLlm& llm, const std::vector<Example>& ex
   }
   KvCache cache(capacity);
   batch.text.cache = &cache;
-  at::Tensor hidden = hidden_states(llm, batch, activity);
+  at::Tensor hidden = llm.hidden_states(batch, audio, activity);
   batch.text.cache = nullptr;
 
   while (hidden.defined()) {

@@ -194,7 +194,8 @@ PromptStyle nano_prompt() {
                     {"en", "英文"},
                     {"english", "英文"},
                     {"ja", "日文"},
-                    {"japanese", "日文"}}};
+                    {"japanese", "日文"}},
+      .no_speech_text = "/sil"};
 }
 
 }  // namespace

@@ -36,10 +36,15 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
       : tokenizer_(tokenizer),
         tokens_(std::move(tokens)),
         context_(context),
-        task_(architecture.task == "translate" ? tokens_.translate : tokens_.transcribe) {
+        task_(architecture.task == "translate" ? tokens_.translate : tokens_.transcribe),
+        changes_suppression_(architecture.no_speech.has_value()) {
     if (!tokens_.multilingual && task_ == tokens_.translate)
       throw InputError(
           "model.task = translate needs a multilingual Whisper, and this one is English-only");
+    if (architecture.no_speech) {
+      std::erase(tokens_.suppressed_at_start, tokens_.end_of_text);
+      if (!*architecture.no_speech) tokens_.suppressed_at_start.push_back(tokens_.end_of_text);
+    }
     if (!tokens_.multilingual) language_ = tokens_.first_language();
     if (!architecture.language) return;
     language_ = find_language(*architecture.language);
@@ -102,11 +107,16 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
     return detects_language(turn) ? std::ssize(lead_of(tokens_.first_language(), turn.timed)) : 0;
   }
 
+  int64_t forced_tokens(const Turn& turn) const override { return lead_tokens(turn); }
+
   Json generation_settings() const override {
-    if (!tokens_.multilingual) return Json::object();
-    return {{"language", language_ ? Json(code_of(*language_)) : Json()},
-            {"task", code_of(task_)},
-            {"forced_decoder_ids", nullptr}};  // the older form of those two
+    Json settings = Json::object();
+    if (changes_suppression_) settings["begin_suppress_tokens"] = tokens_.suppressed_at_start;
+    if (!tokens_.multilingual) return settings;
+    settings.update({{"language", language_ ? Json(code_of(*language_)) : Json()},
+                     {"task", code_of(task_)},
+                     {"forced_decoder_ids", nullptr}});  // the older form of those two
+    return settings;
   }
 
  private:
@@ -180,6 +190,12 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
     const int64_t most_in_pretraining = context_ / 2 - 1;
     const int64_t most = std::clamp<int64_t>(room - kMarkers, 0, most_in_pretraining);
     TokenIds ids = words(utterance.hotwords);
+    if (std::ssize(ids) > most_in_pretraining) {
+      std::call_once(warned_of_hotwords_, [&] {
+        log::warn("a list of hotwords has {} tokens, and Whisper is given only the first {}",
+                  ids.size(), most_in_pretraining);
+      });
+    }
     ids.resize(std::min(std::ssize(ids), most));
     const TokenIds earlier = words(utterance.prompt);
     const int64_t kept = std::min(std::ssize(earlier), most - std::ssize(ids));
@@ -197,10 +213,14 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
           "utterance a language");
     TokenIds answer = lead_of(*language, timed);
     answer.insert(answer.end(), text.begin(), text.end());
+    if (text.empty() && timed) answer.push_back(tokens_.first_timestamp());  // decoding demands one
     answer.push_back(tokens_.end_of_text);
+    // Runtimes read <|nospeech|> off the first place, but then go on with a language. So an example
+    // of no speech teaches both that token and an empty transcript.
     return {.before = opening(utterance, context_ - std::ssize(answer)),
             .answer = answer,
-            .timed = timed};
+            .timed = timed,
+            .first_label = text.empty() ? std::optional(tokens_.no_speech()) : std::nullopt};
   }
 
   Turn without_answer(const data::Utterance& utterance, bool timed) const {
@@ -245,8 +265,10 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
   WhisperTokens tokens_;
   int64_t context_;
   int64_t task_;
+  bool changes_suppression_;
   std::optional<int64_t> language_;  ///< data.language's token, or that of the model's only one
   mutable std::once_flag warned_of_language_;
+  mutable std::once_flag warned_of_hotwords_;
 };
 
 }  // namespace

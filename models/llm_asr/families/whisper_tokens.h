@@ -14,6 +14,9 @@ struct WhisperTokens {
   int64_t first_language() const { return start_of_transcript + 1; }
   int64_t likeliest_language(std::span<const float> scores) const;
 
+  /// <|nospeech|>, which older tokenizers call <|nocaptions|>.
+  int64_t no_speech() const { return no_timestamps - 1; }
+
   int64_t first_timestamp() const { return no_timestamps + 1; }
   bool is_timestamp(int64_t id) const { return id >= first_timestamp(); }
   /// The token nearest to a time in seconds.

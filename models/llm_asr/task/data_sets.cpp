@@ -44,24 +44,57 @@ data::Demands filtered(data::Demands demands, const data::DataConfig& config) {
   return demands;
 }
 
+std::optional<data::Corpus> open_recordings(const std::string& key,
+                                            const std::vector<fs::path>& paths,
+                                            const data::ReadConfig& config, comm::Job& job) {
+  if (paths.empty()) return std::nullopt;
+  std::vector<data::WeightedManifest> manifests;
+  manifests.reserve(paths.size());
+  for (const fs::path& path : paths) manifests.push_back({path});
+  data::Corpus corpus =
+      open_corpus(key, manifests, config.index.for_audio_alone(), /*demands=*/{}, job);
+  data::SkipList skipped(config.max_bad_share);
+  for (const data::Problem& problem : corpus.problems()) {
+    skipped.add(key, corpus.totals().utterances, problem);
+    log::warn("{}: skipped {}", key, problem.message());
+  }
+  log::info("{}: {} recordings, {} of audio", key, corpus.size(), log::duration(corpus.seconds()));
+  return corpus;
+}
+
 }  // namespace
 
-DataSet open_set(const std::string& key, const std::vector<data::WeightedManifest>& manifests,
-                 const data::IndexConfig& config, const data::Demands& demands,
-                 const SpeechLlm& llm, data::SkipList& skipped, comm::Job& job) {
+data::Corpus open_corpus(const std::string& key,
+                         const std::vector<data::WeightedManifest>& manifests,
+                         const data::IndexConfig& config, const data::Demands& demands,
+                         comm::Job& job) {
   // Rank 0 goes first, so that one process builds an index even where files cannot be locked.
   data::IndexConfig own = config;
   own.rebuild = config.rebuild && job.leads();
   if (!job.leads()) job.barrier();
-  DataSet set{key, "", {manifests, own, demands, job.activity()}};
+  data::Corpus corpus(manifests, own, demands, job.activity());
   if (job.leads()) job.barrier();
-  job.require_same({{key, set.corpus.fingerprint()}});
+  job.require_same({{key, corpus.fingerprint()}});
+  return corpus;
+}
+
+DataSet open_set(const std::string& key, const std::vector<data::WeightedManifest>& manifests,
+                 const data::IndexConfig& config, const data::Demands& demands,
+                 const SpeechLlm& llm, data::SkipList& skipped, comm::Job& job) {
+  DataSet set{key, "", open_corpus(key, manifests, config, demands, job)};
   for (const data::Problem& problem : set.corpus.problems()) set.skip(problem, skipped);
   if (set.corpus.size() == 0)
     throw InputError("{}: data.min_seconds and data.max_seconds leave no utterances; widen them",
                      key);
   show(set, llm.prompt());
   return set;
+}
+
+data::Acoustics open_acoustics(const data::Augmentation& augmentation,
+                               const data::ReadConfig& config, comm::Job& job) {
+  return {augmentation, config.index.for_audio_alone().audio_reader(),
+          open_recordings("augment.noise", augmentation.noise, config, job),
+          open_recordings("augment.rooms", augmentation.rooms, config, job)};
 }
 
 RunData::RunData(const data::DataConfig& config, const SpeechLlm& llm, comm::Job& job)

@@ -1,6 +1,7 @@
 // Opening the data on all ranks at once. Every rank must make these calls.
 #pragma once
 
+#include "data/acoustics.h"
 #include "data/skip_list.h"
 #include "engine/comm/job.h"
 #include "models/llm_asr/speech_llm.h"
@@ -18,11 +19,20 @@ struct DataSet {
   }
 };
 
-/// Indexes the manifests if need be, gives their bad utterances to `skipped`, and logs what is
-/// left.
+/// Indexes the manifests if need be. `key` names them in messages.
+data::Corpus open_corpus(const std::string& key,
+                         const std::vector<data::WeightedManifest>& manifests,
+                         const data::IndexConfig& config, const data::Demands& demands,
+                         comm::Job& job);
+
+/// Likewise, and it gives their bad utterances to `skipped`, and logs what is left.
 DataSet open_set(const std::string& key, const std::vector<data::WeightedManifest>& manifests,
                  const data::IndexConfig& config, const data::Demands& demands,
                  const SpeechLlm& llm, data::SkipList& skipped, comm::Job& job);
+
+/// Opens the noise and the rooms. `augmentation` must outlive the result.
+data::Acoustics open_acoustics(const data::Augmentation& augmentation,
+                               const data::ReadConfig& config, comm::Job& job);
 
 /// The sets of a run.
 struct RunData {

@@ -35,19 +35,18 @@ int64_t host_program_bytes(at::ScalarType type) {
 
 }  // namespace
 
-Estimator::Estimator(const RunConfig& config, const SpeechLlm& llm, const data::Corpus& corpus,
+Estimator::Estimator(const RunConfig& config, const SpeechLlm& llm, const ExampleMaker& examples,
                      const data::Epoch& first_epoch, bool cuda, int ranks)
     : config_(config), llm_(llm), cuda_(cuda), ranks_(ranks) {
   const int64_t steps = std::clamp(config.train.max_steps.value_or(first_epoch.size()), int64_t{1},
                                    first_epoch.size());
-  const WindowMix mix(config.window, llm, corpus);
   std::multimap<int64_t, int64_t, std::greater<>> by_audio;
   for (int64_t step = 0; step < steps; ++step) {
-    by_audio.emplace(mix.most_samples(first_epoch[step]), step);
+    by_audio.emplace(examples.most_samples(first_epoch[step]), step);
     if (by_audio.size() > kStepsExamined) by_audio.erase(std::prev(by_audio.end()));
   }
   for (const auto& [samples, step] : by_audio) {
-    std::ranges::move(mix.heaviest_forms(first_epoch[step]), std::back_inserter(heaviest_));
+    std::ranges::move(examples.heaviest_forms(first_epoch[step]), std::back_inserter(heaviest_));
   }
 }
 

@@ -3,7 +3,7 @@
 #include "engine/zero/footprint.h"
 
 #include "models/llm_asr/speech_llm.h"
-#include "models/llm_asr/task/run_config.h"
+#include "models/llm_asr/task/example_maker.h"
 
 namespace shardvox::asr {
 
@@ -21,8 +21,8 @@ struct Estimate {
 /// model on tensors without data, so no engine may be running it meanwhile.
 class Estimator {
  public:
-  /// The arguments must outlive it.
-  Estimator(const RunConfig& config, const SpeechLlm& llm, const data::Corpus& corpus,
+  /// The first two arguments must outlive it.
+  Estimator(const RunConfig& config, const SpeechLlm& llm, const ExampleMaker& examples,
             const data::Epoch& first_epoch, bool cuda, int ranks);
 
   Estimate operator()(const zero::Config& zero, double micro_batch_seconds) const;

@@ -253,7 +253,8 @@ void choose_memory(Draft& draft, bool cuda, int64_t memory, comm::Job& job) {
   const auto llm = build_model(config, settings, cuda, job);
   const RunData data(config.data, *llm, job);
   const data::Epoch first_epoch(data.train.corpus.pool(), config.data, config.seed, 0);
-  const Estimator estimator(config, *llm, data.train.corpus, first_epoch, cuda, /*ranks=*/1);
+  const ExampleMaker examples(config, *llm, data.train.corpus, job.activity());
+  const Estimator estimator(config, *llm, examples, first_epoch, cuda, /*ranks=*/1);
   const Fit fit = cheapest_fit(config, estimator, memory);
   const std::string size = log::bytes(static_cast<double>(memory));
   if (!fit.fits) log::warn("this will not fit in {} on one rank; see `shardvox plan`", size);

@@ -21,6 +21,7 @@ void add_architecture(std::vector<train::Invariant>& invariants, const SpeechLlm
   for (const Settings::Key& key : settings.keys()) {
     // A base may move; the checksum of its weights says whether it is the same.
     if (llm.bases().contains(key.name)) continue;
+    if (key.name == "model.no_speech") continue;  // it follows augmentation, which may change
     invariants.push_back({.id = key.name,
                           .value = text_of(values, key.name),
                           .when_absent = text_of(defaults, key.name)});

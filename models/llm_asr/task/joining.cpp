@@ -74,9 +74,10 @@ class Window {
     if (start >= room) return false;
 
     TimedText text = text_;
-    if (end > room) {
+    const bool has_speech = !utterance.text.empty();
+    if (has_speech && end > room) {
       text.unfinished_from = in_seconds(start);
-    } else {
+    } else if (has_speech) {
       text.segments.push_back({in_seconds(start), in_seconds(end), utterance.text});
     }
     data::Utterance whole = example_.utterance;

@@ -29,6 +29,21 @@ void pin_hub_names(Architecture& architecture, comm::Job& job) {
   settings.read_defaults({Json::parse(pinned), "the hub", {}});
 }
 
+Json read_spellings(const SpeechLlm& llm, const Location& location, Activity& activity) {
+  constexpr const char* kFile = "normalizer.json";
+  if (!location.text.empty())
+    return hub::Repository("score.spellings", location, /*shapes_only=*/true, activity)
+        .json(kFile)
+        .json();
+  for (const Base& base : llm.family().bases) {
+    if (base.files.find(kFile)) return base.files.json(kFile).json();
+  }
+  throw InputError(
+      "whisper_english needs Whisper's {}, and this model has none; set "
+      "score.spellings=openai/whisper-tiny",
+      kFile);
+}
+
 }  // namespace
 
 std::optional<SavedModel> open_saved_model(const std::string& key, const Location& location,
@@ -72,11 +87,19 @@ void check_precision(const SpeechLlm& llm, const zero::Config& config) {
     throw InputError("this model's activations overflow fp16; set train.precision to bf16 or fp32");
 }
 
-void check_decoding(const SpeechLlm& llm, const DecodeConfig& config) {
+void prepare_decoding(const SpeechLlm& llm, DecodeConfig& config, comm::Job& job) {
   if ((config.timestamps || config.earlier_text) && llm.prompt().timestamps() == nullptr)
     throw InputError(
         "decode.timestamps and decode.earlier_text need a model that writes timestamps, such as "
         "Whisper; leave them out");
+  if (!config.normalize.has(data::Cleanup::kWhisperEnglish)) return;
+  const std::string text = job.from_leader(
+      [&] { return dump_json(read_spellings(llm, config.spellings, job.activity())); });
+  const JsonObject file(Json::parse(text), "normalizer.json");
+  data::Spellings spellings;
+  for (const auto& entry : file.json().items())
+    spellings[entry.key()] = file.get<std::string>(entry.key());
+  config.normalize.spellings = std::make_shared<const data::Spellings>(std::move(spellings));
 }
 
 std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings, bool cuda,
@@ -84,9 +107,12 @@ std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings, bo
   std::optional<SavedModel> saved;
   if (!config.start.from.text.empty())
     saved = open_saved_model("model.from", config.start.from, settings, job);
+  const bool learns_no_speech =
+      config.augmentation.no_speech_share > 0 || config.data.read.index.manifest.allow_empty;
+  if (learns_no_speech && !config.architecture.no_speech) config.architecture.no_speech = true;
   auto llm = build_model(config.architecture, config.seed, config.train.zero.bucket(cuda), job);
   check_precision(*llm, config.train.zero);
-  check_decoding(*llm, config.decode);
+  prepare_decoding(*llm, config.decode, job);
   config.window.check(*llm);
   set_starting_point(*llm, saved, config.start, config.lora, job.activity());
   return llm;

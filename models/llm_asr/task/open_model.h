@@ -19,8 +19,9 @@ std::unique_ptr<SpeechLlm> build_model(Architecture& architecture, std::uint64_t
 /// Throws InputError if the model cannot compute in that type.
 void check_precision(const SpeechLlm& llm, const zero::Config& config);
 
-/// Throws InputError if it asks for what the model cannot do.
-void check_decoding(const SpeechLlm& llm, const DecodeConfig& config);
+/// Reads what the normalisers need. Throws InputError if `config` asks for what the model cannot
+/// do.
+void prepare_decoding(const SpeechLlm& llm, DecodeConfig& config, comm::Job& job);
 
 /// The model of a run as it starts, adapters included. `settings` are bound to `config`.
 std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings, bool cuda,

@@ -3,7 +3,7 @@
 namespace shardvox::asr {
 
 Recogniser::Recogniser(const std::string& model, const std::vector<std::string>& overrides,
-                       comm::Job& job) {
+                       comm::Job& job, const Recogniser* first) {
   Settings settings;
   comm::RuntimeConfig runtime;
   Architecture architecture;
@@ -13,7 +13,7 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
   decode_.describe(settings);
   zero_.describe_precision(settings);
   for (const std::string& assignment : overrides) settings.read_override(assignment);
-  runtime_ = std::make_unique<comm::Runtime>(job, runtime);
+  runtime_ = first != nullptr ? first->runtime_ : std::make_shared<comm::Runtime>(job, runtime);
 
   Location location;
   read_setting({model, "MODEL", {}}, location);
@@ -22,7 +22,7 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
   llm_ =
       build_model(architecture, /*seed=*/0, zero_.bucket(runtime_->device->torch().is_cuda()), job);
   check_precision(*llm_, zero_);
-  check_decoding(*llm_, decode_);
+  prepare_decoding(*llm_, decode_, job);
   set_starting_point(*llm_, saved, {.freeze = {"*"}}, {}, job.activity());
   settings_ = settings.to_json();
   for (nn::Parameter& parameter : llm_->model().parameters()) parameter.trainable = false;
@@ -32,6 +32,11 @@ zero::Engine& Recogniser::engine() {
   if (!engine_)
     engine_ = std::make_unique<zero::Engine>(llm_->model(), zero_, optim::Config(), *runtime_);
   return *engine_;
+}
+
+void Recogniser::unload() {
+  engine_.reset();
+  for (nn::Parameter& parameter : llm_->model().parameters()) parameter.value.reset();
 }
 
 }  // namespace shardvox::asr

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "models/llm_asr/blend.h"
 #include "models/llm_asr/task/open_model.h"
 #include "models/llm_asr/task/transcription.h"
 
@@ -8,8 +9,13 @@ namespace shardvox::asr {
 /// A MODEL, loaded whole on every rank. All ranks must make the same calls.
 class Recogniser {
  public:
-  /// `overrides` are "table.key=value".
-  Recogniser(const std::string& model, const std::vector<std::string>& overrides, comm::Job& job);
+  /// `overrides` are "table.key=value". A process has one runtime, so a second recogniser shares
+  /// the `first`'s.
+  Recogniser(const std::string& model, const std::vector<std::string>& overrides, comm::Job& job,
+             const Recogniser* first = nullptr);
+
+  /// Before the weights are loaded.
+  void blend_with_base(double share) { asr::blend_with_base(*llm_, share); }
 
   const SpeechLlm& llm() const { return *llm_; }
   /// Whether MODEL is the result of a run, rather than a pretrained model.
@@ -24,6 +30,8 @@ class Recogniser {
 
   /// Loads the weights on its first call, so that bad input is reported before that wait.
   zero::Engine& engine();
+  /// Frees them.
+  void unload();
 
  private:
   data::ReadConfig data_;
@@ -31,7 +39,7 @@ class Recogniser {
   zero::Config zero_{.stage = 0, .memory_advice = kMemoryAdvice};
   Json settings_;
   bool is_saved_model_ = false;
-  std::unique_ptr<comm::Runtime> runtime_;
+  std::shared_ptr<comm::Runtime> runtime_;
   std::unique_ptr<SpeechLlm> llm_;
   std::unique_ptr<zero::Engine> engine_;
 };

@@ -11,12 +11,12 @@ constexpr int64_t kFewestToCompare = 4;
 constexpr int64_t kMostSwapped = 16;
 constexpr double kLossFromWrongAudio = 1.02;  // at least, over that with the right audio
 
-int64_t most_alike(const std::vector<Scores::Row>& rows, std::string Scores::Row::* text) {
+int64_t most_alike(const std::vector<std::string>& texts) {
   std::map<std::string, int64_t> counts;
   int64_t most = 0;
-  for (const Scores::Row& row : rows) {
-    counts[row.*text] += 1;
-    most = std::max(most, counts[row.*text]);
+  for (const std::string& text : texts) {
+    counts[text] += 1;
+    most = std::max(most, counts[text]);
   }
   return most;
 }
@@ -87,21 +87,26 @@ void report_change(const std::vector<checkpoint::Score>& before,
 }
 
 void TranscriptSymptoms::observe(const Scores& scores) {
-  const std::vector<Scores::Row>& rows = scores.rows();
+  std::vector<std::string> references;
+  std::vector<std::string> hypotheses;
+  data::Edits plain_edits;
+  for (const data::Scored& row : scores.rows()) {
+    plain_edits.add(data::align(data::plain_words(row.utterance.text),
+                                data::plain_words(row.hypothesis), /*mixed=*/true));
+    if (!row.has_speech()) continue;
+    references.push_back(row.utterance.text);
+    hypotheses.push_back(row.hypothesis);
+  }
   const data::Edits& edits = scores.counts().mixed;
-  utterances_ = std::ssize(rows);
+  utterances_ = std::ssize(references);
 
-  const int64_t identical = most_alike(rows, &Scores::Row::hypothesis);
+  const int64_t identical = most_alike(hypotheses);
   const auto is_most = [&](int64_t count) { return 2 * count > utterances_; };
-  const bool repeats_itself = utterances_ >= kFewestToCompare && is_most(identical) &&
-                              !is_most(most_alike(rows, &Scores::Row::reference));
+  const bool repeats_itself =
+      utterances_ >= kFewestToCompare && is_most(identical) && !is_most(most_alike(references));
   identical_ = repeats_itself ? identical : 0;
   clearly_listens_ = !repeats_itself && edits.rate() < kErrorRateOfAListener;
 
-  const data::Cleanup plain{{"lowercase", "punctuation"}};
-  data::Edits plain_edits;
-  for (const Scores::Row& row : rows)
-    plain_edits.add(data::align(plain(row.reference), plain(row.hypothesis), /*mixed=*/true));
   if (2 * plain_edits.errors() < edits.errors())
     style_errors_ = ErrorRates{.as_scored = edits.rate(), .plain = plain_edits.rate()};
 }

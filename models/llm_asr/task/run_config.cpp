@@ -26,6 +26,7 @@ void RunConfig::complete(Settings& settings) {
 
 void RunConfig::check(int ranks) const {
   data.check();
+  augmentation.check();
   train.check();
   train.zero.check(ranks);
 }

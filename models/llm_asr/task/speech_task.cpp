@@ -38,7 +38,7 @@ SpeechTask::SpeechTask(const RunConfig& config, SpeechLlm& llm, comm::Runtime& r
       runtime_(runtime),
       loader_(config, llm, runtime),
       data_(config.data, llm, runtime.job),
-      mix_(config.window, llm, data_.train.corpus) {
+      examples_(config, llm, data_.train.corpus, runtime.job.activity()) {
   if (config.decode_validation && data_.valid.empty())
     throw InputError("valid.decode needs validation; set data.valid");
 }
@@ -127,7 +127,7 @@ void SpeechTask::seek(train::Position position, int64_t steps) {
         if (position.batch == batches->size()) position = {position.epoch + 1, 0};
         return [this, items = std::vector(batch.begin(), batch.end()), random_key, to_go,
                 next = position] {
-          LoadedStep loaded = loader_.load(mix_.for_step(items, random_key, to_go));
+          LoadedStep loaded = loader_.load(examples_.for_step(items, random_key, to_go));
           loaded.step.next = next;
           return loaded;
         };

@@ -2,6 +2,7 @@
 
 #include "engine/train/task.h"
 #include "models/llm_asr/task/data_sets.h"
+#include "models/llm_asr/task/example_maker.h"
 #include "models/llm_asr/task/prefetcher.h"
 #include "models/llm_asr/task/review.h"
 #include "models/llm_asr/task/run_config.h"
@@ -16,6 +17,7 @@ class SpeechTask final : public train::Task {
   SpeechTask(const RunConfig& config, SpeechLlm& llm, comm::Runtime& runtime);
 
   const data::Corpus& corpus() const { return data_.train.corpus; }
+  const ExampleMaker& examples() const { return examples_; }
   /// The last one asked for is kept, since a large corpus takes a second to shuffle.
   std::shared_ptr<const data::Epoch> epoch(int64_t number) const;
 
@@ -47,7 +49,7 @@ class SpeechTask final : public train::Task {
   comm::Runtime& runtime_;
   StepLoader loader_;
   RunData data_;
-  WindowMix mix_;
+  ExampleMaker examples_;
   TranscriptSymptoms symptoms_;  ///< of the first validation set
   mutable std::pair<int64_t, std::shared_ptr<const data::Epoch>> epoch_;
   std::unique_ptr<Steps> steps_;

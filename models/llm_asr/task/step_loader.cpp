@@ -1,5 +1,7 @@
 #include "models/llm_asr/task/step_loader.h"
 
+#include "models/llm_asr/task/example_maker.h"
+
 namespace shardvox::asr {
 
 LoadedStep StepLoader::load(std::vector<Example> examples) const {
@@ -7,7 +9,9 @@ LoadedStep StepLoader::load(std::vector<Example> examples) const {
   train::Step& step = loaded.step;
   std::vector<data::Load> loads;
   for (const Example& example : examples) {
-    loads.push_back(llm_.load_of(example));
+    Example perturbed = example;
+    perturbed.utterance.samples = samples_at_speed(llm_, example, speed_of(example));
+    loads.push_back(llm_.load_of(perturbed));
     step.labels += std::ssize(example.turn.answer);
     step.work += example.utterance.seconds();
   }
@@ -34,19 +38,27 @@ LoadedStep StepLoader::load(std::vector<Example> examples) const {
 }
 
 void StepLoader::read_audio(Example& example) const {
-  if (!example.clips.empty()) return read_clips(example);
+  if (example.is_made_up) {
+    example.samples = acoustics_.without_speech(example.utterance.samples, *example.random_key);
+    return;
+  }
+  if (example.clips.empty()) {
+    read_utterance(example);
+  } else {
+    read_clips(example);
+  }
+  if (example.random_key) acoustics_.apply(example.samples, *example.random_key);
+}
+
+void StepLoader::read_utterance(Example& example) const {
   example.samples = reader_.read(example.utterance.audio);
   // The index may have had only an estimate.
   example.utterance.samples = std::ssize(example.samples);
   llm_.check(example);
-  const double speed = example.random_key ? config_.augmentation.speed(*example.random_key) : 1;
-  if (speed == 1) return;
-  Example changed = example;
-  changed.samples = data::change_speed(example.samples, speed);
-  changed.utterance.samples = std::ssize(changed.samples);
-  data::fill_or_note(changed.utterance, [&] { llm_.check(changed); });
-  // One that no longer fits the model keeps its own speed.
-  if (changed.utterance.problem.empty()) example = std::move(changed);
+  const double speed = speed_of(example);
+  if (samples_at_speed(llm_, example, speed) == example.utterance.samples) return;
+  example.samples = data::change_speed(example.samples, speed);
+  example.utterance.samples = std::ssize(example.samples);
 }
 
 void StepLoader::read_clips(Example& example) const {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/train/task.h"
-#include "models/llm_asr/speech_llm.h"
+#include "models/llm_asr/task/data_sets.h"
 #include "models/llm_asr/task/run_config.h"
 
 namespace shardvox::asr {
@@ -16,26 +16,33 @@ struct LoadedStep {
 /// methods suit any thread.
 class StepLoader {
  public:
-  /// The arguments must outlive it.
+  /// Opens the noise and the rooms, so all ranks must call. The arguments must outlive it.
   StepLoader(const RunConfig& config, const SpeechLlm& llm, const comm::Runtime& runtime)
       : config_(config),
         llm_(llm),
         runtime_(runtime),
-        reader_(config.data.read.index.audio_reader()) {}
+        reader_(config.data.read.index.audio_reader()),
+        acoustics_(open_acoustics(config.augmentation, config.data.read, runtime.job)) {}
 
   /// Every rank must be given the same examples.
   LoadedStep load(std::vector<Example> examples) const;
   const data::AudioReader& reader() const { return reader_; }
 
  private:
+  double speed_of(const Example& example) const {
+    return example.random_key ? config_.augmentation.speed(*example.random_key) : 1;
+  }
+
   /// These throw InputError if the audio cannot be used.
   void read_audio(Example& example) const;
+  void read_utterance(Example& example) const;
   void read_clips(Example& example) const;
 
   const RunConfig& config_;
   const SpeechLlm& llm_;
   const comm::Runtime& runtime_;
   data::AudioReader reader_;
+  data::Acoustics acoustics_;
 };
 
 }  // namespace shardvox::asr

@@ -6,6 +6,7 @@
 #include "engine/base/log.h"
 #include "io/unicode.h"
 #include "models/llm_asr/decoding/by_timestamps.h"
+#include "models/llm_asr/decoding/label_loss.h"
 #include "models/llm_asr/task/prefetcher.h"
 
 namespace shardvox::asr {
@@ -28,8 +29,10 @@ struct Work {
 std::vector<Example> cut_into_pieces(const Transcriber& with, const data::Utterance& utterance,
                                      const std::vector<float>& samples, Hypothesis& hypothesis) {
   const int64_t most =
-      std::min<int64_t>(with.llm.encoder().max_samples(),
-                        std::llround(with.config.piece_seconds * data::kSampleRate));
+      with.scores_labels
+          ? std::ssize(samples)
+          : std::min<int64_t>(with.llm.encoder().max_samples(),
+                              std::llround(with.config.piece_seconds * data::kSampleRate));
   std::vector<Example> pieces;
   std::vector<Segment> times;
   int64_t start = 0;
@@ -52,7 +55,7 @@ void add_utterance(const Transcriber& with, const data::Utterance& utterance, Wo
   std::vector<float> samples = with.reader.read(utterance.audio);
   const TimedPrompt* timestamps = with.llm.prompt().timestamps();
   const bool is_long = std::ssize(samples) > with.llm.encoder().max_samples();
-  if (timestamps != nullptr && (is_long || with.config.timestamps)) {
+  if (timestamps != nullptr && !with.scores_labels && (is_long || with.config.timestamps)) {
     Example recording{utterance, timestamps->for_timed_decoding(utterance), std::move(samples)};
     recording.utterance.samples =
         std::min(std::ssize(recording.samples), with.llm.encoder().max_samples());
@@ -90,24 +93,66 @@ void append(std::string& text, const std::string& more) {
   text += more;
 }
 
-void decode_pieces(const Transcriber& with, Work& work, Activity& activity) {
-  std::deque<std::pair<Transcript, bool>> heard;  // each with whether it was cut
-  for (const Work::Batch& batch : work.batches) {
-    const std::vector<Decoded> results =
-        search(with.llm, batch.pieces, *batch.packed, with.config, activity);
-    for (std::size_t i = 0; i < results.size(); ++i)
-      heard.emplace_back(with.llm.prompt().read(batch.pieces[i].turn, results[i].tokens),
-                         results[i].cut);
+/// A piece, decoded.
+struct Heard {
+  Transcript transcript;
+  Decoded decoded;
+  double label_loss = 0;
+  std::string problem;
+};
+
+void add_label_losses(const SpeechLlm& llm, Work::Batch& batch, const nn::Activations& audio,
+                      std::vector<Heard>& heard, Activity& activity) {
+  for (std::size_t i = 0; i < heard.size(); ++i) {
+    Example& piece = batch.pieces[i];
+    data::Utterance& utterance = piece.utterance;
+    if (llm.prompt().needs_language() && utterance.stated_language.empty())
+      utterance.stated_language = heard[i].transcript.language;
+    data::fill_or_note(utterance, [&] {
+      piece.turn = llm.prompt().for_training(utterance);
+      llm.check(piece);
+    });
+    heard[i].problem = utterance.problem;
+    if (utterance.problem.empty()) continue;
+    // Its audio is in the batch all the same, so it gets an answer that fits, of any one token.
+    piece.turn = llm.prompt().for_decoding(utterance);
+    piece.turn.answer = {0};
   }
+  const std::vector<double> losses =
+      label_losses(llm, batch.pieces, *batch.packed, audio, activity);
+  for (std::size_t i = 0; i < heard.size(); ++i) heard[i].label_loss = losses[i];
+}
+
+std::vector<Heard> decode_batch(const Transcriber& with, Work::Batch& batch, Activity& activity) {
+  const nn::Activations audio = with.llm.encode(*batch.packed, activity);
+  const std::vector<Decoded> results =
+      search(with.llm, batch.pieces, *batch.packed, audio, with.config, activity);
+  std::vector<Heard> heard;
+  heard.reserve(results.size());
+  for (std::size_t i = 0; i < results.size(); ++i)
+    heard.push_back({with.llm.prompt().read(batch.pieces[i].turn, results[i].tokens), results[i]});
+  if (with.scores_labels) add_label_losses(with.llm, batch, audio, heard, activity);
+  return heard;
+}
+
+void decode_pieces(const Transcriber& with, Work& work, Activity& activity) {
+  std::deque<Heard> pending;
+  for (Work::Batch& batch : work.batches)
+    std::ranges::move(decode_batch(with, batch, activity), std::back_inserter(pending));
   for (Hypothesis& hypothesis : work.hypotheses) {
+    Likelihood likelihood;
     for (Segment& piece : hypothesis.pieces) {
-      const auto& [transcript, cut] = heard.front();
-      piece.text = transcript.text;
+      const Heard& heard = pending.front();
+      piece.text = heard.transcript.text;
       append(hypothesis.text, piece.text);
-      if (hypothesis.language.empty()) hypothesis.language = transcript.language;
-      if (cut) hypothesis.cut = true;
-      heard.pop_front();
+      if (hypothesis.language.empty()) hypothesis.language = heard.transcript.language;
+      if (heard.decoded.cut) hypothesis.cut = true;
+      hypothesis.problem = heard.problem;
+      hypothesis.label_loss = heard.label_loss;
+      likelihood.add(heard.decoded.likelihood);
+      pending.pop_front();
     }
+    hypothesis.confidence = likelihood.confidence();
   }
 }
 
@@ -119,7 +164,8 @@ void decode_recordings(const Transcriber& with, Work& work, comm::Runtime& runti
     Hypothesis& hypothesis = work.hypotheses[work.recording_places[i]];
     hypothesis = {.language = transcripts[i].language,
                   .pieces = std::move(transcripts[i].segments),
-                  .cut = transcripts[i].cut};
+                  .cut = transcripts[i].cut,
+                  .confidence = transcripts[i].likelihood.confidence()};
     for (const Segment& piece : hypothesis.pieces) append(hypothesis.text, piece.text);
   }
 }

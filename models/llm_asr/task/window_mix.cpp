@@ -1,6 +1,6 @@
 #include "models/llm_asr/task/window_mix.h"
 
-#include "engine/base/hash.h"
+#include "data/random.h"
 #include "kernels/random.h"
 #include "models/llm_asr/task/joining.h"
 
@@ -10,12 +10,6 @@ namespace {
 // The silence after a clip varies, or the model would learn to stop by the number of its states.
 constexpr int64_t kLeastPadding = data::kSampleRate / 10;
 constexpr int64_t kMostPadding = data::kSampleRate * 9 / 10;
-
-/// A random number in [0, 1).
-double uniform(std::string_view choice, std::uint64_t key) {
-  constexpr std::uint64_t kSteps = 1'000'000;
-  return static_cast<double>(hash(choice, key) % kSteps) / kSteps;
-}
 
 }  // namespace
 
@@ -64,9 +58,8 @@ std::vector<Example> WindowMix::single(std::span<const data::Item> batch, std::u
   const std::size_t first_whole = hash("first whole", key) % examples.size();
   for (std::size_t i = whole; i < examples.size(); ++i) {
     Example& example = examples[(first_whole + i) % examples.size()];
-    const std::uint64_t drawn =
-        hash("padding", *example.random_key) % (kMostPadding - kLeastPadding);
-    example.padding = kLeastPadding + static_cast<int64_t>(drawn);
+    example.padding =
+        kLeastPadding + data::below("padding", *example.random_key, kMostPadding - kLeastPadding);
   }
   return examples;
 }
@@ -74,11 +67,9 @@ std::vector<Example> WindowMix::single(std::span<const data::Item> batch, std::u
 std::vector<Example> WindowMix::for_step(std::span<const data::Item> batch, std::uint64_t key,
                                          int64_t steps_left) const {
   if (!applies()) return plain_examples(llm_, corpus_, batch, key);
-  if (llm_.prompt().timestamps() != nullptr && uniform("joined", key) < config_.joined_share)
+  if (llm_.prompt().timestamps() != nullptr && data::happens("joined", key, config_.joined_share))
     return join_into_windows(llm_, corpus_, batch, key);
-  // Rounded at random, so that a share of less than one clip in a batch still holds on average.
-  const double whole = std::floor(expected_whole(batch, steps_left) + uniform("whole", key));
-  return single(batch, key, static_cast<int64_t>(whole));
+  return single(batch, key, data::round_at_random("whole", key, expected_whole(batch, steps_left)));
 }
 
 double WindowMix::expected_whole(std::span<const data::Item> batch, int64_t steps_left) const {

@@ -1,0 +1,134 @@
+#include "data/scoring/evaluation.h"
+
+#include <numeric>
+
+#include "data/scoring/hotwords.h"
+#include "data/scoring/statistics.h"
+#include "data/summary.h"
+
+namespace shardvox::data {
+namespace {
+
+constexpr double kSignificance = 0.05;
+
+/// Some of an evaluation's rows.
+using Places = std::vector<std::size_t>;
+
+ErrorCounts counts_of(const std::vector<Scored>& rows, const Places& places) {
+  ErrorCounts counts;
+  for (const std::size_t place : places) counts.add(rows[place].counts);
+  return counts;
+}
+
+Json interval_of(const std::vector<Scored>& rows, const Places& places,
+                 Edits ErrorCounts::* units) {
+  std::vector<Tally> tallies;
+  for (const std::size_t place : places) {
+    const Edits& edits = rows[place].counts.*units;
+    tallies.push_back({edits.errors(), edits.length});
+  }
+  return bootstrap_interval(tallies);
+}
+
+Json rates_of(const ErrorCounts& counts) {
+  return {{"wer", counts.words.rate()}, {"cer", counts.cer()}, {"mer", counts.mixed.rate()}};
+}
+
+Json comparison_of(const Evaluation& evaluation, const Places& places) {
+  std::vector<Tally> differences;
+  int64_t better = 0;
+  int64_t worse = 0;
+  for (const std::size_t place : places) {
+    const Edits& own = evaluation.rows[place].counts.mixed;
+    const int64_t difference = own.errors() - evaluation.other_rows[place].counts.mixed.errors();
+    differences.push_back({difference, own.length});
+    if (difference < 0) better += 1;
+    if (difference > 0) worse += 1;
+  }
+  const ErrorCounts other = counts_of(evaluation.other_rows, places);
+  const double p_value = paired_p_value(differences);
+  Json result = rates_of(other);
+  result.update(
+      {{"difference", counts_of(evaluation.rows, places).mixed.rate() - other.mixed.rate()},
+       {"difference_interval", bootstrap_interval(differences)},
+       {"p_value", p_value},
+       {"significant", p_value < kSignificance},
+       {"better", better},
+       {"worse", worse}});
+  return result;
+}
+
+Json summary_of(const Evaluation& evaluation, const Places& places) {
+  const ErrorCounts counts = counts_of(evaluation.rows, places);
+  Json result = rates_of(counts);
+  result.update(edits_json(counts.words));
+  result.update({{"utterances", counts.utterances},
+                 {"words", counts.words.length},
+                 {"characters", counts.characters},
+                 {"wer_interval", interval_of(evaluation.rows, places, &ErrorCounts::words)}});
+  result["mer_interval"] = counts.mer_is_wer()
+                               ? result["wer_interval"]
+                               : interval_of(evaluation.rows, places, &ErrorCounts::mixed);
+  if (!evaluation.other_rows.empty()) result["against"] = comparison_of(evaluation, places);
+  return result;
+}
+
+Json breakdown_of(const Evaluation& evaluation, const std::string& column) {
+  // Durations go in their bins' order, and other values in their own.
+  std::map<std::pair<std::size_t, std::string>, Places> groups;
+  for (std::size_t place = 0; place < evaluation.rows.size(); ++place) {
+    const Utterance& utterance = evaluation.rows[place].utterance;
+    const std::size_t bin = column == kDurationColumn ? duration_bin(utterance.seconds()) : 0;
+    groups[{bin, column_of(utterance, column).value_or("")}].push_back(place);
+  }
+  Json breakdown = Json::array();
+  for (const auto& [group, places] : groups) {
+    breakdown.push_back(summary_of(evaluation, places));
+    breakdown.back()["value"] = group.second;
+  }
+  return breakdown;
+}
+
+/// Null if every row has speech.
+Json score_no_speech(const std::vector<Scored>& rows) {
+  int64_t utterances = 0;
+  int64_t with_text = 0;
+  for (const Scored& row : rows) {
+    if (row.has_speech()) continue;
+    utterances += 1;
+    if (row.has_words_heard()) with_text += 1;
+  }
+  if (utterances == 0) return nullptr;
+  return {{"utterances", utterances}, {"with_text", with_text}};
+}
+
+/// Those that the rows have the data for.
+void add_special_scores(const std::vector<Scored>& rows, const Cleanup& normalize, Json& summary) {
+  summary.merge_patch({{"no_speech", score_no_speech(rows)}});
+  const Json hotwords = score_hotwords(rows, normalize);
+  if (!hotwords.is_null()) summary["hotwords"] = hotwords;
+}
+
+}  // namespace
+
+std::optional<std::string> column_of(const Utterance& utterance, const std::string& name) {
+  if (name == kDurationColumn) return duration_bin_name(duration_bin(utterance.seconds()));
+  if (utterance.columns.contains(name)) return utterance.columns.at(name);
+  if (name == "speaker" && !utterance.speaker.empty()) return utterance.speaker;
+  if (name == "language" && !utterance.language.empty()) return utterance.language;
+  if (name == "language" && !utterance.stated_language.empty()) return utterance.stated_language;
+  return std::nullopt;
+}
+
+Json Evaluation::summary(const std::vector<std::string>& columns) const {
+  Places all(rows.size());
+  std::iota(all.begin(), all.end(), 0);
+  Json result = summary_of(*this, all);
+  result["manifest"] = manifest;
+  for (const std::string& column : columns) result["by"][column] = breakdown_of(*this, column);
+  add_special_scores(rows, normalize, result);
+  if (!other_rows.empty()) add_special_scores(other_rows, normalize, result["against"]);
+  return result;
+}
+
+}  // namespace shardvox::data

@@ -1,0 +1,134 @@
+#include "data/scoring/hotwords.h"
+
+#include <set>
+
+#include "engine/base/ascii.h"
+#include "io/unicode.h"
+
+namespace shardvox::data {
+namespace {
+
+using Phrase = std::vector<std::string>;
+
+/// Where a list's entries are in a text.
+struct Mentions {
+  std::map<Phrase, int64_t> counts;
+  std::vector<bool> is_listed;  ///< for each word of the text
+};
+
+class HotwordList {
+ public:
+  HotwordList(std::string_view list, const Cleanup& normalize) {
+    for (const std::string& entry : split_hotwords(list)) {
+      const std::string plain = plain_words(normalize(entry));
+      const std::vector<std::string_view> words = split_words(plain, /*mixed=*/true);
+      if (!words.empty())
+        by_first_word_[std::string(words.front())].emplace(words.begin(), words.end());
+    }
+  }
+
+  Mentions find_in(std::string_view text) const {
+    const std::vector<std::string_view> words = split_words(text, /*mixed=*/true);
+    Mentions mentions{.is_listed = std::vector<bool>(words.size())};
+    for (std::size_t first = 0; first < words.size(); ++first) {
+      const auto found = by_first_word_.find(words[first]);
+      if (found == by_first_word_.end()) continue;
+      for (const Phrase& phrase : found->second) {
+        const auto here =
+            std::span(words).subspan(first, std::min(phrase.size(), words.size() - first));
+        if (!std::ranges::equal(phrase, here)) continue;
+        mentions.counts[phrase] += 1;
+        for (std::size_t i = 0; i < phrase.size(); ++i) mentions.is_listed[first + i] = true;
+      }
+    }
+    return mentions;
+  }
+
+ private:
+  std::map<std::string, std::set<Phrase>, std::less<>> by_first_word_;
+};
+
+class HotwordCounts {
+ public:
+  void add(const HotwordList& list, const std::string& reference, const std::string& hypothesis) {
+    Mentions said = list.find_in(reference);
+    const Mentions heard = list.find_in(hypothesis);
+    utterances_ += 1;
+    for (const auto& [phrase, count] : said.counts) spoken_ += count;
+    bool has_distractor = false;
+    for (const auto& [phrase, count] : heard.counts) {
+      const int64_t spoken = said.counts[phrase];
+      recalled_ += std::min(count, spoken);
+      false_alarms_ += std::max<int64_t>(0, count - spoken);
+      if (spoken == 0) has_distractor = true;
+    }
+    if (has_distractor) with_distractor_ += 1;
+    add_edits(align(reference, hypothesis, /*mixed=*/true), said, heard);
+  }
+
+  Json to_json() const {
+    if (utterances_ == 0) return nullptr;
+    const double recall = static_cast<double>(recalled_) / static_cast<double>(spoken_);
+    return {{"utterances", utterances_},
+            {"spoken", spoken_},
+            {"recalled", recalled_},
+            {"recall", spoken_ == 0 ? Json() : Json(recall)},
+            {"false_alarms", false_alarms_},
+            {"with_distractor", with_distractor_},
+            {"error_rate_on_list", on_list_.length == 0 ? Json() : Json(on_list_.rate())},
+            {"error_rate_off_list", off_list_.length == 0 ? Json() : Json(off_list_.rate())}};
+  }
+
+ private:
+  /// An edit is on the list if the word that was said is, or for an insertion the one inserted.
+  void add_edits(const std::vector<Aligned>& alignment, const Mentions& said,
+                 const Mentions& heard) {
+    std::size_t said_place = 0;
+    std::size_t heard_place = 0;
+    for (const Aligned& step : alignment) {
+      const bool is_listed =
+          step.said.empty() ? heard.is_listed[heard_place] : said.is_listed[said_place];
+      Edits& edits = is_listed ? on_list_ : off_list_;
+      edits.add(std::vector{step});
+      if (!step.said.empty()) said_place += 1;
+      if (!step.heard.empty()) heard_place += 1;
+    }
+  }
+
+  int64_t utterances_ = 0;
+  int64_t spoken_ = 0;
+  int64_t recalled_ = 0;
+  int64_t false_alarms_ = 0;
+  int64_t with_distractor_ = 0;  ///< transcripts with an entry that their reference lacks
+  Edits on_list_;
+  Edits off_list_;
+};
+
+}  // namespace
+
+std::vector<std::string> split_hotwords(std::string_view list) {
+  static const io::Regex entry(R"([^,，、\r\n]+)");
+  std::vector<std::string> entries;
+  for (const std::string_view text : entry.find_all(list)) {
+    if (!trim(text).empty()) entries.emplace_back(trim(text));
+  }
+  return entries;
+}
+
+Json score_hotwords(std::span<const Scored> rows, const Cleanup& normalize) {
+  HotwordCounts counts;
+  std::string_view listed;  // often one list serves all
+  HotwordList list(listed, normalize);
+  for (const Scored& row : rows) {
+    if (row.utterance.hotwords.empty()) continue;
+    if (row.utterance.hotwords != listed) {
+      listed = row.utterance.hotwords;
+      list = HotwordList(listed, normalize);
+    }
+    counts.add(list, plain_words(normalize(row.utterance.text)),
+               plain_words(normalize(row.hypothesis)));
+  }
+  return counts.to_json();
+}
+
+}  // namespace shardvox::data

@@ -1,0 +1,34 @@
+#include "data/scoring/scored.h"
+
+namespace shardvox::data {
+
+Scored::Scored(Utterance source, std::string transcript, double its_confidence,
+               const Cleanup& normalize)
+    : utterance(std::move(source)), hypothesis(std::move(transcript)), confidence(its_confidence) {
+  const std::string said = normalize(utterance.text);
+  const std::string heard = normalize(hypothesis);
+  alignment = align(said, heard, /*mixed=*/true);
+  counts.add(said, heard);
+}
+
+Json Scored::to_json() const {
+  Json line = edits_json(counts.mixed);
+  line.update({{"key", utterance.key},
+               {"audio", utterance.audio.path},
+               {"speaker", utterance.speaker},
+               {"reference", utterance.text},
+               {"hypothesis", hypothesis},
+               {"confidence", confidence},
+               {"alignment", Json::array()}});
+  for (const Aligned& step : alignment)
+    line["alignment"].push_back(Json::array({step.said, step.heard}));
+  return line;
+}
+
+Json edits_json(const Edits& edits) {
+  return {{"substitutions", edits.substitutions},
+          {"deletions", edits.deletions},
+          {"insertions", edits.insertions}};
+}
+
+}  // namespace shardvox::data

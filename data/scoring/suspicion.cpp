@@ -1,0 +1,42 @@
+#include "data/scoring/suspicion.h"
+
+#include "data/text/cleanup.h"
+#include "engine/base/edit_distance.h"
+#include "io/unicode.h"
+
+namespace shardvox::data {
+namespace {
+
+constexpr double kWeightOfLoss = 0.1;
+constexpr double kTellingLengthGap = 0.2;
+constexpr double kTellingDistance = 0.5;
+
+/// A model that mishears a word still gets most of its letters, though seldom its spaces.
+std::string letters_of(std::string_view text) {
+  return io::replace_all(plain_words(text), " ", "");
+}
+
+}  // namespace
+
+Suspicion suspect_label(std::string_view label, std::string_view transcript, double loss) {
+  const std::string label_letters = letters_of(label);
+  const std::string transcript_letters = letters_of(transcript);
+  const std::vector<std::string_view> said = io::characters(label_letters);
+  const std::vector<std::string_view> heard = io::characters(transcript_letters);
+  const auto longest = static_cast<double>(std::max({said.size(), heard.size(), std::size_t{1}}));
+  const double distance = static_cast<double>(edit_distance(said, heard)) / longest;
+  // Mishearing keeps the length, so that part of the distance counts twice.
+  const double length_gap =
+      static_cast<double>(std::abs(std::ssize(said) - std::ssize(heard))) / longest;
+  const double score = distance + length_gap + kWeightOfLoss * loss;
+
+  if (distance == 0) return {score, "the model hears the label"};
+  if (heard.empty()) return {score, "the model hears no speech"};
+  const bool is_another_text = distance - length_gap > kTellingDistance * (1 - length_gap);
+  if (is_another_text) return {score, "the model hears something else"};
+  if (length_gap < kTellingLengthGap) return {score, "the model hears some words otherwise"};
+  return {score, said.size() < heard.size() ? "the label lacks words that the model hears"
+                                            : "the label has words that the model does not hear"};
+}
+
+}  // namespace shardvox::data

@@ -1,0 +1,64 @@
+#include "data/warnings.h"
+
+#include <unordered_map>
+
+#include "io/unicode.h"
+
+namespace shardvox::data {
+namespace {
+
+constexpr double kSilenceDb = -60;
+// Talk runs at about 12 letters a second.
+constexpr double kMostLettersPerSecond = 35;
+constexpr double kFewestLettersPerSecond = 0.5;
+constexpr double kShortestSlowSeconds = 10;  // a shorter one may be a word between pauses
+
+/// A character that is a syllable counts as three.
+double spoken_letters(std::string_view text) {
+  static const io::Regex letter(R"([\p{L}\p{N}])");
+  static const io::Regex syllable(R"((?=\p{L})[\p{Han}\p{Hangul}\p{Hiragana}\p{Katakana}])");
+  return static_cast<double>(letter.find_all(text).size() + 2 * syllable.find_all(text).size());
+}
+
+/// Empty if nothing is wrong.
+std::string doubt_about(const Utterance& utterance) {
+  if (utterance.text.empty()) return "";
+  if (utterance.loudest_db < kSilenceDb) return "the audio is silent, and has a transcript";
+  const double rate = spoken_letters(utterance.text) / utterance.seconds();
+  const bool is_fast = rate > kMostLettersPerSecond;
+  const bool is_slow = rate < kFewestLettersPerSecond && utterance.seconds() > kShortestSlowSeconds;
+  if (!is_fast && !is_slow) return "";
+  return fmt::format(
+      "the transcript is too {} for its {:.1f} s of audio, at {:.1f} letters a second",
+      is_fast ? "long" : "short", utterance.seconds(), rate);
+}
+
+}  // namespace
+
+std::vector<Problem> find_warnings(const Corpus& corpus, Activity& activity) {
+  std::vector<Problem> warnings;
+  std::unordered_map<std::uint64_t, Item> first_uses;  // by the hash of the samples
+  for (const Item item : corpus.pool().items) {
+    activity.tick();
+    const Utterance utterance = corpus.at(item);
+    const auto warn = [&](std::string reason) {
+      warnings.push_back({utterance.key, utterance.where(), std::move(reason)});
+    };
+    if (std::string doubt = doubt_about(utterance); !doubt.empty()) warn(std::move(doubt));
+    if (utterance.loudest_db < kSilenceDb) continue;  // silences are all alike
+
+    const auto [first, is_new] = first_uses.emplace(utterance.audio_hash, item);
+    if (is_new) continue;
+    const Utterance earlier = corpus.at(first->second);
+    if (plain_words(earlier.text) != plain_words(utterance.text))
+      warn(fmt::format("{} has the same audio under another transcript", earlier.where()));
+    if (corpus.manifest_of(first->second) != corpus.manifest_of(item))
+      warn(
+          fmt::format("{} has the same audio, so validating on one after training on the other "
+                      "would flatter the model",
+                      earlier.where()));
+  }
+  return warnings;
+}
+
+}  // namespace shardvox::data

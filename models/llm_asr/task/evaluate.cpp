@@ -1,0 +1,100 @@
+#include "models/llm_asr/task/evaluate.h"
+
+#include "models/llm_asr/task/data_sets.h"
+
+namespace shardvox::asr {
+namespace {
+
+/// A manifest on its way to being scored.
+struct OpenSet {
+  DataSet set;
+  data::SkipList skipped;
+  std::vector<data::Utterance> utterances;
+  std::vector<std::vector<Hypothesis>> hypotheses;  ///< of each model
+};
+
+OpenSet open_manifest(const std::string& manifest, const EvaluationRequest& request,
+                      Recogniser& model) {
+  data::IndexConfig config = model.data().index;
+  config.manifest.columns = request.columns;
+  data::SkipList skipped(model.data().max_bad_share);
+  const std::string key = request.manifests.size() == 1 ? "MANIFEST" : manifest;
+  DataSet set = open_set(key, {{manifest}}, config, /*demands=*/{}, model.llm(), skipped,
+                         model.runtime().job);
+  std::vector<data::Utterance> utterances = set.corpus.all();
+  for (const std::string& column : request.columns) {
+    const auto has_it = [&](const data::Utterance& each) {
+      return data::column_of(each, column).has_value();
+    };
+    if (std::ranges::none_of(utterances, has_it))
+      throw InputError("--by: {} has no column, key or utt2* or spk2* file named {}", manifest,
+                       column);
+  }
+  for (data::Utterance& utterance : utterances) {
+    if (!utterance.hotwords.empty() && !request.hotwords.empty()) utterance.hotwords += ", ";
+    utterance.hotwords += request.hotwords;
+  }
+  return {std::move(set), std::move(skipped), std::move(utterances)};
+}
+
+void transcribe_all(std::vector<OpenSet>& sets, bool withhold_hotwords, Recogniser& model) {
+  for (OpenSet& open : sets) {
+    std::vector<data::Utterance> given = open.utterances;
+    for (data::Utterance& utterance : given) {
+      if (withhold_hotwords) utterance.hotwords.clear();
+    }
+    open.hypotheses.push_back(model.transcriber()(given, model.engine(), model.runtime()));
+  }
+  model.unload();
+}
+
+/// An utterance that either model could not take is scored for neither.
+data::Evaluation score(OpenSet& open, const data::Cleanup& normalize, Activity& activity) {
+  data::Evaluation evaluation{.normalize = normalize};
+  for (std::size_t i = 0; i < open.utterances.size(); ++i) {
+    activity.tick();
+    const data::Utterance& utterance = open.utterances[i];
+    const Hypothesis& own = open.hypotheses.front()[i];
+    const Hypothesis& other = open.hypotheses.back()[i];
+    if (const std::string& problem = own.problem.empty() ? other.problem : own.problem;
+        !problem.empty()) {
+      open.set.skip({utterance.key, utterance.where(), problem}, open.skipped);
+      continue;
+    }
+    evaluation.rows.emplace_back(utterance, own.text, own.confidence, normalize);
+    if (open.hypotheses.size() > 1)
+      evaluation.other_rows.emplace_back(utterance, other.text, other.confidence, normalize);
+  }
+  return evaluation;
+}
+
+}  // namespace
+
+std::vector<EvaluatedSet> evaluate(const EvaluationRequest& request, Recogniser& model,
+                                   Recogniser* other) {
+  for (const Recogniser* each : {&model, other}) {
+    const bool is_told = each != nullptr && !request.hotwords.empty() && !request.withhold_hotwords;
+    if (is_told && !each->llm().prompt().has_place_for("hotwords"))
+      throw InputError(
+          "the hotwords would have no effect, since model.prompt has no {{hotwords}}. To score "
+          "them all the same, add --withhold-hotwords");
+  }
+  std::vector<OpenSet> sets;
+  sets.reserve(request.manifests.size());
+  for (const std::string& manifest : request.manifests)
+    sets.push_back(open_manifest(manifest, request, model));
+
+  transcribe_all(sets, request.withhold_hotwords, model);
+  if (other != nullptr) transcribe_all(sets, request.withhold_hotwords, *other);
+
+  std::vector<EvaluatedSet> results;
+  for (std::size_t i = 0; i < sets.size(); ++i) {
+    data::Evaluation evaluation =
+        score(sets[i], model.transcriber().config.normalize, model.runtime().job.activity());
+    evaluation.manifest = request.manifests[i];
+    results.push_back({std::move(evaluation), std::move(sets[i].skipped)});
+  }
+  return results;
+}
+
+}  // namespace shardvox::asr

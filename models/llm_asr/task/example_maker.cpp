@@ -1,0 +1,101 @@
+#include "models/llm_asr/task/example_maker.h"
+
+#include "data/random.h"
+#include "kernels/random.h"
+
+namespace shardvox::asr {
+
+ExampleMaker::ExampleMaker(const RunConfig& config, const SpeechLlm& llm,
+                           const data::Corpus& corpus, Activity& activity)
+    : config_(config.augmentation), llm_(llm), mix_(config.window, llm, corpus) {
+  if (config_.hotword_share == 0) return;
+  if (!llm.prompt().has_place_for("hotwords"))
+    throw InputError(
+        "augment.hotword_share would have no effect; put {{hotwords}} in model.prompt");
+  if (rare_words_.emplace(corpus, activity).empty())
+    throw InputError(
+        "augment.hotword_share needs rare words, and the transcripts of data.train have none; "
+        "leave it out");
+}
+
+double ExampleMaker::expected_no_speech(const std::vector<Example>& examples) const {
+  const double share = config_.no_speech_share;
+  return static_cast<double>(examples.size()) * share / (1 - share);
+}
+
+Turn ExampleMaker::turn_of(const data::Utterance& utterance, bool timed) const {
+  if (timed) return llm_.prompt().timestamps()->for_timed_training(utterance, /*text=*/{});
+  return llm_.prompt().for_training(utterance);
+}
+
+Example ExampleMaker::without_speech(const Example& model, std::uint64_t key) const {
+  data::Utterance utterance = model.utterance;
+  utterance.key = "no speech as long as " + utterance.key;
+  utterance.text.clear();
+  return {.utterance = utterance,
+          .turn = turn_of(utterance, model.turn.timed),
+          .random_key = key,
+          .padding = model.padding,
+          .is_made_up = true};
+}
+
+bool ExampleMaker::takes_hotwords(const Example& example) const {
+  return rare_words_ && example.clips.empty() && example.utterance.hotwords.empty();
+}
+
+void ExampleMaker::give_hotwords(Example& example, const std::string& list) const {
+  Example listed = example;
+  listed.utterance.hotwords = list;
+  listed.turn = turn_of(listed.utterance, example.turn.timed);
+  if (llm_.fits(listed)) example = std::move(listed);
+}
+
+std::vector<Example> ExampleMaker::for_step(std::span<const data::Item> batch, std::uint64_t key,
+                                            int64_t steps_left) const {
+  std::vector<Example> examples = mix_.for_step(batch, key, steps_left);
+  const int64_t spoken = std::ssize(examples);
+  const int64_t added = data::round_at_random("no speech", key, expected_no_speech(examples));
+  for (int64_t place = spoken; place < spoken + added; ++place) {
+    const std::uint64_t own_key = kernels::combine(key, place);
+    examples.push_back(without_speech(examples[data::below("model", own_key, spoken)], own_key));
+  }
+  for (Example& example : examples) {
+    const std::uint64_t own_key = *example.random_key;
+    if (!takes_hotwords(example) || !data::happens("hotwords", own_key, config_.hotword_share))
+      continue;
+    give_hotwords(example, rare_words_->draw_list(example.utterance.text,
+                                                  config_.hotword_distractors, own_key));
+  }
+  return examples;
+}
+
+std::vector<std::vector<Example>> ExampleMaker::heaviest_forms(
+    std::span<const data::Item> batch) const {
+  std::vector<std::vector<Example>> forms = mix_.heaviest_forms(batch);
+  for (std::vector<Example>& examples : forms) {
+    const Example longest = std::ranges::max(
+        examples, {}, [&](const Example& example) { return llm_.load_of(example).seconds; });
+    const auto added = static_cast<std::size_t>(std::ceil(expected_no_speech(examples)));
+    if (added > 0) examples.insert(examples.end(), added, without_speech(longest, /*key=*/0));
+    for (Example& example : examples) {
+      if (takes_hotwords(example))
+        give_hotwords(example, rare_words_->longest_list(example.utterance.text,
+                                                         config_.hotword_distractors));
+      int64_t most = 0;
+      for (const double speed : config_.speeds)
+        most = std::max(most, samples_at_speed(llm_, example, speed));
+      example.utterance.samples = std::max(example.utterance.samples, most);
+    }
+  }
+  return forms;
+}
+
+int64_t samples_at_speed(const SpeechLlm& llm, const Example& example, double speed) {
+  const int64_t own = example.utterance.samples;
+  if (speed == 1 || !example.clips.empty() || example.is_made_up) return own;
+  const Example changed{.utterance = {.samples = data::samples_at_speed(own, speed)},
+                        .turn = example.turn};
+  return llm.fits(changed) ? changed.utterance.samples : own;
+}
+
+}  // namespace shardvox::asr
