@@ -51,19 +51,16 @@ std::vector<float> Acoustics::draw_noise(int64_t samples, std::uint64_t key) con
   return noise;
 }
 
-std::vector<float> Acoustics::draw_room(std::uint64_t key) const {
-  const AudioSource source = draw_from(*rooms_, "room file", key).audio;
-  std::vector<float> response = read_for("augment.rooms", reader_, source);
-  if (power(response) == 0)
-    throw InputError("augment.rooms: {} is silent, so it is no impulse response; remove it",
-                     source.path);
-  return response;
-}
-
 void Acoustics::apply(std::span<float> samples, std::uint64_t key) const {
-  if (rooms_ && happens("room", key, config_.room_share)) reverberate(samples, draw_room(key));
+  if (rooms_ && happens("room", key, config_.room_share))
+    reverberate(samples,
+                read_for("augment.rooms", reader_, draw_from(*rooms_, "room file", key).audio));
   if (noise_ && happens("noise", key, config_.noise_share))
     add_noise(samples, draw_noise(std::ssize(samples), key), config_.snr_db.draw("snr", key));
+  pass_through_channel(samples, key);
+}
+
+void Acoustics::pass_through_channel(std::span<float> samples, std::uint64_t key) const {
   if (happens("telephone", key, config_.telephone_share)) pass_telephone_band(samples);
   if (config_.gain_db != Range()) amplify(samples, config_.gain_db.draw("gain", key));
 }
@@ -72,11 +69,12 @@ std::vector<float> Acoustics::without_speech(int64_t samples, std::uint64_t key)
   std::vector<float> sound(samples);
   if (noise_ && happens("noise alone", key, kNoiseShareOfNoSpeech)) {
     sound = draw_noise(samples, key);
-    amplify(sound, kLoneNoiseGainDb.draw("gain", key));
+    amplify(sound, kLoneNoiseGainDb.draw("level", key));
   } else if (happens("hiss", key, /*probability=*/0.5)) {
     sound = white_noise(samples, key);
-    amplify(sound, kHissLevelDb.draw("gain", key));
+    amplify(sound, kHissLevelDb.draw("level", key));
   }
+  pass_through_channel(sound, key);  // or its absence would tell that there is no speech
   return sound;
 }
 

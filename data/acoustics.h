@@ -25,7 +25,8 @@ class Acoustics {
  private:
   /// Reads no more of a recording than that, and repeats one that is shorter.
   std::vector<float> draw_noise(int64_t samples, std::uint64_t key) const;
-  std::vector<float> draw_room(std::uint64_t key) const;
+  /// The telephone band and gain.
+  void pass_through_channel(std::span<float> samples, std::uint64_t key) const;
 
   const Augmentation& config_;
   AudioReader reader_;

@@ -44,6 +44,11 @@ void describe_texts(Augmentation& config, Settings& settings) {
       .add("augment.hotword_distractors", config.hotword_distractors,
            "The most distractors in such a list.")
       .between(0, 1000);
+  settings
+      .add("augment.hotword_respelt_share", config.hotword_respelt_share,
+           "The share of an example's listed words that get a letter changed, in the list and the "
+           "transcript alike, so that the model must read the spelling from the list.")
+      .between(0, 1);
 }
 
 }  // namespace
@@ -91,8 +96,10 @@ void Augmentation::check() const {
     throw InputError("augment.noise_share and augment.snr_db need augment.noise; name some noise");
   if (rooms.empty() && room_share != defaults.room_share)
     throw InputError("augment.room_share needs augment.rooms; name some impulse responses");
-  if (hotword_share == 0 && hotword_distractors != defaults.hotword_distractors)
-    throw InputError("augment.hotword_distractors needs augment.hotword_share");
+  if (hotword_share == 0 && (hotword_distractors != defaults.hotword_distractors ||
+                             hotword_respelt_share != defaults.hotword_respelt_share))
+    throw InputError(
+        "augment.hotword_distractors and hotword_respelt_share need augment.hotword_share");
 }
 
 double Augmentation::speed(std::uint64_t key) const {

@@ -34,8 +34,8 @@ struct Augmentation {
   int64_t frequency_masks = 0;
   int64_t frequency_mask_bins = 10;
   std::vector<fs::path> noise;
-  double noise_share = 0.5;
-  Range snr_db{0, 20};
+  double noise_share = 0.6;
+  Range snr_db{0, 15};
   std::vector<fs::path> rooms;
   double room_share = 0.4;
   double telephone_share = 0;
@@ -43,13 +43,13 @@ struct Augmentation {
   double no_speech_share = 0;
   double hotword_share = 0;
   int64_t hotword_distractors = 30;
+  double hotword_respelt_share = 0.5;
 
   void describe(Settings& settings);
   /// Throws InputError if a key was changed that has no effect without another.
   void check() const;
 
   double speed(std::uint64_t key) const;
-  double slowest_speed() const { return speeds.empty() ? 1 : std::ranges::min(speeds); }
   /// SpecAugment's masks for a spectrogram of this size.
   std::vector<Band> masks(std::uint64_t key, int64_t frames, int64_t bins) const;
 };

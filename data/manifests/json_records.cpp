@@ -72,6 +72,7 @@ void read_chat(const JsonObject& record, Utterance& utterance) {
   for (const JsonObject& message : record.objects("messages")) {
     if (!turns.emplace(text_of(message, "role"), text_of(message, "content")).second)
       throw InputError("a chat of several turns is not supported; give each turn a line");
+    if (text_of(message, "role") == "assistant") utterance.has_text = message.has("content");
   }
   const std::string& user = turns["user"];
   const std::size_t start = user.find(kStart);
@@ -83,7 +84,6 @@ void read_chat(const JsonObject& record, Utterance& utterance) {
   utterance.prompt = user.substr(0, start) + user.substr(end + kEnd.size());
   utterance.prompt_moved = end + kEnd.size() < user.size();
   utterance.system = turns["system"];
-  utterance.has_text = turns.contains("assistant");
   utterance.text = turns["assistant"];
   set_stated_seconds(utterance, number_of(record, "speech_length").value_or(0) / 100);
 }

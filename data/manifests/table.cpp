@@ -64,7 +64,6 @@ struct TableLayout {
       utterance.columns[name] = place < cells.size() ? trim(cells[place]) : "";
 
     Json record = Json::object();
-    if (!text.empty()) record[text] = "";
     for (std::size_t i = 0; i < cells.size(); ++i) {
       const std::string& name = columns[i];
       std::string& cell = cells[i];
@@ -73,7 +72,7 @@ struct TableLayout {
       if (delimiter == ';' &&
           (name == "start" || name == "end" || name == "offset" || name == "duration"))
         std::ranges::replace(cell, ',', '.');
-      if (!cell.empty()) record[name] = std::move(cell);
+      if (!cell.empty() || name == text) record[name] = std::move(cell);
     }
     if (!record.contains("start") && !record.contains("offset") && audio != "audio_filepath")
       record.erase("duration");  // its unit varies

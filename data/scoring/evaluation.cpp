@@ -65,6 +65,8 @@ Json summary_of(const Evaluation& evaluation, const Places& places) {
   result.update({{"utterances", counts.utterances},
                  {"words", counts.words.length},
                  {"characters", counts.characters},
+                 {"mer_units", counts.mixed.length},
+                 {"mer_errors", counts.mixed.errors()},
                  {"wer_interval", interval_of(evaluation.rows, places, &ErrorCounts::words)}});
   result["mer_interval"] = counts.mer_is_wer()
                                ? result["wer_interval"]
@@ -104,7 +106,8 @@ Json score_no_speech(const std::vector<Scored>& rows) {
 
 /// Those that the rows have the data for.
 void add_special_scores(const std::vector<Scored>& rows, const Cleanup& normalize, Json& summary) {
-  summary.merge_patch({{"no_speech", score_no_speech(rows)}});
+  const Json no_speech = score_no_speech(rows);
+  if (!no_speech.is_null()) summary["no_speech"] = no_speech;
   const Json hotwords = score_hotwords(rows, normalize);
   if (!hotwords.is_null()) summary["hotwords"] = hotwords;
 }

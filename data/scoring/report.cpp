@@ -71,11 +71,8 @@ Json commonest_confusions(const std::vector<Scored>& rows) {
 
 /// Keeps the groups with the most errors, in their order.
 Json plot_of(const std::string& column, const Json& groups) {
-  std::vector<std::size_t> shown = highest_first(groups.size(), [&](std::size_t i) {
-    const Json& group = groups[i];
-    return group.at("substitutions").get<int64_t>() + group.at("deletions").get<int64_t>() +
-           group.at("insertions").get<int64_t>();
-  });
+  std::vector<std::size_t> shown = highest_first(
+      groups.size(), [&](std::size_t i) { return groups[i].at("mer_errors").get<int64_t>(); });
   shown.resize(std::min(shown.size(), kMostGroups));
   std::ranges::sort(shown);
   Json plot{{"column", column}, {"total", groups.size()}, {"groups", Json::array()}};
@@ -105,7 +102,7 @@ Report::Report(const std::string& model, const std::string& other_model, AudioRe
       reader_(std::move(reader)),
       tick_(std::move(tick)) {}
 
-void Report::add(const Evaluation& evaluation, std::vector<std::string> columns) {
+void Report::add(const Evaluation& evaluation, std::vector<std::string> columns, int64_t skipped) {
   const bool names_speakers = std::ranges::any_of(
       evaluation.rows, [](const Scored& row) { return !row.utterance.speaker.empty(); });
   if (columns.empty() && names_speakers) columns.emplace_back("speaker");
@@ -115,6 +112,7 @@ void Report::add(const Evaluation& evaluation, std::vector<std::string> columns)
   for (const std::string& column : columns)
     set["plots"].push_back(plot_of(column, set["by"][column]));
   set.erase("by");
+  set["skipped"] = skipped;
   set["normalize"] = evaluation.normalize.steps;
   set["confusions"] = commonest_confusions(evaluation.rows);
   set["rows"] = Json::array();

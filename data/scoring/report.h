@@ -13,7 +13,7 @@ class Report {
 
   /// The totals cover every utterance. Only the worst are listed, and only the worst of those get
   /// their audio, so the page stays small however large the set.
-  void add(const Evaluation& evaluation, std::vector<std::string> columns);
+  void add(const Evaluation& evaluation, std::vector<std::string> columns, int64_t skipped);
   std::string html() const;
 
  private:

@@ -11,7 +11,7 @@ struct Scored {
 
   bool has_speech() const { return !utterance.text.empty(); }
   bool has_words_heard() const {
-    return counts.mixed.insertions + counts.mixed.length > counts.mixed.deletions;
+    return std::ranges::any_of(alignment, [](const Aligned& step) { return !step.heard.empty(); });
   }
   /// A line of `eval --hypotheses`.
   Json to_json() const;

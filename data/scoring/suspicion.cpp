@@ -8,6 +8,7 @@ namespace shardvox::data {
 namespace {
 
 constexpr double kWeightOfLoss = 0.1;
+constexpr double kWeightOfLossAlone = 0.25;
 constexpr double kTellingLengthGap = 0.2;
 constexpr double kTellingDistance = 0.5;
 
@@ -18,7 +19,14 @@ std::string letters_of(std::string_view text) {
 
 }  // namespace
 
-Suspicion suspect_label(std::string_view label, std::string_view transcript, double loss) {
+Suspicion suspect_label(std::string_view label, std::string_view transcript, double loss,
+                        bool transcript_was_cut) {
+  // In these two cases a transcript says little: models loop, and invent words for no speech.
+  if (transcript_was_cut)
+    return {kWeightOfLossAlone * loss, "the model does not finish, so only its loss counts"};
+  if (label.empty())
+    return {kWeightOfLossAlone * loss, "the label says no speech, so only the model's loss counts"};
+
   const std::string label_letters = letters_of(label);
   const std::string transcript_letters = letters_of(transcript);
   const std::vector<std::string_view> said = io::characters(label_letters);

@@ -12,6 +12,7 @@ struct Suspicion {
 };
 
 /// From a model's own transcript of the audio, and its loss per token on the label.
-Suspicion suspect_label(std::string_view label, std::string_view transcript, double loss);
+Suspicion suspect_label(std::string_view label, std::string_view transcript, double loss,
+                        bool transcript_was_cut);
 
 }  // namespace shardvox::data

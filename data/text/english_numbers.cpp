@@ -30,6 +30,11 @@ struct NumberWord {
   Kind kind;
   std::string text;    ///< its digits or its symbol
   std::string ending;  ///< of a plural or an ordinal, which ends the number
+
+  bool has_digits() const {
+    return kind == Kind::zero || kind == Kind::small || kind == Kind::tens ||
+           kind == Kind::magnitude;
+  }
 };
 
 using Kind = NumberWord::Kind;
@@ -158,7 +163,7 @@ class NumberReader {
     const NumberWord* entry = look_up(word);
     if (entry == nullptr) {
       write_word(word);
-    } else if (entry->kind <= Kind::magnitude) {
+    } else if (entry->has_digits()) {
       read_number_word(before, *entry);
     } else {
       return read_modifier(before, word, next);

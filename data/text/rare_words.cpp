@@ -13,13 +13,38 @@ constexpr int64_t kMostUtterancesCounted = 50'000;
 /// A word is rare if it comes at most once in this many.
 constexpr int64_t kWordsPerRareOne = 10'000;
 constexpr double kShareWithDistractorsAlone = 0.2;
+constexpr double kShareOfLookAlikes = 0.3;
+constexpr std::size_t kMostOwnWords = 5;
 
-/// Short words make poor hotwords. Chinese has no spaces, so it is cut into pieces of a word's
-/// size.
-std::vector<std::string_view> candidates_in(std::string_view text) {
-  static const io::Regex word(
-      R"(\p{Han}{2,3}|[^\P{L}\p{Han}](?:[^\P{L}\p{Han}]|\p{M}|['’-](?=\p{L})){3,39})");
-  return word.find_all(text);
+/// Short words make poor hotwords. A script with no spaces is cut into pieces of a word's size.
+const io::Regex& candidate() {
+  static const io::Regex word(fmt::format(
+      R"((?:(?=\p{{L}})\p{{Han}}){{2,3}}|(?:(?=\p{{L}})[{0}]\p{{M}}*){{4,6}}|(?:[^\P{{L}}\p{{Han}}{0}]\p{{M}}*(?:['’-](?=\p{{L}}))?){{4,}})",
+      R"(\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar})"));
+  return word;
+}
+
+/// With one inner letter doubled, dropped, or replaced by another of the word's. A Chinese word is
+/// too short to have its sound survive that, and stays.
+std::string respell(const std::string& word, std::uint64_t key) {
+  constexpr int64_t kFewestLetters = 4;
+  static const io::Regex grapheme(R"(\X)");
+  std::vector<std::string_view> letters = grapheme.find_all(word);
+  const int64_t count = std::ssize(letters);
+  if (count < kFewestLetters) return word;
+  const int64_t place = 1 + below("letter", key, count - 2);
+  const std::string doubled = fmt::format("{0}{0}", letters[place]);
+  const std::array<std::string_view, 3> edits{doubled, "",
+                                              letters[1 + below("other letter", key, count - 1)]};
+  letters[place] = edits[below("edit", key, std::ssize(edits))];
+  return fmt::format("{}", fmt::join(letters, ""));
+}
+
+std::string replace_word(std::string_view text, std::string_view word, std::string_view with) {
+  std::string result;
+  for (const io::Regex::Piece& piece : candidate().cut(text))
+    result += piece.text == word ? with : piece.text;
+  return result;
 }
 
 }  // namespace
@@ -31,7 +56,7 @@ RareWords::RareWords(const Corpus& corpus, Activity& activity) {
   const int64_t counted = std::min(corpus.size(), kMostUtterancesCounted);
   for (int64_t i = 0; i < counted; ++i) {
     const Utterance utterance = corpus.at(corpus.pool().items[i * corpus.size() / counted]);
-    for (const std::string_view word : candidates_in(utterance.text)) {
+    for (const std::string_view word : candidate().find_all(utterance.text)) {
       int64_t& count = counts[io::lower(word)];
       if (count == 0) spellings.emplace_back(word);
       count += 1;
@@ -48,47 +73,71 @@ RareWords::RareWords(const Corpus& corpus, Activity& activity) {
       rare_.push_back(std::move(word));
     }
   }
+  std::ranges::sort(rare_, {}, io::lower);
 }
 
-std::vector<std::string> RareWords::rare_words_of(std::string_view text) const {
+std::vector<std::string> RareWords::draw_own_words(std::string_view text, std::uint64_t key) const {
+  const std::vector<std::string_view> candidates = candidate().find_all(text);
   std::vector<std::string> words;
-  for (const std::string_view word : candidates_in(text)) {
+  for (const std::string_view word : candidates) {
     if (!common_.contains(io::lower(word)) && std::ranges::count(words, word) == 0)
       words.emplace_back(word);
   }
+  // Where most words are rare, the list would otherwise be the transcript.
+  const std::size_t most = std::min(kMostOwnWords, (candidates.size() + 1) / 2);
+  std::ranges::sort(words, {}, [key](const std::string& word) { return hash(word, key); });
+  words.resize(std::min(words.size(), most));
   return words;
+}
+
+const std::string& RareWords::draw_look_alike(std::string_view word, std::uint64_t key) const {
+  constexpr int64_t kReach = 2;
+  const int64_t place = std::ranges::lower_bound(rare_, word, {}, io::lower) - rare_.begin();
+  const int64_t neighbour = place - kReach + below("neighbour", key, 2 * kReach + 1);
+  return rare_[std::clamp<int64_t>(neighbour, 0, std::ssize(rare_) - 1)];
 }
 
 std::vector<std::string> RareWords::draw_distractors(std::string_view text, int64_t count,
                                                      std::uint64_t key) const {
   const std::string spoken = io::lower(text);
+  const std::vector<std::string_view> spoken_words = candidate().find_all(spoken);
   std::vector<std::string> words;
   for (int64_t i = 0; i < count; ++i) {
+    const std::uint64_t own_key = kernels::combine(key, i);
+    const bool looks_alike =
+        !spoken_words.empty() && happens("look-alike", own_key, kShareOfLookAlikes);
     const std::string& word =
-        rare_[below("distractor", kernels::combine(key, i), std::ssize(rare_))];
+        looks_alike
+            ? draw_look_alike(spoken_words[below("spoken word", own_key, std::ssize(spoken_words))],
+                              own_key)
+            : rare_[below("distractor", own_key, std::ssize(rare_))];
     if (spoken.find(io::lower(word)) == std::string::npos && std::ranges::count(words, word) == 0)
       words.push_back(word);
   }
   return words;
 }
 
-std::string RareWords::draw_list(std::string_view text, int64_t most_distractors,
-                                 std::uint64_t key) const {
-  const int64_t distractors = below("distractors", key, most_distractors + 1);
-  std::vector<std::string> list = draw_distractors(text, distractors, key);
-  if (!happens("distractors alone", key, kShareWithDistractorsAlone)) {
-    for (std::string& word : rare_words_of(text)) {
-      const int64_t place = below(word, key, std::ssize(list) + 1);
-      list.insert(list.begin() + place, std::move(word));
-    }
+void RareWords::give_list(Utterance& utterance, const Augmentation& config,
+                          std::uint64_t key) const {
+  const int64_t distractors = below("distractors", key, config.hotword_distractors + 1);
+  std::vector<std::string> list = draw_distractors(utterance.text, distractors, key);
+  std::vector<std::string> own = draw_own_words(utterance.text, key);
+  if (happens("distractors alone", key, kShareWithDistractorsAlone)) own.clear();
+  for (const std::string& word : own) {
+    const std::uint64_t word_key = hash(word, key);
+    const bool respelt = happens("respelt", word_key, config.hotword_respelt_share);
+    const std::string spelling = respelt ? respell(word, word_key) : word;
+    utterance.text = replace_word(utterance.text, word, spelling);
+    list.insert(list.begin() + below("place", word_key, std::ssize(list) + 1), spelling);
   }
-  return fmt::format("{}", fmt::join(list, ", "));
+  utterance.hotwords = fmt::format("{}", fmt::join(list, ", "));
 }
 
-std::string RareWords::longest_list(std::string_view text, int64_t distractors) const {
-  std::vector<std::string> list = draw_distractors(text, distractors, /*key=*/hash(text));
-  std::ranges::move(rare_words_of(text), std::back_inserter(list));
-  return fmt::format("{}", fmt::join(list, ", "));
+void RareWords::give_longest_list(Utterance& utterance, const Augmentation& config) const {
+  const std::uint64_t key = hash(utterance.text);
+  std::vector<std::string> list = draw_distractors(utterance.text, config.hotword_distractors, key);
+  std::ranges::move(draw_own_words(utterance.text, key), std::back_inserter(list));
+  utterance.hotwords = fmt::format("{}", fmt::join(list, ", "));
 }
 
 }  // namespace shardvox::data

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "data/audio/augment.h"
 #include "data/corpus.h"
 
 namespace shardvox::data {
@@ -14,19 +15,21 @@ class RareWords {
 
   bool empty() const { return rare_.empty(); }
 
-  /// The rare words of `text` among up to `most_distractors` that it does not have, joined as an
-  /// utterance's hotwords are. For some keys it is distractors alone.
-  std::string draw_list(std::string_view text, int64_t most_distractors, std::uint64_t key) const;
-  /// All of its rare words, and that many distractors.
-  std::string longest_list(std::string_view text, int64_t distractors) const;
+  /// Gives it a list of some of its rare words among distractors that it does not have, or for some
+  /// keys of distractors alone. It may respell those words in its text too.
+  void give_list(Utterance& utterance, const Augmentation& config, std::uint64_t key) const;
+  /// Likewise, with as many of both as there can be.
+  void give_longest_list(Utterance& utterance, const Augmentation& config) const;
 
  private:
-  std::vector<std::string> rare_words_of(std::string_view text) const;
+  std::vector<std::string> draw_own_words(std::string_view text, std::uint64_t key) const;
+  /// One that stands near the lower-case `word` in the alphabet, and so starts as it does.
+  const std::string& draw_look_alike(std::string_view word, std::uint64_t key) const;
   std::vector<std::string> draw_distractors(std::string_view text, int64_t count,
                                             std::uint64_t key) const;
 
   std::set<std::string> common_;   ///< in lower case
-  std::vector<std::string> rare_;  ///< as they were first written
+  std::vector<std::string> rare_;  ///< as they were first written, in the order of their lower case
 };
 
 }  // namespace shardvox::data

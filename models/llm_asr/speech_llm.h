@@ -25,8 +25,8 @@ struct Example {
   std::optional<int64_t> padding;
   /// If there are any, its audio is these in silence, and `utterance` only gives the length.
   std::vector<Clip> clips;
-  bool is_made_up =
-      false;  ///< its audio is noise or silence, and `utterance` only gives the length
+  /// Its audio is noise or silence, and `utterance` only gives the length.
+  bool is_made_up = false;
 };
 
 /// A speech encoder, a projector and a language model, as one list of units. Building it reads

@@ -158,6 +158,35 @@ def test_any_rank_count_and_a_resume_give_the_same_run(
     assert run.losses == near(alone.losses)
 
 
+def test_each_change_reaches_training(toy: Path, tmp_path: Path, everything: list[str]) -> None:
+    def loss(name: str, *settings: str) -> list[float]:
+        return train(toy / "lora.toml", tmp_path / name, *settings, "train.max_steps=1").losses
+
+    plain = loss("plain")
+    for number, setting in enumerate(everything[:4]):
+        assert loss(str(number), setting) != near(plain), setting
+
+
+def test_damaged_noise_is_named_and_costs_no_utterance(toy: Path, tmp_path: Path) -> None:
+    soundfile.write(tmp_path / "nan.wav", np.full(999, np.nan), RATE, subtype="FLOAT")
+    settings = [f"augment.noise={tmp_path / 'nan.wav'}", "train.max_steps=1"]
+    message = refused("train", toy / "lora.toml", *settings, saying="nan.wav", cwd=tmp_path)
+    assert "train.jsonl" not in message
+    run = train(toy / "lora.toml", tmp_path / "run", *settings, "data.max_bad_share=0.001")
+    assert run.losses == train(toy / "lora.toml", tmp_path / "plain", settings[1]).losses
+
+
+def test_the_plan_grows_with_lists_and_no_speech(speech_llms: dict) -> None:
+    def activations(*settings: str) -> int:
+        config = speech_llms["qwen3_asr"] / "run.toml"
+        plan = shardvox("plan", "--json", config, "model.freeze=[]", *settings).stdout
+        return json.loads(plan)["activation_bytes"]
+
+    plain = activations()
+    assert activations("augment.hotword_share=0.1") > plain
+    assert activations("augment.no_speech_share=0.1") > plain
+
+
 def test_validation_is_not_augmented(toy: Path, tmp_path: Path, everything: list[str]) -> None:
     common = [f"data.valid={toy / 'held.jsonl'}", "train.max_steps=1", "optim.lr=1e-20"]
     runs = {"plain": [], "augmented": everything[:-1]}
@@ -196,12 +225,14 @@ def test_slowed_audio_is_planned_and_split_as_audio_of_that_length(
         ("augment.hotword_share=0.5", "put {hotwords} in model.prompt"),
         ("augment.noise=empty", "holds no utterances"),
         ("augment.noise=absent", "absent"),
+        ("augment.rooms=silent.wav", "no impulse response"),
         ("augment.rooms=broken", "cannot read the audio in"),
     ],
 )
 def test_augmentation_that_cannot_work_is_refused(
     toy: Path, tmp_path: Path, setting: str, saying: str
 ) -> None:
+    soundfile.write(tmp_path / "silent.wav", np.zeros(999), RATE)
     (tmp_path / "empty").mkdir()
     (tmp_path / "broken").mkdir()
     (tmp_path / "broken/room.wav").write_text("not audio")

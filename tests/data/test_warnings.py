@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.support.corpora import FORMATS
-from tests.support.harness import refused, rows_of, shardvox, write_manifest
+from tests.support.corpora import FORMATS, chat
+from tests.support.harness import rows_of, shardvox, write_manifest
 
 
 def checked(*words: str | Path) -> dict:
@@ -68,6 +68,9 @@ def test_an_absent_transcript_is_never_taken_for_no_speech(toy: Path, tmp_path: 
     assert (
         checked(write_manifest(tmp_path / "m", [cut]), "data.allow_empty=true")["utterances"] == 1
     )
-    for row in ({"source": source, "traget": "a typo"}, {**cut, "supervisions": [{"start": 0}]}):
-        words = [write_manifest(tmp_path / "m", [row]), "data.allow_empty=true"]
-        refused("train", toy / "lora.toml", f"data.train={words[0]}", words[1], saying="missing")
+    turns = chat({"source": source, "target": None})["messages"]
+    absent = [{"source": source, "traget": "a typo"}, {"messages": turns}]
+    write_manifest(tmp_path / "m", [*absent, {**cut, "supervisions": [{"start": 0}]}])
+    (tmp_path / "table").write_text(f"file_name,text\n{source}\n")
+    words = [tmp_path / "m", tmp_path / "table", "data.allow_empty=true"]
+    assert shardvox("check-data", *words, status=2).stdout.count("is missing") == 4

@@ -61,17 +61,29 @@ def test_wrong_labels_come_first_with_their_reasons_and_can_be_left_out(
     text = shardvox("audit", model, manifest).stdout
     assert "\x1b" not in text
     assert [line.split("\t")[0] for line in text.splitlines()] == [x["source"] for x in found]
-    refused("audit", model, manifest, "--drop=1", "--output", manifest, saying="replace the input")
+    inside = manifest.rename(tmp_path / "metadata.jsonl")
+    refused("audit", model, tmp_path, "--drop=1", "--output", inside, saying="replace the input")
 
 
-def test_what_cannot_be_trained_on_is_named_and_the_rest_is_ranked(
+def test_words_invented_for_no_speech_do_not_count_against_its_label(
+    whispers: dict, tmp_path: Path
+) -> None:
+    row = {**rows_of(whispers["turbo"] / "clips.jsonl")[1], "target": ""}
+    manifest = write_manifest(tmp_path / "m", [row])
+    (line,) = audited(whispers["turbo"] / "model", manifest, "data.allow_empty=true")
+    assert line["transcript"] and line["score"] == pytest.approx(line["loss"] / 4)
+
+
+def test_what_the_model_cannot_take_is_named_and_the_rest_is_ranked(
     whispers: dict, tmp_path: Path
 ) -> None:
     rows = rows_of(whispers["turbo"] / "clips.jsonl")[:2]
     soundfile.write(tmp_path / "long.wav", [0.1] * 16000 * 31, 16000)
     bad = [{"source": name, "target": "a"} for name in ("long.wav", "absent.wav")]
     manifest = write_manifest(tmp_path / "m", [{**rows[0], "target": "x " * 500}, *bad, rows[1]])
-    result = shardvox("audit", whispers["turbo"] / "model", manifest)
+    words = [manifest, "--drop=0", "--output", tmp_path / "out"]
+    result = shardvox("audit", whispers["turbo"] / "model", *words)
+    assert len(rows_of(tmp_path / "out")) == 3  # another model may take the long ones
     assert [line.split("\t")[0] for line in result.stdout.splitlines()] == [rows[1]["source"]]
     for line, cause in ((1, "the prompt, audio and transcript"), (2, "lasts 31"), (3, "absent")):
         assert any(f"m:{line}: " in said and cause in said for said in result.stderr.splitlines())

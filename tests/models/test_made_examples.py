@@ -1,9 +1,11 @@
 """Examples of no speech, and lists of hotwords."""
 
+import itertools
 import json
 import random
 from pathlib import Path
 
+import jiwer
 import numpy as np
 import pytest
 import soundfile
@@ -98,7 +100,8 @@ def test_the_shares_hold_and_a_list_has_the_examples_rare_words_or_none(
     rows = [{"source": source, "target": f"Please phone {name}, do."} for name in names]
     rows[0]["hotwords"] = "its own"
     settings = ["augment.no_speech_share=0.25", "augment.hotword_share=0.5"]
-    examples = examples_of(folder, rows, tmp_path, *settings, "augment.hotword_distractors=9")
+    settings += ["augment.hotword_distractors=9", "augment.hotword_respelt_share=0"]
+    examples = examples_of(folder, rows, tmp_path, *settings)
     spoken = [example for example in examples if example["text"]]
     assert [example["text"] for example in spoken] == [row["target"] for row in rows]
     assert spoken[0]["hotwords"] == "its own"
@@ -117,6 +120,35 @@ def test_the_shares_hold_and_a_list_has_the_examples_rare_words_or_none(
             places.append(next((i for i, w in enumerate(words) if w in example["text"]), None))
     assert places.count(None) / len(places) == pytest.approx(0.2, abs=0.07)
     assert set(range(6)) <= set(places)
+
+
+def test_a_word_is_respelt_in_the_list_and_the_transcript_alike(
+    speech_llms: dict, tmp_path: Path
+) -> None:
+    folder = speech_llms["qwen3_asr"]
+    source = rows_of(folder / "clips.jsonl")[1]["source"]
+    names = ["Z" + "".join(letters) for letters in itertools.permutations("abcdé")]
+    rows = [{"source": source, "target": f"Ask {name} or {name}."} for name in names]
+    settings = ["augment.hotword_share=1", "augment.hotword_respelt_share=1"]
+    examples = examples_of(folder, rows, tmp_path, *settings, "augment.hotword_distractors=0")
+    edits = []
+    for name, example in zip(names, examples, strict=True):
+        spelling = example["hotwords"] or name
+        assert example["text"] == f"Ask {spelling} or {spelling}."
+        edits.append(round(jiwer.cer(name, spelling) * len(name)))
+    assert max(edits) == 1 and np.mean(edits) > 0.6
+
+
+@pytest.mark.parametrize("text", ["请帮我查一下北京明天的天气", "พรุ่งนี้อากาศที่กรุงเทพเป็นอย่างไรบ้าง"])
+def test_without_spaces_a_list_is_still_a_part_of_the_text(
+    speech_llms: dict, tmp_path: Path, text: str
+) -> None:
+    folder = speech_llms["qwen3_asr"]
+    row = {"source": rows_of(folder / "clips.jsonl")[1]["source"], "target": text}
+    settings = ["augment.hotword_share=1", "augment.hotword_respelt_share=0"]
+    (example,) = examples_of(folder, [row], tmp_path, *settings)
+    words = example["hotwords"].split(", ")
+    assert all(word in text for word in words) and 0 < len("".join(words)) < 0.75 * len(text)
 
 
 def test_hotwords_need_rare_words(speech_llms: dict, tmp_path: Path) -> None:

@@ -183,7 +183,7 @@ int report(const fs::path& manifest, const fs::path& out, comm::Job& job) {
                                        data::Cleanup());
   }
   data::Report page("own", "other", config.audio_reader(), [&] { job.activity().tick(); });
-  page.add(evaluation, {"group"});
+  page.add(evaluation, {"group"}, /*skipped=*/0);
   write_atomically(out, page.html());
   fmt::print("{}\n", dump_json(evaluation.summary({"group"})));
   return 0;

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tools.bench import conditions
-from tools.bench.runs import ROOT, mpirun, print_table, run_quietly
+from tools.bench.runs import ROOT, mpirun, print_table, read_metrics, run_quietly
 
 SPEECH = ROOT.parent / "shared/speech"
 STOCK = "openai/whisper-tiny"
@@ -34,7 +34,8 @@ def scores(model: str | Path, *words: str | Path) -> list[dict[str, Any]]:
 def tuned(args: argparse.Namespace, name: str, settings: list[str]) -> Path:
     """`init`'s config on all the training clips. A finished run is not trained again."""
     config: Path = args.work / f"{name}.toml"
-    fixed = ["data.language=nl", "data.valid_fraction=0"]
+    # Augmented speech takes longer to learn, and the plain model gets as many steps.
+    fixed = ["data.language=nl", "data.valid_fraction=0", "train.epochs=4"]
     config.write_text(shardvox("init", STOCK, SPEECH / "dutch/train.csv", *fixed, *settings))
     shardvox("train", config, f"output_dir={config.with_suffix('')}")
     return config.with_suffix("") / "final"
@@ -79,6 +80,10 @@ def table(args: argparse.Namespace) -> None:
         rows.append([name, *rates, recall, leaks, *texts])
     head = ["", "Clean", "Noise", "Rooms", "With a list", "Recall", "With a distractor"]
     print_table([*head, "Text for no speech", "And with a list"], rows)
+    steps = [line for line in read_metrics(args.work / "augmented") if "loss" in line][1:]
+    waited = sum(line["data_seconds"] for line in steps)
+    share = waited / sum(line["step_seconds"] for line in steps)
+    print(f"The augmented run waited for data for {share:.3%} of its time.\n")
 
 
 def blends(args: argparse.Namespace) -> None:

@@ -19,6 +19,24 @@ std::string hotword_list(const Arguments& arguments) {
   return fmt::format("{}", fmt::join(entries, ", "));
 }
 
+void check_outputs(const Arguments& arguments, const data::ManifestConfig& config) {
+  std::vector<fs::path> inputs = files_of(arguments.files, config);
+  inputs.emplace_back(arguments.hotwords_file);
+  check_output_file("--hypotheses", arguments.hypotheses, inputs);
+  check_output_file("--report", arguments.report, inputs);
+  if (!arguments.report.empty() && arguments.report == arguments.hypotheses)
+    throw InputError("--hypotheses and --report name one file; give each its own");
+}
+
+/// What decided the scores beside the settings.
+void add_options(const Arguments& arguments, const asr::EvaluationRequest& request, Json& summary) {
+  if (arguments.blend) summary["blend"] = *arguments.blend;
+  if (summary.contains("against")) summary["against"]["model"] = arguments.against;
+  if (summary.contains("hotwords"))
+    summary["hotwords"].update(
+        {{"list", request.hotwords}, {"withheld", request.withhold_hotwords}});
+}
+
 void write_hypotheses(const fs::path& output, const std::vector<asr::EvaluatedSet>& sets,
                       const Json& summaries) {
   File file(output, File::Mode::create);
@@ -44,7 +62,8 @@ void write_report(const Arguments& arguments, const std::vector<asr::EvaluatedSe
       arguments.blend ? fmt::format(" with --blend {}", *arguments.blend) : "";
   data::Report report(arguments.subject + blend, arguments.against, reader,
                       [&] { activity.tick(); });
-  for (const asr::EvaluatedSet& set : sets) report.add(set.evaluation, arguments.columns);
+  for (const asr::EvaluatedSet& set : sets)
+    report.add(set.evaluation, arguments.columns, std::ssize(set.skipped.lines()));
   File(arguments.report, File::Mode::create).write(report.html());
 }
 
@@ -53,15 +72,10 @@ void write_report(const Arguments& arguments, const std::vector<asr::EvaluatedSe
 int eval(const Arguments& arguments, comm::Job& job) {
   if (arguments.files.empty())
     throw InputError("eval needs a MANIFEST; see `shardvox eval --help`");
-  if (job.leads()) {
-    std::vector<std::string> inputs = arguments.files;
-    inputs.push_back(arguments.hotwords_file);
-    check_output_file("--hypotheses", arguments.hypotheses, inputs);
-    check_output_file("--report", arguments.report, inputs);
-  }
   const asr::EvaluationRequest request{arguments.files, arguments.columns, hotword_list(arguments),
                                        arguments.withhold_hotwords};
   asr::Recogniser model(arguments.subject, arguments.overrides, job);
+  if (job.leads()) check_outputs(arguments, model.data().index.manifest);
   if (arguments.blend) model.blend_with_base(*arguments.blend);
   std::optional<asr::Recogniser> other;
   if (!arguments.against.empty())
@@ -74,7 +88,7 @@ int eval(const Arguments& arguments, comm::Job& job) {
   for (const auto& [evaluation, skipped] : sets) {
     Json summary = evaluation.summary(arguments.columns);
     summary.update({{"skipped", skipped.lines()}, {"settings", model.settings()}});
-    if (arguments.blend) summary["blend"] = *arguments.blend;
+    add_options(arguments, request, summary);
     for (const Json& line : skipped.lines())
       log::warn("not scored: {}", line.get<data::Problem>().message());
     if (arguments.json) {

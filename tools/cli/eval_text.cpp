@@ -70,12 +70,14 @@ void print_breakdown(const std::string& column, const Json& groups, std::string_
     return compares ? fmt::format("{:>10}", text) : "";
   };
   fmt::print("\n");
-  fmt::print(kRow, "Utterances", "Words", rate, "95% interval", cell("Difference"),
-             io::printable(column));
+  fmt::print(kRow, "Utterances", rate == "WER" ? "Words" : "Units", rate, "95% interval",
+             cell("Difference"), io::printable(column));
   for (const Json& group : groups) {
     const std::string value = io::printable(group.at("value").get<std::string>());
-    fmt::print(kRow, count(group, "utterances"), count(group, "words"), percent(group.at("mer")),
-               interval(group), cell(compares ? points(group.at("against").at("difference")) : ""),
+    const bool has_speech = count(group, "mer_units") > 0;
+    fmt::print(kRow, count(group, "utterances"), count(group, "mer_units"),
+               has_speech ? percent(group.at("mer")) : "none", has_speech ? interval(group) : "",
+               cell(compares && has_speech ? points(group.at("against").at("difference")) : ""),
                value.empty() ? "(none)" : value);
   }
 }

@@ -27,9 +27,8 @@ struct Decoded {
 };
 
 /// Beam search over one batch, which SpeechLlm::collate() made from `examples` with no answers, and
-/// whose SpeechLlm::encode() is `audio`. An
-/// utterance is done once as many sequences have ended as there are beams. Every parameter must be
-/// gathered.
+/// whose SpeechLlm::encode() is `audio`. An utterance is done once as many sequences have ended as
+/// there are beams. Every parameter must be gathered.
 std::vector<Decoded> search(const SpeechLlm& llm, const std::vector<Example>& examples,
                             SpeechBatch& batch, const nn::Activations& audio,
                             const DecodeConfig& config, Activity& activity);

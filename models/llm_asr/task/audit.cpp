@@ -1,5 +1,7 @@
 #include "models/llm_asr/task/audit.h"
 
+#include "engine/base/log.h"
+#include "io/unicode.h"
 #include "models/llm_asr/task/data_sets.h"
 
 namespace shardvox::asr {
@@ -8,27 +10,30 @@ Audit audit_manifest(Recogniser& recogniser, const fs::path& manifest) {
   comm::Job& job = recogniser.runtime().job;
   const data::Corpus corpus =
       open_corpus("MANIFEST", {{manifest}}, recogniser.data().index, /*demands=*/{}, job);
-  Audit audit{.problems = corpus.problems()};
-  if (corpus.size() == 0) throw InputError("{}", audit.problems.front().message());
+  if (corpus.size() == 0) throw InputError("{}", corpus.problems().front().message());
+  for (const data::Problem& problem : corpus.problems())
+    log::warn("left out, since it is bad: {}", io::printable(problem.message()));
 
   Transcriber transcriber = recogniser.transcriber();
+  if (transcriber.config.timestamps)
+    throw InputError("audit asks for no timestamps; leave out decode.timestamps");
   transcriber.skips = true;
   transcriber.scores_labels = true;
-  std::vector<data::Utterance> utterances = corpus.all();
+  Audit audit{.utterances = corpus.all()};
   std::vector<Hypothesis> hypotheses =
-      transcriber(utterances, recogniser.engine(), recogniser.runtime());
-  for (std::size_t place = 0; place < utterances.size(); ++place) {
-    data::Utterance& utterance = utterances[place];
+      transcriber(audit.utterances, recogniser.engine(), recogniser.runtime());
+  for (std::size_t place = 0; place < hypotheses.size(); ++place) {
+    const data::Utterance& utterance = audit.utterances[place];
     Hypothesis& heard = hypotheses[place];
     job.activity().tick();
     if (!heard.problem.empty()) {
-      audit.problems.push_back({utterance.key, utterance.where(), heard.problem});
+      log::warn("not ranked: {}", io::printable(utterance.where() + ": " + heard.problem));
       continue;
     }
     const data::Cleanup& normalize = transcriber.config.normalize;
-    const data::Suspicion suspicion =
-        data::suspect_label(normalize(utterance.text), normalize(heard.text), heard.label_loss);
-    audit.ranked.push_back({place, std::move(utterance), std::move(heard), suspicion});
+    const data::Suspicion suspicion = data::suspect_label(
+        normalize(utterance.text), normalize(heard.text), heard.label_loss, heard.cut);
+    audit.ranked.push_back({place, std::move(heard), suspicion});
   }
   std::ranges::stable_sort(audit.ranked, std::greater{},
                            [](const Audited& each) { return each.suspicion.score; });

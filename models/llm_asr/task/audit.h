@@ -6,19 +6,18 @@
 namespace shardvox::asr {
 
 struct Audited {
-  std::size_t place;  ///< in the manifest's order
-  data::Utterance utterance;
+  std::size_t place;  ///< among Audit::utterances
   Hypothesis hypothesis;
   data::Suspicion suspicion;
 };
 
 struct Audit {
-  std::vector<Audited> ranked;  ///< most suspect first
-  /// The utterances that cannot be trained on at all, and so are not ranked.
-  std::vector<data::Problem> problems;
+  std::vector<data::Utterance> utterances;  ///< those that the manifest gives without a fault
+  std::vector<Audited> ranked;              ///< those that the model could take, most suspect first
 };
 
-/// Ranks a manifest's utterances by how likely each label is wrong. All ranks must call.
+/// Ranks a manifest's utterances by how likely each label is wrong, and logs those that it cannot.
+/// All ranks must call.
 Audit audit_manifest(Recogniser& recogniser, const fs::path& manifest);
 
 }  // namespace shardvox::asr

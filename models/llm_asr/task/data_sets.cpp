@@ -44,15 +44,26 @@ data::Demands filtered(data::Demands demands, const data::DataConfig& config) {
   return demands;
 }
 
+void check_response(const data::Utterance& room) {
+  constexpr double kSilenceDb = -120;
+  if (room.loudest_db < kSilenceDb)
+    throw InputError("{} is silent, so it is no impulse response; remove it", room.audio.path);
+}
+
+/// With a `check`, each is read whole and must pass it.
 std::optional<data::Corpus> open_recordings(const std::string& key,
                                             const std::vector<fs::path>& paths,
-                                            const data::ReadConfig& config, comm::Job& job) {
+                                            const data::ReadConfig& config, comm::Job& job,
+                                            void (*check)(const data::Utterance&) = nullptr) {
   if (paths.empty()) return std::nullopt;
   std::vector<data::WeightedManifest> manifests;
   manifests.reserve(paths.size());
   for (const fs::path& path : paths) manifests.push_back({path});
-  data::Corpus corpus =
-      open_corpus(key, manifests, config.index.for_audio_alone(), /*demands=*/{}, job);
+  data::IndexConfig index = config.index.for_audio_alone();
+  index.decode = check != nullptr;
+  const data::Demands demands{.surely_fits = [](int64_t, int64_t) { return false; },
+                              .check = check};
+  data::Corpus corpus = open_corpus(key, manifests, index, demands, job);
   data::SkipList skipped(config.max_bad_share);
   for (const data::Problem& problem : corpus.problems()) {
     skipped.add(key, corpus.totals().utterances, problem);
@@ -94,7 +105,7 @@ data::Acoustics open_acoustics(const data::Augmentation& augmentation,
                                const data::ReadConfig& config, comm::Job& job) {
   return {augmentation, config.index.for_audio_alone().audio_reader(),
           open_recordings("augment.noise", augmentation.noise, config, job),
-          open_recordings("augment.rooms", augmentation.rooms, config, job)};
+          open_recordings("augment.rooms", augmentation.rooms, config, job, check_response)};
 }
 
 RunData::RunData(const data::DataConfig& config, const SpeechLlm& llm, comm::Job& job)

@@ -12,7 +12,8 @@ ExampleMaker::ExampleMaker(const RunConfig& config, const SpeechLlm& llm,
   if (!llm.prompt().has_place_for("hotwords"))
     throw InputError(
         "augment.hotword_share would have no effect; put {{hotwords}} in model.prompt");
-  if (rare_words_.emplace(corpus, activity).empty())
+  rare_words_.emplace(corpus, activity);
+  if (rare_words_->empty())
     throw InputError(
         "augment.hotword_share needs rare words, and the transcripts of data.train have none; "
         "leave it out");
@@ -28,14 +29,14 @@ Turn ExampleMaker::turn_of(const data::Utterance& utterance, bool timed) const {
   return llm_.prompt().for_training(utterance);
 }
 
-Example ExampleMaker::without_speech(const Example& model, std::uint64_t key) const {
-  data::Utterance utterance = model.utterance;
+Example ExampleMaker::without_speech(const Example& original, std::uint64_t key) const {
+  data::Utterance utterance = original.utterance;
   utterance.key = "no speech as long as " + utterance.key;
   utterance.text.clear();
   return {.utterance = utterance,
-          .turn = turn_of(utterance, model.turn.timed),
+          .turn = turn_of(utterance, original.turn.timed),
           .random_key = key,
-          .padding = model.padding,
+          .padding = original.padding,
           .is_made_up = true};
 }
 
@@ -43,11 +44,11 @@ bool ExampleMaker::takes_hotwords(const Example& example) const {
   return rare_words_ && example.clips.empty() && example.utterance.hotwords.empty();
 }
 
-void ExampleMaker::give_hotwords(Example& example, const std::string& list) const {
-  Example listed = example;
-  listed.utterance.hotwords = list;
-  listed.turn = turn_of(listed.utterance, example.turn.timed);
-  if (llm_.fits(listed)) example = std::move(listed);
+void ExampleMaker::replace_if_it_fits(Example& example, const data::Utterance& utterance) const {
+  Example changed = example;
+  changed.utterance = utterance;
+  changed.turn = turn_of(utterance, example.turn.timed);
+  if (llm_.fits(changed)) example = std::move(changed);
 }
 
 std::vector<Example> ExampleMaker::for_step(std::span<const data::Item> batch, std::uint64_t key,
@@ -57,14 +58,15 @@ std::vector<Example> ExampleMaker::for_step(std::span<const data::Item> batch, s
   const int64_t added = data::round_at_random("no speech", key, expected_no_speech(examples));
   for (int64_t place = spoken; place < spoken + added; ++place) {
     const std::uint64_t own_key = kernels::combine(key, place);
-    examples.push_back(without_speech(examples[data::below("model", own_key, spoken)], own_key));
+    examples.push_back(without_speech(examples[data::below("original", own_key, spoken)], own_key));
   }
   for (Example& example : examples) {
     const std::uint64_t own_key = *example.random_key;
     if (!takes_hotwords(example) || !data::happens("hotwords", own_key, config_.hotword_share))
       continue;
-    give_hotwords(example, rare_words_->draw_list(example.utterance.text,
-                                                  config_.hotword_distractors, own_key));
+    data::Utterance listed = example.utterance;
+    rare_words_->give_list(listed, config_, own_key);
+    replace_if_it_fits(example, listed);
   }
   return examples;
 }
@@ -78,9 +80,11 @@ std::vector<std::vector<Example>> ExampleMaker::heaviest_forms(
     const auto added = static_cast<std::size_t>(std::ceil(expected_no_speech(examples)));
     if (added > 0) examples.insert(examples.end(), added, without_speech(longest, /*key=*/0));
     for (Example& example : examples) {
-      if (takes_hotwords(example))
-        give_hotwords(example, rare_words_->longest_list(example.utterance.text,
-                                                         config_.hotword_distractors));
+      if (takes_hotwords(example)) {
+        data::Utterance listed = example.utterance;
+        rare_words_->give_longest_list(listed, config_);
+        replace_if_it_fits(example, listed);
+      }
       int64_t most = 0;
       for (const double speed : config_.speeds)
         most = std::max(most, samples_at_speed(llm_, example, speed));

@@ -26,11 +26,10 @@ class ExampleMaker {
  private:
   /// How many examples of no speech these get, on average.
   double expected_no_speech(const std::vector<Example>& examples) const;
-  /// With the length, language and form of `model`.
-  Example without_speech(const Example& model, std::uint64_t key) const;
+  /// With the length, language and form of `original`.
+  Example without_speech(const Example& original, std::uint64_t key) const;
   bool takes_hotwords(const Example& example) const;
-  /// Leaves an example alone that would then exceed the context.
-  void give_hotwords(Example& example, const std::string& list) const;
+  void replace_if_it_fits(Example& example, const data::Utterance& utterance) const;
   Turn turn_of(const data::Utterance& utterance, bool timed) const;
 
   const data::Augmentation& config_;

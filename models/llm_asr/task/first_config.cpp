@@ -216,10 +216,12 @@ void choose_token_limit(Draft& draft, const data::Corpus& corpus, const SpeechLl
   double tokens = 0;
   double seconds = 0;
   for (const data::Utterance& utterance : sample_of(corpus, kMostSampled)) {
+    if (utterance.text.empty()) continue;
     tokens += static_cast<double>(
         llm.tokenizer().encode(utterance.text, hub::Tokenizer::Specials::all_added_plain).size());
     seconds += utterance.seconds();
   }
+  if (seconds == 0) return;
   const double limit = std::ceil(kFastestOverMean * tokens / seconds);
   if (limit > draft.config().decode.max_tokens_per_second)
     draft.choose("decode.max_tokens_per_second", limit, "twice the mean of the transcripts");

@@ -92,7 +92,10 @@ void prepare_decoding(const SpeechLlm& llm, DecodeConfig& config, comm::Job& job
     throw InputError(
         "decode.timestamps and decode.earlier_text need a model that writes timestamps, such as "
         "Whisper; leave them out");
-  if (!config.normalize.has(data::Cleanup::kWhisperEnglish)) return;
+  const bool needs_spellings = config.normalize.has(data::Cleanup::kWhisperEnglish);
+  if (!needs_spellings && !config.spellings.text.empty())
+    throw InputError("score.spellings needs whisper_english in score.normalize");
+  if (!needs_spellings) return;
   const std::string text = job.from_leader(
       [&] { return dump_json(read_spellings(llm, config.spellings, job.activity())); });
   const JsonObject file(Json::parse(text), "normalizer.json");

@@ -1,5 +1,6 @@
 #include "models/llm_asr/task/step_loader.h"
 
+#include "engine/base/log.h"
 #include "models/llm_asr/task/example_maker.h"
 
 namespace shardvox::asr {
@@ -23,6 +24,7 @@ LoadedStep StepLoader::load(std::vector<Example> examples) const {
       const double planned_seconds = example.utterance.seconds();
       data::fill_or_note(example.utterance, [&] { read_audio(example); });
       if (example.utterance.problem.empty()) {
+        augment(example);
         own.push_back(std::move(example));
       } else {
         loaded.failures.push_back({{"place", place},
@@ -39,15 +41,27 @@ LoadedStep StepLoader::load(std::vector<Example> examples) const {
 
 void StepLoader::read_audio(Example& example) const {
   if (example.is_made_up) {
-    example.samples = acoustics_.without_speech(example.utterance.samples, *example.random_key);
-    return;
-  }
-  if (example.clips.empty()) {
+    example.samples.resize(example.utterance.samples);
+  } else if (example.clips.empty()) {
     read_utterance(example);
   } else {
     read_clips(example);
   }
-  if (example.random_key) acoustics_.apply(example.samples, *example.random_key);
+}
+
+void StepLoader::augment(Example& example) const {
+  if (!example.random_key) return;
+  try {
+    if (example.is_made_up) {
+      example.samples = acoustics_.without_speech(example.utterance.samples, *example.random_key);
+    } else {
+      acoustics_.apply(example.samples, *example.random_key);
+    }
+  } catch (const InputError& error) {
+    // The fault is a recording's of noise or of a room, so the utterance is never skipped for it.
+    if (config_.data.read.max_bad_share == 0) throw;
+    log::warn("an example goes without that augmentation: {}", error.what());
+  }
 }
 
 void StepLoader::read_utterance(Example& example) const {

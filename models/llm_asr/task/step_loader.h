@@ -37,6 +37,7 @@ class StepLoader {
   void read_audio(Example& example) const;
   void read_utterance(Example& example) const;
   void read_clips(Example& example) const;
+  void augment(Example& example) const;
 
   const RunConfig& config_;
   const SpeechLlm& llm_;
