@@ -7,6 +7,8 @@
 namespace shardvox::data {
 namespace {
 
+// Mishearing keeps the length, so a gap in it says more than other edits do.
+constexpr double kWeightOfLengthGap = 3;
 constexpr double kWeightOfLoss = 0.1;
 constexpr double kWeightOfLossAlone = 0.25;
 constexpr double kTellingLengthGap = 0.2;
@@ -33,10 +35,9 @@ Suspicion suspect_label(std::string_view label, std::string_view transcript, dou
   const std::vector<std::string_view> heard = io::characters(transcript_letters);
   const auto longest = static_cast<double>(std::max({said.size(), heard.size(), std::size_t{1}}));
   const double distance = static_cast<double>(edit_distance(said, heard)) / longest;
-  // Mishearing keeps the length, so that part of the distance counts twice.
   const double length_gap =
       static_cast<double>(std::abs(std::ssize(said) - std::ssize(heard))) / longest;
-  const double score = distance + length_gap + kWeightOfLoss * loss;
+  const double score = distance + kWeightOfLengthGap * length_gap + kWeightOfLoss * loss;
 
   if (distance == 0) return {score, "the model hears the label"};
   if (heard.empty()) return {score, "the model hears no speech"};
