@@ -12,7 +12,7 @@ namespace shardvox::data {
 namespace {
 
 constexpr std::string_view kPage =
-#include "report_html.inc"
+#include <report_html.inc>
     ;
 
 constexpr std::size_t kMostListed = 2000;

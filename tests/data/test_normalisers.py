@@ -16,7 +16,7 @@ SPELLINGS = {"colour": "color", "organise": "organize"}
 ODDITIES = (
     "0 1 7 07 20 100 1,000 2.5 3.0 0.07 1.2.3 $5 $0.5 €20 -4 +1 ¢7 5% 1st 1960s x9y a half and . , "
     "Mr. St Dr. won't can't I'ma y'all gonna he's been she'd gone got isn't we're ' 'll um hmm "
-    "[noise] <unk> (aside) ( ) colour Organise Œuvre Straße café Ｆull ΟΔΟΣ İ £ % $ the _ well-known"
+    "[noise] <unk> (aside) ( ) colour Organise Œuvre Straße café Ｆull ΟΔΟΣ İ £ % $ the _ so-so"
 )
 
 

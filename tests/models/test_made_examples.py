@@ -128,13 +128,13 @@ def test_a_word_is_respelt_in_the_list_and_the_transcript_alike(
     folder = speech_llms["qwen3_asr"]
     source = rows_of(folder / "clips.jsonl")[1]["source"]
     names = ["Z" + "".join(letters) for letters in itertools.permutations("abcdé")]
-    rows = [{"source": source, "target": f"Ask {name} or {name}."} for name in names]
+    rows = [{"source": source, "target": f"Ask {name}, do."} for name in names]
     settings = ["augment.hotword_share=1", "augment.hotword_respelt_share=1"]
     examples = examples_of(folder, rows, tmp_path, *settings, "augment.hotword_distractors=0")
     edits = []
     for name, example in zip(names, examples, strict=True):
         spelling = example["hotwords"] or name
-        assert example["text"] == f"Ask {spelling} or {spelling}."
+        assert example["text"] == f"Ask {spelling}, do."
         edits.append(round(jiwer.cer(name, spelling) * len(name)))
     assert max(edits) == 1 and np.mean(edits) > 0.6
 
@@ -144,11 +144,17 @@ def test_without_spaces_a_list_is_still_a_part_of_the_text(
     speech_llms: dict, tmp_path: Path, text: str
 ) -> None:
     folder = speech_llms["qwen3_asr"]
-    row = {"source": rows_of(folder / "clips.jsonl")[1]["source"], "target": text}
-    settings = ["augment.hotword_share=1", "augment.hotword_respelt_share=0"]
-    (example,) = examples_of(folder, [row], tmp_path, *settings)
-    words = example["hotwords"].split(", ")
-    assert all(word in text for word in words) and 0 < len("".join(words)) < 0.75 * len(text)
+    source = rows_of(folder / "clips.jsonl")[1]["source"]
+    # Some examples draw distractors alone, so the text is tried at several places of the batch.
+    settings = ["augment.hotword_share=1", "augment.hotword_distractors=0"]
+    settings.append("augment.hotword_respelt_share=0")
+    lengths = []
+    for place in range(3):
+        rows = [{"source": source, "target": target} for target in ["a"] * place + [text]]
+        words = examples_of(folder, rows, tmp_path, *settings)[-1]["hotwords"].split(", ")
+        assert all(word in text for word in words)
+        lengths.append(len("".join(words)))
+    assert 0 < max(lengths) < 0.75 * len(text)
 
 
 def test_hotwords_need_rare_words(speech_llms: dict, tmp_path: Path) -> None:

@@ -61,7 +61,7 @@ def write_conditions(args: argparse.Namespace) -> list[Path]:
 
 def table(args: argparse.Namespace) -> None:
     manifests = write_conditions(args)
-    models = {
+    models: dict[str, str | Path] = {
         "Stock": STOCK,
         "Plainly tuned": tuned(args, "plain", []),
         "Augmented": tuned(args, "augmented", AUGMENTATION),
