@@ -9,8 +9,8 @@ namespace shardvox::data {
 
 /// In [0, 1).
 inline double uniform(std::string_view choice, std::uint64_t key) {
-  constexpr std::uint64_t kSteps = 1'000'000;
-  return static_cast<double>(hash(choice, key) % kSteps) / kSteps;
+  constexpr std::uint64_t kResolution = 1'000'000;
+  return static_cast<double>(hash(choice, key) % kResolution) / kResolution;
 }
 
 inline bool happens(std::string_view choice, std::uint64_t key, double probability) {

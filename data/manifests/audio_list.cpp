@@ -16,7 +16,7 @@ std::vector<fs::directory_entry> visible_entries(const fs::path& folder) {
   std::erase_if(entries, [](const fs::directory_entry& entry) {
     return entry.path().filename().string().starts_with('.');
   });
-  std::sort(entries.begin(), entries.end());
+  std::ranges::sort(entries, {}, [](const fs::directory_entry& entry) { return entry.path(); });
   return entries;
 }
 
