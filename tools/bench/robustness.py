@@ -26,8 +26,10 @@ def shardvox(*words: str | Path) -> str:
     return run_quietly([*mpirun(2, LONGEST_RUN_SECONDS), "shardvox", *map(str, words)])
 
 
-def scores(model: str | Path, *words: str | Path) -> list[dict[str, Any]]:
-    options = ["--json", "score.normalize=lowercase,punctuation", "data.allow_empty=true"]
+def scores(
+    model: str | Path, *words: str | Path, normalize: str = "lowercase,punctuation"
+) -> list[dict[str, Any]]:
+    options = ["--json", f"score.normalize={normalize}", "data.allow_empty=true"]
     return [json.loads(line) for line in shardvox("eval", model, *words, *options).splitlines()]
 
 
@@ -92,7 +94,9 @@ def blends(args: argparse.Namespace) -> None:
     for share in args.shares:
         blend = f"--blend={share}"
         (dutch,) = scores(model, SPEECH / f"dutch/{args.split}.csv", blend, "data.language=nl")
-        (english,) = scores(model, SPEECH / "an4" / args.split, blend, "data.language=en")
+        # AN4 spells out its numbers, which Whisper writes in digits.
+        words: list[str | Path] = [SPEECH / "an4" / args.split, blend, "data.language=en"]
+        (english,) = scores(model, *words, normalize="whisper_english")
         rows.append([share, f"{dutch['wer']:.1%}", f"{english['wer']:.1%}"])
     print_table(["Share", "Dutch", "AN4"], rows)
 
