@@ -15,6 +15,8 @@ CLIPS = [(0.6, "open the gate"), (2.5, "close it now"), (9.3, "one two three")]
 SMALL_SETTINGS = [
     *("model.freeze=[]", "lora.rank=8", "lora.dropout=0.1", "optim.lr=2e-3"),
     *("lora.targets=all-linear,encoder.all-linear", "data.batch_size=3"),
+    # Otherwise beams that skip part of "language None" end first, and stop the search.
+    "data.language=en",
 ]
 COMPARED_STEPS, MEMORISING_STEPS = 4, 80
 LOSS_TOLERANCE, NORM_TOLERANCE = 0.05, 0.1
