@@ -9,8 +9,9 @@ shardvox_library(base
 shardvox_library(nn
   SOURCES device/device.cpp device/host_memory.cpp device/memory_limits.cpp device/pool.cpp
           device/thread_stream.cpp device/timeline.cpp
-          nn/attention.cpp nn/autograd.cpp nn/linear.cpp nn/model.cpp nn/norm.cpp nn/ops.cpp
-          nn/product.cpp nn/rehearsal.cpp nn/rotary.cpp nn/transfer.cpp nn/vocabulary.cpp
+          nn/attention.cpp nn/autograd.cpp nn/cached_attention.cpp nn/linear.cpp nn/model.cpp
+          nn/norm.cpp nn/ops.cpp nn/product.cpp nn/rehearsal.cpp nn/rotary.cpp nn/transfer.cpp
+          nn/vocabulary.cpp
   PUBLIC shardvox::base LibTorch::cpu)
 target_precompile_headers(shardvox_nn PRIVATE nn/precompiled.h)
 
@@ -24,7 +25,7 @@ shardvox_library(engine
           train/run_folder.cpp train/saver.cpp train/tensorboard.cpp train/trainer.cpp
           optim/adam.cpp optim/config.cpp optim/loss_scaler.cpp optim/schedule.cpp
           zero/activation_peak.cpp zero/config.cpp zero/context.cpp zero/engine.cpp zero/footprint.cpp
-          zero/gradient_store.cpp zero/layout.cpp
+          zero/gradient_store.cpp zero/inference.cpp zero/layout.cpp
           zero/optimizer_store.cpp zero/parameter_store.cpp zero/schedule.cpp zero/stash.cpp
           zero/snapshot.cpp zero/state.cpp zero/tape.cpp
   PUBLIC shardvox::nn

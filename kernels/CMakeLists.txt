@@ -1,11 +1,11 @@
-set(ops adamw bias dropout norm pack quantise rope softmax_slice squared_norm sum_chunks sum_rows
-        swiglu)
+set(ops adamw bias cached_attention dropout norm pack quantise rope softmax_slice squared_norm
+        sum_chunks sum_rows swiglu)
 list(TRANSFORM ops APPEND _cpu.cpp OUTPUT_VARIABLE cpu_sources)
 list(TRANSFORM ops APPEND _cuda.cu OUTPUT_VARIABLE cuda_sources)
 set(SHARDVOX_KERNEL_OPS ${ops} PARENT_SCOPE)
 
 shardvox_library(kernels
-  SOURCES ${cpu_sources} attention_cpu.cpp product_cpu.cpp cpu.cpp
+  SOURCES ${cpu_sources} attention_cpu.cpp few_rows_cpu.cpp product_cpu.cpp cpu.cpp
   PRIVATE PkgConfig::libhwy OpenMP::OpenMP_CXX)
 target_compile_definitions(shardvox_kernels PUBLIC SHARDVOX_WITH_CUDA=$<BOOL:${SHARDVOX_WITH_CUDA}>)
 # Highway includes each source again for every instruction set.

@@ -46,6 +46,22 @@ HWY_INLINE float sum(Vec v) {
   return hn::GetLane(hn::SumOfLanes(kF32, v));
 }
 
+/// Lane i is the sum of the lanes of vectors[i], of which there are as many as lanes.
+template <std::size_t kCount>
+HWY_INLINE Vec sum_each(std::array<Vec, kCount> vectors) {
+#if HWY_TARGET != HWY_SCALAR
+#pragma GCC unroll 4
+  for (std::size_t left = kCount / 2; left > 0; left /= 2) {
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < left; ++i) {
+      vectors[i] = hn::Add(hn::ConcatEven(kF32, vectors[2 * i + 1], vectors[2 * i]),
+                           hn::ConcatOdd(kF32, vectors[2 * i + 1], vectors[2 * i]));
+    }
+  }
+#endif
+  return vectors[0];
+}
+
 /// exp(x), exactly 0 where the result would be subnormal, and NaN for NaN. Highway's own takes
 /// twice the instructions, for the subnormal and infinite results that no caller wants.
 HWY_INLINE Vec exp(Vec x) {

@@ -155,7 +155,7 @@ nn::Tensors LowRank::forward(const at::Tensor& x, const at::Tensor& y,
     }
   } else {
     for (const nn::Stack& down : nn::Stack::of(downs_))
-      multiply_into(down.columns_of(low), 0, x, cast(down.value(), type).t());
+      nn::multiply_by_weight(down.columns_of(low), 0, x, down.value());
   }
   for (const Group group : up_groups()) {
     multiply_into(in_output(y, group).plain(), 1, in_low(low, group).plain(),

@@ -3,7 +3,8 @@ include(GoogleTest)
 
 add_library(shardvox_kernel_tests OBJECT
   kernels/product_test.cpp kernels/quantise_test.cpp kernels/update_test.cpp
-  engine/attention_test.cpp engine/nn_test.cpp lora/adapter_test.cpp)
+  engine/attention_test.cpp engine/cached_attention_test.cpp engine/nn_test.cpp
+  lora/adapter_test.cpp)
 target_link_libraries(shardvox_kernel_tests PUBLIC shardvox::lora GTest::gmock_main)
 shardvox_use_torch_header(shardvox_kernel_tests)
 
@@ -26,7 +27,7 @@ list(TRANSFORM SHARDVOX_KERNEL_OPS REPLACE ".+" ${PROJECT_SOURCE_DIR}/kernels/\\
      OUTPUT_VARIABLE cuda_sources)
 set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
 add_executable(shardvox-shim-tests ${cuda_sources} cuda_shim/as_cpu.cpp cuda_shim/grid.cpp
-  ../kernels/attention_cpu.cpp ../kernels/product_cpu.cpp)
+  ../kernels/attention_cpu.cpp ../kernels/few_rows_cpu.cpp ../kernels/product_cpu.cpp)
 set_target_properties(shardvox-shim-tests PROPERTIES UNITY_BUILD OFF)
 set(sanitizers -fsanitize=address,alignment,shift,float-cast-overflow -fno-sanitize-recover=all)
 target_compile_options(shardvox-shim-tests PRIVATE ${sanitizers} -O1 -g1 -Wno-unknown-pragmas)

@@ -68,7 +68,7 @@ at::Tensor Linear::bias() const {
 void Linear::multiply_weights(const at::Tensor& y, double keep, const at::Tensor& x) const {
   const BelowAutograd plain;
   for (const Stack& stack : Stack::of(weights_))
-    multiply_into(stack.columns_of(y), keep, x, cast(stack.value(), x.scalar_type()).t());
+    multiply_by_weight(stack.columns_of(y), keep, x, stack.value());
 }
 
 at::Tensor Linear::biased_product(const at::Tensor& x, const at::Tensor& residual) const {

@@ -4,6 +4,7 @@
 
 #include "engine/device/device.h"
 #include "engine/nn/rehearsal.h"
+#include "kernels/few_rows.h"
 #include "kernels/pack.h"
 #include "kernels/product.h"
 
@@ -18,6 +19,17 @@ bool own_product_is_faster() {
 #else
   return false;
 #endif
+}
+
+bool suits_few_rows_kernel(const at::Tensor& out, const at::Tensor& x, const at::Tensor& weight) {
+#ifdef __x86_64__
+  static const bool has_vectors = __builtin_cpu_supports("avx2");
+#else
+  constexpr bool has_vectors = false;
+#endif
+  return has_vectors && !is_gpu(x.device()) && x.scalar_type() == at::kFloat &&
+         x.size(0) <= kernels::FewRowsProduct::kMostRows && x.is_contiguous() &&
+         weight.is_contiguous() && out.stride(1) == 1;
 }
 
 std::optional<kernels::Layout> layout_of(const at::Tensor& matrix) {
@@ -97,6 +109,24 @@ void multiply_into(at::Tensor out, double keep, const at::Tensor& a, const at::T
   if (out.is_cuda()) return multiply_on_gpu(out, keep, a, b, scale);
   if (out.dim() == 2) return multiply_on_cpu(out, keep, a, b, scale);
   for (int64_t i = 0; i < out.size(0); ++i) multiply_on_cpu(out[i], keep, a[i], b[i], scale);
+}
+
+void multiply_by_weight(const at::Tensor& out, double keep, const at::Tensor& x,
+                        const at::Tensor& weight) {
+  if (!suits_few_rows_kernel(out, x, weight))
+    return multiply_into(out, keep, x, cast(weight, x.scalar_type()).t());
+  TORCH_CHECK(
+      x.size(1) == weight.size(1) && out.size(0) == x.size(0) && out.size(1) == weight.size(0),
+      "the shapes ", x.sizes(), " and ", weight.sizes(), " do not multiply to ", out.sizes());
+  if (out.is_meta()) return;
+  kernels::run_cpu(kernels::FewRowsProduct{.x = device::floats(x),
+                                           .weights = device::buffer(weight),
+                                           .out = device::floats(out),
+                                           .out_stride = out.stride(0),
+                                           .rows = x.size(0),
+                                           .columns = weight.size(0),
+                                           .depth = x.size(1),
+                                           .keep = static_cast<float>(keep)});
 }
 
 at::Tensor multiply(const at::Tensor& a, const at::Tensor& b, at::ScalarType type) {

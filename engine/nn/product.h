@@ -17,6 +17,10 @@ at::Tensor cast(const at::Tensor& tensor, at::ScalarType type);
 void multiply_into(at::Tensor out, double keep, const at::Tensor& a, const at::Tensor& b,
                    double scale = 1);
 
+/// out = keep * out + x weight^T, where `weight` may be narrower than `x`.
+void multiply_by_weight(const at::Tensor& out, double keep, const at::Tensor& x,
+                        const at::Tensor& weight);
+
 /// a b, in `type`.
 at::Tensor multiply(const at::Tensor& a, const at::Tensor& b, at::ScalarType type);
 

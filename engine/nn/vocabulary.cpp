@@ -150,6 +150,18 @@ Tensors fold_slice(Tensors state, const Parameter& slice, const at::Tensor& targ
   return state;
 }
 
+/// The chain is the hidden states and, after the first slice, the logits.
+Tensors add_logits(Tensors chain, const Parameter& slice, int64_t vocabulary) {
+  const BelowAutograd plain;
+  if (slice.first == 0) {
+    const at::Tensor hidden = cast(chain[0], product_type(chain[0]));
+    chain = {hidden, hidden.new_empty({hidden.size(0), vocabulary}, at::kFloat)};
+  }
+  multiply_by_weight(chain[1].narrow(1, first_token(slice), slice.shape[0]), 0, chain[0],
+                     slice.value);
+  return chain;
+}
+
 Tensors finish_loss(const Tensors& state) {
   const at::Tensor predicted = (state[kTargetLogit] > state[kMaxOtherLogit]).sum(at::kFloat);
   const at::Tensor loss =
@@ -185,7 +197,8 @@ Tokens::Tokens(std::vector<std::pair<int64_t, int64_t>> placed, at::Device devic
 }
 
 Vocabulary::Vocabulary(Model& model, const std::string& name, int64_t size, int64_t width,
-                       int64_t slice_elements) {
+                       int64_t slice_elements)
+    : size_(size) {
   constexpr int64_t kRowMultiple = 256;  // keeps every slice aligned for products and quantisation
   const int64_t rows = std::max(kRowMultiple, slice_elements / width / kRowMultiple * kRowMultiple);
   const Weight initial = model.random(name, {size, width}, 0.035);  // a deviation of 0.02
@@ -215,7 +228,8 @@ void Vocabulary::add_loss(Model& model,
     Unit& unit = model.add_unit(fmt::format("the output layer from token {}", first_token(*slice)));
     unit.uses.push_back({slice, Unit::Reread::if_trainable});
     unit.repeatable = false;
-    unit.forward = [=](Tensors state, const Batch& batch) {
+    unit.forward = [=, size = size_](Tensors state, const Batch& batch) {
+      if (!targets(batch).defined()) return add_logits(std::move(state), *slice, size);
       return fold_slice(slice->first == 0 ? start_loss(state[0]) : std::move(state), *slice,
                         targets(batch));
     };
@@ -225,16 +239,18 @@ void Vocabulary::add_loss(Model& model,
   unit.forward = [](const Tensors& state, const Batch&) { return finish_loss(state); };
 }
 
+at::Tensor Vocabulary::label_losses(const Tensors& chain) {
+  return chain.at(kLogSum) - chain.at(kTargetLogit);
+}
+
 void Vocabulary::embed(const at::Tensor& x, const Tokens& tokens) const {
   for (const Parameter* slice : slices_) embed_slice(x, *slice, tokens);
 }
 
 at::Tensor Vocabulary::logits(const at::Tensor& hidden) const {
-  const at::ScalarType wide = product_type(hidden);
-  Tensors parts;
-  for (const Parameter* slice : slices_)
-    parts.push_back(multiply(cast(hidden, wide), cast(slice->value, wide).t(), at::kFloat));
-  return at::cat(parts, 1);
+  Tensors chain{hidden};
+  for (const Parameter* slice : slices_) chain = add_logits(std::move(chain), *slice, size_);
+  return chain.back();
 }
 
 }  // namespace shardvox::nn

@@ -29,13 +29,19 @@ class Vocabulary {
 
   /// Adds the units that take the hidden states at the labels to the summed cross-entropy and the
   /// number of labels predicted. They never hold more than one slice's logits.
+  ///
+  /// All but the last unit can also run alone: to a chain for label_losses() or, if the targets are
+  /// undefined, to one that ends in all the logits, in fp32.
   void add_loss(Model& model, const std::function<const at::Tensor&(const Batch&)>& targets) const;
 
-  // For decoding, with every slice gathered.
+  static at::Tensor label_losses(const Tensors& chain);
+
+  // With every slice gathered.
   void embed(const at::Tensor& x, const Tokens& tokens) const;
   at::Tensor logits(const at::Tensor& hidden) const;
 
  private:
+  int64_t size_;
   std::vector<Parameter*> slices_;
 };
 

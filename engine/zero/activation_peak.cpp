@@ -66,4 +66,12 @@ int64_t measure_activation_peak(const nn::Model& model, const Partition& partiti
   return rehearsal.peak_bytes();
 }
 
+int64_t measure_inference_peak(const Partition& partition, const std::function<void()>& run) {
+  const StandInParameters parameters(partition);
+  const c10::NoGradGuard no_graph;
+  const nn::Rehearsal rehearsal(partition.cuda);
+  run();
+  return rehearsal.peak_bytes();
+}
+
 }  // namespace shardvox::zero

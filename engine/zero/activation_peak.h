@@ -10,4 +10,7 @@ namespace shardvox::zero {
 int64_t measure_activation_peak(const nn::Model& model, const Partition& partition,
                                 const std::vector<std::unique_ptr<nn::Batch>>& batches);
 
+/// Likewise for whatever `run` does with the model's units, with no gradients.
+int64_t measure_inference_peak(const Partition& partition, const std::function<void()>& run);
+
 }  // namespace shardvox::zero

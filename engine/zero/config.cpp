@@ -47,6 +47,14 @@ void Config::describe(Settings& settings) {
   describe_precision(settings);
 }
 
+void Config::describe_inference(Settings& settings) {
+  settings.add("zero.stage", stage, "3 shards the parameters.").between(0, 3);
+  settings.add("zero.offload_parameters", offload_parameters, {"none", "cpu", "disk"},
+               "Where they stay.");
+  settings.add("zero.offload_dir", offload_dir, "A folder for quantised ones.");
+  describe_precision(settings);
+}
+
 void Config::describe_precision(Settings& settings) {
   settings.add("train.precision", precision, {"fp32", "bf16", "fp16"},
                "The type of the computation. Master weights, moments and gradient sums stay fp32.");

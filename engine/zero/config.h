@@ -45,6 +45,8 @@ struct Config {
   }
 
   void describe(Settings& settings);
+  /// The keys that matter when nothing trains.
+  void describe_inference(Settings& settings);
   void describe_precision(Settings& settings);
   /// Throws InputError if keys contradict each other or the number of ranks.
   void check(int ranks) const;

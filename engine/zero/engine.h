@@ -53,7 +53,7 @@ class Engine {
                                        std::vector<nn::Activations> inputs = {});
 
   /// Calls `body` with every parameter gathered. No collective runs meanwhile, so ranks may do
-  /// different amounts of work, as decoding does.
+  /// different amounts of work.
   void with_all_parameters(const std::function<void()>& body);
 
   /// Runs a step's rounds again, and says where on any rank a value first stops being finite.
@@ -64,6 +64,8 @@ class Engine {
   int64_t bytes_sent() const { return context_.bytes_sent; }
 
  private:
+  friend class Inference;
+
   /// One for each round; null for an empty one.
   using Tapes = std::vector<std::shared_ptr<Tape>>;
 

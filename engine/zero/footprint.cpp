@@ -29,9 +29,15 @@ void count_state(Footprint& sum, const Partition& partition) {
   }
 }
 
+struct RoundCost {
+  int64_t pooled;
+  int64_t sent;
+};
+
 /// Takes from a pool of tensors without memory what the stores will take, and counts the gathers.
-void walk_round(Footprint& sum, const Partition& partition, const std::vector<Action>& schedule,
-                device::Pool& pool) {
+RoundCost walk_round(const Partition& partition, const std::vector<Action>& schedule) {
+  device::Pool pool(at::kMeta);
+  int64_t sent = 0;
   struct Held {
     int fetches = 0;
     at::Tensor gathered;
@@ -56,7 +62,7 @@ void walk_round(Footprint& sum, const Partition& partition, const std::vector<Ac
     if (kind == Kind::release) held.fetches -= 1;
     if (kind == Kind::fetch && held.fetches == 1 && config.shards_parameters()) {
       held.gathered = pool.take(format.bytes(size));
-      sum.sent_per_round += format.bytes(size - shard);
+      sent += format.bytes(size - shard);
     } else if (kind == Kind::acquire && format.coded()) {
       held.decoded = pool.take(Format{format.type}.bytes(size));
     } else if (kind == Kind::release) {
@@ -69,10 +75,24 @@ void walk_round(Footprint& sum, const Partition& partition, const std::vector<Ac
       in_flight.push_back({held.bucket, config.offload_gradients() == Offload::none
                                             ? at::Tensor()
                                             : pool.take(kFloatBytes * shard)});
-      sum.sent_per_round += partition.wire_format().bytes(size - shard);
+      sent += partition.wire_format().bytes(size - shard);
     }
   }
   retire(0);
+  return {pool.bytes(), sent};
+}
+
+/// All the blocks as they are stored, and one decoded.
+int64_t gathered_bytes(const Partition& partition) {
+  int64_t stored = 0;
+  int64_t decoded = 0;
+  for (std::size_t index = 0; index < partition.blocks.size(); ++index) {
+    const Format format = partition.parameter_format(index);
+    const int64_t size = partition.blocks[index].size;
+    if (partition.config.shards_parameters()) stored += format.bytes(size);
+    if (format.coded()) decoded = std::max(decoded, Format{format.type}.bytes(size));
+  }
+  return stored + decoded;
 }
 
 /// What a GradientStore holds to reduce blocks of up to `elements`.
@@ -102,8 +122,12 @@ Footprint::Footprint(const nn::Model& model, const Partition& partition)
     : unit_major(partition.config.unit_major) {
   const Config& config = partition.config;
   count_state(*this, partition);
-  device::Pool pool(at::kMeta);
-  walk_round(*this, partition, plan_round(model, partition.blocks, config, true), pool);
+  const RoundCost round = walk_round(partition, plan_round(model, partition.blocks, config, true));
+  pooled = round.pooled;
+  sent_per_round = round.sent;
+  inference_buffers =
+      walk_round(partition, plan_round(model, partition.blocks, config, false)).pooled;
+  gathered_inference_buffers = gathered_bytes(partition);
 
   const Format wire = partition.wire_format();
   int64_t largest = 0;
@@ -119,7 +143,7 @@ Footprint::Footprint(const nn::Model& model, const Partition& partition)
           Format{config.shards_optimizer() ? partition.type : at::kFloat}.bytes(others);
     sent_per_step += wire.bytes(across) + kFloatBytes * across;
   }
-  buffers = pool.bytes() + reduction_bytes(partition, largest) + optimizer_window_bytes(partition);
+  buffers = pooled + reduction_bytes(partition, largest) + optimizer_window_bytes(partition);
 }
 
 Json Footprint::to_json() const {

@@ -31,6 +31,10 @@ struct Footprint {
   StateBytes host;  ///< offloaded from a GPU
   StateBytes disk;
   int64_t buffers = 0;  ///< on the device, for gathering, decoding and reducing
+  int64_t pooled = 0;   ///< the part of those that an Inference frees at its start
+  /// What an Inference takes in their place, if it gathers for each pass and if it gathers once.
+  int64_t inference_buffers = 0;
+  int64_t gathered_inference_buffers = 0;
   int64_t sent_per_round = 0;
   int64_t sent_per_step = 0;
   bool unit_major;

@@ -104,7 +104,16 @@ void ParameterStore::release(std::size_t block) {
     bind(slot, nullptr);
     context_.pool.give(slot.decoded);
   }
-  if (!context_.config.shards_parameters()) return;
+  if (context_.config.shards_parameters()) undo_fetch(block);
+}
+
+void ParameterStore::keep_gathered(std::size_t block) {
+  fetch(block);
+  if (slots_[block].loading) gather_loaded(slots_[block]);
+}
+
+void ParameterStore::undo_fetch(std::size_t block) {
+  Slot& slot = slots_[block];
   slot.fetches -= 1;
   if (slot.fetches == 0) context_.pool.give(slot.gathered);
 }

@@ -20,6 +20,10 @@ class ParameterStore {
   void fetch(std::size_t block);
   void acquire(std::size_t block);
   void release(std::size_t block);
+  /// A fetch that is complete when the streams are. Until undo_fetch(), the schedule's own fetches
+  /// of the block move nothing.
+  void keep_gathered(std::size_t block);
+  void undo_fetch(std::size_t block);
   /// After a block's update: starts sending each rank's new shard, if ranks keep whole blocks.
   void publish(std::size_t block);
 

@@ -111,21 +111,6 @@ Stage encode_bytes(const JsonObject& config) {
   return chain(std::move(stages));
 }
 
-Stage decode_bytes() {
-  std::unordered_map<std::string, char> bytes;
-  for (const std::string& letter : byte_alphabet())
-    bytes.emplace(letter, static_cast<char>(bytes.size()));
-  return each([bytes](const std::string& token) {
-    std::string raw;
-    for (const std::string_view letter : io::characters(token)) {
-      const auto found = bytes.find(std::string(letter));
-      if (found == bytes.end()) return token;  // an added token, which is plain text
-      raw += found->second;
-    }
-    return raw;
-  });
-}
-
 std::string prepend_scheme(const JsonObject& config) {
   return config.get<std::string>("prepend_scheme",
                                  config.get("add_prefix_space", true) ? "always" : "never");
@@ -173,6 +158,21 @@ Stage strip(const JsonObject& config) {
 }
 
 }  // namespace
+
+Stage decode_bytes() {
+  std::unordered_map<std::string, char> bytes;
+  for (const std::string& letter : byte_alphabet())
+    bytes.emplace(letter, static_cast<char>(bytes.size()));
+  return each([bytes](const std::string& token) {
+    std::string raw;
+    for (const std::string_view letter : io::characters(token)) {
+      const auto found = bytes.find(std::string(letter));
+      if (found == bytes.end()) return token;  // an added token, which is plain text
+      raw += found->second;
+    }
+    return raw;
+  });
+}
 
 std::string byte_token(unsigned char byte) {
   return fmt::format("<0x{:02X}>", byte);

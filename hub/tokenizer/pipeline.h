@@ -16,6 +16,9 @@ Stage read_normalizer(const JsonObject& config);
 Stage read_pre_tokenizer(const JsonObject& config);
 Stage read_decoder(const JsonObject& config);
 
+/// From each token of a byte-level vocabulary to its bytes, which need not be UTF-8.
+Stage decode_bytes();
+
 /// The vocabulary's name for a raw byte, such as <0x0A>.
 std::string byte_token(unsigned char byte);
 

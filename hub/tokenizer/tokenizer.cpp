@@ -100,6 +100,12 @@ TokenIds Tokenizer::encode(std::string_view text, Specials specials) const {
   return ids;
 }
 
+std::string Tokenizer::spell(std::span<const int64_t> ids) const {
+  Pieces tokens;
+  for (const int64_t id : ids) tokens.push_back(token(id));
+  return fmt::format("{}", fmt::join(decoder_(tokens, /*first=*/true), ""));
+}
+
 std::string Tokenizer::decode(const TokenIds& ids) const {
   Pieces pieces;
   for (const int64_t id : ids) {

@@ -22,6 +22,9 @@ class Tokenizer {
   /// Leaves out special tokens, and ids that name no token.
   std::string decode(const TokenIds& ids) const;
 
+  /// With the special tokens too.
+  std::string spell(std::span<const int64_t> ids) const;
+
   std::optional<int64_t> find(const std::string& token) const;
   /// Empty if the id names no token.
   std::string token(int64_t id) const { return id >= 0 && id < size() ? tokens_[id] : ""; }

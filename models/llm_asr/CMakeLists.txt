@@ -3,13 +3,17 @@ shardvox_library(asr
   SOURCES features/fbank.cpp features/log_mel.cpp
           encoders/layers.cpp encoders/qwen3_audio.cpp encoders/sanm.cpp
           encoders/sanm_layer.cpp encoders/whisper.cpp
-          projectors/mlp.cpp projectors/stack.cpp projectors/transformer.cpp
-          decoders/kv_cache.cpp decoders/llama.cpp decoders/llama_config.cpp
+          projectors/mlp.cpp projectors/stack.cpp projectors/transformer.cpp projectors/voxtral.cpp
+          decoders/caches.cpp decoders/llama.cpp decoders/llama_config.cpp
           decoders/token_tables.cpp decoders/whisper_decoder.cpp
           families/composed.cpp families/family.cpp families/fun_asr_nano.cpp families/naming.cpp
           families/qwen3_asr.cpp families/registry.cpp families/whisper.cpp
           families/whisper_languages.cpp families/whisper_prompt.cpp families/whisper_tokens.cpp
-          decoding/by_timestamps.cpp decoding/label_loss.cpp decoding/search.cpp export/export.cpp
+          decoding/by_pauses.cpp decoding/by_timestamps.cpp decoding/candidates.cpp
+          decoding/label_loss.cpp decoding/recording.cpp decoding/running_batch.cpp
+          decoding/search.cpp
+          export/export.cpp export/gguf_tokenizer.cpp export/llama_cpp.cpp export/voxtral.cpp
+          export/whisper_cpp.cpp
           blend.cpp collate.cpp init_files.cpp saved_model.cpp speech_llm.cpp starting_point.cpp
           template_prompt.cpp
   PUBLIC shardvox::data shardvox::hub shardvox::lora)
@@ -22,8 +26,10 @@ shardvox_embed(shardvox_asr families/load.py load_py.inc)
 shardvox_library(asr_task
   SOURCES task/adapter_start.cpp task/audit.cpp task/data_sets.cpp task/deepspeed.cpp
           task/estimate.cpp task/evaluate.cpp task/example_maker.cpp
-          task/first_config.cpp task/invariants.cpp task/joining.cpp task/open_model.cpp
-          task/planner.cpp task/recogniser.cpp task/review.cpp task/run_config.cpp task/scores.cpp
+          task/first_config.cpp task/invariants.cpp task/joining.cpp task/journal.cpp
+          task/model_card.cpp task/open_model.cpp
+          task/planner.cpp task/rank_decoder.cpp
+          task/recogniser.cpp task/review.cpp task/run_config.cpp task/scores.cpp
           task/speech_task.cpp task/step_loader.cpp task/transcription.cpp task/window_mix.cpp
   PUBLIC shardvox::asr shardvox::engine)
 shardvox_use_torch_header(shardvox_asr_task)

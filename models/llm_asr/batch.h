@@ -2,11 +2,10 @@
 
 #include "engine/base/error.h"
 #include "engine/nn/attention.h"
+#include "engine/nn/cached_attention.h"
 #include "engine/nn/vocabulary.h"
 
 namespace shardvox::asr {
-
-class KvCache;
 
 /// The encoder's input. Rows of all utterances lie end to end, here and in TextInput.
 struct AudioInput {
@@ -18,6 +17,15 @@ struct AudioInput {
   at::Tensor row_keys;           ///< for dropout; undefined without it
 };
 
+/// In decoding, a pass over prompts fills caches, and each later pass adds a row to every sequence.
+/// Those of the audio are for cross-attention.
+struct Caches {
+  std::vector<nn::KvCache*> fill_text;  ///< one for each sequence
+  std::vector<nn::KvCache*> fill_audio;
+  std::optional<nn::CachedSequences> read_text;
+  std::optional<nn::CachedSequences> read_audio;
+};
+
 /// The decoder's input.
 struct TextInput {
   nn::Packing packing;
@@ -27,9 +35,9 @@ struct TextInput {
   nn::Tokens tokens;
   at::Tensor audio_rows;
   at::Tensor scored_rows;  ///< the rows whose next token is wanted; undefined for all
-  at::Tensor targets;      ///< those tokens, in training
+  at::Tensor targets;      ///< those tokens; undefined in decoding
   at::Tensor row_keys;
-  KvCache* cache = nullptr;  ///< in decoding
+  Caches caches;
 };
 
 struct SpeechBatch final : nn::Batch {

@@ -85,7 +85,7 @@ TextInput SpeechLlm::pack_text(const std::vector<Example>& examples, at::Device 
   text.tokens = {std::move(tokens), device};
   text.audio_rows = nn::upload(at::tensor(spliced_rows), device);
   text.scored_rows = nn::upload(at::tensor(scored_rows), device);
-  text.targets = nn::upload(at::tensor(targets), device);
+  if (!targets.empty()) text.targets = nn::upload(at::tensor(targets), device);
   text.row_keys = row_keys(examples, lengths, device);
   decoder().set_positions(text, positions, device);
   return text;

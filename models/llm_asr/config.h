@@ -68,9 +68,9 @@ struct Architecture {
         .one_of({"transformers", "funasr"});
     settings
         .add("model.projector.kind", projector,
-             "Both join encoder states. `stack` then applies linear, ReLU, linear, and `linear` "
-             "one layer.")
-        .one_of({"stack", "linear"});
+             "All join encoder states. `stack` then applies linear, ReLU, linear, and `linear` "
+             "one layer. `voxtral` is the one that transformers and llama.cpp can serve.")
+        .one_of({"stack", "linear", "voxtral"});
     settings
         .add(
             "model.projector.partial", partial_stack,

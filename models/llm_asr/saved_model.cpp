@@ -32,14 +32,16 @@ Description Description::read(const fs::path& folder) {
   if (file.size("format_version") > kFormatVersion)
     file.refuse("format_version", "a newer Shardvox wrote it, so upgrade");
   return {file.object("settings").json(), file.get<lora::Specs>("adapters"),
-          file.get<std::map<std::string, std::string>>("bases")};
+          file.get<std::map<std::string, std::string>>("bases"),
+          file.get("history", Json::object())};
 }
 
 Json Description::to_json() const {
   return {{"format_version", kFormatVersion},
           {"settings", settings},
           {"adapters", adapters},
-          {"bases", bases}};
+          {"bases", bases},
+          {"history", history}};
 }
 
 fs::path Description::find(const fs::path& folder) {
@@ -51,6 +53,12 @@ fs::path Description::find(const fs::path& folder) {
 
 std::string base_name(const Location& location) {
   return location.is_folder() ? location.text : location.text.substr(0, location.text.find('@'));
+}
+
+std::optional<std::string> base_commit(const Location& location) {
+  const std::size_t at = location.text.find('@');
+  if (location.is_folder() || location.is_remote() || at == std::string::npos) return std::nullopt;
+  return location.text.substr(at + 1);
 }
 
 void write_model(const fs::path& folder, const Description& description, Weights weights,

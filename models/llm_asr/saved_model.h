@@ -13,6 +13,9 @@ struct Description {
   Json settings;  ///< the keys of Architecture
   lora::Specs adapters;
   std::map<std::string, std::string> bases;  ///< SpeechLlm::bases()
+  /// For the model card, if known: the data's size in `utterances` and `seconds`, and `settings`.
+  /// An export adds the `bases` that it was made from, the `scores` and any `blend`.
+  Json history = Json::object();
 
   static Description of(const SpeechLlm& llm);
   /// The folder with the model.json of a MODEL, which in an export lies inside; empty for none.
@@ -23,6 +26,9 @@ struct Description {
 
 /// As other libraries take it, with no commit.
 std::string base_name(const Location& location);
+
+/// The commit that a hub name is pinned to.
+std::optional<std::string> base_commit(const Location& location);
 
 /// Writes model.json, the adapters' PEFT folders, and the other weights as model.safetensors.
 void write_model(const fs::path& folder, const Description& description, Weights weights,

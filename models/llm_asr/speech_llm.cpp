@@ -1,8 +1,10 @@
 #include "models/llm_asr/speech_llm.h"
 
 #include "engine/base/hash.h"
+#include "engine/nn/linear.h"
 #include "hub/tokenizer/tokenizer_files.h"
 #include "lora/adapter.h"
+#include "lora/merge.h"
 #include "models/llm_asr/families/registry.h"
 
 namespace shardvox::asr {
@@ -63,6 +65,18 @@ void SpeechLlm::add_adapters(lora::Specs specs) {
   lora::inject(model_, adapters_);
 }
 
+void SpeechLlm::merge_adapters() {
+  Weights weights;
+  for (const nn::Parameter& parameter : model_.parameters())
+    weights[parameter.name] = parameter.source;
+  lora::merge(adapters_, weights);
+  adapters_.clear();
+  for (nn::Parameter& parameter : model_.parameters()) {
+    if (weights.contains(parameter.name)) parameter.source = weights.at(parameter.name);
+  }
+  for (const auto& linear : model_.linears()) linear->set_adapter(nullptr);
+}
+
 int64_t SpeechLlm::prompt_rows(const Example& example) const {
   return std::ssize(example.turn.before) + audio_rows(example.utterance.samples) +
          std::ssize(example.turn.after);
@@ -92,25 +106,6 @@ bool SpeechLlm::fits(const Example& example) const {
   } catch (const InputError&) {
     return false;
   }
-}
-
-nn::Activations SpeechLlm::run_units(nn::UnitRange units, nn::Activations activations,
-                                     const SpeechBatch& batch, Activity& activity) const {
-  for (std::size_t unit = units.first; unit < units.end; ++unit) {
-    activations = model_.forward({unit, unit + 1}, std::move(activations), batch);
-    activity.tick();  // the prompts of a large model take a CPU minutes
-  }
-  return activations;
-}
-
-nn::Activations SpeechLlm::encode(const SpeechBatch& batch, Activity& activity) const {
-  return run_units({0, first_decoder_unit_}, {}, batch, activity);
-}
-
-at::Tensor SpeechLlm::hidden_states(const SpeechBatch& batch, const nn::Activations& audio,
-                                    Activity& activity) const {
-  const nn::UnitRange units{first_decoder_unit_, decoder().units_before_logits().end};
-  return run_units(units, audio, batch, activity).chain[0];
 }
 
 data::Demands SpeechLlm::demands() const {

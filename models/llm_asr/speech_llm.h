@@ -54,12 +54,16 @@ class SpeechLlm {
     return decoder().tidy(base.layout.naming.to_own(base.stored));
   }
   const Prompt& prompt() const { return *prompt_; }
+  /// The id of Architecture::stop_token, for a family that has one.
+  int64_t stop_token() const { return tokenizer_.find(architecture_.stop_token).value_or(-1); }
   const Encoder& encoder() const { return *family_.encoder; }
   const Projector& projector() const { return *family_.projector; }
   const Decoder& decoder() const { return *family_.decoder; }
 
   lora::Targets adapter_targets() const;
   void add_adapters(lora::Specs specs);
+  /// Adds them to the weights that the model starts from, so that they cost nothing to run.
+  void merge_adapters();
   const lora::Specs& adapters() const { return adapters_; }
 
   /// Throws InputError, with the reason alone, if it does not fit the encoder or the context.
@@ -85,13 +89,10 @@ class SpeechLlm {
   /// The text's part of that.
   TextInput pack_text(const std::vector<Example>& examples, at::Device device) const;
 
-  // With every parameter gathered.
-
-  /// The projector's output. It does not depend on the batch's text.
-  nn::Activations encode(const SpeechBatch& batch, Activity& activity) const;
-  /// From that, the decoder's hidden states of the scored rows.
-  at::Tensor hidden_states(const SpeechBatch& batch, const nn::Activations& audio,
-                           Activity& activity) const;
+  /// From a batch's audio to the projector's output.
+  nn::UnitRange audio_units() const { return {0, first_decoder_unit_}; }
+  /// From that and the batch's text to all but the last unit of nn::Vocabulary::add_loss().
+  nn::UnitRange text_units() const { return {first_decoder_unit_, model_.units().size() - 1}; }
 
  private:
   const Encoder& encoder_for(const Example& example) const {
@@ -106,8 +107,6 @@ class SpeechLlm {
   const Base& text_base() const { return *family_.base_of("decoder"); }
   AudioInput pack_audio(std::vector<Example>& examples, at::Device device,
                         const data::Augmentation& augmentation) const;
-  nn::Activations run_units(nn::UnitRange units, nn::Activations activations,
-                            const SpeechBatch& batch, Activity& activity) const;
   /// One for each row of each example, which no batch-mate affects. Undefined without dropout.
   at::Tensor row_keys(const std::vector<Example>& examples, const std::vector<int64_t>& lengths,
                       at::Device device) const;

@@ -3,6 +3,7 @@
 
 #include "kernels/adamw.h"
 #include "kernels/bias.h"
+#include "kernels/cached_attention.h"
 #include "kernels/cpu.h"
 #include "kernels/dropout.h"
 #include "kernels/norm.h"
@@ -33,6 +34,7 @@ void run_cpu(const AdamW& op) { run_cuda(op, nullptr); }
 void run_cpu(const AddBias& op) { run_cuda(op, nullptr); }
 void run_cpu(const BiasGelu& op) { run_cuda(op, nullptr); }
 void run_cpu(const BiasGeluBackward& op) { run_cuda(op, nullptr); }
+void run_cpu(const CachedAttention& op) { run_cuda(op, nullptr); }
 void run_cpu(const Dequantise& op) { run_cuda(op, nullptr); }
 void run_cpu(const MultiDropout& op) { run_cuda(op, nullptr); }
 void run_cpu(const MultiDropoutBackward& op) { run_cuda(op, nullptr); }

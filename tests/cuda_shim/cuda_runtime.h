@@ -13,6 +13,7 @@
 #define __global__
 #define __device__
 #define __forceinline__ inline
+#define __builtin_assume(condition)
 #define __shared__ static  // blocks run one after another
 
 struct dim3 {

@@ -349,6 +349,7 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned, int) {
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   use_device("cudaStreamSynchronize");
+  gpu().host_waits += 1;
   const std::scoped_lock lock(gpu().mutex);
   gpu().order.host_waits(gpu().order.point(stream));
   return cudaSuccess;
@@ -356,6 +357,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 
 cudaError_t cudaDeviceSynchronize() {
   use_device("cudaDeviceSynchronize");
+  gpu().host_waits += 1;
   const std::scoped_lock lock(gpu().mutex);
   gpu().order.host_waits_for_all();
   return cudaSuccess;
@@ -409,6 +411,7 @@ cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, uns
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  gpu().host_waits += 1;
   const std::scoped_lock lock(gpu().mutex);
   gpu().order.host_waits(event->point);
   return cudaSuccess;

@@ -22,6 +22,17 @@ double thread_seconds() {
   return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
 }
 
+void append_to_ranks_file(std::string_view name, const std::string& line) {
+  const std::string rank = Options::text("OMPI_COMM_WORLD_RANK", "0");
+  std::ofstream(options().folder / fmt::format("{}-{}.jsonl", name, rank), std::ios::app)
+      << line << '\n';
+}
+
+void write_totals() {
+  append_to_ranks_file("totals", fmt::format(R"({{"launches": {}, "waits": {}}})",
+                                             gpu().launches.load(), gpu().host_waits.load()));
+}
+
 /// The accesses that can race. Pageable memory cannot: the host waits while it is copied.
 std::vector<Access> checked_accesses(const Launch& launch, const Memory& memory) {
   std::vector<Access> tracked;
@@ -57,7 +68,10 @@ int& current_device() {
 
 void use_device(std::string_view call) {
   int opened = -1;
-  if (gpu().opened.compare_exchange_strong(opened, current_device())) return;
+  if (gpu().opened.compare_exchange_strong(opened, current_device())) {
+    std::at_quick_exit(write_totals);
+    return;
+  }
   if (opened != current_device())
     fault(fmt::format("a wrong device: {} uses GPU {}, and this process has opened GPU {}", call,
                       current_device(), opened));
@@ -85,8 +99,6 @@ void dry_gpu_end_step() {
   const std::string line =
       fmt::format(R"({{"launches": {}, "flop": {}, "host_seconds": {}}})", step.launches, step.flop,
                   dry_gpu::thread_seconds() - step.started);
-  const std::string rank = dry_gpu::Options::text("OMPI_COMM_WORLD_RANK", "0");
-  std::ofstream(dry_gpu::options().folder / fmt::format("steps-{}.jsonl", rank), std::ios::app)
-      << line << '\n';
+  dry_gpu::append_to_ranks_file("steps", line);
   step = {.started = dry_gpu::thread_seconds()};
 }

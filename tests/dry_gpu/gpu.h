@@ -36,6 +36,7 @@ struct Gpu {
   std::map<StreamId, float> milliseconds;  ///< each stream's clock
   std::atomic<int> opened = -1;            ///< the GPU that has a context
   std::atomic<std::int64_t> launches = 0;
+  std::atomic<std::int64_t> host_waits = 0;
   std::atomic<bool> lost_peer = false;
 };
 

@@ -17,7 +17,8 @@ struct Options {
     return std::stoll(text(variable, std::to_string(otherwise)));
   }
 
-  /// An empty folder for each job. Its ranks meet there, and leave steps-RANK.jsonl.
+  /// An empty folder for each job. Its ranks meet there, and leave steps-RANK.jsonl and
+  /// totals-RANK.jsonl.
   std::filesystem::path folder = text("DRY_GPU_FOLDER", "");
   /// 0 leaves out the checks of buffers and their order, for timing the host.
   bool checks = number("DRY_GPU_CHECKS", 1) != 0;

@@ -3,6 +3,7 @@
 
 #include "kernels/adamw.h"
 #include "kernels/bias.h"
+#include "kernels/cached_attention.h"
 #include "kernels/dropout.h"
 #include "kernels/norm.h"
 #include "kernels/pack.h"
@@ -63,6 +64,16 @@ Accesses of(const BiasGelu& op) {
 Accesses of(const BiasGeluBackward& op) {
   const int64_t all = op.rows * op.width;
   return {in(op.x, all), in(op.bias, op.width), in(op.dy, all), out(op.dx, all)};
+}
+
+/// Without the caches, whose addresses are in a table on the device.
+Accesses of(const CachedAttention& op) {
+  const int64_t width = op.heads * op.head_size;
+  const int64_t kv_width = op.kv_heads * op.head_size;
+  return {in(op.q, extent(op.rows, op.q_stride, width)),
+          in(op.k, extent(op.rows, op.k_stride, kv_width)),
+          in(op.v, extent(op.rows, op.v_stride, kv_width)), out(op.out, op.rows * width),
+          in(op.sequences, op.rows)};
 }
 
 Accesses of(const Dequantise& op) {
@@ -185,6 +196,7 @@ AccessReader access_reader(std::string_view kernel) {
       {"AddBias", read_op<AddBias>},
       {"BiasGelu", read_op<BiasGelu>},
       {"BiasGeluBackward", read_op<BiasGeluBackward>},
+      {"CachedAttention", read_op<CachedAttention>},
       {"Dequantise", read_op<Dequantise>},
       {"MultiDropout", read_op<MultiDropout>},
       {"MultiDropoutBackward", read_op<MultiDropoutBackward>},

@@ -154,6 +154,24 @@ def test_a_step_keeps_to_its_budget(full_size: Path, tmp_path: Path, recipe: str
     assert step["peak_memory_bytes"] <= (peak_mib + FEATURES_MIB) * 2**20
 
 
+@pytest.mark.parametrize(("merged", "launches"), [("true", 330), ("false", 560)])
+def test_a_token_keeps_to_its_budget(full_size: Path, merged: str, launches: int) -> None:
+    token = dry_gpu.count_token(full_size, [f"decode.merge_adapters={merged}"])
+    assert 0 < token["launches"] <= launches
+    assert token["waits"] == 1
+
+
+@pytest.mark.parametrize("offload", ["none", "cpu", "disk"])
+def test_ranks_that_gather_for_each_token_agree_on_their_collectives(
+    gpu: DryGpu, families: dict, offload: str
+) -> None:
+    config, manifest = families["qwen3_asr"]
+    words = ["transcribe", config.parent / "model", manifest, "decode.max_tokens_per_second=1"]
+    words += ["zero.stage=3", f"zero.offload_parameters={offload}", "decode.batch_size=1"]
+    result = gpu.shardvox(*words, "decode.beams=2", launcher=mpirun(3, TIMEOUT))
+    assert len(result.stdout.splitlines()) == len(manifest.read_text().splitlines())
+
+
 # At stage 3 with no prefetch, waits alternate: a gather waits for its buffer's last user, and then
 # a unit waits for the gather. If the schedule gains a wait, count again.
 FIRST_LAYER_WAITS_FOR_ITS_GATHER, NEXT_GATHER_WAITS_FOR_ITS_BUFFER = 6, 7

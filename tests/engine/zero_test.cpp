@@ -1,5 +1,6 @@
 // The engine on a model in plain ATen ops, against plain autograd on the whole batch.
 #include "engine/nn/autograd.h"
+#include "engine/zero/inference.h"
 #include "tests/support/ranks.h"
 #include "tests/support/small_model.h"
 #include "tests/support/tensors.h"
@@ -135,6 +136,27 @@ TEST_P(Stage, OneRanksNonFiniteBatchIsSkippedByAllAndTracedToItsUnit) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Zero, Stage, testing::Values(0, 1, 2, 3));
+
+TEST_P(Stage, RanksMayInferWithDifferentUnitsAndDifferentlyOften) {
+  nn::Model model(1);
+  build(model);
+  zero::Engine engine(model, {.stage = GetParam(), .bucket_elements = 1, .poison = true}, {},
+                      runtime());
+  const Rows rows(rows_of_step(2));
+  const int rank = runtime().job.rank();
+  const nn::UnitRange units{0, model.units().size() - 1 - rank % 2};
+  at::Tensor expected;
+  engine.with_all_parameters([&] { expected = model.forward(units, {}, rows).chain[0].cpu(); });
+  for (const bool gather_once : {false, true}) {
+    zero::Inference inference(engine, gather_once);
+    const int64_t sent_before = engine.bytes_sent();
+    for (int pass = rank; pass < 2; ++pass)  // from the third on, a rank has none
+      EXPECT_TRUE(close(inference.forward(units, rows, {}).chain[0], expected, 0));
+    inference.finish();
+    const bool needs_others = GetParam() == 3 && runtime().job.size() > 1 && !gather_once;
+    EXPECT_EQ(engine.bytes_sent() > sent_before, needs_others);
+  }
+}
 
 TEST(Zero, AGradientThatIsDroppedLeavesNothingInTheNextNorm) {
   const auto norm_after = [](int passes) {

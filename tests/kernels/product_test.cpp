@@ -2,6 +2,8 @@
 
 #include <ATen/Parallel.h>
 
+#include "engine/device/device.h"
+#include "kernels/few_rows.h"
 #include "tests/support/tensors.h"
 
 namespace shardvox::tests {
@@ -71,6 +73,45 @@ TEST_P(Product, TheThreadCountChangesNoBit) {
     kernels::set_threads(threads);
     EXPECT_TRUE(at::equal(outs[0], outs[1]));
   }
+}
+
+void multiply_few_rows(const at::Tensor& out, float keep, const at::Tensor& x,
+                       const at::Tensor& weights) {
+  kernels::run_cpu(kernels::FewRowsProduct{x.data_ptr<float>(), device::buffer(weights),
+                                           out.data_ptr<float>(), out.stride(0), x.size(0),
+                                           weights.size(0), x.size(1), keep});
+}
+
+TEST_P(Product, FewRowsTakeWeightsOfAnyTypeAcrossTheEdgesOfTiles) {
+  for (const auto& [rows, columns, depth] :
+       {std::array<int64_t, 3>{0, 5, 3}, {3, 5, 0}, {1, 1, 1}, {4, 8, 32}, {7, 131, 1001}}) {
+    for (const at::ScalarType type : kFloatTypes) {
+      const at::Tensor x = random({rows, depth});
+      const at::Tensor weights = random({columns, depth}, type);
+      for (const float keep : {0.0F, 0.5F}) {
+        const at::Tensor frame = at::full({rows + 2, columns + 3}, 7.0);
+        const at::Tensor out = frame.narrow(0, 1, rows).narrow(1, 1, columns).normal_();
+        const at::Tensor expected =
+            out.to(at::kDouble).addmm(x.to(at::kDouble), weights.to(at::kDouble).t(), keep);
+        if (keep == 0) out.fill_(NAN);
+        multiply_few_rows(out, keep, x, weights);
+        EXPECT_TRUE(close(out, expected, precision_of(at::kFloat))) << rows << " " << depth << type;
+        out.fill_(7);
+        EXPECT_TRUE((frame == 7).all().item<bool>()) << "it wrote past an edge";
+      }
+    }
+  }
+}
+
+TEST_P(Product, OneOfFewRowsHasTheSameBitsAlone) {
+  const at::Tensor x = random({7, 333});
+  const at::Tensor weights = random({41, 333});
+  const at::Tensor together = at::empty({7, 41});
+  const at::Tensor alone = at::empty_like(together);
+  multiply_few_rows(together, 0, x, weights);
+  for (int64_t row = 0; row < x.size(0); ++row)
+    multiply_few_rows(alone.narrow(0, row, 1), 0, x.narrow(0, row, 1), weights);
+  EXPECT_TRUE(at::equal(together, alone));
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Product, testing::ValuesIn(kernels::instruction_sets()),

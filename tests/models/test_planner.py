@@ -58,3 +58,16 @@ def test_on_the_dry_gpu_a_larger_batch_takes_as_much_more_as_was_planned(
 
     (planned_few, taken_few), (planned_many, taken_many) = peaks(FEW), peaks(MANY)
     assert planned_many - planned_few == pytest.approx(taken_many - taken_few, rel=0.1)
+
+
+@pytest.mark.parametrize("beams", [1, 8])
+def test_decoding_takes_what_was_planned(run_config: list[str], tmp_path: Path, beams: int) -> None:
+    """With a step so small that validation sets the peak."""
+    manifest = run_config[1].removeprefix("data.train=")
+    words = [*run_config, *TRAINED["adapters"], "data.batch_size=1", f"data.valid={manifest}"]
+    words += ["valid.decode=true", "valid.at_start=false", f"decode.beams={beams}"]
+    words += ["decode.max_tokens_per_second=3", "decode.batch_size=20", "device=cpu"]
+    peak = train(Path(words[0]), tmp_path / "run", *words[1:]).summary["peak_memory_bytes"]
+    plan = planned(words)
+    assert plan["decoding_bytes"] > plan["activation_bytes"]
+    assert plan["peak_memory_bytes"] == pytest.approx(peak, rel=0.2)

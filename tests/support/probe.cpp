@@ -92,14 +92,15 @@ int forward(const std::vector<std::string>& words, comm::Job& job) {
 
   Weights found{{"features", to_weight(batch->audio.features)},
                 {"ids", to_weight(at::tensor(ids))}};
+  batch->text.targets.reset();  // for logits in place of a loss
   recogniser.engine().with_all_parameters([&] {
     nn::Activations x;
-    for (std::size_t unit = 0; unit < llm.decoder().units_before_logits().end; ++unit) {
+    for (std::size_t unit = 0; unit < llm.text_units().end; ++unit) {
       x = llm.model().forward({unit, unit + 1}, x, *batch);
       if (llm.model().units()[unit].name.starts_with("encoder"))
         found["encoded"] = to_weight(x.chain[0]);
     }
-    found["logits"] = to_weight(llm.decoder().logits(x.chain[0]));
+    found["logits"] = to_weight(x.chain.back());
   });
   write_safetensors(words[2], found);
   return 0;

@@ -1,9 +1,11 @@
 """Running a program on the dry GPU of tests/dry_gpu."""
 
 import json
+import tempfile
 from pathlib import Path
 
-from tools.bench.runs import ROOT, Figures, first_steps
+from tools.bench import filler
+from tools.bench.runs import ROOT, Figures, first_steps, run_quietly
 
 LIBRARY = ROOT / "build/dry_gpu/libcuda.so.1"
 
@@ -32,3 +34,26 @@ def count_steps(
     lines = first_steps(words, config, work / "run", settings, steps + 1)
     counted = zip(read_steps(work / "gpu"), lines)
     return [{**step, "peak_memory_bytes": line["peak_memory_bytes"]} for step, line in counted][1:]
+
+
+def count_token(config: Path, settings: list[str]) -> dict[str, float]:
+    """The launches and the host's waits for a token of a batch, from two lengths of transcript.
+
+    `config` is a workload of filler.py. Every token is 0, so only one slice of the embedding runs.
+    """
+
+    def totals(tokens_per_second: int) -> Figures:
+        with tempfile.TemporaryDirectory() as work:
+            gpu = Path(work) / "gpu"
+            words = ["transcribe", model, *[str(config.parent / "0.wav")] * 4, *settings]
+            words += [f"decode.max_tokens_per_second={tokens_per_second}", "decode.max_repeats=0"]
+            run_quietly([*environment(gpu), "shardvox", *words, "train.precision=bf16"])
+            found: Figures = json.loads((gpu / "totals-0.jsonl").read_text())
+            return found
+
+    with tempfile.TemporaryDirectory() as run:
+        model = f"{run}/final"
+        start = [f"output_dir={run}", "train.max_steps=0", *filler.RECIPES["LoRA"]]
+        run_quietly([*environment(Path(run) / "gpu"), "shardvox", "train", str(config), *start])
+        short, long = totals(0), totals(1)
+    return {name: (long[name] - short[name]) / filler.CLIP_SECONDS for name in short}

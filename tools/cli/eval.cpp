@@ -80,8 +80,9 @@ int eval(const Arguments& arguments, comm::Job& job) {
   std::optional<asr::Recogniser> other;
   if (!arguments.against.empty())
     other.emplace(arguments.against, arguments.overrides, job, &model);
+  asr::Journal journal(arguments.hypotheses, job);
   const std::vector<asr::EvaluatedSet> sets =
-      asr::evaluate(request, model, other ? &*other : nullptr);
+      asr::evaluate(request, model, other ? &*other : nullptr, journal);
   if (!job.leads()) return 0;
 
   Json summaries = Json::array();
@@ -105,6 +106,7 @@ int eval(const Arguments& arguments, comm::Job& job) {
     write_hypotheses(fs::absolute(arguments.hypotheses), sets, summaries);
   if (!arguments.report.empty())
     write_report(arguments, sets, model.transcriber().reader, job.activity());
+  journal.remove();
   return 0;
 }
 

@@ -1,5 +1,6 @@
 #include "models/llm_asr/export/export.h"
 
+#include "models/llm_asr/task/model_card.h"
 #include "models/llm_asr/task/recogniser.h"
 #include "tools/cli/commands.h"
 
@@ -10,6 +11,32 @@ namespace {
 bool is_free(const fs::path& folder) {
   if (folder.empty()) return false;
   return !fs::exists(folder) || (fs::is_directory(folder) && fs::is_empty(folder));
+}
+
+const asr::Family::Runtime& find_runtime(const asr::Family& family, const std::string& name) {
+  const auto found = std::ranges::find(family.runtimes, name, &asr::Family::Runtime::name);
+  if (found != family.runtimes.end()) return *found;
+  throw InputError(
+      "{} cannot serve this model. whisper.cpp takes Whisper, and llama.cpp takes Qwen3-ASR or a "
+      "composed model that was trained with model.projector.kind=voxtral",
+      name);
+}
+
+/// An export that is exported again keeps what it had.
+Json history_of(const asr::Recogniser& recogniser, const Arguments& arguments) {
+  const asr::SpeechLlm& llm = recogniser.llm();
+  Json history = recogniser.history();
+  if (!history.contains("bases")) {
+    for (const asr::Base& base : llm.family().bases)
+      history["bases"][base.key] = {{"location", base.files.pinned().text},
+                                    {"checksum", llm.bases().at(base.key)}};
+    history["scores"] = asr::scores_in_run(arguments.subject);
+  }
+  if (arguments.blend.value_or(0) > 0) {
+    history["blend"] = *arguments.blend;
+    history.erase("scores");
+  }
+  return history;
 }
 
 }  // namespace
@@ -27,15 +54,27 @@ int export_model(const Arguments& arguments, comm::Job& job) {
   if (arguments.blend) recogniser.blend_with_base(*arguments.blend);
   if (!job.leads()) return 0;
 
-  asr::ExportOptions options{.merge = arguments.merge, .round = arguments.round};
+  asr::ExportOptions options{.merge = arguments.merge,
+                             .round = arguments.round,
+                             .history = history_of(recogniser, arguments)};
+  const asr::SpeechLlm& llm = recogniser.llm();
   if (arguments.funasr) {
-    options.layout = recogniser.llm().family().layout_for("funasr");
+    options.layout = llm.family().layout_for("funasr");
     if (options.layout == nullptr)
       throw InputError("--funasr is for Fun-ASR-Nano, and this is another model");
   }
   job.activity().set("exporting");
   write_folder(out, [&](const fs::path& folder) {
-    asr::export_model(recogniser.llm(), folder, options, [&] { job.activity().tick(); });
+    const auto tick = [&] { job.activity().tick(); };
+    std::optional<asr::Family::Runtime> runtime = llm.family().as_one_model;
+    if (arguments.runtime.empty()) {
+      asr::export_model(llm, folder, options, tick);
+    } else {
+      runtime = find_runtime(llm.family(), arguments.runtime);
+      asr::export_for_runtime(llm, *runtime, folder, tick);
+    }
+    write_atomically(folder / "README.md",
+                     asr::model_card(options.history, runtime ? runtime->usage(llm) : ""));
   });
   fmt::print("{}\n", out.string());
   return 0;

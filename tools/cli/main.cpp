@@ -153,15 +153,27 @@ struct Commands {
   }
 
   void add_inference() {
-    CLI::App* command = with_json(
-        with_model(add("transcribe", transcribe, "Print a line of text for each audio file",
-                       "shardvox transcribe runs/first/final a.wav b.flac decode.beams=4"),
-                   "AUDIO", "The files"));
+    CLI::App* command = with_json(with_model(
+        add("transcribe", transcribe, "Write down the speech in files, folders or manifests",
+            "shardvox transcribe runs/first/final talks/ --format srt --output subtitles/"),
+        "AUDIO", "Audio files, folders of them, or manifests with or without text"));
+    command
+        ->add_option("--format", arguments.format,
+                     "With names, times and confidence. `jsonl` is a manifest to train on. By "
+                     "default as the suffix of --output")
+        ->check(CLI::IsMember({"text", "jsonl", "srt", "vtt"}))
+        ->excludes("--json");
+    command
+        ->add_option("--output", arguments.output,
+                     "A file, or for the subtitles of several recordings a folder. An interrupted "
+                     "job then goes on where it was")
+        ->excludes("--json");
     command->add_option("--prompt", arguments.prompt, "For the {prompt} of the model's prompt");
     command->add_option("--hotwords", arguments.hotwords, "For its {hotwords}, joined by commas");
 
     command = with_blend(
-        with_model(add("export", export_model, "Write a model for transformers, PEFT or FunASR",
+        with_model(add("export", export_model,
+                       "Write a model for transformers, PEFT, FunASR, whisper.cpp or llama.cpp",
                        "shardvox export runs/first/final my-model --merge"),
                    "OUT", "A new folder"));
     command->add_flag("--merge", arguments.merge,
@@ -169,6 +181,9 @@ struct Commands {
     command->add_flag("--round", arguments.round,
                       "Write changed weights in the base's type, rather than in fp32");
     command->add_flag("--funasr", arguments.funasr, "Write Fun-ASR-Nano as FunASR's model.pt");
+    command->add_option("--for", arguments.runtime, "Write this runtime's own files instead")
+        ->check(CLI::IsMember({"whisper.cpp", "llama.cpp"}))
+        ->excludes("--funasr");
   }
 
   void add_help() {

@@ -28,6 +28,8 @@ void print_stages(const std::vector<asr::Estimate>& stages, int64_t configured) 
   row("optimizer", [](const auto& each) { return each.state.device.optimizer; });
   row("buffers", [](const auto& each) { return each.state.buffers; });
   row("activations", [](const auto& each) { return each.activations; });
+  if (stages.front().decoding > 0)
+    row("or for decoding", [](const auto& each) { return each.decoding; });
   row("program and data", [](const auto& each) { return each.program; });
   row("peak memory", [](const auto& each) { return each.peak(); });
   row("offloaded to host", [](const auto& each) { return each.state.host.total(); });
@@ -57,6 +59,13 @@ bool plans_for_gpu(device::Kind kind) {
          (kind == device::Kind::automatic && device::cuda::count(reason) > 0);
 }
 
+/// Its memory only decides whether valid.decode gathers the whole model.
+asr::Hardware hardware_for(const Arguments& arguments, bool cuda) {
+  constexpr int64_t kUsualGpuMemory = int64_t{80} << 30;
+  if (!cuda) return {cuda, arguments.ranks, device::host_memory_limit_bytes() / arguments.ranks};
+  return {cuda, arguments.ranks, arguments.memory > 0 ? arguments.memory : kUsualGpuMemory};
+}
+
 }  // namespace
 
 int plan(const Arguments& arguments, comm::Job& job) {
@@ -72,7 +81,8 @@ int plan(const Arguments& arguments, comm::Job& job) {
   const data::Corpus& corpus = data.train.corpus;
   const data::Epoch first_epoch(corpus.pool(), config.data, config.seed, 0);
   const asr::ExampleMaker examples(config, *llm, corpus, job.activity());
-  const asr::Estimator estimator(config, *llm, examples, first_epoch, cuda, arguments.ranks);
+  const asr::Estimator estimator(config, *llm, examples, first_epoch, data.valid,
+                                 hardware_for(arguments, cuda));
   const std::vector<asr::Estimate> stages = asr::estimate_stages(config, estimator);
   std::optional<asr::Fit> fit;
   if (arguments.memory > 0) fit = asr::cheapest_fit(config, estimator, arguments.memory);

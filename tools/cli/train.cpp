@@ -19,10 +19,13 @@ int train(const Arguments& arguments, comm::Job& job) {
   const bool cuda = runtime.device->torch().is_cuda();
   const auto llm = asr::build_model(config, settings, cuda, job);
   asr::SpeechTask task(config, *llm, runtime);
-  if (job.leads()) {
-    const asr::Estimator estimator(config, *llm, task.examples(), *task.epoch(0), cuda, job.size());
-    asr::log_forecast(config, estimator, runtime);
-  }
+  task.set_gathers_once(job.leader_decides([&] {
+    const asr::Estimator estimator(config, *llm, task.examples(), *task.epoch(0), task.valid(),
+                                   asr::Hardware::of(runtime));
+    const asr::Estimate estimate = estimator(config);
+    asr::log_forecast(estimate, estimator, runtime);
+    return estimate.gathers_once;
+  }));
   return train::train(config.train, settings, task, runtime);
 }
 

@@ -1,38 +1,154 @@
-#include "models/llm_asr/task/recogniser.h"
+#include "engine/base/ascii.h"
+#include "engine/base/log.h"
+#include "io/unicode.h"
+#include "models/llm_asr/task/data_sets.h"
+#include "models/llm_asr/task/journal.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/output_file.h"
+#include "tools/cli/transcript_writers.h"
 
 namespace shardvox::cli {
+namespace {
+
+constexpr int kBadInputStatus = 2;
+constexpr int kSubtitleSeconds = 10;
+
+/// Audio may have any other name, or none.
+bool lists_recordings(const std::string& given) {
+  constexpr std::array<std::string_view, 14> kSuffixes{".jsonl", ".json", ".csv", ".tsv", ".scp",
+                                                       ".list",  ".lst",  ".txt", ".tar", ".tgz",
+                                                       ".gz",    ".bz2",  ".xz",  ".zst"};
+  return fs::is_directory(given) ||
+         std::ranges::count(kSuffixes, lower_case(fs::path(given).extension().string())) > 0;
+}
+
+TranscriptFormat format_of(const Arguments& arguments) {
+  const std::map<std::string, TranscriptFormat> by_name{{"text", TranscriptFormat::text},
+                                                        {"jsonl", TranscriptFormat::jsonl},
+                                                        {"srt", TranscriptFormat::srt},
+                                                        {"vtt", TranscriptFormat::vtt}};
+  if (arguments.json) return TranscriptFormat::json;
+  if (!arguments.format.empty()) return by_name.at(arguments.format);
+  for (const auto& [name, format] : by_name) {
+    if (arguments.output.ends_with("." + name)) return format;
+  }
+  const bool names_are_known =
+      arguments.output.empty() && std::ranges::none_of(arguments.files, lists_recordings);
+  return names_are_known ? TranscriptFormat::bare_text : TranscriptFormat::text;
+}
+
+/// The utterances to transcribe. A bad one is reported at once, and the others go on.
+class Inputs {
+ public:
+  Inputs(const Arguments& arguments, asr::Recogniser& recogniser)
+      : config_(recogniser.data().index), job_(recogniser.runtime().job) {
+    config_.manifest.audio_only = true;
+    for (const std::string& given : arguments.files)
+      lists_recordings(given) ? add_listed(given) : add_file(given);
+    for (data::Utterance& utterance : utterances_) {
+      if (utterance.prompt.empty()) utterance.prompt = arguments.prompt;
+      if (!utterance.hotwords.empty() && !arguments.hotwords.empty()) utterance.hotwords += ", ";
+      utterance.hotwords += arguments.hotwords;
+    }
+  }
+
+  const std::vector<data::Utterance>& utterances() const { return utterances_; }
+  /// Every file that is read.
+  const std::vector<fs::path>& files() const { return files_; }
+  std::size_t failures() const { return failures_; }
+
+  void report(const data::Problem& problem) {
+    failures_ += 1;
+    if (job_.leads()) log::write(log::Level::error, io::printable(problem.message()));
+  }
+
+ private:
+  void add_file(const std::string& file) {
+    const data::ManifestConfig& config = config_.manifest;
+    data::Utterance& utterance = utterances_.emplace_back(data::Utterance{
+        .key = file,
+        .audio = {.path = config.audio_root / file, .channel = config.channel.value_or(-1)}});
+    job_.activity().set("reading the header of " + file);
+    data::fill_or_note(utterance, [&] {
+      utterance.samples = config_.audio_reader().measure(utterance.audio).samples;
+    });
+    if (!utterance.problem.empty()) report(data::Problem::of(utterance));
+    files_.emplace_back(utterance.audio.path);
+  }
+
+  void add_listed(const std::string& given) {
+    const data::Corpus corpus =
+        asr::open_corpus(given, {{fs::absolute(given)}}, config_, /*demands=*/{}, job_);
+    for (const data::Problem& problem : corpus.problems()) report(problem);
+    std::ranges::copy(files_of({given}, config_.manifest), std::back_inserter(files_));
+    for (data::Utterance& utterance : corpus.all()) {
+      if (!utterance.keyed) utterance.key = utterance.audio.path;
+      files_.emplace_back(utterance.audio.path);
+      utterances_.push_back(std::move(utterance));
+    }
+  }
+
+  data::IndexConfig config_;
+  comm::Job& job_;
+  std::vector<data::Utterance> utterances_;
+  std::vector<fs::path> files_;
+  std::size_t failures_ = 0;
+};
+
+void check_prompt_options(const Arguments& arguments, const asr::Prompt& prompt) {
+  for (const auto& [field, value] :
+       {std::pair{"prompt", arguments.prompt}, {"hotwords", arguments.hotwords}}) {
+    if (!value.empty() && !prompt.has_place_for(field))
+      throw InputError("--{0} would have no effect, since model.prompt has no {{{0}}}", field);
+  }
+}
+
+/// Subtitles need short pieces, which a model cuts itself if it writes timestamps.
+std::vector<std::string> overrides_for(TranscriptFormat format,
+                                       std::vector<std::string> overrides) {
+  if (is_subtitles(format))
+    overrides.insert(overrides.begin(), fmt::format("decode.piece_seconds={}", kSubtitleSeconds));
+  return overrides;
+}
+
+}  // namespace
 
 int transcribe(const Arguments& arguments, comm::Job& job) {
   if (arguments.files.empty())
     throw InputError("transcribe needs an AUDIO file; see `shardvox transcribe --help`");
-  asr::Recogniser recogniser(arguments.subject, arguments.overrides, job);
+  const TranscriptFormat format = format_of(arguments);
+  asr::Recogniser recogniser(arguments.subject, overrides_for(format, arguments.overrides), job);
+  check_prompt_options(arguments, recogniser.llm().prompt());
   asr::Transcriber transcriber = recogniser.transcriber();
-  transcriber.skips = false;
-  const data::ManifestConfig& config = recogniser.data().index.manifest;
-  std::vector<data::Utterance> utterances;
-  for (const std::string& file : arguments.files) {
-    data::Utterance& utterance = utterances.emplace_back(data::Utterance{
-        .key = file,
-        .audio = {.path = config.audio_root / file, .channel = config.channel.value_or(-1)},
-        .prompt = arguments.prompt,
-        .hotwords = arguments.hotwords});
-    job.activity().set("reading the header of " + file);
-    utterance.samples = transcriber.reader.measure(utterance.audio).samples;
+  transcriber.skips = true;
+  if (is_subtitles(format) && recogniser.llm().prompt().timestamps() != nullptr)
+    transcriber.config.timestamps = true;
+
+  Inputs inputs(arguments, recogniser);
+  const std::vector<data::Utterance>& utterances = inputs.utterances();
+  const auto is_bad = [](const data::Utterance& each) { return !each.problem.empty(); };
+  if (std::ranges::all_of(utterances, is_bad)) return kBadInputStatus;
+  TranscriptWriter write;
+  if (job.leads()) {
+    if (!is_subtitles(format) || names_subtitle_file(format, arguments.output))
+      check_output_file("--output", arguments.output, inputs.files());
+    write = transcript_writer(format, arguments.output, utterances);
   }
-  for (const auto& [field, value] :
-       {std::pair{"prompt", arguments.prompt}, {"hotwords", arguments.hotwords}}) {
-    if (!value.empty() && !recogniser.llm().prompt().has_place_for(field))
-      throw InputError("--{0} would have no effect, since model.prompt has no {{{0}}}", field);
+
+  asr::Journal journal(arguments.output, job);
+  journal.transcribe(recogniser, transcriber, utterances,
+                     [&](std::size_t place, asr::Hypothesis heard) {
+                       const data::Utterance& utterance = utterances[place];
+                       if (!heard.problem.empty() && !is_bad(utterance))
+                         inputs.report({utterance.key, utterance.where(), heard.problem});
+                       write(place, std::move(heard));
+                     });
+  // After a failure the journal stays, so that the same command tries only what is missing.
+  if (job.leader_decides([&] { return inputs.failures() > 0; })) {
+    log::warn("{} of the inputs could not be transcribed; see above", inputs.failures());
+    return kBadInputStatus;
   }
-  const std::vector<asr::Hypothesis> hypotheses =
-      transcriber(utterances, recogniser.engine(), recogniser.runtime());
-  for (std::size_t i = 0; i < hypotheses.size() && job.leads(); ++i) {
-    Json line = hypotheses[i];
-    for (const char* field : {"problem", "confidence", "label_loss"}) line.erase(field);
-    line["audio"] = arguments.files[i];
-    fmt::print("{}\n", arguments.json ? dump_json(line) : hypotheses[i].text);
-  }
+  journal.remove();
   return 0;
 }
 

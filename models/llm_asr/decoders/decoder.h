@@ -11,11 +11,12 @@ class Decoder {
   virtual ~Decoder() = default;
 
   /// The vocabulary is handled in slices of about `slice_elements`. The decoder must outlive the
-  /// model's use.
+  /// model's use. Its units end in those of nn::Vocabulary::add_loss().
   virtual void add_units(nn::Model& model, int64_t slice_elements) = 0;
 
   /// Whether it hears the audio by cross-attention, and not as rows of its own sequence.
   virtual bool cross_attends() const { return false; }
+  virtual int64_t layers() const = 0;
   virtual int64_t width() const = 0;
   virtual int64_t vocabulary() const = 0;
   /// The most rows in a sequence.
@@ -35,14 +36,6 @@ class Decoder {
   /// Multiply-adds of a forward pass over one sequence, for balancing the ranks. `states` are the
   /// encoder's.
   virtual double cost(int64_t rows, int64_t labels, int64_t states) const = 0;
-
-  // For decoding, with every parameter gathered.
-
-  /// The model's units that turn a batch into the hidden states of its scored rows.
-  virtual nn::UnitRange units_before_logits() const = 0;
-  /// Those states for a batch of text alone, which goes on from its cache.
-  virtual at::Tensor continue_text(const nn::Model& model, const SpeechBatch& batch) const = 0;
-  virtual at::Tensor logits(const at::Tensor& hidden) const = 0;
 };
 
 }  // namespace shardvox::asr

@@ -2,7 +2,7 @@
 
 #include "engine/nn/ops.h"
 #include "engine/nn/transfer.h"
-#include "models/llm_asr/decoders/kv_cache.h"
+#include "models/llm_asr/decoders/caches.h"
 #include "models/llm_asr/decoders/llama_config.h"
 #include "models/llm_asr/decoders/token_tables.h"
 
@@ -25,9 +25,7 @@ struct DecoderLayer {
 
   at::Tensor attend(const nn::Activation& x, const TextInput& text) const {
     const Tensors parts = heads((*qkv)(x, text.row_keys), text.cos, text.sin);
-    return text.cache != nullptr
-               ? text.cache->attend(index, parts[0], parts[1], parts[2], text.packing)
-               : nn::attention(parts[0], parts[1], parts[2], text.packing, /*causal=*/true);
+    return self_attention(index, parts[0], parts[1], parts[2], text);
   }
 
   Tensors operator()(const Tensors& input, const nn::Batch& batch) const {
@@ -100,19 +98,18 @@ class LlamaDecoder final : public Decoder {
     model.add_unit("the splice").forward = splice;
     tables_.add_embedding(model, slice_elements);
 
-    layers_.first = model.units().size();
     for (int64_t index = 0; index < config_.layers; ++index) add_layer(model, config_, index);
     nn::Unit& unit = model.add_unit("decoder.model.norm");
-    final_norm_ =
+    const nn::Parameter* weight =
         &model.add_parameter(unit, unit.name + ".weight", constant_weight({config_.width}, 1));
-    unit.forward = [this](const Tensors& x, const nn::Batch&) {
-      return Tensors{nn::rms_norm(x[0], *final_norm_, config_.norm_eps).y.value};
+    unit.forward = [weight, eps = config_.norm_eps](const Tensors& x, const nn::Batch&) {
+      return Tensors{nn::rms_norm(x[0], *weight, eps).y.value};
     };
-    layers_.end = model.units().size();
 
     tables_.add_loss(model);
   }
 
+  int64_t layers() const override { return config_.layers; }
   int64_t width() const override { return config_.width; }
   int64_t vocabulary() const override { return config_.vocabulary; }
   int64_t context() const override { return config_.context; }
@@ -146,20 +143,9 @@ class LlamaDecoder final : public Decoder {
            static_cast<double>(labels * config_.vocabulary * config_.width);
   }
 
-  nn::UnitRange units_before_logits() const override { return {0, layers_.end}; }
-
-  at::Tensor continue_text(const nn::Model& model, const SpeechBatch& batch) const override {
-    const at::Tensor x = tables_.embed(batch.text.tokens, final_norm_->value);
-    return model.forward(layers_, {.chain = {x}}, batch).chain[0];
-  }
-
-  at::Tensor logits(const at::Tensor& hidden) const override { return tables_.logits(hidden); }
-
  private:
   LlamaConfig config_;
   TokenTables tables_;
-  const nn::Parameter* final_norm_ = nullptr;
-  nn::UnitRange layers_;  ///< and the norm after them
 };
 
 }  // namespace

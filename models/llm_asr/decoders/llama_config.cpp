@@ -22,16 +22,16 @@ at::Tensor llama3_scaled(const at::Tensor& frequencies, const JsonObject& rope) 
   return at::lerp(frequencies / rope.get<double>("factor"), frequencies, unscaled_share);
 }
 
-at::Tensor read_rope(const JsonObject& config, int64_t head_size) {
+JsonObject rope_config(const JsonObject& config) {
   const std::string key = config.has("rope_scaling") ? "rope_scaling" : "rope_parameters";
-  const JsonObject rope =
+  JsonObject rope =
       config.has(key) ? config.object(key) : JsonObject(Json::object(), config.where());
   config.expect("partial_rotary_factor", 1);
   rope.expect("partial_rotary_factor", 1);
-  const double theta = rope.get("rope_theta", config.get("rope_theta", kDefaultRopeTheta));
-  // In fp32 throughout, as transformers computes them.
-  at::Tensor frequencies =
-      at::pow(theta, at::arange(0, head_size, 2, at::kFloat) / head_size).reciprocal();
+  return rope;
+}
+
+at::Tensor scaled_rope(const at::Tensor& frequencies, const JsonObject& rope) {
   const std::string type_key = rope.has("rope_type") ? "rope_type" : "type";
   const auto type = rope.get<std::string>(type_key, "default");
   if (type == "llama3") return llama3_scaled(frequencies, rope);
@@ -55,6 +55,11 @@ std::string checked_family(const JsonObject& config) {
 }
 
 }  // namespace
+
+at::Tensor plain_rope_frequencies(double theta, int64_t head_size) {
+  // In fp32 throughout, as transformers computes them.
+  return at::pow(theta, at::arange(0, head_size, 2, at::kFloat) / head_size).reciprocal();
+}
 
 LlamaConfig::LlamaConfig(const JsonObject& config) {
   const std::string family = checked_family(config);
@@ -83,7 +88,10 @@ LlamaConfig::LlamaConfig(const JsonObject& config) {
     const Json& ids = config.at("eos_token_id");  // one, or a list
     if (!ids.empty() && integers_fit<int64_t>(ids.front())) eos = ids.front().get<int64_t>();
   }
-  rope_frequencies = read_rope(config, head_size);
+  model_type = family;
+  const JsonObject rope = rope_config(config);
+  rope_theta = rope.get("rope_theta", config.get("rope_theta", kDefaultRopeTheta));
+  rope_frequencies = scaled_rope(plain_rope_frequencies(rope_theta, head_size), rope);
 }
 
 }  // namespace shardvox::asr

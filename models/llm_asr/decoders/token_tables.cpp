@@ -29,10 +29,4 @@ void TokenTables::add_tied_head(Weights& weights) const {
   if (tied_ && weights.contains(embedding_name_)) weights[kHead] = weights.at(embedding_name_);
 }
 
-at::Tensor TokenTables::embed(const nn::Tokens& tokens, const at::Tensor& like) const {
-  at::Tensor rows = like.new_empty({std::ssize(tokens.host_ids), width_});
-  embedding_->embed(rows, tokens);
-  return rows;
-}
-
 }  // namespace shardvox::asr

@@ -23,10 +23,6 @@ class TokenTables {
   /// As Decoder's methods of these names.
   Weights tidy(Weights weights) const;
   void add_tied_head(Weights& weights) const;
-  at::Tensor logits(const at::Tensor& hidden) const { return head_->logits(hidden); }
-
-  /// For decoding, with every slice gathered: a row for each token, in the type of `like`.
-  at::Tensor embed(const nn::Tokens& tokens, const at::Tensor& like) const;
 
  private:
   std::string embedding_name_;

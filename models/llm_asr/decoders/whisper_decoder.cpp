@@ -1,7 +1,7 @@
 #include "models/llm_asr/decoders/whisper_decoder.h"
 
 #include "engine/nn/transfer.h"
-#include "models/llm_asr/decoders/kv_cache.h"
+#include "models/llm_asr/decoders/caches.h"
 #include "models/llm_asr/decoders/token_tables.h"
 #include "models/llm_asr/encoders/layers.h"
 
@@ -29,20 +29,17 @@ struct CrossAttendingLayer {
 
   at::Tensor attend_to_text(const nn::Activation& x, const TextInput& text) const {
     const Tensors qkv = (*self_qkv)(x, text.row_keys).unflatten(1, {3, heads, -1}).unbind(1);
-    if (text.cache != nullptr)
-      return text.cache->attend(index, qkv[0], qkv[1], qkv[2], text.packing);
-    return nn::attention(qkv[0], qkv[1], qkv[2], text.packing, /*causal=*/true);
+    return self_attention(index, qkv[0], qkv[1], qkv[2], text);
   }
 
-  /// In decoding, `states` are undefined once the cache has their keys and values.
   at::Tensor attend_to_audio(const nn::Activation& x, const at::Tensor& states,
                              const SpeechBatch& batch) const {
     const TextInput& text = batch.text;
     const at::Tensor q = (*cross_q)(x, text.row_keys).unflatten(1, {heads, -1});
-    if (!states.defined()) return text.cache->attend_to_audio(index, q);
+    if (text.caches.read_audio) return text.caches.read_audio->attend(index, q);
     const Tensors kv =
         (*cross_kv)(states, batch.audio.row_keys).unflatten(1, {2, heads, -1}).unbind(1);
-    if (text.cache != nullptr) text.cache->keep_audio(kv[0], kv[1], batch.audio.packing);
+    keep_prompts(text.caches.fill_audio, index, kv[0], kv[1], batch.audio.packing);
     return nn::attention(q, kv[0], kv[1], text.packing, batch.audio.packing, /*causal=*/false);
   }
 
@@ -111,16 +108,15 @@ class WhisperDecoder final : public Decoder {
   void add_units(nn::Model& model, int64_t slice_elements) override {
     add_text_start(model);
     tables_.add_embedding(model, slice_elements);
-    layers_.first = model.units().size();
     add_positions(model);
     for (int64_t index = 0; index < shape_.layers; ++index)
       add_cross_attending_layer(model, shape_, index);
     add_final_norm(model);
-    layers_.end = model.units().size();
     tables_.add_loss(model);
   }
 
   bool cross_attends() const override { return true; }
+  int64_t layers() const override { return shape_.layers; }
   int64_t width() const override { return shape_.width; }
   int64_t vocabulary() const override { return vocabulary_; }
   int64_t context() const override { return context_; }
@@ -142,25 +138,15 @@ class WhisperDecoder final : public Decoder {
                                                          labels * vocabulary_ * width);
   }
 
-  nn::UnitRange units_before_logits() const override { return {0, layers_.end}; }
-
-  at::Tensor continue_text(const nn::Model& model, const SpeechBatch& batch) const override {
-    const nn::Activations start{.chain = {tables_.embed(batch.text.tokens, positions_->value)},
-                                .named = {{kStates, at::Tensor()}}};
-    return model.forward(layers_, start, batch).chain[0];
-  }
-
-  at::Tensor logits(const at::Tensor& hidden) const override { return tables_.logits(hidden); }
-
  private:
-  void add_positions(nn::Model& model) {
+  void add_positions(nn::Model& model) const {
     constexpr double kInitialBound = 0.035;  // a deviation of 0.02
     nn::Unit& unit = model.add_unit("decoder.embed_positions");
     const std::string name = unit.name + ".weight";
-    positions_ = &model.add_parameter(unit, name,
-                                      model.random(name, {context_, shape_.width}, kInitialBound));
-    unit.forward = [this](const Tensors& x, const nn::Batch& batch) {
-      return Tensors{x[0] + positions_->value.index_select(0, speech(batch).text.positions)};
+    const nn::Parameter* table = &model.add_parameter(
+        unit, name, model.random(name, {context_, shape_.width}, kInitialBound));
+    unit.forward = [table](const Tensors& x, const nn::Batch& batch) {
+      return Tensors{x[0] + table->value.index_select(0, speech(batch).text.positions)};
     };
   }
 
@@ -177,8 +163,6 @@ class WhisperDecoder final : public Decoder {
   int64_t vocabulary_;
   int64_t context_;
   TokenTables tables_;
-  const nn::Parameter* positions_ = nullptr;
-  nn::UnitRange layers_;  ///< with the positions before them and the norm after
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "data/audio/audio_file.h"
 #include "data/text/cleanup.h"
 
 namespace shardvox::asr {
@@ -13,8 +14,23 @@ struct DecodeConfig {
   double piece_seconds = 120;
   bool timestamps = false;
   bool earlier_text = false;
+  std::optional<bool> merge_adapters;
+  std::optional<double> padding_seconds;
   data::Cleanup normalize{.for_scoring = true};
   Location spellings;
+
+  int64_t piece_samples() const { return std::llround(piece_seconds * data::kSampleRate); }
+  /// As Example::padding.
+  std::optional<int64_t> padding_samples() const {
+    if (!padding_seconds) return std::nullopt;
+    return std::llround(*padding_seconds * data::kSampleRate);
+  }
+  /// How many examples join a running batch together. Alone, each would stall the others for a pass
+  /// over all the weights, and a large group would leave the batch part empty for long.
+  int64_t group_size() const {
+    constexpr int64_t kGroupsInBatch = 4;
+    return (batch_size + kGroupsInBatch - 1) / kGroupsInBatch;
+  }
 
   void describe(Settings& settings) {
     settings.add("decode.batch_size", batch_size, "Utterances that a rank decodes at once.")
@@ -43,6 +59,15 @@ struct DecodeConfig {
                  "Ask Whisper for timestamps also in audio that fits its window.");
     settings.add("decode.earlier_text", earlier_text,
                  "In long audio, give Whisper the text so far with each window.");
+    settings
+        .add("decode.padding_seconds", padding_seconds,
+             "Give Whisper only this much silence after the audio, rather than its whole 30 s. "
+             "That is far faster, and suits only a model that was tuned at its clips' own length.")
+        .between(0, 30);
+    settings.add("decode.merge_adapters", merge_adapters,
+                 "Outside training, add adapters to their weights first, which is faster. By "
+                 "default only in fp32, since 16 bits round away part of what they learnt. Never "
+                 "with quantised weights, or ones on disk.");
     settings
         .add("score.normalize", normalize,
              "Changes to both texts before scoring: any of `whisper_basic`, `whisper_english`, "

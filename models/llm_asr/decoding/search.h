@@ -26,11 +26,51 @@ struct Decoded {
   Likelihood likelihood;
 };
 
-/// Beam search over one batch, which SpeechLlm::collate() made from `examples` with no answers, and
-/// whose SpeechLlm::encode() is `audio`. An utterance is done once as many sequences have ended as
-/// there are beams. Every parameter must be gathered.
-std::vector<Decoded> search(const SpeechLlm& llm, const std::vector<Example>& examples,
-                            SpeechBatch& batch, const nn::Activations& audio,
-                            const DecodeConfig& config, Activity& activity);
+struct Candidate {
+  float log_probability;
+  int64_t token;
+};
+
+/// The likeliest next tokens of one beam.
+using Candidates = std::vector<Candidate>;
+
+/// The beam search for one example, which has no answer. It is done once as many sequences have
+/// ended as there are beams.
+class Search {
+ public:
+  struct Beam {
+    hub::TokenIds tokens;
+    std::vector<int64_t> slots;  ///< in the cache, one for each token
+    double score = 0;
+  };
+
+  /// `llm` and `config` must outlive it.
+  Search(const SpeechLlm& llm, const Example& example, const DecodeConfig& config);
+
+  /// How many candidates extend() wants for each beam.
+  static int64_t candidates_wanted(const DecodeConfig& config);
+
+  const Turn& turn() const { return turn_; }
+  /// Those that go on. The first, before any extend(), has no tokens.
+  const std::vector<Beam>& beams() const { return beams_; }
+  /// The most slots that the prompt and the beams can take.
+  int64_t capacity() const { return prompt_rows_ + (limit_ - 1) * config_->beams; }
+  /// Of the beams' newest tokens, in their sequences.
+  int64_t position() const { return prompt_rows_ + std::ssize(beams_.front().tokens) - 1; }
+
+  /// Takes the candidates of each beam.
+  void extend(std::span<const Candidates> candidates);
+  bool done() const { return beams_.empty(); }
+  const Decoded& result() const { return ended_.begin()->second; }
+
+ private:
+  const Prompt* prompt_;
+  const DecodeConfig* config_;
+  Turn turn_;
+  int64_t prompt_rows_;
+  int64_t limit_;  ///< on a beam's tokens
+  std::vector<Beam> beams_{1};
+  std::multimap<double, Decoded, std::greater<>> ended_;
+};
 
 }  // namespace shardvox::asr

@@ -20,9 +20,11 @@ class Encoder {
   virtual int64_t max_samples() const = 0;
   /// What is encoded for an utterance, padding included.
   virtual int64_t held_samples(int64_t samples) const { return samples; }
-  /// An utterance's rows in the encoder's layers and in its output.
+  /// An utterance's rows in the encoder's layers.
   virtual int64_t states(int64_t samples) const = 0;
-  /// The first of those, which cover audio rather than padding.
+  /// Its rows in the encoder's output, which are fewer if it pools them.
+  virtual int64_t outputs(int64_t samples) const { return states(samples); }
+  /// The first of the states, which cover audio rather than padding.
   virtual int64_t audible_states(int64_t samples) const { return states(samples); }
   /// All of them, cut into the spans that attend to each other.
   virtual std::vector<int64_t> windows(int64_t samples) const { return {states(samples)}; }

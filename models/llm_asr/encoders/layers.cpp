@@ -54,12 +54,14 @@ LayerShape LayerShape::read(const JsonObject& config, const std::array<const cha
 }
 
 void add_whisper_layers(nn::Model& model, const LayerShape& shape, bool key_bias,
-                        const std::string& last_norm) {
+                        const std::string& last_norm, int64_t pooling) {
   for (int64_t index = 0; index < shape.layers; ++index)
     add_whisper_layer(model, shape, key_bias, index);
   nn::Unit& unit = model.add_unit(last_norm);
-  unit.forward = [norm = add_layer_norm(model, unit, unit.name, shape.width)](
-                     const Tensors& x, const nn::Batch&) { return Tensors{norm(x[0]).value}; };
+  unit.forward = [norm = add_layer_norm(model, unit, unit.name, shape.width), pooling](
+                     const Tensors& x, const nn::Batch&) {
+    return Tensors{norm(pooling == 1 ? x[0] : x[0].unflatten(0, {-1, pooling}).mean(1)).value};
+  };
 }
 
 Weight sinusoids(int64_t positions, int64_t width) {

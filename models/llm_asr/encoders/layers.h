@@ -34,9 +34,9 @@ struct LayerShape {
 };
 
 /// Whisper's layers, as the units "encoder.layers.N", and then a norm. Qwen3-ASR's differ only in
-/// that the keys have a bias.
+/// that the keys have a bias. Before the norm, each `pooling` states become their mean.
 void add_whisper_layers(nn::Model& model, const LayerShape& shape, bool key_bias,
-                        const std::string& last_norm);
+                        const std::string& last_norm, int64_t pooling = 1);
 
 /// [positions, width]: sines, then cosines.
 Weight sinusoids(int64_t positions, int64_t width);

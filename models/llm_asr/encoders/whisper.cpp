@@ -30,27 +30,41 @@ int64_t checked_bins(const JsonObject& config) {
   return config.size("num_mel_bins");
 }
 
+struct Framing {
+  int64_t windows;  ///< that every utterance is padded to; 0 for its own length
+  int64_t pooling = 1;
+};
+
 class WhisperEncoder final : public Encoder {
  public:
-  WhisperEncoder(const JsonObject& config, const JsonObject& front_end, bool padded)
+  WhisperEncoder(const JsonObject& config, const JsonObject& front_end, Framing framing)
       : bins_(checked_bins(config)),
         shape_(LayerShape::read(
             config, {"encoder_layers", "d_model", "encoder_attention_heads", "encoder_ffn_dim"})),
         positions_(config.size("max_source_positions")),
-        padded_(padded),
+        framing_(framing),
         log_mel_(bins_, front_end) {}
 
   void add_units(nn::Model& model) const override {
     add_stem(model);
-    add_whisper_layers(model, shape_, /*key_bias=*/false, "encoder.layer_norm");
+    add_whisper_layers(model, shape_, /*key_bias=*/false, "encoder.layer_norm", framing_.pooling);
   }
 
   int64_t width() const override { return shape_.width; }
   int64_t max_samples() const override { return positions_ * kFramesPerState * LogMel::kHop; }
-  int64_t held_samples(int64_t samples) const override { return padded_ ? max_samples() : samples; }
+  int64_t held_samples(int64_t samples) const override {
+    return framing_.windows > 0 ? framing_.windows * max_samples() : samples;
+  }
   int64_t states(int64_t samples) const override { return audible_states(held_samples(samples)); }
+  int64_t outputs(int64_t samples) const override { return states(samples) / framing_.pooling; }
   int64_t audible_states(int64_t samples) const override {
     return (LogMel::frames(samples) + kFramesPerState - 1) / kFramesPerState;
+  }
+
+  std::vector<int64_t> windows(int64_t samples) const override {
+    if (framing_.windows == 0) return {states(samples)};
+    std::vector<int64_t> spans(framing_.windows, positions_);
+    return spans;
   }
 
   at::Tensor features(std::vector<float> samples, at::Device device,
@@ -69,10 +83,17 @@ class WhisperEncoder final : public Encoder {
     const int64_t rows = states(samples);
     const int64_t stem_inputs =
         kStemTaps * (kFramesPerState * bins_ + shape_.width);  // for each state
-    return shape_.cost(rows, rows) + static_cast<double>(rows * shape_.width * stem_inputs);
+    return shape_.cost(rows, windows(samples).front()) +
+           static_cast<double>(rows * shape_.width * stem_inputs);
   }
 
  private:
+  std::vector<int64_t> frames_by_window(const AudioInput& audio) const {
+    if (framing_.windows == 0) return audio.frames;
+    std::vector<int64_t> frames(audio.packing.lengths.size(), positions_ * kFramesPerState);
+    return frames;
+  }
+
   void add_stem(nn::Model& model) const {
     const int64_t width = shape_.width;
     nn::Unit& unit = model.add_unit("encoder.conv");
@@ -84,11 +105,12 @@ class WhisperEncoder final : public Encoder {
         model.add_parameter(unit, "encoder.embed_positions.weight", sinusoids(positions_, width));
     positions.trainable = false;  // they are fixed sinusoids
 
-    unit.forward = [&](const Tensors&, const nn::Batch& batch) {
+    unit.forward = [&, this](const Tensors&, const nn::Batch& batch) {
       const AudioInput& audio = speech(batch).audio;
+      const std::vector<int64_t> frames = frames_by_window(audio);
       at::Tensor x = audio.features.to(positions.value.scalar_type());
-      x = nn::linear_gelu(first, neighbourhoods(x, audio.frames, /*stride=*/1));
-      x = nn::linear_gelu(second, neighbourhoods(x, audio.frames, kFramesPerState));
+      x = nn::linear_gelu(first, neighbourhoods(x, frames, /*stride=*/1));
+      x = nn::linear_gelu(second, neighbourhoods(x, frames, kFramesPerState));
       Tensors embeddings;
       for (const int64_t length : audio.packing.lengths)
         embeddings.push_back(positions.value.narrow(0, 0, length));
@@ -99,7 +121,7 @@ class WhisperEncoder final : public Encoder {
   int64_t bins_;
   LayerShape shape_;
   int64_t positions_;
-  bool padded_;
+  Framing framing_;
   LogMel log_mel_;
 };
 
@@ -107,7 +129,12 @@ class WhisperEncoder final : public Encoder {
 
 std::unique_ptr<Encoder> make_whisper_encoder(const JsonObject& config, const JsonObject& front_end,
                                               bool padded) {
-  return std::make_unique<WhisperEncoder>(config, front_end, padded);
+  return std::make_unique<WhisperEncoder>(config, front_end, Framing{.windows = padded ? 1 : 0});
+}
+
+std::unique_ptr<Encoder> make_voxtral_encoder(const JsonObject& config,
+                                              const JsonObject& front_end) {
+  return std::make_unique<WhisperEncoder>(config, front_end, Framing{.windows = 2, .pooling = 2});
 }
 
 std::vector<std::string> whisper_regularisers(const JsonObject& config) {

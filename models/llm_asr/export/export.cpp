@@ -33,6 +33,23 @@ struct Part {
   }
 };
 
+bool is_quantised(const SpeechLlm& llm) {
+  return llm.architecture().quantize.value_or("none") != "none";
+}
+
+void warn_if_quantised(const SpeechLlm& llm) {
+  if (!is_quantised(llm)) return;
+  log::warn(
+      "the adapters were trained on quantised weights and are merged into the originals, so score "
+      "the export again");
+}
+
+void patch_json_file(const fs::path& file, const Json& patch) {
+  Json content = JsonObject::read(file).json();
+  content.merge_patch(patch);
+  write_atomically(file, dump_json(content, 2) + "\n");
+}
+
 class Exporter {
  public:
   Exporter(const SpeechLlm& llm, const fs::path& folder, const ExportOptions& options,
@@ -44,21 +61,31 @@ class Exporter {
         description_(Description::of(llm)) {}
 
   void run() {
+    if (const std::optional<Family::Runtime>& library = llm_.family().as_one_model) {
+      export_for_runtime(llm_, *library, folder_, tick_);
+      // As a MODEL, the export still refers to the bases as they came.
+      kept_ = Part(llm_, "").changed;
+      kept_.merge(unbased_weights());
+    } else {
+      write_bases();
+    }
+    description_.history = options_.history;
+    write_model(folder_ / kExportFolder, description_, kept_, tick_);
+  }
+
+ private:
+  void write_bases() {
     const Family& family = llm_.family();
-    if (options_.merge && llm_.architecture().quantize.value_or("none") != "none") {
-      log::warn(
-          "the adapters were trained on quantised weights and are merged into the originals, so "
-          "score the export again");
+    if (options_.merge && is_quantised(llm_)) {
+      warn_if_quantised(llm_);
       description_.settings.erase("model.quantize");
     }
     WrittenBases written{.folder = folder_, .unbased = unbased_weights()};
     for (const Base& base : family.bases) written.places[base.scope] = write_base(base);
     kept_.insert(written.unbased.begin(), written.unbased.end());
     if (family.write_loader) family.write_loader(llm_, written, tick_);
-    write_model(folder_ / kExportFolder, description_, kept_, tick_);
   }
 
- private:
   Weights unbased_weights() const {
     Weights weights = Part(llm_, "").all;
     std::erase_if(weights, [this](const auto& entry) {
@@ -82,6 +109,7 @@ class Exporter {
     // As a MODEL, the export still refers to the base as it came.
     kept_.insert(part.changed.begin(), part.changed.end());
     Json place{{"model", base_name(base.files.pinned())}};
+    if (const auto commit = base_commit(base.files.pinned())) place["revision"] = *commit;
     if (converts) {
       write_converted(base, part, *options_.layout);
     } else if (!part.adapters.empty()) {
@@ -110,6 +138,8 @@ class Exporter {
     lora::write_peft(
         to, adapter, base_name(base.files.pinned()),
         [&](const std::string& name) { return naming.stored_name(name); }, tick_);
+    if (const auto commit = base_commit(base.files.pinned()))
+      patch_json_file(to / "adapter_config.json", {{"revision", *commit}});
   }
 
   Weights merged(const Base& base, const Part& part) const {
@@ -142,9 +172,7 @@ class Exporter {
   void update_generation_config(const fs::path& file) const {
     const Json settings = llm_.prompt().generation_settings();
     if (settings.empty() || !fs::exists(file)) return;
-    Json config = JsonObject::read(file).json();
-    config.merge_patch(settings);
-    write_atomically(file, dump_json(config, 2) + "\n");
+    patch_json_file(file, settings);
   }
 
   /// The weights alone, since the base's other files are not that library's.
@@ -176,6 +204,14 @@ class Exporter {
 void export_model(const SpeechLlm& llm, const fs::path& folder, const ExportOptions& options,
                   const std::function<void()>& tick) {
   Exporter(llm, folder, options, tick).run();
+}
+
+void export_for_runtime(const SpeechLlm& llm, const Family::Runtime& runtime,
+                        const fs::path& folder, const std::function<void()>& tick) {
+  warn_if_quantised(llm);
+  Part whole(llm, "");
+  lora::merge(whole.adapters, whole.all);
+  runtime.write(llm, whole.all, folder, tick);
 }
 
 }  // namespace shardvox::asr

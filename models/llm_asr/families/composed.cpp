@@ -2,8 +2,11 @@
 #include "engine/base/safetensors.h"
 #include "models/llm_asr/decoders/llama.h"
 #include "models/llm_asr/encoders/whisper.h"
+#include "models/llm_asr/export/llama_cpp.h"
+#include "models/llm_asr/export/voxtral.h"
 #include "models/llm_asr/families/registry.h"
 #include "models/llm_asr/projectors/stack.h"
+#include "models/llm_asr/projectors/voxtral.h"
 #include "models/llm_asr/speech_llm.h"
 #include "models/llm_asr/template_prompt.h"
 
@@ -45,6 +48,70 @@ void write_python_loader(const SpeechLlm& llm, const WrittenBases& written,
   write_atomically(written.folder / "load.py", kLoader);
 }
 
+struct BaseConfigs {
+  JsonObject whisper;
+  JsonObject front_end;
+  JsonObject llm;
+};
+
+/// `audio` is the place of the audio, with any marks around it.
+Family::PromptMaker composed_prompt(const std::string& audio, const Decoder& decoder) {
+  return template_prompt(
+      {"USER:" + audio +
+       " {prompt:Transcribe speech to text.}{hotwords? Hotwords: %s.}\nASSISTANT: "},
+      decoder);
+}
+
+// These two give a family that has its decoder the rest of its network, its prompt and its exports.
+
+void join_by_stacking(const BaseConfigs& configs, const Architecture& architecture,
+                      Family& family) {
+  family.encoder = make_whisper_encoder(configs.whisper, configs.front_end,
+                                        architecture.window == Architecture::Window::padded);
+  family.projector = make_stack_projector(
+      *family.encoder,
+      {.stack = architecture.stack,
+       .hidden = architecture.projector == "linear" ? 0 : architecture.projector_hidden,
+       .outputs = family.decoder->width(),
+       .drops_partial = architecture.partial_stack == "drop",
+       .keeps_padding = architecture.projected_states == "all"});
+  family.prompt = composed_prompt(" {audio}", *family.decoder);
+  family.write_loader = write_python_loader;
+}
+
+/// llama.cpp stacks within a window, and transformers' export needs a stack to be at least as wide
+/// as the encoder's feed-forward layers.
+void check_voxtral_stack(const JsonObject& whisper, int64_t stack) {
+  const int64_t pooled_states = whisper.size("max_source_positions") / 2;
+  if (pooled_states % stack == 0 &&
+      stack * whisper.size("d_model") >= whisper.size("encoder_ffn_dim"))
+    return;
+  throw InputError("the voxtral projector cannot take model.projector.stack = {}; try 5, 6 or 10",
+                   stack);
+}
+
+void join_as_voxtral(const BaseConfigs& configs, const Architecture& architecture, Family& family) {
+  if (architecture.window != Architecture::Window::padded || architecture.partial_stack ||
+      architecture.projected_states ||
+      architecture.projector_hidden != Architecture().projector_hidden)
+    throw InputError(
+        "the voxtral projector takes the whole 30 s window and is as wide as the decoder; leave "
+        "out "
+        "model.encoder_window, and model.projector.hidden, .partial and .states");
+  const std::string begin_audio = "[BEGIN_AUDIO]";
+  check_voxtral_stack(configs.whisper, architecture.stack);
+  family.encoder = make_voxtral_encoder(configs.whisper, configs.front_end);
+  family.projector =
+      make_voxtral_projector(*family.encoder, architecture.stack, family.decoder->width());
+  family.prompt = composed_prompt("\n" + begin_audio + "{audio}", *family.decoder);
+  family.as_one_model = transformers_voxtral(configs.whisper, configs.llm);
+  family.runtimes = {llama_cpp({.projector_type = "voxtral",
+                                .audio_config = configs.whisper,
+                                .text_config = configs.llm,
+                                .before_audio = begin_audio,
+                                .stack = architecture.stack})};
+}
+
 }  // namespace
 
 Family open_composed(const Architecture& architecture, Activity& activity) {
@@ -56,18 +123,12 @@ Family open_composed(const Architecture& architecture, Activity& activity) {
                             activity);
 
   Family family;
-  family.decoder = make_llama_decoder(llm.json("config.json"));
+  const JsonObject llm_config = llm.json("config.json");
   const JsonObject whisper_config = whisper.json("config.json");
-  family.encoder = make_whisper_encoder(whisper_config, read_front_end(whisper),
-                                        architecture.window == Architecture::Window::padded);
+  family.decoder = make_llama_decoder(llm_config);
+  const auto join = architecture.projector == "voxtral" ? join_as_voxtral : join_by_stacking;
+  join({whisper_config, read_front_end(whisper), llm_config}, architecture, family);
   for (const std::string& key : whisper_regularisers(whisper_config)) whisper_config.refuse(key);
-  family.projector = make_stack_projector(
-      *family.encoder,
-      {.stack = architecture.stack,
-       .hidden = architecture.projector == "linear" ? 0 : architecture.projector_hidden,
-       .outputs = family.decoder->width(),
-       .drops_partial = architecture.partial_stack == "drop",
-       .keeps_padding = architecture.projected_states == "all"});
 
   const Weights whisper_weights = whisper.weights();
   family.bases.push_back({.key = "model.encoder",
@@ -82,10 +143,6 @@ Family open_composed(const Architecture& architecture, Activity& activity) {
                           .files = llm,
                           .stored = llm.weights(),
                           .layout = {.naming = {{{"", {"decoder."}}}}}});
-  family.prompt = template_prompt(
-      {"USER: {audio} {prompt:Transcribe speech to text.}{hotwords? Hotwords: %s.}\nASSISTANT: "},
-      *family.decoder);
-  family.write_loader = write_python_loader;
   family.adapter_scopes = {"decoder", "encoder"};
   return family;
 }

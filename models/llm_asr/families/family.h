@@ -66,6 +66,16 @@ struct Family {
   /// It fills in the architecture's keys for the prompt. The tokenizer must outlive the result.
   using PromptMaker = std::function<std::unique_ptr<Prompt>(const hub::Tokenizer&, Architecture&)>;
 
+  /// A program that serves the model from files of its own.
+  struct Runtime {
+    std::string name;
+    /// From all the weights, by our names and with any adapters merged, into an empty folder.
+    std::function<void(const SpeechLlm&, const Weights&, const fs::path&,
+                       const std::function<void()>& tick)>
+        write;
+    std::function<std::string(const SpeechLlm&)> usage;  ///< Markdown, for the model card
+  };
+
   std::vector<Base> bases;
   std::unique_ptr<Encoder> encoder;
   std::unique_ptr<Projector> projector;
@@ -81,6 +91,9 @@ struct Family {
   /// Adds to an export what loads it, if no library has a class for the whole model.
   std::function<void(const SpeechLlm&, const WrittenBases&, const std::function<void()>& tick)>
       write_loader;
+  /// Or else writes the export in place of the bases, if a library's class takes them as one.
+  std::optional<Runtime> as_one_model;
+  std::vector<Runtime> runtimes;  ///< for `export --for`
 
   std::vector<std::string> adapter_scopes{"decoder", "encoder", "projector"};
   bool overflows_fp16 = false;

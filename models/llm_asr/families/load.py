@@ -38,17 +38,21 @@ class SpeechLlm:
         prefix = self.recipe["encoder_prefix"]
         self.encoder = self.load(WHISPERS[prefix], "encoder").get_submodule(prefix.rstrip("."))
         self.decoder = self.load(AutoModelForCausalLM, "decoder")
-        bins = AutoConfig.from_pretrained(self.place("encoder")).num_mel_bins
+        bins = self.fetch(AutoConfig, "encoder").num_mel_bins
         self.front_end = WhisperFeatureExtractor(feature_size=bins)
-        self.tokenizer = PreTrainedTokenizerFast.from_pretrained(self.place("decoder"))
+        self.tokenizer = self.fetch(PreTrainedTokenizerFast, "decoder")
         self.projector = load_file(folder / "projector.safetensors")
 
     def place(self, part: str) -> str:
         name = str(self.recipe[part]["model"])
         return str(self.folder / name) if name == part else name
 
+    def fetch(self, kind: Any, part: str, **options: Any) -> Any:
+        revision = self.recipe[part].get("revision", "main")
+        return kind.from_pretrained(self.place(part), revision=revision, **options)
+
     def load(self, kind: Any, part: str) -> Any:
-        model = kind.from_pretrained(self.place(part), dtype=torch.float32)
+        model = self.fetch(kind, part, dtype=torch.float32)
         if "adapter" in self.recipe[part]:
             return PeftModel.from_pretrained(model, self.folder / part).get_base_model()
         return model

@@ -1,12 +1,17 @@
 #include "engine/base/ascii.h"
 #include "models/llm_asr/decoders/llama.h"
+#include "models/llm_asr/encoders/layers.h"
 #include "models/llm_asr/encoders/qwen3_audio.h"
+#include "models/llm_asr/export/llama_cpp.h"
 #include "models/llm_asr/families/registry.h"
 #include "models/llm_asr/projectors/mlp.h"
 #include "models/llm_asr/template_prompt.h"
 
 namespace shardvox::asr {
 namespace {
+
+// It uses those of one chunk, or in older versions those of 30 s.
+constexpr int64_t kPositionsForLlamaCpp = 1500;
 
 std::map<std::string, std::string> languages() {
   const std::map<std::string, std::string> by_code{
@@ -65,6 +70,13 @@ Family open_qwen3_asr(const hub::Repository& files, const Architecture& /*archit
       whole_base(files, stored, is_thinker ? thinker_layout() : transformers_layout()));
   family.layouts = {thinker_layout(), transformers_layout()};
   family.prompt = template_prompt(qwen3_prompt(), *family.decoder);
+  family.runtimes = {
+      llama_cpp({.projector_type = "qwen3a",
+                 .audio_config = audio,
+                 .text_config = read_qwen3_text_config(config),
+                 .before_audio = "<|audio_start|>",
+                 .after_audio = "<|audio_end|>",
+                 .positions = sinusoids(kPositionsForLlamaCpp, family.encoder->width())})};
   return family;
 }
 

@@ -3,6 +3,7 @@
 
 #include "engine/base/log.h"
 #include "models/llm_asr/decoders/whisper_decoder.h"
+#include "models/llm_asr/export/whisper_cpp.h"
 #include "models/llm_asr/families/registry.h"
 #include "models/llm_asr/families/whisper_prompt.h"
 #include "models/llm_asr/projectors/none.h"
@@ -54,6 +55,7 @@ Family open_whisper(const hub::Repository& files, const Architecture& /*architec
       has_generation_config ? files.json("generation_config.json") : config, *family.decoder);
   family.bases.push_back(whole_base(files, files.weights(), whisper_layout()));
   family.layouts = {whisper_layout()};
+  family.runtimes = {whisper_cpp(config)};
   family.adapter_scopes = {"decoder", "encoder"};
   family.first_run = first_run_of(family.encoder->width());
   return family;

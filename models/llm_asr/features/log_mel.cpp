@@ -22,6 +22,8 @@ constexpr double kDecadesPerUnit = 4;
 
 constexpr int64_t kWindowsPerFftPlan = 256;
 
+}  // namespace
+
 at::Tensor slaney_filters(int64_t bins) {
   const double log_step = std::log(kRatioAboveKnee) / kMelsAboveKnee;
   const at::Tensor mels = at::linspace(0, kKneeMels + std::log(kNyquist / kKneeHertz) / log_step,
@@ -37,8 +39,6 @@ at::Tensor slaney_filters(int64_t bins) {
       at::minimum((hertz - low) / (centre - low), (high - hertz) / (high - centre)).clamp_min(0);
   return (triangles * 2 / (high - low)).to(at::kFloat);
 }
-
-}  // namespace
 
 at::Tensor power_spectrum(at::Tensor windows, int64_t points) {
   const int64_t count = windows.size(0);

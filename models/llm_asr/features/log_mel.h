@@ -11,6 +11,9 @@ namespace shardvox::asr {
 /// [windows, points / 2 + 1], for windows that are padded with zeros to `points`.
 at::Tensor power_spectrum(at::Tensor windows, int64_t points);
 
+/// fp32 [frequencies, bins], for LogMel's window.
+at::Tensor slaney_filters(int64_t bins);
+
 /// Whisper's features: 25 ms windows every 10 ms on a Slaney mel scale, in a range of 80 dB.
 class LogMel {
  public:

@@ -4,6 +4,7 @@
 #include "engine/nn/product.h"
 #include "engine/zero/activation_peak.h"
 #include "engine/zero/schedule.h"
+#include "models/llm_asr/decoding/running_batch.h"
 
 namespace shardvox::asr {
 namespace {
@@ -33,11 +34,61 @@ int64_t host_program_bytes(at::ScalarType type) {
   return kHostProgram + (type == at::kFloat || cpu_widens(type) ? 0 : kOneDnn);
 }
 
+/// The first batch of rank 0, which starts with the longest.
+std::vector<Example> first_decoded(const data::Corpus& corpus, const SpeechLlm& llm,
+                                   const DecodeConfig& decode, int ranks) {
+  std::vector<data::Item> items(corpus.pool().items.begin(), corpus.pool().items.end());
+  std::ranges::stable_sort(items, std::greater{}, [](data::Item item) { return item.samples; });
+  std::vector<Example> examples;
+  for (std::size_t i = 0; i < items.size() && std::ssize(examples) < decode.batch_size;
+       i += ranks) {
+    data::Utterance utterance = corpus.at(items[i]);
+    utterance.samples = std::min(utterance.samples, decode.piece_samples());
+    examples.push_back({utterance, llm.prompt().for_decoding(utterance)});
+    examples.back().padding = decode.padding_samples();
+  }
+  return examples;
+}
+
+void rehearse_decoding(const SpeechLlm& llm, const DecodeConfig& decode,
+                       std::span<const Example> examples) {
+  const Forward forward = [&](nn::UnitRange units, const SpeechBatch& batch,
+                              nn::Activations input) {
+    return llm.model().forward(units, std::move(input), batch);
+  };
+  RunningBatch running(llm, decode, forward);
+  while (!examples.empty() && running.size() + decode.group_size() <= decode.batch_size) {
+    const auto count = std::min<std::size_t>(decode.group_size(), examples.size());
+    std::vector<Example> group(examples.begin(),
+                               examples.begin() + std::ssize(examples.first(count)));
+    examples = examples.subspan(count);
+    const std::unique_ptr<SpeechBatch> batch = llm.collate(group, at::kMeta);
+    running.rehearse_join(group, *batch, forward(llm.audio_units(), *batch, {}));
+  }
+  running.rehearse_step();
+}
+
 }  // namespace
 
+Hardware Hardware::of(const comm::Runtime& runtime) {
+  const bool cuda = runtime.device->torch().is_cuda();
+  const int ranks_on_device = cuda ? 1 : runtime.job.local_size();
+  return {cuda, runtime.job.size(), runtime.device->memory_limit_bytes() / ranks_on_device};
+}
+
+int64_t Hardware::usable_memory() const {
+  constexpr double kUsableShare = 0.8;
+  return static_cast<int64_t>(kUsableShare * static_cast<double>(memory));
+}
+
 Estimator::Estimator(const RunConfig& config, const SpeechLlm& llm, const ExampleMaker& examples,
-                     const data::Epoch& first_epoch, bool cuda, int ranks)
-    : config_(config), llm_(llm), cuda_(cuda), ranks_(ranks) {
+                     const data::Epoch& first_epoch, const std::vector<DataSet>& valid,
+                     Hardware hardware)
+    : config_(config), llm_(llm), hardware_(hardware) {
+  for (const DataSet& set : valid) {
+    if (config.decode_validation)
+      longest_validated_.push_back(first_decoded(set.corpus, llm, config.decode, hardware.ranks));
+  }
   const int64_t steps = std::clamp(config.train.max_steps.value_or(first_epoch.size()), int64_t{1},
                                    first_epoch.size());
   std::multimap<int64_t, int64_t, std::greater<>> by_audio;
@@ -53,7 +104,7 @@ Estimator::Estimator(const RunConfig& config, const SpeechLlm& llm, const Exampl
 double Estimator::seconds_per_rank() const {
   double seconds = 0;
   for (const Example& example : heaviest_.front()) seconds += llm_.load_of(example).seconds;
-  return seconds / ranks_;
+  return seconds / hardware_.ranks;
 }
 
 double Estimator::seconds_to_fill_a_gpu() const {
@@ -95,8 +146,31 @@ int64_t Estimator::feature_bytes(const MicroBatches& batches) const {
   return elements * int64_t{sizeof(float)};
 }
 
-Estimate Estimator::operator()(const zero::Config& zero, double micro_batch_seconds) const {
-  const zero::Partition partition(llm_.model(), zero, cuda_, /*own_rank=*/0, ranks_);
+int64_t Estimator::decoding_bytes(const DecodeConfig& decode,
+                                  const zero::Partition& partition) const {
+  int64_t& bytes = measured_decoding_[decode.batch_size];
+  if (bytes > 0) return bytes;
+  bytes = zero::measure_inference_peak(partition, [&] {
+    for (const std::vector<Example>& examples : longest_validated_)
+      rehearse_decoding(llm_, decode, examples);
+  });
+  return bytes;
+}
+
+void Estimator::add_decoding(const RunConfig& changed, const zero::Partition& partition,
+                             Estimate& estimate) const {
+  const int64_t working = decoding_bytes(changed.decode, partition);
+  estimate.decoding = working + estimate.state.gathered_inference_buffers;
+  const bool fits =
+      estimate.peak() <= std::max(hardware_.usable_memory(), estimate.training_peak());
+  estimate.gathers_once = changed.gather_for_validation.value_or(fits);
+  if (!estimate.gathers_once) estimate.decoding = working + estimate.state.inference_buffers;
+}
+
+Estimate Estimator::operator()(const RunConfig& changed) const {
+  const zero::Config& zero = changed.train.zero;
+  const int ranks = hardware_.ranks;
+  const zero::Partition partition(llm_.model(), zero, cuda(), /*own_rank=*/0, ranks);
   Estimate estimate{{llm_.model(), partition}};
 
   // Measuring takes time, so only the micro-batches with the most work or audio are measured.
@@ -112,9 +186,9 @@ Estimate Estimator::operator()(const zero::Config& zero, double micro_batch_seco
       if (load.seconds > most_audio.first) most_audio = {load.seconds, together};
     };
 
-    const data::StepPlan plan = data::plan_step(loads, ranks_, micro_batch_seconds);
+    const data::StepPlan plan = data::plan_step(loads, ranks, changed.data.micro_batch_seconds);
     estimate.rounds = std::max(estimate.rounds, std::ssize(plan));
-    for (int rank = 0; rank < ranks_; ++rank) {
+    for (int rank = 0; rank < ranks; ++rank) {
       MicroBatches all_rounds{step};
       for (const auto& round : plan) {
         all_rounds.places.push_back(round[rank]);
@@ -129,7 +203,8 @@ Estimate Estimator::operator()(const zero::Config& zero, double micro_batch_seco
   const int64_t most_loaded = config_.data.workers + kStepsInTrainer;
   const int64_t steps_loaded = std::min(most_loaded, config_.train.max_steps.value_or(most_loaded));
   estimate.program =
-      (cuda_ ? kGpuProgram : host_program_bytes(partition.type)) + steps_loaded * features;
+      (cuda() ? kGpuProgram : host_program_bytes(partition.type)) + steps_loaded * features;
+  if (!longest_validated_.empty()) add_decoding(changed, partition, estimate);
   return estimate;
 }
 

@@ -37,13 +37,16 @@ OpenSet open_manifest(const std::string& manifest, const EvaluationRequest& requ
   return {std::move(set), std::move(skipped), std::move(utterances)};
 }
 
-void transcribe_all(std::vector<OpenSet>& sets, bool withhold_hotwords, Recogniser& model) {
+void transcribe_all(std::vector<OpenSet>& sets, bool withhold_hotwords, Recogniser& model,
+                    Journal& journal) {
   for (OpenSet& open : sets) {
     std::vector<data::Utterance> given = open.utterances;
     for (data::Utterance& utterance : given) {
       if (withhold_hotwords) utterance.hotwords.clear();
     }
-    open.hypotheses.push_back(model.transcriber()(given, model.engine(), model.runtime()));
+    std::vector<Hypothesis>& all = open.hypotheses.emplace_back(given.size());
+    journal.transcribe(model, model.transcriber(), given,
+                       [&](std::size_t place, Hypothesis heard) { all[place] = std::move(heard); });
   }
   model.unload();
 }
@@ -71,7 +74,7 @@ data::Evaluation score(OpenSet& open, const data::Cleanup& normalize, Activity& 
 }  // namespace
 
 std::vector<EvaluatedSet> evaluate(const EvaluationRequest& request, Recogniser& model,
-                                   Recogniser* other) {
+                                   Recogniser* other, Journal& journal) {
   for (const Recogniser* each : {&model, other}) {
     const bool is_told = each != nullptr && !request.hotwords.empty() && !request.withhold_hotwords;
     if (is_told && !each->llm().prompt().has_place_for("hotwords"))
@@ -84,8 +87,9 @@ std::vector<EvaluatedSet> evaluate(const EvaluationRequest& request, Recogniser&
   for (const std::string& manifest : request.manifests)
     sets.push_back(open_manifest(manifest, request, model));
 
-  transcribe_all(sets, request.withhold_hotwords, model);
-  if (other != nullptr) transcribe_all(sets, request.withhold_hotwords, *other);
+  transcribe_all(sets, request.withhold_hotwords, model, journal);
+  if (other != nullptr) transcribe_all(sets, request.withhold_hotwords, *other, journal);
+  if (!model.runtime().job.leads()) return {};
 
   std::vector<EvaluatedSet> results;
   for (std::size_t i = 0; i < sets.size(); ++i) {

@@ -2,7 +2,7 @@
 
 #include "data/scoring/evaluation.h"
 #include "data/skip_list.h"
-#include "models/llm_asr/task/recogniser.h"
+#include "models/llm_asr/task/journal.h"
 
 namespace shardvox::asr {
 
@@ -19,8 +19,8 @@ struct EvaluatedSet {
 };
 
 /// Transcribes and scores each manifest, and with `other` too unless that is null. One model at a
-/// time is in memory. All ranks must call.
+/// time is in memory. All ranks must call, and the leader gets the results.
 std::vector<EvaluatedSet> evaluate(const EvaluationRequest& request, Recogniser& model,
-                                   Recogniser* other);
+                                   Recogniser* other, Journal& journal);
 
 }  // namespace shardvox::asr

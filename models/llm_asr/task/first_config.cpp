@@ -11,7 +11,6 @@ namespace {
 
 constexpr int64_t kMostSampled = 1000;
 constexpr std::size_t kClipsForLanguage = 16;
-constexpr double kUsableMemoryShare = 0.8;
 
 constexpr double kValidShare = 0.05;
 constexpr double kMostValidatedOnCpu = 200;
@@ -81,9 +80,23 @@ class Draft {
 /// The overrides that decide how the model is opened and heard.
 std::vector<std::string> for_recogniser(std::vector<std::string> overrides) {
   std::erase_if(overrides, [](const std::string& assignment) {
-    return !assignment.starts_with("device=") && !assignment.starts_with("data.language=");
+    return !assignment.starts_with("device=") && !assignment.starts_with("data.language=") &&
+           !assignment.starts_with("model.encoder") && !assignment.starts_with("model.decoder=") &&
+           !assignment.starts_with("model.projector.");
   });
   return overrides;
+}
+
+/// For a new model of this encoder and model.decoder. Returns the choices as overrides.
+std::vector<std::string> choose_composition(Draft& draft, const std::string& encoder) {
+  draft.choose("model.encoder", encoder);
+  std::vector<std::string> chosen{"model.encoder=" + encoder};
+  if (draft.has("model.projector") || draft.user_set("model.encoder_window")) return chosen;
+  draft.choose(
+      "model.projector.kind", "voxtral",
+      "transformers and llama.cpp serve it; `stack` trains many times faster on short clips");
+  chosen.emplace_back("model.projector.kind=voxtral");
+  return chosen;
 }
 
 /// From all over the corpus.
@@ -242,8 +255,11 @@ void choose_batches(Draft& draft, const data::Corpus& corpus, bool cuda) {
   draft.choose("train.precision", cuda || cpu_multiplies_bf16 ? "bf16" : "fp32");
 }
 
-/// Adds what it takes to fit one rank into `memory`.
-void choose_memory(Draft& draft, bool cuda, int64_t memory, comm::Job& job) {
+/// Adds what it takes to fit one rank on the device.
+void choose_memory(Draft& draft, const device::Device& device, comm::Job& job) {
+  const bool cuda = device.torch().is_cuda();
+  const Hardware hardware{cuda, /*ranks=*/1, device.memory_limit_bytes()};
+  const int64_t memory = hardware.usable_memory();
   RunConfig config;
   config.train.output_dir = "runs";  // nothing is written there
   Settings settings;
@@ -256,7 +272,7 @@ void choose_memory(Draft& draft, bool cuda, int64_t memory, comm::Job& job) {
   const RunData data(config.data, *llm, job);
   const data::Epoch first_epoch(data.train.corpus.pool(), config.data, config.seed, 0);
   const ExampleMaker examples(config, *llm, data.train.corpus, job.activity());
-  const Estimator estimator(config, *llm, examples, first_epoch, cuda, /*ranks=*/1);
+  const Estimator estimator(config, *llm, examples, first_epoch, data.valid, hardware);
   const Fit fit = cheapest_fit(config, estimator, memory);
   const std::string size = log::bytes(static_cast<double>(memory));
   if (!fit.fits) log::warn("this will not fit in {} on one rank; see `shardvox plan`", size);
@@ -273,12 +289,16 @@ void choose_memory(Draft& draft, bool cuda, int64_t memory, comm::Job& job) {
 std::string first_config(const std::string& model, const std::string& manifest,
                          const std::vector<std::string>& overrides, comm::Job& job) {
   Draft draft(overrides);
-  Recogniser recogniser(model, for_recogniser(overrides), job);
+  const bool composes = draft.user_set("model.decoder");
+  std::vector<std::string> own = for_recogniser(overrides);
+  if (composes) std::ranges::copy(choose_composition(draft, model), std::back_inserter(own));
+  Recogniser recogniser(composes ? "" : model, own, job);
   const device::Device& device = *recogniser.runtime().device;
   const bool cuda = device.torch().is_cuda();
 
   const data::Corpus corpus = choose_data(draft, manifest, recogniser.llm(), job);
-  draft.choose(recogniser.is_saved_model() ? "model.from" : "model.pretrained", model);
+  if (!composes)
+    draft.choose(recogniser.is_saved_model() ? "model.from" : "model.pretrained", model);
   const bool whole_weights = suits_whole_weights(draft, recogniser.llm());
   if (whole_weights) {
     choose_whole_weights(draft, recogniser.llm());
@@ -292,8 +312,7 @@ std::string first_config(const std::string& model, const std::string& manifest,
   choose_batches(draft, corpus, cuda);
   choose_validation(draft, corpus);
   choose_token_limit(draft, corpus, recogniser.llm());
-  const auto memory = static_cast<double>(device.memory_limit_bytes());
-  choose_memory(draft, cuda, static_cast<int64_t>(kUsableMemoryShare * memory), job);
+  choose_memory(draft, device, job);
 
   return fmt::format(
       "# For {} utterances, {} of speech, on a {}. `shardvox config` lists every key.\n{}",

@@ -92,6 +92,8 @@ void prepare_decoding(const SpeechLlm& llm, DecodeConfig& config, comm::Job& job
     throw InputError(
         "decode.timestamps and decode.earlier_text need a model that writes timestamps, such as "
         "Whisper; leave them out");
+  if (config.padding_seconds && !llm.family().unpadded_encoder)
+    throw InputError("decode.padding_seconds is for Whisper with its own decoder; leave it out");
   const bool needs_spellings = config.normalize.has(data::Cleanup::kWhisperEnglish);
   if (!needs_spellings && !config.spellings.text.empty())
     throw InputError("score.spellings needs whisper_english in score.normalize");

@@ -49,6 +49,21 @@ std::vector<Overrides> candidates(bool cuda, double seconds) {
   return all;
 }
 
+/// Ways for valid.decode to hold less, from the cheapest. Training takes most of a run's time, so
+/// all of them are tried before training is slowed.
+std::vector<Overrides> decoding_savings(const RunConfig& config) {
+  constexpr int64_t kSmallBatch = 4;
+  std::vector<Overrides> savings{{}};
+  if (!config.decode_validation) return savings;
+  const std::string small_batch = fmt::format("decode.batch_size={}", kSmallBatch);
+  const bool can_shrink = config.decode.batch_size > kSmallBatch;
+  if (can_shrink) savings.push_back({small_batch});
+  if (!config.train.zero.shards_parameters()) return savings;
+  savings.push_back({"valid.gather=false"});
+  if (can_shrink) savings.push_back({"valid.gather=false", small_batch});
+  return savings;
+}
+
 RunConfig with(RunConfig config, const Overrides& overrides) {
   Settings settings;
   config.describe(settings);
@@ -61,8 +76,7 @@ std::string size(int64_t bytes) {
 }
 
 void log_memory(const Estimate& estimate, comm::Runtime& runtime) {
-  const int ranks_on_device = runtime.device->torch().is_cuda() ? 1 : runtime.job.local_size();
-  const int64_t room = runtime.device->memory_limit_bytes() / ranks_on_device;
+  const int64_t room = Hardware::of(runtime).memory;
   const int64_t host_room = device::host_memory_limit_bytes() / runtime.job.local_size();
   log::info("expected peak memory per rank: {} of {}", size(estimate.peak()), size(room));
   if (estimate.peak() > room)
@@ -89,10 +103,11 @@ void warn_of_idle_gpu(const Estimator& estimator, const Estimate& estimate) {
 std::vector<Estimate> estimate_stages(const RunConfig& config, const Estimator& estimator) {
   std::vector<Estimate> stages;
   for (const int64_t stage : {0, 1, 2, 3}) {
-    zero::Config zero = config.train.zero;
+    RunConfig changed = config;
+    zero::Config& zero = changed.train.zero;
     zero.stage = stage;
     if (!zero.shards_parameters()) zero.offload_parameters = zero::Offload::none;
-    stages.push_back(estimator(zero, config.data.micro_batch_seconds));
+    stages.push_back(estimator(changed));
   }
   return stages;
 }
@@ -106,15 +121,17 @@ Fit cheapest_fit(const RunConfig& config, const Estimator& estimator, int64_t me
   for (const Overrides& overrides : candidates(estimator.cuda(), seconds)) {
     const RunConfig changed = with(config, overrides);
     if (changed.train.zero.stage < config.train.zero.stage) continue;
-    const int64_t peak = estimator(changed.train.zero, changed.data.micro_batch_seconds).peak();
-    if (peak <= memory) return {.fits = true, .settings = overrides, .peak = peak};
-    least = std::min(least, peak);
+    for (Overrides both : decoding_savings(changed)) {
+      const int64_t peak = estimator(with(changed, both)).peak();
+      both.insert(both.begin(), overrides.begin(), overrides.end());
+      if (peak <= memory) return {.fits = true, .settings = both, .peak = peak};
+      least = std::min(least, peak);
+    }
   }
   return {.fits = false, .peak = least};
 }
 
-void log_forecast(const RunConfig& config, const Estimator& estimator, comm::Runtime& runtime) {
-  const Estimate estimate = estimator(config.train.zero, config.data.micro_batch_seconds);
+void log_forecast(const Estimate& estimate, const Estimator& estimator, comm::Runtime& runtime) {
   log_memory(estimate, runtime);
   if (estimator.cuda()) warn_of_idle_gpu(estimator, estimate);
 }
@@ -124,6 +141,7 @@ Json to_json(const Estimate& estimate) {
   figures.update({{"peak_memory_bytes", estimate.peak()},
                   {"buffer_bytes", estimate.state.buffers},
                   {"activation_bytes", estimate.activations},
+                  {"decoding_bytes", estimate.decoding},
                   {"program_bytes", estimate.program},
                   {"bytes_sent_per_step", estimate.state.sent(estimate.rounds)}});
   return figures;

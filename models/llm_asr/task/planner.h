@@ -19,7 +19,7 @@ struct Fit {
 Fit cheapest_fit(const RunConfig& config, const Estimator& estimator, int64_t memory);
 
 /// Logs the expected peak, and warns if the run will not fit or will leave a GPU idle.
-void log_forecast(const RunConfig& config, const Estimator& estimator, comm::Runtime& runtime);
+void log_forecast(const Estimate& estimate, const Estimator& estimator, comm::Runtime& runtime);
 
 Json to_json(const Estimate& estimate);
 Json to_json(const Fit& fit);

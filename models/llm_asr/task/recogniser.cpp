@@ -1,5 +1,9 @@
 #include "models/llm_asr/task/recogniser.h"
 
+#include "engine/base/hash.h"
+#include "engine/base/log.h"
+#include "models/llm_asr/task/estimate.h"
+
 namespace shardvox::asr {
 
 Recogniser::Recogniser(const std::string& model, const std::vector<std::string>& overrides,
@@ -11,26 +15,85 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
   architecture.describe(settings);
   data_.describe(settings);
   decode_.describe(settings);
-  zero_.describe_precision(settings);
+  zero_.describe_inference(settings);
   for (const std::string& assignment : overrides) settings.read_override(assignment);
+  placement_is_given_ = settings.given("zero.stage") || settings.given("zero.offload_parameters");
+  if (zero_.offload_parameters != zero::Offload::none && !settings.given("zero.stage"))
+    zero_.stage = 3;
+  zero_.check(job.size());
   runtime_ = first != nullptr ? first->runtime_ : std::make_shared<comm::Runtime>(job, runtime);
 
-  Location location;
-  read_setting({model, "MODEL", {}}, location);
-  const auto saved = open_saved_model("MODEL", location, settings, job);
+  std::optional<SavedModel> saved;
+  if (!model.empty()) {
+    Location location;
+    read_setting({model, "MODEL", {}}, location);
+    saved = open_saved_model("MODEL", location, settings, job);
+  }
+  if (saved) history_ = saved->description.history;
   is_saved_model_ = saved.has_value();
   llm_ =
       build_model(architecture, /*seed=*/0, zero_.bucket(runtime_->device->torch().is_cuda()), job);
   check_precision(*llm_, zero_);
   prepare_decoding(*llm_, decode_, job);
-  set_starting_point(*llm_, saved, {.freeze = {"*"}}, {}, job.activity());
+  StartConfig start{.freeze = {"*"}};
+  if (model.empty()) start.allow_missing = {"projector"};
+  set_starting_point(*llm_, saved, start, {}, job.activity());
   settings_ = settings.to_json();
+  for (const char* key : {"zero.stage", "zero.offload_parameters", "zero.offload_dir"})
+    settings_.erase(key);
   for (nn::Parameter& parameter : llm_->model().parameters()) parameter.trainable = false;
 }
 
+const std::string& Recogniser::fingerprint() {
+  if (!fingerprint_.empty()) return fingerprint_;
+  Weights weights;
+  for (const nn::Parameter& parameter : llm_->model().parameters())
+    weights[parameter.name] = parameter.source;
+  Json settings = settings_;
+  for (const char* key : {"device", "threads", "decode.batch_size", "data.max_bad_share"})
+    settings.erase(key);
+  fingerprint_ = to_hex(hash(sample_checksum(weights) + dump_json(settings)));
+  return fingerprint_;
+}
+
+void Recogniser::choose_placement() {
+  const Hardware hardware = Hardware::of(*runtime_);
+  const auto footprint = [&] {
+    return zero::Footprint(llm_->model(),
+                           {llm_->model(), zero_, hardware.cuda, /*own_rank=*/0, hardware.ranks});
+  };
+  comm::Job& job = runtime_->job;
+  if (job.all_agree(footprint().device.total() <= hardware.usable_memory())) return;
+  zero_.stage = 3;
+  if (job.all_agree(footprint().device.total() <= hardware.usable_memory())) {
+    log::info("the model does not fit whole, so the ranks share it, which is slower");
+    return;
+  }
+  const Hardware host{false, hardware.ranks, device::host_memory_limit_bytes() / job.local_size()};
+  const bool fits_host = job.all_agree(footprint().device.total() <= host.usable_memory());
+  zero_.offload_parameters = fits_host ? zero::Offload::cpu : zero::Offload::disk;
+  log::info("the model does not fit, so it is read from {} for each token, which is slow",
+            fits_host ? "host memory" : "its files");
+}
+
+bool Recogniser::should_merge_adapters() const {
+  // A quantised weight would lose the adapter's small term, and one that is read from its file
+  // would be merged again for each token.
+  if (llm_->architecture().quantize.value_or("none") != "none" ||
+      zero_.offload_parameters == zero::Offload::disk)
+    return false;
+  return decode_.merge_adapters.value_or(zero_.precision == zero::Precision::fp32);
+}
+
 zero::Engine& Recogniser::engine() {
-  if (!engine_)
-    engine_ = std::make_unique<zero::Engine>(llm_->model(), zero_, optim::Config(), *runtime_);
+  if (engine_) return *engine_;
+  if (!placement_is_given_) choose_placement();
+  if (zero_.offload_parameters == zero::Offload::disk && zero_.offload_dir.empty()) {
+    zero_.offload_dir = cache_folder();
+    fs::create_directories(zero_.offload_dir);
+  }
+  if (should_merge_adapters()) llm_->merge_adapters();
+  engine_ = std::make_unique<zero::Engine>(llm_->model(), zero_, optim::Config(), *runtime_);
   return *engine_;
 }
 

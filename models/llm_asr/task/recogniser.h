@@ -6,11 +6,11 @@
 
 namespace shardvox::asr {
 
-/// A MODEL, loaded whole on every rank. All ranks must make the same calls.
+/// A MODEL that only decodes. All ranks must make the same calls.
 class Recogniser {
  public:
-  /// `overrides` are "table.key=value". A process has one runtime, so a second recogniser shares
-  /// the `first`'s.
+  /// `overrides` are "table.key=value", and with an empty `model` they name its parts. A process
+  /// has one runtime, so a second recogniser shares the `first`'s.
   Recogniser(const std::string& model, const std::vector<std::string>& overrides, comm::Job& job,
              const Recogniser* first = nullptr);
 
@@ -20,24 +20,39 @@ class Recogniser {
   const SpeechLlm& llm() const { return *llm_; }
   /// Whether MODEL is the result of a run, rather than a pretrained model.
   bool is_saved_model() const { return is_saved_model_; }
+  /// Description::history of the MODEL.
+  const Json& history() const { return history_; }
   const data::ReadConfig& data() const { return data_; }
   /// Those that decide a transcript and its score.
   const Json& settings() const { return settings_; }
+  /// Changes with the weights, and with any setting that can change a transcript.
+  const std::string& fingerprint();
   comm::Runtime& runtime() { return *runtime_; }
   Transcriber transcriber() const {
     return {*llm_, decode_, data_.index.audio_reader(), data_.max_bad_share > 0};
   }
 
-  /// Loads the weights on its first call, so that bad input is reported before that wait.
+  /// Loads the weights on its first call, so that bad input is reported before that wait. Unless
+  /// the settings say otherwise, each rank holds them whole if they fit, or else a shard, or else
+  /// none.
   zero::Engine& engine();
   /// Frees them.
   void unload();
 
  private:
+  void choose_placement();
+  bool should_merge_adapters() const;
+
   data::ReadConfig data_;
   DecodeConfig decode_;
-  zero::Config zero_{.stage = 0, .memory_advice = kMemoryAdvice};
+  zero::Config zero_{.stage = 0,
+                     .memory_advice =
+                         "Lower decode.batch_size, or set train.precision=bf16, model.quantize=nf4 "
+                         "or zero.offload_parameters=disk"};
+  bool placement_is_given_ = false;
   Json settings_;
+  Json history_ = Json::object();
+  std::string fingerprint_;
   bool is_saved_model_ = false;
   std::shared_ptr<comm::Runtime> runtime_;
   std::unique_ptr<SpeechLlm> llm_;

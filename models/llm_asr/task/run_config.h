@@ -19,6 +19,7 @@ inline constexpr const char* kMemoryAdvice =
 struct RunConfig {
   int64_t seed = 0;
   bool decode_validation = false;
+  std::optional<bool> gather_for_validation;
   fs::path deepspeed_config;
   comm::RuntimeConfig runtime;
   Architecture architecture;
@@ -58,8 +59,11 @@ struct RunConfig {
                      "`loss`, `accuracy`, `wer`, `cer` or `mer` on the first validation set, or "
                      "`SET/wer` for another. Early stopping follows it too.");
     settings.add("valid.decode", decode_validation,
-                 "Also decode the validation sets, for WER and CER. Every rank then holds the "
-                 "whole model for that time.");
+                 "Also decode the validation sets, for WER and CER.");
+    settings.add(
+        "valid.gather", gather_for_validation,
+        "For that, at stage 3, gather the whole model once, rather than each layer for each token, "
+        "which is far slower. By default if it fits.");
     decode.describe(settings);
   }
 };

@@ -4,9 +4,9 @@
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
 #include "kernels/random.h"
-#include "models/llm_asr/saved_model.h"
 #include "models/llm_asr/task/adapter_start.h"
 #include "models/llm_asr/task/invariants.h"
+#include "models/llm_asr/task/model_card.h"
 #include "models/llm_asr/task/scores.h"
 
 namespace shardvox::asr {
@@ -61,8 +61,16 @@ void SpeechTask::initialise(const zero::Config& zero) {
   });
 }
 
+Description SpeechTask::describe_model() const {
+  Description description = Description::of(llm_);
+  description.history = {{"utterances", corpus().size()},
+                         {"seconds", corpus().seconds()},
+                         {"settings", settings_for_card(config_)}};
+  return description;
+}
+
 Json SpeechTask::description() const {
-  return Description::of(llm_).to_json();
+  return describe_model().to_json();
 }
 
 train::Terms SpeechTask::terms() const {
@@ -193,8 +201,12 @@ checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
   }
   checkpoint::Score result = score_of(set, config_.decode, loss / labels, predicted / labels);
   if (config_.decode_validation) {
-    const Scores scores(set, {llm_, config_.decode, loader_.reader(), data_.skipped.allows_any()},
-                        data_.skipped, engine, runtime_);
+    const Transcriber transcriber{.llm = llm_,
+                                  .config = config_.decode,
+                                  .reader = loader_.reader(),
+                                  .skips = data_.skipped.allows_any(),
+                                  .gathers_once = gathers_once_};
+    const Scores scores(set, transcriber, data_.skipped, engine, runtime_);
     const data::ErrorCounts& counts = scores.counts();
     result.values.insert(
         {{"wer", counts.words.rate()}, {"cer", counts.cer()}, {"mer", counts.mixed.rate()}});
@@ -217,8 +229,7 @@ void SpeechTask::review(zero::Engine& engine, const std::vector<checkpoint::Scor
 }
 
 void SpeechTask::write_model(const fs::path& folder, const Weights& weights) const {
-  asr::write_model(folder, Description::of(llm_), weights,
-                   [this] { runtime_.job.activity().tick(); });
+  asr::write_model(folder, describe_model(), weights, [this] { runtime_.job.activity().tick(); });
 }
 
 }  // namespace shardvox::asr

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/train/task.h"
+#include "models/llm_asr/saved_model.h"
 #include "models/llm_asr/task/data_sets.h"
 #include "models/llm_asr/task/example_maker.h"
 #include "models/llm_asr/task/prefetcher.h"
@@ -17,6 +18,9 @@ class SpeechTask final : public train::Task {
   SpeechTask(const RunConfig& config, SpeechLlm& llm, comm::Runtime& runtime);
 
   const data::Corpus& corpus() const { return data_.train.corpus; }
+  const std::vector<DataSet>& valid() const { return data_.valid; }
+  /// As Transcriber takes it, for valid.decode. All ranks must set the same.
+  void set_gathers_once(bool gathers) { gathers_once_ = gathers; }
   const ExampleMaker& examples() const { return examples_; }
   /// The last one asked for is kept, since a large corpus takes a second to shuffle.
   std::shared_ptr<const data::Epoch> epoch(int64_t number) const;
@@ -36,6 +40,7 @@ class SpeechTask final : public train::Task {
   void write_model(const fs::path& folder, const Weights& weights) const override;
 
  private:
+  Description describe_model() const;
   using Steps = Prefetcher<LoadedStep>;
 
   /// Takes every rank's failures out of the step.
@@ -49,6 +54,7 @@ class SpeechTask final : public train::Task {
   comm::Runtime& runtime_;
   StepLoader loader_;
   RunData data_;
+  bool gathers_once_ = true;
   ExampleMaker examples_;
   TranscriptSymptoms symptoms_;  ///< of the first validation set
   mutable std::pair<int64_t, std::shared_ptr<const data::Epoch>> epoch_;

@@ -1,0 +1,66 @@
+#include "models/llm_asr/decoding/candidates.h"
+
+#include "kernels/cpu.h"
+
+namespace shardvox::asr {
+namespace {
+
+at::Tensor on_host(const at::Tensor& tensor) {
+  if (tensor.is_cpu()) return tensor;
+  return at::empty(tensor.sizes(), at::dtype(tensor.scalar_type()).pinned_memory(true))
+      .copy_(tensor);
+}
+
+/// A NaN never enters, and what is left over is impossible.
+Candidates scan_for_best(std::span<const float> scores, int64_t count) {
+  Candidates best(count, {kImpossible, 0});
+  float least = kImpossible;
+  for (int64_t token = 0; token < std::ssize(scores); ++token) {
+    if (!(scores[token] > least)) continue;
+    best.pop_back();
+    const auto place =
+        std::ranges::upper_bound(best, scores[token], std::greater{}, &Candidate::log_probability);
+    best.insert(place, {scores[token], token});
+    least = best.back().log_probability;
+  }
+  return best;
+}
+
+std::vector<Candidates> choose_on_host(const at::Tensor& scores, int64_t count,
+                                       const Prompt& prompt, const std::vector<Prefix>& prefixes) {
+  const int64_t vocabulary = scores.size(1);
+  const std::span all(scores.data_ptr<float>(), scores.numel());
+  std::vector<Candidates> best(prefixes.size());
+  kernels::parallel_for(std::ssize(best), 1, [&](int64_t row, int64_t /*end*/) {
+    const std::span own = all.subspan(row * vocabulary, vocabulary);
+    prompt.constrain(*prefixes[row].turn, *prefixes[row].tokens, own);
+    best[row] = scan_for_best(own, count);
+  });
+  return best;
+}
+
+std::vector<Candidates> choose_on_device(const at::Tensor& scores, int64_t count) {
+  const auto [values, tokens] = scores.nan_to_num_(kImpossible, {}, kImpossible).topk(count, 1);
+  // One copy brings both, and fp64 holds either exactly.
+  const at::Tensor both = on_host(at::stack({values.to(at::kDouble), tokens.to(at::kDouble)}));
+  const auto found = both.accessor<double, 3>();
+  std::vector<Candidates> best(scores.size(0));
+  for (int64_t row = 0; row < std::ssize(best); ++row) {
+    for (int64_t i = 0; i < count; ++i)
+      best[row].push_back(
+          {static_cast<float>(found[0][row][i]), static_cast<int64_t>(found[1][row][i])});
+  }
+  return best;
+}
+
+}  // namespace
+
+std::vector<Candidates> best_candidates(const at::Tensor& logits, int64_t count,
+                                        const Prompt& prompt, const std::vector<Prefix>& prefixes) {
+  const at::Tensor scores = logits.log_softmax(1);
+  count = std::min(count, scores.size(1));
+  if (scores.is_cuda() && !prompt.constrains()) return choose_on_device(scores, count);
+  return choose_on_host(on_host(scores), count, prompt, prefixes);
+}
+
+}  // namespace shardvox::asr

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "models/llm_asr/decoding/search.h"
+
+namespace shardvox::asr {
+
+/// What a row of logits goes on from.
+struct Prefix {
+  const Turn* turn;
+  const hub::TokenIds* tokens;
+};
+
+/// The `count` likeliest tokens that the prompt allows for each row, the likeliest first. On a GPU
+/// this is the one place where decoding waits.
+std::vector<Candidates> best_candidates(const at::Tensor& logits, int64_t count,
+                                        const Prompt& prompt, const std::vector<Prefix>& prefixes);
+
+}  // namespace shardvox::asr

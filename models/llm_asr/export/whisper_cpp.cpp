@@ -1,0 +1,84 @@
+#include "models/llm_asr/export/whisper_cpp.h"
+
+#include "hub/ggml_files.h"
+#include "models/llm_asr/export/ggml_tensors.h"
+#include "models/llm_asr/features/log_mel.h"
+#include "models/llm_asr/speech_llm.h"
+
+namespace shardvox::asr {
+namespace {
+
+/// To the names in OpenAI's own checkpoints.
+Renames openai_names() {
+  return {{"encoder.layer_norm", "encoder.ln_post"},
+          {"decoder.layer_norm", "decoder.ln"},
+          {"embed_positions.weight", "positional_embedding"},
+          {"embed_tokens", "token_embedding"},
+          {".layers.", ".blocks."},
+          {"self_attn", "attn"},
+          {"encoder_attn", "cross_attn"},
+          {"final_layer_norm", "mlp_ln"},
+          {"_layer_norm", "_ln"},
+          {"q_proj", "query"},
+          {"k_proj", "key"},
+          {"v_proj", "value"},
+          {"out_proj", "out"},
+          {"fc1", "mlp.0"},
+          {"fc2", "mlp.2"}};
+}
+
+/// whisper.cpp names the special tokens itself.
+std::vector<std::string> text_tokens(const hub::Tokenizer& tokenizer) {
+  hub::Pieces tokens;
+  const int64_t count = tokenizer.find("<|endoftext|>").value_or(tokenizer.size());
+  for (int64_t id = 0; id < count; ++id) tokens.push_back(tokenizer.token(id));
+  return hub::decode_bytes()(tokens, /*first=*/true);
+}
+
+void write_for_whisper_cpp(const JsonObject& config, const SpeechLlm& llm, const Weights& weights,
+                           const fs::path& folder, const std::function<void()>& tick) {
+  constexpr int64_t kHiddenOverWidth = 4;
+  const int64_t width = config.size("d_model");
+  const bool is_usual = config.size("encoder_ffn_dim") == kHiddenOverWidth * width &&
+                        config.size("decoder_ffn_dim") == kHiddenOverWidth * width &&
+                        config.get("tie_word_embeddings", true);
+  if (!is_usual)
+    throw InputError(
+        "whisper.cpp takes only a Whisper with a tied output layer and feed-forward layers of four "
+        "times its width; use --merge and another runtime");
+  const int64_t bins = config.size("num_mel_bins");
+  const at::Tensor filters = slaney_filters(bins).t().contiguous();
+  const std::span values(filters.const_data_ptr<float>(), filters.numel());
+  hub::write_whisper_cpp(
+      folder / "ggml-model.bin",
+      {.sizes = {.vocabulary = config.size("vocab_size"),
+                 .audio_context = config.size("max_source_positions"),
+                 .audio_width = width,
+                 .audio_heads = config.size("encoder_attention_heads"),
+                 .audio_layers = config.size("encoder_layers"),
+                 .text_context = config.size("max_target_positions"),
+                 .text_width = width,
+                 .text_heads = config.size("decoder_attention_heads"),
+                 .text_layers = config.size("decoder_layers"),
+                 .mel_bins = bins},
+       .mel_filters = memory_weight(filters.sizes().vec(), {values.begin(), values.end()}),
+       .tokens = text_tokens(llm.tokenizer()),
+       .tensors = ggml_tensors(weights, openai_names())},
+      tick);
+}
+
+std::string whisper_cli_command(const SpeechLlm& llm) {
+  const Json language = llm.prompt().generation_settings().value("language", Json());
+  return fmt::format("```sh\nwhisper-cli -m ggml-model.bin -l {} audio.wav\n```\n",
+                     language.is_string() ? language.get<std::string>() : "auto");
+}
+
+}  // namespace
+
+Family::Runtime whisper_cpp(const JsonObject& config) {
+  return {.name = "whisper.cpp",
+          .write = std::bind_front(write_for_whisper_cpp, config),
+          .usage = whisper_cli_command};
+}
+
+}  // namespace shardvox::asr

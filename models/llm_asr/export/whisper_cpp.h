@@ -1,0 +1,10 @@
+#pragma once
+
+#include "models/llm_asr/families/family.h"
+
+namespace shardvox::asr {
+
+/// For a Whisper with this config.json. It writes ggml-model.bin.
+Family::Runtime whisper_cpp(const JsonObject& config);
+
+}  // namespace shardvox::asr

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "models/llm_asr/task/recogniser.h"
+
+namespace shardvox::asr {
+
+/// Keeps each hypothesis in a file as it comes, so that an interrupted job goes on where it was.
+/// One is used again only for the same model, settings and audio. All ranks must make the same
+/// calls, and only the leader touches the file.
+class Journal {
+ public:
+  /// For the job that writes `output`. It keeps nothing if that is empty or a device.
+  Journal(const fs::path& output, comm::Job& job);
+
+  /// As Transcriber::stream(), for the hypotheses that it has too. `sink` is called on the leader.
+  void transcribe(Recogniser& recogniser, const Transcriber& transcriber,
+                  const std::vector<data::Utterance>& utterances, const HypothesisSink& sink);
+  /// Once the output is whole.
+  void remove();
+
+ private:
+  comm::Job& job_;
+  fs::path path_;  ///< empty if nothing is kept
+  std::optional<File> file_;
+  std::map<std::string, Hypothesis> known_;  ///< by their ids
+};
+
+}  // namespace shardvox::asr

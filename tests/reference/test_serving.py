@@ -1,0 +1,103 @@
+"""Exports in the real faster-whisper, whisper.cpp and llama.cpp."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+from tests.support.harness import edit_json, rows_of, shardvox, train, write_manifest
+from tests.support.served import train_voxtral
+from tools.bench import runtimes, serving
+from tools.bench.decode import evaluate, word_error_rate
+from tools.bench.runs import ROOT
+
+SPEECH = ROOT.parent / "shared/speech"
+pytestmark = pytest.mark.reference
+needs_speech = pytest.mark.skipif(not SPEECH.exists(), reason="needs recorded speech")
+needs_whisper_cpp = pytest.mark.skipif(not shutil.which("whisper-cli"), reason="needs whisper.cpp")
+needs_llama_cpp = pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama.cpp")
+
+
+def run_cards_command(folder: Path, audio: str, *options: str) -> str:
+    samples = runtimes.read_audio(Path(audio))
+    soundfile.write(folder / "audio.wav", samples, runtimes.RATE, subtype="FLOAT")
+    command = re.findall(r"```sh\n(.*?)\n```", (folder / "README.md").read_text())[0]
+    words = [*shlex.split(command), "-t", "2", *options]
+    result = subprocess.run(words, cwd=folder, capture_output=True, timeout=120)
+    assert result.returncode == 0, result.stderr.decode(errors="replace")
+    return result.stdout.decode(errors="replace").strip()
+
+
+@needs_speech
+@needs_whisper_cpp
+def test_both_whisper_runtimes_hear_what_the_adapters_learnt(tmp_path: Path) -> None:
+    lines = (SPEECH / "dutch/valid.csv").read_text().splitlines()
+    (manifest := tmp_path / "few.csv").write_text("\n".join(lines[:9]))
+    root = f"data.audio_root={SPEECH / 'dutch'}"
+    (config := tmp_path / "run.toml").write_text(
+        'model = { pretrained = "openai/whisper-tiny", freeze = ["*"] }\nlora.rank = 16\n'
+        'data = { train = "few.csv", batch_size = 8, language = "nl" }\n'
+        "optim.lr = 2e-3\ntrain.max_steps = 12\nwindow = { finish_steps = 0, whole_share = 0.1 }\n"
+    )
+    model = train(config, tmp_path / "run", root).final
+    rows = evaluate(model, manifest, root)
+    exports = serving.export_whisper(model, tmp_path)
+    stock = evaluate("openai/whisper-tiny", manifest, root, "data.language=nl")
+    before = word_error_rate(*([row[key] for row in stock] for key in ("reference", "hypothesis")))
+    rates = serving.on_clips(rows, exports, "nl")
+    assert rates["Shardvox"] < before / 2
+    assert rates == pytest.approx(dict.fromkeys(rates, rates["Shardvox"]), abs=0.015)
+    assert run_cards_command(exports[1], rows[0]["audio"], "-nt") == rows[0]["hypothesis"]
+
+    pinned = json.loads((model / "model.json").read_text())["settings"]["model.pretrained"]
+    name, commit = pinned.split("@")
+    shardvox("export", model, adapter := tmp_path / "adapter")
+    assert json.loads((adapter / "adapter_config.json").read_text())["revision"] == commit
+    for folder in (adapter, tmp_path / "merged", exports[1]):
+        assert f"{name} at commit `{commit}`" in (folder / "README.md").read_text()
+
+
+@needs_speech
+@needs_llama_cpp
+def test_llama_cpp_gives_a_composed_models_transcripts_of_the_digits_that_it_learnt(
+    own_toy: Path, tmp_path: Path
+) -> None:
+    rope = {"rope_type": "llama3", "rope_theta": 1e5, "original_max_position_embeddings": 64}
+    rope |= {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+    edit_json(own_toy / "decoder/config.json", rope_parameters=rope)
+    by_digit = {row["target"]: row for row in rows_of(SPEECH / "fsdd/train.jsonl")}
+    rows = list(by_digit.values())[:4]
+    manifest = write_manifest(tmp_path / "digits.jsonl", rows)
+    settings = ["model.freeze=[]", "model.projector.kind=voxtral", "model.projector.stack=50"]
+    bases = [own_toy / "encoder", own_toy / "decoder"]
+    model = train_voxtral(*bases, manifest, tmp_path, *settings, steps=60).final
+    ours = [row["hypothesis"] for row in evaluate(model, manifest)]
+    assert ours == [row["target"] for row in rows]
+    shardvox("export", model, out := tmp_path / "out", "--for=llama.cpp")
+    with runtimes.llama_cpp(out) as transcribe:
+        assert transcribe([Path(row["source"]) for row in rows]) == ours
+    assert run_cards_command(out, rows[0]["source"]) == ours[0]
+
+
+@needs_llama_cpp
+def test_llama_cpp_gives_a_tuned_qwen3_asrs_transcripts(speech_llms: dict, tmp_path: Path) -> None:
+    rows = []
+    for hertz, text in ((300, "open the gate"), (1200, "你好 world"), (4000, "the end")):
+        # llama.cpp pads to whole seconds, and takes one frame more than transformers does.
+        tone = 0.3 * np.sin(2 * np.pi * hertz * np.arange(2 * 16000 - 1) / 16000)
+        soundfile.write(path := tmp_path / f"{hertz}.wav", tone, 16000)
+        rows.append({"source": str(path), "target": text})
+    manifest = write_manifest(tmp_path / "tones.jsonl", rows)
+    settings = [f"data.train={manifest}", "model.freeze=[]", "lora.rank=4", "data.language=en"]
+    config = speech_llms["qwen3_asr"] / "run.toml"
+    model = train(config, tmp_path / "run", *settings, "train.max_steps=100").final
+    ours = [row["hypothesis"] for row in evaluate(model, manifest)]
+    assert ours == [row["target"] for row in rows]
+    shardvox("export", model, out := tmp_path / "out", "--for=llama.cpp")
+    assert [run_cards_command(out, row["source"]) for row in rows] == ours

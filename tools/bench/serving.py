@@ -1,0 +1,81 @@
+"""A tuned Whisper and the stock one in the runtimes that serve them, on clips and on long audio."""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from tools.bench import runtimes
+from tools.bench.decode import evaluate, word_error_rate
+from tools.bench.runs import ROOT, Figures, print_table, run_quietly
+
+PAUSE_SECONDS = 0.4
+
+
+def join_clips(rows: list[Figures], path: Path) -> str:
+    """Returns what is said."""
+    pause = np.zeros(round(PAUSE_SECONDS * runtimes.RATE), np.float32)
+    parts = [part for row in rows for part in (runtimes.read_audio(row["audio"]), pause)]
+    soundfile.write(path, np.concatenate(parts), runtimes.RATE)
+    return " ".join(row["reference"] for row in rows)
+
+
+def export_whisper(model: str | Path, work: Path) -> tuple[Path, Path]:
+    """For faster-whisper and for whisper.cpp."""
+    run_quietly(["shardvox", "export", str(model), str(work / "merged"), "--merge"])
+    run_quietly(["shardvox", "export", str(model), str(work / "ggml"), "--for=whisper.cpp"])
+    return runtimes.convert_for_faster_whisper(work / "merged", work / "ct2"), work / "ggml"
+
+
+def on_clips(rows: list[Figures], exports: tuple[Path, Path], language: str) -> dict[str, float]:
+    files = [Path(row["audio"]) for row in rows]
+    heard = {
+        "Shardvox": [row["hypothesis"] for row in rows],
+        "faster-whisper": runtimes.faster_whisper_clips(exports[0], language, beams=1)(files),
+        "whisper.cpp": runtimes.whisper_cpp(exports[1], language, "--no-timestamps")(files),
+    }
+    references = [row["reference"] for row in rows]
+    return {name: word_error_rate(references, texts) for name, texts in heard.items()}
+
+
+def on_recording(
+    model: str | Path, rows: list[Figures], exports: tuple[Path, Path], language: str
+) -> dict[str, float]:
+    long = exports[0].with_name("long.wav")
+    said = join_clips(rows, long)
+    words = ["shardvox", "transcribe", str(model), str(long), f"data.language={language}", "--json"]
+    heard = {
+        "Shardvox": [json.loads(run_quietly(words))["text"]],
+        "faster-whisper": runtimes.faster_whisper_long(exports[0], language)([long]),
+        "whisper.cpp": runtimes.whisper_cpp(exports[1], language)([long]),
+    }
+    return {name: word_error_rate([said], texts) for name, texts in heard.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tuned", help="a MODEL")
+    parser.add_argument("--stock", default="openai/whisper-tiny")
+    parser.add_argument(
+        "--manifest", type=Path, default=ROOT.parent / "shared/speech/dutch/test.csv"
+    )
+    parser.add_argument("--language", default="nl")
+    args = parser.parse_args()
+    table = []
+    for name, model in (("Stock", args.stock), ("Tuned", args.tuned)):
+        rows = evaluate(model, args.manifest, f"data.language={args.language}")
+        with tempfile.TemporaryDirectory() as work:
+            exports = export_whisper(model, Path(work))
+            for audio, rates in (
+                ("clips", on_clips(rows, exports, args.language)),
+                ("one recording", on_recording(model, rows, exports, args.language)),
+            ):
+                table.append([f"{name}, {audio}", *(f"{rate:.1%}" for rate in rates.values())])
+    print_table(["WER", *rates], table)
+
+
+if __name__ == "__main__":
+    main()

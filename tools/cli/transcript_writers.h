@@ -1,0 +1,34 @@
+// The formats of `transcribe`.
+#pragma once
+
+#include "models/llm_asr/decoding/recording.h"
+
+namespace shardvox::cli {
+
+enum class TranscriptFormat : std::uint8_t {
+  bare_text,  ///< a line for each utterance, with its text alone
+  json,       ///< likewise, with its pieces
+  text,       ///< a line for each piece, with its name, times and confidence
+  jsonl,      ///< a manifest
+  srt,
+  vtt,
+};
+
+inline bool is_subtitles(TranscriptFormat format) {
+  return format == TranscriptFormat::srt || format == TranscriptFormat::vtt;
+}
+
+/// Whether `output` is for the subtitles of one recording, and is no folder for those of any
+/// number.
+bool names_subtitle_file(TranscriptFormat format, const fs::path& output);
+
+/// Takes the hypothesis of the utterance at this place. They may come in any order.
+using TranscriptWriter = std::function<void(std::size_t, asr::Hypothesis)>;
+
+/// Writes each utterance as soon as those before it are written, and each recording's subtitles
+/// once it is whole. An empty `output` is the standard output. `utterances` must outlive the
+/// result. Throws InputError if they do not suit the format or the output.
+TranscriptWriter transcript_writer(TranscriptFormat format, const fs::path& output,
+                                   const std::vector<data::Utterance>& utterances);
+
+}  // namespace shardvox::cli
