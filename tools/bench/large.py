@@ -1,15 +1,24 @@
-"""Train decoders that are larger than the memory given to them. Needs 55 GB of free disk."""
+"""Train and run decoders that are larger than the memory given to them. Needs 55 GB of free disk."""
 
 import argparse
 import json
 import math
 import struct
+import time
 from pathlib import Path
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from tools.bench.runs import measure, mpirun, print_table, step_seconds, workload
+from tools.bench.runs import (
+    measure,
+    mpirun,
+    peak_of,
+    print_table,
+    run_shardvox,
+    step_seconds,
+    workload,
+)
 
 # Width, MLP width, heads, KV heads, vocabulary and a tied head, as in Qwen2.5.
 SHAPES = {"7B": (3584, 18944, 28, 4, 152064, False), "1.5B": (1536, 8960, 12, 2, 151936, True)}
@@ -57,30 +66,49 @@ def write_decoder(folder: Path, size: str) -> None:
                 file.write(source[:left])
 
 
+def train(size: str) -> None:
+    ranks, settings = RUNS[size]
+    with workload("toy", 8) as folder:
+        write_decoder(folder / "decoder", size)
+        steps = ["model.init=[]", "optim.lr=1e-5", "train.max_steps=2", f"data.batch_size={ranks}"]
+        run = measure(mpirun(ranks), folder / "full.toml", *steps, *settings)
+    losses = ", ".join(f"{loss:.2f}" for loss in run["loss"])
+    figures = [
+        step_seconds(run),
+        run["peak_memory_bytes"] / 2**30,
+        ranks * run["offloaded_bytes"]["disk"] / 1e9,
+    ]
+    head = ["Decoder", "Ranks", "Losses", "Step, s", "Peak GiB per rank", "Scratch, GB"]
+    print_table(head, [[size, str(ranks), losses, *(f"{x:.2f}" for x in figures)]])
+
+
+def transcribe(size: str) -> None:
+    """Eight tokens of one clip, with the adapters apart."""
+    with workload("toy", 8) as folder:
+        write_decoder(folder / "decoder", size)
+        start = ["model.init=[]", "train.max_steps=0", *RUNS["7B"][1]]
+        run_shardvox([], folder / "full.toml", folder / "run", *start)
+        words = ["shardvox", "transcribe", f"{folder}/run/final", f"{folder}/audio/00000.wav"]
+        words += ["decode.max_tokens_per_second=0", "train.precision=bf16"]
+        rows = []
+        for setting in ("zero.offload_parameters=disk", "model.quantize=nf4", "zero.stage=0"):
+            began = time.perf_counter()
+            peak = peak_of([*words, setting])
+            rows.append(
+                [f"`{setting}`", f"{time.perf_counter() - began:.0f}", f"{peak / 2**30:.2f}"]
+            )
+    print_table([f"Transcribing with {size}", "Seconds", "Peak GiB"], rows)
+
+
 def main() -> None:
+    parts = {"train": train, "transcribe": transcribe}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=SHAPES)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     args = parser.parse_args()
-    rows = []
-    for size in [args.only] if args.only else SHAPES:
-        ranks, settings = RUNS[size]
-        with workload("toy", 8) as folder:
-            write_decoder(folder / "decoder", size)
-            steps = [
-                "model.init=[]",
-                "optim.lr=1e-5",
-                "train.max_steps=2",
-                f"data.batch_size={ranks}",
-            ]
-            run = measure(mpirun(ranks), folder / "full.toml", *steps, *settings)
-        losses = ", ".join(f"{loss:.2f}" for loss in run["loss"])
-        figures = [
-            step_seconds(run),
-            run["peak_memory_bytes"] / 2**30,
-            ranks * run["offloaded_bytes"]["disk"] / 1e9,
-        ]
-        rows.append([size, str(ranks), losses, *(f"{x:.2f}" for x in figures)])
-    print_table(["Decoder", "Ranks", "Losses", "Step, s", "Peak GiB per rank", "Scratch, GB"], rows)
+    for part in args.parts:
+        for size in [args.only] if args.only else SHAPES:
+            parts[part](size)
 
 
 if __name__ == "__main__":

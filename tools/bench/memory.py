@@ -1,5 +1,6 @@
 """The planner against measured peaks, and what each way of saving memory costs on `small`."""
 
+import argparse
 import json
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from tools.bench.checkpoint_cost import disk_seconds
 from tools.bench.runs import measure, mpirun, print_table, run_quietly, step_seconds, workload
 
 DISK = "zero.offload_optimizer=disk zero.offload_parameters=disk"
+HEAD = ["Recipe", "Ranks", "Settings", "Step, s", "Peak, GB", "Plan"]
 CASES = {
     "toy": [("lora", 1, ""), ("full", 4, "zero.stage=3 data.batch_size=32")],
     "small": [
@@ -30,8 +32,21 @@ CASES = {
 }
 
 
-def row(config: Path, ranks: int, words: str) -> list[str]:
-    settings = [*words.split(), "train.max_steps=3"]
+DECODING = [
+    ("lora", 2, "zero.stage=0"),
+    ("full", 2, "zero.stage=1"),
+    ("lora", 2, "zero.stage=2 decode.beams=4"),
+    ("lora", 2, "zero.stage=3"),
+    ("lora", 2, "zero.stage=3 valid.gather=false"),
+    ("lora", 2, "zero.stage=3 model.quantize=nf4"),
+    ("full", 2, "zero.stage=3 zero.offload_optimizer=disk"),
+    ("lora", 2, DISK),
+    ("lora", 2, f"{DISK} valid.gather=false"),
+]
+
+
+def row(config: Path, ranks: int, words: str, *common: str) -> list[str]:
+    settings = [*words.split(), *common]
     plan = json.loads(
         run_quietly(["shardvox", "plan", str(config), "--json", f"--ranks={ranks}", *settings])
     )
@@ -48,17 +63,38 @@ def row(config: Path, ranks: int, words: str) -> list[str]:
     ]
 
 
-def main() -> None:
+def training() -> None:
     rows = []
     for shape, cases in CASES.items():
         with workload(shape, 96) as folder:
             rows += [
-                [shape, *row(folder / f"{recipe}.toml", ranks, words)]
+                [shape, *row(folder / f"{recipe}.toml", ranks, words, "train.max_steps=3")]
                 for recipe, ranks, words in cases
             ]
             rate = 1 / disk_seconds(folder / "probe", 10**9)
-    print_table(["Model", "Recipe", "Ranks", "Settings", "Step, s", "Peak, GB", "Plan"], rows)
+    print_table(["Model", *HEAD], rows)
     print(f"The disk writes and syncs {rate:.2f} GB/s.")
+
+
+def decoding() -> None:
+    """With steps so small that validation matters."""
+    with workload("small", 16) as folder:
+        common = [f"data.valid={folder / 'train.jsonl'}", "valid.decode=true"]
+        common += ["valid.at_start=false", "decode.max_tokens_per_second=1"]
+        common += ["data.batch_size=2", "train.max_steps=2"]
+        rows = [
+            row(folder / f"{recipe}.toml", ranks, words, *common)
+            for recipe, ranks, words in DECODING
+        ]
+    print_table(HEAD, rows)
+
+
+def main() -> None:
+    parts = {"training": training, "decoding": decoding}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    for part in parser.parse_args().parts:
+        parts[part]()
 
 
 if __name__ == "__main__":

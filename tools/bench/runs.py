@@ -77,7 +77,7 @@ def run_quietly(words: list[str], env: dict[str, str] | None = None) -> str:
 def run_shardvox(launcher: list[str], config: Path, out: Path, *settings: str) -> Figures:
     """summary.json, with each step's `loss`, `grad_norm` and whole line."""
     run_quietly([*launcher, "shardvox", "train", str(config), f"output_dir={out}", *settings])
-    lines = read_metrics(out)
+    lines = [line for line in read_metrics(out) if "loss" in line]
     columns = {name: [line[name] for line in lines] for name in ("loss", "grad_norm")}
     return {**json.loads((out / "summary.json").read_text()), **columns, "lines": lines}
 
@@ -127,6 +127,15 @@ def workload(shape: str, utterances: int = 256) -> Iterator[Path]:
         script = str(ROOT / "tools/bench/make_workload.py")
         run_quietly([sys.executable, script, shape, work, f"--utterances={utterances}"])
         yield Path(work)
+
+
+def peak_of(words: list[str]) -> int:
+    """The most bytes that a command had resident."""
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status != 0:
+        raise RuntimeError(f"{' '.join(words)} failed")
+    return usage.ru_maxrss * 1024
 
 
 def measure(launcher: list[str], config: Path, *settings: str) -> Figures:

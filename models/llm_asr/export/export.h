@@ -11,7 +11,7 @@ struct ExportOptions {
   Json history = Json::object();   ///< for the Description
 };
 
-/// Writes the model for other libraries into an empty folder, a tensor at a time. docs/models.md
+/// Writes the model for other libraries into an empty folder, a tensor at a time. docs/serving.md
 /// states what each kind holds. The folder is a MODEL too.
 void export_model(const SpeechLlm& llm, const fs::path& folder, const ExportOptions& options,
                   const std::function<void()>& tick);
