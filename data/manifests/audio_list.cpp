@@ -23,8 +23,9 @@ std::vector<fs::directory_entry> visible_entries(const fs::path& folder) {
 }  // namespace
 
 bool is_audio_suffix(std::string_view suffix) {
-  constexpr std::array<std::string_view, 12> kSuffixes{"wav", "flac", "mp3", "ogg", "opus", "sph",
-                                                       "m4a", "wma",  "aac", "amr", "webm", "mp4"};
+  constexpr auto kSuffixes = std::to_array<std::string_view>(
+      {"wav", "flac", "mp3", "ogg", "oga", "opus", "sph", "m4a", "m4b", "wma", "aac", "amr",
+       "aif", "aiff", "au",  "caf", "wv",  "webm", "mp4", "mka", "mkv", "mov", "avi"});
   return std::ranges::count(kSuffixes, suffix) > 0;
 }
 

@@ -11,15 +11,18 @@ Inference::Inference(Engine& engine, bool gather_once)
       in_lockstep_(context_.config.shards_parameters() && context_.shards > 1 && !gathered_) {
   engine_.drain();
   context_.pool.clear();  // training's buffers make room
-  for (std::size_t block = 0; gathered_ && block < context_.blocks.size(); ++block)
+  if (!gathered_) return;
+  for (std::size_t block = 0; block < context_.blocks.size(); ++block)
     engine_.state_.parameters.keep_gathered(block);
   engine_.drain();
 }
 
 void Inference::finish() {
   wait_for_ranks();
-  for (std::size_t block = 0; gathered_ && block < context_.blocks.size(); ++block)
-    engine_.state_.parameters.undo_fetch(block);
+  if (gathered_) {
+    for (std::size_t block = 0; block < context_.blocks.size(); ++block)
+      engine_.state_.parameters.undo_fetch(block);
+  }
   engine_.drain();
   context_.pool.clear();
   context_.runtime.job.barrier();
@@ -41,19 +44,21 @@ std::optional<nn::UnitRange> Inference::vote(std::optional<nn::UnitRange> wanted
 
 nn::Activations Inference::forward(nn::UnitRange units, const nn::Batch& batch,
                                    nn::Activations activations) {
-  for (nn::UnitRange next = vote(units).value_or(units); next != units;
-       next = vote(units).value_or(units)) {
-    nn::Activations none;
-    walk(next, nullptr, none);
-  }
+  join_others_until(units);
   walk(units, &batch, activations);
   return activations;
 }
 
 void Inference::wait_for_ranks() {
-  while (const std::optional<nn::UnitRange> next = vote(std::nullopt)) {
+  join_others_until(std::nullopt);
+}
+
+void Inference::join_others_until(std::optional<nn::UnitRange> wanted) {
+  while (true) {
+    const std::optional<nn::UnitRange> next = vote(wanted);
+    if (!next || next == wanted) return;
     nn::Activations none;
-    walk(*next, nullptr, none);
+    walk(*next, /*batch=*/nullptr, none);
   }
 }
 

@@ -26,6 +26,8 @@ class Inference {
  private:
   /// The pass that all ranks run next; none if no rank wants one.
   std::optional<nn::UnitRange> vote(std::optional<nn::UnitRange> wanted);
+  /// Takes part in the passes that other ranks want, until the vote is for this one.
+  void join_others_until(std::optional<nn::UnitRange> wanted);
   void walk(nn::UnitRange units, const nn::Batch* batch, nn::Activations& activations);
 
   Engine& engine_;

@@ -19,6 +19,7 @@ from tests.support.harness import (
     wait_until,
     write_manifest,
 )
+from tools.bench.runs import mpirun
 
 SHORT = "decode.max_tokens_per_second=2"
 
@@ -119,6 +120,22 @@ def test_a_bad_file_is_named_and_the_others_keep_their_lines(
     assert len(errors) == 2
     assert "absent.wav" in errors[0]
     assert "cut.flac" in errors[1]
+
+
+def test_a_file_that_one_host_lacks_is_named_and_hangs_no_rank(
+    tuned: Run, clips: list[Path], tmp_path: Path
+) -> None:
+    for rank, own in enumerate((clips, clips[:1])):
+        (tmp_path / str(rank)).mkdir()
+        for clip in own:
+            shutil.copy(clip, tmp_path / str(rank))
+    in_own_folder = ["sh", "-c", 'cd "$OMPI_COMM_WORLD_RANK" && exec "$@"', "sh"]
+    words = command("transcribe", tuned.final, *(clip.name for clip in clips), SHORT)
+    result = subprocess.run(
+        [*mpirun(2, 60), *in_own_folder, *words], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (result.returncode, len(result.stdout.splitlines())) == (2, len(clips))
+    assert "c.wav" in result.stderr
 
 
 def test_after_a_bad_file_the_same_command_decodes_only_what_is_missing_or_has_changed(

@@ -54,6 +54,7 @@ def test_what_a_runtime_cannot_serve_is_refused_and_leaves_nothing(
     refused(*words, "model.prompt={audio} Text:", saying="[BEGIN_AUDIO]{audio}")
     refused(*words, "model.projector.stack=4", saying="try 5, 6 or 10")
     refused(*words, "model.encoder_window=exact", saying="whole 30 s window")
+    refused(*words, "--round", saying="leave out --round")
     assert not list(tmp_path.iterdir())
 
 

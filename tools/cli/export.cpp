@@ -58,6 +58,8 @@ int export_model(const Arguments& arguments, comm::Job& job) {
                              .round = arguments.round,
                              .history = history_of(recogniser, arguments)};
   const asr::SpeechLlm& llm = recogniser.llm();
+  if (arguments.round && (llm.family().as_one_model || !arguments.runtime.empty()))
+    throw InputError("this export does not keep the base's layout or its types; leave out --round");
   if (arguments.funasr) {
     options.layout = llm.family().layout_for("funasr");
     if (options.layout == nullptr)

@@ -43,8 +43,13 @@ class Inputs {
   Inputs(const Arguments& arguments, asr::Recogniser& recogniser)
       : config_(recogniser.data().index), job_(recogniser.runtime().job) {
     config_.manifest.audio_only = true;
-    for (const std::string& given : arguments.files)
-      lists_recordings(given) ? add_listed(given) : add_file(given);
+    for (const std::string& given : arguments.files) {
+      if (job_.leader_decides([&] { return lists_recordings(given); })) {
+        add_listed(given);
+      } else {
+        add_file(given);
+      }
+    }
     for (data::Utterance& utterance : utterances_) {
       if (utterance.prompt.empty()) utterance.prompt = arguments.prompt;
       if (!utterance.hotwords.empty() && !arguments.hotwords.empty()) utterance.hotwords += ", ";
@@ -69,9 +74,15 @@ class Inputs {
         .key = file,
         .audio = {.path = config.audio_root / file, .channel = config.channel.value_or(-1)}});
     job_.activity().set("reading the header of " + file);
-    data::fill_or_note(utterance, [&] {
-      utterance.samples = config_.audio_reader().measure(utterance.audio).samples;
-    });
+    // The ranks share out the work by these lengths, so all must have the same.
+    const Json measured = Json::parse(job_.from_leader([&] {
+      data::fill_or_note(utterance, [&] {
+        utterance.samples = config_.audio_reader().measure(utterance.audio).samples;
+      });
+      return dump_json({{"samples", utterance.samples}, {"problem", utterance.problem}});
+    }));
+    utterance.samples = measured.at("samples");
+    utterance.problem = measured.at("problem");
     if (!utterance.problem.empty()) report(data::Problem::of(utterance));
     files_.emplace_back(utterance.audio.path);
   }

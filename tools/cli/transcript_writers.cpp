@@ -1,7 +1,5 @@
 #include "tools/cli/transcript_writers.h"
 
-#include <numeric>
-
 #include "data/manifests/json_records.h"
 #include "io/unicode.h"
 
@@ -152,6 +150,12 @@ fs::path recording_of(const Utterance& utterance) {
   return fs::absolute(utterance.audio.path).lexically_normal();
 }
 
+fs::path common_folder(const fs::path& file, const fs::path& other) {
+  fs::path folder = file.parent_path();
+  while (*other.lexically_relative(folder).begin() == "..") folder = folder.parent_path();
+  return folder;
+}
+
 class SubtitleWriter {
  public:
   SubtitleWriter(Format format, const fs::path& output, const std::vector<Utterance>& utterances)
@@ -191,10 +195,8 @@ class SubtitleWriter {
       throw InputError("--output: {} is a file; name a folder, or a file that ends in {}",
                        folder.string(), suffix_of(format_));
     if (files_.empty()) return;
-    const fs::path first = files_.begin()->first.parent_path();
-    const fs::path last = files_.rbegin()->first.parent_path();
-    const fs::path common = std::accumulate(first.begin(), std::ranges::mismatch(first, last).in1,
-                                            fs::path(), std::divides{});
+    // The paths are sorted, so what the first and the last share, all do.
+    const fs::path common = common_folder(files_.begin()->first, files_.rbegin()->first);
     std::multiset<fs::path> stems;
     for (const auto& [recording, own] : files_)
       stems.insert(fs::path(recording).replace_extension());

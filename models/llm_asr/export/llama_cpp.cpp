@@ -44,10 +44,12 @@ Renames audio_names() {
 /// so the halves' rows are interleaved.
 Weight interleave_halves(const Weight& matrix, int64_t head_size) {
   std::vector<Weight> rows;
-  for (int64_t row = 0; row < matrix.shape[0]; ++row) {
-    const int64_t in_head = row % head_size;
-    rows.push_back(
-        slice_rows(matrix, row - in_head + in_head / 2 + in_head % 2 * head_size / 2, 1));
+  const int64_t half = head_size / 2;
+  for (int64_t head = 0; head < matrix.shape[0]; head += head_size) {
+    for (int64_t row = head; row < head + half; ++row) {
+      rows.push_back(slice_rows(matrix, row, 1));
+      rows.push_back(slice_rows(matrix, row + half, 1));
+    }
   }
   Weight joined = join_rows(std::move(rows));
   joined.type = matrix.type;

@@ -58,9 +58,8 @@ void rehearse_decoding(const SpeechLlm& llm, const DecodeConfig& decode,
   };
   RunningBatch running(llm, decode, forward);
   while (!examples.empty() && running.size() + decode.group_size() <= decode.batch_size) {
-    const auto count = std::min<std::size_t>(decode.group_size(), examples.size());
-    std::vector<Example> group(examples.begin(),
-                               examples.begin() + std::ssize(examples.first(count)));
+    const int64_t count = std::min(decode.group_size(), std::ssize(examples));
+    std::vector<Example> group(examples.begin(), examples.begin() + count);
     examples = examples.subspan(count);
     const std::unique_ptr<SpeechBatch> batch = llm.collate(group, at::kMeta);
     running.rehearse_join(group, *batch, forward(llm.audio_units(), *batch, {}));

@@ -25,7 +25,7 @@ std::string id_of(data::Utterance utterance, const std::string& method) {
 
 Journal::Journal(const fs::path& output, comm::Job& job) : job_(job) {
   if (!job.leads() || output.empty() || fs::is_other(output)) return;
-  path_ = (output.has_filename() ? output : output.parent_path()).string() + ".journal";
+  path_ = fs::is_directory(output) ? output / ".journal" : fs::path(output).concat(".journal");
   if (!fs::exists(path_)) return;
   std::istringstream lines(read_file(path_));
   for (std::string line; std::getline(lines, line);) {
@@ -65,15 +65,23 @@ void Journal::transcribe(Recogniser& recogniser, const Transcriber& transcriber,
   const auto take = [&](std::size_t index, Hypothesis heard) {
     if (!job_.leads()) return;
     const std::size_t place = places[index];
-    if (!path_.empty() && heard.problem.empty()) {
-      if (!file_) file_.emplace(path_, File::Mode::append);
-      Json entry = heard;
-      entry["id"] = ids[place];
-      file_->write("\n" + dump_json(entry));  // on a line of its own, even after one cut short
-    }
+    if (heard.problem.empty()) keep(ids[place], heard);
     sink(place, std::move(heard));
   };
   transcriber.stream(left, recogniser.engine(), recogniser.runtime(), take);
+}
+
+void Journal::keep(const std::string& id, const Hypothesis& heard) {
+  if (path_.empty()) return;
+  Json entry = heard;
+  entry["id"] = id;
+  try {
+    if (!file_) file_.emplace(path_, File::Mode::append);
+    file_->write("\n" + dump_json(entry));  // on a line of its own, even after one cut short
+  } catch (const std::system_error& error) {
+    log::warn("{}, so after an interruption this job will start again", error.what());
+    path_.clear();
+  }
 }
 
 void Journal::remove() {

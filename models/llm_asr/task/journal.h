@@ -9,7 +9,8 @@ namespace shardvox::asr {
 /// calls, and only the leader touches the file.
 class Journal {
  public:
-  /// For the job that writes `output`. It keeps nothing if that is empty or a device.
+  /// For the job that writes the file or the folder `output`. It keeps nothing if that is empty or
+  /// a device.
   Journal(const fs::path& output, comm::Job& job);
 
   /// As Transcriber::stream(), for the hypotheses that it has too. `sink` is called on the leader.
@@ -19,6 +20,8 @@ class Journal {
   void remove();
 
  private:
+  void keep(const std::string& id, const Hypothesis& heard);
+
   comm::Job& job_;
   fs::path path_;  ///< empty if nothing is kept
   std::optional<File> file_;

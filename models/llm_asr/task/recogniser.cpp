@@ -57,6 +57,9 @@ const std::string& Recogniser::fingerprint() {
 }
 
 void Recogniser::choose_placement() {
+  constexpr const char* kOtherWays =
+      "Try train.precision=bf16 or model.quantize=nf4, or zero.stage=0 to load them whole all the "
+      "same";
   const Hardware hardware = Hardware::of(*runtime_);
   const auto footprint = [&] {
     return zero::Footprint(llm_->model(),
@@ -66,14 +69,17 @@ void Recogniser::choose_placement() {
   if (job.all_agree(footprint().device.total() <= hardware.usable_memory())) return;
   zero_.stage = 3;
   if (job.all_agree(footprint().device.total() <= hardware.usable_memory())) {
-    log::info("the model does not fit whole, so the ranks share it, which is slower");
+    log::warn("the weights leave too little room, so the ranks share them, which is slow. {}",
+              kOtherWays);
     return;
   }
   const Hardware host{false, hardware.ranks, device::host_memory_limit_bytes() / job.local_size()};
   const bool fits_host = job.all_agree(footprint().device.total() <= host.usable_memory());
   zero_.offload_parameters = fits_host ? zero::Offload::cpu : zero::Offload::disk;
-  log::info("the model does not fit, so it is read from {} for each token, which is slow",
-            fits_host ? "host memory" : "its files");
+  log::warn(
+      "the weights leave too little room, so they are read from {} for each token, which is slow. "
+      "{}",
+      fits_host ? "host memory" : "their files", kOtherWays);
 }
 
 bool Recogniser::should_merge_adapters() const {

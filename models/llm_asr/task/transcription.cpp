@@ -28,10 +28,22 @@ std::vector<std::size_t> own_places(const std::vector<data::Utterance>& utteranc
   return own;
 }
 
-/// The ranks exchange their hypotheses whenever each has finished `per_exchange`, or all its own.
+/// Decodes until it is time to exchange results. At that the ranks wait for each other, so they go
+/// by the clock, and all arrive together however long their utterances are.
+void decode_until_exchange(RankDecoder& decoder, const comm::Job& job,
+                           const std::function<void()>& show_progress) {
+  constexpr double kSecondsBetweenExchanges = 30;
+  const double due = job.seconds() + kSecondsBetweenExchanges;
+  while (!decoder.done() && job.seconds() < due) {
+    decoder.advance();
+    show_progress();
+    if (job.size() == 1 && !decoder.finished().empty()) return;
+  }
+}
+
 void decode_in_order(const Transcriber& with, const std::vector<data::Utterance>& utterances,
-                     const std::vector<std::size_t>& order, std::size_t per_exchange,
-                     zero::Engine& engine, comm::Runtime& runtime, const HypothesisSink& sink) {
+                     const std::vector<std::size_t>& order, zero::Engine& engine,
+                     comm::Runtime& runtime, const HypothesisSink& sink) {
   comm::Job& job = runtime.job;
   zero::Inference inference(engine, with.gathers_once);
   RankDecoder decoder(with, utterances, own_places(utterances, order, job), runtime.device->torch(),
@@ -41,12 +53,11 @@ void decode_in_order(const Transcriber& with, const std::vector<data::Utterance>
   std::size_t cut = 0;
   while (delivered < order.size()) {
     job.activity().set("decoding");
-    while (!decoder.done() && decoder.finished().size() < per_exchange) {
-      decoder.advance();
+    decode_until_exchange(decoder, job, [&] {
       const std::size_t done =
           std::min(order.size(), delivered + decoder.finished().size() * job.size());
       bar.update(static_cast<double>(done), fmt::format("{}/{}", done, order.size()));
-    }
+    });
     inference.wait_for_ranks();
     for (const std::string& text : job.all_gather(dump_json(decoder.finished()))) {
       for (auto& [place, hypothesis] : Json::parse(text).get<std::map<std::size_t, Hypothesis>>()) {
@@ -75,16 +86,14 @@ std::vector<Hypothesis> Transcriber::operator()(const std::vector<data::Utteranc
   std::ranges::stable_sort(order, std::greater{},
                            [&](std::size_t i) { return utterances[i].samples; });
   std::vector<Hypothesis> all(utterances.size());
-  decode_in_order(*this, utterances, order, utterances.size(), engine, runtime,
+  decode_in_order(*this, utterances, order, engine, runtime,
                   [&](std::size_t place, Hypothesis heard) { all[place] = std::move(heard); });
   return all;
 }
 
 void Transcriber::stream(const std::vector<data::Utterance>& utterances, zero::Engine& engine,
                          comm::Runtime& runtime, const HypothesisSink& sink) const {
-  // At each exchange, the ranks wait for the slowest.
-  const std::size_t per_exchange = runtime.job.size() == 1 ? 1 : config.batch_size;
-  decode_in_order(*this, utterances, all_places(utterances), per_exchange, engine, runtime, sink);
+  decode_in_order(*this, utterances, all_places(utterances), engine, runtime, sink);
 }
 
 }  // namespace shardvox::asr
