@@ -90,7 +90,7 @@ class QueryBlock {
  private:
   // Two tiles of scores stay in the second-level cache.
   static constexpr int64_t kCausalRows = 48;
-  static constexpr int64_t kRows = 96;
+  static constexpr int64_t kRows = 192;
   static constexpr int64_t kTileKeys = 256;
   // Rows that are a power of two apart would compete for the same sets of the cache.
   static constexpr int64_t kStride = kTileKeys + kMaxLanes;

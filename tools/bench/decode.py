@@ -96,6 +96,7 @@ def main() -> None:
     parser.add_argument("--language", default="nl", help="empty for a composed model")
     parser.add_argument("--beams", type=int, nargs="+", default=[1, 5])
     parser.add_argument("--also", nargs="*", default=[], help="settings to time Shardvox with too")
+    parser.add_argument("--skip", nargs="*", default=[], help="peers to leave out, by name")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -103,8 +104,9 @@ def main() -> None:
         run_quietly(["shardvox", "export", args.model, str(work / "merged"), "--merge"])
         for beams in args.beams:
             with peers_of(args, beams, work) as peers:
+                raced = {name: peer for name, peer in peers.items() if name not in args.skip}
                 head = ["Beams", "Runtime", "Seconds", "Over Shardvox's", "WER", "Same transcripts"]
-                print_table(head, race(args, beams, peers))
+                print_table(head, race(args, beams, raced))
 
 
 if __name__ == "__main__":

@@ -21,6 +21,61 @@ at::Tensor neighbourhoods(const at::Tensor& x, const std::vector<int64_t>& lengt
   return at::cat(parts).flatten(1);
 }
 
+/// The frames of a window's padding are all the same, and so are the stem's states for them, but
+/// for the last. So the stem gets only the start of the padding, and one state is then repeated.
+class PaddingCut {
+ public:
+  PaddingCut(const AudioInput& audio, int64_t window_frames) {
+    // The spectrogram and both convolutions reach some frames past the audio, and the same from the
+    // end. This leaves a state between that sees neither.
+    constexpr int64_t kMargin = 12;
+    for (std::size_t i = 0; i < audio.frames.size(); ++i) {
+      for (int64_t first = 0; first < audio.frames[i]; first += window_frames) {
+        const int64_t frames = std::min(window_frames, audio.frames[i] - first);
+        const int64_t audible = std::max<int64_t>(0, LogMel::frames(audio.samples[i]) - first);
+        const int64_t cut_states =
+            std::max<int64_t>(0, frames - audible - kMargin) / kFramesPerState;
+        frames_.push_back(frames);
+        cut_states_.push_back(cut_states);
+        kept_frames_.push_back(frames - kFramesPerState * cut_states);
+      }
+    }
+  }
+
+  /// Of each window.
+  const std::vector<int64_t>& kept_frames() const { return kept_frames_; }
+
+  at::Tensor shorten(const at::Tensor& features) const {
+    if (kept_frames_ == frames_) return features;
+    Tensors windows = features.split_with_sizes(frames_);
+    for (std::size_t i = 0; i < windows.size(); ++i)
+      windows[i] = windows[i].narrow(0, 0, kept_frames_[i]);
+    return at::cat(windows);
+  }
+
+  at::Tensor restore(const at::Tensor& states) const {
+    if (kept_frames_ == frames_) return states;
+    // Each window's states in three parts, of which the middle is the one to repeat.
+    std::vector<int64_t> sizes;
+    for (const int64_t frames : kept_frames_) {
+      const int64_t kept = (frames + kFramesPerState - 1) / kFramesPerState;
+      const int64_t last = std::min<int64_t>(1, kept - 1);
+      sizes.insert(sizes.end(), {kept - 1 - last, 1, last});
+    }
+    Tensors parts = states.split_with_sizes(sizes);
+    for (std::size_t i = 0; i < cut_states_.size(); ++i) {
+      at::Tensor& middle = parts[3 * i + 1];
+      middle = middle.expand({1 + cut_states_[i], -1});
+    }
+    return at::cat(parts);
+  }
+
+ private:
+  std::vector<int64_t> frames_;
+  std::vector<int64_t> kept_frames_;
+  std::vector<int64_t> cut_states_;
+};
+
 int64_t checked_bins(const JsonObject& config) {
   if (config.at("model_type") != "whisper")
     config.refuse("model_type", "model.encoder must be a Whisper model");
@@ -88,12 +143,6 @@ class WhisperEncoder final : public Encoder {
   }
 
  private:
-  std::vector<int64_t> frames_by_window(const AudioInput& audio) const {
-    if (framing_.windows == 0) return audio.frames;
-    std::vector<int64_t> frames(audio.packing.lengths.size(), positions_ * kFramesPerState);
-    return frames;
-  }
-
   void add_stem(nn::Model& model) const {
     const int64_t width = shape_.width;
     nn::Unit& unit = model.add_unit("encoder.conv");
@@ -107,10 +156,11 @@ class WhisperEncoder final : public Encoder {
 
     unit.forward = [&, this](const Tensors&, const nn::Batch& batch) {
       const AudioInput& audio = speech(batch).audio;
-      const std::vector<int64_t> frames = frames_by_window(audio);
-      at::Tensor x = audio.features.to(positions.value.scalar_type());
-      x = nn::linear_gelu(first, neighbourhoods(x, frames, /*stride=*/1));
-      x = nn::linear_gelu(second, neighbourhoods(x, frames, kFramesPerState));
+      const PaddingCut cut(audio, positions_ * kFramesPerState);
+      at::Tensor x = cut.shorten(audio.features).to(positions.value.scalar_type());
+      x = nn::linear_gelu(first, neighbourhoods(x, cut.kept_frames(), /*stride=*/1));
+      x = cut.restore(
+          nn::linear_gelu(second, neighbourhoods(x, cut.kept_frames(), kFramesPerState)));
       Tensors embeddings;
       for (const int64_t length : audio.packing.lengths)
         embeddings.push_back(positions.value.narrow(0, 0, length));
