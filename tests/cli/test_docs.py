@@ -106,7 +106,8 @@ def test_every_config_shown_has_valid_keys(tmp_path: Path) -> None:
             refused("train", tmp_path / "shown.toml", "last=1", saying="unknown key last")
         tables = "|".join({key.split(".")[0] for key in keys if "." in key})
         for name in re.findall(rf"`((?:{tables})\.[a-z_.0-9]+)[` =]", page.read_text()):
-            is_file = name.endswith((".json", ".jsonl", ".csv", ".pt", ".list", ".safetensors"))
+            suffixes = (".json", ".jsonl", ".csv", ".pt", ".list", ".safetensors", ".gguf")
+            is_file = name.endswith(suffixes)
             assert is_file or any(f"{key}.".startswith(f"{name}.") for key in keys), (
                 f"{page.name}: {name}"
             )

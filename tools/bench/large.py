@@ -1,4 +1,4 @@
-"""Train and run decoders that are larger than the memory given to them. Needs 55 GB of free disk."""
+"""Train and run decoders larger than the memory given to them. Needs 55 GB of free disk."""
 
 import argparse
 import json

@@ -55,6 +55,10 @@ def on_recording(
     return {name: word_error_rate([said], texts) for name, texts in heard.items()}
 
 
+def show(title: str, rates: dict[str, float]) -> None:
+    print_table([title, "WER"], [[name, f"{rate:.1%}"] for name, rate in rates.items()])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tuned", help="a MODEL")
@@ -64,17 +68,12 @@ def main() -> None:
     )
     parser.add_argument("--language", default="nl")
     args = parser.parse_args()
-    table = []
-    for name, model in (("Stock", args.stock), ("Tuned", args.tuned)):
+    for name, model in (("Tuned", args.tuned), ("Stock", args.stock)):
         rows = evaluate(model, args.manifest, f"data.language={args.language}")
         with tempfile.TemporaryDirectory() as work:
             exports = export_whisper(model, Path(work))
-            for audio, rates in (
-                ("clips", on_clips(rows, exports, args.language)),
-                ("one recording", on_recording(model, rows, exports, args.language)),
-            ):
-                table.append([f"{name}, {audio}", *(f"{rate:.1%}" for rate in rates.values())])
-    print_table(["WER", *rates], table)
+            show(f"{name}, one recording", on_recording(model, rows, exports, args.language))
+            show(f"{name}, clips", on_clips(rows, exports, args.language))
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ class CutAtPauses final : public Recording {
     piece.samples.assign(whole_.samples.begin() + start_of(taken_),
                          whole_.samples.begin() + ends_[taken_]);
     taken_ += 1;
+    if (!has_example()) whole_.samples = std::vector<float>();  // which frees them
     return piece;
   }
 

@@ -4,7 +4,7 @@
 #include "engine/nn/product.h"
 #include "engine/zero/activation_peak.h"
 #include "engine/zero/schedule.h"
-#include "models/llm_asr/decoding/running_batch.h"
+#include "models/llm_asr/task/rank_decoder.h"
 
 namespace shardvox::asr {
 namespace {
@@ -48,6 +48,19 @@ std::vector<Example> first_decoded(const data::Corpus& corpus, const SpeechLlm& 
     examples.back().padding = decode.padding_samples();
   }
   return examples;
+}
+
+/// Those that are read ahead, and those of the group that joins.
+int64_t samples_in_hand(const std::vector<std::vector<Example>>& sets, const DecodeConfig& decode) {
+  const int64_t count = (RankDecoder::kReadingsAhead + 1) * decode.group_size();
+  int64_t most = 0;
+  for (const std::vector<Example>& examples : sets) {
+    int64_t samples = 0;
+    for (const Example& example : examples | std::views::take(count))
+      samples += example.utterance.samples;
+    most = std::max(most, samples);
+  }
+  return most;
 }
 
 void rehearse_decoding(const SpeechLlm& llm, const DecodeConfig& decode,
@@ -153,6 +166,7 @@ int64_t Estimator::decoding_bytes(const DecodeConfig& decode,
     for (const std::vector<Example>& examples : longest_validated_)
       rehearse_decoding(llm_, decode, examples);
   });
+  if (!cuda()) bytes += samples_in_hand(longest_validated_, decode) * int64_t{sizeof(float)};
   return bytes;
 }
 

@@ -8,7 +8,6 @@ namespace {
 // An hour of audio takes 220 MiB, so these bound the memory for long recordings.
 constexpr double kMostSecondsInAReading = 600;
 constexpr double kMostSecondsOpen = 3600;
-constexpr int64_t kReadingsAhead = 2;
 
 std::unique_ptr<Recording> read_recording(const Transcriber& with, const data::Utterance& utterance,
                                           std::vector<float> samples) {
