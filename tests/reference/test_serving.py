@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.support.harness import edit_json, rows_of, shardvox, train, write_manifest
+from tests.support.harness import edit_json, shardvox, train, write_manifest
 from tests.support.served import train_voxtral
 from tools.bench import runtimes, serving
 from tools.bench.decode import evaluate, word_error_rate
@@ -32,6 +32,16 @@ def run_cards_command(folder: Path, audio: str, *options: str) -> str:
     result = subprocess.run(words, cwd=folder, capture_output=True, timeout=120)
     assert result.returncode == 0, result.stderr.decode(errors="replace")
     return result.stdout.decode(errors="replace").strip()
+
+
+def tones(folder: Path, texts: list[str], samples: int) -> list[dict]:
+    """A small random encoder learns to tell these apart in seconds, unlike speech."""
+    rows = []
+    for hertz, text in zip((300, 1200, 4000), texts):
+        tone = 0.3 * np.sin(2 * np.pi * hertz * np.arange(samples) / 16000)
+        soundfile.write(path := folder / f"{hertz}.wav", tone, 16000)
+        rows.append({"source": str(path), "target": text})
+    return rows
 
 
 @needs_speech
@@ -63,17 +73,13 @@ def test_both_whisper_runtimes_hear_what_the_adapters_learnt(tmp_path: Path) -> 
         assert f"{name} at commit `{commit}`" in (folder / "README.md").read_text()
 
 
-@needs_speech
 @needs_llama_cpp
-def test_llama_cpp_gives_a_composed_models_transcripts_of_the_digits_that_it_learnt(
-    own_toy: Path, tmp_path: Path
-) -> None:
+def test_llama_cpp_gives_a_composed_models_transcripts(own_toy: Path, tmp_path: Path) -> None:
     rope = {"rope_type": "llama3", "rope_theta": 1e5, "original_max_position_embeddings": 64}
     rope |= {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
     edit_json(own_toy / "decoder/config.json", rope_parameters=rope)
-    by_digit = {row["target"]: row for row in rows_of(SPEECH / "fsdd/train.jsonl")}
-    rows = list(by_digit.values())[:4]
-    manifest = write_manifest(tmp_path / "digits.jsonl", rows)
+    rows = tones(tmp_path, ["12", "34", "56"], samples=25 * 16000)
+    manifest = write_manifest(tmp_path / "tones.jsonl", rows)
     settings = ["model.freeze=[]", "model.projector.kind=voxtral", "model.projector.stack=50"]
     bases = [own_toy / "encoder", own_toy / "decoder"]
     model = train_voxtral(*bases, manifest, tmp_path, *settings, steps=60).final
@@ -87,12 +93,8 @@ def test_llama_cpp_gives_a_composed_models_transcripts_of_the_digits_that_it_lea
 
 @needs_llama_cpp
 def test_llama_cpp_gives_a_tuned_qwen3_asrs_transcripts(speech_llms: dict, tmp_path: Path) -> None:
-    rows = []
-    for hertz, text in ((300, "open the gate"), (1200, "你好 world"), (4000, "the end")):
-        # llama.cpp pads to whole seconds, and takes one frame more than transformers does.
-        tone = 0.3 * np.sin(2 * np.pi * hertz * np.arange(2 * 16000 - 1) / 16000)
-        soundfile.write(path := tmp_path / f"{hertz}.wav", tone, 16000)
-        rows.append({"source": str(path), "target": text})
+    # llama.cpp pads to whole seconds, and takes one frame more than transformers does.
+    rows = tones(tmp_path, ["open the gate", "你好 world", "the end"], samples=2 * 16000 - 1)
     manifest = write_manifest(tmp_path / "tones.jsonl", rows)
     settings = [f"data.train={manifest}", "model.freeze=[]", "lora.rank=4", "data.language=en"]
     config = speech_llms["qwen3_asr"] / "run.toml"
