@@ -180,7 +180,11 @@ def ask_llama_server(address: str, file: Path) -> str:
     audio = {"data": base64.b64encode(wave.getvalue()).decode(), "format": "wav"}
     message = {"role": "user", "content": [{"type": "input_audio", "input_audio": audio}]}
     body = {"messages": [message], "temperature": 0, "max_tokens": MOST_TOKENS}
-    request = urllib.request.Request(f"{address}/v1/chat/completions", json.dumps(body).encode())
+    request = urllib.request.Request(
+        f"{address}/v1/chat/completions",
+        json.dumps(body).encode(),
+        {"Content-Type": "application/json"},
+    )
     with open_on_loopback(request) as answer:
         return str(json.load(answer)["choices"][0]["message"]["content"]).strip()
 
