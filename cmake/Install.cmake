@@ -4,6 +4,9 @@ include(CMakePackageConfigHelpers)
 
 set_target_properties(shardvox PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS shardvox)
+if(PyArrow_FOUND)
+  install(TARGETS shardvox-arrow DESTINATION lib)
+endif()
 install(TARGETS shardvox_kernels shardvox_base shardvox_nn shardvox_engine shardvox_lora
   EXPORT shardvoxTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/shardvox)
 # An installed header can never change, so each is chosen by name.

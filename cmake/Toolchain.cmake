@@ -5,6 +5,9 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+# Where a program finds the module that reads Parquet.
+set(CMAKE_BUILD_RPATH $ORIGIN/../lib)
+set(CMAKE_INSTALL_RPATH $ORIGIN/../lib)
 # The hot loops are explicit SIMD, so -O3 would only lengthen the build.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # Most of a file's time goes to its headers, so the presets compile several files as one.

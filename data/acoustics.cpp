@@ -41,8 +41,8 @@ std::vector<float> Acoustics::draw_noise(int64_t samples, std::uint64_t key) con
   const bool is_longer = recording.samples > samples;
   if (is_longer) {
     const int64_t skipped = below("noise start", key, recording.samples - samples + 1);
-    source.start += static_cast<double>(skipped) / kSampleRate;
-    source.end = source.start + static_cast<double>(samples) / kSampleRate;
+    source.start += source.speed * static_cast<double>(skipped) / kSampleRate;
+    source.end = source.start + source.speed * static_cast<double>(samples) / kSampleRate;
   }
   const std::vector<float> piece = read_for("augment.noise", reader_, source);
   const int64_t first = is_longer ? 0 : below("noise start", key, std::ssize(piece));

@@ -10,6 +10,23 @@
 namespace shardvox::data {
 namespace {
 
+// The order of the data depends on these two, so a resumed run does.
+constexpr int64_t kRowGroupMemory = int64_t{1} << 30;
+constexpr int64_t kMostOpenRowGroups = 8;
+
+std::vector<Problem> doubts_in(const Reading& reading, const std::string& manifest,
+                               const ColumnConfig& roles) {
+  std::vector<Problem> doubts;
+  for (std::string& cause : doubts_about_columns(reading, roles))
+    doubts.push_back({.where = manifest, .reason = std::move(cause)});
+  for (const auto& [cause, doubt] : reading.doubts) {
+    const std::string count =
+        doubt.utterances > 1 ? fmt::format(" ({} utterances)", doubt.utterances) : "";
+    doubts.push_back({.where = doubt.where, .reason = cause + count});
+  }
+  return doubts;
+}
+
 bool may_not_fit(const IndexEntry& entry, const Demands& demands) {
   if (!demands.check) return false;
   const bool text_is_too_long_to_count = entry.text_bytes == UINT16_MAX;
@@ -23,12 +40,19 @@ Corpus::Corpus(const std::vector<WeightedManifest>& manifests, const IndexConfig
   for (const auto& [path, weight] : manifests) {
     fs::path plain;  // absolute, since its parent is a base for audio
     shardvox::read_setting({path.string(), "MANIFEST", {}}, plain);
+    Reading reading;
     for (const fs::path& manifest : expand_manifest(plain, config.manifest)) {
       add(Index::open(manifest, config, activity), weight, demands);
+      reading.add(indexes_.back()->totals().reading);
       activity.tick();
     }
     manifest_ends_.push_back(totals_.utterances);
+    std::ranges::move(doubts_in(reading, plain, config.manifest.roles),
+                      std::back_inserter(doubts_));
+    readings_.emplace_back(plain, std::move(reading));
   }
+  if (const int64_t bytes = totals_.reading.largest_row_group_bytes; bytes > 0)
+    pool_.open_shards = std::clamp<int64_t>(kRowGroupMemory / bytes, 1, kMostOpenRowGroups);
 }
 
 void Corpus::add(const std::shared_ptr<const Index>& index, double weight, const Demands& demands) {
@@ -43,7 +67,10 @@ void Corpus::add(const std::shared_ptr<const Index>& index, double weight, const
   for (const IndexEntry& entry : index->entries()) {
     const Item item{next, entry.samples};
     next += 1;
-    if ((entry.flags & IndexEntry::kStartsShard) != 0) pool_.shards.push_back({item.place, next});
+    if ((entry.flags & IndexEntry::kStartsShard) != 0)
+      pool_.shards.push_back({.first = item.place,
+                              .end = next,
+                              .is_row_group = (entry.flags & IndexEntry::kInRowGroup) != 0});
     if ((entry.flags & IndexEntry::kPacked) != 0 && !pool_.shards.empty())
       pool_.shards.back().end = next;
     if (!entry.bad() && item.seconds() < demands.min_seconds) {

@@ -46,6 +46,10 @@ class Corpus {
 
   /// Of everything that the manifests list.
   const IndexTotals& totals() const { return totals_; }
+  /// One for each manifest that the constructor was given, with its path.
+  const std::vector<std::pair<std::string, Reading>>& readings() const { return readings_; }
+  /// What those readings give reason to doubt.
+  const std::vector<Problem>& doubts() const { return doubts_; }
   const std::vector<Problem>& problems() const { return problems_; }
   int64_t too_short() const { return too_short_; }
   int64_t too_long() const { return too_long_; }
@@ -69,6 +73,8 @@ class Corpus {
   std::vector<int64_t> manifest_ends_;
   Pool pool_;
   IndexTotals totals_;
+  std::vector<std::pair<std::string, Reading>> readings_;
+  std::vector<Problem> doubts_;
   std::vector<Problem> problems_;
   int64_t too_short_ = 0;
   int64_t too_long_ = 0;

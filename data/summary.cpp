@@ -28,7 +28,14 @@ std::vector<DurationBin> duration_histogram(const Corpus& corpus) {
 Json summarise(const Corpus& corpus) {
   Json rates = Json::object();
   for (const auto& [rate, count] : corpus.totals().rates) rates[std::to_string(rate)] = count;
+  Json manifests = Json::array();
+  for (const auto& [path, reading] : corpus.readings())
+    manifests.push_back({{"path", path},
+                         {"formats", reading.formats},
+                         {"taken", reading.taken},
+                         {"left", reading.left}});
   return {{"utterances", corpus.size()},
+          {"manifests", manifests},
           {"seconds", corpus.seconds()},
           {"problems", corpus.problems()},
           {"mixed_channels", corpus.totals().mixed},

@@ -8,6 +8,7 @@ namespace shardvox::data {
 namespace {
 
 constexpr double kSilenceDb = -60;
+constexpr double kBeyondFullScaleDb = 20;
 // Talk runs at about 12 letters a second.
 constexpr double kMostLettersPerSecond = 35;
 constexpr double kFewestLettersPerSecond = 0.5;
@@ -22,6 +23,13 @@ double spoken_letters(std::string_view text) {
 
 /// Empty if nothing is wrong.
 std::string doubt_about(const Utterance& utterance) {
+  if (utterance.loudest_db > kBeyondFullScaleDb)
+    return fmt::format(
+        "its samples are {:.0f} dB above full scale, as when a float WAV holds 16-bit integers. "
+        "Divide them by 32768",
+        utterance.loudest_db);
+  if (utterance.channels_cancel)
+    return "its channels cancel when they are mixed; take one with data.channel=0";
   if (utterance.text.empty()) return "";
   if (utterance.loudest_db < kSilenceDb) return "the audio is silent, and has a transcript";
   const double rate = spoken_letters(utterance.text) / utterance.seconds();
@@ -36,7 +44,7 @@ std::string doubt_about(const Utterance& utterance) {
 }  // namespace
 
 std::vector<Problem> find_warnings(const Corpus& corpus, Activity& activity) {
-  std::vector<Problem> warnings;
+  std::vector<Problem> warnings = corpus.doubts();
   std::unordered_map<std::uint64_t, Item> first_uses;  // by the hash of the samples
   for (const Item item : corpus.pool().items) {
     activity.tick();

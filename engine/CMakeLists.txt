@@ -1,5 +1,6 @@
 shardvox_library(base
-  SOURCES base/error.cpp base/file.cpp base/file_lock.cpp base/hash.cpp base/json.cpp base/log.cpp
+  SOURCES base/controls.cpp base/error.cpp base/file.cpp base/file_lock.cpp base/foreign_keys.cpp
+          base/hash.cpp base/json.cpp base/log.cpp base/new_folder.cpp base/pooled_file.cpp
           base/process.cpp base/rclone.cpp base/safetensors.cpp base/settings.cpp
           base/text_decoder.cpp base/trace.cpp base/weights.cpp
   PUBLIC shardvox::kernels fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
@@ -7,8 +8,8 @@ shardvox_library(base
 
 # All that a model or an adapter may see.
 shardvox_library(nn
-  SOURCES device/device.cpp device/host_memory.cpp device/memory_limits.cpp device/pool.cpp
-          device/thread_stream.cpp device/timeline.cpp
+  SOURCES device/cgroups.cpp device/device.cpp device/host_memory.cpp device/memory_limits.cpp
+          device/pool.cpp device/thread_stream.cpp device/timeline.cpp
           nn/attention.cpp nn/autograd.cpp nn/cached_attention.cpp nn/linear.cpp nn/model.cpp
           nn/norm.cpp nn/ops.cpp nn/product.cpp nn/rehearsal.cpp nn/rotary.cpp nn/transfer.cpp
           nn/vocabulary.cpp

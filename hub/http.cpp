@@ -6,8 +6,12 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <optional>
+#include <thread>
 
 #include "engine/base/ascii.h"
+#include "engine/base/log.h"
+#include "io/unicode.h"
 
 namespace shardvox::hub {
 namespace {
@@ -64,10 +68,23 @@ void apply_environment(CURL* curl, const std::string& url) {
   }
 }
 
+/// By RateLimit, which has the requests left as r and the seconds to go as t, or by Retry-After.
+std::optional<std::chrono::seconds> wait_asked_by(const HttpResponse& response) {
+  static const io::Regex spent_limit(R"(;\s*r\s*=\s*0\s*;\s*t\s*=\s*\K\d{1,9})");
+  static const io::Regex seconds(R"(^\d{1,9}$)");
+  const std::string limit = response.header("ratelimit");
+  const std::string after = response.header("retry-after");
+  std::vector<std::string_view> found = spent_limit.find_all(limit);
+  if (found.empty()) found = seconds.find_all(after);
+  if (found.empty()) return std::nullopt;
+  return std::chrono::seconds(std::stoi(std::string(found.front())) + 1);  // it is rounded down
+}
+
 }  // namespace
 
-HttpResponse http_request(const std::string& url, const std::string& token, File* body,
-                          const std::function<void()>& progress, int64_t most) {
+HttpResponse send(const HttpRequest& request) {
+  const auto& [url, token, patience, progress, body, most] = request;
+  const long seconds = patience.count();
   const std::unique_ptr<CURL, void (*)(CURL*)> owner(curl_easy_init(), curl_easy_cleanup);
   CURL* curl = owner.get();
   Transfer transfer{body, most, progress, nullptr};
@@ -79,9 +96,9 @@ HttpResponse http_request(const std::string& url, const std::string& token, File
   curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
   curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 15L);
+  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, seconds);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, 120L);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, seconds);
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
   curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
   curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
@@ -92,6 +109,7 @@ HttpResponse http_request(const std::string& url, const std::string& token, File
   }
   if (body == nullptr) {
     curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT, seconds);
   } else {
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
@@ -111,6 +129,30 @@ HttpResponse http_request(const std::string& url, const std::string& token, File
   if (code != CURLE_OK)
     response.error = detail[0] != '\0' ? detail.data() : curl_easy_strerror(code);
   return response;
+}
+
+bool Retries::wait_after(const HttpResponse& response) {
+  constexpr int kMostRetries = 5;
+  constexpr std::chrono::seconds kLongestPause{8};
+  constexpr std::chrono::seconds kLongestWait{600};
+  constexpr std::chrono::milliseconds kTickPeriod{100};
+  if (!response.is_transient() || failures_ == kMostRetries) return false;
+  const std::chrono::seconds wait = wait_asked_by(response).value_or(
+      std::min(kLongestPause, std::chrono::seconds(1U << static_cast<unsigned>(failures_))));
+  failures_ += 1;
+  if (wait > kLongestWait) {
+    log::warn("{}: the server asks to try again in {} s, which is too long to wait", subject_,
+              wait.count());
+    return false;
+  }
+  log::warn("{}: {}; trying again in {} s ({} of {})", subject_, response.error, wait.count(),
+            failures_, kMostRetries);
+  const auto end = std::chrono::steady_clock::now() + wait;
+  while (std::chrono::steady_clock::now() < end) {
+    activity_.tick();
+    std::this_thread::sleep_for(kTickPeriod);
+  }
+  return true;
 }
 
 std::string url_escape(const std::string& text) {

@@ -1,15 +1,28 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <map>
 #include <string>
 
+#include "engine/base/activity.h"
 #include "engine/base/file.h"
 
 namespace shardvox::hub {
 
+enum HttpStatus : std::uint16_t {
+  kNoAnswer = 0,  ///< or the transfer broke off
+  kOk = 200,
+  kUnauthorized = 401,
+  kForbidden = 403,
+  kNotFound = 404,
+  kRequestTimeout = 408,
+  kTooManyRequests = 429,
+  kFirstServerError = 500,
+};
+
 struct HttpResponse {
-  int64_t status = 0;  ///< 0 if no answer came, or the transfer broke off
+  int64_t status = kNoAnswer;
   std::string error;
   /// In lower case. After redirects, each has the last value that was sent.
   std::map<std::string, std::string> headers;
@@ -17,13 +30,41 @@ struct HttpResponse {
   std::string header(const std::string& name) const {
     return headers.contains(name) ? headers.at(name) : "";
   }
+  bool is_transient() const {
+    return status == kNoAnswer || status == kRequestTimeout || status == kTooManyRequests ||
+           status >= kFirstServerError;
+  }
 };
 
-/// Asks for the headers alone or, given a file, appends what it lacks of the body's first `most`
-/// bytes. The usual proxy and CA variables apply, and `token` does not follow a redirect to another
-/// host. `progress` is called at least once a second.
-HttpResponse http_request(const std::string& url, const std::string& token, File* body,
-                          const std::function<void()>& progress, int64_t most = INT64_MAX);
+struct HttpRequest {
+  std::string url;
+  std::string token;               ///< it does not follow a redirect to another host
+  std::chrono::seconds patience;   ///< for a server that sends nothing
+  std::function<void()> progress;  ///< called at least once a second
+  /// Without one, only the headers are asked for. It gains what it lacks of the first `most` bytes.
+  File* body = nullptr;
+  int64_t most = INT64_MAX;
+};
+
+/// The usual proxy and CA variables apply.
+HttpResponse send(const HttpRequest& request);
+
+/// Paces the attempts at one request: for as long as the server asks, or else ever more slowly.
+class Retries {
+ public:
+  /// `subject` is for the log.
+  Retries(std::string subject, Activity& activity)
+      : subject_(std::move(subject)), activity_(activity) {}
+
+  /// Says how long it will wait, and waits. Returns false if another attempt is of no use.
+  bool wait_after(const HttpResponse& response);
+  void note_progress() { failures_ = 0; }
+
+ private:
+  std::string subject_;
+  Activity& activity_;
+  int failures_ = 0;
+};
 
 /// For one segment of a URL's path.
 std::string url_escape(const std::string& text);

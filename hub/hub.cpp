@@ -5,32 +5,19 @@
 #include <algorithm>
 #include <fstream>
 #include <random>
-#include <thread>
 
 #include "engine/base/ascii.h"
 #include "engine/base/error.h"
 #include "engine/base/file_lock.h"
 #include "engine/base/log.h"
 #include "engine/base/safetensors.h"
+#include "engine/base/slow_notice.h"
 #include "io/unicode.h"
 
 namespace shardvox::hub {
 namespace {
 
-constexpr int kAttempts = 4;
-constexpr std::chrono::milliseconds kRetryPause{250};
 constexpr std::size_t kCommitDigits = 40;
-
-enum HttpStatus : std::uint16_t {
-  kNoAnswer = 0,
-  kOk = 200,
-  kFirstClientError = 400,
-  kUnauthorized = 401,
-  kForbidden = 403,
-  kNotFound = 404,
-  kTooManyRequests = 429,
-  kFirstServerError = 500,
-};
 
 std::string variable(const char* name, const std::string& fallback = "") {
   const char* value = std::getenv(name);
@@ -47,13 +34,43 @@ std::string first_word(const fs::path& file) {
   return word;
 }
 
+bool is_on(const std::string& text) {
+  const std::string value = lower_case(text);
+  return value == "1" || value == "true" || value == "yes" || value == "on";
+}
+
 std::string token() {
-  return variable("HF_TOKEN", first_word(variable("HF_TOKEN_PATH", hub_home() / "token")));
+  if (is_on(variable("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) return "";
+  const std::string stored = first_word(variable("HF_TOKEN_PATH", hub_home() / "token"));
+  return std::string(trim(variable("HF_TOKEN", variable("HUGGING_FACE_HUB_TOKEN", stored))));
 }
 
 bool offline() {
-  const std::string value = lower_case(variable("HF_HUB_OFFLINE"));
-  return value == "1" || value == "true" || value == "yes" || value == "on";
+  return is_on(variable("HF_HUB_OFFLINE", variable("TRANSFORMERS_OFFLINE")));
+}
+
+std::chrono::seconds timeout(const char* name, std::chrono::seconds fallback) {
+  const std::chrono::seconds given(std::strtol(variable(name).c_str(), nullptr, 10));
+  return given.count() > 0 ? given : fallback;
+}
+
+/// A mirror may have to fetch a file before it answers, so the wait is long unless the cache will
+/// do.
+constexpr std::chrono::seconds kShortWait{10};
+constexpr std::chrono::seconds kLongWait{60};
+
+/// Why the hub is not asked again about cached models, each of which would wait for it.
+std::string& hub_silence() {
+  static std::string cause;
+  return cause;
+}
+
+bool holds_weights(const fs::path& folder) {
+  std::error_code absent;
+  return std::ranges::any_of(fs::directory_iterator(folder, absent), [](const auto& entry) {
+    const fs::path suffix = entry.path().extension();
+    return suffix == ".safetensors" || suffix == ".bin" || suffix == ".pt";
+  });
 }
 
 /// Names from a server or a user become paths in the cache, so they must be plain.
@@ -66,24 +83,30 @@ bool plain(std::string_view name, std::string_view also = "") {
          name.find("..") == std::string_view::npos && std::ranges::all_of(name, allowed);
 }
 
+/// A mistyped folder with one slash looks like a hub name.
+std::string similar_folder(const fs::path& name) {
+  std::error_code absent;
+  std::vector<std::string> folders;
+  for (const auto& entry : fs::directory_iterator(name.parent_path(), absent)) {
+    if (entry.is_directory()) folders.push_back(entry.path());
+  }
+  return folders.empty() ? "" : fmt::format(" (did you mean {}?)", nearest(name.string(), folders));
+}
+
+}  // namespace
+
 bool is_commit(std::string_view revision) {
   return revision.size() == kCommitDigits &&
          revision.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
-
-bool transient(const HttpResponse& response) {
-  return response.status == kNoAnswer || response.status == kTooManyRequests ||
-         response.status >= kFirstServerError;
-}
-
-}  // namespace
 
 HubModel::HubModel(const std::string& name, Activity& activity)
     : id_(name.substr(0, name.find('@'))), activity_(activity) {
   const std::string revision = id_.size() < name.size() ? name.substr(id_.size() + 1) : "main";
   if (!plain(id_, "/") || !plain(revision, "/"))
     throw InputError("{} is neither a folder nor a hub name such as openai/whisper-tiny", name);
-  cache_ = fs::absolute(variable("HF_HUB_CACHE", hub_home() / "hub")) /
+  cache_ = fs::absolute(
+               variable("HF_HUB_CACHE", variable("HUGGINGFACE_HUB_CACHE", hub_home() / "hub"))) /
            ("models--" + io::replace_all(id_, "/", "--"));
   activity.set("fetching " + id_);
   if (is_commit(revision)) {
@@ -91,6 +114,7 @@ HubModel::HubModel(const std::string& name, Activity& activity)
   } else {
     resolve(revision);
   }
+  was_cached_ = holds_weights(snapshot());
 }
 
 std::string HubModel::url(const std::string& revision, const std::string& file) const {
@@ -99,28 +123,39 @@ std::string HubModel::url(const std::string& revision, const std::string& file) 
   return fmt::format("{}/{}/resolve/{}/{}", endpoint, id_, url_escape(revision), file);
 }
 
-HttpResponse HubModel::head(const std::string& revision, const std::string& file) const {
+HttpResponse HubModel::head(const std::string& revision, const std::string& file,
+                            bool has_fallback) const {
   if (offline()) return {kNoAnswer, "HF_HUB_OFFLINE is set", {}};
-  const auto ask = [&] {
-    return http_request(url(revision, file), token(), nullptr, [this] { activity_.tick(); });
-  };
-  HttpResponse response = ask();
-  if (!transient(response)) return response;
-  std::this_thread::sleep_for(kRetryPause);
-  return ask();
+  if (has_fallback && !hub_silence().empty()) return {kNoAnswer, hub_silence(), {}};
+  const std::chrono::seconds patience =
+      timeout("HF_HUB_ETAG_TIMEOUT", has_fallback ? kShortWait : kLongWait);
+  SlowNotice notice(
+      fmt::format("waiting up to {} s for the hub's word on {}", patience.count(), id_));
+  const HttpRequest request{url(revision, file), token(), patience, [&] {
+                              activity_.tick();
+                              notice.tick();
+                            }};
+  Retries retries(id_, activity_);
+  int silences = 0;
+  while (true) {
+    HttpResponse response = send(request);
+    if (response.status == kNoAnswer) silences += 1;
+    if (silences > 0 && has_fallback) hub_silence() = response.error;
+    if (silences > (has_fallback ? 0 : 1) || !retries.wait_after(response)) return response;
+  }
 }
 
 void HubModel::resolve(const std::string& revision) {
   const fs::path ref = cache_ / "refs" / revision;
   const std::string cached = first_word(ref);
-  const HttpResponse response = head(revision, "config.json");
+  const HttpResponse response = head(revision, "config.json", is_commit(cached));
   commit_ = response.header("x-repo-commit");
   // A model in FunASR's layout may lack that file.
   const bool exists = response.status == kOk || response.header("x-error-code") == "EntryNotFound";
   if (exists && is_commit(commit_)) {
     if (commit_ == cached) return;
     fs::create_directories(ref.parent_path());
-    File(ref, File::Mode::create).write(commit_);
+    File(ref, File::Mode::update).write(commit_);  // never empty, for another job that reads it
     return;
   }
   if (!is_commit(cached)) refuse(response);
@@ -129,16 +164,21 @@ void HubModel::resolve(const std::string& revision) {
   commit_ = cached;
 }
 
-std::optional<HubModel::Entry> HubModel::look_up(const std::string& file) const {
+std::optional<RemoteFile> HubModel::look_up(const std::string& file) const {
   if (!plain(file, "/"))
     throw InputError("{} names a file \"{}\", which is not a plain name", id_, file);
   const fs::path absent = cache_ / ".no_exist" / commit_ / file;
   if (fs::exists(absent) || offline()) return std::nullopt;
 
-  const HttpResponse response = head(commit_, file);
+  const HttpResponse response = head(commit_, file, was_cached_);
+  if (was_cached_ && response.status == kNoAnswer) {
+    log::warn("the hub does not answer, so {} is used without {}, which is not cached", id_, file);
+    return std::nullopt;
+  }
   if (response.status == kNotFound) {
-    fs::create_directories(absent.parent_path());
-    if (response.header("x-error-code") == "EntryNotFound") File(absent, File::Mode::create).sync();
+    std::error_code read_only;
+    fs::create_directories(absent.parent_path(), read_only);
+    if (response.header("x-error-code") == "EntryNotFound") std::ofstream(absent).flush();
     return std::nullopt;
   }
   // Large files are redirected to a store, and the hub's own answer describes them.
@@ -148,83 +188,75 @@ std::optional<HubModel::Entry> HubModel::look_up(const std::string& file) const 
   const std::string etag =
       io::replace_all(io::replace_all(linked("x-linked-etag", "etag"), "W/", ""), "\"", "");
   if (response.status != kOk || !plain(etag)) refuse(response);
-  return Entry{etag, std::strtoll(linked("x-linked-size", "content-length").c_str(), nullptr, 10)};
+  return RemoteFile{
+      .url = url(commit_, file),
+      .token = token(),
+      .label = fmt::format("{} of {}", file, id_),
+      .size = std::strtoll(linked("x-linked-size", "content-length").c_str(), nullptr, 10),
+      .hash = etag,
+      .patience = timeout("HF_HUB_DOWNLOAD_TIMEOUT", kLongWait)};
 }
 
 bool HubModel::fetch(const std::string& file) const {
   const fs::path link = snapshot() / file;
   if (plain(file, "/") && fs::exists(link)) return true;
-  const std::optional<Entry> entry = look_up(file);
-  if (!entry) return false;
-  const auto& [etag, size] = *entry;
-  const fs::path lock_path = cache_.parent_path() / ".locks" / cache_.filename() / (etag + ".lock");
-  const fs::path blob = cache_ / "blobs" / etag;
+  const std::optional<RemoteFile> remote = look_up(file);
+  if (!remote) return false;
+  const fs::path lock_path =
+      cache_.parent_path() / ".locks" / cache_.filename() / (remote->hash + ".lock");
+  const fs::path blob = cache_ / "blobs" / remote->hash;
   for (const fs::path& path : {lock_path, blob, link}) fs::create_directories(path.parent_path());
-  const FileLock lock(lock_path, [this] { activity_.tick(); });
-  if (!fs::exists(blob)) download(file, blob, size);
-  if (!fs::is_symlink(link)) fs::create_symlink(blob.lexically_relative(link.parent_path()), link);
+  SlowNotice notice("waiting for another process that downloads " + remote->label);
+  const FileLock lock(lock_path, [&] {
+    activity_.tick();
+    notice.tick();
+  });
+  if (!fs::exists(blob)) {
+    if (const auto failure = download(*remote, blob, activity_)) refuse(*failure);
+  }
+  std::error_code error;
+  fs::create_symlink(blob.lexically_relative(link.parent_path()), link, error);
+  if (!fs::exists(link)) throw std::system_error(error, "cannot write " + link.string());
   return true;
 }
 
-void HubModel::download(const std::string& file, const fs::path& blob, int64_t size) const {
-  File partial(blob.string() + ".incomplete", File::Mode::append);
-  if (partial.size() > size) fs::resize_file(partial.path(), 0);
-  const auto total = static_cast<double>(size);
-  log::info("downloading {} of {} ({})", file, id_, log::bytes(total));
-  log::Progress bar(file, total, static_cast<double>(partial.size()));
-  const auto show = [&] {
-    activity_.tick();
-    const auto done = static_cast<double>(partial.size());
-    bar.update(done, log::bytes(done));
-  };
-  receive(file, partial, size, show);
-  partial.sync();
-  fs::rename(partial.path(), blob);
-}
-
 Weights HubModel::fetch_header(const std::string& file) const {
-  const std::optional<Entry> entry = look_up(file);
-  if (!entry) return {};
-  // A sparse file, which outlives its name for as long as the tensors keep it open.
+  const std::optional<RemoteFile> remote = look_up(file);
+  if (!remote) return {};
   fs::create_directories(cache_folder());
-  File sparse(cache_folder() / fmt::format("{}.{:08x}.header", entry->etag, std::random_device()()),
-              File::Mode::append);
+  File sparse(
+      cache_folder() / fmt::format("{}.{:08x}.header", remote->hash, std::random_device()()),
+      File::Mode::append);
   const std::unique_ptr<const fs::path, void (*)(const fs::path*)> unname(
       &sparse.path(), [](const fs::path* path) { unlink(path->c_str()); });
-  const auto tick = [this] { activity_.tick(); };
+  const auto receive_first = [&](std::uint64_t bytes) {
+    const int64_t wanted = std::min(remote->size, static_cast<int64_t>(bytes));
+    if (const auto failure =
+            receive(*remote, sparse, wanted, activity_, [this] { activity_.tick(); }))
+      refuse(*failure);
+  };
   std::uint64_t length = 0;
-  receive(file, sparse, sizeof length, tick);
+  receive_first(sizeof length);
   File(sparse.path(), File::Mode::read).read_at(0, std::as_writable_bytes(std::span(&length, 1)));
-  if (length < static_cast<std::uint64_t>(entry->size) && length <= kMaxHeaderBytes)
-    receive(file, sparse, std::min(entry->size, static_cast<int64_t>(sizeof length + length)),
-            tick);
-  fs::resize_file(sparse.path(), entry->size);
-  return read_safetensors(sparse.path());
-}
-
-void HubModel::receive(const std::string& file, File& to, int64_t bytes,
-                       const std::function<void()>& progress) const {
-  for (int failures = 0; bytes == 0 || to.size() != bytes;) {
-    const int64_t before = to.size();
-    const HttpResponse response =
-        http_request(url(commit_, file), token(), &to, progress, bytes > 0 ? bytes : INT64_MAX);
-    if (response.error.empty() && (bytes == 0 || to.size() == bytes)) break;
-    const bool progressed = to.size() > before && to.size() < bytes;
-    failures = progressed ? 0 : failures + 1;
-    if (failures == kAttempts || (!transient(response) && response.status >= kFirstClientError))
-      refuse(response);
-    std::this_thread::sleep_for(failures * kRetryPause);
-  }
+  if (length <= kMaxHeaderBytes) receive_first(sizeof length + length);
+  fs::resize_file(sparse.path(), remote->size);
+  Weights weights = read_safetensors(sparse.path());
+  for (auto& [name, weight] : weights) weight.read = constant_weight(weight.shape, 0).read;
+  return weights;
 }
 
 void HubModel::refuse(const HttpResponse& response) const {
   if (response.status == kUnauthorized || response.status == kForbidden ||
       response.status == kNotFound) {
     throw InputError(
-        "{} is not a folder here, and the hub does not offer it (HTTP {}). Check the name; a gated "
+        "{} is not a folder here{}, and the hub does not offer it (HTTP {}). Check the name; a "
+        "gated "
         "or private model needs HF_TOKEN",
-        id_, response.status);
+        id_, similar_folder(id_), response.status);
   }
+  if (response.status == kTooManyRequests)
+    throw InputError("the hub turns away requests for {} as too many. Try later, or set HF_TOKEN",
+                     id_);
   throw InputError(
       "the hub cannot be reached for {}, which is not in the cache ({}). Check the network, "
       "HF_ENDPOINT and the proxy, or give a folder",

@@ -4,9 +4,12 @@
 
 #include "engine/base/activity.h"
 #include "engine/base/weights.h"
-#include "hub/http.h"
+#include "hub/download.h"
 
 namespace shardvox::hub {
+
+/// Whether a revision names one commit for good, unlike a branch or a tag.
+bool is_commit(std::string_view revision);
 
 /// One commit of a model on the Hugging Face Hub, kept in the cache that huggingface_hub uses.
 /// Several processes may fetch the same file at once.
@@ -20,7 +23,7 @@ class HubModel {
   fs::path snapshot() const { return cache_ / "snapshots" / commit_; }
 
   /// Downloads a file into snapshot() unless it is there. Returns false if the model has none,
-  /// or if it is not cached and HF_HUB_OFFLINE is set.
+  /// or if it is not cached and HF_HUB_OFFLINE is set, or a cached model's hub is silent.
   bool fetch(const std::string& file) const;
 
   /// The names and shapes in a safetensors file that is not cached, without downloading the rest.
@@ -28,24 +31,17 @@ class HubModel {
   Weights fetch_header(const std::string& file) const;
 
  private:
-  struct Entry {
-    std::string etag;
-    int64_t size;  ///< 0 if the hub does not say
-  };
-
-  std::optional<Entry> look_up(const std::string& file) const;
+  std::optional<RemoteFile> look_up(const std::string& file) const;
   std::string url(const std::string& revision, const std::string& file) const;
-  HttpResponse head(const std::string& revision, const std::string& file) const;
+  /// `has_fallback` says that the cache will do if the hub does not answer.
+  HttpResponse head(const std::string& revision, const std::string& file, bool has_fallback) const;
   void resolve(const std::string& revision);
-  void download(const std::string& file, const fs::path& blob, int64_t size) const;
-  /// Retries until `to` holds the file's first `bytes`, or with 0 all of it.
-  void receive(const std::string& file, File& to, int64_t bytes,
-               const std::function<void()>& progress) const;
   [[noreturn]] void refuse(const HttpResponse& response) const;
 
   std::string id_;
   fs::path cache_;
   std::string commit_;
+  bool was_cached_ = false;  ///< this commit's weights were there before
   Activity& activity_;
 };
 

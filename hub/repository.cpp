@@ -12,7 +12,7 @@
 namespace shardvox::hub {
 namespace {
 
-fs::path download(const std::string& key, const std::string& remote) {
+fs::path sync_from(const std::string& key, const std::string& remote) {
   const fs::path folder = cache_folder() / "remote" / to_hex(hash(remote));
   fs::create_directories(folder);
   // The ranks of a host take turns, and later ones find it done.
@@ -38,7 +38,7 @@ fs::path local_copy(const std::string& key, const Location& location, Activity& 
   if (!location.is_remote()) return location.text;
   check_remote(key, location.text);
   activity.set("fetching " + location.text);
-  auto copy = std::async(std::launch::async, download, key, location.text);
+  auto copy = std::async(std::launch::async, sync_from, key, location.text);
   while (copy.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready)
     activity.tick();
   return copy.get();
@@ -48,8 +48,19 @@ Repository::Repository(const std::string& key, const Location& location, bool sh
                        Activity& activity)
     : key_(key), pinned_(location), shapes_only_(shapes_only) {
   if (location.text.empty()) throw InputError("{} is not set; give a folder or a hub name", key);
+  if (is_url(location.text))
+    throw InputError(
+        "{}: {} is a URL; give a folder, a hub name such as openai/whisper-tiny, or an rclone "
+        "remote",
+        key, location.text);
   if (location.is_folder() || location.is_remote()) {
     folder_ = local_copy(key, location, activity);
+    if (fs::is_regular_file(folder_))
+      throw InputError(
+          "{}: {} is a file, and a model is a folder with a config.json. OpenAI's .pt files of "
+          "Whisper have theirs on the hub, such as openai/whisper-small, and transformers' "
+          "convert_openai_to_hf.py makes one. For weights to lay over a model, see model.init",
+          key, folder_.string());
     if (!fs::is_directory(folder_))
       throw InputError("{}: there is no folder {}; give a model's folder or a hub name", key,
                        folder_.string());

@@ -1,5 +1,5 @@
 # What hub/ and data/ share.
 shardvox_library(io
-  SOURCES archive.cpp base64.cpp cache.cpp text_stream.cpp unicode.cpp
+  SOURCES archive.cpp base64.cpp cache.cpp digest.cpp text_stream.cpp unicode.cpp
   PUBLIC shardvox::base
   PRIVATE PkgConfig::libarchive PkgConfig::libcrypto PkgConfig::libpcre2-8 PkgConfig::libutf8proc)

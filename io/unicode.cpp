@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include "engine/base/error.h"
+#include "engine/base/file.h"
 
 namespace shardvox::io {
 namespace {
@@ -72,6 +73,11 @@ std::string normalize(std::string_view text, bool compose, bool compatibility) {
   const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(mapped, std::free);
   if (length < 0) throw InputError("cannot normalise text: {}", utf8proc_errmsg(length));
   return {mapped, mapped + length};
+}
+
+std::string composed(std::string_view text) {
+  if (valid_utf8_length(text) < text.size()) return std::string(text);
+  return normalize(text, /*compose=*/true, /*compatibility=*/false);
 }
 
 std::string lower(std::string_view text) {

@@ -19,6 +19,9 @@ std::string repair_utf8(std::string_view bytes);
 /// NFC, NFD, NFKC or NFKD.
 std::string normalize(std::string_view text, bool compose, bool compatibility);
 
+/// NFC. Bytes that are not UTF-8, as a file's name may be, stay as they are.
+std::string composed(std::string_view text);
+
 /// A letter at a time.
 std::string lower(std::string_view text);
 

@@ -105,6 +105,21 @@ PeftAdapter interpret(const JsonObject& config, const Weights& stored, const Tar
   return adapter;
 }
 
+std::string advice_on(const std::vector<std::string>& strays) {
+  const auto any_has = [&](std::string_view part) {
+    return std::ranges::any_of(
+        strays, [&](const std::string& name) { return name.find(part) != std::string::npos; });
+  };
+  constexpr std::string_view kMerge = "merge it into its base with PEFT's merge_and_unload()";
+  if (any_has(".encoder_attn.") || any_has("decoder.layers."))
+    return fmt::format(
+        "It adapts Whisper's own decoder, so give that Whisper as model.pretrained, or {}", kMerge);
+  if (any_has("lm_head.") || any_has("proj_out.") || any_has(".lora_embedding_") || any_has("conv"))
+    return fmt::format("Embeddings, convolutions and the output layer take no adapter here, so {}",
+                       kMerge);
+  return "Use the base model that it was trained on";
+}
+
 Json integer_if_whole(double number) {
   return std::trunc(number) == number ? Json(static_cast<int64_t>(number)) : Json(number);
 }
@@ -112,9 +127,14 @@ Json integer_if_whole(double number) {
 }  // namespace
 
 PeftAdapter read_peft(const fs::path& folder, const Targets& targets, const Rename& from_base) {
-  const JsonObject config = JsonObject::read(folder / kConfigFile);
-  const Weights stored = read_safetensors(folder / kWeightFile);
-  const std::string file = (folder / kWeightFile).string();
+  const fs::path file = folder / kWeightFile;
+  return read_peft(file, read_safetensors(file), targets, from_base);
+}
+
+PeftAdapter read_peft(const fs::path& path, const Weights& stored, const Targets& targets,
+                      const Rename& from_base) {
+  const JsonObject config = JsonObject::read(path.parent_path() / kConfigFile);
+  const std::string file = path.string();
   std::vector<Rename> namings{from_base};
   for (const std::string& scope : targets.scopes)
     namings.emplace_back([&scope](const std::string& name) { return in_scope(name, scope); });
@@ -138,10 +158,8 @@ PeftAdapter read_peft(const fs::path& folder, const Targets& targets, const Rena
     }
     return adapter;
   }
-  throw InputError(
-      "{} has tensors that fit no layer of this model: {}. Use the base model that it was trained "
-      "on",
-      file, list_some(fewest_strays, 3));
+  throw InputError("{} has tensors that fit no layer of this model: {}. {}", file,
+                   list_some(fewest_strays, 3), advice_on(fewest_strays));
 }
 
 void write_peft(const fs::path& folder, PeftAdapter adapter, const std::string& base,

@@ -4,6 +4,9 @@ add_executable(shardvox cli/main.cpp cli/audit.cpp cli/average.cpp cli/check_dat
 target_link_libraries(shardvox PRIVATE shardvox::asr_task CLI11::CLI11)
 target_compile_definitions(shardvox PRIVATE SHARDVOX_VERSION="${PROJECT_VERSION}")
 shardvox_use_torch_header(shardvox)
+if(PyArrow_FOUND)
+  add_dependencies(shardvox shardvox-arrow)
+endif()
 
 if(SHARDVOX_TESTS)
   # The tests also build it against the installed package.

@@ -7,6 +7,7 @@
 
 #include <numeric>
 
+#include "data/arrow/plugin.h"
 #include "data/audio/converters.h"
 #include "data/audio/mp3.h"
 #include "engine/base/error.h"
@@ -51,18 +52,21 @@ class Resampler {
 class Sound {
  public:
   Sound(const AudioReader& reader, const AudioSource& source) : source_(source) {
-    const fs::path path = source.command ? run_command(reader, source.path) : fs::path(source.path);
-    const bool opened = open(path, source.offset, source.bytes);
+    if (source.command) copy_ = run_command(reader, source.path);
+    const fs::path path = source.command ? copy_ : fs::path(source.path);
+    if (source.in_row_group()) {
+      row_group_ = reader.row_groups->get(path, source.row_group, source.column);
+      bytes_.emplace(row_group_->cell(source.row, source.column));
+    } else {
+      bytes_.emplace(path, source.offset, source.bytes);
+    }
+    const bool opened = open();
     const bool length_is_a_guess = opened &&
                                    (info_.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG &&
                                    (info_.format & SF_FORMAT_SUBMASK) == SF_FORMAT_MPEG_LAYER_III &&
                                    mp3_length_is_unknown(*bytes_);
-    if (!opened || length_is_a_guess) {
-      const Container* container = length_is_a_guess ? &kVaryingMp3 : find_container(*bytes_);
-      if (container == nullptr ||
-          !open(convert_with_ffmpeg(reader, path, source, *container, bytes_->size()), 0, -1))
-        refuse("its format is unknown, or its header is damaged. Convert it to WAV or FLAC");
-    }
+    if (!opened || length_is_a_guess)
+      open_converted(reader, path, length_is_a_guess ? &kVaryingMp3 : find_container(*bytes_));
     if (info_.frames <= 0) refuse("it holds no audio");
     if (info_.frames == SF_COUNT_MAX)
       refuse("its header gives no length. Convert it to WAV or FLAC again");
@@ -71,21 +75,24 @@ class Sound {
     if (source.channel >= info_.channels)
       refuse(
           fmt::format("it has no channel {}; its {} count from 0", source.channel, info_.channels));
-    place_segment();
   }
 
-  AudioFacts facts() const {
-    return {std::max<int64_t>(
-                1, std::llround(static_cast<double>(frames_) * kSampleRate / info_.samplerate)),
-            info_.samplerate, info_.channels};
+  int64_t rate() const { return info_.samplerate; }
+
+  AudioFacts facts() {
+    place_segment();
+    const double samples = static_cast<double>(frames_) * kSampleRate / played_rate();
+    return {std::max<int64_t>(1, std::llround(samples)), info_.samplerate, info_.channels,
+            was_cut_already()};
   }
 
   std::vector<float> read() {
+    const int64_t length = facts().samples;
     if (first_ > 0 && sf_seek(handle_.get(), first_, SEEK_SET) != first_)
-      refuse("it is truncated or damaged before the segment");
+      refuse_content("it is truncated or damaged before the segment");
     std::vector<float> samples;
-    samples.reserve(std::min(facts().samples, 60 * kSampleRate) + 4096);  // a header may lie
-    Resampler resampler(info_.samplerate);
+    samples.reserve(std::min(length, 60 * kSampleRate) + 4096);  // a header may lie
+    Resampler resampler(played_rate());
     std::vector<float> block(1 << 15);
     int64_t count = 0;
     while (count < frames_) {
@@ -100,17 +107,33 @@ class Sound {
     // An MP3 file's length is an estimate, which may be a few frames of the codec too long.
     const bool estimated = (info_.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG;
     if (count < frames_ - (estimated ? info_.samplerate / 10 : 0))
-      refuse(fmt::format("it is truncated or damaged after {} of {} samples", count, frames_));
+      refuse_content(
+          fmt::format("it is truncated or damaged after {} of {} samples", count, frames_));
     resampler.add({}, samples);
-    samples.resize(facts().samples);
+    samples.resize(length);
     return samples;
   }
 
  private:
-  bool open(const fs::path& path, int64_t offset, int64_t bytes) {
-    handle_.reset();  // it reads through `bytes_`
-    bytes_.emplace(path, offset, bytes);
-    if (bytes_->mend_header()) refuse("it is truncated: it is shorter than its header says");
+  double played_rate() const { return info_.samplerate * source_.speed; }
+  double seconds() const { return static_cast<double>(info_.frames) / info_.samplerate; }
+
+  /// A null `container` is one that is not known.
+  void open_converted(const AudioReader& reader, const fs::path& path, const Container* container) {
+    constexpr int64_t kPointerBytes = 32;
+    refuse_lfs_pointer(path, bytes_->text(0, kPointerBytes));
+    if (container != nullptr) {
+      copy_ = convert_with_ffmpeg(reader, path, source_, *container, *bytes_);
+      handle_.reset();  // it reads through `bytes_`
+      bytes_.emplace(copy_, 0, -1);
+      if (open()) return;
+    }
+    refuse_content("its format is unknown, or its header is damaged. Convert it to WAV or FLAC");
+  }
+
+  bool open() {
+    if (bytes_->mend_header())
+      refuse_content("it is truncated: it is shorter than its header says");
 
     info_ = {};
     handle_.reset(bytes_->open(info_));
@@ -118,15 +141,40 @@ class Sound {
     return handle_ != nullptr;
   }
 
+  /// Corpora of clips often keep the times that each had in its recording.
+  bool was_cut_already() const {
+    return source_.start > 0 && source_.end > seconds() + kRoundingSeconds &&
+           std::abs(source_.end - source_.start - seconds()) <= kRoundingSeconds;
+  }
+
+  std::string advice_on_times() const {
+    constexpr double kMillisecondsPerSecond = 1000;
+    constexpr double kShortestSegmentSeconds = 0.1;
+    const auto makes_sense_as = [&](double per_second) {
+      const double start = source_.start / per_second;
+      const double end = source_.end < 0 ? seconds() : source_.end / per_second;
+      return end - start >= kShortestSegmentSeconds && end <= seconds() + kOvershootSeconds;
+    };
+    if (makes_sense_as(kMillisecondsPerSecond))
+      return ". If the times are milliseconds or samples, say which with data.time_unit";
+    if (makes_sense_as(info_.samplerate))
+      return ". The times look like samples; if so, set data.time_unit=samples";
+    return ". If the audio is cut already, list the times' columns in data.ignore_columns";
+  }
+
   void place_segment() {
     const double rate = info_.samplerate;
-    const double length = static_cast<double>(info_.frames) / rate;
+    const double length = seconds();
+    if (was_cut_already() && length <= kMaxAudioSeconds) {
+      frames_ = info_.frames;
+      return;
+    }
     // A duration written for the whole file has been rounded.
     const bool to_the_end =
         source_.end < 0 || (source_.start == 0 && source_.end >= length - kRoundingSeconds);
     if (source_.end > length + kOvershootSeconds || source_.start >= length)
-      refuse(fmt::format("it lasts {:.2f} s, and the utterance runs from {} to {} s", length,
-                         source_.start, source_.end));
+      refuse(fmt::format("it lasts {:.2f} s, and the utterance runs from {} to {} s{}", length,
+                         source_.start, source_.end, advice_on_times()));
     const double end = to_the_end ? length : std::min(length, source_.end);
     if (end - source_.start > kMaxAudioSeconds)
       refuse(fmt::format("it lasts {:.0f} s, and the limit is {} s; list segments of it",
@@ -154,7 +202,17 @@ class Sound {
     throw InputError("cannot read the audio in {}: {}", source_.path, reason);
   }
 
+  /// For a fault in the bytes, which may be those of our own copy.
+  [[noreturn]] void refuse_content(std::string_view reason) const {
+    if (copy_.empty()) refuse(reason);
+    throw InputError(
+        "cannot read {}, the converted copy of {}: {}. Remove the copy, and it is made again",
+        copy_.string(), source_.path, reason);
+  }
+
   const AudioSource& source_;
+  fs::path copy_;  ///< what a command or ffmpeg made of it, if that is what is read
+  std::shared_ptr<const RowGroup> row_group_;
   std::optional<ByteRange> bytes_;
   SF_INFO info_{};
   std::unique_ptr<SNDFILE, int (*)(SNDFILE*)> handle_{nullptr, sf_close};
@@ -162,14 +220,23 @@ class Sound {
   int64_t frames_ = 0;
 };
 
+/// Opening a pipe would wait for ever.
+void require_regular_file(const AudioSource& source) {
+  std::error_code error;
+  if (!source.command && fs::exists(source.path, error) && !fs::is_regular_file(source.path, error))
+    throw InputError("cannot read the audio in {}: it is not a regular file", source.path);
+}
+
 }  // namespace
 
 AudioFacts AudioReader::measure(const AudioSource& source) const {
-  std::error_code error;
-  // Opening a pipe would wait for ever.
-  if (!source.command && fs::exists(source.path, error) && !fs::is_regular_file(source.path, error))
-    throw InputError("cannot read the audio in {}: it is not a regular file", source.path);
+  require_regular_file(source);
   return Sound(*this, source).facts();
+}
+
+int64_t AudioReader::sample_rate(const AudioSource& source) const {
+  require_regular_file(source);
+  return Sound(*this, source).rate();
 }
 
 std::vector<float> AudioReader::read(const AudioSource& source) const {

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "data/arrow/row_group_cache.h"
 #include "engine/base/file.h"
 
 namespace shardvox::data {
@@ -14,31 +15,41 @@ inline constexpr double kMaxAudioSeconds = 7200;
 struct AudioSource {
   std::string path;  ///< or a shell command that prints the file
   bool command = false;
-  int64_t offset = 0;  ///< these two place it inside a tar
+  int64_t offset = 0;  ///< these two place it inside an archive
   int64_t bytes = -1;
-  double start = 0;      ///< in seconds
+  std::string column;  ///< these three place it inside a Parquet or Arrow file
+  int64_t row_group = 0;
+  int64_t row = 0;
+  double start = 0;      ///< in seconds of the file
   double end = -1;       ///< negative for the recording's end
   int64_t channel = -1;  ///< negative for the mean of all
+  double speed = 1;      ///< at which it is played
 
-  bool packed() const { return bytes >= 0; }
+  bool in_row_group() const { return !column.empty(); }
+  bool packed() const { return bytes >= 0 || in_row_group(); }
 };
 
 struct AudioFacts {
   int64_t samples;  ///< at kSampleRate
   int64_t rate;
   int64_t channels;
+  /// The segment is as long as the file and ends past it, so all of the file is taken.
+  bool was_cut_already = false;
 };
 
-/// Reads whatever libsndfile can, and other formats through ffmpeg. Both methods suit any thread,
+/// Reads whatever libsndfile can, and other formats through ffmpeg. The methods suit any thread,
 /// and throw InputError with the cause.
 struct AudioReader {
   fs::path cache;           ///< for what ffmpeg and commands make
   fs::path command_folder;  ///< where commands run
+  std::shared_ptr<RowGroupCache> row_groups = std::make_shared<RowGroupCache>();
 
   fs::path command_cache() const { return cache / "commands"; }
 
   /// From the header alone.
   AudioFacts measure(const AudioSource& source) const;
+  /// The file's own rate, whatever its length and the segment.
+  int64_t sample_rate(const AudioSource& source) const;
   /// Mono at kSampleRate. It refuses audio that is shorter than its header says, or not finite.
   std::vector<float> read(const AudioSource& source) const;
 };

@@ -36,17 +36,20 @@ double sphere_field(const std::string& header, const std::string& name) {
 }  // namespace
 
 ByteRange::ByteRange(const fs::path& path, int64_t offset, int64_t bytes)
-    : file_(path, File::Mode::read), offset_(offset), size_(bytes < 0 ? file_.size() : bytes) {}
+    : file_(std::in_place, path, File::Mode::read),
+      offset_(offset),
+      size_(bytes < 0 ? file_->size() : bytes) {}
 
 int64_t ByteRange::read(int64_t at, std::span<char> to) {
   const int64_t count = at < 0 ? 0 : std::clamp<int64_t>(size_ - at, 0, std::ssize(to));
-  for (int64_t done = 0; done < count;) {
+  if (!file_ && count > 0) memory_.copy(to.data(), count, at);
+  for (int64_t done = 0; file_ && done < count;) {
     const int64_t next = at + done;
     if (next < window_start_ || next >= window_start_ + std::ssize(window_)) {
       const bool goes_on = !window_.empty() && next == window_start_ + std::ssize(window_);
       window_.resize(std::min(goes_on ? kWindow : kHeaderWindow, size_ - next));
       window_start_ = next;
-      file_.read_at(offset_ + next, std::as_writable_bytes(std::span(window_)));
+      file_->read_at(offset_ + next, std::as_writable_bytes(std::span(window_)));
     }
     done += static_cast<int64_t>(window_.copy(&to[done], count - done, next - window_start_));
   }

@@ -3,16 +3,19 @@
 #include <sndfile.h>
 
 #include <exception>
+#include <optional>
 
 #include "data/audio/audio_file.h"
 
 namespace shardvox::data {
 
-/// The bytes of one audio file, alone or inside a tar, as libsndfile reads them.
+/// The bytes of one audio file, alone, inside an archive or in memory, as libsndfile reads them.
 class ByteRange {
  public:
   /// A negative `bytes` means the whole file.
   ByteRange(const fs::path& path, int64_t offset, int64_t bytes);
+  /// `memory` must outlive it.
+  explicit ByteRange(std::string_view memory) : memory_(memory), size_(std::ssize(memory)) {}
 
   int64_t size() const { return size_; }
   /// Up to `count` bytes from `at`.
@@ -36,8 +39,9 @@ class ByteRange {
  private:
   int64_t read(int64_t at, std::span<char> to);
 
-  File file_;
-  int64_t offset_;
+  std::optional<File> file_;
+  std::string_view memory_;
+  int64_t offset_ = 0;
   int64_t size_;
   int64_t position_ = 0;
   std::string window_;

@@ -46,22 +46,34 @@ const Container* find_container(ByteRange& bytes) {
 }
 
 fs::path convert_with_ffmpeg(const AudioReader& reader, const fs::path& path,
-                             const AudioSource& source, const Container& container, int64_t size) {
-  const std::string input = fmt::format("subfile,,start,{},end,{},,:file:{}", source.offset,
-                                        source.offset + size, fs::absolute(path).string());
-  return io::make_once(reader.cache, input + io::stamp(path), [&](const fs::path& to) {
-    const ProcessResult result =
-        run_process({"ffmpeg", "-nostdin", "-v", "error", "-xerror", "-protocol_whitelist",
-                     "file,subfile", "-f", container.demuxer, "-i", input, "-map", "0:a:0", "-f",
-                     "flac", "file:" + to.string()});
-    if (result.status == ProcessResult::kNotInstalled)
-      throw InputError(
-          "cannot read the audio in {}: it is {}, which needs ffmpeg on PATH. Install that, or "
-          "convert it to WAV or FLAC",
-          source.path, container.name);
-    if (!result.ok() || !result.complaint.empty())
-      throw InputError("ffmpeg cannot read the audio in {}: {}", source.path, result.complaint);
-  });
+                             const AudioSource& source, const Container& container,
+                             ByteRange& bytes) {
+  const auto range_of = [&](const fs::path& file) {
+    return fmt::format("subfile,,start,{},end,{},,:file:{}", source.offset,
+                       source.offset + bytes.size(), fs::absolute(file).string());
+  };
+  const std::string cell =
+      source.in_row_group() ? fmt::format("{} {} {}", source.column, source.row_group, source.row)
+                            : "";
+  return io::make_once(
+      reader.cache, range_of(path) + io::stamp(path) + cell, [&](const fs::path& to) {
+        // ffmpeg must be able to seek, so a cell becomes a file for the while.
+        const fs::path copy = to.string() + ".input";
+        if (source.in_row_group())
+          File(copy, File::Mode::create).write(bytes.text(0, bytes.size()));
+        const ProcessResult result = run_process(
+            {"ffmpeg", "-nostdin", "-v", "error", "-xerror", "-protocol_whitelist", "file,subfile",
+             "-f", container.demuxer, "-i", range_of(source.in_row_group() ? copy : path), "-map",
+             "0:a:0", "-f", "flac", "file:" + to.string()});
+        fs::remove(copy);
+        if (result.status == ProcessResult::kNotInstalled)
+          throw InputError(
+              "cannot read the audio in {}: it is {}, which needs ffmpeg on PATH. Install that, or "
+              "convert it to WAV or FLAC",
+              source.path, container.name);
+        if (!result.ok() || !result.complaint.empty())
+          throw InputError("ffmpeg cannot read the audio in {}: {}", source.path, result.complaint);
+      });
 }
 
 }  // namespace shardvox::data

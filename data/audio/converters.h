@@ -23,9 +23,10 @@ inline constexpr Container kVaryingMp3{
 /// By its first bytes. Null if it is none of them.
 const Container* find_container(ByteRange& bytes);
 
-/// A FLAC copy of the source's `size` bytes in `path`. Throws InputError naming the format if
+/// A FLAC copy of the source's `bytes`, which are in `path`. Throws InputError naming the format if
 /// ffmpeg is not installed.
 fs::path convert_with_ffmpeg(const AudioReader& reader, const fs::path& path,
-                             const AudioSource& source, const Container& container, int64_t size);
+                             const AudioSource& source, const Container& container,
+                             ByteRange& bytes);
 
 }  // namespace shardvox::data

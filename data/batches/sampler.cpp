@@ -10,8 +10,6 @@ namespace {
 
 using kernels::combine;
 
-constexpr std::size_t kOpenShards = 16;
-
 /// Each random choice of an epoch has a key of its own. A resumed run depends on these values.
 enum Choice : std::uint8_t { kItemOrder = 0, kBatchOrder = 1, kDraw = 2, kShardOrder = 3 };
 
@@ -27,11 +25,12 @@ const Pool::Span* shard_of(const Pool& pool, Item item) {
   return shard != pool.shards.end() && shard->first <= item.place ? &*shard : nullptr;
 }
 
-/// The items that lie in tars: shards in a random order, a few at a time, each from front to back.
-std::vector<Item> in_disk_order(const Pool& pool, std::span<const Item> items, std::uint64_t key) {
-  std::vector<std::span<const Item>> runs;
+/// The items that lie in shards: those in a random order, a few at a time, and a tar from front to
+/// back.
+std::vector<Item> in_disk_order(const Pool& pool, std::vector<Item> items, std::uint64_t key) {
+  std::vector<std::span<Item>> runs;
   const Pool::Span* before = nullptr;
-  for (const Item& item : items) {
+  for (Item& item : items) {
     const Pool::Span* shard = shard_of(pool, item);
     if (shard != nullptr && shard == before && runs.back().back().place < item.place) {
       runs.back() = {runs.back().data(), runs.back().size() + 1};
@@ -40,11 +39,14 @@ std::vector<Item> in_disk_order(const Pool& pool, std::span<const Item> items, s
     }
     before = shard;
   }
+  for (const std::span<Item> run : runs) {
+    if (shard_of(pool, run.front())->is_row_group) shuffle(run, combine(key, run.front().place));
+  }
   shuffle(std::span(runs), key);
   std::vector<Item> order;
   while (!runs.empty()) {
-    const std::size_t open = std::min(kOpenShards, runs.size());  // the last ones
-    std::span<const Item>& run = runs[runs.size() - 1 - combine(~key, order.size()) % open];
+    const std::size_t open = std::min(pool.open_shards, runs.size());  // the last ones
+    std::span<Item>& run = runs[runs.size() - 1 - combine(~key, order.size()) % open];
     order.push_back(run.front());
     run = run.subspan(1);
     if (!run.empty()) continue;

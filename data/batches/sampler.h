@@ -20,11 +20,13 @@ struct Pool {
     std::uint32_t first;
     std::uint32_t end;
     double weight = 1;
+    bool is_row_group = false;  ///< a shard that is read whole, and then in any order
   };
 
-  std::vector<Item> items;    ///< in order of place
-  std::vector<Span> weights;  ///< cover every item, in order
-  std::vector<Span> shards;   ///< the tars, in order
+  std::vector<Item> items;       ///< in order of place
+  std::vector<Span> weights;     ///< cover every item, in order
+  std::vector<Span> shards;      ///< the tars and row groups, in order
+  std::size_t open_shards = 16;  ///< how many an epoch draws from at a time
 };
 
 /// The global batches of one epoch. They follow from the seed and the durations alone, so no rank

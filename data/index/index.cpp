@@ -6,6 +6,7 @@
 #include "data/manifests/manifest.h"
 #include "engine/base/file_lock.h"
 #include "engine/base/hash.h"
+#include "engine/base/slow_notice.h"
 #include "io/cache.h"
 
 namespace shardvox::data {
@@ -57,6 +58,23 @@ bool became_readable(const Index& index, const IndexConfig& config) {
   return false;
 }
 
+std::unique_ptr<FileLock> lock_for_building(const fs::path& folder, const fs::path& manifest,
+                                            Activity& activity) {
+  SlowNotice notice("waiting for another job that is indexing " + manifest.string());
+  try {
+    fs::create_directories(folder);
+    return std::make_unique<FileLock>(folder / ".lock", [&] {
+      activity.tick();
+      notice.tick();
+    });
+  } catch (const std::system_error& error) {
+    throw InputError(
+        "{} has no current index, and Shardvox cannot write in {}: {}. Set data.index_dir to a "
+        "folder of yours",
+        manifest.string(), folder.parent_path().string(), error.code().message());
+  }
+}
+
 }  // namespace
 
 void IndexConfig::describe(Settings& settings) {
@@ -70,8 +88,8 @@ void IndexConfig::describe(Settings& settings) {
 }
 
 AudioReader IndexConfig::audio_reader() const {
-  return {root() / "converted-audio",
-          manifest.audio_root.empty() ? fs::current_path() : manifest.audio_root};
+  return {.cache = root() / "converted-audio",
+          .command_folder = manifest.audio_root.empty() ? fs::current_path() : manifest.audio_root};
 }
 
 IndexConfig IndexConfig::for_audio_alone() const {
@@ -82,9 +100,7 @@ IndexConfig IndexConfig::for_audio_alone() const {
 }
 
 Index::Index(const fs::path& folder, std::string manifest, IndexTotals totals)
-    : manifest_(std::move(manifest)),
-      totals_(std::move(totals)),
-      records_(folder / "records", File::Mode::read) {
+    : manifest_(std::move(manifest)), totals_(std::move(totals)), records_(folder / "records") {
   const File file(folder / "entries", File::Mode::read);
   const int64_t bytes = file.size();
   if (totals_.utterances <= 0 || bytes / int64_t{sizeof(IndexEntry)} != totals_.utterances ||
@@ -106,7 +122,7 @@ Utterance Index::at(std::size_t place) const {
   std::string bytes(entry.record_end - first, '\0');
   records_.read_at(first, std::as_writable_bytes(std::span(bytes)));
   std::optional<Utterance> utterance = parse_record(bytes, manifest_);
-  if (!utterance) refuse();
+  if (!utterance || utterance->samples != entry.samples) refuse();
   if ((entry.flags & IndexEntry::kRepeated) != 0)
     utterance->problem =
         fmt::format("the key {:.80} is repeated; give each utterance its own", utterance->key);
@@ -132,6 +148,29 @@ std::string Index::audio_checksum() const {
   return to_hex(hasher.digest());
 }
 
+std::uint64_t Index::entries_checksum() const {
+  Hasher hasher;
+  hasher.add(std::as_bytes(entries()));
+  return hasher.digest();
+}
+
+std::shared_ptr<const Index> Index::open_if_current(const fs::path& folder,
+                                                    const fs::path& manifest,
+                                                    const IndexState& state,
+                                                    const IndexConfig& config) {
+  if (!state.complete || config.rebuild) return nullptr;
+  try {
+    auto index = std::make_shared<const Index>(folder, manifest, state.totals);
+    if (index->entries_checksum() != state.entries) index->refuse();
+    const bool is_current =
+        index->audio_checksum() == state.audio && !became_readable(*index, config);
+    return is_current ? index : nullptr;
+  } catch (const InputError&) {
+    log::warn("the index of {} in {} is damaged", manifest.string(), folder.string());
+    return nullptr;
+  }
+}
+
 std::shared_ptr<const Index> Index::open(const fs::path& manifest, const IndexConfig& config,
                                          Activity& activity) {
   activity.set("indexing " + manifest.string());
@@ -141,21 +180,20 @@ std::shared_ptr<const Index> Index::open(const fs::path& manifest, const IndexCo
     activity.tick();
   }
   const fs::path folder = folder_of(manifest, config);
-  std::error_code error;
-  if (fs::create_directories(folder, error); error)
-    throw InputError("cannot write in {}: {}. Set data.index_dir to a folder of yours",
-                     config.root().string(), error.message());
-  const FileLock lock(folder / ".lock", [&] { activity.tick(); });
+  // Without the lock, which a read-only mount would refuse.
+  const IndexState before = read_state(folder, to_hex(source.digest()));
+  if (auto index = open_if_current(folder, manifest, before, config)) return index;
 
-  IndexState state = read_state(folder, to_hex(source.digest()));
-  if (state.complete && !config.rebuild) {
-    auto index = std::make_shared<const Index>(folder, manifest, state.totals);
-    if (index->audio_checksum() == state.audio && !became_readable(*index, config)) return index;
+  const std::unique_ptr<FileLock> lock = lock_for_building(folder, manifest, activity);
+  IndexState state = read_state(folder, before.source);
+  if (const bool another_job_built_it = Json(state) != Json(before); another_job_built_it) {
+    if (auto index = open_if_current(folder, manifest, state, config)) return index;
   }
   if (state.complete || config.rebuild) state = {state.source};
   build_index(manifest, config, folder, state, activity);
   auto index = std::make_shared<const Index>(folder, manifest, state.totals);
   state.audio = index->audio_checksum();
+  state.entries = index->entries_checksum();
   state.complete = true;
   write_atomically(folder / "index.json", dump_json(state));
   return index;

@@ -3,6 +3,7 @@
 #include "data/index/index_format.h"
 #include "data/manifests/reader.h"
 #include "engine/base/activity.h"
+#include "engine/base/pooled_file.h"
 
 namespace shardvox::data {
 
@@ -42,11 +43,17 @@ class Index {
   /// Changes with most audio files of a small corpus, with a sample of a large one's, and with
   /// those that had problems, so that mending one counts.
   std::string audio_checksum() const;
+  std::uint64_t entries_checksum() const;
+  /// Null unless `state` is complete, and still describes the audio and the index's own files.
+  static std::shared_ptr<const Index> open_if_current(const fs::path& folder,
+                                                      const fs::path& manifest,
+                                                      const IndexState& state,
+                                                      const IndexConfig& config);
   [[noreturn]] void refuse() const;
 
   std::string manifest_;
   IndexTotals totals_;
-  File records_;
+  PooledFile records_;
   std::shared_ptr<const IndexEntry> entries_;
 };
 

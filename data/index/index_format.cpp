@@ -8,16 +8,17 @@
 namespace shardvox::data {
 namespace {
 
-constexpr std::size_t kFields = 23;
+constexpr std::size_t kFields = 28;
 
 /// The fields in the order in which they are stored.
 template <class Record, class Visitor>
 void visit_fields(Record& u, Visitor visit) {
   std::apply([&](auto&... field) { (visit(field), ...); },
              std::tie(u.key, u.audio.path, u.audio.command, u.audio.offset, u.audio.bytes,
-                      u.audio.start, u.audio.end, u.audio.channel, u.text, u.prompt, u.system,
-                      u.hotwords, u.language, u.stated_language, u.speaker, u.file, u.line,
-                      u.samples, u.keyed, u.problem, u.columns, u.loudest_db, u.audio_hash));
+                      u.audio.column, u.audio.row_group, u.audio.row, u.audio.speed, u.audio.start,
+                      u.audio.end, u.audio.channel, u.text, u.prompt, u.system, u.hotwords,
+                      u.language, u.stated_language, u.speaker, u.file, u.line, u.samples, u.keyed,
+                      u.problem, u.columns, u.loudest_db, u.audio_hash, u.channels_cancel));
 }
 
 std::uint32_t checksum(std::string_view bytes) {
@@ -37,6 +38,7 @@ void IndexTotals::add(const IndexTotals& later) {
   systems += later.systems;
   moved_prompts += later.moved_prompts;
   for (const auto& [rate, count] : later.rates) rates[rate] += count;
+  reading.add(later.reading);
 }
 
 // A record is a MessagePack array, which spends one byte on a field that is not used, and a

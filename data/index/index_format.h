@@ -1,12 +1,13 @@
 // An index is a cache, so its layout may change: kIndexVersion then makes old ones be built again.
 #pragma once
 
+#include "data/manifests/reading.h"
 #include "data/manifests/utterance.h"
 #include "engine/base/json.h"
 
 namespace shardvox::data {
 
-inline constexpr int kIndexVersion = 3;
+inline constexpr int kIndexVersion = 4;
 
 /// What planning an epoch needs of an utterance. The file "entries" is an array of these.
 struct IndexEntry {
@@ -15,7 +16,8 @@ struct IndexEntry {
     kRepeated = 2,
     kPacked = 4,
     kStartsShard = 8,
-    kUnreadable = 16
+    kUnreadable = 16,
+    kInRowGroup = 32
   };
 
   int64_t record_end;  ///< in the file "records"
@@ -38,25 +40,28 @@ struct IndexTotals {
   int64_t moved_prompts = 0;
   std::map<int64_t, int64_t> rates;
   std::uint64_t checksum = 0;  ///< of keys, texts, lengths and order, but not of folders
+  Reading reading;
 
   void add(const IndexTotals& later);
 };
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(IndexTotals, utterances, record_bytes, mixed, unmeasured,
-                                   prompts, hotwords, systems, moved_prompts, rates, checksum)
+                                   prompts, hotwords, systems, moved_prompts, rates, checksum,
+                                   reading)
 
 /// The file "index.json", which says how much of the others is complete.
 struct IndexState {
   std::string source;          ///< a checksum of the manifest's files' sizes and times
   std::string audio;           ///< likewise for a sample of its audio files, once it is complete
+  std::uint64_t entries = 0;   ///< a checksum of that file, once it is complete
   std::string working_folder;  ///< if that mattered
   int64_t chunks = 0;
   bool complete = false;
   IndexTotals totals;
 };
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(IndexState, source, audio, working_folder, chunks, complete,
-                                   totals)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(IndexState, source, audio, entries, working_folder, chunks,
+                                   complete, totals)
 
 /// `manifest` is left out where it is the utterance's file.
 void append_record(const Utterance& utterance, const std::string& manifest, std::string& records);

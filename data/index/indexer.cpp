@@ -7,6 +7,7 @@
 #include "data/manifests/manifest.h"
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
+#include "kernels/random.h"
 
 namespace shardvox::data {
 namespace {
@@ -18,34 +19,71 @@ constexpr std::uintmax_t kTrustedManifestBytes = 32'000'000;
 constexpr int64_t kTrustedSamples = 30 * kSampleRate;
 constexpr std::size_t kAlwaysMeasured = 64;
 
+/// Hashes of an utterance that runs to its recording's end; zeros for any other.
+struct WholeUse {
+  std::uint64_t recording = 0;
+  std::uint64_t text = 0;
+
+  auto operator<=>(const WholeUse&) const = default;
+};
+
 /// A chunk's share of each file.
 struct Part {
   std::vector<IndexEntry> entries;
   std::string records;
   std::vector<std::uint64_t> keys;  ///< hashes, or 0 where a key may repeat
+  std::vector<WholeUse> uses;
   IndexTotals totals;
 };
 
+WholeUse whole_use_of(const Utterance& utterance) {
+  const AudioSource& audio = utterance.audio;
+  if (audio.end >= 0 || audio.in_row_group() || !utterance.problem.empty()) return {};
+  return {hash(audio.path, kernels::combine(audio.offset, audio.channel)), hash(utterance.text)};
+}
+
+/// Whether the two lie in one tar, or in one row group.
+bool share_a_shard(const AudioSource& one, const AudioSource& other) {
+  return one.path == other.path && one.row_group == other.row_group;
+}
+
+void listen_to(Utterance& utterance, const AudioFacts& facts, const AudioReader& reader) {
+  const std::vector<float> samples = reader.read(utterance.audio);
+  Hasher hasher;
+  hasher.add(std::as_bytes(std::span(samples)));
+  utterance.audio_hash = hasher.digest();
+  utterance.loudest_db = loudest_level(samples);
+  if (facts.channels == 1 || utterance.audio.channel >= 0) return;
+  constexpr double kCancellationDb = 20;
+  AudioSource first_channel = utterance.audio;
+  first_channel.channel = 0;
+  utterance.channels_cancel =
+      loudest_level(reader.read(first_channel)) > utterance.loudest_db + kCancellationDb;
+}
+
 struct Work {
   std::string manifest;
-  AudioReader reader;
+  const IndexConfig& config;
   bool trust;
-  bool decode;
 
-  void measure(Utterance& utterance, bool trusted, IndexTotals& totals) const {
+  void measure(Utterance& utterance, bool trusted, const AudioReader& reader,
+               IndexTotals& totals) const {
+    if (utterance.times_are_samples) {
+      const auto rate = static_cast<double>(reader.sample_rate(utterance.audio));
+      set_segment(utterance, utterance.audio.start / rate, utterance.audio.end / rate);
+    }
     if (trusted && utterance.samples > 0 && utterance.samples <= kTrustedSamples) {
       ++totals.unmeasured;
       return;
     }
     utterance.samples = 0;
     const AudioFacts facts = reader.measure(utterance.audio);
-    if (decode) {
-      const std::vector<float> samples = reader.read(utterance.audio);
-      Hasher hasher;
-      hasher.add(std::as_bytes(std::span(samples)));
-      utterance.audio_hash = hasher.digest();
-      utterance.loudest_db = loudest_level(samples);
-    }
+    if (config.decode) listen_to(utterance, facts, reader);
+    if (facts.was_cut_already)
+      totals.reading.doubt(
+          "the segment is as long as its file and ends past it, so the audio is taken as cut "
+          "already, and is used whole. To say so, list the times' columns in data.ignore_columns",
+          utterance.where());
     utterance.samples = facts.samples;
     ++totals.rates[facts.rate];
     totals.mixed += facts.channels > 1 && utterance.audio.channel < 0 ? 1 : 0;
@@ -54,18 +92,20 @@ struct Work {
   Part operator()(const Chunk& chunk, bool first) const {
     Part part;
     Hasher hasher;
+    const AudioReader reader = config.audio_reader();  // its row groups go with the chunk
     const AudioSource* before = nullptr;
-    std::vector<Utterance> utterances = chunk();
+    std::vector<Utterance> utterances = chunk(part.totals.reading);
     for (Utterance& each : utterances) {
       const bool well_formed = each.problem.empty();
       // The first few are opened in any case, so that a wrong folder shows at once.
       fill_or_note(each, [&] {
-        measure(each, trust && (!first || part.entries.size() >= kAlwaysMeasured), part.totals);
+        measure(each, trust && (!first || part.entries.size() >= kAlwaysMeasured), reader,
+                part.totals);
       });
       append_record(each, manifest, part.records);
       const std::string extras = each.prompt + each.system + each.hotwords + each.language;
       const bool starts_shard =
-          each.audio.packed() && (before == nullptr || before->path != each.audio.path);
+          each.audio.packed() && (before == nullptr || !share_a_shard(*before, each.audio));
       part.entries.push_back(
           {std::ssize(part.records), static_cast<std::int32_t>(each.samples),
            static_cast<std::uint16_t>(
@@ -75,6 +115,8 @@ struct Work {
                                       (starts_shard ? IndexEntry::kStartsShard : 0))});
       if (well_formed && !each.problem.empty())
         part.entries.back().flags |= IndexEntry::kUnreadable;
+      if (each.audio.in_row_group()) part.entries.back().flags |= IndexEntry::kInRowGroup;
+      part.uses.push_back(whole_use_of(each));
       before = each.audio.packed() ? &each.audio : nullptr;
       part.keys.push_back(each.keyed ? hash(each.key) : 0);
       part.totals.prompts += each.prompt.empty() ? 0 : 1;
@@ -107,20 +149,23 @@ class Writer {
         entries_(cut(folder / "entries", state.totals.utterances * int64_t{sizeof(IndexEntry)}),
                  File::Mode::update),
         records_(cut(folder / "records", state.totals.record_bytes), File::Mode::append),
-        keys_(cut(folder / "keys", state.totals.utterances * 8), File::Mode::update) {}
+        keys_(cut(folder / "keys", state.totals.utterances * 8), File::Mode::update),
+        uses_(cut(folder / "uses", state.totals.utterances * int64_t{sizeof(WholeUse)}),
+              File::Mode::update) {}
 
   void add(Part part) {
     const int64_t count = state_.totals.utterances;
     for (IndexEntry& entry : part.entries) entry.record_end += state_.totals.record_bytes;
     entries_.write_at(count * int64_t{sizeof(IndexEntry)}, std::as_bytes(std::span(part.entries)));
     keys_.write_at(count * 8, std::as_bytes(std::span(part.keys)));
+    uses_.write_at(count * int64_t{sizeof(WholeUse)}, std::as_bytes(std::span(part.uses)));
     records_.write(part.records);
     state_.totals.add(part.totals);
     ++state_.chunks;
   }
 
   void sync() {
-    for (File* file : {&entries_, &records_, &keys_}) file->sync();
+    for (File* file : {&entries_, &records_, &keys_, &uses_}) file->sync();
   }
 
   void save() {
@@ -153,6 +198,23 @@ class Writer {
     }
   }
 
+  /// That is how a manifest reads whose segment times were missed.
+  void doubt_shared_recordings(const std::string& manifest) const {
+    std::vector<WholeUse> uses(state_.totals.utterances);
+    uses_.read_at(0, std::as_writable_bytes(std::span(uses)));
+    std::ranges::sort(uses);
+    int64_t others = 0;
+    for (std::size_t i = 1; i < uses.size(); ++i) {
+      if (uses[i].recording == uses[i - 1].recording && uses[i].text != uses[i - 1].text)
+        others += 1;
+    }
+    if (others == 0) return;
+    state_.totals.reading.doubt(
+        "one recording is used to its end under several transcripts. If they are segments of it, "
+        "name their times with data.start_column and data.end_column",
+        manifest, others + 1);
+  }
+
  private:
   /// A new start makes new files, since another job may have the old ones mapped.
   static fs::path cut(const fs::path& path, int64_t bytes) {
@@ -170,6 +232,7 @@ class Writer {
   File entries_;
   File records_;
   File keys_;
+  File uses_;
 };
 
 bool is_large(const fs::path& manifest) {
@@ -183,9 +246,8 @@ bool is_large(const fs::path& manifest) {
 
 void build_index(const fs::path& manifest, const IndexConfig& config, const fs::path& folder,
                  IndexState& state, Activity& activity) {
-  const Work work{manifest, config.audio_reader(),
-                  config.trust_durations.value_or(is_large(manifest)), config.decode};
-  Manifest source(manifest, config.manifest, work.reader.cache);
+  const Work work{manifest, config, config.trust_durations.value_or(is_large(manifest))};
+  Manifest source(manifest, config.manifest, config.audio_reader().cache);
   if (source.depends_on_working_folder() || config.manifest.allow_commands)
     state.working_folder = fs::current_path();
   if (!source.found_audio()) state.working_folder = "none";  // so that the next start looks again
@@ -196,7 +258,10 @@ void build_index(const fs::path& manifest, const IndexConfig& config, const fs::
 
   Writer writer(folder, state);
   // More threads than cores, since most of the time goes in waiting for files.
-  const std::size_t threads = std::clamp(2 * std::thread::hardware_concurrency(), 8U, 64U);
+  constexpr std::size_t kLargeChunksHeld = 3;
+  const std::size_t threads = source.has_large_chunks()
+                                  ? kLargeChunksHeld
+                                  : std::clamp(2 * std::thread::hardware_concurrency(), 8U, 64U);
   std::deque<std::future<Part>> running;
   auto saved = Clock::now();
   auto shown = saved;
@@ -223,6 +288,7 @@ void build_index(const fs::path& manifest, const IndexConfig& config, const fs::
     }
   }
   writer.mark_repeats();
+  writer.doubt_shared_recordings(manifest);
   writer.sync();
 }
 

@@ -1,23 +1,25 @@
-// FunASR, WeNet, NeMo, Lhotse, Qwen3-ASR and audiofolder records. A table's row is read as one too.
+// JSON Lines, or one JSON array.
 #pragma once
 
-#include "data/manifests/reader.h"
-#include "engine/base/json.h"
+#include "data/manifests/flat_record.h"
 
 namespace shardvox::data {
 
-/// JSON Lines, or one JSON array.
+using RecordReader = std::function<void(Fields&, Utterance&)>;
+
+/// A chat, a cut or a flat record, whichever it is. Throws InputError.
+void read_any_record(Fields& fields, Origin origin, Utterance& utterance);
+
+/// Has `read` fill in the utterance, and notes the keys that it leaves.
+void read_fields(const JsonObject& record, const ManifestConfig& config, const RecordReader& read,
+                 Reading& reading, Utterance& utterance);
+
+/// Gives each record's text in turn.
+std::function<std::optional<io::TextStream::Record>()> json_records_of(
+    const std::shared_ptr<io::TextStream>& stream);
+
 ChunkReader read_json(const std::shared_ptr<io::TextStream>& stream, const ManifestConfig& config);
-
-/// Whether a column of this name usually holds audio, or a transcript.
-bool names_audio(std::string_view name);
-bool names_text(std::string_view name);
-
-/// A record with no nesting, whose audio and transcript are under these keys.
-void read_flat(const JsonObject& record, const std::string& audio, const std::string& text,
-               Utterance& utterance);
-
-/// A line of FunASR's format, with the extra keys that give this same utterance back.
-Json to_record(const Utterance& utterance);
+ChunkReader read_json(const std::shared_ptr<io::TextStream>& stream, const ManifestConfig& config,
+                      const RecordReader& read);
 
 }  // namespace shardvox::data

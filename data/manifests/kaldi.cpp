@@ -9,6 +9,8 @@
 namespace shardvox::data {
 namespace {
 
+constexpr std::string_view kRecordingList = "wav.scp";
+
 struct Line {
   std::string key;
   std::string value;
@@ -36,7 +38,7 @@ class KeyedFile {
     const auto record = stream_.line();
     if (!record) return std::nullopt;
     std::string_view rest = record->text;
-    const std::string key(take_word(rest));
+    const std::string key(take_key(rest));
     return Line{key, std::string(rest), record->line};
   }
 
@@ -73,6 +75,29 @@ class KeyedFile {
   std::unordered_map<std::string, Line> held_;
 };
 
+/// The utt2* or spk2* file of a column, which is named with or without that start. Empty for none.
+fs::path column_file(const fs::path& folder, const std::string& column) {
+  for (const std::string& name : {column, "utt2" + column, "spk2" + column}) {
+    const bool is_map = name.starts_with("utt2") || name.starts_with("spk2");
+    std::error_code error;
+    if (is_map && fs::is_regular_file(folder / name, error)) return folder / name;
+  }
+  return {};
+}
+
+/// The file that goes with a list of recordings: `segments` for wav.scp, train_segments for
+/// train_wav.scp.
+fs::path beside(const fs::path& recordings, const std::string& name) {
+  const std::string own = recordings.filename();
+  return recordings.parent_path() / (own.substr(0, own.size() - kRecordingList.size()) + name);
+}
+
+fs::path texts_beside(const fs::path& recordings) {
+  const fs::path kaldis = beside(recordings, "text");
+  const fs::path funasrs = beside(recordings, "text.txt");
+  return !present(kaldis) && present(funasrs) ? funasrs : kaldis;
+}
+
 /// A file such as utt2lang or spk2gender.
 struct Column {
   std::string name;
@@ -82,21 +107,35 @@ struct Column {
 
 class Folder {
  public:
-  Folder(const fs::path& folder, const ManifestConfig& config) : recordings_(folder / "wav.scp") {
-    if (!config.audio_only) texts_.emplace(folder / "text");
+  Folder(const fs::path& recordings, const ManifestConfig& config) : recordings_(recordings) {
+    if (!config.audio_only) texts_.emplace(texts_beside(recordings));
     for (const std::string& name : config.columns) {
-      const fs::path file = kaldi_column_file(folder, name);
+      const fs::path file = column_file(recordings.parent_path(), name);
       if (file.empty()) continue;
       columns_.push_back({name, file.filename().string().starts_with("spk2"),
                           std::make_unique<KeyedFile>(file, Repeats::last_wins)});
     }
-    if (fs::exists(folder / "segments")) {
-      segments_.emplace(folder / "segments");
+    if (const fs::path segments = beside(recordings, "segments"); present(segments)) {
+      segments_.emplace(segments);
       recordings_.rest();  // a repeated recording would be ambiguous
-    } else if (fs::exists(folder / "utt2dur")) {
-      durations_.emplace(folder / "utt2dur");
+    } else if (const fs::path durations = beside(recordings, "utt2dur"); present(durations)) {
+      durations_.emplace(durations);
     }
-    if (fs::exists(folder / "utt2spk")) speakers_.emplace(folder / "utt2spk", Repeats::last_wins);
+    if (const fs::path speakers = beside(recordings, "utt2spk"); present(speakers))
+      speakers_.emplace(speakers, Repeats::last_wins);
+  }
+
+  Reading reading() const {
+    Reading found{.formats = {"Kaldi's lists"}};
+    const auto take = [&](const KeyedFile& file, std::string_view purpose) {
+      found.take(fs::path(file.name()).filename(), purpose);
+    };
+    take(recordings_, purpose_of(Role::audio));
+    if (texts_) take(*texts_, purpose_of(Role::text));
+    if (segments_) take(*segments_, "list of segments");
+    if (durations_) take(*durations_, purpose_of(Role::duration));
+    if (speakers_) take(*speakers_, purpose_of(Role::speaker));
+    return found;
   }
 
   std::vector<Utterance> read_some() {
@@ -178,21 +217,29 @@ class Folder {
 
 }  // namespace
 
-fs::path kaldi_column_file(const fs::path& folder, const std::string& column) {
-  for (const std::string& name : {column, "utt2" + column, "spk2" + column}) {
-    const bool is_map = name.starts_with("utt2") || name.starts_with("spk2");
-    std::error_code error;
-    if (is_map && fs::is_regular_file(folder / name, error)) return folder / name;
-  }
-  return {};
+bool is_recording_list(const fs::path& file) {
+  return file.string().ends_with(kRecordingList);
 }
 
-ChunkReader read_kaldi(const fs::path& folder, const ManifestConfig& config) {
-  return [files = std::make_shared<Folder>(folder, config)]() -> Chunk {
+ChunkReader read_kaldi(const fs::path& recordings, const ManifestConfig& config) {
+  return [files = std::make_shared<Folder>(recordings, config)]() -> Chunk {
     std::vector<Utterance> utterances = files->read_some();
     if (utterances.empty()) return {};
-    return [utterances = std::move(utterances)] { return utterances; };
+    return [utterances = std::move(utterances), found = files->reading()](Reading& reading) {
+      reading.add(found);
+      return utterances;
+    };
   };
+}
+
+std::vector<fs::path> kaldi_files(const fs::path& recordings,
+                                  const std::vector<std::string>& columns) {
+  std::vector files{recordings, texts_beside(recordings)};
+  for (const char* name : {"segments", "utt2dur", "utt2spk"})
+    files.push_back(beside(recordings, name));
+  for (const std::string& column : columns)
+    files.push_back(column_file(recordings.parent_path(), column));
+  return files;
 }
 
 }  // namespace shardvox::data

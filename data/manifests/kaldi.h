@@ -4,10 +4,14 @@
 
 namespace shardvox::data {
 
-/// `wav.scp` and `text`, with `segments` and `utt2dur` if they are there.
-ChunkReader read_kaldi(const fs::path& folder, const ManifestConfig& config);
+/// Whether it is named as a list of keys and recordings is: wav.scp, or FunASR's train_wav.scp.
+bool is_recording_list(const fs::path& file);
 
-/// The utt2* or spk2* file of a column, which is named with or without that start. Empty for none.
-fs::path kaldi_column_file(const fs::path& folder, const std::string& column);
+/// That list with its transcripts, and with any `segments`, `utt2dur` and `utt2spk` of a wav.scp.
+ChunkReader read_kaldi(const fs::path& recordings, const ManifestConfig& config);
+
+/// All that it may read for those `columns`.
+std::vector<fs::path> kaldi_files(const fs::path& recordings,
+                                  const std::vector<std::string>& columns);
 
 }  // namespace shardvox::data

@@ -2,106 +2,56 @@
 
 #include <algorithm>
 
-#include "data/manifests/audio_list.h"
+#include "data/manifests/folders.h"
 #include "data/manifests/json_records.h"
 #include "data/manifests/kaldi.h"
+#include "data/manifests/kaldi_archive.h"
+#include "data/manifests/lhotse.h"
+#include "data/manifests/row_groups.h"
 #include "data/manifests/shard.h"
 #include "data/manifests/table.h"
+#include "data/manifests/text_folder.h"
 #include "engine/base/ascii.h"
+#include "io/unicode.h"
 
 namespace shardvox::data {
 namespace {
 
 constexpr std::size_t kPathsTried = 100;
 
-bool is_url(std::string_view path) {
-  return path.find("://") != std::string_view::npos && path.find(':') < path.find('/');
+ChunkReader read_bare_audio(const std::vector<fs::path>& files) {
+  std::vector<Utterance> utterances;
+  utterances.reserve(files.size());
+  for (const fs::path& file : files)
+    utterances.push_back({.key = file.filename(), .audio = {file}});
+  return read_in_chunks(std::move(utterances), {.formats = {"audio files"}}, [](Utterance&) {});
 }
 
-bool is_json(io::TextStream& stream) {
-  const std::string_view start = trim(stream.peek());
-  return start.starts_with('{') || start.starts_with('[');
-}
-
-bool present(const fs::path& path) {
-  std::error_code error;
-  return fs::exists(path, error);
-}
-
-/// A path written on Windows has only backslashes.
-std::string portable(std::string_view written) {
-  std::string path(trim(written));
-  if (path.find('/') == std::string::npos) std::ranges::replace(path, '\\', '/');
-  return path;
-}
-
-std::vector<fs::path> bases(const fs::path& manifest, const ManifestConfig& config) {
-  if (!config.audio_root.empty()) return {config.audio_root};
-  const fs::path folder = fs::is_directory(manifest) ? manifest : manifest.parent_path();
-  std::vector<fs::path> found{folder, folder.parent_path(), fs::current_path()};
-  if (present(folder / "clips")) found.insert(found.begin() + 1, folder / "clips");  // Common Voice
-  return found;
-}
-
-/// The files that `path` names, if it is a list of files.
-std::vector<fs::path> listed_files(const fs::path& path, const ManifestConfig& config) {
-  if (fs::is_directory(path)) return {};
-  if (is_tar(path) || (config.audio_only && has_audio_name(path))) return {path};
-  io::TextStream stream(path);
-  if (is_json(stream)) return {};
-  std::vector<fs::path> places = bases(path, config);
-  places.push_back(path.parent_path());
-  std::vector<fs::path> files;
-  while (const auto line = stream.line()) {
-    const std::string name = portable(line->text);
-    if (is_url(name) && name.find_first_of(",\t;") == std::string::npos)
-      throw InputError(
-          "{}:{}: {:.200} is a URL; download the file or mount its store, and list its path",
-          path.string(), line->line, name);
-    if (files.empty()) {
-      std::erase_if(places, [&](const fs::path& place) { return !present(place / name); });
-      if (places.empty()) return {};
-    }
-    files.push_back((places.front() / name).lexically_normal());
+ChunkReader open_reader(const Source& source, const ManifestConfig& config, const fs::path& cache) {
+  using enum Source::Kind;
+  const std::vector<fs::path>& files = source.files;
+  switch (source.kind) {
+    case kaldi:
+      return read_kaldi(files.front(), config);
+    case supervisions:
+      return read_supervisions({files.front(), files.back()}, config);
+    case tars:
+      return read_shards(files, config, cache);
+    case row_groups:
+      return read_row_groups(files, config);
+    case audio:
+      return read_bare_audio(files);
+    case text_folder:
+      return read_text_folder(files.front());
+    case manifests:
+      throw InputError("a list of manifests cannot name another list, as that of {} is",
+                       files.front().string());
+    case text:
+      break;
   }
-  return files;
-}
-
-bool is_kaldi(const fs::path& folder) {
-  return present(folder / "wav.scp");
-}
-
-/// Whether a list of files names audio, rather than tars or manifests.
-bool lists_audio(const std::vector<fs::path>& files, const ManifestConfig& config) {
-  return config.audio_only && !files.empty() && has_audio_name(files.front());
-}
-
-fs::path in_folder(const fs::path& path, const ManifestConfig& config) {
-  if (path.filename() == "wav.scp") return path.parent_path();
-  if (!fs::is_directory(path) || is_kaldi(path)) return path;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
-    const std::string name = lower_case(entry.path().filename().string());
-    if (name == "metadata.csv" || name == "metadata.jsonl") return entry.path();
-  }
-  if (config.audio_only) return path;
-  throw InputError("{} has no wav.scp or metadata.csv; name the manifest itself", path.string());
-}
-
-ChunkReader open_reader(const fs::path& path, const ManifestConfig& config, const fs::path& cache) {
-  if (fs::is_directory(path))
-    return is_kaldi(path) ? read_kaldi(path, config) : read_audio_list(audio_files_in(path));
-  std::vector<fs::path> listed = listed_files(path, config);
-  if (lists_audio(listed, config)) return read_audio_list(std::move(listed));
-  if (!listed.empty()) {
-    return [shards = std::move(listed), cache, next = std::size_t{0}]() mutable -> Chunk {
-      if (next == shards.size()) return {};
-      const auto& shard = shards[next];
-      next += 1;
-      return [shard, cache] { return read_shard(shard, cache); };
-    };
-  }
-  const auto stream = std::make_shared<io::TextStream>(path);
-  return is_json(*stream) ? read_json(stream, config) : read_table(stream, config);
+  const auto stream = std::make_shared<io::TextStream>(files.front());
+  if (!holds_json(*stream)) return read_table(stream, config);
+  return in_nemo_tars(read_json(stream, config), files.front(), bases_of(files.front(), config));
 }
 
 void take_language(Utterance& utterance) {
@@ -114,81 +64,106 @@ void take_language(Utterance& utterance) {
   utterance.text = std::string(text.substr(mark + kMark.size()));
 }
 
-void complete_text(Utterance& utterance, const ManifestConfig& config) {
+bool looks_like_a_file(std::string_view text) {
+  static const io::Regex file(
+      R"((?i)^(\S+|.*/.*)\.(txt|lab|trn|json|srt|vtt|stm|textgrid|wav|flac|mp3)$)");
+  constexpr std::size_t kLongestSuffix = 9;
+  const std::size_t dot = text.rfind('.');
+  return dot != std::string_view::npos && text.size() - dot <= kLongestSuffix &&
+         file.occurs_in(text);
+}
+
+void complete_text(Utterance& utterance, const ManifestConfig& config, Reading& reading) {
   take_language(utterance);
+  if (!config.audio_only && looks_like_a_file(trim(utterance.text)))
+    reading.doubt(
+        "the transcript is a file's path, and is trained on as it stands. Put the words in the "
+        "manifest, or give the folder if each text file lies beside its audio",
+        utterance.where());
   utterance.text = config.cleanup(trim(utterance.text));
   const auto visible = [](char letter) { return letter > ' ' && letter < '\x7F'; };
   if (std::ranges::any_of(utterance.text, visible) || !tidy_spaces(utterance.text).empty()) return;
   utterance.text.clear();
   // A text that is absent may be under another key, so it never counts as no speech.
   if (config.audio_only || (config.allow_empty && utterance.has_text)) return;
+  if (!utterance.has_text)
+    throw InputError(
+        "the transcript is missing; give one, or name its column or key with data.text_column");
   throw InputError(
       "the transcript is missing or empty; give one, or remove the utterance. For audio with no "
       "speech, give an empty one and set data.allow_empty=true");
 }
 
-void complete(Utterance& utterance, const ManifestConfig& config, const fs::path& base) {
+void complete_audio(Utterance& utterance, const ManifestConfig& config, const fs::path& base) {
   AudioSource& audio = utterance.audio;
   if (utterance.key.empty())
     utterance.key = audio.start > 0 ? fmt::format("{}@{}", audio.path, audio.start) : audio.path;
   if (trim(audio.path).empty()) throw InputError("the audio's path is empty");
+  if (audio.channel < 0) audio.channel = config.channel.value_or(-1);
   if (audio.command && !config.allow_commands)
     throw InputError(
         "the audio comes from the command `{:.200}`. If you trust this manifest, set "
         "data.allow_commands=true",
         audio.path);
-  if (!audio.command && is_url(audio.path))
+  if (audio.command) return;
+  if (is_url(audio.path))
     throw InputError("{:.200} is a URL; download the audio and give its path", audio.path);
-  if (!audio.command && !audio.path.starts_with('/'))
-    audio.path = base.string() + "/" + portable(audio.path);
-  if (audio.channel < 0) audio.channel = config.channel.value_or(-1);
-  complete_text(utterance, config);
+  if (!audio.path.starts_with('/')) audio.path = base.string() + "/" + portable(audio.path);
+  if (!is_ascii(audio.path)) audio.path = as_on_disk(audio.path);
+  if (const auto entry = parse_archive_entry(audio.path); entry && !present(audio.path))
+    place_in_archive({as_on_disk(entry->archive), entry->offset}, audio);
+}
+
+/// Whether a relative path, which may be an entry of a Kaldi archive, is there below `base`.
+bool is_below(const fs::path& base, const std::string& name) {
+  const std::optional<ArchiveEntry> entry = parse_archive_entry(name);
+  return present(as_on_disk(base / name)) || (entry && present(as_on_disk(base / entry->archive)));
 }
 
 }  // namespace
 
 std::vector<fs::path> expand_manifest(const fs::path& path, const ManifestConfig& config) {
-  if (present(path) && !fs::is_directory(path) && !fs::is_regular_file(path))
-    throw InputError("{} is a pipe or a device; save the manifest to a file", path.string());
-  const fs::path own = in_folder(path, config);
-  std::vector<fs::path> listed = listed_files(own, config);
-  if (listed.empty() || lists_audio(listed, config)) return {own};
-  if (!fs::is_directory(listed.front()) && is_tar(listed.front())) return {own};
-  for (fs::path& each : listed) each = in_folder(each, config);
-  return listed;
+  const fs::path own = manifest_in(path, config);
+  Source source = find_source(own, config);
+  if (source.kind != Source::Kind::manifests) return {own};
+  for (fs::path& each : source.files) each = manifest_in(each, config);
+  return source.files;
 }
 
 std::vector<fs::path> manifest_files(const fs::path& path, const ManifestConfig& config) {
-  if (fs::is_directory(path)) {
-    if (!is_kaldi(path)) return folders_in(path);
-    std::vector files{path / "wav.scp", path / "text", path / "segments", path / "utt2dur",
-                      path / "utt2spk"};
-    for (const std::string& column : config.columns)
-      files.push_back(kaldi_column_file(path, column));
-    return files;
+  Source source = find_source(path, config);
+  if (source.kind == Source::Kind::kaldi) return kaldi_files(source.files.front(), config.columns);
+  // A folder changes when a file in it comes or goes.
+  if (source.kind == Source::Kind::audio && fs::is_directory(path)) return folders_in(path);
+  if (source.kind == Source::Kind::text_folder) {
+    source.files = transcript_files_of(path);
+    std::ranges::copy(folders_in(path), std::back_inserter(source.files));
   }
-  std::vector<fs::path> files = listed_files(path, config);
-  files.push_back(path);
-  return files;
+  source.files.push_back(path);
+  return source.files;
 }
 
 Manifest::Manifest(const fs::path& path, const ManifestConfig& config, const fs::path& cache)
-    : config_(config), reader_(open_reader(path, config, cache)), first_(reader_()) {
+    : config_(config) {
+  const Source source = find_source(path, config);
+  has_large_chunks_ = source.kind == Source::Kind::row_groups;
+  reader_ = open_reader(source, config, cache);
+  first_ = reader_();
   if (!first_) throw InputError("{} holds no utterances", path.string());
-  find_base(path);
+  const std::vector<fs::path> places = bases_of(path, config_);
+  base_ = places.front();
+  if (source.kind != Source::Kind::tars) find_base(places);
 }
 
 /// One base serves the whole manifest, so that two folders' files are never mixed up.
-void Manifest::find_base(const fs::path& path) {
-  const std::vector<fs::path> places = bases(path, config_);
-  base_ = places.front();
-  if (!fs::is_directory(path) && !listed_files(path, config_).empty()) return;
+void Manifest::find_base(const std::vector<fs::path>& places) {
   std::size_t tried = 0;
-  for (const Utterance& utterance : first_()) {
+  Reading unused;
+  for (const Utterance& utterance : first_(unused)) {
     const std::string name = portable(utterance.audio.path);
     if (name.empty() || name.starts_with('/') || utterance.audio.command || is_url(name)) continue;
     const auto place =
-        std::ranges::find_if(places, [&](const fs::path& each) { return present(each / name); });
+        std::ranges::find_if(places, [&](const fs::path& each) { return is_below(each, name); });
     base_found_ = place != places.end();
     if (base_found_) base_ = *place;
     if (base_found_ || ++tried == kPathsTried) break;
@@ -200,15 +175,20 @@ Chunk Manifest::next() {
   Chunk raw = first_ ? std::move(first_) : reader_();
   first_ = nullptr;
   if (!raw) return {};
-  return [raw = std::move(raw), config = config_, base = base_, tried = tried_] {
-    std::vector<Utterance> utterances = raw();
+  return [raw = std::move(raw), config = config_, base = base_, tried = tried_](Reading& reading) {
+    std::vector<Utterance> utterances = raw(reading);
     for (Utterance& utterance : utterances) {
       fill_or_note(utterance, [&] {
         const std::string written = utterance.audio.path;
-        complete(utterance, config, base);
-        if (!tried.empty() && written != utterance.audio.path && !present(utterance.audio.path))
+        const bool is_lost = !tried.empty() && !written.starts_with('/') &&
+                             !utterance.audio.command && !is_url(written) &&
+                             !is_below(base, portable(written));
+        if (is_lost && utterance.key.empty()) utterance.key = written;
+        if (is_lost)
           throw InputError("{} is in none of {}. Correct the path, or set data.audio_root", written,
                            tried);
+        complete_audio(utterance, config, base);
+        complete_text(utterance, config, reading);
       });
     }
     return utterances;

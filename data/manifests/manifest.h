@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/manifests/reader.h"
+#include "data/manifests/sources.h"
 
 namespace shardvox::data {
 
@@ -23,15 +23,18 @@ class Manifest {
   /// Whether the working folder decided where its audio is.
   bool depends_on_working_folder() const { return base_ == fs::current_path(); }
   bool found_audio() const { return base_found_; }
+  /// Whether a chunk holds its audio in memory.
+  bool has_large_chunks() const { return has_large_chunks_; }
 
  private:
-  void find_base(const fs::path& path);
+  void find_base(const std::vector<fs::path>& places);
 
   ManifestConfig config_;
   ChunkReader reader_;
   Chunk first_;
   fs::path base_;
   bool base_found_ = true;
+  bool has_large_chunks_ = false;
   std::string tried_;
 };
 

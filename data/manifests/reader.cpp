@@ -11,10 +11,7 @@ void ManifestConfig::describe(Settings& settings) {
   settings.add("data.audio_root", audio_root,
                "Where relative audio paths start. By default the manifest's folder, its parent or "
                "the working folder, whichever has the first file.");
-  settings.add("data.audio_column", audio_column,
-               "The column or key with the audio's path, if it is not guessed.");
-  settings.add("data.text_column", text_column,
-               "The column or key with the transcript, if it is not guessed.");
+  roles.describe(settings);
   settings
       .add("data.channel", channel,
            "The channel to take, from 0, where the manifest names none. By default all are mixed.")
@@ -47,13 +44,42 @@ void require_utf8(std::string_view text) {
         "this is not UTF-8 text. If it is GBK or a Windows code page, save the file as UTF-8");
 }
 
-double parse_number(std::string_view text, std::string_view name) {
+bool present(const fs::path& path) {
+  std::error_code error;
+  return fs::exists(path, error);
+}
+
+bool holds_json(io::TextStream& stream) {
+  const std::string_view start = trim(stream.peek());
+  return start.starts_with('{') || start.starts_with('[');
+}
+
+std::optional<double> to_number(std::string_view text) {
   text = trim(text);
   double value = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc() || end != text.end() || !std::isfinite(value))
-    throw InputError("{} is \"{:.40}\"; expected a number such as 1.5", name, text);
+  if (error != std::errc() || end != text.end() || !std::isfinite(value)) return std::nullopt;
   return value;
+}
+
+std::string_view take_key(std::string_view& line) {
+  line = trim(line);
+  std::size_t end = std::min(line.find_first_of(" \t"), line.size());
+  std::size_t next = end;
+  for (const std::string_view space : {"\u3000", "\u00A0"}) {
+    if (const std::size_t at = line.substr(0, end).find(space); at != std::string_view::npos) {
+      end = at;
+      next = at + space.size();
+    }
+  }
+  const std::string_view key = line.substr(0, end);
+  line = trim(line.substr(next));
+  return key;
+}
+
+double parse_number(std::string_view text, std::string_view name) {
+  if (const std::optional<double> value = to_number(text)) return *value;
+  throw InputError("{} is \"{:.40}\"; expected a number such as 1.5", name, trim(text));
 }
 
 void set_segment(Utterance& utterance, double start, double end) {
@@ -61,7 +87,7 @@ void set_segment(Utterance& utterance, double start, double end) {
     throw InputError("the segment from {} to {} s holds no audio", start, end);
   utterance.audio.start = start;
   utterance.audio.end = end;
-  if (end >= 0) set_stated_seconds(utterance, end - start);
+  if (end >= 0) set_stated_seconds(utterance, (end - start) / utterance.audio.speed);
 }
 
 void set_stated_seconds(Utterance& utterance, double seconds) {
@@ -73,6 +99,31 @@ void set_channel(Utterance& utterance, double channel) {
   if (channel < 0 || channel > 1023 || channel != std::floor(channel))
     throw InputError("the channel is {}; expected a whole number from 0", channel);
   utterance.audio.channel = static_cast<int64_t>(channel);
+}
+
+void set_speed(AudioSource& audio, double speed) {
+  constexpr double kMostFactor = 4;
+  if (speed < 1 / kMostFactor || speed > kMostFactor || std::isnan(speed))
+    throw InputError("the speed is {}; expected {} to {}", speed, 1 / kMostFactor, kMostFactor);
+  audio.speed = speed;
+}
+
+ChunkReader read_in_chunks(std::vector<Utterance> utterances, Reading found,
+                           const std::function<void(Utterance&)>& finish) {
+  const auto all = std::make_shared<const std::vector<Utterance>>(std::move(utterances));
+  return [all, found = std::move(found), finish, next = std::size_t{0}]() mutable -> Chunk {
+    const std::size_t first = next;
+    next = std::min(all->size(), first + kChunkRecords);
+    if (first == next) return {};
+    return
+        [all, first, end = next, found = first == 0 ? found : Reading(), finish](Reading& reading) {
+          reading.add(found);
+          const auto some = std::span(*all).subspan(first, end - first);
+          std::vector<Utterance> chunk(some.begin(), some.end());
+          for (Utterance& utterance : chunk) fill_or_note(utterance, [&] { finish(utterance); });
+          return chunk;
+        };
+  };
 }
 
 }  // namespace shardvox::data

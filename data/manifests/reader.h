@@ -4,6 +4,7 @@
 #include <functional>
 #include <set>
 
+#include "data/manifests/columns.h"
 #include "data/manifests/utterance.h"
 #include "data/text/cleanup.h"
 #include "io/text_stream.h"
@@ -13,8 +14,7 @@ namespace shardvox::data {
 /// How manifests are read.
 struct ManifestConfig {
   fs::path audio_root;
-  std::string audio_column;
-  std::string text_column;
+  ColumnConfig roles;
   std::optional<int64_t> channel;
   bool allow_commands = false;
   bool allow_empty = false;
@@ -27,8 +27,8 @@ struct ManifestConfig {
 };
 
 /// Some consecutive utterances, to be parsed on any thread. A record that is wrong becomes an
-/// utterance with a `problem`.
-using Chunk = std::function<std::vector<Utterance>()>;
+/// utterance with a `problem`. It notes in its argument how they were read.
+using Chunk = std::function<std::vector<Utterance>(Reading&)>;
 /// Gives a manifest's chunks in order, and then an empty one. It does only the splitting.
 using ChunkReader = std::function<Chunk()>;
 
@@ -37,6 +37,14 @@ inline constexpr std::size_t kChunkRecords = 1024;
 /// Calls `fill`, and makes an InputError the utterance's problem.
 void fill_or_note(Utterance& utterance, const std::function<void()>& fill);
 
+/// Whether there is such a file or folder. A path that cannot be looked at counts as absent.
+bool present(const fs::path& path);
+bool holds_json(io::TextStream& stream);
+std::optional<double> to_number(std::string_view text);
+/// Removes the key from the start of a line of Kaldi's `text`, and returns it. Chinese and Japanese
+/// keyboards put a full-width space after it.
+std::string_view take_key(std::string_view& line);
+
 /// These throw InputError.
 void require_utf8(std::string_view text);
 double parse_number(std::string_view text, std::string_view name);
@@ -44,13 +52,19 @@ double parse_number(std::string_view text, std::string_view name);
 void set_segment(Utterance& utterance, double start, double end);
 void set_stated_seconds(Utterance& utterance, double seconds);
 void set_channel(Utterance& utterance, double channel);
+void set_speed(AudioSource& audio, double speed);
+
+/// Chunks of utterances that are all known, and that `finish` completes. `found` goes with the
+/// first.
+ChunkReader read_in_chunks(std::vector<Utterance> utterances, Reading found,
+                           const std::function<void(Utterance&)>& finish);
 
 /// Chunks of the records that `next` takes from the file `name`, until it gives none. A Record has
 /// a `text` and a `line`.
 template <class Record>
 ChunkReader read_records(const std::string& name,
                          const std::function<std::optional<Record>()>& next,
-                         std::function<void(const Record&, Utterance&)> parse) {
+                         std::function<void(const Record&, Reading&, Utterance&)> parse) {
   constexpr std::size_t kChunkBytes = 4 * io::kMaxRecordBytes;
   return [name, next, parse = std::move(parse), ended = false]() mutable -> Chunk {
     std::vector<Record> records;
@@ -63,7 +77,7 @@ ChunkReader read_records(const std::string& name,
       records.push_back(std::move(*record));
     }
     if (records.empty()) return {};
-    return [records = std::move(records), parse, name] {
+    return [records = std::move(records), parse, name](Reading& reading) {
       std::vector<Utterance> utterances;
       utterances.reserve(records.size());
       for (const Record& record : records) {
@@ -71,7 +85,7 @@ ChunkReader read_records(const std::string& name,
             utterances.emplace_back(Utterance{.file = name, .line = record.line});
         fill_or_note(utterance, [&] {
           require_utf8(record.text);
-          parse(record, utterance);
+          parse(record, reading, utterance);
         });
       }
       return utterances;

@@ -4,20 +4,22 @@
 #include <array>
 #include <unordered_map>
 
-#include "data/manifests/audio_list.h"
+#include "data/manifests/folders.h"
+#include "data/manifests/json_records.h"
 #include "engine/base/ascii.h"
 #include "engine/base/text_decoder.h"
 #include "io/cache.h"
+#include "io/unicode.h"
 
 namespace shardvox::data {
 namespace {
 
-using Kind = io::ArchiveReader::Kind;
+using Reader = io::ArchiveReader;
 
 constexpr int64_t kTarBlockBytes = 512;
 
 fs::path unpacked(const fs::path& path, const fs::path& cache) {
-  io::ArchiveReader stream(path, Kind::stream);
+  io::ArchiveReader stream(path, Reader::Kind::stream);
   if (!stream.compressed()) return path;
   return io::make_once(cache, path.string() + io::stamp(path), [&](const fs::path& to) {
     File plain(to, File::Mode::create);
@@ -25,27 +27,6 @@ fs::path unpacked(const fs::path& path, const fs::path& cache) {
     while (const std::size_t count = stream.read(block))
       plain.write(std::string_view(block).substr(0, count));
   });
-}
-
-void take_member(io::ArchiveReader& tar, const io::ArchiveReader::Member& member, bool is_text,
-                 Utterance& utterance) {
-  if (!member.plain)
-    throw InputError("{} is a link or a sparse file; pack the file itself", member.name);
-  if (is_text ? utterance.has_text : utterance.audio.packed())
-    throw InputError("the key {} is repeated; keep one", utterance.key);
-  if (!is_text) {
-    utterance.audio.offset = member.offset;
-    utterance.audio.bytes = member.size;
-    return;
-  }
-  if (member.size > static_cast<int64_t>(io::kMaxRecordBytes))
-    throw InputError("{} is longer than 1 MiB", member.name);
-  std::string bytes(member.size, '\0');
-  bytes.resize(tar.read(bytes));
-  const std::string text = TextDecoder(member.name).decode(std::move(bytes), /*is_last=*/true);
-  require_utf8(text);
-  utterance.text = trim(text);
-  utterance.has_text = true;
 }
 
 /// A whole tar ends in a block of zeros, and one that was cut between members does not.
@@ -57,51 +38,221 @@ bool ends_properly(const fs::path& path, int64_t end_of_last_member) {
   return last == decltype(last){};
 }
 
+/// Without the companions that macOS adds. `name` is for messages.
+std::vector<Reader::Member> members_of(const fs::path& plain, const fs::path& name) {
+  Reader tar(plain, Reader::Kind::tar);
+  const auto size = static_cast<int64_t>(fs::file_size(plain));
+  const auto truncated = [&] {
+    if (plain == name) return InputError("{} is truncated; fetch or copy it again", name.string());
+    return InputError(
+        "{}, which was unpacked from {}, is truncated. Remove it, and if that does not help, fetch "
+        "or copy it again",
+        plain.string(), name.string());
+  };
+  std::vector<Reader::Member> members;
+  int64_t end = 0;
+  while (const auto member = tar.next()) {
+    if (member->size < 0 || member->size > size - member->offset) throw truncated();
+    end = member->offset + member->size;
+    if (!fs::path(member->name).filename().string().starts_with("._")) members.push_back(*member);
+  }
+  if (!ends_properly(plain, end)) throw truncated();
+  return members;
+}
+
+void require_plain(const Reader::Member& member) {
+  if (!member.plain)
+    throw InputError("{} is a link or a sparse file; pack the file itself", member.name);
+}
+
+void place_audio(const Reader::Member& member, const fs::path& tar, AudioSource& audio) {
+  require_plain(member);
+  audio.path = tar;
+  audio.offset = member.offset;
+  audio.bytes = member.size;
+}
+
+std::string text_in(const File& tar, const Reader::Member& member) {
+  require_plain(member);
+  if (member.size > static_cast<int64_t>(io::kMaxRecordBytes))
+    throw InputError("{} is longer than 1 MiB", member.name);
+  std::string bytes(member.size, '\0');
+  tar.read_at(member.offset, std::as_writable_bytes(std::span(bytes)));
+  std::string text = TextDecoder(member.name).decode(std::move(bytes), /*is_last=*/true);
+  require_utf8(text);
+  return text;
+}
+
+/// The members of one key.
+struct Sample {
+  std::string key;
+  std::vector<Reader::Member> audio;
+  std::vector<Reader::Member> texts;
+  std::vector<Reader::Member> records;
+
+  bool is_whole() const { return !audio.empty() && !(texts.empty() && records.empty()); }
+};
+
+/// WeNet's keys end at a name's last dot, and WebDataset's at its first.
+enum class KeyEnd : std::uint8_t { last_dot, first_dot };
+
+std::vector<Sample> samples_of(const std::vector<Reader::Member>& members, KeyEnd key_end,
+                               Reading& reading) {
+  std::vector<Sample> samples;
+  std::unordered_map<std::string, std::size_t> places;
+  for (const Reader::Member& member : members) {
+    const std::string& name = member.name;
+    const std::size_t first_dot = name.find('.', name.rfind('/') + 1);
+    if (first_dot == std::string::npos) continue;
+    const std::string suffix = lower_case(name.substr(name.rfind('.') + 1));
+    if (suffix != "txt" && suffix != "json" && !is_audio_suffix(suffix)) {
+      reading.leave("*." + suffix);
+      continue;
+    }
+    const std::string key =
+        name.substr(0, key_end == KeyEnd::last_dot ? name.rfind('.') : first_dot);
+    const auto [place, added] = places.emplace(key, samples.size());
+    if (added) samples.push_back({key});
+    Sample& sample = samples[place->second];
+    if (suffix == "txt") {
+      sample.texts.push_back(member);
+    } else if (suffix == "json") {
+      sample.records.push_back(member);
+    } else {
+      sample.audio.push_back(member);
+    }
+  }
+  std::erase_if(samples,
+                [](const Sample& each) { return each.audio.empty() && each.texts.empty(); });
+  return samples;
+}
+
+void read_sample(const Sample& sample, const File& tar, const ManifestConfig& config,
+                 Reading& reading, Utterance& utterance) {
+  if (sample.audio.size() > 1 || sample.texts.size() > 1)
+    throw InputError("the key {} is repeated; keep one", utterance.key);
+  if (sample.audio.empty()) throw InputError("it has a transcript and no audio");
+  place_audio(sample.audio.front(), tar.path(), utterance.audio);
+  const bool text_is_named = !config.roles[Role::text].empty() && !sample.records.empty();
+  if (!sample.texts.empty() && !text_is_named) {
+    reading.take("*.txt", purpose_of(Role::text));
+    if (!sample.records.empty()) reading.leave("*.json");
+    utterance.text = trim(text_in(tar, sample.texts.front()));
+    utterance.has_text = true;
+  } else if (!sample.records.empty() && !config.audio_only) {
+    const JsonObject record(parse_json(text_in(tar, sample.records.front()), ""), "");
+    const auto read = [](Fields& fields, Utterance& own) { read_flat(fields, Origin::table, own); };
+    read_fields(record, config, read, reading, utterance);
+  }
+}
+
+std::vector<Utterance> read_shard(const fs::path& path, const ManifestConfig& config,
+                                  const fs::path& cache, Reading& reading) {
+  const File tar(unpacked(path, cache), File::Mode::read);
+  const std::vector<Reader::Member> members = members_of(tar.path(), path);
+  reading.formats.insert("tars of audio and text");
+  std::vector<Sample> samples = samples_of(members, KeyEnd::last_dot, reading);
+  if (std::ranges::none_of(samples, &Sample::is_whole)) {
+    std::vector<Sample> others = samples_of(members, KeyEnd::first_dot, reading);
+    if (std::ranges::any_of(others, &Sample::is_whole)) samples = std::move(others);
+  }
+  if (samples.empty() || (!config.audio_only && std::ranges::none_of(samples, &Sample::is_whole)))
+    throw InputError("{} holds no audio with transcripts. For NeMo's tars, name their manifest",
+                     path.string());
+  std::vector<Utterance> utterances;
+  for (const Sample& sample : samples) {
+    Utterance& utterance =
+        utterances.emplace_back(Utterance{.key = sample.key,
+                                          .audio = {tar.path()},
+                                          .file = fmt::format("{}({})", path.string(), sample.key),
+                                          .keyed = true});
+    fill_or_note(utterance, [&] { read_sample(sample, tar, config, reading, utterance); });
+  }
+  return utterances;
+}
+
+/// The members of the tars that a chunk of NeMo's manifest names.
+class NemoTars {
+ public:
+  explicit NemoTars(fs::path manifest) : manifest_(std::move(manifest)) {}
+
+  /// Returns false if there is no such tar.
+  bool place(Utterance& utterance) {
+    const fs::path tar = tar_of(utterance.shard_id);
+    if (tar.empty()) return false;
+    if (!members_.contains(tar)) {
+      for (const Reader::Member& member : members_of(tar, tar))
+        members_[tar].emplace(io::composed(member.name), member);
+    }
+    // Further segments of a recording are listed as NAME-sub1.wav and so on.
+    static const io::Regex segment_mark(R"(-sub\d+(?=\.\w+$))");
+    const std::string name = io::composed(utterance.audio.path);
+    const auto& members = members_[tar];
+    auto member = members.find(name);
+    if (member == members.end()) member = members.find(segment_mark.replace(name, ""));
+    if (member == members.end()) throw InputError("{} is not in {}", name, tar.string());
+    if (utterance.key.empty()) utterance.key = name;
+    place_audio(member->second, tar, utterance.audio);
+    return true;
+  }
+
+ private:
+  /// A manifest for each shard lies in a folder below the tars.
+  fs::path tar_of(const std::string& shard_id) const {
+    const fs::path folder = manifest_.parent_path();
+    for (const fs::path& place : {folder, folder.parent_path()}) {
+      fs::path tar = place / fmt::format("audio_{}.tar", shard_id);
+      if (to_number(shard_id) && present(tar)) return tar;
+    }
+    return {};
+  }
+
+  fs::path manifest_;
+  std::map<fs::path, std::unordered_map<std::string, Reader::Member>> members_;
+};
+
 }  // namespace
 
 bool is_tar(const fs::path& path) {
   constexpr std::string_view kMagic = "ustar";
   constexpr std::size_t kMagicOffset = 257;
   std::string head(kMagicOffset + kMagic.size(), '\0');
-  io::ArchiveReader(path, Kind::stream).read(head);
+  io::ArchiveReader(path, Reader::Kind::stream).read(head);
   // A header pads its fields with zeros, which a text that happens to have the word there does not.
   return head.ends_with(kMagic) && head.find('\0') < kMagicOffset;
 }
 
-std::vector<Utterance> read_shard(const fs::path& path, const fs::path& cache) {
-  const fs::path plain = unpacked(path, cache);
-  io::ArchiveReader tar(plain, Kind::tar);
-  const auto size = static_cast<int64_t>(fs::file_size(plain));
-  std::vector<Utterance> utterances;
-  std::unordered_map<std::string, std::size_t> places;
-  int64_t end = 0;
-  const auto truncated = [&] {
-    return InputError("{} is truncated; fetch or copy it again", path.string());
+ChunkReader read_shards(std::vector<fs::path> tars, const ManifestConfig& config,
+                        const fs::path& cache) {
+  return [tars = std::move(tars), config, cache, next = std::size_t{0}]() mutable -> Chunk {
+    if (next == tars.size()) return {};
+    next += 1;
+    return [tar = tars[next - 1], config, cache](Reading& reading) {
+      return read_shard(tar, config, cache, reading);
+    };
   };
-  while (const auto member = tar.next()) {
-    if (member->size < 0 || member->size > size - member->offset) throw truncated();
-    end = member->offset + member->size;
-    const std::size_t dot = member->name.rfind('.');
-    const std::string suffix = lower_case(member->name.substr(dot + 1));
-    const bool from_macos = fs::path(member->name).filename().string().starts_with("._");
-    if (dot == std::string::npos || from_macos || (suffix != "txt" && !is_audio_suffix(suffix)))
-      continue;
-    const auto [place, added] = places.emplace(member->name.substr(0, dot), utterances.size());
-    if (added)
-      utterances.push_back({.key = place->first,
-                            .audio = {plain},
-                            .file = fmt::format("{}({})", path.string(), place->first),
-                            .keyed = true});
-    Utterance& utterance = utterances[place->second];
-    fill_or_note(utterance, [&] { take_member(tar, *member, suffix == "txt", utterance); });
-  }
-  if (!ends_properly(plain, end)) throw truncated();
-  if (utterances.empty()) throw InputError("{} holds no audio with transcripts", path.string());
-  for (Utterance& utterance : utterances) {
-    if (utterance.problem.empty() && !utterance.audio.packed())
-      utterance.problem = "it has a transcript and no audio";
-  }
-  return utterances;
+}
+
+ChunkReader in_nemo_tars(ChunkReader reader, const fs::path& manifest,
+                         const std::vector<fs::path>& bases) {
+  return [reader = std::move(reader), manifest, bases]() -> Chunk {
+    Chunk chunk = reader();
+    if (!chunk) return {};
+    return [chunk = std::move(chunk), manifest, bases](Reading& reading) {
+      std::vector<Utterance> utterances = chunk(reading);
+      NemoTars tars(manifest);
+      for (Utterance& utterance : utterances) {
+        const auto has_it = [&](const fs::path& base) {
+          return present(base / utterance.audio.path);
+        };
+        if (utterance.shard_id.empty() || std::ranges::any_of(bases, has_it)) continue;
+        fill_or_note(utterance, [&] {
+          if (tars.place(utterance)) reading.take("shard_id", "number of the tar");
+        });
+      }
+      return utterances;
+    };
+  };
 }
 
 }  // namespace shardvox::data

@@ -1,4 +1,5 @@
-// WeNet's shards: tars in which each key has a .txt and an audio member.
+// Tars of audio. In WeNet's and WebDataset's, each key also has a .txt or a .json. NeMo's have
+// their transcripts in a manifest.
 #pragma once
 
 #include "data/manifests/reader.h"
@@ -8,8 +9,14 @@ namespace shardvox::data {
 /// By its content. It may be compressed.
 bool is_tar(const fs::path& path);
 
-/// The audio stays where it is, to be read by offset. A compressed tar is first unpacked, as one
-/// plain tar, into `cache`.
-std::vector<Utterance> read_shard(const fs::path& path, const fs::path& cache);
+/// A chunk for each. The audio stays where it is, to be read by offset. A compressed tar is first
+/// unpacked, as one plain tar, into `cache`.
+ChunkReader read_shards(std::vector<fs::path> tars, const ManifestConfig& config,
+                        const fs::path& cache);
+
+/// Finds the audio of utterances with a shard_id in the tars beside `manifest`, unless it is a file
+/// below one of `bases`.
+ChunkReader in_nemo_tars(ChunkReader reader, const fs::path& manifest,
+                         const std::vector<fs::path>& bases);
 
 }  // namespace shardvox::data

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "data/manifests/csv_parser.h"
-#include "data/manifests/json_records.h"
+#include "data/manifests/flat_record.h"
 #include "engine/base/ascii.h"
 #include "io/unicode.h"
 
@@ -43,11 +43,24 @@ struct TableLayout {
   char delimiter = ',';
   bool quotes = true;
   Cells columns;
-  std::string audio;  ///< the columns that hold these two
-  std::string text;
+  ColumnConfig roles;                       ///< by the names in `columns`
   std::map<std::string, std::size_t> kept;  ///< the places of ManifestConfig::columns
+  std::string format =
+      fmt::format("a table with {} between its cells", dump_json(std::string(1, delimiter)));
+  bool names_ljspeech_clips = false;  ///< the audio's column has only NAME of wavs/NAME.wav
 
-  void read(const Row& row, Utterance& utterance) const {
+  /// Spreadsheets that separate by semicolons write decimal commas.
+  bool has_decimal_comma(const std::string& name, const std::string& cell) const {
+    static const io::Regex decimal(R"(^-?\d+,\d+$)");
+    if (delimiter != ';') return false;
+    const auto is_named = [&](Role role) { return roles[role] == name; };
+    const bool is_time =
+        is_time_name(name) ||
+        std::ranges::any_of(std::array{Role::start, Role::end, Role::duration}, is_named);
+    return is_time && decimal.occurs_in(cell);
+  }
+
+  void read(const Row& row, Reading& reading, Utterance& utterance) const {
     if (row.outcome == CsvParser::Outcome::open_quote) throw InputError("a quote is never closed");
     if (row.outcome == CsvParser::Outcome::text_after_quote)
       throw InputError(
@@ -68,15 +81,17 @@ struct TableLayout {
       const std::string& name = columns[i];
       std::string& cell = cells[i];
       if (!quotes && is_escaped(cell)) cell = split_line(cell, delimiter).front();
-      // Spreadsheets that separate by semicolons write decimal commas.
-      if (delimiter == ';' &&
-          (name == "start" || name == "end" || name == "offset" || name == "duration"))
-        std::ranges::replace(cell, ',', '.');
-      if (!cell.empty() || name == text) record[name] = std::move(cell);
+      if (has_decimal_comma(name, cell)) std::ranges::replace(cell, ',', '.');
+      if (!name.empty() && (!cell.empty() || name == roles[Role::text]))
+        record[name] = std::move(cell);
     }
-    if (!record.contains("start") && !record.contains("offset") && audio != "audio_filepath")
-      record.erase("duration");  // its unit varies
-    read_flat({std::move(record), ""}, audio, text, utterance);
+    const JsonObject object(std::move(record), "");
+    Fields fields(object, roles, reading);
+    fields.note_format(format);
+    if (!fields.find(Role::audio, {})) throw InputError("the audio's path is empty");
+    read_flat(fields, Origin::table, utterance);
+    fields.leave_the_rest();
+    if (names_ljspeech_clips) utterance.audio.path = "wavs/" + utterance.audio.path + ".wav";
   }
 };
 
@@ -96,8 +111,16 @@ class Rows {
         quotes_(layout.quotes),
         filler_(std::string(" \t\"") + layout.delimiter) {}
 
+  /// For a table with no header, whose first line has been read.
+  void put_back(io::TextStream::Record record) { first_ = std::move(record); }
+
   /// Leaves out the rows of empty cells that spreadsheets write.
   std::optional<Row> next() {
+    if (first_) {
+      Row row = complete(*first_);
+      first_.reset();
+      return row;
+    }
     while (std::optional<io::TextStream::Record> record = stream_->line()) {
       Row row = complete(std::move(*record));
       if (row.text.find_first_not_of(filler_) != std::string::npos) return row;
@@ -128,6 +151,7 @@ class Rows {
   CsvParser parser_;
   bool quotes_;
   std::string filler_;
+  std::optional<io::TextStream::Record> first_;
 };
 
 std::string column_name(std::string_view cell) {
@@ -136,31 +160,70 @@ std::string column_name(std::string_view cell) {
   return name;
 }
 
-Cells candidates(const Cells& columns, const std::string& named, bool (*usual)(std::string_view)) {
+ColumnConfig with_column_names(ColumnConfig roles) {
+  for (std::string& name : roles.named) name = column_name(name);
+  for (std::string& name : roles.ignored) name = column_name(name);
+  return roles;
+}
+
+Cells candidates(const TableLayout& layout, Role role, Names usual) {
+  const ColumnConfig& roles = layout.roles;
   Cells found;
-  std::ranges::copy_if(columns, std::back_inserter(found), [&](const std::string& name) {
-    return named.empty() ? usual(name) : name == column_name(named);
+  std::ranges::copy_if(layout.columns, std::back_inserter(found), [&](const std::string& name) {
+    if (!roles[role].empty()) return name == roles[role];
+    return std::ranges::count(usual, name) > 0 && !roles.ignores(name) &&
+           std::ranges::count(roles.named, name) == 0;
   });
   return found;
 }
 
+Cells audio_candidates(const TableLayout& layout) {
+  Cells found = candidates(layout, Role::audio, audio_names());
+  if (found.size() > 1) std::erase(found, "source");  // then it says where the data is from
+  return found.empty() ? candidates(layout, Role::audio, rare_audio_names()) : found;
+}
+
+/// In Common Voice's tables, and in lists with pipes, a quote is part of the sentence.
+bool has_quoted_cells(const TableLayout& layout, const std::string& header) {
+  const auto has = [&](const char* name) { return std::ranges::count(layout.columns, name) > 0; };
+  if (header.find('"') != std::string::npos) return true;
+  const bool is_common_voice = layout.delimiter == '\t' && (has("sentence") || has("prompt_id"));
+  return !is_common_voice && layout.delimiter != '|';
+}
+
 std::optional<TableLayout> as_header(const std::string& line, const ManifestConfig& config) {
-  if (line.size() >= kMaxHeaderBytes) return std::nullopt;
+  if (line.size() >= kMaxHeaderBytes || valid_utf8_length(line) < line.size()) return std::nullopt;
   for (const char delimiter : {'\t', ',', ';', '|'}) {
-    TableLayout layout{delimiter};
+    TableLayout layout{.delimiter = delimiter, .roles = with_column_names(config.roles)};
     for (std::string& cell : split_line(line, delimiter)) {
       std::erase(cell, '"');
       layout.columns.push_back(column_name(cell));
     }
-    if (layout.columns.size() < (config.audio_only ? 1 : 2) ||
-        candidates(layout.columns, config.audio_column, names_audio).empty())
+    if (layout.columns.size() < (config.audio_only ? 1 : 2) || audio_candidates(layout).empty())
       continue;
-    // Common Voice's quotes are part of the sentence.
-    layout.quotes = delimiter != '\t' || line.find('"') != std::string::npos ||
-                    std::ranges::count(layout.columns, "sentence") == 0;
+    layout.quotes = has_quoted_cells(layout, line);
     return layout;
   }
   return std::nullopt;
+}
+
+/// LJSpeech has no header. Its rows are a clip's name, the text as printed and the text as spoken.
+std::optional<TableLayout> as_ljspeech(const std::string& line, const fs::path& folder,
+                                       const ManifestConfig& config) {
+  const std::size_t bar = line.find('|');
+  const fs::path base = config.audio_root.empty() ? folder : config.audio_root;
+  if (bar == std::string::npos || !present(base / "wavs" / (line.substr(0, bar) + ".wav")))
+    return std::nullopt;
+  TableLayout layout{.delimiter = '|',
+                     .quotes = false,
+                     .columns = {"id", "transcription", "normalized_transcription"},
+                     .roles = with_column_names(config.roles),
+                     .format = "LJSpeech",
+                     .names_ljspeech_clips = true};
+  if (std::ranges::count(line, '|') == 1) layout.columns.pop_back();
+  layout.roles[Role::audio] = "id";
+  if (layout.roles[Role::text].empty()) layout.roles[Role::text] = layout.columns.back();
+  return layout;
 }
 
 void choose_columns(TableLayout& layout, const ManifestConfig& config, const std::string& where) {
@@ -174,11 +237,9 @@ void choose_columns(TableLayout& layout, const ManifestConfig& config, const std
     if (!name.empty() && std::ranges::count(layout.columns, name) > 1)
       throw InputError("{}: the column {} is repeated; keep one", where, name);
   }
-  Cells audio = candidates(layout.columns, config.audio_column, names_audio);
-  if (audio.size() > 1) std::erase(audio, "source");  // then it says where the data is from
-  layout.audio = only(audio, "audio");
+  layout.roles[Role::audio] = only(audio_candidates(layout), "audio");
   if (!config.audio_only)
-    layout.text = only(candidates(layout.columns, config.text_column, names_text), "text");
+    layout.roles[Role::text] = only(candidates(layout, Role::text, text_names()), "text");
   for (const std::string& name : config.columns) {
     const auto column = std::ranges::find(layout.columns, column_name(name));
     if (column != layout.columns.end()) layout.kept[name] = column - layout.columns.begin();
@@ -194,11 +255,15 @@ ChunkReader read_table(const std::shared_ptr<io::TextStream>& stream,
     const auto line = stream->line();
     if (!line) break;
     if (!first) first = line;
-    std::optional<TableLayout> layout = as_header(line->text, config);
+    std::optional<TableLayout> layout =
+        as_ljspeech(line->text, fs::path(stream->name()).parent_path(), config);
+    if (!layout) layout = as_header(line->text, config);
     if (!layout) continue;
     choose_columns(*layout, config, fmt::format("{}:{}", stream->name(), line->line));
+    const auto rows = std::make_shared<Rows>(stream, *layout);
+    if (layout->names_ljspeech_clips) rows->put_back(*line);
     return read_records<Row>(
-        stream->name(), [rows = std::make_shared<Rows>(stream, *layout)] { return rows->next(); },
+        stream->name(), [rows] { return rows->next(); },
         std::bind_front(&TableLayout::read, *layout));
   }
   if (!first) throw InputError("{} holds no utterances", stream->name());

@@ -25,10 +25,13 @@ struct Utterance {
   bool prompt_moved = false;  ///< a chat had text after the audio; only the indexer sees this
   std::string problem;        ///< why it cannot be used
   bool has_text = false;      ///< `text` was given, even if empty; only the readers see this
+  bool times_are_samples = false;              ///< not seconds yet; only the indexer sees this
+  std::string shard_id;                        ///< NeMo's; only the readers see this
   std::map<std::string, std::string> columns;  ///< those of ManifestConfig::columns that it has
-  // These two are known only if the index has read all the audio.
+  // These are known only if the index has read all the audio.
   double loudest_db = 0;
   std::uint64_t audio_hash = 0;
+  bool channels_cancel = false;
 
   double seconds() const { return static_cast<double>(samples) / kSampleRate; }
   std::string where() const { return line > 0 ? fmt::format("{}:{}", file, line) : file; }

@@ -43,11 +43,12 @@ std::string tidy_spaces(std::string_view text) {
 }
 
 std::string plain_words(std::string_view text) {
-  return tidy_spaces(drop_punctuation(io::lower(text)));
+  return tidy_spaces(drop_punctuation(io::lower(io::composed(text))));
 }
 
 std::string Cleanup::operator()(std::string_view text) const {
-  std::string result(text);
+  // An accent may be one character with its letter or one of its own, and looks the same.
+  std::string result = for_scoring ? io::composed(text) : std::string(text);
   if (has(kWhisperBasic)) result = whisper_basic(result);
   if (has(kWhisperEnglish)) result = whisper_english(result, *spellings);
   for (const auto& [name, apply] : kSteps) {

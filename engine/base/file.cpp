@@ -79,6 +79,16 @@ void File::sync() {
   if (fsync(descriptor_) != 0 && errno != EINVAL) fail_to_write(path_);
 }
 
+bool is_url(std::string_view text) {
+  return text.find("://") != std::string_view::npos && text.find(':') < text.find('/');
+}
+
+void refuse_lfs_pointer(const fs::path& path, std::string_view head) {
+  if (head.starts_with("version https://git-lfs"))
+    throw InputError("{} is a git-lfs pointer, and not the file itself; run `git lfs pull`",
+                     path.string());
+}
+
 std::string read_file(const fs::path& path) {
   const File file(path, File::Mode::read);
   std::string content;
@@ -93,6 +103,7 @@ std::string read_file(const fs::path& path) {
 
 std::string read_text(const fs::path& path) {
   std::string text = TextDecoder(path).decode(read_file(path), /*is_last=*/true);
+  refuse_lfs_pointer(path, text);
   if (const std::size_t valid = valid_utf8_length(text); valid < text.size()) {
     throw InputError("{}:{}: this is not UTF-8 text; save the file as UTF-8", path.string(),
                      1 + std::count(text.data(), text.data() + valid, '\n'));

@@ -40,6 +40,13 @@ class File {
   int descriptor_;
 };
 
+/// Whether `text` starts with a scheme, such as s3://.
+bool is_url(std::string_view text);
+
+/// Throws InputError if a file that starts with `head` only stands in for one that git has not
+/// fetched.
+void refuse_lfs_pointer(const fs::path& path, std::string_view head);
+
 std::string read_file(const fs::path& path);
 
 /// Where Shardvox keeps what it can make again: SHARDVOX_CACHE, or else under the user's cache.

@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "engine/base/controls.h"
+
 namespace shardvox {
 namespace {
 
@@ -62,7 +64,10 @@ Json parse_json(std::string_view text, std::string_view where, Repeats repeats) 
 }
 
 std::string dump_json(const Json& value, int indent) {
-  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+  std::string text = value.dump(indent, ' ', false, Json::error_handler_t::replace);
+  // The library leaves DEL and the controls from U+0080 on, whose first byte is the second of
+  // these.
+  return text.find_first_of("\x7F\xC2") == std::string::npos ? text : escape_controls(text);
 }
 
 JsonObject::JsonObject(Json value, std::string where)

@@ -12,6 +12,7 @@
 #include <fstream>
 #include <mutex>
 
+#include "engine/base/controls.h"
 #include "engine/base/launcher.h"
 
 namespace shardvox::log {
@@ -67,7 +68,7 @@ void write(Level level, std::string_view message) {
   const std::string bar = out.bar;
   if (!bar.empty()) out.draw("");
   constexpr std::array kPrefixes{"", "warning: ", "error: "};
-  out.logger.info("{}{}", kPrefixes.at(static_cast<std::size_t>(level)), message);
+  out.logger.info("{}{}", kPrefixes.at(static_cast<std::size_t>(level)), escape_controls(message));
   if (!bar.empty() && level != Level::error) out.draw(bar);
 }
 

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include "engine/base/hash.h"
 #include "engine/base/json.h"
+#include "engine/base/pooled_file.h"
 
 namespace shardvox {
 namespace {
@@ -34,7 +35,7 @@ bool fills(const Shape& shape, int64_t element_bytes, int64_t bytes) {
   return product == bytes;
 }
 
-Weight describe(const JsonObject& entry, const std::shared_ptr<const File>& file,
+Weight describe(const JsonObject& entry, const std::shared_ptr<const PooledFile>& file,
                 int64_t data_start) {
   Weight weight{entry.get<Shape>("shape"), file->path().string()};
   const auto [begin, end] = entry.get<std::pair<int64_t, int64_t>>("data_offsets");
@@ -59,7 +60,7 @@ Weight describe(const JsonObject& entry, const std::shared_ptr<const File>& file
 }  // namespace
 
 Weights read_safetensors(const fs::path& path) {
-  const auto file = std::make_shared<const File>(path, File::Mode::read);
+  const auto file = std::make_shared<const PooledFile>(path);
   std::uint64_t length = 0;
   file->read_at(0, std::as_writable_bytes(std::span(&length, 1)));
   if (length <= kMaxHeaderBytes && std::cmp_greater(length, file->size()))

@@ -8,6 +8,9 @@
 #include <map>
 #include <ranges>
 
+#include "engine/base/edit_distance.h"
+#include "engine/base/foreign_keys.h"
+
 namespace shardvox {
 namespace {
 
@@ -30,12 +33,7 @@ Json from_toml(const toml::node& node) {
 }
 
 std::string to_toml_value(const Json& value) {
-  if (!value.is_structured()) {
-    std::string text = dump_json(value);  // JSON's escapes are TOML's, which also escapes DEL
-    for (std::size_t at = 0; (at = text.find('\x7F', at)) != std::string::npos;)
-      text.replace(at, 1, "\\u007F");
-    return text;
-  }
+  if (!value.is_structured()) return dump_json(value);  // JSON's escapes are TOML's
   std::vector<std::string> items;
   for (const auto& item : value.items()) {
     items.push_back((value.is_object() ? dump_json(item.key()) + " = " : "") +
@@ -157,6 +155,8 @@ void read_setting(const Given& given, fs::path& field) {
   const char* home = std::getenv("HOME");
   if (text.starts_with("~/") && home != nullptr) text.replace(0, 1, home);
   if (text.empty()) return field.clear();
+  if (is_url(text))
+    throw InputError("{}: {:.200} is a URL, and only a local path will do here", given.where, text);
   std::error_code error;
   field = fs::absolute(given.base / text);
   // Only the file system knows what ".." means after a symbolic link.
@@ -169,7 +169,7 @@ void read_setting(const Given& given, fs::path& field) {
 
 void read_setting(const Given& given, Location& field) {
   read_setting(given, field.text);
-  if (field.text.empty()) return;
+  if (field.text.empty() || is_url(field.text)) return;
   fs::path folder;
   read_setting(given, folder);
   const std::string& text = field.text;
@@ -243,8 +243,18 @@ void Settings::set(const std::string& name, const Given& given) {
   }
   if (!inside.empty())
     throw InputError("{}: {} is a table; set {}", given.where, name, list_some(inside));
-  throw InputError("{}: unknown key {}; did you mean {}?", given.where, name,
-                   nearest(name, misplaced.empty() ? names : misplaced));
+  if (const Key* own = find(own_key_for(leaf(name))))
+    throw InputError("{}: unknown key {}; here that is {}. {}", given.where, name, own->name,
+                     own->meaning);
+  const std::string guess = nearest(name, misplaced.empty() ? names : misplaced);
+  const bool is_close =
+      2 * edit_distance<std::string_view>(name, guess) <= std::ssize(leaf(name)) + 1;
+  if (misplaced.empty() && !is_close)
+    throw InputError(
+        "{}: unknown key {}, or one that this command does not take; `shardvox config` lists the "
+        "keys",
+        given.where, name);
+  throw InputError("{}: unknown key {}; did you mean {}?", given.where, name, guess);
 }
 
 void Settings::read_file(const fs::path& path) {

@@ -14,6 +14,8 @@
 
 namespace shardvox {
 
+class PooledFile;
+
 using std::int64_t;
 using Shape = std::vector<int64_t>;
 
@@ -42,6 +44,8 @@ Weight constant_weight(Shape shape, float value);
 Weight memory_weight(Shape shape, std::vector<float> values);
 /// Row-major elements of `type` from `offset` on.
 Weight file_weight(std::shared_ptr<const File> file, int64_t offset, Shape shape,
+                   kernels::DType type);
+Weight file_weight(std::shared_ptr<const PooledFile> file, int64_t offset, Shape shape,
                    kernels::DType type);
 
 /// Along the first dimension.

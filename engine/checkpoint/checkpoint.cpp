@@ -11,6 +11,7 @@ namespace shardvox::checkpoint {
 namespace {
 
 constexpr std::string_view kStepPrefix = "step-";
+constexpr const char* kNextChecksumFile = "CHECKSUMS.next";
 
 std::optional<int64_t> parse_count(std::string_view text) {
   int64_t value = 0;
@@ -19,8 +20,24 @@ std::optional<int64_t> parse_count(std::string_view text) {
   return value;
 }
 
+/// As `xxhsum -c` reads them.
+std::string to_lines(const Checksums& checksums) {
+  std::string lines;
+  for (const auto& [name, sum] : checksums) lines += fmt::format("XXH3 ({}) = {}\n", name, sum);
+  return lines;
+}
+
+/// The index and its checksum cannot be replaced in one step, so amend() writes the new checksums
+/// aside first. They hold from the moment that the index matches them.
+bool next_checksums_hold(const fs::path& folder) {
+  if (!fs::exists(folder / kNextChecksumFile)) return false;
+  const std::string line = to_lines({{kIndexFile, to_hex(hash(read_file(folder / kIndexFile)))}});
+  return read_file(folder / kNextChecksumFile).find(line) != std::string::npos;
+}
+
 Checksums read_checksums(const fs::path& folder) {
-  std::istringstream lines(read_file(folder / kChecksumFile));
+  const char* file = next_checksums_hold(folder) ? kNextChecksumFile : kChecksumFile;
+  std::istringstream lines(read_file(folder / file));
   Checksums checksums;
   for (std::string algorithm, name, equals, sum; lines >> algorithm >> name >> equals >> sum;) {
     if (algorithm != "XXH3" || name.size() < 3 || name.find('/') != std::string::npos) break;
@@ -90,9 +107,24 @@ void seal(const fs::path& folder, Json index, const Json& model, Checksums check
     write_atomically(folder / name, text);
     checksums[name] = to_hex(hash(text));
   }
-  std::string lines;  // as `xxhsum -c` reads them
-  for (const auto& [name, sum] : checksums) lines += fmt::format("XXH3 ({}) = {}\n", name, sum);
-  write_atomically(folder / kChecksumFile, lines);
+  write_atomically(folder / kChecksumFile, to_lines(checksums));
+}
+
+void amend(const fs::path& folder, const Json& fields) {
+  settle(folder);
+  Json index = JsonObject::read(folder / kIndexFile).json();
+  index.update(fields);
+  const std::string text = dump_json(index) + "\n";
+  Checksums checksums = read_checksums(folder);
+  checksums[kIndexFile] = to_hex(hash(text));
+  write_atomically(folder / kNextChecksumFile, to_lines(checksums));
+  write_atomically(folder / kIndexFile, text);
+  settle(folder);
+}
+
+void settle(const fs::path& folder) {
+  if (next_checksums_hold(folder)) fs::rename(folder / kNextChecksumFile, folder / kChecksumFile);
+  fs::remove(folder / kNextChecksumFile);
 }
 
 std::string find_damage(const fs::path& folder, int part, int parts,

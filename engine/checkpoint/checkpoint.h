@@ -34,6 +34,11 @@ std::string piece_name(const char* kind, const std::string& name, int64_t first)
 /// Completes a folder that holds the ranks' files. `index` gains the format version.
 void seal(const fs::path& folder, Json index, const Json& model, Checksums checksums);
 
+/// Replaces some fields of a complete checkpoint's index. A kill leaves the old index or the new.
+void amend(const fs::path& folder, const Json& fields);
+/// Completes an amend() that a kill cut short, or takes it back.
+void settle(const fs::path& folder);
+
 /// What is wrong with the files whose place in the list is `part` modulo `parts`; empty if nothing.
 std::string find_damage(const fs::path& folder, int part, int parts,
                         const std::function<void()>& tick);

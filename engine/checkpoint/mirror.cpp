@@ -50,6 +50,11 @@ auto with_retries(const Call& call) {
   }
 }
 
+/// Without the index's line, which is the first, and changes when the step has been validated.
+std::string identity_in(const std::string& checksums) {
+  return checksums.substr(checksums.find('\n') + 1);
+}
+
 }  // namespace
 
 void Mirror::restore(const std::string& remote, const fs::path& folder, const fs::path& scratch,
@@ -82,7 +87,7 @@ Mirror::Mirror(std::string remote, fs::path folder, fs::path scratch,
                const std::vector<fs::path>& former)
     : remote_(std::move(remote)), folder_(std::move(folder)), scratch_(std::move(scratch)) {
   for (const auto& folders : {list(folder_), former}) {
-    for (const fs::path& each : folders) known_.insert(checksums_of(each));
+    for (const fs::path& each : folders) known_.insert(identity_in(checksums_of(each)));
   }
   thread_ = std::jthread([this](const std::stop_token& stop) { work(stop); });
 }
@@ -141,7 +146,7 @@ void Mirror::survey(const std::stop_token& stop) {
     const RcloneResult sums =
         rclone({"cat"}, {remote_child(remote_, name + "/" + kChecksumFile)}, stop);
     require(sums);
-    (known_.contains(sums.output) ? own_ : foreign).insert(name);
+    (known_.contains(identity_in(sums.output)) ? own_ : foreign).insert(name);
     uploaded_[name] = sums.output;
   }
   if (!foreign.empty()) {

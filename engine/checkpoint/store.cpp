@@ -69,6 +69,7 @@ std::optional<Checkpoint> Store::find_start() {
 void Store::continue_from(int64_t step) {
   if (job_.leads()) {
     for (const fs::path& folder : list(folder_)) {
+      if (step_of(folder.filename()) == step) settle(folder);
       if (step_of(folder.filename()) <= step) continue;
       const fs::path aside = folder_.parent_path() / kSetAside / scratch_.filename();
       fs::create_directories(aside);
@@ -123,6 +124,18 @@ void Store::commit(const Pending& pending, const std::vector<std::string>& sums)
   seal(pending.folder, pending.index, pending.model, checksums);
   publish_folder(pending.folder, folder_ / pending.folder.filename());
   log::info("saved checkpoints/{}", pending.folder.filename().string());
+  prune();
+}
+
+void Store::amend(int64_t step, const Json& fields) {
+  if (job_.leads()) {
+    checkpoint::amend(folder_ / folder_name(step), fields);
+    prune();
+  }
+  job_.barrier();
+}
+
+void Store::prune() {
   for (const fs::path& old :
        surplus(folder_, Metric(config_.best_by), config_.keep_last, config_.keep_best)) {
     // Renamed first, so that a kill never leaves half of one in checkpoints/.

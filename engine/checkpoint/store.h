@@ -36,6 +36,8 @@ class Store {
   /// Waits for the writing, makes the checkpoint visible, and prunes. Does nothing if none was
   /// begun.
   void finish();
+  /// Replaces some fields of a finished checkpoint's index, and prunes.
+  void amend(int64_t step, const Json& fields);
 
   /// Whether a checkpoint with these scores would be kept as one of the best.
   bool would_keep(const std::vector<Score>& scores);
@@ -55,6 +57,8 @@ class Store {
   std::string find_damage(const fs::path& folder);
   std::optional<Checkpoint> newest_sound(const std::vector<std::string>& folders);
   void commit(const Pending& pending, const std::vector<std::string>& sums);
+  /// Removes the checkpoints that are not to be kept, and tells the mirror.
+  void prune();
   void tick() { job_.activity().tick(); }
 
   Config config_;

@@ -3,8 +3,9 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <fstream>
 #include <map>
+
+#include "engine/device/cgroups.h"
 
 namespace shardvox::comm {
 
@@ -19,10 +20,7 @@ std::vector<int> allowed_cpus(int process) {
 }
 
 double cpu_quota() {
-  double quota = 0;
-  double period = 0;
-  std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period;  // "max" reads as 0
-  return period > 0 ? quota / period : 0;
+  return device::read_cpu_quota();
 }
 
 CoreShare share_cores(const std::vector<int>& own, const std::vector<std::vector<int>>& host,

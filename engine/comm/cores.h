@@ -8,7 +8,7 @@ namespace shardvox::comm {
 /// The CPUs that a process may run on; 0 is this process.
 std::vector<int> allowed_cpus(int process);
 
-/// The CPUs' worth of time that the container allows, or 0 if it sets no limit.
+/// The CPUs' worth of time that the container or the scheduler allows, or 0 if it sets no limit.
 double cpu_quota();
 
 struct CoreShare {

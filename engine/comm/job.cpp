@@ -162,6 +162,10 @@ bool Job::all_agree(bool own) {
   return std::ranges::all_of(objections, &std::string::empty);
 }
 
+bool Job::any_asked_to_stop() {
+  return !all_agree(signals::stop_request() == 0);
+}
+
 int Job::run(const std::function<int()>& body) {
   try {
     if (launched_tasks() > size()) {

@@ -53,6 +53,8 @@ class Job {
   bool leader_decides(const std::function<bool()>& decide);
   /// Whether every rank gave true.
   bool all_agree(bool own);
+  /// Whether a signal has asked any rank to stop.
+  bool any_asked_to_stop();
   void barrier() { all_gather(""); }
 
   /// Runs `body` and returns its exit status. If it throws on any rank, the whole job ends with one

@@ -16,8 +16,15 @@ namespace shardvox::comm::signals {
 namespace {
 
 std::atomic<int> requested = 0;
+std::atomic<const char*> interrupt_notice = "";
 std::atomic<const Activity*> crash_activity = nullptr;
 std::array<char, 300> crash_subject{};
+
+void on_interrupt(int signal) {
+  requested = signal;
+  const char* notice = interrupt_notice;
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, notice, std::strlen(notice));
+}
 
 void on_crash(int signal) {
   if (const Activity* activity = crash_activity.exchange(nullptr)) {
@@ -47,6 +54,11 @@ void install(int signal, void (*handler)(int), unsigned flags) {
 
 void stop_on(int signal) {
   install(signal, [](int received) { requested = received; }, SA_RESTART);
+}
+
+void stop_on_interrupt(const char* notice) {
+  interrupt_notice = notice;
+  install(SIGINT, on_interrupt, SA_RESTART | SA_RESETHAND);
 }
 
 int stop_request() {

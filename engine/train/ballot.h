@@ -18,6 +18,8 @@ class Ballot {
   bool stop_asked() const { return stop_asked_; }
   bool save_asked() const { return save_asked_; }
   void note_saved();
+  /// The ranks have agreed on it between two votes.
+  void note_stop() { stop_asked_ = true; }
 
  private:
   using Clock = std::chrono::steady_clock;

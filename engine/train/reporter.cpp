@@ -5,18 +5,29 @@
 namespace shardvox::train {
 namespace {
 
-/// Truncates metrics.jsonl to the step that the run resumes from.
+/// Cuts metrics.jsonl back to the step that the run resumes from.
 fs::path trimmed(const fs::path& path, const Progress& done) {
-  const int64_t step = done.step;
   std::ifstream file(path);
-  std::size_t keep = 0;
-  for (std::string line; step > 0 && std::getline(file, line) && !file.eof();
-       keep += line.size() + 1) {
+  if (!file.is_open()) return path;
+  std::string kept;
+  int64_t number = 0;
+  // A last line with no end is one that a kill cut short.
+  for (std::string line; done.step > 0 && std::getline(file, line) && !file.eof();) {
+    number += 1;
     const Json record = Json::parse(line, nullptr, /*allow_exceptions=*/false);
-    if (!record.is_object() || record.value("step", step + 1) > step) break;
-    if (done.owes_validation && record.at("step") == step && record.contains("set")) break;
+    if (!record.contains("step") || !record.at("step").is_number_integer()) {
+      log::warn("{}:{}: this line is damaged, and is left out", path.string(), number);
+      continue;
+    }
+    const int64_t step = record.at("step");
+    const bool is_owed = done.owes_validation && step == done.step && record.contains("set");
+    if (step <= done.step && !is_owed) kept += line + "\n";
   }
-  if (file.is_open()) fs::resize_file(path, keep);
+  if (read_file(path).starts_with(kept)) {
+    fs::resize_file(path, kept.size());  // whoever follows the file keeps doing so
+  } else {
+    write_atomically(path, kept);
+  }
   return path;
 }
 

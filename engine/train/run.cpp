@@ -70,7 +70,12 @@ bool Run::already_concluded() {
 bool Run::summary_says_concluded() const {
   const fs::path path = config_.output_dir / kSummaryFile;
   if (!fs::exists(path) || !fs::exists(config_.output_dir / "final")) return false;
-  const JsonObject summary = JsonObject::read(path);
+  const Json content = Json::parse(read_file(path), nullptr, /*allow_exceptions=*/false);
+  if (!content.is_object()) {
+    log::warn("{} is damaged, and will be written again", path.string());
+    return false;
+  }
+  const JsonObject summary(content, path.string());
   if (!summary.get("finished", false)) return false;
 
   const auto steps = summary.get<int64_t>("steps");
@@ -106,6 +111,10 @@ void Run::save(const std::vector<checkpoint::Score>& scores, bool is_last) {
   saved_step_ = progress_.step;
 }
 
+void Run::add_scores(const std::vector<checkpoint::Score>& scores) {
+  store_.amend(progress_.step, {{"progress", progress_}, {"scores", scores}});
+}
+
 std::vector<checkpoint::Score> Run::final_scores(const std::vector<int64_t>& steps) {
   const int64_t step = steps.size() == 1 ? steps.front() : progress_.step;
   const checkpoint::Checkpoint chosen(store_.folder() / checkpoint::folder_name(step));
@@ -114,12 +123,12 @@ std::vector<checkpoint::Score> Run::final_scores(const std::vector<int64_t>& ste
 
 void Run::conclude(const Meter& meter) {
   comm::Job& job = runtime_.job;
-  Json summary{{"finished", finished()},
+  Json summary{{"finished", is_complete()},
                {"steps", progress_.step},
                {"stopped_early", stopped_early(progress_, config_)},
                {task_.terms().work + "_per_second", meter.speed()}};
   std::vector<checkpoint::Score> scores;
-  if (finished() && job.leads()) {
+  if (is_complete() && job.leads()) {
     job.activity().set("writing final/");
     const std::vector<int64_t> steps = write_final(
         config_, task_, store_.folder(), folder_.scratch(), [&job] { job.activity().tick(); });
@@ -132,7 +141,7 @@ void Run::conclude(const Meter& meter) {
   summary.update(largest_rank(*engine_, runtime_, meter.most_bytes_sent()));
   if (job.leads())
     write_atomically(config_.output_dir / kSummaryFile, dump_json(summary, 2) + "\n");
-  if (finished() && progress_.step > 0) task_.review(*engine_, start_scores_, scores);
+  if (is_complete() && progress_.step > 0) task_.review(*engine_, start_scores_, scores);
   store_.flush();
 }
 

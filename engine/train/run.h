@@ -26,6 +26,9 @@ class Run {
     return progress_.step >= last_step_ || stopped_early(progress_, config_);
   }
 
+  /// Whether it is finished, and its last step has been validated.
+  bool is_complete() const { return finished() && !progress_.owes_validation; }
+
   /// Whether an earlier job has left this one nothing to do.
   bool already_concluded();
   /// Sets aside what lies past the restored step, and writes the resolved config.
@@ -43,8 +46,10 @@ class Run {
   bool is_saved() const { return saved_step_ == progress_.step; }
   /// Starts a checkpoint. `is_last` says that no update will follow.
   void save(const std::vector<checkpoint::Score>& scores, bool is_last);
+  /// Gives them, and the progress, to the current step's checkpoint, which must be finished.
+  void add_scores(const std::vector<checkpoint::Score>& scores);
 
-  /// Writes `final/` if the run is finished, and then summary.json.
+  /// Writes `final/` if the run is complete, and then summary.json.
   void conclude(const Meter& meter);
 
  private:

@@ -56,6 +56,10 @@ struct Invariant {
   std::string former_id;  ///< what older checkpoints store it under, if that was not the id
 };
 
+/// A long Task::validate() throws this, on all ranks together, once Job::any_asked_to_stop(). The
+/// run then saves and stops, and the next job validates.
+struct Interrupted : std::exception {};
+
 /// What is trained, and on what. Every rank gets the same calls.
 class Task {
  public:

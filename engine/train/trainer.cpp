@@ -37,22 +37,18 @@ class Trainer {
   int train() {
     begin();
     if (run_.owes_start_scores()) validate_start();
-    if (progress_.owes_validation) {
-      progress_.owes_validation = false;
-      save(validate());
-    }
-    std::vector<checkpoint::Score> last_scores;
+    if (progress_.owes_validation) validate();
     while (!run_.finished() && !ballot_.stop_asked()) {
       queue_step();
-      last_scores = do_what_is_due();
+      do_what_is_due();
     }
     meter_.finish_trace();
-    if (!run_.is_saved()) save(last_scores);
+    if (!run_.is_saved()) save(/*scores=*/{});
     run_.store().finish();
     reporter_.reset();
     run_.conclude(meter_);
 
-    if (run_.finished()) return kFinished;
+    if (run_.is_complete()) return kFinished;
     log::info("stopped after step {} of {}; run the same command again to go on", progress_.step,
               run_.last_step());
     return kSavedButUnfinished;
@@ -67,6 +63,7 @@ class Trainer {
     task_.seek(progress_.position, run_.last_step() - progress_.step);
     comm::signals::stop_on(SIGUSR1);
     comm::signals::stop_on(SIGTERM);
+    comm::signals::stop_on_interrupt("\nsaving and stopping; another Ctrl-C ends at once\n");
     job.barrier();
   }
 
@@ -107,8 +104,8 @@ class Trainer {
     return task_.next();
   }
 
-  /// Validates and saves, if it is time to. Returns the step's scores, if it was validated.
-  std::vector<checkpoint::Score> do_what_is_due() {
+  /// Saves and validates, if it is time to.
+  void do_what_is_due() {
     const bool validation_due =
         (is_due(progress_, config_.valid_every_steps, config_.valid_every_epochs) ||
          run_.finished()) &&
@@ -119,16 +116,15 @@ class Trainer {
     const bool result_is_needed = validation_due || save_due || ballot_.save_asked() ||
                                   ballot_.stop_asked() || run_.finished() || meter_.trace_is_next();
     const bool reads_late = config_.read_loss_late.value_or(runtime_.device->torch().is_cuda());
-    if (reads_late && !result_is_needed) return {};
+    if (reads_late && !result_is_needed) return;
     read_result();
     stop_if_diverged();
 
+    // The save comes first, so that nothing is lost if the validation fails.
+    progress_.owes_validation = validation_due;
+    if (save_due || ballot_.save_asked() || run_.finished()) save(/*scores=*/{});
     // A scheduler's grace period is for saving, so the next job validates instead.
-    progress_.owes_validation = validation_due && ballot_.stop_asked() && !run_.finished();
-    std::vector<checkpoint::Score> scores;
-    if (validation_due && !progress_.owes_validation) scores = validate();
-    if (save_due || ballot_.save_asked() || run_.store().would_keep(scores)) save(scores);
-    return scores;
+    if (validation_due && (!ballot_.stop_asked() || run_.finished())) validate();
   }
 
   /// Waits for the step that was queued last, unless it has been read.
@@ -173,19 +169,37 @@ class Trainer {
                     progress_.step, progress_.skipped_in_a_row, place));
   }
 
-  void validate_start() {
-    const std::vector<checkpoint::Score> scores = task_.validate(run_.engine());
-    if (reporter_) reporter_->show_start(scores);
-    run_.set_start_scores(scores);
+  /// Empty if the job was asked to stop meanwhile.
+  std::optional<std::vector<checkpoint::Score>> score() {
+    try {
+      return task_.validate(run_.engine());
+    } catch (const Interrupted&) {
+      ballot_.note_stop();
+      return std::nullopt;
+    }
   }
 
-  std::vector<checkpoint::Score> validate() {
-    run_.store().finish();  // these scores will be ranked against the last checkpoint's
-    std::vector<checkpoint::Score> scores = task_.validate(run_.engine());
-    if (scores.empty()) return scores;
-    if (reporter_) reporter_->add(progress_.step, scores);
-    count_validation(progress_, config_, scores);
-    return scores;
+  void validate_start() {
+    const std::optional<std::vector<checkpoint::Score>> scores = score();
+    if (!scores) return;
+    if (reporter_) reporter_->show_start(*scores);
+    run_.set_start_scores(*scores);
+  }
+
+  /// Gives the scores to the step's checkpoint, and makes one if they are worth keeping.
+  void validate() {
+    run_.store().finish();
+    const std::optional<std::vector<checkpoint::Score>> scores = score();
+    if (!scores) return;
+    progress_.owes_validation = false;
+    if (reporter_) reporter_->add(progress_.step, *scores);
+    if (!scores->empty()) count_validation(progress_, config_, *scores);
+    if (run_.is_saved()) {
+      if (reporter_) reporter_->sync();
+      run_.add_scores(*scores);
+    } else if (run_.finished() || run_.store().would_keep(*scores)) {
+      save(*scores);
+    }
   }
 
   void save(const std::vector<checkpoint::Score>& scores) {

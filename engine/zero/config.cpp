@@ -25,7 +25,8 @@ void Config::describe(Settings& settings) {
       "The reduce-scatter: an exchange of chunks that are then summed in fp32, or MPI's or NCCL's "
       "own in fp32. `auto` takes NCCL's for fp32 gradients, and the exchange otherwise.");
   settings.add("zero.reduce_in_fp32", reduce_in_fp32,
-               "Send gradients as fp32 also when computing in 16 bits.");
+               "Send gradients as fp32 also when computing in 16 bits. In fp16, several ranks then "
+               "skip the same steps as one.");
   settings.add("zero.unit_major", unit_major,
                "Run all of a step's micro-batches through each unit in turn, so that it is "
                "gathered and reduced once. It implies `train.recompute`.");

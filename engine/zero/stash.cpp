@@ -3,9 +3,12 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <mutex>
 #include <random>
+#include <set>
 
 #include "engine/base/error.h"
+#include "engine/base/hash.h"
 #include "engine/device/device.h"
 #include "kernels/pack.h"
 
@@ -79,6 +82,33 @@ void ScratchFile::write(int64_t offset, std::span<const std::byte> from) const {
   }
 }
 
+/// Of each range as it was first read, by its start and its length.
+struct Stash::SourceChecksums {
+  std::mutex mutex;
+  std::map<std::pair<int64_t, int64_t>, std::uint64_t> by_range;
+};
+
+Stash::Stash(Format format, const Block& block, Range range)
+    : format_(format),
+      count_(range.count),
+      block_(&block),
+      checksums_(std::make_shared<SourceChecksums>()),
+      start_(range.begin) {}
+
+void Stash::check_unchanged(std::span<const std::byte> bytes) const {
+  const std::uint64_t sum = hash({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+  const std::scoped_lock lock(checksums_->mutex);
+  const auto first = checksums_->by_range.emplace(std::pair{start_, count_}, sum).first;
+  if (first->second == sum) return;
+  std::set<std::string> files;
+  for (const Piece& piece : block_->pieces({start_, count_}))
+    files.insert(piece.parameter->source.origin);
+  throw InputError(
+      "{} changed while its weights were in use. The checkpoints are intact: restore it, and run "
+      "the same command again",
+      fmt::join(files, " or "));
+}
+
 Stash Stash::part(Range range) const {
   Stash some = *this;
   some.count_ = range.count;
@@ -106,7 +136,12 @@ void Stash::read_sources(void* to) const {
 void Stash::read(const at::Tensor& to) const {
   if (memory_.defined()) return transfer(to, memory_);
   const at::Tensor host = to.is_cpu() ? to : host_bytes(bytes(), /*pinned=*/true);
-  file_ != nullptr ? file_->read(start_, bytes_of(host)) : read_sources(host.data_ptr());
+  if (file_ != nullptr) {
+    file_->read(start_, bytes_of(host));
+  } else {
+    read_sources(host.data_ptr());
+    check_unchanged(bytes_of(host).first(bytes()));
+  }
   if (!to.is_cpu()) transfer(to, host);
 }
 

@@ -44,9 +44,8 @@ class Stash {
       : format_(format), count_(count), memory_(std::move(memory)) {}
   Stash(Format format, int64_t count, ScratchFile& file)
       : format_(format), count_(count), file_(&file), start_(file.reserve(bytes())) {}
-  /// Read-only: the parameters' own sources.
-  Stash(Format format, const Block& block, Range range)
-      : format_(format), count_(range.count), block_(&block), start_(range.begin) {}
+  /// Read-only: the parameters' own sources. Reading throws if they have changed since last time.
+  Stash(Format format, const Block& block, Range range);
 
   Format format() const { return format_; }
   int64_t count() const { return count_; }
@@ -65,13 +64,17 @@ class Stash {
   void encode(int64_t begin, std::span<const float> from) const;
 
  private:
+  struct SourceChecksums;
+
   void read_sources(void* to) const;
+  void check_unchanged(std::span<const std::byte> bytes) const;
 
   Format format_;
   int64_t count_ = 0;
   at::Tensor memory_;
   const ScratchFile* file_ = nullptr;
   const Block* block_ = nullptr;
+  std::shared_ptr<SourceChecksums> checksums_;
   int64_t start_ = 0;  ///< a byte of the file, or an element of the block
 };
 

@@ -54,8 +54,14 @@ Json read_added_tokens(const Repository& files, const std::string& folder,
 }  // namespace
 
 JsonObject read_tokenizer(const Repository& files, const std::string& folder) {
-  const auto merges_file =
-      files.find(folder + "tokenizer.json") ? std::nullopt : files.find(folder + "merges.txt");
+  if (files.find(folder + "tokenizer.json")) return files.json(folder + "tokenizer.json");
+  const auto merges_file = files.find(folder + "merges.txt");
+  if (!merges_file && files.find(folder + "tokenizer.model"))
+    throw InputError(
+        "{} has its tokenizer only as SentencePiece's tokenizer.model. Write its tokenizer.json "
+        "with "
+        "transformers: AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)",
+        files.pinned().text);
   if (!merges_file) return files.json(folder + "tokenizer.json");
   const JsonObject config = files.json(folder + "tokenizer_config.json");
   Json tokenizer = stages_of(config);

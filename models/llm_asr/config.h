@@ -24,6 +24,7 @@ struct Architecture {
   std::optional<std::string> task;
   std::optional<std::string> quantize;
   std::optional<bool> no_speech;
+  std::optional<bool> untie_head;
   bool shapes_only = false;  ///< no setting: a plan needs no weight's values, so none is downloaded
 
   /// Every key that has a value.
@@ -53,7 +54,7 @@ struct Architecture {
                  "first `eos_token_id`.");
     settings.add("data.language", language,
                  "The language, by name or code, for a model that is told it. A transcript's own "
-                 "prefix wins, and for Whisper so does an utterance's `language`.");
+                 "prefix wins, and so does an utterance's `language` if the model knows it.");
     settings
         .add("model.task", task,
              "What Whisper is asked for: the words spoken, which is the default, or their English.")
@@ -61,6 +62,10 @@ struct Architecture {
     settings.add("model.no_speech", no_speech,
                  "Whether Whisper may answer with no text. Training on examples of no speech sets "
                  "it. By default as its `generation_config.json` has it.");
+    settings.add(
+        "model.untie_head", untie_head,
+        "Give the output layer a table of its own, where the base shares the embedding's. An "
+        "adapter that has its own sets it.");
     settings
         .add("model.front_end", front_end,
              "Whose features and frame rate Fun-ASR-Nano gets. By default those of the layout that "

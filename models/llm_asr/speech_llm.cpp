@@ -22,6 +22,7 @@ SpeechLlm::SpeechLlm(const Architecture& architecture, std::uint64_t seed, int64
         "tokenizer.json",
         text_base().key, tokenizer_.size(), decoder().vocabulary());
   }
+  if (architecture.untie_head == true) family_.decoder->untie();
   family_.encoder->add_units(model_);
   family_.projector->add_units(model_);
   first_decoder_unit_ = model_.units().size();
@@ -30,6 +31,12 @@ SpeechLlm::SpeechLlm(const Architecture& architecture, std::uint64_t seed, int64
     load_base(base);
     architecture_.*base.setting = base.files.pinned();
   }
+}
+
+Weights SpeechLlm::weights_of(const Base& base) const {
+  Weights weights = decoder().tidy(base.layout.naming.to_own(base.stored));
+  decoder().tables().add_untied_head(weights);
+  return weights;
 }
 
 void SpeechLlm::load_base(const Base& base) {

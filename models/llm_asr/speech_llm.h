@@ -50,9 +50,7 @@ class SpeechLlm {
   /// Those, and checksums of its configs and tokenizer.
   std::map<std::string, std::string> file_checksums() const;
   /// A base's weights, by the names of the parameters.
-  Weights weights_of(const Base& base) const {
-    return decoder().tidy(base.layout.naming.to_own(base.stored));
-  }
+  Weights weights_of(const Base& base) const;
   const Prompt& prompt() const { return *prompt_; }
   /// The id of Architecture::stop_token, for a family that has one.
   int64_t stop_token() const { return tokenizer_.find(architecture_.stop_token).value_or(-1); }

@@ -3,6 +3,7 @@
 #include "engine/base/log.h"
 
 #include "engine/nn/linear.h"
+#include "hub/torch_file.h"
 #include "lora/adapter.h"
 #include "lora/peft.h"
 #include "models/llm_asr/init_files.h"
@@ -21,6 +22,29 @@ void load_all(nn::Model& model, const Weights& weights) {
       "{} has tensors that match no parameter: {}. The nearest name to the first is {}. In "
       "model.init, scope_map renames tensors and excludes skips them",
       weights.at(unused.front()).origin, list_some(unused, 4), nearest(unused.front(), names));
+}
+
+lora::PeftAdapter read_adapter(const SpeechLlm& llm, const fs::path& folder) {
+  fs::path file = folder / "adapter_model.safetensors";
+  if (!fs::exists(file)) file.replace_extension(".bin");
+  if (!fs::exists(file))
+    throw InputError(
+        "lora.init_from: {} has no adapter_model.safetensors or adapter_model.bin; give the folder "
+        "that PEFT's save_pretrained() wrote",
+        folder.string());
+  return lora::read_peft(file, hub::read_weight_file(file), llm.adapter_targets(),
+                         [&](const std::string& name) { return own_name(llm, name); });
+}
+
+/// Such as the decoder of a Whisper that only gives its encoder.
+void log_unused_tensors(const Base& base) {
+  std::vector<std::string> unused;
+  for (const auto& [name, weight] : base.stored) {
+    if (base.layout.naming.own_names(name).empty()) unused.push_back(name);
+  }
+  if (!unused.empty())
+    log::info("{}: {} of its tensors have no place in this model: {}", base.key, unused.size(),
+              list_some(unused, 2));
 }
 
 void freeze(nn::Model& model, const std::vector<std::string>& patterns) {
@@ -110,11 +134,18 @@ void check_complete(const SpeechLlm& llm, const std::vector<std::string>& allowe
 
 }  // namespace
 
+bool needs_untied_head(const SpeechLlm& llm, const lora::Config& adapters) {
+  return std::ranges::any_of(adapters.init_from, [&](const fs::path& folder) {
+    return llm.decoder().tables().would_split(read_adapter(llm, folder).weights);
+  });
+}
+
 void set_starting_point(SpeechLlm& llm, const std::optional<SavedModel>& saved,
                         const StartConfig& config, const lora::Config& adapters,
                         Activity& activity) {
   const lora::Targets targets = llm.adapter_targets();
   lora::Specs specs = saved ? saved->description.adapters : lora::Specs();
+  for (const Base& base : llm.family().bases) log_unused_tensors(base);
   std::vector<Weights> layers;
   if (saved) {
     layers.push_back(saved->weights);
@@ -126,8 +157,7 @@ void set_starting_point(SpeechLlm& llm, const std::optional<SavedModel>& saved,
   }
   for (const InitFile& file : config.init) layers.push_back(read_init_file(llm, file, activity));
   for (const fs::path& folder : adapters.init_from) {
-    const lora::PeftAdapter adapter = lora::read_peft(
-        folder, targets, [&](const std::string& name) { return own_name(llm, name); });
+    const lora::PeftAdapter adapter = read_adapter(llm, folder);
     for (const auto& [scope, spec] : adapter.specs) {
       if (!specs.emplace(scope, spec).second)
         throw InputError(

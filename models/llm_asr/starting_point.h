@@ -5,6 +5,10 @@
 
 namespace shardvox::asr {
 
+/// Whether one of the adapters to start from has its own embedding or output layer, where the model
+/// has one table for both. PEFT then keeps the two apart.
+bool needs_untied_head(const SpeechLlm& llm, const lora::Config& adapters);
+
 /// A MODEL that has been opened.
 struct SavedModel {
   Description description;

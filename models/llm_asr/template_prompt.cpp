@@ -202,9 +202,16 @@ bool TemplatePrompt::has_place_for(std::string_view field) const {
 }
 
 std::string TemplatePrompt::language_of(const data::Utterance& utterance) const {
-  const std::string name = lower_case(utterance.language);
+  const bool has_prefix = !utterance.language.empty();
+  const std::string& own = has_prefix ? utterance.language : utterance.stated_language;
+  const std::string name = lower_case(own);
   if (name.empty() || name == "none") return language_;
-  return style_.languages.contains(name) ? style_.languages.at(name) : utterance.language;
+  if (style_.languages.contains(name)) return style_.languages.at(name);
+  if (has_prefix) return own;
+  // A column may hold a locale such as sv-SE, or something that is no language at all.
+  const std::string code = name.substr(0, name.find_first_of("-_"));
+  if (style_.languages.contains(code)) return style_.languages.at(code);
+  return language_.empty() ? own : language_;
 }
 
 Turn TemplatePrompt::around_audio(const data::Utterance& utterance) const {

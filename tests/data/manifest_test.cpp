@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "data/manifests/json_records.h"
+#include "data/manifests/flat_record.h"
 #include "tests/fuzz/targets.h"
 #include "tests/support/files.h"
 
@@ -15,8 +15,9 @@ class Manifests : public InAFolder {
                                     const std::string& name = "m") const {
     data::Manifest manifest(write(name, content), {}, folder());
     std::vector<data::Utterance> all;
+    data::Reading reading;
     while (const data::Chunk chunk = manifest.next())
-      std::ranges::move(chunk(), std::back_inserter(all));
+      std::ranges::move(chunk(reading), std::back_inserter(all));
     return all;
   }
 };

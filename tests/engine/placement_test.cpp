@@ -3,6 +3,7 @@
 #include <random>
 
 #include "engine/comm/cores.h"
+#include "engine/device/cgroups.h"
 #include "engine/device/device.h"
 #include "engine/device/host_memory.h"
 #include "engine/device/memory_limits.h"
@@ -54,6 +55,23 @@ TEST_F(HostMemory, ObeysALimitOnAnyControlGroupAboveTheProcessInEitherVersion) {
   expect(6000, 4000);
   put("sys/fs/cgroup/memory.max", "500\n");  // a container's own root
   expect(500, 500);
+}
+
+TEST_F(HostMemory, TheCpuQuotaIsTheLeastOfTheProcesssOwnGroupsInEitherVersion) {
+  const auto put = [&](const fs::path& name, const std::string& content) {
+    fs::create_directories((folder() / name).parent_path());
+    write(name, content);
+  };
+  put("proc/self/cgroup", "3:cpuset:/other\n2:cpu,cpuacct:/old/job\n0::/slurm/job/task\n");
+  put("sys/fs/cgroup/slurm/job/task/cpu.max", "max 100000\n");
+  put("sys/fs/cgroup/cpu/old/cpu.cfs_quota_us", "-1\n");
+  put("sys/fs/cgroup/cpu/old/cpu.cfs_period_us", "100000\n");
+  EXPECT_EQ(device::read_cpu_quota(folder()), 0);
+  put("sys/fs/cgroup/slurm/job/cpu.max", "700000 100000\n");
+  EXPECT_EQ(device::read_cpu_quota(folder()), 7);
+  put("sys/fs/cgroup/cpu/old/job/cpu.cfs_quota_us", "125000\n");
+  put("sys/fs/cgroup/cpu/old/job/cpu.cfs_period_us", "50000\n");
+  EXPECT_EQ(device::read_cpu_quota(folder()), 2.5);
 }
 
 class Layers : public testing::Test {

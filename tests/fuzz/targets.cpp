@@ -57,21 +57,85 @@ Seeds manifest_seeds(const fs::path& /*folder*/) {
       tar_member("../a.txt", "x") + tar_member("../a.wav", "RIFF") + std::string(1024, '\0')};
 }
 
+Seeds record_seeds(const fs::path& /*folder*/) {
+  return {
+      R"({"messages":[{"role":"user","content":"<audio>x"},{"role":"assistant","content":"y"}],"audios":["a.wav"]}
+{"query":"<audio>a.wav</audio>","response":"y","system":"s","history":[]})",
+      R"({"conversation":[{"role":"user","content":[{"type":"audio","path":"a"},{"type":"text","text":"x"}]},{"role":"assistant","content":[{"type":"text","text":"y"}]}]}
+{"conversations":[{"from":"User","value":"a","type":"audio","offset":1,"duration":2},{"from":"gpt","value":"y"}]})",
+      R"({"audio":{"path":"é.wav","bytes":null},"sentence":"a.txt","start_ms":5,"stop":"7","meta":{"begin":1},"played_at_speed":0.9,"arrow_row":[0,1],"arrow_column":"a.b"})",
+      R"({"id":"a","start":1,"duration":2,"supervisions":[{"text":"x","custom":{"a":1}}],"recording":{"sources":[{"type":"file","source":"a"}],"transforms":[{"name":"Speed","kwargs":{"factor":1.1}}]}})",
+      "audio|text|start_time|channel\na|\"x\" y|1|left\n"};
+}
+
+void read_all(const fs::path& path, const fs::path& folder) {
+  const data::ManifestConfig config{
+      .audio_root = folder,
+      .cleanup = {{"tags", "nfkc", "lowercase", "punctuation", "chinese_spaces"}},
+      .columns = {"a"}};
+  data::Manifest manifest(path, config, folder / "cache");
+  data::Reading reading;
+  while (const data::Chunk chunk = manifest.next()) chunk(reading);
+  data::doubts_about_columns(reading, config.roles);
+}
+
+/// A corpus of several files. The first byte picks one of these, and the rest is their content.
+const std::vector<std::vector<std::string>> kCorpusFiles{
+    {"a_wav.scp", "a_text.txt", "wav.ark"},
+    {"supervisions.jsonl", "recordings.jsonl"},
+    {"tarred_audio_manifest.json", "audio_0.tar"},
+    {"0.tar"},
+    {"metadata.csv", "wavs/a.wav"},
+    {"a.wav", "b.wav", "1.trans.txt", "b.txt"}};
+
+Seeds corpus_seeds(const fs::path& /*folder*/) {
+  using namespace std::string_literals;
+  const std::string end_of_tar(1024, '\0');
+  const std::vector<Seeds> corpora{
+      {"a wav.ark:2\nb wav.ark:24", "a\u3000x\nb y",
+       "a RIFF\x0C\0\0\0WAVEfmt 0000b AUDIO\x01\x0A"
+       "fLaC000000"s},
+      {R"({"id":"u","recording_id":"r","start":0,"duration":1,"text":"x"})",
+       R"({"id":"r","sources":[{"type":"file","channels":[0],"source":"a"}]})"},
+      {R"({"audio_filepath":"a-sub1.wav","duration":1,"text":"x","shard_id":0})",
+       tar_member("a.wav", "RIFF") + end_of_tar},
+      {tar_member("a.x.json", R"({"text":"x"})") + tar_member("a.y.flac", "fLaC") + end_of_tar},
+      {"a|\"x|y\n", ""},
+      {"", "", "a x\nc y", "z"}};
+  Seeds seeds;
+  for (const Seeds& files : corpora)
+    seeds.push_back(
+        fmt::format("{}{}", static_cast<char>(seeds.size()), fmt::join(files, kSeparator)));
+  return seeds;
+}
+
+/// A list of files could lead out of the folder.
+bool may_list_files(const fs::path& path) {
+  const std::string line(trim(io::TextStream(path).peek()));
+  return line.starts_with('/') || line.starts_with('.') || line.starts_with('\\');
+}
+
+void parse_corpus(std::string_view bytes, const fs::path& parent) {
+  if (bytes.empty()) return;
+  const std::size_t kind = static_cast<unsigned char>(bytes.front()) % kCorpusFiles.size();
+  const fs::path folder = parent / fmt::format("corpus-{}", kind);
+  fs::create_directories(folder / "wavs");
+  bytes.remove_prefix(1);
+  for (const std::string& name : kCorpusFiles[kind]) put(folder / name, next_file(bytes));
+  if (!may_list_files(folder / kCorpusFiles[kind].front()))
+    read_all(data::manifest_in(folder, {}), folder);
+}
+
 void parse_manifest(std::string_view bytes, const fs::path& folder) {
   const bool kaldi = bytes.find(kSeparator) != std::string_view::npos;
   const fs::path path = kaldi ? folder : put(folder / "manifest", bytes);
   if (kaldi) {
     for (const char* name : {"wav.scp", "text", "segments"}) put(folder / name, next_file(bytes));
     if (fs::is_empty(folder / "segments")) fs::remove(folder / "segments");
-  } else if (const std::string line(trim(io::TextStream(path).peek()));
-             line.starts_with('/') || line.starts_with('.') || line.starts_with('\\')) {
-    return;  // a list of files would lead out of the folder
+  } else if (may_list_files(path)) {
+    return;
   }
-  const data::ManifestConfig config{
-      .audio_root = folder,
-      .cleanup = {{"tags", "nfkc", "lowercase", "punctuation", "chinese_spaces"}}};
-  data::Manifest manifest(path, config, folder / "cache");
-  while (const data::Chunk chunk = manifest.next()) chunk();
+  read_all(path, folder);
 }
 
 Weights small_weights() {
@@ -135,7 +199,7 @@ Seeds index_seeds(const fs::path& /*folder*/) {
   std::string records;
   std::string entries;
   for (const char* key : {"a", "b"}) {
-    data::append_record({.key = key, .audio = {"/a.wav"}, .text = "x"}, "m", records);
+    data::append_record({.key = key, .audio = {"/a.wav"}, .text = "x", .samples = 9}, "m", records);
     const data::IndexEntry entry{std::ssize(records), 9, 1, 0};
     entries.append(reinterpret_cast<const char*>(&entry), sizeof entry);
   }
@@ -160,6 +224,8 @@ std::map<std::string, FuzzTarget> fuzz_targets() {
     return Seeds{read_file(folder / "seed")};
   };
   return {{"manifest", {manifest_seeds, parse_manifest}},
+          {"records", {record_seeds, parse_manifest}},
+          {"corpus", {corpus_seeds, parse_corpus}},
           {"safetensors",
            {safetensors_seeds,
             [](std::string_view bytes, const fs::path& folder) {

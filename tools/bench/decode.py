@@ -1,6 +1,7 @@
 """Decoding a manifest on this machine's cores, beside other runtimes with the same model.
 
-Shardvox is timed as a whole program, loading included, and the others once they have loaded.
+Shardvox is timed as a whole program, loading included, and the others once they have loaded. What
+loading takes is shown apart.
 """
 
 import argparse
@@ -14,6 +15,7 @@ from pathlib import Path
 from statistics import median
 
 import jiwer
+import soundfile
 
 from tools.bench import runtimes
 from tools.bench.peer_whisper import plain
@@ -58,6 +60,15 @@ def peers_of(args: argparse.Namespace, beams: int, work: Path) -> Iterator[Peers
         with runtimes.llama_cpp(work / "gguf") as server:
             library = runtimes.transformers_voxtral(merged, beams)
             yield {"transformers": library, "llama.cpp, fp16 weights": server}
+
+
+def loading_seconds(model: str, work: Path) -> float:
+    """Of a run that decodes next to nothing: eight tokens for a tenth of a second."""
+    soundfile.write(work / "blip.wav", [0.0] * (runtimes.RATE // 10), runtimes.RATE)
+    words = ["shardvox", "transcribe", model, str(work / "blip.wav"), "device=cpu"]
+    start = time.perf_counter()
+    run_quietly([*words, "decode.max_tokens_per_second=0"])
+    return time.perf_counter() - start
 
 
 def race(args: argparse.Namespace, beams: int, peers: Peers) -> list[list[str]]:
@@ -107,6 +118,8 @@ def main() -> None:
                 raced = {name: peer for name, peer in peers.items() if name not in args.skip}
                 head = ["Beams", "Runtime", "Seconds", "Over Shardvox's", "WER", "Same transcripts"]
                 print_table(head, race(args, beams, raced))
+        loading = median(loading_seconds(args.model, work) for _ in range(args.rounds))
+        print(f"Shardvox takes {loading:.1f} s to load and to decode eight tokens")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 #include "models/llm_asr/task/audit.h"
 
-#include "data/manifests/json_records.h"
+#include "data/manifests/flat_record.h"
 #include "engine/base/log.h"
 #include "io/unicode.h"
 #include "tools/cli/commands.h"

@@ -29,6 +29,8 @@ void print_problems(const std::vector<data::Problem>& problems, std::string_view
 }
 
 void print(const data::Corpus& corpus, const std::vector<data::Problem>& warnings) {
+  for (const auto& [path, reading] : corpus.readings())
+    fmt::print("{}\n", io::printable(path + ": " + reading.sentence()));
   fmt::print("{} usable utterances, {:.2f} hours ({})\n\n", corpus.size(),
              corpus.seconds() / kSecondsPerHour, log::duration(corpus.seconds()));
   print_durations(corpus);

@@ -1,5 +1,9 @@
 #include "models/llm_asr/export/export.h"
 
+#include <csignal>
+
+#include "engine/base/new_folder.h"
+#include "engine/comm/signals.h"
 #include "models/llm_asr/task/model_card.h"
 #include "models/llm_asr/task/recogniser.h"
 #include "tools/cli/commands.h"
@@ -8,9 +12,26 @@ namespace shardvox::cli {
 
 namespace {
 
-bool is_free(const fs::path& folder) {
-  if (folder.empty()) return false;
-  return !fs::exists(folder) || (fs::is_directory(folder) && fs::is_empty(folder));
+using Tick = std::function<void()>;
+
+/// Has `fill` write the folder, and call its argument now and then. A signal to end leaves nothing.
+void write_unless_ended(const fs::path& out, comm::Job& job,
+                        const std::function<void(const fs::path&, const Tick&)>& fill) {
+  struct Ended {};
+  constexpr int kStatusOfSignal = 128;  // plus its number, as a shell has it
+  comm::signals::stop_on_interrupt("\n");
+  comm::signals::stop_on(SIGTERM);
+  const Tick tick = [&job] {
+    job.activity().tick();
+    const int signal = comm::signals::stop_request();
+    if (signal == SIGINT || signal == SIGTERM) throw Ended();
+  };
+  try {
+    fill_folder(out, [&](const fs::path& folder) { fill(folder, tick); });
+  } catch (const Ended&) {
+    job.abort(kStatusOfSignal + comm::signals::stop_request(),
+              "the export was interrupted, and nothing was written");
+  }
 }
 
 const asr::Family::Runtime& find_runtime(const asr::Family& family, const std::string& name) {
@@ -46,7 +67,7 @@ int export_model(const Arguments& arguments, comm::Job& job) {
     throw InputError("export takes one OUT folder; see `shardvox export --help`");
   fs::path out;
   read_setting({arguments.files.front(), "OUT", {}}, out);
-  if (job.leads() && !is_free(out))
+  if (job.leads() && !is_free_folder(out))
     throw InputError("{} is there already; remove it, or name a new folder", out.string());
   std::vector<std::string> overrides{"device=cpu"};
   overrides.insert(overrides.end(), arguments.overrides.begin(), arguments.overrides.end());
@@ -66,8 +87,7 @@ int export_model(const Arguments& arguments, comm::Job& job) {
       throw InputError("--funasr is for Fun-ASR-Nano, and this is another model");
   }
   job.activity().set("exporting");
-  write_folder(out, [&](const fs::path& folder) {
-    const auto tick = [&] { job.activity().tick(); };
+  write_unless_ended(out, job, [&](const fs::path& folder, const Tick& tick) {
     std::optional<asr::Family::Runtime> runtime = llm.family().as_one_model;
     if (arguments.runtime.empty()) {
       asr::export_model(llm, folder, options, tick);

@@ -196,6 +196,23 @@ struct Commands {
   }
 };
 
+void check_command(CLI::App& program, const std::string& word) {
+  std::vector<std::string> names;
+  for (const CLI::App* command : program.get_subcommands({})) names.push_back(command->get_name());
+  if (word.starts_with('-') || std::ranges::count(names, word) > 0) return;
+  const auto begins_it = [&](const std::string& name) { return word.starts_with(name); };
+  const auto shorter = std::ranges::find_if(names, begins_it);
+  throw InputError("there is no command {:.80}; did you mean {}? The commands are {}", word,
+                   shorter != names.end() ? *shorter : nearest(word, names),
+                   fmt::join(names, ", "));
+}
+
+/// A full disk shows only when the buffer is written.
+void flush_output() {
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+    throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
+}
+
 int dispatch(int argc, char** argv, comm::Job& job) {
   CLI::App program(
       "Fine-tunes LLM-based speech recognisers with ZeRO. Start it with mpirun, or alone as one "
@@ -210,6 +227,7 @@ int dispatch(int argc, char** argv, comm::Job& job) {
   commands.add_inference();
   commands.add_help();
   Arguments& arguments = commands.arguments;
+  if (argc > 1) check_command(program, argv[1]);
   try {
     program.parse(argc, argv);
   } catch (const CLI::Success& request) {
@@ -221,7 +239,9 @@ int dispatch(int argc, char** argv, comm::Job& job) {
   std::ranges::copy_if(arguments.files, std::back_inserter(arguments.overrides), is_setting);
   std::erase_if(arguments.files, is_setting);
   job.require_same({{"the version of Shardvox", SHARDVOX_VERSION}});
-  return commands.chosen(arguments, job);
+  const int status = commands.chosen(arguments, job);
+  flush_output();
+  return status;
 }
 
 int run_job(int argc, char** argv) {

@@ -15,9 +15,9 @@ constexpr int kSubtitleSeconds = 10;
 
 /// Audio may have any other name, or none.
 bool lists_recordings(const std::string& given) {
-  constexpr std::array<std::string_view, 14> kSuffixes{".jsonl", ".json", ".csv", ".tsv", ".scp",
-                                                       ".list",  ".lst",  ".txt", ".tar", ".tgz",
-                                                       ".gz",    ".bz2",  ".xz",  ".zst"};
+  constexpr auto kSuffixes = std::to_array<std::string_view>(
+      {".jsonl", ".json", ".csv", ".tsv", ".scp", ".list", ".lst", ".txt", ".tar", ".tgz", ".gz",
+       ".bz2", ".xz", ".zst", ".parquet", ".arrow"});
   return fs::is_directory(given) ||
          std::ranges::count(kSuffixes, lower_case(fs::path(given).extension().string())) > 0;
 }
@@ -93,7 +93,7 @@ class Inputs {
     for (const data::Problem& problem : corpus.problems()) report(problem);
     std::ranges::copy(files_of({given}, config_.manifest), std::back_inserter(files_));
     for (data::Utterance& utterance : corpus.all()) {
-      if (!utterance.keyed) utterance.key = utterance.audio.path;
+      if (!utterance.keyed && !utterance.audio.in_row_group()) utterance.key = utterance.audio.path;
       files_.emplace_back(utterance.audio.path);
       utterances_.push_back(std::move(utterance));
     }
@@ -127,6 +127,8 @@ std::vector<std::string> overrides_for(TranscriptFormat format,
 int transcribe(const Arguments& arguments, comm::Job& job) {
   if (arguments.files.empty())
     throw InputError("transcribe needs an AUDIO file; see `shardvox transcribe --help`");
+  if (is_url(arguments.output))
+    throw InputError("--output: {:.200} is a URL; give a local path", arguments.output);
   const TranscriptFormat format = format_of(arguments);
   asr::Recogniser recogniser(arguments.subject, overrides_for(format, arguments.overrides), job);
   check_prompt_options(arguments, recogniser.llm().prompt());

@@ -1,6 +1,6 @@
 #include "tools/cli/transcript_writers.h"
 
-#include "data/manifests/json_records.h"
+#include "data/manifests/flat_record.h"
 #include "io/unicode.h"
 
 namespace shardvox::cli {
@@ -61,7 +61,8 @@ std::string json_line(const Utterance& utterance, const asr::Hypothesis& heard) 
 }
 
 std::string text_lines(const Utterance& utterance, const asr::Hypothesis& heard) {
-  const std::string name = io::printable(utterance.keyed ? utterance.key : utterance.audio.path);
+  const std::string name = io::printable(
+      utterance.keyed || utterance.audio.packed() ? utterance.key : utterance.audio.path);
   std::string lines;
   for (const asr::Piece& piece : pieces_of(utterance, heard))
     lines += fmt::format("{}\t{:.2f}\t{:.2f}\t{:.3f}\t{}\n", name, piece.start, piece.end,

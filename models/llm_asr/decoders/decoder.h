@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/llm_asr/batch.h"
+#include "models/llm_asr/decoders/token_tables.h"
 
 namespace shardvox::asr {
 
@@ -24,6 +24,9 @@ class Decoder {
   /// The token that its own config says ends a text.
   virtual std::optional<int64_t> eos() const = 0;
 
+  /// Gives the output layer a table of its own. It comes before add_units().
+  virtual void untie() = 0;
+  virtual const TokenTables& tables() const = 0;
   /// Gives a file's tensors the names of its parameters, where those differ: a tied table has one.
   virtual Weights tidy(Weights weights) const = 0;
   /// Gives a tied table its second name too.

@@ -122,6 +122,8 @@ class LlamaDecoder final : public Decoder {
     return tables_.tidy(std::move(weights));
   }
 
+  void untie() override { tables_.untie(); }
+  const TokenTables& tables() const override { return tables_; }
   void add_tied_head(Weights& weights) const override { tables_.add_tied_head(weights); }
 
   void set_positions(TextInput& text, const std::vector<int64_t>& positions,

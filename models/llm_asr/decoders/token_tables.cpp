@@ -1,6 +1,24 @@
 #include "models/llm_asr/decoders/token_tables.h"
 
+#include "engine/base/log.h"
+
 namespace shardvox::asr {
+namespace {
+
+/// All of them, since training may have changed only a few rows.
+bool have_equal_values(const Weight& one, const Weight& other) {
+  if (one.shape != other.shape) return false;
+  bool equal = true;
+  std::vector<float> others;
+  one.stream(0, element_count(one.shape), [&](int64_t first, std::span<const float> values) {
+    others.resize(values.size());
+    other.read(first, others);
+    if (!std::ranges::equal(values, others)) equal = false;
+  });
+  return equal;
+}
+
+}  // namespace
 
 void TokenTables::add_embedding(nn::Model& model, int64_t slice_elements) {
   const auto table = [&](const std::string& name) {
@@ -18,8 +36,36 @@ void TokenTables::add_loss(nn::Model& model) const {
   });
 }
 
+void TokenTables::untie() {
+  was_untied_ = tied_;
+  tied_ = false;
+}
+
+bool TokenTables::would_split(const Weights& changes) const {
+  const auto embedding = changes.find(embedding_name_);
+  const auto head = changes.find(kHead);
+  if (!tied_ || (embedding == changes.end() && head == changes.end())) return false;
+  if (embedding == changes.end() || head == changes.end()) return true;
+  return !have_equal_values(embedding->second, head->second);
+}
+
+void TokenTables::add_untied_head(Weights& weights) const {
+  if (was_untied_ && weights.contains(embedding_name_))
+    weights.emplace(kHead, weights.at(embedding_name_));
+}
+
 Weights TokenTables::tidy(Weights weights) const {
   if (!tied_) return weights;
+  const auto sample = [&](const std::string& name) {
+    return sample_checksum({{"table", weights.at(name)}});
+  };
+  if (weights.contains(kHead) && weights.contains(embedding_name_) &&
+      sample(kHead) != sample(embedding_name_))
+    log::warn(
+        "{} has an output layer that differs from its embedding. The model's config ties the two, "
+        "so "
+        "it is not used; set model.untie_head=true to use it",
+        weights.at(kHead).origin);
   // A file may hold the table under either name, or both.
   if (const auto head = weights.extract(kHead)) weights.emplace(embedding_name_, head.mapped());
   return weights;

@@ -20,7 +20,16 @@ class TokenTables {
   /// Adds the units that take the scored rows' hidden states to the loss.
   void add_loss(nn::Model& model) const;
 
+  /// Whether the base's one table is two here.
+  bool was_untied() const { return was_untied_; }
+  /// Whether one table cannot be what `changes` make of it: they have two that differ, or only one
+  /// of the two.
+  bool would_split(const Weights& changes) const;
+  /// For a base's tensors. An untied output layer that they lack starts as the embedding.
+  void add_untied_head(Weights& weights) const;
+
   /// As Decoder's methods of these names.
+  void untie();
   Weights tidy(Weights weights) const;
   void add_tied_head(Weights& weights) const;
 
@@ -29,6 +38,7 @@ class TokenTables {
   int64_t vocabulary_;
   int64_t width_;
   bool tied_;
+  bool was_untied_ = false;
   std::optional<nn::Vocabulary> embedding_;
   std::optional<nn::Vocabulary> head_;
 };

@@ -123,6 +123,8 @@ class WhisperDecoder final : public Decoder {
   std::optional<int64_t> eos() const override { return std::nullopt; }
 
   Weights tidy(Weights weights) const override { return tables_.tidy(std::move(weights)); }
+  void untie() override { tables_.untie(); }
+  const TokenTables& tables() const override { return tables_; }
   void add_tied_head(Weights& weights) const override { tables_.add_tied_head(weights); }
 
   void set_positions(TextInput& text, const std::vector<int64_t>& positions,

@@ -50,6 +50,21 @@ void patch_json_file(const fs::path& file, const Json& patch) {
   write_atomically(file, dump_json(content, 2) + "\n");
 }
 
+/// Models that hold a language model have the key at several depths.
+void untie_in(Json& config) {
+  if (!config.is_object()) return;
+  if (config.contains("tie_word_embeddings") || config.contains("vocab_size"))
+    config["tie_word_embeddings"] = false;
+  for (Json& inner : config) untie_in(inner);
+}
+
+void untie_in_config(const fs::path& file) {
+  Json config = JsonObject::read(file).json();
+  config["tie_word_embeddings"] = false;
+  untie_in(config);
+  write_atomically(file, dump_json(config, 2) + "\n");
+}
+
 class Exporter {
  public:
   Exporter(const SpeechLlm& llm, const fs::path& folder, const ExportOptions& options,
@@ -165,6 +180,8 @@ class Exporter {
       fs::create_directories((to / name).parent_path());
       File(to / name, File::Mode::create).write(read_file(file));
     }
+    if (own.contains(TokenTables::kHead) && llm_.decoder().tables().was_untied())
+      untie_in_config(to / base.text_folder / "config.json");
     update_generation_config(to / "generation_config.json");
     write_weight_file(layout, to, stored);
   }

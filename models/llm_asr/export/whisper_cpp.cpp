@@ -41,7 +41,7 @@ void write_for_whisper_cpp(const JsonObject& config, const SpeechLlm& llm, const
   const int64_t width = config.size("d_model");
   const bool is_usual = config.size("encoder_ffn_dim") == kHiddenOverWidth * width &&
                         config.size("decoder_ffn_dim") == kHiddenOverWidth * width &&
-                        config.get("tie_word_embeddings", true);
+                        !weights.contains(TokenTables::kHead);
   if (!is_usual)
     throw InputError(
         "whisper.cpp takes only a Whisper with a tied output layer and feed-forward layers of four "

@@ -128,7 +128,7 @@ Family open_composed(const Architecture& architecture, Activity& activity) {
   family.decoder = make_llama_decoder(llm_config);
   const auto join = architecture.projector == "voxtral" ? join_as_voxtral : join_by_stacking;
   join({whisper_config, read_front_end(whisper), llm_config}, architecture, family);
-  for (const std::string& key : whisper_regularisers(whisper_config)) whisper_config.refuse(key);
+  log_unapplied(whisper_config, whisper_regularisers(whisper_config));
 
   const Weights whisper_weights = whisper.weights();
   family.bases.push_back({.key = "model.encoder",

@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "engine/base/log.h"
+
 namespace shardvox::asr {
 namespace {
 
@@ -61,6 +63,12 @@ Layout transformers_layout() {
                       {"model.multi_modal_projector.", {"projector."}},
                       {"model.language_model.", {"decoder.model."}},
                       {"lm_head.", {"decoder.lm_head."}}}}};
+}
+
+void log_unapplied(const JsonObject& config, const std::vector<std::string>& keys) {
+  if (!keys.empty())
+    log::info("{} sets {}, which training does not apply; see lora.dropout and [augment]",
+              config.where(), list_some(keys));
 }
 
 JsonObject read_front_end(const hub::Repository& files) {

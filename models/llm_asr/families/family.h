@@ -113,6 +113,9 @@ Base whole_base(const hub::Repository& files, Weights stored, Layout layout);
 /// transformers' layout for a model of an audio tower, a projector and a language model.
 Layout transformers_layout();
 
+/// Says that a config's regularisers, such as its dropout, have no effect here.
+void log_unapplied(const JsonObject& config, const std::vector<std::string>& keys);
+
 /// The feature extractor's settings, which may be none.
 JsonObject read_front_end(const hub::Repository& files);
 

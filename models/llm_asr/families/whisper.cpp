@@ -1,7 +1,6 @@
 // Whisper with its own decoder, in any size, and the models that were distilled or tuned from it.
 #include "models/llm_asr/encoders/whisper.h"
 
-#include "engine/base/log.h"
 #include "models/llm_asr/decoders/whisper_decoder.h"
 #include "models/llm_asr/export/whisper_cpp.h"
 #include "models/llm_asr/families/registry.h"
@@ -20,9 +19,7 @@ Layout whisper_layout() {
 void note_regularisers(const JsonObject& config) {
   std::vector<std::string> keys = whisper_regularisers(config);
   if (config.get("decoder_layerdrop", 0.0) != 0) keys.emplace_back("decoder_layerdrop");
-  if (!keys.empty())
-    log::info("{} sets {}, which training does not apply; see lora.dropout and [augment]",
-              config.where(), list_some(keys));
+  log_unapplied(config, keys);
 }
 
 FirstRun first_run_of(int64_t width) {

@@ -1,6 +1,7 @@
 #include "models/llm_asr/task/data_sets.h"
 
 #include "engine/base/log.h"
+#include "engine/comm/signals.h"
 
 namespace shardvox::asr {
 namespace {
@@ -86,6 +87,9 @@ data::Corpus open_corpus(const std::string& key,
   data::Corpus corpus(manifests, own, demands, job.activity());
   if (job.leads()) job.barrier();
   job.require_same({{key, corpus.fingerprint()}});
+  for (const auto& [path, reading] : corpus.readings())
+    log::info("{}: {}", path, reading.sentence());
+  for (const data::Problem& doubt : corpus.doubts()) log::warn("{}", doubt.message());
   return corpus;
 }
 
@@ -99,6 +103,30 @@ DataSet open_set(const std::string& key, const std::vector<data::WeightedManifes
                      key);
   show(set, llm.prompt());
   return set;
+}
+
+void check_audio(const DataSet& set, const data::AudioReader& reader, data::SkipList& skipped,
+                 comm::Job& job) {
+  job.activity().set("reading the audio of " + set.key);
+  const int64_t size = set.corpus.size();
+  const int64_t end = size * (job.rank() + 1) / job.size();
+  std::vector<data::Problem> own;
+  for (int64_t i = size * job.rank() / job.size(); i < end; ++i) {
+    if (comm::signals::stop_request() != 0) break;
+    data::Utterance utterance = set.corpus.at(set.corpus.pool().items[i]);
+    data::fill_or_note(utterance, [&] { reader.read(utterance.audio); });
+    if (!utterance.problem.empty()) own.push_back(data::Problem::of(utterance));
+    job.activity().tick();
+  }
+  for (const std::string& text : job.all_gather(dump_json(own))) {
+    for (const data::Problem problem : Json::parse(text)) set.skip_aloud(problem, skipped);
+  }
+}
+
+void DataSet::skip_aloud(const data::Problem& problem, data::SkipList& skipped) const {
+  const std::size_t known = skipped.lines().size();
+  skip(problem, skipped);
+  if (skipped.lines().size() > known) log::warn("skipped {}", problem.message());
 }
 
 data::Acoustics open_acoustics(const data::Augmentation& augmentation,

@@ -17,6 +17,8 @@ struct DataSet {
   void skip(const data::Problem& problem, data::SkipList& skipped) const {
     skipped.add(key, corpus.totals().utterances, problem);
   }
+  /// With a warning, unless it is listed already.
+  void skip_aloud(const data::Problem& problem, data::SkipList& skipped) const;
 };
 
 /// Indexes the manifests if need be. `key` names them in messages.
@@ -29,6 +31,11 @@ data::Corpus open_corpus(const std::string& key,
 DataSet open_set(const std::string& key, const std::vector<data::WeightedManifest>& manifests,
                  const data::IndexConfig& config, const data::Demands& demands,
                  const SpeechLlm& llm, data::SkipList& skipped, comm::Job& job);
+
+/// Reads all of a set's audio, and gives what cannot be read to `skipped`. It ends early if the job
+/// is asked to stop.
+void check_audio(const DataSet& set, const data::AudioReader& reader, data::SkipList& skipped,
+                 comm::Job& job);
 
 /// Opens the noise and the rooms. `augmentation` must outlive the result.
 data::Acoustics open_acoustics(const data::Augmentation& augmentation,

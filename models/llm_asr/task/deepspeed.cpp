@@ -7,6 +7,7 @@
 #include "engine/base/log.h"
 #include "engine/nn/model.h"
 #include "engine/zero/config.h"
+#include "io/unicode.h"
 
 namespace shardvox::asr {
 namespace {
@@ -49,10 +50,25 @@ constexpr std::array kNoEffect{"bf16.*",
                                "zero_optimization.gather_16bit_weights_on_model_save",
                                "zero_optimization.zero_hpz_partition_size"};
 
+/// DeepSpeed's parser also takes comments, and a comma before a closing bracket.
+std::string as_plain_json(std::string_view text) {
+  const std::string skip_strings = R"re("(?:[^"\\]|\\.)*+"(*SKIP)(*FAIL)|)re";
+  const io::Regex comment(skip_strings + R"(//.*|#.*|(?s:/\*.*?\*/))");
+  const io::Regex last_comma(skip_strings + R"(,(?=\s*[\]}]))");
+  return last_comma.replace(comment.replace(text, " "), "");
+}
+
+/// JSON has no comments, so people write them as keys.
+bool is_comment(const std::string& key) {
+  return key.starts_with('_') || key.starts_with("//") || key.starts_with("comment");
+}
+
 class Translator {
  public:
   Translator(const fs::path& path, Settings& settings) : path_(path), settings_(settings) {
-    flatten(JsonObject(parse_json(read_text(path), path.string(), Repeats::refused), path).json(),
+    flatten(JsonObject(parse_json(as_plain_json(read_text(path)), path.string(), Repeats::refused),
+                       path)
+                .json(),
             "");
   }
 
@@ -82,6 +98,7 @@ class Translator {
   void flatten(const Json& object, const std::string& start) {
     for (const auto& item : object.items()) {
       const std::string name = start + (item.key() == "bfloat16" ? "bf16" : item.key());
+      if (is_comment(item.key())) continue;
       if (item.value().is_object()) {
         flatten(item.value(), name + ".");
       } else if (!item.value().is_null()) {

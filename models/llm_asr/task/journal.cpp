@@ -2,7 +2,7 @@
 
 #include <sstream>
 
-#include "data/manifests/json_records.h"
+#include "data/manifests/flat_record.h"
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
 #include "io/cache.h"

@@ -1,5 +1,8 @@
 #include "models/llm_asr/task/open_model.h"
 
+#include <ranges>
+
+#include "engine/base/log.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "models/llm_asr/families/registry.h"
 
@@ -10,12 +13,43 @@ bool is_on_hub(const Location& location) {
   return !location.text.empty() && !location.is_folder() && !location.is_remote();
 }
 
+constexpr std::array<std::pair<const char*, Location Architecture::*>, 3> kBases{
+    {{"model.pretrained", &Architecture::pretrained},
+     {"model.encoder", &Architecture::encoder},
+     {"model.decoder", &Architecture::decoder}}};
+
+/// The architecture's keys in the checkpoint that a run would resume from; none for a new run.
+Json settings_of_run(const train::Config& config) {
+  std::vector<fs::path> folders = checkpoint::list(config.output_dir / "checkpoints");
+  if (!config.checkpoint.resume_from.empty()) folders.push_back(config.checkpoint.resume_from);
+  for (const fs::path& folder : folders | std::views::reverse) {
+    try {
+      return Description::read(folder).settings;
+    } catch (const InputError&) {
+      continue;  // the trainer reports the damage
+    }
+  }
+  return Json::object();
+}
+
+/// A branch on the hub may have moved since the run began.
+void keep_commits_of_run(RunConfig& config, comm::Job& job) {
+  const Json before =
+      Json::parse(job.from_leader([&] { return dump_json(settings_of_run(config.train)); }));
+  for (const auto& [key, setting] : kBases) {
+    Location& now = config.architecture.*setting;
+    const Location pinned{before.value(key, "")};
+    if (!is_on_hub(now) || !is_on_hub(pinned) || base_name(now) != base_name(pinned)) continue;
+    if (hub::is_commit(base_commit(now).value_or(""))) continue;
+    log::info("{}: the run keeps {}, which it began with", key, pinned.text);
+    now = pinned;
+  }
+}
+
 /// Rank 0 downloads each model, and all take the commit that it found.
 void pin_hub_names(Architecture& architecture, comm::Job& job) {
-  constexpr std::array kLocations{&Architecture::pretrained, &Architecture::encoder,
-                                  &Architecture::decoder};
   const auto on_hub = [&](const auto setting) { return is_on_hub(architecture.*setting); };
-  if (std::ranges::none_of(kLocations, on_hub)) return;
+  if (std::ranges::none_of(kBases | std::views::values, on_hub)) return;
   const std::string pinned = job.from_leader([&] {
     const Family family = open_family(architecture, job.activity());
     Json commits = Json::object();
@@ -51,7 +85,9 @@ std::optional<SavedModel> open_saved_model(const std::string& key, const Locatio
   const fs::path given = hub::local_copy(key, location, job.activity());
   job.activity().set("opening " + location.text);
   const fs::path described = Description::find(given);
-  if (is_on_hub(location) || (described.empty() && holds_pretrained_model(given))) {
+  // Opening a single file as a pretrained model gives the advice for that.
+  if (is_on_hub(location) || fs::is_regular_file(given) ||
+      (described.empty() && holds_pretrained_model(given))) {
     settings.read_defaults({{{"model.pretrained", location.text}}, key, {}});
     return std::nullopt;
   }
@@ -115,7 +151,13 @@ std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings, bo
   const bool learns_no_speech =
       config.augmentation.no_speech_share > 0 || config.data.read.index.manifest.allow_empty;
   if (learns_no_speech && !config.architecture.no_speech) config.architecture.no_speech = true;
+  keep_commits_of_run(config, job);
   auto llm = build_model(config.architecture, config.seed, config.train.zero.bucket(cuda), job);
+  if (needs_untied_head(*llm, config.lora)) {
+    log::info("lora.init_from has its own output layer or embedding, so the two are untied");
+    config.architecture.untie_head = true;
+    llm = build_model(config.architecture, config.seed, config.train.zero.bucket(cuda), job);
+  }
   check_precision(*llm, config.train.zero);
   prepare_decoding(*llm, config.decode, job);
   config.window.check(*llm);

@@ -1,6 +1,6 @@
 #include "models/llm_asr/task/speech_task.h"
 
-#include "data/manifests/json_records.h"
+#include "data/manifests/flat_record.h"
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
 #include "kernels/random.h"
@@ -120,6 +120,9 @@ void SpeechTask::write_lists(bool resumed) {
 
 void SpeechTask::seek(train::Position position, int64_t steps) {
   write_lists(position.epoch + position.batch > 0);
+  // Or a fault in one would show only at the first validation.
+  for (const DataSet& set : data_.valid)
+    check_audio(set, loader_.reader(), data_.skipped, runtime_.job);
   steps_ = std::make_unique<Steps>(
       config_.data.workers, [this, position, steps]() mutable -> Steps::Producer {
         if (steps <= 0) return {};
@@ -152,10 +155,7 @@ train::Step SpeechTask::drop_failures(LoadedStep loaded, const DataSet& set) {
   }
   train::Step& step = loaded.step;
   for (const auto& [place, failure] : failures) {
-    const auto problem = failure.at("problem").get<data::Problem>();
-    const std::size_t known = data_.skipped.lines().size();
-    set.skip(problem, data_.skipped);
-    if (data_.skipped.lines().size() > known) log::warn("skipped {}", problem.message());
+    set.skip_aloud(failure.at("problem").get<data::Problem>(), data_.skipped);
     step.labels -= failure.at("labels").get<int64_t>();
     step.work -= failure.at("seconds").get<double>();
   }
@@ -192,6 +192,7 @@ checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
   double predicted = 0;
   double labels = 0;
   while (!steps.done()) {
+    if (runtime_.job.any_asked_to_stop()) throw train::Interrupted();
     runtime_.job.activity().set("loading the validation set " + set.name);
     const train::Step step = drop_failures(steps.take(), set);
     const zero::Totals totals = engine.evaluate(step.rounds);
@@ -205,7 +206,8 @@ checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
                                   .config = config_.decode,
                                   .reader = loader_.reader(),
                                   .skips = data_.skipped.allows_any(),
-                                  .gathers_once = gathers_once_};
+                                  .gathers_once = gathers_once_,
+                                  .heeds_stop = true};
     const Scores scores(set, transcriber, data_.skipped, engine, runtime_);
     const data::ErrorCounts& counts = scores.counts();
     result.values.insert(

@@ -17,6 +17,9 @@ LoadedStep StepLoader::load(std::vector<Example> examples) const {
     step.work += example.utterance.seconds();
   }
   const comm::Job& job = runtime_.job;
+  // The sampler mixes a window of batches, so a row group's rows may lie two windows apart.
+  const int64_t own_share = (std::ssize(examples) + job.size() - 1) / job.size();
+  reader_.row_groups->keep_for(2 * config_.data.length_window * own_share);
   for (const auto& round : data::plan_step(loads, job.size(), config_.data.micro_batch_seconds)) {
     std::vector<Example> own;
     for (const int64_t place : round[job.rank()]) {

@@ -3,6 +3,8 @@
 #include <numeric>
 
 #include "engine/base/log.h"
+#include "engine/comm/signals.h"
+#include "engine/train/task.h"
 #include "engine/zero/inference.h"
 #include "models/llm_asr/task/rank_decoder.h"
 
@@ -30,11 +32,12 @@ std::vector<std::size_t> own_places(const std::vector<data::Utterance>& utteranc
 
 /// Decodes until it is time to exchange results. At that the ranks wait for each other, so they go
 /// by the clock, and all arrive together however long their utterances are.
-void decode_until_exchange(RankDecoder& decoder, const comm::Job& job,
+void decode_until_exchange(RankDecoder& decoder, const comm::Job& job, bool heeds_stop,
                            const std::function<void()>& show_progress) {
-  constexpr double kSecondsBetweenExchanges = 30;
+  constexpr double kSecondsBetweenExchanges = 15;
   const double due = job.seconds() + kSecondsBetweenExchanges;
   while (!decoder.done() && job.seconds() < due) {
+    if (heeds_stop && comm::signals::stop_request() != 0) return;
     decoder.advance();
     show_progress();
     if (job.size() == 1 && !decoder.finished().empty()) return;
@@ -53,12 +56,16 @@ void decode_in_order(const Transcriber& with, const std::vector<data::Utterance>
   std::size_t cut = 0;
   while (delivered < order.size()) {
     job.activity().set("decoding");
-    decode_until_exchange(decoder, job, [&] {
+    decode_until_exchange(decoder, job, with.heeds_stop, [&] {
       const std::size_t done =
           std::min(order.size(), delivered + decoder.finished().size() * job.size());
       bar.update(static_cast<double>(done), fmt::format("{}/{}", done, order.size()));
     });
     inference.wait_for_ranks();
+    if (with.heeds_stop && job.any_asked_to_stop()) {
+      inference.finish();
+      throw train::Interrupted();
+    }
     for (const std::string& text : job.all_gather(dump_json(decoder.finished()))) {
       for (auto& [place, hypothesis] : Json::parse(text).get<std::map<std::size_t, Hypothesis>>()) {
         delivered += 1;
@@ -81,10 +88,13 @@ void decode_in_order(const Transcriber& with, const std::vector<data::Utterance>
 std::vector<Hypothesis> Transcriber::operator()(const std::vector<data::Utterance>& utterances,
                                                 zero::Engine& engine,
                                                 comm::Runtime& runtime) const {
-  // Longest first: the ranks then end together, and too little memory shows at once.
+  // Longest first: the ranks then end together, and too little memory shows at once. But jumping
+  // about would read a row group again for each of its rows.
   std::vector<std::size_t> order = all_places(utterances);
-  std::ranges::stable_sort(order, std::greater{},
-                           [&](std::size_t i) { return utterances[i].samples; });
+  const auto in_row_group = [](const data::Utterance& each) { return each.audio.in_row_group(); };
+  if (std::ranges::none_of(utterances, in_row_group))
+    std::ranges::stable_sort(order, std::greater{},
+                             [&](std::size_t i) { return utterances[i].samples; });
   std::vector<Hypothesis> all(utterances.size());
   decode_in_order(*this, utterances, order, engine, runtime,
                   [&](std::size_t place, Hypothesis heard) { all[place] = std::move(heard); });

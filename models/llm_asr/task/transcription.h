@@ -17,6 +17,7 @@ struct Transcriber {
   /// Also gives each label's loss. An utterance is then one piece, so it must fit the model.
   bool scores_labels = false;
   bool gathers_once = false;  ///< as zero::Inference takes it
+  bool heeds_stop = false;    ///< whether a signal to stop makes it throw train::Interrupted
 
   /// Every utterance's transcript, in order, on every rank.
   std::vector<Hypothesis> operator()(const std::vector<data::Utterance>& utterances,

@@ -1,0 +1,32 @@
+// A record with the audio and the transcript under keys of their own: a line of FunASR, WeNet, NeMo
+// or Qwen3-ASR, or a table's row. All of these throw InputError.
+#pragma once
+
+#include "data/manifests/reader.h"
+
+namespace shardvox::data {
+
+/// The usual names, in order of preference. `rare_audio_names` count only where no usual one does.
+Names audio_names();
+Names rare_audio_names();
+Names text_names();
+bool is_time_name(std::string_view name);
+
+/// In a table, a duration with no start is not used, since its unit varies.
+enum class Origin : std::uint8_t { json, table };
+
+void read_flat(Fields& fields, Origin origin, Utterance& utterance);
+
+// Parts of that, for the other kinds of record.
+
+bool has_audio(const Fields& fields);
+/// Returns the name of its field. That may be a path, or hold the file's bytes.
+std::string read_audio(Fields& fields, Utterance& utterance);
+/// The key, the language, the speaker and the hotwords.
+void read_extras(Fields& fields, Utterance& utterance);
+void read_language_and_speaker(Fields& fields, Utterance& utterance);
+
+/// A line of FunASR's format, with the extra keys that give this same utterance back.
+Json to_record(const Utterance& utterance);
+
+}  // namespace shardvox::data

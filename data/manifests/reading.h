@@ -1,0 +1,36 @@
+#pragma once
+
+#include <set>
+
+#include "engine/base/json.h"
+
+namespace shardvox::data {
+
+/// How a manifest was understood, so that a user can see a misreading.
+struct Reading {
+  /// Something that can be trained on, but is probably not what was meant.
+  struct Doubt {
+    std::string where;  ///< of the first
+    int64_t utterances = 0;
+
+    NLOHMANN_DEFINE_TYPE_INTRUSIVE(Doubt, where, utterances)
+  };
+
+  std::set<std::string> formats;
+  std::map<std::string, std::string> taken;  ///< what each column or key was taken for
+  std::set<std::string> left;                ///< the others
+  std::map<std::string, Doubt> doubts;       ///< by their causes
+  int64_t largest_row_group_bytes = 0;
+
+  void take(const std::string& column, std::string_view purpose);
+  void leave(const std::string& column);
+  void doubt(const std::string& cause, const std::string& where, int64_t utterances = 1);
+  void add(const Reading& later);
+
+  /// The formats and the columns, in one line.
+  std::string sentence() const;
+};
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reading, formats, taken, left, doubts, largest_row_group_bytes)
+
+}  // namespace shardvox::data

@@ -1,0 +1,76 @@
+#include "data/manifests/row_groups.h"
+
+#include "data/arrow/arrow_file.h"
+#include "data/manifests/json_records.h"
+
+namespace shardvox::data {
+namespace {
+
+void require_one_text(const Json& row, const ManifestConfig& config, const fs::path& file) {
+  if (config.audio_only || !config.roles[Role::text].empty()) return;
+  std::vector<std::string> texts;
+  for (const std::string_view name : text_names()) {
+    if (row.contains(name) && row.at(name).is_string() && !config.roles.ignores(name))
+      texts.emplace_back(name);
+  }
+  if (texts.size() > 1)
+    throw InputError(
+        "{}: more than one of the columns {} can be the text; name one with data.text_column",
+        file.string(), list_some(texts));
+}
+
+/// Where a row group lies in its file.
+struct GroupPlace {
+  int64_t group = 0;
+  int64_t first_row = 0;
+};
+
+std::vector<Utterance> read_group(const fs::path& file, GroupPlace place,
+                                  const ManifestConfig& config, Reading& reading) {
+  const std::unique_ptr<const RowGroup> group = read_row_group(file, place.group, /*column=*/"");
+  const auto read = [](Fields& fields, Utterance& utterance) {
+    read_any_record(fields, Origin::table, utterance);
+  };
+  reading.formats.insert("Parquet or Arrow");
+  std::vector<Utterance> utterances;
+  for (int64_t row = 0; row < group->rows(); ++row) {
+    const JsonObject record(group->row(row), "");
+    if (row == 0) require_one_text(record.json(), config, file);
+    Utterance& utterance =
+        utterances.emplace_back(Utterance{.file = file, .line = place.first_row + row + 1});
+    fill_or_note(utterance, [&] {
+      read_fields(record, config, read, reading, utterance);
+      require_utf8(utterance.text);
+    });
+    AudioSource& audio = utterance.audio;
+    if (!audio.in_row_group() || !audio.path.empty()) continue;
+    audio.path = file;
+    audio.row_group = place.group;
+    audio.row = row;
+    if (utterance.key.empty())
+      utterance.key = fmt::format("{}:{}", file.filename().string(), utterance.line);
+    reading.largest_row_group_bytes = std::max(reading.largest_row_group_bytes, group->bytes());
+  }
+  return utterances;
+}
+
+}  // namespace
+
+ChunkReader read_row_groups(std::vector<fs::path> files, const ManifestConfig& config) {
+  return [files = std::move(files), config, opened = std::size_t{0}, sizes = std::vector<int64_t>(),
+          next = GroupPlace()]() mutable -> Chunk {
+    while (next.group == std::ssize(sizes)) {
+      if (opened == files.size()) return {};
+      sizes = row_group_sizes(files[opened]);
+      opened += 1;
+      next = {};
+    }
+    const GroupPlace place = next;
+    next = {place.group + 1, place.first_row + sizes[place.group]};
+    return [file = files[opened - 1], place, config](Reading& reading) {
+      return read_group(file, place, config, reading);
+    };
+  };
+}
+
+}  // namespace shardvox::data

@@ -1,0 +1,39 @@
+// From what a user names, a file, a folder or a pattern, to the files that hold the utterances.
+#pragma once
+
+#include "data/manifests/reader.h"
+
+namespace shardvox::data {
+
+struct Source {
+  enum class Kind : std::uint8_t {
+    text,          ///< JSON, or a table
+    kaldi,         ///< its list of recordings
+    supervisions,  ///< Lhotse's recordings, and then its supervisions
+    tars,
+    row_groups,
+    audio,        ///< with no transcripts
+    text_folder,  ///< the folder
+    manifests,    ///< each of which is a source of its own
+  };
+
+  Kind kind;
+  std::vector<fs::path> files;
+};
+
+/// The manifest that a folder holds, or else `path` as it is.
+fs::path manifest_in(const fs::path& path, const ManifestConfig& config);
+
+/// `path` is from manifest_in(). Throws InputError if it is ambiguous, or cannot be read.
+Source find_source(const fs::path& path, const ManifestConfig& config);
+
+/// The folders that a manifest's relative paths may start from, in order.
+std::vector<fs::path> bases_of(const fs::path& manifest, const ManifestConfig& config);
+
+/// A path as it was written, for this system. One from Windows has only backslashes.
+std::string portable(std::string_view written);
+
+/// With each name composed or decomposed as it is on the disk. Unchanged if it is not there.
+fs::path as_on_disk(const fs::path& path);
+
+}  // namespace shardvox::data

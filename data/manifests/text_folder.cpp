@@ -1,0 +1,133 @@
+#include "data/manifests/text_folder.h"
+
+#include <unordered_map>
+
+#include "data/manifests/folders.h"
+#include "engine/base/ascii.h"
+#include "io/unicode.h"
+
+namespace shardvox::data {
+namespace {
+
+constexpr std::array kCompanionSuffixes{".txt", ".lab", ".normalized.txt"};
+
+bool is_chapter_list(const fs::path& file) {
+  return file.string().ends_with(".trans.txt");
+}
+
+/// AISHELL has transcript/ beside wav/, and a split is a folder in that.
+fs::path shared_list_folder(const fs::path& folder) {
+  for (const fs::path& wav : {folder / "wav", folder, folder.parent_path()}) {
+    const fs::path lists = wav.parent_path() / "transcript";
+    if (wav.filename() == "wav" && present(wav) && present(lists)) return lists;
+  }
+  return {};
+}
+
+class Transcripts {
+ public:
+  explicit Transcripts(const fs::path& folder) {
+    const fs::path shared = shared_list_folder(folder);
+    has_shared_list_ = !shared.empty();
+    for (const fs::path& file : transcript_files_of(folder)) {
+      if (is_chapter_list(file) || file.parent_path() == shared) {
+        add_list(file);
+      } else {
+        companions_.emplace(io::composed(file.string()), file);
+      }
+    }
+  }
+
+  bool has_shared_list() const { return has_shared_list_; }
+
+  /// A companion's text is read later. Empty if the recording has no transcript.
+  std::optional<Utterance> take(const fs::path& audio) {
+    if (auto line = listed_.extract(io::composed(audio.stem().string()))) {
+      line.mapped().audio.path = audio;
+      return std::move(line.mapped());
+    }
+    for (const char* suffix : kCompanionSuffixes) {
+      const auto companion =
+          companions_.find(io::composed(fs::path(audio).replace_extension(suffix).string()));
+      if (companion != companions_.end())
+        return Utterance{.key = audio.filename(), .audio = {audio}, .file = companion->second};
+    }
+    return std::nullopt;
+  }
+
+  /// The lines that no recording has taken.
+  std::map<std::string, Utterance>& rest() { return listed_; }
+
+ private:
+  void add_list(const fs::path& file) {
+    io::TextStream stream(file);
+    while (const auto record = stream.line()) {
+      std::string_view rest = record->text;
+      Utterance line{.key = std::string(take_key(rest)), .file = file, .line = record->line};
+      line.text = rest;
+      line.keyed = true;
+      line.has_text = true;
+      fill_or_note(line, [&] { require_utf8(record->text); });
+      if (!listed_.emplace(io::composed(line.key), line).second)
+        throw InputError("{}: the key {:.80} is repeated; keep one", line.where(), line.key);
+    }
+  }
+
+  std::map<std::string, Utterance> listed_;               ///< by key
+  std::unordered_map<std::string, fs::path> companions_;  ///< by path
+  bool has_shared_list_ = false;
+};
+
+void read_companion(Utterance& utterance) {
+  if (fs::file_size(utterance.file) > io::kMaxRecordBytes)
+    throw InputError("it is longer than 1 MiB");
+  utterance.text = tidy_spaces(read_text(utterance.file));
+  utterance.has_text = true;
+}
+
+}  // namespace
+
+std::vector<fs::path> transcript_files_of(const fs::path& folder) {
+  const auto holds_text = [](const fs::path& file) {
+    return file.extension() == ".txt" || file.extension() == ".lab";
+  };
+  std::vector<fs::path> files = files_in(folder, holds_text);
+  const fs::path shared = shared_list_folder(folder);
+  if (!shared.empty() && shared.parent_path() != folder)
+    std::ranges::copy(files_in(shared, holds_text), std::back_inserter(files));
+  return files;
+}
+
+ChunkReader read_text_folder(const fs::path& folder) {
+  const std::vector<fs::path> recordings = files_in(folder, has_audio_name);
+  Transcripts transcripts(folder);
+  Reading found{.formats = {"a folder of audio and text files"}};
+  std::vector<Utterance> utterances;
+  bool any_has_text = false;
+  for (const fs::path& audio : recordings) {
+    if (std::optional<Utterance> utterance = transcripts.take(audio)) {
+      utterances.push_back(std::move(*utterance));
+      any_has_text = true;
+    } else if (transcripts.has_shared_list()) {
+      // AISHELL is published so, and its recipes leave these out.
+      found.doubt("a recording is not in the list of transcripts, and is left out", audio);
+    } else {
+      utterances.push_back({.audio = {audio}, .file = audio, .problem = "it has no transcript"});
+    }
+  }
+  if (!any_has_text)
+    throw InputError(
+        "{} has no wav.scp or metadata.csv, no shards, and no text files that go with its audio; "
+        "name the manifest itself",
+        folder.string());
+  require_one_split(folder, recordings);
+  for (auto& [key, line] : transcripts.rest()) {
+    line.problem = fmt::format("{:.80} has a transcript and no audio", key);
+    if (!transcripts.has_shared_list()) utterances.push_back(std::move(line));
+  }
+  return read_in_chunks(std::move(utterances), std::move(found), [](Utterance& utterance) {
+    if (!utterance.has_text) read_companion(utterance);
+  });
+}
+
+}  // namespace shardvox::data

@@ -1,0 +1,15 @@
+// A folder of audio with its transcripts in text files: one beside each recording, LibriSpeech's
+// list in each chapter, or AISHELL's one list for all.
+#pragma once
+
+#include "data/manifests/reader.h"
+
+namespace shardvox::data {
+
+/// Those that may hold its transcripts.
+std::vector<fs::path> transcript_files_of(const fs::path& folder);
+
+/// Throws InputError if it has no transcripts, or holds several splits of a corpus.
+ChunkReader read_text_folder(const fs::path& folder);
+
+}  // namespace shardvox::data

@@ -1,0 +1,121 @@
+#include "hub/download.h"
+
+#include <random>
+#include <utility>
+
+#include "engine/base/error.h"
+#include "engine/base/log.h"
+#include "io/digest.h"
+
+namespace shardvox::hub {
+namespace {
+
+constexpr std::string_view kPartialSuffix = ".incomplete";
+
+/// Of every process, living or not.
+std::vector<fs::path> partial_files_of(const fs::path& path) {
+  std::vector<fs::path> found;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path.parent_path())) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(path.filename().string() + ".") && name.ends_with(kPartialSuffix))
+      found.push_back(entry.path());
+  }
+  return found;
+}
+
+/// Until it has been still for longer than any wait between attempts, its process may be alive.
+bool is_abandoned(const fs::path& partial) {
+  constexpr std::chrono::minutes kLongestStill{15};
+  std::error_code gone;
+  const fs::file_time_type written = fs::last_write_time(partial, gone);
+  return !gone && fs::file_time_type::clock::now() - written > kLongestStill;
+}
+
+/// Starts `own` with the longest partial file. Any error here only costs the head start.
+void take_head_start(const fs::path& path, const fs::path& own, int64_t size) {
+  std::error_code error;
+  fs::path longest;
+  std::uintmax_t most = 0;
+  for (const fs::path& partial : partial_files_of(path)) {
+    const std::uintmax_t bytes = fs::file_size(partial, error);
+    if (error || bytes <= most || std::cmp_greater(bytes, size)) continue;
+    longest = partial;
+    most = bytes;
+  }
+  if (longest.empty()) return;
+  if (is_abandoned(longest)) {
+    fs::rename(longest, own, error);
+  } else {
+    fs::copy_file(longest, own, error);
+  }
+}
+
+bool matches_hash(const RemoteFile& file, const File& content, Activity& activity) {
+  constexpr std::size_t kSha256Digits = 64;
+  constexpr std::size_t kSha1Digits = 40;
+  const auto tick = [&] { activity.tick(); };
+  if (file.hash.size() == kSha256Digits)
+    return io::digest_of(content.path(), "sha256", "", tick) == file.hash;
+  if (file.hash.size() != kSha1Digits) return true;
+  const std::string blob_header = fmt::format("blob {}{}", content.size(), '\0');
+  return io::digest_of(content.path(), "sha1", blob_header, tick) == file.hash;
+}
+
+void publish(File& partial, const fs::path& path) {
+  partial.sync();
+  fs::rename(partial.path(), path);
+  std::error_code ignored;
+  for (const fs::path& other : partial_files_of(path)) {
+    if (is_abandoned(other)) fs::remove(other, ignored);
+  }
+}
+
+}  // namespace
+
+std::optional<HttpResponse> receive(const RemoteFile& file, File& to, int64_t bytes,
+                                    Activity& activity, const std::function<void()>& progress) {
+  Retries retries(file.label, activity);
+  // A server that ignores Range starts again each time, so only a new furthest byte is progress.
+  int64_t furthest = to.size();
+  while (bytes == 0 || to.size() != bytes) {
+    HttpResponse response =
+        send({file.url, file.token, file.patience, progress, &to, bytes > 0 ? bytes : INT64_MAX});
+    if (response.error.empty() && (bytes == 0 || to.size() == bytes)) break;
+    if (response.error.empty()) response = {kNoAnswer, "the file came short"};
+    if (to.size() > furthest) retries.note_progress();
+    furthest = std::max(furthest, to.size());
+    if (!retries.wait_after(response)) return response;
+  }
+  return std::nullopt;
+}
+
+std::optional<HttpResponse> download(const RemoteFile& file, const fs::path& path,
+                                     Activity& activity) {
+  constexpr int kAttempts = 2;
+  const fs::path own =
+      fmt::format("{}.{:08x}{}", path.string(), std::random_device()(), kPartialSuffix);
+  take_head_start(path, own, file.size);
+  File partial(own, File::Mode::append);
+  const auto total = static_cast<double>(file.size);
+  log::info("downloading {} ({})", file.label, log::bytes(total));
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    log::Progress bar(file.label, total, static_cast<double>(partial.size()));
+    const auto show = [&] {
+      activity.tick();
+      const auto done = static_cast<double>(partial.size());
+      bar.update(done, log::bytes(done));
+    };
+    if (auto failure = receive(file, partial, file.size, activity, show)) return failure;
+    if (matches_hash(file, partial, activity)) {
+      publish(partial, path);
+      return std::nullopt;
+    }
+    log::warn("{} arrived damaged", file.label);
+    fs::resize_file(own, 0);
+  }
+  fs::remove(own);
+  throw InputError("{} does not match its hash, {} times over. Check any mirror or proxy",
+                   file.label, kAttempts);
+}
+
+}  // namespace shardvox::hub

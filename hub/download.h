@@ -1,0 +1,30 @@
+// Fetching one file whole, beside any other processes that fetch it too.
+#pragma once
+
+#include <optional>
+
+#include "hub/http.h"
+
+namespace shardvox::hub {
+
+struct RemoteFile {
+  std::string url;
+  std::string token;
+  std::string label;  ///< for the log
+  int64_t size;       ///< 0 if the server does not say
+  /// Its SHA-256, or git's SHA-1 of it as a blob. One of another length is not checked.
+  std::string hash;
+  std::chrono::seconds patience;
+};
+
+/// Retries until `to` holds the file's first `bytes`, or with 0 all of it. Returns the response
+/// that made it give up, if any.
+std::optional<HttpResponse> receive(const RemoteFile& file, File& to, int64_t bytes,
+                                    Activity& activity, const std::function<void()>& progress);
+
+/// Likewise all of it, going on from an earlier attempt. `path` appears once the hash matches, and
+/// an InputError says if it never does. No lock is needed, though one saves work.
+std::optional<HttpResponse> download(const RemoteFile& file, const fs::path& path,
+                                     Activity& activity);
+
+}  // namespace shardvox::hub
