@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.support import pytorch
 from tests.support.harness import edit_json, near, rows_of, train, write_manifest
+from tools.bench import mixes
 from tools.bench.runs import run_peer
 
 peer = functools.cache(run_peer)
@@ -34,6 +35,13 @@ def test_every_stage_and_rank_count_gives_the_peers_curve(
         expected = peer(config, 1, f"--batch-size={batch}")
         assert run.losses == near(expected["loss"]), name
         assert run.column("grad_norm") == pytest.approx(expected["grad_norm"], rel=2e-3), name
+
+
+@pytest.mark.parametrize("seed", [1001, 1002, 1003])
+def test_a_random_mix_of_features_gives_the_losses_of_one_plain_rank(
+    toy: Path, tmp_path: Path, seed: int
+) -> None:
+    assert mixes.compare(toy, tmp_path, seed, layouts=2) <= 1e-4
 
 
 def untie(toy: Path) -> None:

@@ -83,7 +83,7 @@ def test_a_run_resumes_on_any_rank_count_and_stage(toy: Path, tmp_path: Path, tr
 
 
 def test_kills_at_random_moments_lose_only_unsaved_steps(toy: Path, tmp_path: Path) -> None:
-    assert survive(toy, tmp_path, kills=8) > 0
+    assert survive(toy, tmp_path, kills=8).total() == 8
 
 
 @pytest.mark.parametrize(
