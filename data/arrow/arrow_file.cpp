@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <optional>
 
 #include "engine/base/error.h"
@@ -11,16 +12,30 @@ namespace {
 
 using Format = ArrowPlugin::Format;
 
+constexpr std::string_view kParquetMagic = "PAR1";
+
 std::optional<Format> format_of(const fs::path& path) {
   constexpr int64_t kHeadBytes = 32;
   const File file(path, File::Mode::read);
   std::string head(std::min(kHeadBytes, file.size()), '\0');
   file.read_at(0, std::as_writable_bytes(std::span(head)));
   refuse_lfs_pointer(path, head);
-  if (head.starts_with("PAR1")) return Format::parquet;
+  // A list may well start with a key such as PAR1_001.
+  const bool is_text = std::ranges::all_of(head, [](unsigned char byte) { return byte >= '\t'; });
+  if (is_text) return std::nullopt;
+  if (head.starts_with(kParquetMagic)) return Format::parquet;
   if (head.starts_with("ARROW1")) return Format::arrow_file;
   if (head.starts_with("\xFF\xFF\xFF\xFF")) return Format::arrow_stream;
   return std::nullopt;
+}
+
+/// Parquet ends as it starts.
+void require_footer(const fs::path& path) {
+  const File file(path, File::Mode::read);
+  std::string tail(kParquetMagic.size(), '\0');
+  file.read_at(file.size() - std::ssize(tail), std::as_writable_bytes(std::span(tail)));
+  if (tail != kParquetMagic)
+    throw InputError("{} is truncated; fetch or copy it again", path.string());
 }
 
 const ArrowPlugin& load_plugin() {
@@ -54,6 +69,7 @@ bool is_arrow_or_parquet(const fs::path& path) {
 }
 
 std::vector<int64_t> row_group_sizes(const fs::path& path) {
+  if (format_of(path) == Format::parquet) require_footer(path);
   return with_plugin(
       path, [&](const ArrowPlugin& plugin, Format format) { return plugin.sizes(path, format); });
 }

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-
 #include <numeric>
 
 #include "data/arrow/plugin.h"
@@ -67,7 +66,7 @@ class Sound {
                                    mp3_length_is_unknown(*bytes_);
     if (!opened || length_is_a_guess)
       open_converted(reader, path, length_is_a_guess ? &kVaryingMp3 : find_container(*bytes_));
-    if (info_.frames <= 0) refuse("it holds no audio");
+    if (info_.frames <= 0) refuse_content("it holds no audio");
     if (info_.frames == SF_COUNT_MAX)
       refuse("its header gives no length. Convert it to WAV or FLAC again");
     if (info_.samplerate < 1000 || info_.samplerate > 768'000)

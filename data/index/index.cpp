@@ -17,6 +17,8 @@ constexpr std::size_t kFilesRetried = 32;
 constexpr int64_t kMaxStoredBytes = 8 * io::kMaxRecordBytes;  // its fields may each be a line long
 
 fs::path folder_of(const fs::path& manifest, IndexConfig config) {
+  const fs::path root = config.root();
+  config.folder.clear();  // a prepared index may be mounted under another name
   Settings settings;
   config.describe(settings);
   const Json identity{kIndexVersion,
@@ -25,7 +27,7 @@ fs::path folder_of(const fs::path& manifest, IndexConfig config) {
                       config.decode,
                       config.manifest.audio_only,
                       config.manifest.columns};
-  return config.root() / to_hex(hash(dump_json(identity)));
+  return root / to_hex(hash(dump_json(identity)));
 }
 
 IndexState read_state(const fs::path& folder, const std::string& source) {
@@ -52,7 +54,11 @@ bool became_readable(const Index& index, const IndexConfig& config) {
   }
   for (std::size_t i = 0; i < places.size(); i += places.size() / kFilesRetried + 1) {
     Utterance again;
-    fill_or_note(again, [&] { config.audio_reader().measure(index.at(places[i]).audio); });
+    try {
+      fill_or_note(again, [&] { config.audio_reader().measure(index.at(places[i]).audio); });
+    } catch (const std::system_error&) {
+      continue;  // it needs converting, and the cache is read-only
+    }
     if (again.problem.empty()) return true;
   }
   return false;

@@ -4,6 +4,7 @@
 #include <future>
 
 #include "data/audio/effects.h"
+#include "data/manifests/kaldi_archive.h"
 #include "data/manifests/manifest.h"
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
@@ -45,6 +46,24 @@ WholeUse whole_use_of(const Utterance& utterance) {
 /// Whether the two lie in one tar, or in one row group.
 bool share_a_shard(const AudioSource& one, const AudioSource& other) {
   return one.path == other.path && one.row_group == other.row_group;
+}
+
+bool lies_in_a_shard(const AudioSource& audio) {
+  return audio.packed() && !is_kaldi_archive(audio.path);
+}
+
+/// `before` is the audio of the chunk's previous utterance, if it has one.
+std::uint16_t flags_of(const Utterance& utterance, bool is_well_formed, const AudioSource* before) {
+  const AudioSource& audio = utterance.audio;
+  std::uint16_t flags = 0;
+  if (!utterance.problem.empty()) flags |= IndexEntry::kProblem;
+  if (!utterance.problem.empty() && is_well_formed) flags |= IndexEntry::kUnreadable;
+  if (!lies_in_a_shard(audio)) return flags;
+  flags |= IndexEntry::kPacked;
+  if (audio.in_row_group()) flags |= IndexEntry::kInRowGroup;
+  if (before == nullptr || !before->packed() || !share_a_shard(*before, audio))
+    flags |= IndexEntry::kStartsShard;
+  return flags;
 }
 
 void listen_to(Utterance& utterance, const AudioFacts& facts, const AudioReader& reader) {
@@ -104,20 +123,12 @@ struct Work {
       });
       append_record(each, manifest, part.records);
       const std::string extras = each.prompt + each.system + each.hotwords + each.language;
-      const bool starts_shard =
-          each.audio.packed() && (before == nullptr || !share_a_shard(*before, each.audio));
-      part.entries.push_back(
-          {std::ssize(part.records), static_cast<std::int32_t>(each.samples),
-           static_cast<std::uint16_t>(
-               std::min<std::size_t>(each.text.size() + extras.size(), UINT16_MAX)),
-           static_cast<std::uint16_t>((each.problem.empty() ? 0 : IndexEntry::kProblem) |
-                                      (each.audio.packed() ? IndexEntry::kPacked : 0) |
-                                      (starts_shard ? IndexEntry::kStartsShard : 0))});
-      if (well_formed && !each.problem.empty())
-        part.entries.back().flags |= IndexEntry::kUnreadable;
-      if (each.audio.in_row_group()) part.entries.back().flags |= IndexEntry::kInRowGroup;
+      part.entries.push_back({std::ssize(part.records), static_cast<std::int32_t>(each.samples),
+                              static_cast<std::uint16_t>(std::min<std::size_t>(
+                                  each.text.size() + extras.size(), UINT16_MAX)),
+                              flags_of(each, well_formed, before)});
       part.uses.push_back(whole_use_of(each));
-      before = each.audio.packed() ? &each.audio : nullptr;
+      before = &each.audio;
       part.keys.push_back(each.keyed ? hash(each.key) : 0);
       part.totals.prompts += each.prompt.empty() ? 0 : 1;
       part.totals.hotwords += each.hotwords.empty() ? 0 : 1;
@@ -203,16 +214,18 @@ class Writer {
     std::vector<WholeUse> uses(state_.totals.utterances);
     uses_.read_at(0, std::as_writable_bytes(std::span(uses)));
     std::ranges::sort(uses);
-    int64_t others = 0;
-    for (std::size_t i = 1; i < uses.size(); ++i) {
-      if (uses[i].recording == uses[i - 1].recording && uses[i].text != uses[i - 1].text)
-        others += 1;
+    int64_t utterances = 0;
+    for (auto first = uses.begin(); first != uses.end();) {
+      const auto end =
+          std::ranges::upper_bound(first, uses.end(), first->recording, {}, &WholeUse::recording);
+      if (first->text != std::prev(end)->text) utterances += end - first;
+      first = end;
     }
-    if (others == 0) return;
+    if (utterances == 0) return;
     state_.totals.reading.doubt(
         "one recording is used to its end under several transcripts. If they are segments of it, "
         "name their times with data.start_column and data.end_column",
-        manifest, others + 1);
+        manifest, utterances);
   }
 
  private:

@@ -41,9 +41,10 @@ class Chat {
 
   void finish(Fields& fields) {
     if (!audio_at_) cut_out_marked_audio();
+    if (!audio_at_ && !has_audio(fields)) refuse_audio_count();
     if (utterance_.audio.path.empty()) read_audio(fields, utterance_);
     utterance_.prompt = turns_["user"];
-    utterance_.prompt_moved = audio_at_ < utterance_.prompt.size();
+    utterance_.prompt_moved = audio_at_.value_or(0) < utterance_.prompt.size();
     utterance_.system = turns_["system"];
     utterance_.text = turns_["assistant"];
   }
@@ -70,7 +71,8 @@ class Chat {
       set_segment(utterance_, start, duration > 0 ? start + duration : -1);
   }
 
-  /// With no closing mark, the path is under a key of its own.
+  /// With no closing mark, the path is under a key of its own. With no mark at all, ms-swift puts
+  /// that audio first.
   void cut_out_marked_audio() {
     using Marks = std::pair<std::string_view, std::string_view>;
     std::string& user = turns_["user"];
@@ -78,7 +80,7 @@ class Chat {
          {Marks{"<|startofspeech|>", "<|endofspeech|>"}, Marks{"<audio>", "</audio>"}}) {
       const std::size_t start = user.find(opening);
       if (start == std::string::npos) continue;
-      if (user.rfind(opening) != start) break;
+      if (user.rfind(opening) != start) refuse_audio_count();
       audio_at_ = start;
       user.erase(start, opening.size());
       const std::size_t end = user.find(closing, start);
@@ -88,7 +90,6 @@ class Chat {
       user.erase(start, path.size() + closing.size());
       return;
     }
-    refuse_audio_count();
   }
 
   Utterance& utterance_;
@@ -115,7 +116,6 @@ bool is_chat(const Fields& fields) {
 }
 
 void read_chat(Fields& fields, Utterance& utterance) {
-  constexpr double kFramesPerSecond = 100;
   read_extras(fields, utterance);
   Chat chat(utterance);
   if (const std::optional<Field> list = find_messages(fields)) {
@@ -133,8 +133,8 @@ void read_chat(Fields& fields, Utterance& utterance) {
     }
   }
   chat.finish(fields);
-  if (const auto frames = fields.take("speech_length", "length in frames"))
-    set_stated_seconds(utterance, frames->number().value_or(0) / kFramesPerSecond);
+  read_segment(fields, utterance);
+  read_length_in_frames(fields, "speech_length", utterance);
 }
 
 }  // namespace shardvox::data

@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "data/manifests/reader.h"
+#include "data/manifests/table.h"
 #include "engine/base/ascii.h"
 #include "io/unicode.h"
 
@@ -54,6 +54,18 @@ bool looks_like_a_time(const std::string& column) {
   return time.occurs_in(column);
 }
 
+bool looks_like_a_duration(const std::string& column) {
+  static const io::Regex duration(R"((?i)(^|[_.\- ])(duration|dur|length|seconds)($|[_.\- (]))");
+  return duration.occurs_in(column);
+}
+
+/// Whether the column of that name, or a key inside it, was taken.
+bool was_used(const std::string& name, const Reading& reading) {
+  const auto inner = reading.taken.lower_bound(name + ".");
+  return reading.taken.contains(name) ||
+         (inner != reading.taken.end() && inner->first.starts_with(name + "."));
+}
+
 }  // namespace
 
 std::string_view purpose_of(Role role) {
@@ -85,23 +97,28 @@ std::vector<std::string> doubts_about_columns(const Reading& reading, const Colu
     return std::ranges::any_of(reading.taken,
                                [&](const auto& entry) { return entry.second == purpose_of(role); });
   };
+  const ColumnConfig as_in_tables = with_column_names(config);
   std::vector<std::string> doubts;
   const bool has_columns = !reading.taken.empty();
   for (std::size_t role = 0; role < kRoleCount && has_columns; ++role) {
-    if (!config.named.at(role).empty() && !was_taken(static_cast<Role>(role)))
-      doubts.push_back(fmt::format("data.{}_column = {} has no effect on this manifest",
-                                   kRoles.at(role).key, config.named.at(role)));
+    const std::string& name = config.named.at(role);
+    if (name.empty() || was_used(name, reading) || was_used(as_in_tables.named.at(role), reading))
+      continue;
+    doubts.push_back(fmt::format("data.{}_column = {} has no effect on this manifest",
+                                 kRoles.at(role).key, name));
   }
+  const bool has_start = was_taken(Role::start);
+  if (has_start && (was_taken(Role::end) || was_taken(Role::duration))) return doubts;
+
   std::vector<std::string> times;
   std::ranges::copy_if(reading.left, std::back_inserter(times), [&](const std::string& column) {
-    return looks_like_a_time(column) && !config.ignores(column);
+    if (config.ignores(column) || as_in_tables.ignores(column)) return false;
+    return looks_like_a_time(column) || (has_start && looks_like_a_duration(column));
   });
-  const bool has_segments =
-      was_taken(Role::start) && (was_taken(Role::end) || was_taken(Role::duration));
-  if (!times.empty() && !has_segments)
+  if (!times.empty())
     doubts.push_back(fmt::format(
-        "what looks like a segment's time is not used: {}. Name it with data.start_column or "
-        "data.end_column, or list it in data.ignore_columns",
+        "what looks like a segment's time is not used: {}. Name it with data.start_column, "
+        "data.end_column or data.duration_column, or list it in data.ignore_columns",
         list_some(times)));
   return doubts;
 }
@@ -174,10 +191,7 @@ void Fields::leave(const Json& object, const std::string& start) {
   for (const auto& item : object.items()) {
     const std::string name = start + item.key();
     if (item.value().is_null() || reading_.taken.contains(name)) continue;
-    const auto next_taken = reading_.taken.lower_bound(name + ".");
-    const bool is_partly_taken =
-        next_taken != reading_.taken.end() && next_taken->first.starts_with(name + ".");
-    if (item.value().is_object() || (item.value().is_array() && is_partly_taken)) {
+    if (item.value().is_object() || (item.value().is_array() && was_used(name, reading_))) {
       leave(item.value(), name + ".");
     } else {
       reading_.leave(name);

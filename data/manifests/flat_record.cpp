@@ -24,8 +24,8 @@ constexpr auto kOtherStartNames = names("start_time", "begin_time", "begin", "st
                                         "start_seconds", "start_s", "segment_start", "start_ms");
 constexpr auto kOtherEndNames = names("end_time", "stop", "stop_time", "end_sec", "end_seconds",
                                       "end_s", "segment_end", "end_ms");
-constexpr double kMillisecondsPerSecond = 1000;
-constexpr double kFramesPerSecond = 100;
+constexpr auto kDurationNames =
+    names("duration", "duration_sec", "duration_seconds", "duration_s", "duration_ms");
 
 /// Some tools' key for the audio tells their key for the transcript.
 std::string_view text_name_beside(std::string_view audio) {
@@ -50,6 +50,13 @@ std::optional<Field> find_audio(const Fields& fields) {
   return field ? field : fields.find(Role::audio, kRareAudioNames);
 }
 
+[[noreturn]] void refuse_for_lack_of_audio(const Json& record) {
+  std::vector<std::string> keys;
+  for (const auto& item : record.items()) keys.push_back(item.key());
+  throw InputError("no key names the audio, of [{:.200}]; name one with data.audio_column",
+                   list_some(keys));
+}
+
 /// The path or the bytes within a list of one, or within Hugging Face's {"bytes", "path"}.
 Field innermost(const Fields& fields, const Field& field) {
   if (field.value->is_array() && field.value->size() != 1)
@@ -59,9 +66,8 @@ Field innermost(const Fields& fields, const Field& field) {
     if (const auto found = fields.find(field.name + inner)) return innermost(fields, *found);
   }
   throw InputError(
-      "{} has no path and no bytes; name the key inside it with data.audio_column. Samples saved "
-      "as "
-      "numbers are not read: cast that column to datasets.Audio",
+      "{} has no path and no bytes; name the key inside it with data.audio_column. If it holds "
+      "samples as numbers, cast that column to datasets.Audio",
       field.name);
 }
 
@@ -79,28 +85,37 @@ std::optional<Field> take_time(Fields& fields, Role role, Names usual, Names if_
   return other && other->is_number() ? fields.take(role, if_numbers) : std::nullopt;
 }
 
-/// In seconds, or in samples if that is the unit.
+/// A name such as start_ms tells its own unit.
+TimeUnit unit_of(const Field& field, TimeUnit otherwise) {
+  if (field.name.ends_with("_ms")) return TimeUnit::milliseconds;
+  for (const char* ending : {"_s", "_sec", "_seconds"}) {
+    if (field.name.ends_with(ending)) return TimeUnit::seconds;
+  }
+  return otherwise;
+}
+
+/// In seconds, or in samples if that is its unit.
 std::optional<double> time_in(const std::optional<Field>& field, TimeUnit unit) {
+  constexpr double kMillisecondsPerSecond = 1000;
   const std::optional<double> time = field ? field->number() : std::nullopt;
   if (!time) return std::nullopt;
-  const bool is_milliseconds = unit == TimeUnit::milliseconds || field->name.ends_with("_ms");
-  return is_milliseconds ? *time / kMillisecondsPerSecond : *time;
+  return unit_of(*field, unit) == TimeUnit::milliseconds ? *time / kMillisecondsPerSecond : *time;
 }
 
 void read_stated_length(Fields& fields, Utterance& utterance) {
-  if (const auto seconds =
-          time_in(fields.take(Role::duration, names("duration")), TimeUnit::seconds)) {
+  const std::optional<Field> duration = fields.take(Role::duration, names("duration"));
+  if (const std::optional<double> seconds = time_in(duration, TimeUnit::seconds)) {
     set_stated_seconds(utterance, *seconds);
-  } else if (const auto frames = fields.take("source_len", "length in frames")) {
-    set_stated_seconds(utterance, frames->number().value_or(0) / kFramesPerSecond);
+  } else {
+    read_length_in_frames(fields, "source_len", utterance);
   }
 }
 
 void read_times(Fields& fields, Origin origin, bool is_nemo, Utterance& utterance) {
   const TimeUnit unit = fields.config().time_unit;
-  const std::optional<Field> end_field = take_time(fields, Role::end, kEndNames, kOtherEndNames);
-  const std::optional<double> start =
-      time_in(take_time(fields, Role::start, kStartNames, kOtherStartNames), unit);
+  const auto start_field = take_time(fields, Role::start, kStartNames, kOtherStartNames);
+  const auto end_field = take_time(fields, Role::end, kEndNames, kOtherEndNames);
+  const std::optional<double> start = time_in(start_field, unit);
   std::optional<double> end = time_in(end_field, unit);
   // Only NeMo cuts a file to a duration that has no start.
   if (!start && !end && !is_nemo) {
@@ -109,8 +124,7 @@ void read_times(Fields& fields, Origin origin, bool is_nemo, Utterance& utteranc
     return;
   }
   if (!end || end_field->name != kEndNames.front()) {
-    const double duration =
-        time_in(fields.take(Role::duration, names("duration")), unit).value_or(0);
+    const double duration = time_in(fields.take(Role::duration, kDurationNames), unit).value_or(0);
     // Where the two agree the duration decides, which keeps the data's checksum of older runs.
     constexpr double kRoundingSeconds = 0.02;
     const double by_duration = start.value_or(0) + duration;
@@ -119,7 +133,8 @@ void read_times(Fields& fields, Origin origin, bool is_nemo, Utterance& utteranc
   }
   if (!start && !end) return;
   set_segment(utterance, start.value_or(0), end.value_or(-1));
-  utterance.times_are_samples = unit == TimeUnit::samples;
+  const std::optional<Field>& first_time = start ? start_field : end_field;
+  utterance.times_are_samples = first_time && unit_of(*first_time, unit) == TimeUnit::samples;
 }
 
 void read_channel(Fields& fields, Utterance& utterance) {
@@ -133,7 +148,7 @@ void read_channel(Fields& fields, Utterance& utterance) {
   set_channel(utterance, *channel->number());
 }
 
-/// Takes [first, second], both in range.
+/// An offset and a length, or a row group and a row.
 std::pair<int64_t, int64_t> place_in(const Field& field) {
   constexpr int64_t kFar = int64_t{1} << 50;
   using Place = std::pair<int64_t, int64_t>;
@@ -178,10 +193,8 @@ Names text_names() {
 
 bool is_time_name(std::string_view name) {
   const auto lists_it = [name](Names list) { return std::ranges::count(list, name) > 0; };
-  return name == "duration" ||
-         std::ranges::any_of(
-             std::array<Names, 4>{kStartNames, kEndNames, kOtherStartNames, kOtherEndNames},
-             lists_it);
+  return lists_it(kStartNames) || lists_it(kOtherStartNames) || lists_it(kEndNames) ||
+         lists_it(kOtherEndNames) || lists_it(kDurationNames);
 }
 
 bool has_audio(const Fields& fields) {
@@ -190,9 +203,7 @@ bool has_audio(const Fields& fields) {
 
 std::string read_audio(Fields& fields, Utterance& utterance) {
   const std::optional<Field> outer = find_audio(fields);
-  if (!outer)
-    throw InputError(
-        R"(no key names the audio; see data.audio_column. A line looks like {{"key": "u1", "source": "u1.wav", "target": "open the gate"}})");
+  if (!outer) refuse_for_lack_of_audio(fields.record().json());
   const Field field = innermost(fields, *outer);
   fields.take(field.name, purpose_of(Role::audio));
   if (field.value->is_binary()) {
@@ -210,6 +221,16 @@ void read_language_and_speaker(Fields& fields, Utterance& utterance) {
   if (const auto speaker =
           fields.take(Role::speaker, names("speaker", "speaker_id", "spk_id", "spk", "client_id")))
     utterance.speaker = speaker->as_text();
+}
+
+void read_length_in_frames(Fields& fields, std::string_view key, Utterance& utterance) {
+  constexpr double kFramesPerSecond = 100;
+  if (const auto frames = fields.take(key, "length in frames"))
+    set_stated_seconds(utterance, frames->number().value_or(0) / kFramesPerSecond);
+}
+
+void read_segment(Fields& fields, Utterance& utterance) {
+  read_times(fields, Origin::table, /*is_nemo=*/false, utterance);
 }
 
 void read_extras(Fields& fields, Utterance& utterance) {

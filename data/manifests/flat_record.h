@@ -25,6 +25,10 @@ std::string read_audio(Fields& fields, Utterance& utterance);
 /// The key, the language, the speaker and the hotwords.
 void read_extras(Fields& fields, Utterance& utterance);
 void read_language_and_speaker(Fields& fields, Utterance& utterance);
+/// Its start and its end, if the record has either.
+void read_segment(Fields& fields, Utterance& utterance);
+/// FunASR states a length in frames of 10 ms.
+void read_length_in_frames(Fields& fields, std::string_view key, Utterance& utterance);
 
 /// A line of FunASR's format, with the extra keys that give this same utterance back.
 Json to_record(const Utterance& utterance);

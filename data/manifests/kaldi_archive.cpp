@@ -19,6 +19,10 @@ int64_t length_in(std::string_view little_endian_bytes) {
 
 }  // namespace
 
+bool is_kaldi_archive(std::string_view path) {
+  return path.ends_with(".ark");
+}
+
 std::optional<ArchiveEntry> parse_archive_entry(std::string_view path) {
   const std::size_t colon = path.rfind(':');
   if (colon == std::string_view::npos) return std::nullopt;
@@ -31,9 +35,10 @@ std::optional<ArchiveEntry> parse_archive_entry(std::string_view path) {
 void place_in_archive(const ArchiveEntry& entry, AudioSource& audio) {
   constexpr std::string_view kWav = "RIFF";     // and then four bytes of length
   constexpr std::string_view kCoded = "AUDIO";  // kaldiio's: the width of a length, and that length
+  constexpr std::string_view kMatrix("\0B", 2);
   const std::string name = fmt::format("{}:{}", entry.archive.string(), entry.offset);
   audio.path = entry.archive;
-  if (!fs::is_regular_file(entry.archive))
+  if (std::error_code error; !fs::is_regular_file(entry.archive, error))
     throw InputError("there is no archive {}", entry.archive.string());
   const File file(entry.archive, File::Mode::read);
   if (entry.offset > file.size() - kEntryHeadBytes)
@@ -43,12 +48,14 @@ void place_in_archive(const ArchiveEntry& entry, AudioSource& audio) {
 
   const std::size_t width = static_cast<unsigned char>(head[kCoded.size()]);
   if (head.starts_with(kWav)) {
+    constexpr int64_t kLengthBytes = 4;
+    const int64_t rest = length_in(head.substr(kWav.size(), kLengthBytes));
     audio.offset = entry.offset;
-    audio.bytes = 2 * std::ssize(kWav) + length_in(head.substr(kWav.size(), sizeof(std::uint32_t)));
+    audio.bytes = std::ssize(kWav) + kLengthBytes + rest;
   } else if (head.starts_with(kCoded) && width <= kWidestLength) {
     audio.offset = entry.offset + static_cast<int64_t>(kCoded.size() + 1 + width);
     audio.bytes = length_in(head.substr(kCoded.size() + 1, width));
-  } else if (head.starts_with(std::string_view("\0B", 2))) {
+  } else if (head.starts_with(kMatrix)) {
     throw InputError("{} holds a matrix, such as features, and not audio; list the recordings",
                      name);
   } else {

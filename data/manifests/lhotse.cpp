@@ -110,9 +110,12 @@ void read_cut(Fields& fields, Utterance& utterance) {
   utterance.has_text = true;  // a cut with no supervisions has no speech
   for (const JsonObject& supervision : supervisions) {
     check_inside(supervision, duration, /*has_others=*/supervisions.size() > 1);
-    if (!supervision.has("text")) utterance.has_text = false;
-    spoken.emplace(number_of(supervision, "start").value_or(0), text_of(supervision, "text"));
     Fields inner = fields.for_part(supervision);
+    // The name that the user gave may be for another manifest of the run.
+    const std::optional<Field> named = inner.take(Role::text, {});
+    if (!named && !supervision.has("text")) utterance.has_text = false;
+    spoken.emplace(number_of(supervision, "start").value_or(0),
+                   named ? named->text() : text_of(supervision, "text"));
     read_language_and_speaker(inner, utterance);
   }
   for (const auto& [start, text] : spoken)
@@ -138,7 +141,8 @@ ChunkReader read_supervisions(const SupervisedRecordings& files, const ManifestC
     const std::string id = text_of(fields.record(), "recording_id");
     if (!recordings->contains(id))
       throw InputError("the recording {:.80} is not in {}", id, files.recordings.string());
-    read_span({Json::parse(recordings->at(id)), files.recordings}, fields, utterance);
+    const std::string& where = files.recordings;
+    read_span({parse_json(recordings->at(id), where), where}, fields, utterance);
     const std::optional<Field> text = fields.take(Role::text, text_names());
     utterance.has_text = text.has_value();
     if (text) utterance.text = text->text();

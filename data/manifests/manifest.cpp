@@ -123,7 +123,7 @@ bool is_below(const fs::path& base, const std::string& name) {
 }  // namespace
 
 std::vector<fs::path> expand_manifest(const fs::path& path, const ManifestConfig& config) {
-  const fs::path own = manifest_in(path, config);
+  const fs::path own = manifest_in(as_on_disk(path), config);
   Source source = find_source(own, config);
   if (source.kind != Source::Kind::manifests) return {own};
   for (fs::path& each : source.files) each = manifest_in(each, config);

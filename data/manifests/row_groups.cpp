@@ -1,5 +1,7 @@
 #include "data/manifests/row_groups.h"
 
+#include <deque>
+
 #include "data/arrow/arrow_file.h"
 #include "data/manifests/json_records.h"
 
@@ -19,14 +21,27 @@ void require_one_text(const Json& row, const ManifestConfig& config, const fs::p
         file.string(), list_some(texts));
 }
 
-/// Where a row group lies in its file.
+/// Where a row group lies.
 struct GroupPlace {
+  fs::path file;
   int64_t group = 0;
   int64_t first_row = 0;
 };
 
-std::vector<Utterance> read_group(const fs::path& file, GroupPlace place,
-                                  const ManifestConfig& config, Reading& reading) {
+std::deque<GroupPlace> groups_with_rows(const fs::path& file) {
+  std::deque<GroupPlace> groups;
+  GroupPlace place{file};
+  for (const int64_t rows : row_group_sizes(file)) {
+    if (rows > 0) groups.push_back(place);
+    place.group += 1;
+    place.first_row += rows;
+  }
+  return groups;
+}
+
+std::vector<Utterance> read_group(const GroupPlace& place, const ManifestConfig& config,
+                                  Reading& reading) {
+  const fs::path& file = place.file;
   const std::unique_ptr<const RowGroup> group = read_row_group(file, place.group, /*column=*/"");
   const auto read = [](Fields& fields, Utterance& utterance) {
     read_any_record(fields, Origin::table, utterance);
@@ -57,19 +72,14 @@ std::vector<Utterance> read_group(const fs::path& file, GroupPlace place,
 }  // namespace
 
 ChunkReader read_row_groups(std::vector<fs::path> files, const ManifestConfig& config) {
-  return [files = std::move(files), config, opened = std::size_t{0}, sizes = std::vector<int64_t>(),
-          next = GroupPlace()]() mutable -> Chunk {
-    while (next.group == std::ssize(sizes)) {
-      if (opened == files.size()) return {};
-      sizes = row_group_sizes(files[opened]);
-      opened += 1;
-      next = {};
-    }
-    const GroupPlace place = next;
-    next = {place.group + 1, place.first_row + sizes[place.group]};
-    return [file = files[opened - 1], place, config](Reading& reading) {
-      return read_group(file, place, config, reading);
-    };
+  return [files = std::move(files), config, next_file = std::size_t{0},
+          groups = std::deque<GroupPlace>()]() mutable -> Chunk {
+    for (; groups.empty() && next_file < files.size(); ++next_file)
+      groups = groups_with_rows(files[next_file]);
+    if (groups.empty()) return {};
+    const GroupPlace place = groups.front();
+    groups.pop_front();
+    return [place, config](Reading& reading) { return read_group(place, config, reading); };
   };
 }
 

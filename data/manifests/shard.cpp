@@ -6,6 +6,7 @@
 
 #include "data/manifests/folders.h"
 #include "data/manifests/json_records.h"
+#include "data/manifests/sources.h"
 #include "engine/base/ascii.h"
 #include "engine/base/text_decoder.h"
 #include "io/cache.h"
@@ -45,8 +46,8 @@ std::vector<Reader::Member> members_of(const fs::path& plain, const fs::path& na
   const auto truncated = [&] {
     if (plain == name) return InputError("{} is truncated; fetch or copy it again", name.string());
     return InputError(
-        "{}, which was unpacked from {}, is truncated. Remove it, and if that does not help, fetch "
-        "or copy it again",
+        "{}, which was unpacked from {}, is truncated. Remove it; if that does not help, the "
+        "original is cut, so fetch or copy it again",
         plain.string(), name.string());
   };
   std::vector<Reader::Member> members;
@@ -106,7 +107,7 @@ std::vector<Sample> samples_of(const std::vector<Reader::Member>& members, KeyEn
     if (first_dot == std::string::npos) continue;
     const std::string suffix = lower_case(name.substr(name.rfind('.') + 1));
     if (suffix != "txt" && suffix != "json" && !is_audio_suffix(suffix)) {
-      reading.leave("*." + suffix);
+      reading.leave("*." + io::repair_utf8(suffix));
       continue;
     }
     const std::string key =
@@ -133,6 +134,8 @@ void read_sample(const Sample& sample, const File& tar, const ManifestConfig& co
     throw InputError("the key {} is repeated; keep one", utterance.key);
   if (sample.audio.empty()) throw InputError("it has a transcript and no audio");
   place_audio(sample.audio.front(), tar.path(), utterance.audio);
+  const std::string& name = sample.audio.front().name;
+  reading.take("*" + lower_case(name.substr(name.rfind('.'))), purpose_of(Role::audio));
   const bool text_is_named = !config.roles[Role::text].empty() && !sample.records.empty();
   if (!sample.texts.empty() && !text_is_named) {
     reading.take("*.txt", purpose_of(Role::text));
@@ -243,7 +246,7 @@ ChunkReader in_nemo_tars(ChunkReader reader, const fs::path& manifest,
       NemoTars tars(manifest);
       for (Utterance& utterance : utterances) {
         const auto has_it = [&](const fs::path& base) {
-          return present(base / utterance.audio.path);
+          return present(as_on_disk(base / utterance.audio.path));
         };
         if (utterance.shard_id.empty() || std::ranges::any_of(bases, has_it)) continue;
         fill_or_note(utterance, [&] {

@@ -132,7 +132,8 @@ Source find_source(const fs::path& path, const ManifestConfig& config) {
 std::vector<fs::path> bases_of(const fs::path& manifest, const ManifestConfig& config) {
   if (!config.audio_root.empty()) return {config.audio_root};
   const fs::path folder = fs::is_directory(manifest) ? manifest : manifest.parent_path();
-  std::vector<fs::path> found{folder, folder.parent_path(), fs::current_path()};
+  std::vector<fs::path> found{folder, folder.parent_path()};
+  if (std::ranges::count(found, fs::current_path()) == 0) found.push_back(fs::current_path());
   // Common Voice's scripted speech, and its spontaneous speech.
   if (present(folder / "clips")) found.insert(found.begin() + 1, folder / "clips");
   if (present(folder / "audios")) found.push_back(folder / "audios");

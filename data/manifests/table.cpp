@@ -1,9 +1,11 @@
 #include "data/manifests/table.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "data/manifests/csv_parser.h"
 #include "data/manifests/flat_record.h"
+#include "data/manifests/sources.h"
 #include "engine/base/ascii.h"
 #include "io/unicode.h"
 
@@ -111,14 +113,14 @@ class Rows {
         quotes_(layout.quotes),
         filler_(std::string(" \t\"") + layout.delimiter) {}
 
-  /// For a table with no header, whose first line has been read.
-  void put_back(io::TextStream::Record record) { first_ = std::move(record); }
+  /// For a table with no header, whose first lines have been read.
+  void put_back(io::TextStream::Record record) { put_back_.push_back(std::move(record)); }
 
   /// Leaves out the rows of empty cells that spreadsheets write.
   std::optional<Row> next() {
-    if (first_) {
-      Row row = complete(*first_);
-      first_.reset();
+    if (!put_back_.empty()) {
+      Row row = complete(put_back_.front());
+      put_back_.pop_front();
       return row;
     }
     while (std::optional<io::TextStream::Record> record = stream_->line()) {
@@ -151,19 +153,13 @@ class Rows {
   CsvParser parser_;
   bool quotes_;
   std::string filler_;
-  std::optional<io::TextStream::Record> first_;
+  std::deque<io::TextStream::Record> put_back_;
 };
 
 std::string column_name(std::string_view cell) {
   std::string name = lower_case(tidy_spaces(cell));
   std::ranges::replace(name, ' ', '_');
   return name;
-}
-
-ColumnConfig with_column_names(ColumnConfig roles) {
-  for (std::string& name : roles.named) name = column_name(name);
-  for (std::string& name : roles.ignored) name = column_name(name);
-  return roles;
 }
 
 Cells candidates(const TableLayout& layout, Role role, Names usual) {
@@ -212,8 +208,8 @@ std::optional<TableLayout> as_ljspeech(const std::string& line, const fs::path& 
                                        const ManifestConfig& config) {
   const std::size_t bar = line.find('|');
   const fs::path base = config.audio_root.empty() ? folder : config.audio_root;
-  if (bar == std::string::npos || !present(base / "wavs" / (line.substr(0, bar) + ".wav")))
-    return std::nullopt;
+  const fs::path clip = base / "wavs" / (line.substr(0, bar) + ".wav");
+  if (bar == std::string::npos || !present(as_on_disk(clip))) return std::nullopt;
   TableLayout layout{.delimiter = '|',
                      .quotes = false,
                      .columns = {"id", "transcription", "normalized_transcription"},
@@ -246,37 +242,59 @@ void choose_columns(TableLayout& layout, const ManifestConfig& config, const std
   }
 }
 
+/// A line above the first whose clip is there: a row that lacks its clip, unless it is a header.
+bool is_ljspeech_row(const std::string& line) {
+  if (line.find('|') == std::string::npos || valid_utf8_length(line) < line.size()) return false;
+  return std::ranges::none_of(split_line(line, '|'), [](const std::string& cell) {
+    return std::ranges::count(text_names(), column_name(cell)) > 0;
+  });
+}
+
 }  // namespace
+
+ColumnConfig with_column_names(ColumnConfig roles) {
+  for (std::string& name : roles.named) name = column_name(name);
+  for (std::string& name : roles.ignored) name = column_name(name);
+  return roles;
+}
 
 ChunkReader read_table(const std::shared_ptr<io::TextStream>& stream,
                        const ManifestConfig& config) {
-  std::optional<io::TextStream::Record> first;
-  for (int tried = 0; tried < kMaxTitleLines; ++tried) {
+  std::vector<io::TextStream::Record> passed;
+  while (std::ssize(passed) < kMaxTitleLines) {
     const auto line = stream->line();
     if (!line) break;
-    if (!first) first = line;
     std::optional<TableLayout> layout =
         as_ljspeech(line->text, fs::path(stream->name()).parent_path(), config);
     if (!layout) layout = as_header(line->text, config);
-    if (!layout) continue;
+    if (!layout) {
+      passed.push_back(*line);
+      continue;
+    }
     choose_columns(*layout, config, fmt::format("{}:{}", stream->name(), line->line));
     const auto rows = std::make_shared<Rows>(stream, *layout);
-    if (layout->names_ljspeech_clips) rows->put_back(*line);
+    if (layout->names_ljspeech_clips) {
+      for (const io::TextStream::Record& above : passed) {
+        if (is_ljspeech_row(above.text)) rows->put_back(above);
+      }
+      rows->put_back(*line);
+    }
     return read_records<Row>(
         stream->name(), [rows] { return rows->next(); },
         std::bind_front(&TableLayout::read, *layout));
   }
-  if (!first) throw InputError("{} holds no utterances", stream->name());
-  if (valid_utf8_length(first->text) < first->text.size())
+  if (passed.empty()) throw InputError("{} holds no utterances", stream->name());
+  const io::TextStream::Record& first = passed.front();
+  if (valid_utf8_length(first.text) < first.text.size())
     throw InputError(
         "{}:{}: this is not UTF-8 text. Give a manifest saved as UTF-8; a workbook must be saved "
         "as CSV",
-        stream->name(), first->line);
+        stream->name(), first.line);
   throw InputError(
       "{}:{}: \"{:.80}\" is not JSON, the name of a file that exists, or a table's header with a "
       "column such as file_name. Correct it, or name the columns with data.audio_column and "
       "data.text_column",
-      stream->name(), first->line, first->text);
+      stream->name(), first.line, first.text);
 }
 
 }  // namespace shardvox::data

@@ -41,16 +41,23 @@ class Transcripts {
   bool has_shared_list() const { return has_shared_list_; }
 
   /// A companion's text is read later. Empty if the recording has no transcript.
-  std::optional<Utterance> take(const fs::path& audio) {
+  std::optional<Utterance> take(const fs::path& audio, Reading& reading) {
     if (auto line = listed_.extract(io::composed(audio.stem().string()))) {
-      line.mapped().audio.path = audio;
-      return std::move(line.mapped());
+      Utterance& utterance = line.mapped();
+      utterance.audio.path = audio;
+      // LibriSpeech's keys start with the speaker, and AISHELL has a folder for each.
+      const bool is_chapter = is_chapter_list(utterance.file);
+      utterance.speaker = is_chapter ? utterance.key.substr(0, utterance.key.find('-'))
+                                     : audio.parent_path().filename().string();
+      reading.take(is_chapter ? "*.trans.txt" : "transcript/*", purpose_of(Role::text));
+      return std::move(utterance);
     }
     for (const char* suffix : kCompanionSuffixes) {
       const auto companion =
           companions_.find(io::composed(fs::path(audio).replace_extension(suffix).string()));
-      if (companion != companions_.end())
-        return Utterance{.key = audio.filename(), .audio = {audio}, .file = companion->second};
+      if (companion == companions_.end()) continue;
+      reading.take(fmt::format("*{}", suffix), purpose_of(Role::text));
+      return Utterance{.key = audio.filename(), .audio = {audio}, .file = companion->second};
     }
     return std::nullopt;
   }
@@ -79,8 +86,10 @@ class Transcripts {
 };
 
 void read_companion(Utterance& utterance) {
-  if (fs::file_size(utterance.file) > io::kMaxRecordBytes)
-    throw InputError("it is longer than 1 MiB");
+  std::error_code error;
+  const std::uintmax_t bytes = fs::file_size(utterance.file, error);
+  if (error) throw InputError("it cannot be read: {}", error.message());
+  if (bytes > io::kMaxRecordBytes) throw InputError("it is longer than 1 MiB");
   utterance.text = tidy_spaces(read_text(utterance.file));
   utterance.has_text = true;
 }
@@ -105,7 +114,7 @@ ChunkReader read_text_folder(const fs::path& folder) {
   std::vector<Utterance> utterances;
   bool any_has_text = false;
   for (const fs::path& audio : recordings) {
-    if (std::optional<Utterance> utterance = transcripts.take(audio)) {
+    if (std::optional<Utterance> utterance = transcripts.take(audio, found)) {
       utterances.push_back(std::move(*utterance));
       any_has_text = true;
     } else if (transcripts.has_shared_list()) {

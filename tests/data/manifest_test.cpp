@@ -9,17 +9,48 @@
 namespace shardvox::tests {
 namespace {
 
+using testing::ElementsAre;
+using testing::HasSubstr;
+
 class Manifests : public InAFolder {
  protected:
-  std::vector<data::Utterance> read(const std::string& content,
-                                    const std::string& name = "m") const {
-    data::Manifest manifest(write(name, content), {}, folder());
+  std::vector<data::Utterance> read(const std::string& content, const std::string& name = "m") {
+    return read_path(write(name, content));
+  }
+
+  std::vector<data::Utterance> read_path(const fs::path& path) {
+    data::Manifest manifest(data::expand_manifest(path, config_).front(), config_, folder());
     std::vector<data::Utterance> all;
-    data::Reading reading;
+    reading_ = {};
     while (const data::Chunk chunk = manifest.next())
-      std::ranges::move(chunk(reading), std::back_inserter(all));
+      std::ranges::move(chunk(reading_), std::back_inserter(all));
     return all;
   }
+
+  /// Empty files, with the folders above them.
+  void touch(std::initializer_list<std::string> names) const {
+    for (const std::string& name : names) {
+      fs::create_directories((folder() / name).parent_path());
+      write(name, "");
+    }
+  }
+
+  /// As on the command line, for the manifests that are read afterwards.
+  void set(std::initializer_list<std::string> assignments) {
+    Settings settings;
+    config_.describe(settings);
+    for (const std::string& assignment : assignments) settings.read_override(assignment);
+  }
+
+  /// These two are of the last manifest.
+  const data::Reading& reading() const { return reading_; }
+  std::vector<std::string> doubts() const {
+    return data::doubts_about_columns(reading_, config_.roles);
+  }
+
+ private:
+  data::ManifestConfig config_;
+  data::Reading reading_;
 };
 
 TEST_F(Manifests, OneBaseServesEveryLineAndNamesStayText) {
@@ -55,8 +86,7 @@ TEST_F(Manifests, ABadLineIsNamedWithItsCauseAndTheRestAreRead) {
            {std::string(100, '['), "nested"}}) {
     const auto all = read(fmt::format("{0}\n{1}\n{0}", good, line));
     ASSERT_EQ(all.size(), 3);
-    EXPECT_THAT(all[1].complaint(),
-                testing::AllOf(testing::HasSubstr("m:2: "), testing::HasSubstr(cause)));
+    EXPECT_THAT(all[1].complaint(), testing::AllOf(HasSubstr("m:2: "), HasSubstr(cause)));
     EXPECT_EQ(all[2].problem, "");
   }
 }
@@ -68,7 +98,7 @@ TEST_F(Manifests, AnAmbiguousTableIsRefused) {
   EXPECT_THAT([&] { read("path\ttext\na.wav\t\"Well\nb.wav\the said\"\n"); },
               refuses("m:2: a quote"));
   EXPECT_THAT([&] { read("/a.wav,hello\n"); }, refuses("header"));
-  EXPECT_THAT(read("path,text\n/a,yes, please").front().problem, testing::HasSubstr("3 cells"));
+  EXPECT_THAT(read("path,text\n/a,yes, please").front().problem, HasSubstr("3 cells"));
 }
 
 TEST_F(Manifests, CommonVoicesQuotesAreTextAlsoAfterASpreadsheetSavedIt) {
@@ -117,6 +147,165 @@ TEST_F(Manifests, AnyTextSurvivesAnyTableAndAnyJsonArrayAcrossChunks) {
       EXPECT_TRUE(found == texts);
     }
   }
+}
+
+TEST_F(Manifests, InAListWithPipesAQuoteIsALetter) {
+  const auto all = read("audio|text\n/a|\"Open it,\" she said\n/b|\"Shut it\"\n/c|\"And\n");
+  ASSERT_EQ(all.size(), 3);
+  EXPECT_EQ(all[0].text, "\"Open it,\" she said");
+  EXPECT_EQ(all[1].text, "\"Shut it\"");
+  EXPECT_EQ(all[2].text, "\"And");
+}
+
+TEST_F(Manifests, SegmentTimesAreKnownUnderTheirUsualNames) {
+  for (const char* table :
+       {"path,text,start_time,end_time\n/a,x,1.5,4", "path,text,Begin,Stop\n/a,x,1.5,4",
+        "path,text,start_ms,end_ms\n/a,x,1500,4000", "path;text;begin_time;end_time\n/a;x;1,5;4,0",
+        "path,text,start_ms,duration_ms\n/a,x,1500,2500",
+        R"({"audios":["/a"],"query":"<audio>","response":"x","start":1.5,"end":4})"}) {
+    const data::AudioSource audio = read(table).front().audio;
+    EXPECT_EQ(std::pair(audio.start, audio.end), std::pair(1.5, 4.0)) << table;
+    EXPECT_THAT(doubts(), testing::IsEmpty()) << table;
+  }
+}
+
+TEST_F(Manifests, AUnitInAColumnsNameOutranksTheSetting) {
+  set({"data.time_unit=milliseconds"});
+  EXPECT_EQ(read("path,text,start,end\n/a,x,1500,4000").front().audio.end, 4);
+  EXPECT_EQ(read("path,text,start_sec,end_sec\n/a,x,1.5,4").front().audio.end, 4);
+}
+
+TEST_F(Manifests, AnUnusedColumnThatLooksLikeATimeIsDoubtedUntilItIsNamedOrIgnored) {
+  read("path,text,start,length\n/a,x,1,2");
+  EXPECT_THAT(doubts(), ElementsAre(HasSubstr("not used: length.")));
+  const std::string table = "path,text,Clip Onset,tmax\n/a,x,1,3";
+  EXPECT_EQ(read(table).front().audio.end, -1);
+  EXPECT_THAT(doubts(), ElementsAre(HasSubstr("not used: clip_onset, tmax.")));
+  set({R"(data.ignore_columns=["Clip Onset","tmax"])"});
+  read(table);
+  EXPECT_THAT(doubts(), testing::IsEmpty());
+  set({"data.ignore_columns=[]", "data.start_column=Clip Onset", "data.end_column=tmax"});
+  EXPECT_EQ(read(table).front().audio.end, 3);
+  EXPECT_THAT(doubts(), testing::IsEmpty());
+}
+
+TEST_F(Manifests, EveryColumnCanBeNamedAlsoWhereItIsNested) {
+  set({"data.audio_column=a.files.1", "data.text_column=a.said", "data.start_column=t.0",
+       "data.duration_column=t.1", "data.channel_column=mic", "data.key_column=id",
+       "data.speaker_column=who.name", "data.language_column=who.tongue", "data.prompt_column=text",
+       "data.system_column=s", "data.hotwords_column=h"});
+  const auto all = read(R"({"a":{"files":["/x","/y"],"said":"hi"},"t":[1,2],"mic":3,"id":7,)"
+                        R"("who":{"name":"Ann","tongue":"nl"},"text":"Say","s":"Be","h":["p"]})");
+  EXPECT_EQ(data::to_record(all.front()), Json::parse(R"({"source":"/y","target":"hi","start":1,
+      "end":3,"channel":3,"key":"7","speaker":"Ann","language":"nl","prompt":"Say","system":"Be",
+      "hotwords":"p"})"));
+  EXPECT_THAT(reading().left, ElementsAre("a.files.0"));
+  EXPECT_THAT(doubts(), testing::IsEmpty());
+}
+
+TEST_F(Manifests, ACutsTranscriptCanBeNamedAndANameWithNoEffectIsDoubted) {
+  const std::string cut =
+      R"({"duration":1,"recording":{"sources":[{"type":"file","source":"/a"}]},)"
+      R"("supervisions":[{"text":"x","custom":{"raw":"X!"}}]})";
+  set({"data.text_column=custom.raw"});
+  EXPECT_EQ(read(cut).front().text, "X!");
+  set({"data.text_column=sentence"});
+  EXPECT_EQ(read(cut).front().text, "x");
+  EXPECT_THAT(doubts(), ElementsAre(HasSubstr("data.text_column = sentence has no effect")));
+}
+
+TEST_F(Manifests, AColumnThatIsNotOursCanBeSwitchedOff) {
+  const std::string table = "file_name,channel,text,prompt\n/a,garden_tv,x,Why?";
+  EXPECT_THAT(read(table).front().problem, HasSubstr("data.ignore_columns=channel"));
+  set({"data.ignore_columns=channel,prompt"});
+  const data::Utterance utterance = read(table).front();
+  EXPECT_EQ(utterance.problem + utterance.prompt, "");
+  EXPECT_THAT(reading().left, ElementsAre("channel", "prompt"));
+}
+
+TEST_F(Manifests, EachKindOfChatGivesItsPromptWithoutTheAudio) {
+  for (const char* chat : {R"({"audios":["/a"],"query":"<audio>Say.","response":"x"})",
+                           R"({"audios":["/a"],"query":"Say.","response":"x"})",
+                           R"({"query":"<audio>/a</audio>Say.","response":"x"})",
+                           R"({"conversations":[{"from":"human","value":"Say."},
+               {"from":"human","type":"audio","value":"/a"},{"from":"gpt","value":"x"}]})",
+                           R"({"messages":[{"role":"user","content":[{"type":"audio","audio":"/a"},
+               {"type":"text","text":"Say."}]},{"role":"assistant","content":"x"}]})"}) {
+    EXPECT_EQ(data::to_record(read(fmt::format("[{}]", chat)).front()),
+              Json({{"source", "/a"}, {"target", "x"}, {"prompt", "Say."}}))
+        << chat;
+  }
+}
+
+TEST_F(Manifests, AChatThatIsNotOneUtteranceIsRefused) {
+  for (const auto& [chat, cause] : std::map<std::string, std::string>{
+           {R"({"audios":["/a","/b"],"query":"<audio>","response":"x"})", "one recording"},
+           {R"({"audios":["/a"],"query":"<audio><audio>","response":"x"})", "audio once"},
+           {R"({"query":"Say.","response":"x"})", "audio once"},
+           {R"({"audios":["/a"],"query":"","response":"x","history":[["a","b"]]})", "each turn"}})
+    EXPECT_THAT(read(chat).front().problem, HasSubstr(cause));
+}
+
+TEST_F(Manifests, CommonVoicesQuestionIsNoPrompt) {
+  EXPECT_EQ(read("audio_file\tprompt_id\tprompt\ttranscription\n/a\t7\tWhy?\tx").front().prompt,
+            "");
+}
+
+TEST_F(Manifests, AFileNameMatchesWhetherItsAccentsAreComposedOrNot) {
+  const std::string composed = "caf\u00E9";
+  const std::string decomposed = "cafe\u0301";
+  for (const auto& [stored, typed] : {std::pair{composed, decomposed}, {decomposed, composed}}) {
+    const fs::path audio = folder() / stored / "wavs" / (stored + ".wav");
+    touch({audio});
+    write(stored + "/m", fmt::format("path,text\n{0}/wavs/{0}.wav,x", typed));
+    write(stored + "/ljspeech", typed + "|x");
+    write(stored + "/wavs/" + typed + ".txt", "x");
+    for (const char* name : {"m", "ljspeech", "wavs"}) {
+      const data::Utterance utterance = read_path(folder() / typed / name).front();
+      EXPECT_EQ(utterance.audio.path, audio) << name;
+      EXPECT_EQ(utterance.problem, "") << name;
+    }
+    fs::remove_all(folder() / stored);
+  }
+}
+
+TEST_F(Manifests, LjspeechsFirstRowIsNotTakenForATitleWhenItsClipIsMissing) {
+  touch({"wavs/b.wav"});
+  const auto all = read("id|text\na|1 cat|one cat\nb|2 cats|two cats\n");
+  ASSERT_EQ(all.size(), 2);
+  EXPECT_EQ(all[0].line, 2);
+  EXPECT_EQ(all[1].text, "two cats");
+}
+
+TEST_F(Manifests, APublishedFolderGivesItsSpeakersAndWhatLacksItsOtherHalf) {
+  touch({"libri/12/3/12-3-0.flac", "libri/12/3/12-3-1.flac"});
+  write("libri/12/3/12-3.trans.txt", "12-3-0 YES\n12-3-2 NO\n");
+  const auto libri = read_path(folder() / "libri");
+  ASSERT_EQ(libri.size(), 3);
+  EXPECT_EQ(libri[0].speaker, "12");
+  EXPECT_THAT(libri[1].complaint(), HasSubstr("12-3-1.flac: it has no transcript"));
+  EXPECT_THAT(libri[2].complaint(), HasSubstr("trans.txt:2: 12-3-2 has a transcript and no audio"));
+
+  touch({"wav/train/S1/a.wav", "wav/train/S1/b.wav", "wav/test/S2/c.wav", "transcript/all.txt"});
+  write("transcript/all.txt", "a 开门\nc 关窗\n");
+  const auto aishell = read_path(folder() / "wav/train");
+  ASSERT_EQ(aishell.size(), 1);
+  EXPECT_EQ(aishell[0].speaker, "S1");
+  EXPECT_THAT(reading().doubts, ElementsAre(testing::Key(HasSubstr("is left out"))));
+  EXPECT_THAT([&] { read_path(folder() / "wav"); }, refuses("several splits"));
+}
+
+TEST_F(Manifests, AnArchiveEntryThatIsNotAudioIsNamedForWhatItIs) {
+  using namespace std::string_literals;
+  write("a.ark", "a \0BFM 0123456789ab RIFF\x7F\0\0\0WAVEfmt 0000"s);
+  // The first key is how a Parquet file starts.
+  write("train_text.txt", "PAR1 x\nb x\nc x\nd x");
+  const auto all = read("PAR1 a.ark:2\nb a.ark:20\nc a.ark:7\nd a.ark:99", "train_wav.scp");
+  ASSERT_EQ(all.size(), 4);
+  EXPECT_THAT(all[0].problem, HasSubstr("such as features"));
+  EXPECT_THAT(all[1].problem, HasSubstr("is truncated"));
+  EXPECT_THAT(all[2].problem, HasSubstr("no audio starts at"));
+  EXPECT_THAT(all[3].problem, HasSubstr("past the archive's end"));
 }
 
 using Parsers = InAFolder;

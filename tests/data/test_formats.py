@@ -1,7 +1,6 @@
 """Manifests and audio as users have them."""
 
 import io
-import json
 import resource
 import shutil
 import struct
@@ -14,16 +13,14 @@ import pytest
 import soundfile
 
 from tests.support import pytorch
+from tests.support.checks import check, losses_of_each
 from tests.support.corpora import FORMATS, Rows, kaldi_segments, members_of, write_tar
 from tests.support.harness import Run, refused, rows_of, shardvox, train, write_manifest
+from tests.support.library_corpora import LIBRARY_FORMATS, lhotse_sets
 from tools.bench.runs import ROOT
 
 SPEECH = ROOT.parent / "shared/speech"
 SHORT = ["train.max_steps=3", "data.batch_size=2"]
-
-
-def check(manifest: Path, *settings: str, **options: Any) -> dict[str, Any]:
-    return json.loads(shardvox("check-data", manifest, "--json", *settings, **options).stdout)
 
 
 @pytest.fixture(scope="module")
@@ -44,21 +41,86 @@ def plain(toy: Path, rows: Rows, tmp_path_factory: pytest.TempPathFactory) -> Ru
     )
 
 
-@pytest.mark.parametrize("name", FORMATS)
+def write_every_format(parent: Path, rows: Rows, without: str | None = None) -> dict[str, Path]:
+    manifests = {}
+    for name, write in (FORMATS | LIBRARY_FORMATS).items():
+        if without is None or without not in name:
+            (folder := parent / name / "my données").mkdir(parents=True)
+            manifests[name] = write(folder, rows)
+    return manifests
+
+
 def test_every_format_gives_the_same_utterances_and_losses(
-    toy: Path, rows: Rows, plain: Run, tmp_path: Path, name: str
+    toy: Path, rows: Rows, plain: Run, tmp_path: Path
 ) -> None:
-    (folder := tmp_path / "my données").mkdir()
-    manifest = FORMATS[name](folder, rows)
+    manifests = write_every_format(tmp_path, rows)
     before = set(tmp_path.rglob("*"))
-    report = check(manifest, cwd=folder)
+    report = check(*manifests.values(), cwd=manifests["wenet shards"].parent)
     assert set(tmp_path.rglob("*")) == before  # a member's name became no path
-    assert (report["utterances"], report["problems"]) == (5, [])
-    assert report["seconds"] == pytest.approx(sum(plain.column("audio_seconds")))
-    assert (
-        train(toy / "lora.toml", tmp_path / "run", f"data.train={manifest}", *SHORT).losses
-        == plain.losses
+    assert (report["utterances"], report["problems"]) == (len(manifests) * len(rows), [])
+    assert report["seconds"] == pytest.approx(len(manifests) * sum(plain.column("audio_seconds")))
+    assert [each for each in report["warnings"] if "so validating" not in each["reason"]] == []
+
+    losses = losses_of_each(toy / "lora.toml", tmp_path / "run", *manifests.values())
+    by_format = {
+        name: losses[place * len(rows) : (place + 1) * len(rows)]
+        for place, name in enumerate(manifests)
+    }
+    assert len(set(by_format["funasr"])) == len(rows)
+    assert by_format == dict.fromkeys(manifests, by_format["funasr"])
+
+
+def test_an_empty_transcript_needs_its_setting_in_every_format(toy: Path, tmp_path: Path) -> None:
+    rows = rows_of(toy / "held.jsonl")
+    rows[1]["target"] = ""
+    manifests = write_every_format(tmp_path, rows, without="lhotse").values()
+    problems = check(*manifests, status=2)["problems"]
+    for problem, manifest in zip(problems, manifests, strict=True):
+        assert "data.allow_empty=true" in problem["reason"], manifest
+    assert check(*manifests, "data.allow_empty=true")["utterances"] == len(manifests) * len(rows)
+
+
+def test_lhotses_speed_copies_sound_as_lhotse_loads_them(
+    plain: Run, rows: Rows, tmp_path: Path
+) -> None:
+    from lhotse import CutSet
+
+    cuts = CutSet.from_manifests(*lhotse_sets(tmp_path, rows[:3])).trim_to_supervisions()
+    copies = [cut.perturb_speed(speed) for cut in cuts for speed in (0.9, 1.1)]
+    CutSet.from_cuts(copies).to_file(tmp_path / "cuts.jsonl.gz")
+    loaded = []
+    for cut in copies:
+        soundfile.write(tmp_path / f"{cut.id}.wav", cut.load_audio()[0], 16000, "FLOAT")
+        loaded.append({"source": f"{cut.id}.wav", "target": cut.supervisions[0].text})
+    write_manifest(tmp_path / "loaded", loaded)
+    (both := tmp_path / "both").write_text("cuts.jsonl.gz\nloaded\n")
+    # The two resamplers differ in the highest bins, where their filters fall off.
+    ours, theirs = pytorch.probe(plain.final, both, tmp_path / "out")["features"][:, :70].chunk(2)
+    assert pytorch.distance(ours, theirs) < 0.01
+
+
+def test_lhotses_overlapping_cuts_get_the_call_that_mends_them(rows: Rows, tmp_path: Path) -> None:
+    from lhotse import CutSet
+
+    recordings, supervisions = lhotse_sets(tmp_path, rows[:2])
+    supervisions[0].duration += 0.3
+    cuts = CutSet.from_manifests(recordings, supervisions)
+    cuts.trim_to_supervisions().to_file(tmp_path / "overlapping.jsonl")
+    cuts.trim_to_supervisions(keep_overlapping=False).to_file(tmp_path / "mended.jsonl")
+    report = check(tmp_path / "overlapping.jsonl", tmp_path / "mended.jsonl", status=2)
+    assert (report["utterances"], len(report["problems"])) == (2, 2)
+    for problem in report["problems"]:
+        assert "overlapping.jsonl" in problem["where"]
+        assert "trim_to_supervisions(keep_overlapping=False)" in problem["reason"]
+
+
+def test_a_kaldi_archive_is_shuffled_as_files_are(toy: Path, tmp_path: Path) -> None:
+    archive = LIBRARY_FORMATS["kaldiio wav"](tmp_path, rows_of(toy / "few.jsonl"))
+    files, archived = (
+        train(toy / "lora.toml", tmp_path / name, f"data.train={data}", "data.shuffle=true", *SHORT)
+        for name, data in (("files", toy / "few.jsonl"), ("archived", archive))
     )
+    assert archived.losses == files.losses
 
 
 @pytest.mark.skipif(not SPEECH.exists(), reason="needs AN4 and WeNet's test shard")

@@ -1,18 +1,14 @@
-"""What `check-data` doubts with no model, and empty transcripts."""
+"""What `check-data` doubts with no model, and absent transcripts."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 
-from tests.support.corpora import FORMATS, chat
+from tests.support.checks import check
+from tests.support.corpora import chat
 from tests.support.harness import rows_of, shardvox, write_manifest
-
-
-def checked(*words: str | Path) -> dict:
-    return json.loads(shardvox("check-data", *words, "--json").stdout)
 
 
 def test_each_doubt_names_its_line_and_none_is_an_error(tmp_path: Path) -> None:
@@ -38,6 +34,7 @@ def test_each_doubt_names_its_line_and_none_is_an_error(tmp_path: Path) -> None:
     validation = write_manifest(tmp_path / "valid", [{**rows[1], "source": "copy.flac"}])
     words = [training, validation, "data.allow_empty=true"]
     expected = {
+        f"{training}": "under several transcripts. If they are segments of it",
         f"{training}:3": "silent",
         f"{training}:4": "too long for its 0.5 s",
         f"{training}:5": "too long",
@@ -45,29 +42,41 @@ def test_each_doubt_names_its_line_and_none_is_an_error(tmp_path: Path) -> None:
         f"{training}:8": f"{training}:1 has the same audio under another transcript",
         f"{validation}:1": f"{training}:2 has the same audio, so validating",
     }
-    warnings = checked(*words)["warnings"]
+    warnings = check(*words)["warnings"]
     assert [warning["where"] for warning in warnings] == list(expected)
     for warning in warnings:
         assert expected[warning["where"]] in warning["reason"]
-    assert "6 warnings" in shardvox("check-data", *words).stdout
+    assert "7 warnings" in shardvox("check-data", *words).stdout
 
 
-@pytest.mark.parametrize("form", [form for form in FORMATS if "lhotse" not in form])
-def test_an_empty_transcript_needs_its_setting(toy: Path, tmp_path: Path, form: str) -> None:
-    rows = rows_of(toy / "held.jsonl")
-    rows[1]["target"] = ""
-    manifest = FORMATS[form](tmp_path, rows)
-    assert "data.allow_empty=true" in shardvox("check-data", manifest, status=2).stderr
-    assert checked(manifest, "data.allow_empty=true")["utterances"] == len(rows)
+def test_audio_that_is_probably_misread_gets_a_warning_with_its_cause(tmp_path: Path) -> None:
+    speech = np.random.default_rng(0).normal(0, 0.1, 17600)
+    soundfile.write(tmp_path / "integers.wav", 32768 * speech, 16000, "FLOAT")
+    soundfile.write(tmp_path / "inverted.wav", np.stack([speech, -speech], 1), 16000)
+    soundfile.write(tmp_path / "zeros.wav", 0 * speech, 16000)
+    soundfile.write(tmp_path / "clip.wav", speech, 16000)
+    soundfile.write(tmp_path / "other.wav", speech[::-1], 16000)
+    causes = {
+        "other.wav,,,other.txt": "the transcript is a file's path",
+        "clip.wav,0.4,1.5,open the gate": "the segment is as long as its file and ends past it",
+        "integers.wav,,,open the gate": "a float WAV holds 16-bit integers",
+        "inverted.wav,,,open the gate": "its channels cancel",
+        "zeros.wav,,,open the gate": "the audio is silent",
+    }
+    (table := tmp_path / "m.csv").write_text("\n".join(["file_name,start,end,text", *causes]))
+    report = check(table)
+    assert report["seconds"] == pytest.approx(1.1 * len(causes))  # the clip keeps its start
+    reasons = {warning["where"]: warning["reason"] for warning in report["warnings"]}
+    assert len(report["warnings"]) == len(causes)
+    for line, cause in enumerate(causes.values(), 2):
+        assert cause in reasons[f"{table}:{line}"]
 
 
 def test_an_absent_transcript_is_never_taken_for_no_speech(toy: Path, tmp_path: Path) -> None:
     source = rows_of(toy / "held.jsonl")[0]["source"]
     recording = {"sources": [{"type": "file", "source": source}]}
     cut = {"id": "a", "duration": 1, "recording": recording, "supervisions": []}
-    assert (
-        checked(write_manifest(tmp_path / "m", [cut]), "data.allow_empty=true")["utterances"] == 1
-    )
+    assert check(write_manifest(tmp_path / "m", [cut]), "data.allow_empty=true")["utterances"] == 1
     turns = chat({"source": source, "target": None})["messages"]
     absent = [{"source": source, "traget": "a typo"}, {"messages": turns}]
     write_manifest(tmp_path / "m", [*absent, {**cut, "supervisions": [{"start": 0}]}])

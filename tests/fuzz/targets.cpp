@@ -16,6 +16,7 @@ namespace {
 using Seeds = std::vector<std::string>;
 
 constexpr std::string_view kSeparator = "\n----\n";
+constexpr std::size_t kTarBlockBytes = 512;
 
 fs::path put(const fs::path& path, std::string_view bytes) {
   File(path, File::Mode::create).write(bytes);
@@ -31,18 +32,29 @@ std::string_view next_file(std::string_view& rest) {
 
 /// A bare tar header. Its checksum counts its own field as spaces.
 std::string tar_member(const std::string& name, std::string content) {
-  std::string header(512, '\0');
-  header.replace(0, name.size(), name)
-      .replace(124, 11, fmt::format("{:011o}", content.size()))
-      .replace(148, 9, "        0")
-      .replace(257, 8,
-               "ustar\0"
-               "00",
-               8);
+  enum Offset : std::uint16_t {
+    kName = 0,
+    kSize = 124,
+    kChecksum = 148,
+    kType = 156,
+    kMagic = 257,
+    kVersion = 263
+  };
+  std::string header(kTarBlockBytes, '\0');
+  const auto set = [&](Offset at, const std::string& text) {
+    header.replace(at, text.size(), text);
+  };
+  set(kName, name);
+  set(kSize, fmt::format("{:011o}", content.size()));
+  set(kChecksum, std::string(kType - kChecksum, ' '));
+  set(kType, "0");
+  set(kMagic, "ustar");
+  set(kVersion, "00");
   int sum = 0;
   for (const char byte : header) sum += byte;
-  content.resize(512);
-  return header.replace(148, 6, fmt::format("{:06o}", sum)) + content;
+  set(kChecksum, fmt::format("{:06o}", sum));
+  content.resize(kTarBlockBytes);
+  return header + content;
 }
 
 Seeds manifest_seeds(const fs::path& /*folder*/) {
@@ -54,7 +66,8 @@ Seeds manifest_seeds(const fs::path& /*folder*/) {
       "title\r\nfile_name;text;start\r\n\"a;\"\"b\";x;1,5\r\n",
       std::string("\xFF\xFEw\0a\0v\0,\0t\0x\0t\0\n\0a\0,\0b\0", 24),
       fmt::format("r a.wav\ns cat b |{0}u x\nv y{0}u r 0 -1\nv s 1 2 0", kSeparator),
-      tar_member("../a.txt", "x") + tar_member("../a.wav", "RIFF") + std::string(1024, '\0')};
+      tar_member("../a.txt", "x") + tar_member("../a.wav", "RIFF") +
+          std::string(2 * kTarBlockBytes, '\0')};
 }
 
 Seeds record_seeds(const fs::path& /*folder*/) {
@@ -90,11 +103,10 @@ const std::vector<std::vector<std::string>> kCorpusFiles{
 
 Seeds corpus_seeds(const fs::path& /*folder*/) {
   using namespace std::string_literals;
-  const std::string end_of_tar(1024, '\0');
+  const std::string end_of_tar(2 * kTarBlockBytes, '\0');
   const std::vector<Seeds> corpora{
       {"a wav.ark:2\nb wav.ark:24", "a\u3000x\nb y",
-       "a RIFF\x0C\0\0\0WAVEfmt 0000b AUDIO\x01\x0A"
-       "fLaC000000"s},
+       "a RIFF\14\0\0\0WAVEfmt 0000b AUDIO\1\12fLaC000000"s},
       {R"({"id":"u","recording_id":"r","start":0,"duration":1,"text":"x"})",
        R"({"id":"r","sources":[{"type":"file","channels":[0],"source":"a"}]})"},
       {R"({"audio_filepath":"a-sub1.wav","duration":1,"text":"x","shard_id":0})",

@@ -1,5 +1,6 @@
-"""The data path: indexing at scale, a later start, reads from tars, and waiting for batches."""
+"""The data path: indexing at scale, reads from tars and from Parquet, and waiting for batches."""
 
+import argparse
 import io
 import json
 import os
@@ -7,9 +8,14 @@ import re
 import subprocess
 import tarfile
 import time
+import wave
+from dataclasses import dataclass
 from pathlib import Path
 
-from tools.bench.runs import measure, mpirun, print_table, run_quietly, workload
+from tools.bench.runs import measure, mpirun, print_table, run_quietly, run_shardvox, workload
+
+MIB = 2**20
+SHARD_COUNTS = (1, 10)
 
 
 def cost(words: list[str]) -> tuple[float, float]:
@@ -89,6 +95,74 @@ def print_tar_reads(toy: Path) -> None:
     print(f"An epoch on 2 ranks read the tars {read / size:.3f} times.")
 
 
+def random_wav(size: int) -> bytes:
+    """A tenth of a second, in as many channels as `size` takes: much to read, little to compute."""
+    rate, sample_bytes = 16000, 2
+    channel_bytes = rate // 10 * sample_bytes
+    channels = size // channel_bytes
+    content = io.BytesIO()
+    with wave.open(content, "wb") as file:
+        file.setnchannels(channels)
+        file.setsampwidth(sample_bytes)
+        file.setframerate(rate)
+        file.writeframes(os.urandom(channels * channel_bytes))
+    return content.getvalue()
+
+
+def bytes_read() -> int:
+    """By this process and all that it has waited for, from the disk or from the page cache."""
+    counts = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
+    return int(counts["rchar"])
+
+
+@dataclass
+class ParquetEpoch:
+    shards: int
+    stored_bytes: int
+    read_bytes: int  # of any file, the model's too
+    peak_bytes: int  # of a rank
+
+
+def parquet_epochs(
+    toy: Path, folder: Path, groups: int, rows: int, row_bytes: int, ranks: int = 1
+) -> list[ParquetEpoch]:
+    """A shuffled epoch for each of SHARD_COUNTS. A shard has `groups` row groups of `rows` rows."""
+    import pyarrow.parquet  # type: ignore[import-untyped]
+
+    clips = [{"bytes": random_wav(row_bytes)} for _ in range(groups * rows)]
+    table = pyarrow.table({"audio": clips, "text": ["a"] * len(clips)})
+    shard = folder / "shard.parquet"
+    pyarrow.parquet.write_table(table, shard, row_group_size=rows)
+    epochs = []
+    for count in SHARD_COUNTS:
+        (data := folder / f"{count} shards").mkdir()
+        for number in range(count):
+            (data / f"train-{number}.parquet").hardlink_to(shard)
+        settings = [f"data.train={data}", f"data.index_dir={folder / 'index'}", "data.shuffle=true"]
+        settings += ["train.epochs=1", f"train.max_steps={count * len(clips)}", "threads=1"]
+        run_quietly(["shardvox", "prepare", str(toy / "lora.toml"), *settings])
+        before = bytes_read()
+        launcher = mpirun(ranks) if ranks > 1 else []
+        figures = run_shardvox(launcher, toy / "lora.toml", folder / f"run {count}", *settings)
+        read = bytes_read() - before
+        stored = count * shard.stat().st_size
+        epochs.append(ParquetEpoch(count, stored, read, figures["peak_memory_bytes"]))
+    return epochs
+
+
+def print_parquet_reads(toy: Path) -> None:
+    rows = []
+    for ranks in (1, 2):
+        (folder := toy / f"parquet on {ranks}").mkdir()
+        for epoch in parquet_epochs(
+            toy, folder, groups=12, rows=100, row_bytes=160_000, ranks=ranks
+        ):
+            stored, peak = (f"{size / MIB:,.0f}" for size in (epoch.stored_bytes, epoch.peak_bytes))
+            times = f"{epoch.read_bytes / epoch.stored_bytes:.2f}"
+            rows.append([str(ranks), str(epoch.shards), stored, times, peak])
+    print_table(["Ranks", "Shards", "Their size, MiB", "Times read", "A rank's peak, MiB"], rows)
+
+
 def print_loading(toy: Path) -> None:
     print(run_quietly(["shardvox-probe", "load", str(toy / "train.jsonl")]).strip())
 
@@ -103,11 +177,20 @@ def print_waiting() -> None:
 
 
 def main() -> None:
+    parts = {
+        "index": print_index,
+        "tars": print_tar_reads,
+        "parquet": print_parquet_reads,
+        "loading": print_loading,
+        "waiting": lambda _: print_waiting(),
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
     with workload("toy") as toy:
-        print_index(toy)
-        print_tar_reads(toy)
-        print_loading(toy)
-    print_waiting()
+        for name, part in parts.items():
+            if only in (None, name):
+                part(toy)
 
 
 if __name__ == "__main__":
