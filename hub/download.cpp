@@ -57,17 +57,44 @@ bool matches_hash(const RemoteFile& file, const File& content, Activity& activit
   if (file.hash.size() == kSha256Digits)
     return io::digest_of(content.path(), "sha256", "", tick) == file.hash;
   if (file.hash.size() != kSha1Digits) return true;
+  // The hub hashes a small file as git does, and some mirrors hash its content alone.
   const std::string blob_header = fmt::format("blob {}{}", content.size(), '\0');
-  return io::digest_of(content.path(), "sha1", blob_header, tick) == file.hash;
+  return io::digest_of(content.path(), "sha1", blob_header, tick) == file.hash ||
+         io::digest_of(content.path(), "sha1", "", tick) == file.hash;
 }
 
+/// Other partial files are then of no use, and one that a kill left would stay for good.
 void publish(File& partial, const fs::path& path) {
   partial.sync();
   fs::rename(partial.path(), path);
   std::error_code ignored;
-  for (const fs::path& other : partial_files_of(path)) {
-    if (is_abandoned(other)) fs::remove(other, ignored);
+  for (const fs::path& other : partial_files_of(path)) fs::remove(other, ignored);
+}
+
+std::optional<HttpResponse> download_through(const fs::path& own, const RemoteFile& file,
+                                             const fs::path& path, Activity& activity) {
+  constexpr int kAttempts = 2;
+  File partial(own, File::Mode::append);
+  const auto total = static_cast<double>(file.size);
+  log::info("downloading {} ({})", file.label, log::bytes(total));
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    log::Progress bar(file.label, total, static_cast<double>(partial.size()));
+    const auto show = [&] {
+      activity.tick();
+      const auto done = static_cast<double>(partial.size());
+      bar.update(done, log::bytes(done));
+    };
+    if (auto failure = receive(file, partial, file.size, activity, show)) return failure;
+    if (matches_hash(file, partial, activity)) {
+      publish(partial, path);
+      return std::nullopt;
+    }
+    log::warn("{} arrived damaged", file.label);
+    fs::resize_file(own, 0);
   }
+  fs::remove(own);
+  throw InputError("{} did not match its hash in {} downloads. Check any mirror or proxy",
+                   file.label, kAttempts);
 }
 
 }  // namespace
@@ -91,31 +118,16 @@ std::optional<HttpResponse> receive(const RemoteFile& file, File& to, int64_t by
 
 std::optional<HttpResponse> download(const RemoteFile& file, const fs::path& path,
                                      Activity& activity) {
-  constexpr int kAttempts = 2;
   const fs::path own =
       fmt::format("{}.{:08x}{}", path.string(), std::random_device()(), kPartialSuffix);
   take_head_start(path, own, file.size);
-  File partial(own, File::Mode::append);
-  const auto total = static_cast<double>(file.size);
-  log::info("downloading {} ({})", file.label, log::bytes(total));
-  for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    log::Progress bar(file.label, total, static_cast<double>(partial.size()));
-    const auto show = [&] {
-      activity.tick();
-      const auto done = static_cast<double>(partial.size());
-      bar.update(done, log::bytes(done));
-    };
-    if (auto failure = receive(file, partial, file.size, activity, show)) return failure;
-    if (matches_hash(file, partial, activity)) {
-      publish(partial, path);
-      return std::nullopt;
-    }
-    log::warn("{} arrived damaged", file.label);
-    fs::resize_file(own, 0);
+  try {
+    return download_through(own, file, path, activity);
+  } catch (const std::exception&) {
+    // A process that finished first has removed this one's partial file.
+    if (fs::exists(path)) return std::nullopt;
+    throw;
   }
-  fs::remove(own);
-  throw InputError("{} does not match its hash, {} times over. Check any mirror or proxy",
-                   file.label, kAttempts);
 }
 
 }  // namespace shardvox::hub

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <ctime>
 #include <optional>
 #include <thread>
 
@@ -68,16 +69,19 @@ void apply_environment(CURL* curl, const std::string& url) {
   }
 }
 
-/// By RateLimit, which has the requests left as r and the seconds to go as t, or by Retry-After.
+/// By RateLimit, which has the requests left as r and the seconds to go as t, or by Retry-After,
+/// which has seconds or a date.
 std::optional<std::chrono::seconds> wait_asked_by(const HttpResponse& response) {
-  static const io::Regex spent_limit(R"(;\s*r\s*=\s*0\s*;\s*t\s*=\s*\K\d{1,9})");
-  static const io::Regex seconds(R"(^\d{1,9}$)");
-  const std::string limit = response.header("ratelimit");
-  const std::string after = response.header("retry-after");
-  std::vector<std::string_view> found = spent_limit.find_all(limit);
-  if (found.empty()) found = seconds.find_all(after);
-  if (found.empty()) return std::nullopt;
-  return std::chrono::seconds(std::stoi(std::string(found.front())) + 1);  // it is rounded down
+  static const io::Regex spent_limit(R"(;\s*r\s*=\s*0\s*;\s*t\s*=\s*\K[0-9]{1,9})");
+  static const io::Regex seconds(R"(^[0-9]{1,9}$)");
+  const std::string limit = io::repair_utf8(response.header("ratelimit"));
+  const std::string after = io::repair_utf8(response.header("retry-after"));
+  if (const auto found = spent_limit.find_all(limit); !found.empty())
+    return std::chrono::seconds(std::stoi(std::string(found.front())) + 1);  // t is rounded down
+  if (seconds.occurs_in(after)) return std::chrono::seconds(std::stoi(after));
+  const std::time_t date = curl_getdate(after.c_str(), nullptr);
+  if (date < 0) return std::nullopt;
+  return std::chrono::seconds(std::max<std::time_t>(0, date - std::time(nullptr)));
 }
 
 }  // namespace
@@ -120,8 +124,10 @@ HttpResponse send(const HttpRequest& request) {
   CURLcode code = curl_easy_perform(curl);
   if (transfer.failure) std::rethrow_exception(transfer.failure);
   if (code == CURLE_WRITE_ERROR && body != nullptr && body->size() == most) code = CURLE_OK;
-  if (code == CURLE_RANGE_ERROR && body != nullptr)
-    fs::resize_file(body->path(), 0);  // no resuming here
+  if (code == CURLE_RANGE_ERROR && body != nullptr && body->size() > 0) {
+    fs::resize_file(body->path(), 0);  // this server sends a file only from its start
+    return send(request);
+  }
 
   HttpResponse response{.headers = headers_of(curl)};
   if (code == CURLE_OK || code == CURLE_HTTP_RETURNED_ERROR)

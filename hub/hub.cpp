@@ -45,8 +45,13 @@ std::string token() {
   return std::string(trim(variable("HF_TOKEN", variable("HUGGING_FACE_HUB_TOKEN", stored))));
 }
 
+/// Of the two, the one that counts.
+const char* offline_variable() {
+  return variable("HF_HUB_OFFLINE").empty() ? "TRANSFORMERS_OFFLINE" : "HF_HUB_OFFLINE";
+}
+
 bool offline() {
-  return is_on(variable("HF_HUB_OFFLINE", variable("TRANSFORMERS_OFFLINE")));
+  return is_on(variable(offline_variable()));
 }
 
 std::chrono::seconds timeout(const char* name, std::chrono::seconds fallback) {
@@ -54,8 +59,7 @@ std::chrono::seconds timeout(const char* name, std::chrono::seconds fallback) {
   return given.count() > 0 ? given : fallback;
 }
 
-/// A mirror may have to fetch a file before it answers, so the wait is long unless the cache will
-/// do.
+// A mirror may fetch a file before it answers, so the wait is short only if the cache will do.
 constexpr std::chrono::seconds kShortWait{10};
 constexpr std::chrono::seconds kLongWait{60};
 
@@ -125,24 +129,29 @@ std::string HubModel::url(const std::string& revision, const std::string& file) 
 
 HttpResponse HubModel::head(const std::string& revision, const std::string& file,
                             bool has_fallback) const {
-  if (offline()) return {kNoAnswer, "HF_HUB_OFFLINE is set", {}};
+  if (offline()) return {kNoAnswer, fmt::format("{} is set", offline_variable()), {}};
   if (has_fallback && !hub_silence().empty()) return {kNoAnswer, hub_silence(), {}};
   const std::chrono::seconds patience =
       timeout("HF_HUB_ETAG_TIMEOUT", has_fallback ? kShortWait : kLongWait);
   SlowNotice notice(
-      fmt::format("waiting up to {} s for the hub's word on {}", patience.count(), id_));
+      fmt::format("waiting up to {} s for the hub to answer about {}", patience.count(), id_));
   const HttpRequest request{url(revision, file), token(), patience, [&] {
                               activity_.tick();
                               notice.tick();
                             }};
   Retries retries(id_, activity_);
-  int silences = 0;
+  HttpResponse response = send(request);
+  // The cache knows a branch's commit, but not whether a file that it lacks exists.
+  const bool cache_answers = has_fallback && !is_commit(revision);
+  int silences_left = has_fallback ? 1 : 2;
   while (true) {
-    HttpResponse response = send(request);
-    if (response.status == kNoAnswer) silences += 1;
-    if (silences > 0 && has_fallback) hub_silence() = response.error;
-    if (silences > (has_fallback ? 0 : 1) || !retries.wait_after(response)) return response;
+    if (response.status == kNoAnswer) silences_left -= 1;
+    if (cache_answers || silences_left == 0 || !retries.wait_after(response)) break;
+    response = send(request);
   }
+  const bool has_given_up = silences_left == 0 || (response.is_transient() && !cache_answers);
+  if (has_fallback && has_given_up) hub_silence() = response.error;
+  return response;
 }
 
 void HubModel::resolve(const std::string& revision) {
@@ -171,7 +180,7 @@ std::optional<RemoteFile> HubModel::look_up(const std::string& file) const {
   if (fs::exists(absent) || offline()) return std::nullopt;
 
   const HttpResponse response = head(commit_, file, was_cached_);
-  if (was_cached_ && response.status == kNoAnswer) {
+  if (was_cached_ && response.is_transient()) {
     log::warn("the hub does not answer, so {} is used without {}, which is not cached", id_, file);
     return std::nullopt;
   }
@@ -241,6 +250,7 @@ Weights HubModel::fetch_header(const std::string& file) const {
   if (length <= kMaxHeaderBytes) receive_first(sizeof length + length);
   fs::resize_file(sparse.path(), remote->size);
   Weights weights = read_safetensors(sparse.path());
+  // The file is about to be removed, so nothing may read from it.
   for (auto& [name, weight] : weights) weight.read = constant_weight(weight.shape, 0).read;
   return weights;
 }
@@ -250,17 +260,17 @@ void HubModel::refuse(const HttpResponse& response) const {
       response.status == kNotFound) {
     throw InputError(
         "{} is not a folder here{}, and the hub does not offer it (HTTP {}). Check the name; a "
-        "gated "
-        "or private model needs HF_TOKEN",
+        "gated or private model needs HF_TOKEN",
         id_, similar_folder(id_), response.status);
   }
   if (response.status == kTooManyRequests)
     throw InputError("the hub turns away requests for {} as too many. Try later, or set HF_TOKEN",
                      id_);
   throw InputError(
-      "the hub cannot be reached for {}, which is not in the cache ({}). Check the network, "
-      "HF_ENDPOINT and the proxy, or give a folder",
-      id_, response.error.empty() ? "its answer was not the hub's" : response.error);
+      "{} is not a folder here{} or in the cache, and the hub cannot be reached ({}). Check the "
+      "name, the network, HF_ENDPOINT and the proxy",
+      id_, similar_folder(id_),
+      response.error.empty() ? "its answer was not the hub's" : response.error);
 }
 
 }  // namespace shardvox::hub

@@ -12,6 +12,8 @@
 namespace shardvox::hub {
 namespace {
 
+constexpr const char* kAdapterConfig = "adapter_config.json";
+
 fs::path sync_from(const std::string& key, const std::string& remote) {
   const fs::path folder = cache_folder() / "remote" / to_hex(hash(remote));
   fs::create_directories(folder);
@@ -35,6 +37,11 @@ fs::path sync_from(const std::string& key, const std::string& remote) {
 }  // namespace
 
 fs::path local_copy(const std::string& key, const Location& location, Activity& activity) {
+  if (is_url(location.text))
+    throw InputError(
+        "{}: {:.200} is a URL; give a local path, an rclone remote such as store:bucket/folder, or "
+        "for a model a hub name such as openai/whisper-tiny",
+        key, location.text);
   if (!location.is_remote()) return location.text;
   check_remote(key, location.text);
   activity.set("fetching " + location.text);
@@ -48,11 +55,6 @@ Repository::Repository(const std::string& key, const Location& location, bool sh
                        Activity& activity)
     : key_(key), pinned_(location), shapes_only_(shapes_only) {
   if (location.text.empty()) throw InputError("{} is not set; give a folder or a hub name", key);
-  if (is_url(location.text))
-    throw InputError(
-        "{}: {} is a URL; give a folder, a hub name such as openai/whisper-tiny, or an rclone "
-        "remote",
-        key, location.text);
   if (location.is_folder() || location.is_remote()) {
     folder_ = local_copy(key, location, activity);
     if (fs::is_regular_file(folder_))
@@ -78,6 +80,10 @@ std::optional<fs::path> Repository::find(const std::string& file) const {
 
 JsonObject Repository::json(const std::string& file) const {
   if (const auto path = find(file)) return JsonObject::read(*path);
+  if (file == "config.json" && find(kAdapterConfig))
+    throw InputError(
+        "{}: {} is a PEFT adapter; give its base here, and its folder as lora.init_from", key_,
+        pinned_.text);
   throw InputError("{}: {} has no {}; give a model as transformers' save_pretrained() writes it",
                    key_, pinned_.text, file);
 }
@@ -90,6 +96,10 @@ Weights Repository::read(const std::string& file) const {
 }
 
 Weights Repository::weights() const {
+  // transformers would apply it without being asked.
+  if (fs::exists(folder_ / kAdapterConfig))
+    log::warn("{}: {} also holds a PEFT adapter, which only lora.init_from applies", key_,
+              pinned_.text);
   Weights found = weights("model.safetensors");
   return found.empty() ? weights("pytorch_model.bin") : found;
 }

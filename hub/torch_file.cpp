@@ -4,6 +4,7 @@
 #include <array>
 
 #include "engine/base/error.h"
+#include "engine/base/log.h"
 #include "engine/base/safetensors.h"
 #include "hub/pickle.h"
 #include "hub/pickle_opcodes.h"
@@ -74,6 +75,12 @@ std::string without_ddp_prefix(const std::string& key) {
   return key.starts_with(kPrefix) ? key.substr(kPrefix.size()) : key;
 }
 
+bool is_state_dict(const PickleValue& value) {
+  if (value.kind != Kind::dictionary || value.items.size() < 2) return false;
+  const PickleValue& first_value = *value.items[1];
+  return tensor_call(first_value).has_value();
+}
+
 class Reader {
  public:
   explicit Reader(std::shared_ptr<const File> file) : file_(std::move(file)), name_(file_->path()) {
@@ -94,8 +101,13 @@ class Reader {
       refuse_shard();
     for (const char* wrapper : {"state_dict", "model_state_dict", "model", "module"}) {
       const PickleValue* inner = state->find(wrapper);
-      if (inner != nullptr && inner->kind == Kind::dictionary) state = inner;
+      if (inner == nullptr || inner->kind != Kind::dictionary) continue;
+      log_unread(*state, [&](const PickleValue& value) {
+        return &value != inner && (is_state_dict(value) || tensor_call(value));
+      });
+      state = inner;
     }
+    log_unread(*state, is_state_dict);
     Weights weights;
     for (std::size_t i = 0; state->kind == Kind::dictionary && i + 1 < state->items.size();
          i += 2) {
@@ -113,6 +125,17 @@ class Reader {
   }
 
  private:
+  /// Such as a moving average of the weights, kept beside them.
+  void log_unread(const PickleValue& dictionary,
+                  const std::function<bool(const PickleValue&)>& is_unread) const {
+    std::vector<std::string> keys;
+    for (std::size_t i = 0; i + 1 < dictionary.items.size(); i += 2) {
+      if (is_unread(*dictionary.items[i + 1]))
+        keys.push_back(dictionary.items[i]->text.substr(0, kMaxQuotedBytes));
+    }
+    if (!keys.empty()) log::info("{}: the tensors under {} are not read", name_, list_some(keys));
+  }
+
   const io::ArchiveReader::Member& member(const std::string& name) const {
     const auto found = members_.find(name);
     if (found == members_.end()) refuse(fmt::format("it has no {:.100}", name));

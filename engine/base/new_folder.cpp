@@ -37,7 +37,8 @@ void fill_folder(const fs::path& to, const std::function<void(const fs::path&)>&
                                ? to / kStagingInside
                                : to.parent_path() / ("." + to.filename().string() + ".partial");
   std::error_code error;
-  if (fs::create_directories(staging, error); error)
+  fs::create_directories(staging, error);
+  if (error)
     throw InputError("cannot write in {}: {}", staging.parent_path().string(), error.message());
   std::optional<FileLock> lock;
   lock.emplace(staging / "lock", [] {}, /*patience=*/std::chrono::seconds(0));
@@ -52,7 +53,13 @@ void fill_folder(const fs::path& to, const std::function<void(const fs::path&)>&
     fs::remove_all(content);
     fs::create_directory(content);
     fill(content);
-    is_there ? move_entries(content, to) : publish_folder(content, to);
+    if (!is_free_folder(to))
+      throw InputError("{} was filled by something else meanwhile; name a new folder", to.string());
+    if (fs::exists(to)) {
+      move_entries(content, to);
+    } else {
+      publish_folder(content, to);
+    }
   } catch (...) {
     tidy_up();
     throw;

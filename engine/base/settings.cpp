@@ -10,6 +10,7 @@
 
 #include "engine/base/edit_distance.h"
 #include "engine/base/foreign_keys.h"
+#include "engine/base/log.h"
 
 namespace shardvox {
 namespace {
@@ -121,6 +122,33 @@ std::string_view leaf(std::string_view name) {
   return name.substr(name.rfind('.') + 1);
 }
 
+bool is_typo_of(std::string_view name, std::string_view key) {
+  constexpr int64_t kSwapOfTwoLetters = 2;
+  constexpr int64_t kLettersPerTypo = 3;
+  return edit_distance<std::string_view>(name, key) <=
+         std::max<int64_t>(kSwapOfTwoLetters, std::ssize(leaf(name)) / kLettersPerTypo);
+}
+
+fs::path absolute_path(std::string text, const fs::path& base) {
+  const char* home = std::getenv("HOME");
+  if (text.starts_with("~/") && home != nullptr) text.replace(0, 1, home);
+  const fs::path path = fs::absolute(base / text);
+  // Only the file system knows what ".." means after a symbolic link.
+  const bool climbs = std::ranges::find(path, "..") != path.end();
+  std::error_code error;
+  fs::path plain = climbs ? fs::weakly_canonical(path, error) : path.lexically_normal();
+  if (error) plain = path;
+  return plain.has_filename() ? plain : plain.parent_path();
+}
+
+/// Such as store:bucket/run, where there is no folder named store:bucket.
+bool looks_remote(const std::string& text, const fs::path& base) {
+  const std::size_t slash = text.find('/');
+  std::error_code error;
+  return slash != std::string::npos && text.find(':') < slash &&
+         !fs::exists(base / text.substr(0, slash), error);
+}
+
 }  // namespace
 
 void Given::refuse(std::string_view expected) const {
@@ -152,26 +180,19 @@ void read_setting(const Given& given, std::string& field) {
 void read_setting(const Given& given, fs::path& field) {
   std::string text;
   read_setting(given, text);
-  const char* home = std::getenv("HOME");
-  if (text.starts_with("~/") && home != nullptr) text.replace(0, 1, home);
   if (text.empty()) return field.clear();
   if (is_url(text))
     throw InputError("{}: {:.200} is a URL, and only a local path will do here", given.where, text);
-  std::error_code error;
-  field = fs::absolute(given.base / text);
-  // Only the file system knows what ".." means after a symbolic link.
-  const bool climbs = std::ranges::find(field, "..") != field.end();
-  if (const fs::path plain = climbs ? fs::weakly_canonical(field, error) : field.lexically_normal();
-      !error)
-    field = plain;
-  if (!field.has_filename()) field = field.parent_path();
+  field = absolute_path(text, given.base);
+  if (looks_remote(text, given.base))
+    log::warn("{} takes no rclone remote, so {} means the local {}", given.where, text,
+              field.string());
 }
 
 void read_setting(const Given& given, Location& field) {
   read_setting(given, field.text);
   if (field.text.empty() || is_url(field.text)) return;
-  fs::path folder;
-  read_setting(given, folder);
+  const fs::path folder = absolute_path(field.text, given.base);
   const std::string& text = field.text;
   const bool hub_name = std::ranges::count(text, '/') == 1 && !text.ends_with('/');
   const bool remote = text.find(':') < text.find('/');
@@ -231,10 +252,12 @@ void Settings::set(const std::string& name, const Given& given) {
   std::vector<std::string> names;
   std::vector<std::string> misplaced;
   std::vector<std::string> inside;
+  std::vector<std::string> longer;
   for (const Key& key : keys_) {
     names.push_back(key.name);
     if (leaf(key.name) == leaf(name)) misplaced.push_back(key.name);
     if (key.name.starts_with(name + ".")) inside.push_back(key.name);
+    if (key.name.starts_with(name + "_")) longer.push_back(key.name);
   }
   if (given.value.is_object() && (!inside.empty() || !given.value.empty())) {
     for (const auto& item : given.value.items())
@@ -246,10 +269,11 @@ void Settings::set(const std::string& name, const Given& given) {
   if (const Key* own = find(own_key_for(leaf(name))))
     throw InputError("{}: unknown key {}; here that is {}. {}", given.where, name, own->name,
                      own->meaning);
+  if (misplaced.empty() && !longer.empty())
+    throw InputError("{}: unknown key {}; did you mean {}?", given.where, name,
+                     fmt::join(longer, " or "));
   const std::string guess = nearest(name, misplaced.empty() ? names : misplaced);
-  const bool is_close =
-      2 * edit_distance<std::string_view>(name, guess) <= std::ssize(leaf(name)) + 1;
-  if (misplaced.empty() && !is_close)
+  if (misplaced.empty() && !is_typo_of(name, guess))
     throw InputError(
         "{}: unknown key {}, or one that this command does not take; `shardvox config` lists the "
         "keys",

@@ -59,8 +59,7 @@ JsonObject read_tokenizer(const Repository& files, const std::string& folder) {
   if (!merges_file && files.find(folder + "tokenizer.model"))
     throw InputError(
         "{} has its tokenizer only as SentencePiece's tokenizer.model. Write its tokenizer.json "
-        "with "
-        "transformers: AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)",
+        "with transformers: AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)",
         files.pinned().text);
   if (!merges_file) return files.json(folder + "tokenizer.json");
   const JsonObject config = files.json(folder + "tokenizer_config.json");

@@ -1,7 +1,6 @@
 #include "models/llm_asr/starting_point.h"
 
 #include "engine/base/log.h"
-
 #include "engine/nn/linear.h"
 #include "hub/torch_file.h"
 #include "lora/adapter.h"
@@ -149,6 +148,9 @@ void set_starting_point(SpeechLlm& llm, const std::optional<SavedModel>& saved,
   std::vector<Weights> layers;
   if (saved) {
     layers.push_back(saved->weights);
+    // Where it trained one table, that was its output layer too.
+    if (!saved->description.settings.value("model.untie_head", false))
+      llm.decoder().tables().add_untied_head(layers.back());
     for (const auto& [key, sum] : llm.bases()) {
       if (!llm.architecture().shapes_only && saved->description.bases.contains(key) &&
           saved->description.bases.at(key) != sum)

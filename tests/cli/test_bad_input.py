@@ -1,5 +1,6 @@
 """Bad input ends every rank with status 2 and one message that names it."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,8 @@ import soundfile
 import torch
 from safetensors.torch import load_file, save_file
 
-from tests.support.harness import edit_json, refused, rows_of, shardvox, train, write_manifest
+from tests.support.harness import Run, edit_json, refused, rows_of, shardvox, train, write_manifest
+from tools.bench.runs import ROOT
 
 
 def refuse(toy: Path, out: Path, *settings: str, saying: str, ranks: int = 1) -> str:
@@ -31,6 +33,9 @@ def refuse(toy: Path, out: Path, *settings: str, saying: str, ranks: int = 1) ->
         ("device=cuda", "device = cuda, but", 3),
         ("model.projector.hidden=7", "projector.linear1.weight is [88, 240], expected [7, 240]", 3),
         ("zero.stage=4", "zero.stage must be from 0 to 3, not 4", 1),
+        ("optim.learning_rate=1", "unknown key optim.learning_rate; here that is optim.lr.", 1),
+        ("schedule.warmup=3", "did you mean schedule.warmup_steps or", 1),
+        ("train.report_to=none", "`shardvox config` lists the keys", 1),
         ("lora.targets=encoder.gate_proj", "matches no layer of the encoder", 1),
         ("lora.rank=4", "lora.rank does not fit", 1),
         ("model.freeze=encoedr", 'did you mean "encoder"?', 1),
@@ -87,7 +92,7 @@ def test_a_tensor_that_matches_nothing(own_toy: Path, tmp_path: Path) -> None:
         ("decoder/config.json", "quantization_config", {"bits": 4}),
         ("decoder/config.json", "hidden_size", "72"),
         ("decoder/tokenizer.json", "normalizer", {"type": "Precompiled"}),
-        ("encoder/config.json", "attention_dropout", 0.1),
+        ("encoder/config.json", "activation_function", "relu"),
         ("encoder/preprocessor_config.json", "hop_length", 100),
         ("adapter/adapter_config.json", "use_dora", True),
         ("adapter/adapter_config.json", "rank_pattern", {"(": 2}),
@@ -141,6 +146,50 @@ def test_a_bad_command_line(toy: Path) -> None:
     refused("eval", toy, toy / "few.jsonl", saying="is not a MODEL")
     refused("average", toy, "--best", "2", saying="no checkpoints")
     assert "Example" in shardvox("eval", "--help").stdout
+
+
+def test_every_key_of_another_trainer_leads_to_one_of_ours() -> None:
+    ours = re.findall(r'\{"\w+", "(\S+)"\}', (ROOT / "engine/base/foreign_keys.cpp").read_text())
+    assert "optim.lr" in ours
+    assert set(ours) <= set(re.findall(r"^\| `(\S+)`", shardvox("config").stdout, re.M))
+
+
+@pytest.mark.parametrize(
+    ("word", "saying"),
+    [
+        ("trian", "did you mean train?"),
+        ("evaluate", "did you mean eval?"),
+        ("run.toml", "no command run.toml. The commands are init, check-data"),
+    ],
+)
+def test_a_mistyped_subcommand(word: str, saying: str) -> None:
+    refused(word, "run.toml", saying=saying)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "export MODEL URL",
+        "export URL out",
+        "train URL",
+        "train CONFIG output_dir=URL",
+        "train CONFIG model.init=URL",
+        "eval MODEL URL",
+        "eval MODEL a.jsonl --report URL",
+        "transcribe MODEL URL",
+        "transcribe MODEL a.wav --format srt --output URL",
+    ],
+)
+def test_a_url_is_never_taken_for_a_path(tuned: Run, toy: Path, tmp_path: Path, line: str) -> None:
+    url, places = "hf://lab/model", {"MODEL": tuned.final, "CONFIG": toy / "lora.toml"}
+    words = [places.get(word, word.replace("URL", url)) for word in line.split()]
+    refused(*words, saying=f"{url} is a URL", cwd=tmp_path, env={"HF_HUB_OFFLINE": "1"})
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_remote_where_only_a_path_will_do_gets_a_warning(tuned: Run, tmp_path: Path) -> None:
+    log = shardvox("export", tuned.final, "store:bucket/model", cwd=tmp_path).stderr
+    assert f"takes no rclone remote, so store:bucket/model means the local {tmp_path}" in log
 
 
 def test_a_launcher_that_mpi_cannot_join_is_not_taken_for_one_rank(toy: Path) -> None:

@@ -87,6 +87,23 @@ def test_loss_scaling_and_adam_carry_over_and_no_stage_means_0(toy: Path, tmp_pa
     assert (run.column("loss_scale"), run.column("lr")) == ([128], [0.002])
 
 
+def test_comments_and_last_commas_are_taken_as_deepspeed_takes_them(
+    toy: Path, tmp_path: Path
+) -> None:
+    deepspeed = """{
+      "_comment": "two cards", // it's "stage": 1,
+      # "gradient_clipping": 9,
+      "zero_optimization": {"stage": 2, /* or
+        3 */ "offload_optimizer": {"nvme_path": "disk//a#b,]"},},
+      "optimizer": {"params": {"betas": [0.8, 0.9,]}},  // the last
+    }"""
+    run = train(config_with(toy, tmp_path, deepspeed), tmp_path / "run", "train.max_steps=0")
+    resolved = tomllib.loads((run.folder / "config.toml").read_text())
+    assert (resolved["zero"]["stage"], resolved["optim"]["betas"]) == (2, [0.8, 0.9])
+    assert resolved["zero"]["offload_dir"] == str(tmp_path / "disk/a#b,]")
+    assert resolved["train"]["clip_norm"] != 9
+
+
 @pytest.mark.parametrize(
     ("deepspeed", "more", "saying"),
     [
@@ -102,6 +119,7 @@ def test_loss_scaling_and_adam_carry_over_and_no_stage_means_0(toy: Path, tmp_pa
         ({"gradient_clipping": "big"}, "", "ds.json (gradient_clipping)"),
         ({"fp16": {"enabled": True}, "bf16": {"enabled": True}}, "", "bf16 is enabled too"),
         ('{"gradient_clipping": 1, "gradient_clipping": 2}', "", "is repeated"),
+        ('{ /* a\nb */\n"gradient_clipping": big}', "", "at line 3"),
     ],
 )
 def test_what_we_lack_or_the_toml_contradicts_is_refused(

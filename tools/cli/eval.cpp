@@ -50,6 +50,7 @@ void write_hypotheses(const fs::path& output, const std::vector<asr::EvaluatedSe
       file.write(dump_json(line) + "\n");
     }
   }
+  file.sync();  // a network file system reports a full disk only now
   if (!fs::is_regular_file(output)) return;
   write_atomically(fs::path(output).replace_extension(".summary.json"),
                    dump_json(sets.size() == 1 ? summaries.front() : summaries, 2) + "\n");
@@ -64,7 +65,9 @@ void write_report(const Arguments& arguments, const std::vector<asr::EvaluatedSe
                       [&] { activity.tick(); });
   for (const asr::EvaluatedSet& set : sets)
     report.add(set.evaluation, arguments.columns, std::ssize(set.skipped.lines()));
-  File(arguments.report, File::Mode::create).write(report.html());
+  File file(arguments.report, File::Mode::create);
+  file.write(report.html());
+  file.sync();
 }
 
 }  // namespace

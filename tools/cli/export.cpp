@@ -18,8 +18,8 @@ using Tick = std::function<void()>;
 void write_unless_ended(const fs::path& out, comm::Job& job,
                         const std::function<void(const fs::path&, const Tick&)>& fill) {
   struct Ended {};
-  constexpr int kStatusOfSignal = 128;  // plus its number, as a shell has it
-  comm::signals::stop_on_interrupt("\n");
+  constexpr int kStatusOfSignal = 128;     // plus its number, as a shell has it
+  comm::signals::stop_on_interrupt("\n");  // the message then starts on a line after the ^C
   comm::signals::stop_on(SIGTERM);
   const Tick tick = [&job] {
     job.activity().tick();

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "engine/base/edit_distance.h"
 #include "engine/base/error.h"
 #include "engine/base/file.h"
 #include "engine/comm/signals.h"
@@ -197,14 +198,35 @@ struct Commands {
 };
 
 void check_command(CLI::App& program, const std::string& word) {
+  constexpr int kMostTypos = 2;
   std::vector<std::string> names;
   for (const CLI::App* command : program.get_subcommands({})) names.push_back(command->get_name());
   if (word.starts_with('-') || std::ranges::count(names, word) > 0) return;
-  const auto begins_it = [&](const std::string& name) { return word.starts_with(name); };
-  const auto shorter = std::ranges::find_if(names, begins_it);
-  throw InputError("there is no command {:.80}; did you mean {}? The commands are {}", word,
-                   shorter != names.end() ? *shorter : nearest(word, names),
+  // Such as "evaluate", or "check".
+  const auto shares_start = [&](const std::string& name) {
+    return word.starts_with(name) || name.starts_with(word);
+  };
+  const auto found = std::ranges::find_if(names, shares_start);
+  const std::string guess = found != names.end() ? *found : nearest(word, names);
+  const bool is_close =
+      shares_start(guess) || edit_distance<std::string_view>(word, guess) <= kMostTypos;
+  throw InputError("there is no command {:.80}{} The commands are {}", word,
+                   is_close ? fmt::format("; did you mean {}?", guess) : ".",
                    fmt::join(names, ", "));
+}
+
+/// As a path, a URL would become a local folder named "https:". A MODEL has a message of its own,
+/// and `transcribe` goes on after a bad recording.
+void refuse_urls(const Arguments& arguments, Command command) {
+  std::vector<std::string> paths{arguments.output, arguments.hypotheses, arguments.report,
+                                 arguments.hotwords_file};
+  if (command == train || command == prepare || command == plan || command == average)
+    paths.push_back(arguments.subject);
+  if (command != transcribe) std::ranges::copy(arguments.files, std::back_inserter(paths));
+  for (const std::string& path : paths) {
+    if (is_url(path))
+      throw InputError("{:.200} is a URL, and only a local path will do here", path);
+  }
 }
 
 /// A full disk shows only when the buffer is written.
@@ -238,6 +260,7 @@ int dispatch(int argc, char** argv, comm::Job& job) {
   if (commands.chosen == nullptr) throw InputError("name a command\n{}", program.help());
   std::ranges::copy_if(arguments.files, std::back_inserter(arguments.overrides), is_setting);
   std::erase_if(arguments.files, is_setting);
+  refuse_urls(arguments, commands.chosen);
   job.require_same({{"the version of Shardvox", SHARDVOX_VERSION}});
   const int status = commands.chosen(arguments, job);
   flush_output();

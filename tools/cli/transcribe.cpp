@@ -18,6 +18,7 @@ bool lists_recordings(const std::string& given) {
   constexpr auto kSuffixes = std::to_array<std::string_view>(
       {".jsonl", ".json", ".csv", ".tsv", ".scp", ".list", ".lst", ".txt", ".tar", ".tgz", ".gz",
        ".bz2", ".xz", ".zst", ".parquet", ".arrow"});
+  if (is_url(given)) return false;
   return fs::is_directory(given) ||
          std::ranges::count(kSuffixes, lower_case(fs::path(given).extension().string())) > 0;
 }
@@ -77,6 +78,7 @@ class Inputs {
     // The ranks share out the work by these lengths, so all must have the same.
     const Json measured = Json::parse(job_.from_leader([&] {
       data::fill_or_note(utterance, [&] {
+        if (is_url(file)) throw InputError("{:.200} is a URL; download it first", file);
         utterance.samples = config_.audio_reader().measure(utterance.audio).samples;
       });
       return dump_json({{"samples", utterance.samples}, {"problem", utterance.problem}});
@@ -127,8 +129,6 @@ std::vector<std::string> overrides_for(TranscriptFormat format,
 int transcribe(const Arguments& arguments, comm::Job& job) {
   if (arguments.files.empty())
     throw InputError("transcribe needs an AUDIO file; see `shardvox transcribe --help`");
-  if (is_url(arguments.output))
-    throw InputError("--output: {:.200} is a URL; give a local path", arguments.output);
   const TranscriptFormat format = format_of(arguments);
   asr::Recogniser recogniser(arguments.subject, overrides_for(format, arguments.overrides), job);
   check_prompt_options(arguments, recogniser.llm().prompt());

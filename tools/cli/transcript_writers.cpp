@@ -25,6 +25,11 @@ class Destination {
     file_->write(text);
   }
 
+  /// A network file system reports a full disk only now.
+  void finish() {
+    if (file_) file_->sync();
+  }
+
  private:
   fs::path path_;
   std::shared_ptr<File> file_;
@@ -106,6 +111,7 @@ struct LineWriter {
       destination.write(lines_of(format, utterances->at(next), early.at(next)));
       early.erase(next);
     }
+    if (next == utterances->size()) destination.finish();
   }
 };
 
@@ -180,7 +186,9 @@ class SubtitleWriter {
     const bool all_failed = own.pieces.empty();
     if (own.missing > 0 || all_failed) return;
     if (own.path.has_parent_path()) fs::create_directories(own.path.parent_path());
-    Destination(own.path).write(subtitles_of(format_, std::move(own.pieces)));
+    Destination destination(own.path);
+    destination.write(subtitles_of(format_, std::move(own.pieces)));
+    destination.finish();
   }
 
  private:

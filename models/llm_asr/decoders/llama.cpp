@@ -1,10 +1,12 @@
 #include "models/llm_asr/decoders/llama.h"
 
+#include "engine/base/log.h"
 #include "engine/nn/ops.h"
 #include "engine/nn/transfer.h"
 #include "models/llm_asr/decoders/caches.h"
 #include "models/llm_asr/decoders/llama_config.h"
 #include "models/llm_asr/decoders/token_tables.h"
+#include "models/llm_asr/families/family.h"
 
 namespace shardvox::asr {
 namespace {
@@ -116,9 +118,14 @@ class LlamaDecoder final : public Decoder {
   std::optional<int64_t> eos() const override { return config_.eos; }
 
   Weights tidy(Weights weights) const override {
-    // Older files store RoPE's frequencies, which follow from the config.
-    std::erase_if(weights,
-                  [](const auto& entry) { return entry.first.ends_with("rotary_emb.inv_freq"); });
+    // Older files store RoPE's frequencies.
+    const auto is_rope = [](const auto& entry) {
+      return entry.first.ends_with("rotary_emb.inv_freq");
+    };
+    if (const auto first = std::ranges::find_if(weights, is_rope); first != weights.end())
+      log::info("{}: rotary_emb.inv_freq is not read, since it follows from the config",
+                first->second.origin);
+    std::erase_if(weights, is_rope);
     return tables_.tidy(std::move(weights));
   }
 
@@ -153,6 +160,7 @@ class LlamaDecoder final : public Decoder {
 }  // namespace
 
 std::unique_ptr<Decoder> make_llama_decoder(const JsonObject& config) {
+  if (config.get("attention_dropout", 0.0) != 0) log_unapplied(config, {"attention_dropout"});
   return std::make_unique<LlamaDecoder>(config);
 }
 

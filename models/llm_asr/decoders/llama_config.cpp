@@ -44,7 +44,6 @@ std::string checked_family(const JsonObject& config) {
   if (family != "llama" && family != "qwen2" && family != "qwen3")
     config.refuse("model_type", "model.decoder can be llama, qwen2 or qwen3");
   config.expect("hidden_act", "silu");
-  config.expect("attention_dropout", 0);
   config.expect("use_sliding_window", false);
   config.expect("quantization_config", nullptr);
   config.expect("rope_interleaved", false);

@@ -5,7 +5,7 @@
 namespace shardvox::asr {
 namespace {
 
-/// All of them, since training may have changed only a few rows.
+/// It compares every value, since training may have changed only a few rows.
 bool have_equal_values(const Weight& one, const Weight& other) {
   if (one.shape != other.shape) return false;
   bool equal = true;
@@ -56,15 +56,11 @@ void TokenTables::add_untied_head(Weights& weights) const {
 
 Weights TokenTables::tidy(Weights weights) const {
   if (!tied_) return weights;
-  const auto sample = [&](const std::string& name) {
-    return sample_checksum({{"table", weights.at(name)}});
-  };
   if (weights.contains(kHead) && weights.contains(embedding_name_) &&
-      sample(kHead) != sample(embedding_name_))
+      !have_equal_values(weights.at(kHead), weights.at(embedding_name_)))
     log::warn(
         "{} has an output layer that differs from its embedding. The model's config ties the two, "
-        "so "
-        "it is not used; set model.untie_head=true to use it",
+        "so it is not used; set model.untie_head=true to use it",
         weights.at(kHead).origin);
   // A file may hold the table under either name, or both.
   if (const auto head = weights.extract(kHead)) weights.emplace(embedding_name_, head.mapped());

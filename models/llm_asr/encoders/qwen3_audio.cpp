@@ -80,8 +80,6 @@ class Qwen3Encoder final : public Encoder {
     config.expect("n_window", kChunkFrames / 2);
     config.expect("activation_function", "gelu");
     config.expect("scale_embedding", false);
-    for (const char* key : {"dropout", "attention_dropout", "activation_dropout"})
-      config.expect(key, 0);
     if (window_ == 0) config.refuse("n_window_infer");
   }
 

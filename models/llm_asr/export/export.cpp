@@ -195,6 +195,11 @@ class Exporter {
   /// The weights alone, since the base's other files are not that library's.
   void write_converted(const Base& base, const Part& part, const Layout& layout) const {
     if (!layout.conversion_warning.empty()) log::warn("{}", layout.conversion_warning);
+    if (llm_.decoder().tables().was_untied())
+      log::warn(
+          "this model has an output layer of its own, so set tie_word_embeddings to false in the "
+          "language model's config.json where you load {}",
+          layout.weight_file);
     Weights own = merged(base, part);
     if (layout.repeats_tied_table) llm_.decoder().add_tied_head(own);
     write_weight_file(layout, folder_, layout.naming.to_stored(own));

@@ -96,8 +96,7 @@ void join_as_voxtral(const BaseConfigs& configs, const Architecture& architectur
       architecture.projector_hidden != Architecture().projector_hidden)
     throw InputError(
         "the voxtral projector takes the whole 30 s window and is as wide as the decoder; leave "
-        "out "
-        "model.encoder_window, and model.projector.hidden, .partial and .states");
+        "out model.encoder_window, and model.projector.hidden, .partial and .states");
   const std::string begin_audio = "[BEGIN_AUDIO]";
   check_voxtral_stack(configs.whisper, architecture.stack);
   family.encoder = make_voxtral_encoder(configs.whisper, configs.front_end);

@@ -160,8 +160,7 @@ Layout funasr_layout(const NanoConfig& config, bool computes_as_funasr) {
   if (!computes_as_funasr)
     layout.conversion_warning =
         "this model ran on transformers' features and frame rate, and FunASR's differ. To train "
-        "for "
-        "FunASR, set model.front_end=funasr";
+        "for FunASR, set model.front_end=funasr";
   return layout;
 }
 

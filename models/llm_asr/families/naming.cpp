@@ -1,6 +1,7 @@
 #include "models/llm_asr/families/naming.h"
 
 #include "engine/base/error.h"
+#include "engine/base/log.h"
 
 namespace shardvox::asr {
 
@@ -31,10 +32,13 @@ Weights Naming::to_own(const Weights& stored) const {
     if (parts > 1 && (weight.shape.empty() || weight.shape.front() % parts != 0))
       throw InputError("{}: {} is {}, which is not {} equal parts", weight.origin, name,
                        to_string(weight.shape), parts);
-    for (int64_t i = 0; i < parts; ++i)
+    for (int64_t i = 0; i < parts; ++i) {
+      if (weights.contains(names[i]))
+        log::warn("{} has two tensors for {}, and only {} is used", weight.origin, names[i], name);
       weights[names[i]] = parts == 1 ? weight
                                      : slice_rows(weight, i * weight.shape.front() / parts,
                                                   weight.shape.front() / parts);
+    }
   }
   return weights;
 }

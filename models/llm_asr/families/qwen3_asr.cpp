@@ -2,6 +2,7 @@
 #include "models/llm_asr/decoders/llama.h"
 #include "models/llm_asr/encoders/layers.h"
 #include "models/llm_asr/encoders/qwen3_audio.h"
+#include "models/llm_asr/encoders/whisper.h"
 #include "models/llm_asr/export/llama_cpp.h"
 #include "models/llm_asr/families/registry.h"
 #include "models/llm_asr/projectors/mlp.h"
@@ -60,6 +61,7 @@ Family open_qwen3_asr(const hub::Repository& files, const Architecture& /*archit
   family.decoder = make_llama_decoder(read_qwen3_text_config(config));
   audio.expect("output_dim", family.decoder->width());
   family.encoder = make_qwen3_encoder(audio, read_front_end(files));
+  log_unapplied(audio, whisper_regularisers(audio));  // its layers are Whisper's
   family.projector =
       make_mlp_projector(*family.encoder, family.encoder->width(), audio.size("output_dim"));
 

@@ -55,11 +55,17 @@ std::string as_plain_json(std::string_view text) {
   const std::string skip_strings = R"re("(?:[^"\\]|\\.)*+"(*SKIP)(*FAIL)|)re";
   const io::Regex comment(skip_strings + R"(//.*|#.*|(?s:/\*.*?\*/))");
   const io::Regex last_comma(skip_strings + R"(,(?=\s*[\]}]))");
-  return last_comma.replace(comment.replace(text, " "), "");
+  std::string plain;
+  for (const auto& [piece, is_comment] : comment.cut(text)) {
+    // A comment leaves its line ends, so that an error names the right line.
+    plain +=
+        is_comment ? " " + std::string(std::ranges::count(piece, '\n'), '\n') : std::string(piece);
+  }
+  return last_comma.replace(plain, "");
 }
 
 /// JSON has no comments, so people write them as keys.
-bool is_comment(const std::string& key) {
+bool is_comment_key(const std::string& key) {
   return key.starts_with('_') || key.starts_with("//") || key.starts_with("comment");
 }
 
@@ -98,7 +104,7 @@ class Translator {
   void flatten(const Json& object, const std::string& start) {
     for (const auto& item : object.items()) {
       const std::string name = start + (item.key() == "bfloat16" ? "bf16" : item.key());
-      if (is_comment(item.key())) continue;
+      if (is_comment_key(item.key())) continue;
       if (item.value().is_object()) {
         flatten(item.value(), name + ".");
       } else if (!item.value().is_null()) {

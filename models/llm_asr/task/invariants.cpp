@@ -14,6 +14,7 @@ std::string text_of(const Json& settings, const std::string& key) {
 
 void add_architecture(std::vector<train::Invariant>& invariants, const SpeechLlm& llm) {
   Architecture architecture = llm.architecture();
+  if (architecture.untie_head == false) architecture.untie_head.reset();  // the same model
   Settings settings;
   architecture.describe(settings);
   const Json values = settings.to_json();

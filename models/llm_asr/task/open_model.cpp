@@ -1,8 +1,11 @@
 #include "models/llm_asr/task/open_model.h"
 
+#include <future>
 #include <ranges>
+#include <sstream>
 
 #include "engine/base/log.h"
+#include "engine/base/rclone.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "models/llm_asr/families/registry.h"
 
@@ -18,8 +21,28 @@ constexpr std::array<std::pair<const char*, Location Architecture::*>, 3> kBases
      {"model.encoder", &Architecture::encoder},
      {"model.decoder", &Architecture::decoder}}};
 
-/// The architecture's keys in the checkpoint that a run would resume from; none for a new run.
-Json settings_of_run(const train::Config& config) {
+/// The architecture's keys in a mirror's newest checkpoint. If the mirror fails there are none, and
+/// the trainer reports that.
+Json settings_in_mirror(const std::string& mirror) {
+  const RcloneResult listed =
+      rclone({"lsf", "--recursive", "--files-only", "--max-depth=2"}, {mirror});
+  fs::path newest;
+  std::istringstream lines(listed.output);
+  for (std::string line; std::getline(lines, line);) {
+    const fs::path file(line);
+    const bool marks_complete = file.filename() == checkpoint::kChecksumFile;
+    if (marks_complete && checkpoint::step_of(file.parent_path()) > checkpoint::step_of(newest))
+      newest = file.parent_path();
+  }
+  if (newest.empty()) return Json::object();
+  const RcloneResult read =
+      rclone({"cat"}, {remote_child(mirror, newest / checkpoint::kModelFile)});
+  const Json description = Json::parse(read.output, nullptr, /*allow_exceptions=*/false);
+  return description.contains("settings") ? description.at("settings") : Json::object();
+}
+
+/// Likewise in the checkpoint that a run would resume from; none for a new run.
+Json read_settings_of_run(const train::Config& config, Activity& activity) {
   std::vector<fs::path> folders = checkpoint::list(config.output_dir / "checkpoints");
   if (!config.checkpoint.resume_from.empty()) folders.push_back(config.checkpoint.resume_from);
   for (const fs::path& folder : folders | std::views::reverse) {
@@ -29,21 +52,50 @@ Json settings_of_run(const train::Config& config) {
       continue;  // the trainer reports the damage
     }
   }
-  return Json::object();
+  const std::string& mirror = config.checkpoint.mirror;
+  if (mirror.empty()) return Json::object();
+  check_remote("checkpoint.mirror", mirror);
+  activity.set("looking for checkpoints in the mirror");
+  constexpr std::chrono::milliseconds kTickPeriod{100};
+  auto settings = std::async(std::launch::async, settings_in_mirror, mirror);
+  while (settings.wait_for(kTickPeriod) != std::future_status::ready) activity.tick();
+  return settings.get();
+}
+
+Json settings_of_run(const train::Config& config, comm::Job& job) {
+  return Json::parse(
+      job.from_leader([&] { return dump_json(read_settings_of_run(config, job.activity())); }));
 }
 
 /// A branch on the hub may have moved since the run began.
 void keep_commits_of_run(RunConfig& config, comm::Job& job) {
-  const Json before =
-      Json::parse(job.from_leader([&] { return dump_json(settings_of_run(config.train)); }));
+  const auto may_move = [&](const auto setting) {
+    const Location& location = config.architecture.*setting;
+    return is_on_hub(location) && !hub::is_commit(base_commit(location).value_or(""));
+  };
+  if (std::ranges::none_of(kBases | std::views::values, may_move)) return;
+  const Json before = settings_of_run(config.train, job);
   for (const auto& [key, setting] : kBases) {
     Location& now = config.architecture.*setting;
     const Location pinned{before.value(key, "")};
-    if (!is_on_hub(now) || !is_on_hub(pinned) || base_name(now) != base_name(pinned)) continue;
-    if (hub::is_commit(base_commit(now).value_or(""))) continue;
+    if (!may_move(setting) || !is_on_hub(pinned) || base_name(now) != base_name(pinned)) continue;
     log::info("{}: the run keeps {}, which it began with", key, pinned.text);
     now = pinned;
   }
+}
+
+/// For an adapter that has its own table. The user's setting wins, and a run stays as it began.
+bool should_untie(const RunConfig& config, comm::Job& job) {
+  const Json before = settings_of_run(config.train, job);
+  const bool began_tied = !before.empty() && !before.value("model.untie_head", false);
+  if (config.architecture.untie_head.value_or(!began_tied)) {
+    log::info("lora.init_from has its own output layer or embedding, so the two are untied");
+    return true;
+  }
+  log::warn(
+      "lora.init_from has its own output layer or embedding, but this run has one table for both, "
+      "so its logits are not PEFT's. For those, start a run with model.untie_head=true");
+  return false;
 }
 
 /// Rank 0 downloads each model, and all take the commit that it found.
@@ -153,8 +205,7 @@ std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings, bo
   if (learns_no_speech && !config.architecture.no_speech) config.architecture.no_speech = true;
   keep_commits_of_run(config, job);
   auto llm = build_model(config.architecture, config.seed, config.train.zero.bucket(cuda), job);
-  if (needs_untied_head(*llm, config.lora)) {
-    log::info("lora.init_from has its own output layer or embedding, so the two are untied");
+  if (needs_untied_head(*llm, config.lora) && should_untie(config, job)) {
     config.architecture.untie_head = true;
     llm = build_model(config.architecture, config.seed, config.train.zero.bucket(cuda), job);
   }

@@ -1,0 +1,100 @@
+"""Results go where they were sent, or the status says that they did not."""
+
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.harness import TIMEOUT, Run, command, refused, shardvox, wait_until
+
+SHORT = "decode.max_tokens_per_second=1"
+UNSHARE = ["unshare", "--map-root-user", "--mount"]
+
+
+def names_in(folder: Path) -> list[str]:
+    return sorted(path.name for path in folder.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("verb", "ending"),
+    [
+        ("eval", ">/dev/full"),
+        ("eval", ">&-"),
+        ("eval", "--hypotheses full"),
+        ("eval", "--report full"),
+        ("transcribe", "--output full"),
+    ],
+)
+def test_output_that_cannot_be_written_is_status_1(
+    tuned: Run, toy: Path, tmp_path: Path, verb: str, ending: str
+) -> None:
+    (tmp_path / "full").symlink_to("/dev/full")
+    words = [
+        "sh",
+        "-c",
+        f'exec "$@" {ending}',
+        "sh",
+        *command(verb, tuned.final, toy / "held.jsonl", SHORT),
+    ]
+    result = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, timeout=TIMEOUT)
+    assert result.returncode == 1
+    assert "cannot write" in result.stderr
+
+
+def test_an_export_goes_into_a_linked_folder_over_what_a_kill_left(
+    tuned: Run, tmp_path: Path
+) -> None:
+    link, target = tmp_path / "link", tmp_path / "disk"
+    link.symlink_to(target)
+    refused("export", tuned.final, link, saying="which does not exist")
+    (left := target / ".shardvox.partial/content").mkdir(parents=True)
+    (left / "stale").touch()
+    shardvox("export", tuned.final, link)
+    assert link.is_symlink()
+    assert names_in(tmp_path) == ["disk", "link"]
+    assert "load.py" in names_in(target)
+    assert not {"stale", ".shardvox.partial"} & set(names_in(target))
+
+
+def test_an_export_goes_into_a_mount_point_and_leaves_a_full_one_empty(
+    tuned: Run, tmp_path: Path
+) -> None:
+    mount = [*UNSHARE, "mount", "-t", "tmpfs", "none", str(tmp_path)]
+    if shutil.which("unshare") is None or subprocess.run(mount).returncode != 0:
+        pytest.skip("this system allows no mounts in a user namespace")
+
+    def export_to_disk_of(size: str) -> list[str]:
+        script = f'mount -t tmpfs -o size={size} none "$0"; "$@" >&2; echo $?; ls -A "$0"'
+        words = [
+            *UNSHARE,
+            "sh",
+            "-c",
+            script,
+            str(tmp_path),
+            *command("export", tuned.final, tmp_path),
+        ]
+        return subprocess.check_output(words, text=True, timeout=TIMEOUT).split()
+
+    status, *names = export_to_disk_of("16m")
+    assert (status, "load.py" in names, ".shardvox.partial" in names) == ("0", True, False)
+    assert export_to_disk_of("16k") == ["1"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_export_leaves_nothing(
+    tuned: Run, own_toy: Path, tmp_path: Path, number: int
+) -> None:
+    os.mkfifo(pipe := own_toy / "decoder/LICENSE")  # the export waits there when it copies that
+    (parent := tmp_path / "exports").mkdir()
+    words = ["export", tuned.final, parent / "out", "--merge", f"model.decoder={pipe.parent}"]
+    with subprocess.Popen(command(*words), stderr=subprocess.PIPE, text=True) as job:
+        wait_until(lambda: any(parent.rglob("LICENSE")) or job.poll() is not None)
+        assert job.poll() is None
+        job.send_signal(number)
+        pipe.write_text("")
+        log = job.communicate(timeout=TIMEOUT)[1]
+    assert (job.returncode, names_in(parent)) == (128 + number, [])
+    assert "interrupted, and nothing was written" in log
