@@ -1,5 +1,6 @@
 shardvox_library(base
-  SOURCES base/controls.cpp base/error.cpp base/file.cpp base/file_lock.cpp base/foreign_keys.cpp
+  SOURCES base/byte_size.cpp base/controls.cpp base/error.cpp base/file.cpp base/file_lock.cpp
+          base/foreign_keys.cpp base/shared_reads.cpp
           base/hash.cpp base/json.cpp base/log.cpp base/new_folder.cpp base/pooled_file.cpp
           base/process.cpp base/rclone.cpp base/safetensors.cpp base/settings.cpp
           base/text_decoder.cpp base/trace.cpp base/weights.cpp
@@ -18,15 +19,16 @@ target_precompile_headers(shardvox_nn PRIVATE nn/precompiled.h)
 
 shardvox_library(engine
   SOURCES comm/cores.cpp comm/health.cpp comm/job.cpp comm/mpi.cpp comm/runtime.cpp comm/signals.cpp
-          comm/staged.cpp comm/watchdog.cpp
+          comm/measure_rates.cpp comm/placement.cpp comm/rates.cpp comm/staged.cpp comm/watchdog.cpp
           checkpoint/checkpoint.cpp checkpoint/mirror.cpp checkpoint/ranking.cpp
           checkpoint/store.cpp
           train/ballot.cpp train/config.cpp train/meter.cpp train/preflight.cpp train/progress.cpp
           train/reporter.cpp train/results.cpp train/rules.cpp train/run.cpp
           train/run_folder.cpp train/saver.cpp train/tensorboard.cpp train/trainer.cpp
           optim/adam.cpp optim/config.cpp optim/loss_scaler.cpp optim/schedule.cpp
-          zero/activation_peak.cpp zero/config.cpp zero/context.cpp zero/engine.cpp zero/footprint.cpp
-          zero/gradient_store.cpp zero/inference.cpp zero/layout.cpp
+          zero/config.cpp zero/context.cpp zero/engine.cpp zero/footprint.cpp
+          zero/gradient_store.cpp zero/inference.cpp zero/layout.cpp zero/levels.cpp
+          zero/partition.cpp zero/rehearse.cpp zero/residency.cpp zero/step_time.cpp
           zero/optimizer_store.cpp zero/parameter_store.cpp zero/schedule.cpp zero/stash.cpp
           zero/snapshot.cpp zero/state.cpp zero/tape.cpp
   PUBLIC shardvox::nn

@@ -11,6 +11,7 @@
 #include "engine/base/file_lock.h"
 #include "engine/base/log.h"
 #include "engine/base/safetensors.h"
+#include "engine/base/shared_reads.h"
 #include "engine/base/slow_notice.h"
 #include "io/unicode.h"
 
@@ -85,6 +86,15 @@ bool plain(std::string_view name, std::string_view also = "") {
   };
   return !name.empty() && name.front() != '/' && name.front() != '.' &&
          name.find("..") == std::string_view::npos && std::ranges::all_of(name, allowed);
+}
+
+/// The other ranks take rank 0's answer, if it had to ask too.
+HttpResponse shared_answer(const std::string& url, const std::function<HttpResponse()>& ask) {
+  const Json answer = Json::parse(SharedReads::get(url, [&] {
+    const HttpResponse own = ask();
+    return dump_json({{"status", own.status}, {"error", own.error}, {"headers", own.headers}});
+  }));
+  return {answer.at("status"), answer.at("error"), answer.at("headers")};
 }
 
 /// A mistyped folder with one slash looks like a hub name.
@@ -179,7 +189,8 @@ std::optional<RemoteFile> HubModel::look_up(const std::string& file) const {
   const fs::path absent = cache_ / ".no_exist" / commit_ / file;
   if (fs::exists(absent) || offline()) return std::nullopt;
 
-  const HttpResponse response = head(commit_, file, was_cached_);
+  const HttpResponse response =
+      shared_answer(url(commit_, file), [&] { return head(commit_, file, was_cached_); });
   if (was_cached_ && response.is_transient()) {
     log::warn("the hub does not answer, so {} is used without {}, which is not cached", id_, file);
     return std::nullopt;

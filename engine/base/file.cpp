@@ -12,6 +12,7 @@
 
 #include <cstdlib>
 #include "engine/base/error.h"
+#include "engine/base/shared_reads.h"
 #include "engine/base/text_decoder.h"
 
 namespace shardvox {
@@ -23,6 +24,18 @@ namespace {
 
 [[noreturn]] void fail_to_write(const fs::path& path) {
   throw std::system_error(errno, std::generic_category(), "cannot write " + path.string());
+}
+
+std::string read_to_end(const fs::path& path) {
+  const File file(path, File::Mode::read);
+  std::string content;
+  std::array<char, 65536> chunk{};
+  // Read to the end rather than by size, which a pipe does not have.
+  while (const ssize_t count = read(file.descriptor(), chunk.data(), chunk.size())) {
+    if (count < 0 && errno != EINTR) fail_to_read(path);
+    if (count > 0) content.append(chunk.data(), count);
+  }
+  return content;
 }
 
 }  // namespace
@@ -90,15 +103,7 @@ void refuse_lfs_pointer(const fs::path& path, std::string_view head) {
 }
 
 std::string read_file(const fs::path& path) {
-  const File file(path, File::Mode::read);
-  std::string content;
-  std::array<char, 65536> chunk{};
-  // Read to the end rather than by size, which a pipe does not have.
-  while (const ssize_t count = read(file.descriptor(), chunk.data(), chunk.size())) {
-    if (count < 0 && errno != EINTR) fail_to_read(path);
-    if (count > 0) content.append(chunk.data(), count);
-  }
-  return content;
+  return SharedReads::of_file(path, "all", [&] { return read_to_end(path); });
 }
 
 std::string read_text(const fs::path& path) {

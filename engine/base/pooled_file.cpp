@@ -55,10 +55,13 @@ std::uint64_t inode_of(const File& file) {
 }  // namespace
 
 PooledFile::PooledFile(fs::path path) : path_(std::move(path)) {
-  auto file = std::make_shared<const File>(path_, File::Mode::read);
-  size_ = file->size();
-  inode_ = inode_of(*file);
-  open_files().add(this, std::move(file));
+  // Opening waits for the first read, since a rank reads few of a checkpoint's parts.
+  struct stat status{};
+  if (stat(path_.c_str(), &status) != 0) {
+    const File missing(path_, File::Mode::read);  // throws with the cause
+  }
+  size_ = status.st_size;
+  inode_ = status.st_ino;
 }
 
 PooledFile::~PooledFile() {

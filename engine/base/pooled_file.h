@@ -10,7 +10,7 @@ namespace shardvox {
 /// the few that were read last hold a descriptor, and the others are opened again when needed.
 class PooledFile {
  public:
-  /// Throws InputError if it cannot be opened.
+  /// Throws InputError if it is not there.
   explicit PooledFile(fs::path path);
   ~PooledFile();
   PooledFile(const PooledFile&) = delete;

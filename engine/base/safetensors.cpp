@@ -11,6 +11,7 @@
 #include "engine/base/hash.h"
 #include "engine/base/json.h"
 #include "engine/base/pooled_file.h"
+#include "engine/base/shared_reads.h"
 
 namespace shardvox {
 namespace {
@@ -57,21 +58,27 @@ Weight describe(const JsonObject& entry, const std::shared_ptr<const PooledFile>
   return file_weight(file, data_start + begin, weight.shape, *type);
 }
 
+std::string read_header(const PooledFile& file) {
+  const std::string path = file.path();
+  std::uint64_t length = 0;
+  file.read_at(0, std::as_writable_bytes(std::span(&length, 1)));
+  if (length <= kMaxHeaderBytes && std::cmp_greater(length, file.size()))
+    throw InputError("{} is truncated; fetch or copy it again", path);
+  if (length > kMaxHeaderBytes)
+    throw InputError(
+        "{} is not a safetensors file. If it came from a git clone, run `git lfs pull`", path);
+  std::string text(length, '\0');
+  file.read_at(sizeof length, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
 }  // namespace
 
 Weights read_safetensors(const fs::path& path) {
   const auto file = std::make_shared<const PooledFile>(path);
-  std::uint64_t length = 0;
-  file->read_at(0, std::as_writable_bytes(std::span(&length, 1)));
-  if (length <= kMaxHeaderBytes && std::cmp_greater(length, file->size()))
-    throw InputError("{} is truncated; fetch or copy it again", path.string());
-  if (length > kMaxHeaderBytes) {
-    throw InputError(
-        "{} is not a safetensors file. If it came from a git clone, run `git lfs pull`",
-        path.string());
-  }
-  std::string text(length, '\0');
-  file->read_at(sizeof length, std::as_writable_bytes(std::span(text)));
+  const std::string text =
+      SharedReads::of_file(path, "the header", [&] { return read_header(*file); });
+  const std::uint64_t length = text.size();
   const JsonObject header(parse_json(text, path.string()), path.string());
 
   Weights tensors;

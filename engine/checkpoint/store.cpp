@@ -10,8 +10,16 @@
 namespace shardvox::checkpoint {
 
 namespace {
+
 constexpr const char* kSetAside = "set-aside";
+
+std::optional<Checkpoint> open(const fs::path& folder, comm::Job& job) {
+  std::optional<Checkpoint> checkpoint;
+  job.read_once([&] { checkpoint.emplace(folder); });
+  return checkpoint;
 }
+
+}  // namespace
 
 Store::Store(Config config, const fs::path& run, fs::path scratch, comm::Job& job)
     : config_(std::move(config)),
@@ -21,8 +29,10 @@ Store::Store(Config config, const fs::path& run, fs::path scratch, comm::Job& jo
 
 std::string Store::find_damage(const fs::path& folder) {
   job_.activity().set("checking " + folder.filename().string());
-  const auto found = job_.all_gather(
-      checkpoint::find_damage(folder, job_.rank(), job_.size(), [this] { tick(); }));
+  std::string own;
+  job_.read_once(
+      [&] { own = checkpoint::find_damage(folder, job_.rank(), job_.size(), [this] { tick(); }); });
+  const std::vector<std::string> found = job_.all_gather(own);
   const auto first = std::ranges::find_if_not(found, &std::string::empty);
   return first == found.end() ? "" : *first;
 }
@@ -30,7 +40,7 @@ std::string Store::find_damage(const fs::path& folder) {
 std::optional<Checkpoint> Store::newest_sound(const std::vector<std::string>& folders) {
   for (const std::string& folder : folders | std::views::reverse) {
     const std::string damage = find_damage(folder);
-    if (damage.empty()) return Checkpoint(folder);
+    if (damage.empty()) return open(folder, job_);
     log::warn("{} is damaged: {}", folder, damage);
   }
   return std::nullopt;
@@ -56,7 +66,7 @@ std::optional<Checkpoint> Store::find_start() {
       throw InputError("checkpoint.resume_from: {} is not a complete checkpoint: {}",
                        named.string(), damage);
     }
-    return Checkpoint(named);
+    return open(named, job_);
   }
   if (!newest && !folders.empty()) {
     throw InputError(
@@ -105,7 +115,7 @@ void Store::finish() {
   const Trace::Span span(job_.trace(), Trace::Lane::checkpoint, "checkpoint");
   job_.activity().set("saving " + pending_->folder.filename().string());
   try {
-    const std::vector<std::string> sums = job_.all_gather(to_hex(pending_->checksum.get()));
+    const std::vector<std::string> sums = job_.to_leader(to_hex(pending_->checksum.get()));
     if (job_.leads()) commit(*pending_, sums);
   } catch (const std::system_error& error) {
     std::error_code ignored;

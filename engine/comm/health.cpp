@@ -7,6 +7,8 @@
 
 #include "engine/base/error.h"
 #include "engine/comm/cores.h"
+#include "engine/comm/measure_rates.h"
+#include "engine/comm/placement.h"
 #include "engine/device/cuda.h"
 
 namespace shardvox::comm {
@@ -14,7 +16,6 @@ namespace {
 
 constexpr int64_t kLargeElements = 1 << 23;
 constexpr int kSmallElements = 16;
-constexpr int kTimings = 4;
 
 /// Returns its path, or nothing if it cannot be written.
 std::string write_probe(const fs::path& folder, Advice& advice) {
@@ -38,17 +39,12 @@ bool appears_soon(const fs::path& path) {
   return fs::exists(path);
 }
 
-double best_seconds(Runtime& runtime, const std::function<void()>& collective) {
+double collective_seconds(Runtime& runtime, const std::function<void()>& collective) {
   Communicator& world = *runtime.communicator;
-  double best = std::numeric_limits<double>::infinity();
-  for (int timing = 0; timing < kTimings; ++timing) {
-    runtime.job.barrier();
-    const auto start = std::chrono::steady_clock::now();
+  return best_seconds(runtime.job, [&] {
     collective();
     world.synchronize(world.stream().record());
-    best = std::min(best, seconds_since(start));
-  }
-  return best;
+  });
 }
 
 }  // namespace
@@ -68,6 +64,10 @@ Json check_placement(Runtime& runtime, Advice& advice) {
     if (rank.at("host") == own.at("host")) on_this_host.push_back(rank.at("cpus"));
   }
 
+  if (Placement::of(job.hosts()).ranks_per_host() != job.local_size())
+    advice.emplace_back(
+        "The hosts have unequal numbers of ranks, or have them in no order, so bytes will cross "
+        "the network several times. Give each host equally many.");
   const int used = share_cores(own_cpus, on_this_host, 0).used;
   const auto offered = std::ssize(allowed_cpus(getppid()));
   if (used < job.local_size())
@@ -84,8 +84,12 @@ Json check_placement(Runtime& runtime, Advice& advice) {
   return ranks;
 }
 
-bool check_shared_folder(fs::path folder, Job& job, Advice& advice) {
-  while (!fs::exists(folder)) folder = folder.parent_path();
+fs::path nearest_folder(fs::path path) {
+  while (!fs::exists(path)) path = path.parent_path();
+  return path;
+}
+
+bool check_shared_folder(const fs::path& folder, Job& job, Advice& advice) {
   const fs::path probe = job.from_leader([&] { return write_probe(folder, advice); });
   if (probe.empty()) return false;
 
@@ -112,7 +116,7 @@ Json time_collectives(Runtime& runtime) {
   const int64_t chunk_bytes = chunk * first.element_size();
   const auto rate = [&](const std::function<void()>& collective) {
     return static_cast<double>(chunk_bytes * (world.size() - 1)) /
-           best_seconds(runtime, collective);
+           collective_seconds(runtime, collective);
   };
   Json figures;
   figures["all_gather_bytes_per_second"] =
@@ -121,8 +125,8 @@ Json time_collectives(Runtime& runtime) {
       rate([&] { world.all_to_all(second.data_ptr(), first.data_ptr(), chunk_bytes); });
   figures["reduce_scatter_bytes_per_second"] =
       rate([&] { world.reduce_scatter(first.data_ptr<float>(), second.data_ptr<float>(), chunk); });
-  figures["all_reduce_seconds"] =
-      best_seconds(runtime, [&] { world.all_reduce(small.data_ptr<double>(), kSmallElements); });
+  figures["all_reduce_seconds"] = collective_seconds(
+      runtime, [&] { world.all_reduce(small.data_ptr<double>(), kSmallElements); });
   return figures;
 }
 

@@ -10,6 +10,7 @@
 
 #include "engine/base/json.h"
 #include "engine/base/log.h"
+#include "engine/base/shared_reads.h"
 #include "engine/comm/signals.h"
 #include "engine/comm/transfers.h"
 #include "engine/comm/watchdog.h"
@@ -59,7 +60,7 @@ void Job::start() {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   }
-  hosts_ = exchange(host_name(), ranks);
+  hosts_ = exchange(host_name(), ranks, /*to_all=*/true);
   std::vector<std::string> names(ranks);
   for (int rank = 0; rank < ranks; ++rank) names[rank] = name(rank);
   watchdog_ = std::make_unique<Watchdog>(rank_, std::move(names), activity_);
@@ -122,7 +123,7 @@ void Job::complete(Transfers& transfers, bool bounded) {
   if (watching_) watchdog_->poll(stream_.awaited());
 }
 
-std::vector<std::string> Job::exchange(const std::string& text, int ranks) {
+std::vector<std::string> Job::exchange(const std::string& text, int ranks, bool to_all) {
   if (ranks == 1) return {text};
   const int length = static_cast<int>(text.size());
   std::vector<int> lengths(ranks);
@@ -132,25 +133,68 @@ std::vector<std::string> Job::exchange(const std::string& text, int ranks) {
 
   std::vector<int> starts(ranks);
   std::exclusive_scan(lengths.begin(), lengths.end(), starts.begin(), 0);
-  std::string joined(starts.back() + lengths.back(), '\0');
-  if (!joined.empty()) {
+  const int total = starts.back() + lengths.back();
+  const bool receives = to_all || leads();
+  std::string joined(receives ? total : 0, '\0');
+  if (total > 0 && to_all) {
     MPI_Iallgatherv(text.data(), length, MPI_CHAR, joined.data(), lengths.data(), starts.data(),
                     MPI_CHAR, MPI_COMM_WORLD, transfers.add());
-    complete(transfers, false);
+  } else if (total > 0) {
+    MPI_Igatherv(text.data(), length, MPI_CHAR, joined.data(), lengths.data(), starts.data(),
+                 MPI_CHAR, /*root=*/0, MPI_COMM_WORLD, transfers.add());
   }
-  std::vector<std::string> texts(ranks);
-  for (int rank = 0; rank < ranks; ++rank) texts[rank] = joined.substr(starts[rank], lengths[rank]);
+  complete(transfers, false);
+  std::vector<std::string> texts;
+  for (int rank = 0; receives && rank < ranks; ++rank)
+    texts.push_back(joined.substr(starts[rank], lengths[rank]));
   return texts;
+}
+
+void Job::transfer(const std::function<void(Transfers&)>& start) {
+  call([&] {
+    if (size() == 1) return;
+    Transfers transfers;
+    start(transfers);
+    complete(transfers, false);
+  });
 }
 
 std::vector<std::string> Job::all_gather(const std::string& text) {
   std::vector<std::string> texts;
-  call([&] { texts = exchange(text, size()); });
+  call([&] { texts = exchange(text, size(), /*to_all=*/true); });
   return texts;
 }
 
+std::vector<std::string> Job::to_leader(const std::string& text) {
+  std::vector<std::string> texts;
+  call([&] { texts = exchange(text, size(), /*to_all=*/false); });
+  return texts;
+}
+
+std::vector<int64_t> Job::sum(std::vector<int64_t> values) {
+  transfer([&](Transfers& transfers) {
+    MPI_Iallreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), MPI_INT64_T,
+                   MPI_SUM, MPI_COMM_WORLD, transfers.add());
+  });
+  return values;
+}
+
+int64_t Job::most(int64_t value) {
+  transfer([&](Transfers& transfers) {
+    MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_MAX, MPI_COMM_WORLD, transfers.add());
+  });
+  return value;
+}
+
 std::string Job::from_leader(const std::function<std::string()>& produce) {
-  return all_gather(leads() ? produce() : "").front();
+  std::string text = leads() ? produce() : "";
+  text.resize(most(std::ssize(text)));
+  if (text.empty()) return text;
+  transfer([&](Transfers& transfers) {
+    MPI_Ibcast(text.data(), static_cast<int>(text.size()), MPI_CHAR, /*root=*/0, MPI_COMM_WORLD,
+               transfers.add());
+  });
+  return text;
 }
 
 bool Job::leader_decides(const std::function<bool()>& decide) {
@@ -158,8 +202,23 @@ bool Job::leader_decides(const std::function<bool()>& decide) {
 }
 
 bool Job::all_agree(bool own) {
-  const std::vector<std::string> objections = all_gather(own ? "" : "!");
-  return std::ranges::all_of(objections, &std::string::empty);
+  return least(own ? 1 : 0) == 1;
+}
+
+void Job::leader_first(const std::function<void()>& body) {
+  const std::string record = from_leader([&] {
+    const SharedReads reads;
+    body();
+    return reads.record();
+  });
+  if (leads()) return;
+  const SharedReads reads(record);
+  body();
+}
+
+void Job::read_once(const std::function<void()>& body) {
+  if (local_size() == size()) return body();
+  leader_first(body);
 }
 
 bool Job::any_asked_to_stop() {

@@ -47,6 +47,12 @@ class Job {
   // Small exchanges between hosts' memories. All ranks must call, and each blocks for as long as
   // the others are alive and making progress.
   std::vector<std::string> all_gather(const std::string& text);
+  /// Only rank 0 gets the texts.
+  std::vector<std::string> to_leader(const std::string& text);
+  /// Over all ranks. These and the calls below take a time that grows with their logarithm.
+  std::vector<int64_t> sum(std::vector<int64_t> values);
+  int64_t most(int64_t value);
+  int64_t least(int64_t value) { return -most(-value); }
   /// Rank 0 calls `produce`, and every rank returns its result.
   std::string from_leader(const std::function<std::string()>& produce);
   /// Likewise for a question.
@@ -55,7 +61,13 @@ class Job {
   bool all_agree(bool own);
   /// Whether a signal has asked any rank to stop.
   bool any_asked_to_stop();
-  void barrier() { all_gather(""); }
+  void barrier() { most(0); }
+
+  /// Rank 0 calls `body`, and then the others, who take the small files that it read from its
+  /// memory. `body` must make no exchange between ranks.
+  void leader_first(const std::function<void()>& body);
+  /// The same if there are several hosts. On one, all call it at once, and share its page cache.
+  void read_once(const std::function<void()>& body);
 
   /// Runs `body` and returns its exit status. If it throws on any rank, the whole job ends with one
   /// message: status 2 for an InputError, and 1 for anything else. Calls may nest, so that the job
@@ -78,7 +90,10 @@ class Job {
   void start();
   [[noreturn]] void fail();
   void call(const std::function<void()>& task);
-  std::vector<std::string> exchange(const std::string& text, int ranks);
+  /// On the MPI thread. Without `to_all`, the other ranks than 0 get nothing.
+  std::vector<std::string> exchange(const std::string& text, int ranks, bool to_all);
+  /// Has the MPI thread start some transfers, and waits for them. One rank does nothing.
+  void transfer(const std::function<void(Transfers&)>& start);
 
   std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
   int rank_ = 0;

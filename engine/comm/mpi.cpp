@@ -15,11 +15,12 @@ class MpiCommunicator final : public Communicator {
  public:
   /// `members` are ranks of the job, and `handle` is MPI's communicator of them.
   MpiCommunicator(Job& job, std::vector<int> members, MPI_Comm handle)
-      : job_(job), members_(std::move(members)), handle_(handle) {}
+      : job_(job),
+        members_(std::move(members)),
+        handle_(handle),
+        rank_(static_cast<int>(std::ranges::find(members_, job.rank()) - members_.begin())) {}
 
-  int rank() const override {
-    return static_cast<int>(std::ranges::find(members_, job_.rank()) - members_.begin());
-  }
+  int rank() const override { return rank_; }
   int size() const override { return static_cast<int>(members_.size()); }
   std::unique_ptr<Communicator> split(int group) override {
     std::vector<int> members;
@@ -100,6 +101,7 @@ class MpiCommunicator final : public Communicator {
   Job& job_;
   std::vector<int> members_;
   MPI_Comm handle_;
+  int rank_;
 };
 
 }  // namespace

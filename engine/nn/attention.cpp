@@ -59,6 +59,20 @@ struct WideQkv {
   at::Tensor v;
 };
 
+constexpr int kForwardProducts = 2;   // the scores, and their sum over the values
+constexpr int kBackwardProducts = 5;  // the scores again, and four gradients
+
+void count_attention(const at::Tensor& q, const Sequences& sequences, int products) {
+  int64_t pairs = 0;
+  for (std::size_t i = 0; i < sequences.query_lengths.size(); ++i) {
+    const int64_t queries = sequences.query_lengths[i];
+    const int64_t masked = sequences.causal ? queries * (queries - 1) / 2 : 0;
+    pairs += queries * sequences.key_lengths[i] - masked;
+  }
+  Rehearsal::count(
+      {.attention_flop = static_cast<double>(2 * pairs * q.size(1) * q.size(2) * products)});
+}
+
 /// In a rehearsal it also stands for a GPU's fused kernels, which keep the same tensors.
 at::Tensor attend_on_cpu(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
                          const Sequences& sequences) {
@@ -69,7 +83,11 @@ at::Tensor attend_on_cpu(const at::Tensor& q, const at::Tensor& k, const at::Ten
   return differentiable({q, k, v}, [&] {
     const at::Tensor wide_out = at::empty(q.sizes(), fp32);
     const at::Tensor log_sum = at::empty({q.size(0), q.size(1)}, fp32);
-    if (has_data) kernels::run_cpu(WideQkv(saved).describe(wide_out, log_sum, sequences));
+    if (has_data) {
+      kernels::run_cpu(WideQkv(saved).describe(wide_out, log_sum, sequences));
+    } else {
+      count_attention(q, sequences, kForwardProducts);
+    }
     const at::Tensor out = cast(wide_out, type);
 
     const Backward backward = [=](const Tensors& d_out) {
@@ -83,6 +101,8 @@ at::Tensor attend_on_cpu(const at::Tensor& q, const at::Tensor& k, const at::Ten
             .dq = dq.data_ptr<float>(),
             .dk = dk.data_ptr<float>(),
             .dv = dv.data_ptr<float>()});
+      } else {
+        count_attention(saved[0], sequences, kBackwardProducts);
       }
       return Tensors{cast(dq, type), cast(dk, type), cast(dv, type)};
     };

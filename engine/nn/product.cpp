@@ -85,6 +85,10 @@ void multiply_on_cpu(const at::Tensor& out, double keep, const at::Tensor& a, co
   }
 }
 
+void count_product(const at::Tensor& out, const at::Tensor& left) {
+  Rehearsal::count({.product_flop = static_cast<double>(2 * out.numel() * left.size(-1))});
+}
+
 }  // namespace
 
 at::ScalarType product_type(const at::Tensor& tensor) {
@@ -105,7 +109,7 @@ at::Tensor cast(const at::Tensor& tensor, at::ScalarType type) {
 
 void multiply_into(at::Tensor out, double keep, const at::Tensor& a, const at::Tensor& b,
                    double scale) {
-  if (out.is_meta()) return;
+  if (out.is_meta()) return count_product(out, a);
   if (out.is_cuda()) return multiply_on_gpu(out, keep, a, b, scale);
   if (out.dim() == 2) return multiply_on_cpu(out, keep, a, b, scale);
   for (int64_t i = 0; i < out.size(0); ++i) multiply_on_cpu(out[i], keep, a[i], b[i], scale);
@@ -118,7 +122,7 @@ void multiply_by_weight(const at::Tensor& out, double keep, const at::Tensor& x,
   TORCH_CHECK(
       x.size(1) == weight.size(1) && out.size(0) == x.size(0) && out.size(1) == weight.size(0),
       "the shapes ", x.sizes(), " and ", weight.sizes(), " do not multiply to ", out.sizes());
-  if (out.is_meta()) return;
+  if (out.is_meta()) return count_product(out, x);
   kernels::run_cpu(kernels::FewRowsProduct{.x = device::floats(x),
                                            .weights = device::buffer(weight),
                                            .out = device::floats(out),

@@ -32,6 +32,10 @@ at::Tensor unfold_backward(const at::Tensor& gradient, at::IntArrayRef input_sha
   return gradient.new_empty(input_shape);
 }
 
+void count_convolution(const at::Tensor& output, const at::Tensor& weight) {
+  Rehearsal::count({.product_flop = static_cast<double>(2 * output.numel() * weight[0].numel())});
+}
+
 at::Tensor convolution(const at::Tensor& x, const at::Tensor& weight,
                        const std::optional<at::Tensor>& /*bias*/, at::IntArrayRef stride,
                        at::IntArrayRef padding, at::IntArrayRef dilation, bool transposed,
@@ -47,15 +51,19 @@ at::Tensor convolution(const at::Tensor& x, const at::Tensor& weight,
   const at::MemoryFormat order = x.suggest_memory_format() == at::MemoryFormat::Contiguous
                                      ? weight.suggest_memory_format()
                                      : x.suggest_memory_format();
-  return at::empty(shape, x.options(), order);
+  const at::Tensor output = at::empty(shape, x.options(), order);
+  count_convolution(output, weight);
+  return output;
 }
 
 std::tuple<at::Tensor, at::Tensor, at::Tensor> convolution_backward(
-    const at::Tensor& /*gradient*/, const at::Tensor& x, const at::Tensor& weight,
+    const at::Tensor& gradient, const at::Tensor& x, const at::Tensor& weight,
     at::IntArrayRef /*stride*/, at::IntArrayRef /*padding*/, at::IntArrayRef /*dilation*/,
     bool /*transposed*/, at::IntArrayRef /*output_padding*/, int64_t /*groups*/,
     std::array<bool, 3> wanted) {
   const auto [wants_x, wants_weight, wants_bias] = wanted;
+  if (wants_x) count_convolution(gradient, weight);
+  if (wants_weight) count_convolution(gradient, weight);
   return {wants_x ? at::empty_like(x) : at::Tensor(),
           wants_weight ? at::empty_like(weight) : at::Tensor(),
           wants_bias ? weight.new_empty({weight.size(0)}) : at::Tensor()};
@@ -83,6 +91,7 @@ class Rehearsal::Allocator final : public c10::Allocator {
     if (!tally) return {nullptr, at::kMeta};
     auto loan = std::make_unique<Loan>(Loan{tally, static_cast<int64_t>(bytes)});
     tally->live += loan->bytes;
+    tally->work.bytes += static_cast<double>(bytes);
     tally->peak = std::max(tally->peak, tally->live);
     return {nullptr, loan.release(), &repay, at::kMeta};
   }
@@ -115,6 +124,12 @@ Rehearsal::Rehearsal(bool for_gpu) : tally_(std::make_shared<Tally>(Tally{for_gp
 
 Rehearsal::~Rehearsal() {
   current().reset();
+}
+
+void Rehearsal::count(const Work& work) {
+  if (!current()) return;
+  current()->work.product_flop += work.product_flop;
+  current()->work.attention_flop += work.attention_flop;
 }
 
 bool is_gpu(at::Device device) {

@@ -36,10 +36,7 @@ std::vector<int64_t> write_final(const Config& config, const Task& task,
 }
 
 Json largest_rank(zero::Engine& engine, comm::Runtime& runtime, int64_t bytes_sent_per_step) {
-  int64_t peak = 0;
-  for (const std::string& text :
-       runtime.job.all_gather(std::to_string(runtime.device->peak_memory_bytes())))
-    peak = std::max<int64_t>(peak, std::stoll(text));
+  const int64_t peak = runtime.job.most(runtime.device->peak_memory_bytes());
   Json figures = engine.footprint().to_json();  // shards are equal
   figures.update({{"peak_memory_bytes", peak},
                   {"bytes_sent_per_step", bytes_sent_per_step},
@@ -49,7 +46,7 @@ Json largest_rank(zero::Engine& engine, comm::Runtime& runtime, int64_t bytes_se
 }
 
 void write_trace(const fs::path& path, comm::Job& job) {
-  const std::vector<std::string> parts = job.all_gather(job.trace().finish_recording(job.rank()));
+  const std::vector<std::string> parts = job.to_leader(job.trace().finish_recording(job.rank()));
   if (!job.leads()) return;
   try {
     fs::create_directories(path.parent_path());

@@ -42,8 +42,14 @@ void Run::restore() {
   if (zero.memory_advice.empty()) zero.memory_advice = terms.to_save_memory;
 
   const std::optional<checkpoint::Checkpoint> start = store_.find_start();
+  Weights means;
+  Weights variances;
   if (start) {
-    restore_weights(task_.model(), *start, terms);
+    runtime_.job.read_once([&] {
+      restore_weights(task_.model(), *start, terms);
+      means = start->read(checkpoint::kMean);
+      variances = start->read(checkpoint::kVariance);
+    });
   } else {
     task_.initialise(zero);
   }
@@ -54,8 +60,7 @@ void Run::restore() {
   progress_.scaler = optim::LossScaler::start(config_.fp16);
   if (start) {
     progress_ = restore_progress(*start, invariants_, settings_.to_json(), config_, terms);
-    engine_->state().load_moments(start->read(checkpoint::kMean),
-                                  start->read(checkpoint::kVariance));
+    engine_->state().load_moments(means, variances);
     start_scores_ = still_comparable(start->index().get("start_scores", start_scores_), task_);
     const bool is_our_own = fs::equivalent(start->folder().parent_path(), store_.folder());
     if (is_our_own) saved_step_ = progress_.step;

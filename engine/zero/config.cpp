@@ -12,11 +12,20 @@ void Config::describe(Settings& settings) {
            "Shard within groups of this many consecutive ranks, such as a host's, and replicate "
            "across the groups; 0 for one group.")
       .at_least(0);
+  settings.add("zero.by_host", by_host,
+               "Reduce within each host and then between hosts, and gather the other way round, so "
+               "that each byte crosses the network once.");
+  settings.add("zero.frozen_within_host", frozen_within_host,
+               "At stage 3, each host holds all the frozen weights, sharded among its own ranks.");
+  settings
+      .add("zero.resident_parameters", resident_parameters,
+           "At stage 3, how much of its device a rank may fill with parameters, such as `6GiB`. "
+           "That much stays gathered, and only the excess is offloaded.")
+      .form = Settings::Form::text;
   settings
       .add("zero.bucket_elements", bucket_elements,
            "The most elements in one collective, unless one matrix, or Q, K and V together, or "
-           "gate and up, are larger; 0 is 4 "
-           "Mi on a CPU and 32 Mi on a GPU.")
+           "gate and up, are larger; 0 is 4 Mi on a CPU and 32 Mi on a GPU.")
       .at_least(0);
   settings.add("zero.prefetch", prefetch, "How many gathers stage 3 starts ahead of their use.")
       .at_least(0);
@@ -66,6 +75,8 @@ void Config::check(int ranks) const {
     throw InputError(
         "zero.shard_ranks = {} does not divide the {} ranks; change it, or set it to 0",
         shard_ranks, ranks);
+  if (frozen_within_host && !by_host)
+    throw InputError("zero.frozen_within_host needs zero.by_host; change one of them");
   if (offload_parameters != Offload::none && !shards_parameters())
     throw InputError("zero.offload_parameters needs zero.stage = 3, not {}", stage);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/base/settings.h"
+#include "engine/base/byte_size.h"
 
 namespace shardvox::zero {
 
@@ -27,6 +27,9 @@ struct Config {
   Moments moments = Moments::fp32;
   bool poison = false;        ///< for tests: free buffers hold NaN
   std::string memory_advice;  ///< no setting: what would free memory, in the program's own keys
+  ByteSize resident_parameters;
+  bool by_host = true;
+  bool frozen_within_host = false;
 
   bool shards_optimizer() const { return stage >= 1; }
   bool shards_gradients() const { return stage >= 2; }

@@ -6,7 +6,7 @@ namespace shardvox::zero {
 
 Context::Context(const nn::Model& model, const Config& settings, comm::Runtime& owner)
     : Partition(model, settings, owner.device->torch().is_cuda(), owner.job.rank(),
-                owner.job.size()),
+                comm::Placement::of(owner.job.hosts())),
       runtime(owner),
       device(*owner.device),
       world(*owner.communicator),
@@ -17,7 +17,15 @@ Context::Context(const nn::Model& model, const Config& settings, comm::Runtime& 
       across(replicas > 1 ? world.split(rank % shards) : nullptr),
       group(own_group ? *own_group : world),
       pool(device.torch(), config.poison ? &compute : nullptr),
-      timeline(owner.job.trace(), compute, cuda) {}
+      timeline(owner.job.trace(), compute, cuda) {
+  for (const Level& level : levels) communicators_.push_back(&split_for(level));
+}
+
+comm::Communicator& Context::split_for(const Level& level) {
+  comm::Communicator& enclosing = level.replicates ? *across : group;
+  if (level.size == enclosing.size()) return enclosing;
+  return *parts_.emplace_back(world.split(level.set_of(rank)));
+}
 
 Stash Context::allocate(Format format, int64_t count, Offload place) {
   runtime.job.activity().tick();
@@ -65,6 +73,22 @@ void Context::all_gather(comm::Communicator& among, const at::Tensor& own, const
   if (among.size() == 1 && own.const_data_ptr() == all.const_data_ptr()) return;  // it is whole
   among.all_gather(own.const_data_ptr(), all.data_ptr(), bytes);
   bytes_sent += bytes * (among.size() - 1);
+}
+
+void Context::all_gather(LevelRange among, const at::Tensor& own, const at::Tensor& all) {
+  at::Tensor gathered = own;
+  for (int level = among.end - 1; level >= among.first; --level) {
+    const at::Tensor wider = own_part({among.first, level}, all);
+    all_gather(communicator_of(level), gathered, wider);
+    gathered = wider;
+  }
+}
+
+at::Tensor Context::own_part(LevelRange among, const at::Tensor& all) const {
+  Range range{0, all.numel()};
+  for (int level = among.first; level < among.end; ++level)
+    range = range.part(levels[level].position_of(rank), levels[level].size);
+  return range.count == all.numel() ? all : all.narrow(0, range.begin, range.count);
 }
 
 }  // namespace shardvox::zero

@@ -27,12 +27,17 @@ struct Context : Partition {
 
   /// Gathers `own` into `all`, and counts the bytes.
   void all_gather(comm::Communicator& among, const at::Tensor& own, const at::Tensor& all);
+  /// Likewise through some levels, from the last to the first. `own` may lie in `all`.
+  void all_gather(LevelRange among, const at::Tensor& own, const at::Tensor& all);
+  /// This rank's part of a flat tensor that those levels divide.
+  at::Tensor own_part(LevelRange among, const at::Tensor& all) const;
+  comm::Communicator& communicator_of(int level) { return *communicators_[level]; }
 
   comm::Runtime& runtime;
   device::Device& device;
   comm::Communicator& world;
   device::Stream& compute;
-  device::Stream& wire;  ///< of all three communicators
+  device::Stream& wire;  ///< of all the communicators
   device::Stream& io;
   std::unique_ptr<comm::Communicator> own_group;
   std::unique_ptr<comm::Communicator> across;  ///< this shard's replicas; null without any
@@ -44,6 +49,10 @@ struct Context : Partition {
 
  private:
   void transfer(const char* name, std::function<void()> task);
+  comm::Communicator& split_for(const Level& level);
+
+  std::vector<std::unique_ptr<comm::Communicator>> parts_;
+  std::vector<comm::Communicator*> communicators_;  ///< for each level
 };
 
 }  // namespace shardvox::zero

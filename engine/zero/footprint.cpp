@@ -17,8 +17,8 @@ void count_state(Footprint& sum, const Partition& partition) {
   };
   for (std::size_t index = 0; index < partition.blocks.size(); ++index) {
     const Block& block = partition.blocks[index];
-    if (!is_streamed(config, *block.members.front().parameter))
-      in(config.offload_of(block.trainable)).parameters +=
+    if (!is_streamed(config, block))
+      in(partition.parameter_place(index)).parameters +=
           partition.parameter_format(index).bytes(partition.parameter_range(index).count);
     if (!block.trainable) continue;
     in(config.offload_gradients()).gradients += kFloatBytes * partition.gradient_range(index).count;
@@ -31,13 +31,13 @@ void count_state(Footprint& sum, const Partition& partition) {
 
 struct RoundCost {
   int64_t pooled;
-  int64_t sent;
+  Traffic sent;
 };
 
 /// Takes from a pool of tensors without memory what the stores will take, and counts the gathers.
 RoundCost walk_round(const Partition& partition, const std::vector<Action>& schedule) {
   device::Pool pool(at::kMeta);
-  int64_t sent = 0;
+  Traffic sent;
   struct Held {
     int fetches = 0;
     at::Tensor gathered;
@@ -60,9 +60,9 @@ RoundCost walk_round(const Partition& partition, const std::vector<Action>& sche
     const Format format = partition.parameter_format(index);
     if (kind == Kind::fetch) held.fetches += 1;
     if (kind == Kind::release) held.fetches -= 1;
-    if (kind == Kind::fetch && held.fetches == 1 && config.shards_parameters()) {
+    if (kind == Kind::fetch && held.fetches == 1 && partition.is_fetched(index)) {
       held.gathered = pool.take(format.bytes(size));
-      sent += format.bytes(size - shard);
+      sent += partition.traffic_to_fetch(index);
     } else if (kind == Kind::acquire && format.coded()) {
       held.decoded = pool.take(Format{format.type}.bytes(size));
     } else if (kind == Kind::release) {
@@ -75,7 +75,7 @@ RoundCost walk_round(const Partition& partition, const std::vector<Action>& sche
       in_flight.push_back({held.bucket, config.offload_gradients() == Offload::none
                                             ? at::Tensor()
                                             : pool.take(kFloatBytes * shard)});
-      sent += partition.wire_format().bytes(size - shard);
+      sent += partition.traffic_to_reduce(index);
     }
   }
   retire(0);
@@ -89,7 +89,7 @@ int64_t gathered_bytes(const Partition& partition) {
   for (std::size_t index = 0; index < partition.blocks.size(); ++index) {
     const Format format = partition.parameter_format(index);
     const int64_t size = partition.blocks[index].size;
-    if (partition.config.shards_parameters()) stored += format.bytes(size);
+    if (partition.is_fetched(index)) stored += format.bytes(size);
     if (format.coded()) decoded = std::max(decoded, Format{format.type}.bytes(size));
   }
   return stored + decoded;
@@ -97,7 +97,7 @@ int64_t gathered_bytes(const Partition& partition) {
 
 /// What a GradientStore holds to reduce blocks of up to `elements`.
 int64_t reduction_bytes(const Partition& partition, int64_t elements) {
-  if (partition.reduces_by_library()) return kFloatBytes * elements / partition.shards;
+  if (partition.reduces_by_library()) return kFloatBytes * elements / partition.levels.front().size;
   const Format wire = partition.wire_format();
   const int64_t received = wire.bytes(elements);
   const int64_t packed = wire.type == at::kFloat ? 0 : wire.bytes(elements);
@@ -124,25 +124,21 @@ Footprint::Footprint(const nn::Model& model, const Partition& partition)
   count_state(*this, partition);
   const RoundCost round = walk_round(partition, plan_round(model, partition.blocks, config, true));
   pooled = round.pooled;
-  sent_per_round = round.sent;
+  per_round = round.sent;
   inference_buffers =
       walk_round(partition, plan_round(model, partition.blocks, config, false)).pooled;
   gathered_inference_buffers = gathered_bytes(partition);
 
-  const Format wire = partition.wire_format();
   int64_t largest = 0;
-  for (const Block& block : partition.blocks) {
-    if (!block.trainable) continue;
-    largest = std::max(largest, block.size);
-    const int64_t shard = block.size / partition.shards;
-    const int64_t others = block.size - shard;
-    const int64_t across = shard - shard / partition.replicas;
-    if (!config.shards_gradients()) sent_per_step += wire.bytes(others);
-    if (!config.shards_parameters())
-      sent_per_step +=
-          Format{config.shards_optimizer() ? partition.type : at::kFloat}.bytes(others);
-    sent_per_step += wire.bytes(across) + kFloatBytes * across;
+  for (std::size_t index = 0; index < partition.blocks.size(); ++index) {
+    if (!partition.blocks[index].trainable) continue;
+    largest = std::max(largest, partition.blocks[index].size);
+    if (!config.shards_gradients()) per_step += partition.traffic_to_reduce(index);
+    per_step += partition.traffic_to_replicate(index);
+    per_step += partition.traffic_to_publish(index);
   }
+  sent_per_round = per_round.bytes();
+  sent_per_step = per_step.bytes();
   buffers = pooled + reduction_bytes(partition, largest) + optimizer_window_bytes(partition);
 }
 

@@ -22,6 +22,10 @@ struct Footprint {
   int64_t sent(int64_t rounds) const {
     return sent_per_step + (unit_major ? 1 : rounds) * sent_per_round;
   }
+  /// The part of that which leaves its host.
+  int64_t sent_between_hosts(int64_t rounds) const {
+    return per_step.between_hosts + (unit_major ? 1 : rounds) * per_round.between_hosts;
+  }
   /// A sentence on what holds a device's memory, and `remedy`, or else the engine's own.
   std::string advice(const std::string& remedy = {}) const;
   /// `state_bytes` and `offloaded_bytes`, as a summary and a plan have them.
@@ -38,6 +42,8 @@ struct Footprint {
   int64_t sent_per_round = 0;
   int64_t sent_per_step = 0;
   bool unit_major;
+  Traffic per_round;  ///< those two, by where they go
+  Traffic per_step;
 };
 
 }  // namespace shardvox::zero

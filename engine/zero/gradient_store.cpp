@@ -18,7 +18,8 @@ GradientStore::GradientStore(Context& context) : context_(context), slots_(conte
     largest = std::max(largest, context.blocks[block].size);
   }
   const at::ScalarType wire = context.wire_format().type;
-  received_ = at::empty({context.reduces_by_library() ? largest / context.shards : largest},
+  const int64_t largest_part = largest / context.levels.front().size;
+  received_ = at::empty({context.reduces_by_library() ? largest_part : largest},
                         context.device.options(wire));
   if (wire != at::kFloat) packed_ = at::empty({largest}, received_.options());
   partial_norms_ =
@@ -74,10 +75,11 @@ void GradientStore::close(std::size_t block, bool last) {
   } else {
     context_.wire.follow(context_.compute);
   }
-  reduce_scatter(context_.group, bucket, sum, accumulate, /*measure=*/last && !context_.across);
-  if (last && context_.across) sum_replicas(sum);
+  const bool has_replicas = context_.replicas > 1;
+  reduce_scatter(context_.sharding(), bucket, sum, accumulate, /*measure=*/last && !has_replicas);
+  if (last && has_replicas) sum_replicas(sum);
   if (!context_.config.shards_optimizer())
-    context_.all_gather(context_.group, sum, bucket);  // an all-reduce
+    context_.all_gather(context_.sharding(), sum, bucket);  // an all-reduce
   if (offloaded) {
     context_.io.follow(context_.wire);
     context_.store(bytes, shard);
@@ -86,9 +88,23 @@ void GradientStore::close(std::size_t block, bool last) {
 }
 
 void GradientStore::sum_replicas(const at::Tensor& sum) {
-  const at::Tensor own = sum.view({context_.replicas, -1})[context_.rank / context_.shards];
-  reduce_scatter(*context_.across, sum, own, /*accumulate=*/false, /*measure=*/true);
-  context_.all_gather(*context_.across, own, sum);
+  const LevelRange among = context_.replication();
+  const at::Tensor own = context_.own_part(among, sum);
+  reduce_scatter(among, sum, own, /*accumulate=*/false, /*measure=*/true);
+  context_.all_gather(among, own, sum);
+}
+
+void GradientStore::reduce_scatter(LevelRange among, const at::Tensor& bucket,
+                                   const at::Tensor& sum, bool accumulate, bool measure) {
+  const int last = among.end - 1;
+  at::Tensor partial = bucket;
+  for (int level = among.first; level < last; ++level) {
+    const at::Tensor own = context_.own_part({level, level + 1}, partial);
+    reduce_scatter(context_.communicator_of(level), partial, own, /*accumulate=*/false,
+                   /*measure=*/false);
+    partial = own;
+  }
+  reduce_scatter(context_.communicator_of(last), partial, sum, accumulate, measure);
 }
 
 void GradientStore::reduce_scatter(comm::Communicator& among, const at::Tensor& bucket,

@@ -47,6 +47,9 @@ class GradientStore {
   /// is final, and counts in the norm.
   void reduce_scatter(comm::Communicator& among, const at::Tensor& bucket, const at::Tensor& sum,
                       bool accumulate, bool measure);
+  /// Likewise through some levels. The partial sums overwrite parts of `bucket`.
+  void reduce_scatter(LevelRange among, const at::Tensor& bucket, const at::Tensor& sum,
+                      bool accumulate, bool measure);
   void sum_replicas(const at::Tensor& sum);
   void retire(std::size_t keep);
 

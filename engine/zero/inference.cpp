@@ -3,12 +3,22 @@
 #include <c10/core/GradMode.h>
 
 namespace shardvox::zero {
+namespace {
+
+bool fetches_from_others(const Partition& partition) {
+  for (std::size_t block = 0; block < partition.blocks.size(); ++block) {
+    if (partition.traffic_to_fetch(block).collectives > 0) return true;
+  }
+  return false;
+}
+
+}  // namespace
 
 Inference::Inference(Engine& engine, bool gather_once)
     : engine_(engine),
       context_(engine.context_),
       gathered_(gather_once && context_.config.shards_parameters()),
-      in_lockstep_(context_.config.shards_parameters() && context_.shards > 1 && !gathered_) {
+      in_lockstep_(!gathered_ && fetches_from_others(context_)) {
   engine_.drain();
   context_.pool.clear();  // training's buffers make room
   if (!gathered_) return;
@@ -30,16 +40,13 @@ void Inference::finish() {
 
 std::optional<nn::UnitRange> Inference::vote(std::optional<nn::UnitRange> wanted) {
   if (!in_lockstep_) return wanted;
-  const std::string own = wanted ? dump_json(std::pair{wanted->first, wanted->end}) : "";
   // Earlier units go first, so that all ranks can then share the pass over the later ones.
-  std::optional<nn::UnitRange> earliest;
-  for (const std::string& text : context_.runtime.job.all_gather(own)) {
-    if (text.empty()) continue;
-    const auto [first, end] = Json::parse(text).get<std::pair<std::size_t, std::size_t>>();
-    const nn::UnitRange units{first, end};
-    if (!earliest || units < *earliest) earliest = units;
-  }
-  return earliest;
+  const std::size_t base = engine_.model_.units().size() + 1;
+  const auto none = static_cast<int64_t>(base * base);
+  const int64_t own = wanted ? static_cast<int64_t>(wanted->first * base + wanted->end) : none;
+  const int64_t earliest = context_.runtime.job.least(own);
+  if (earliest == none) return std::nullopt;
+  return nn::UnitRange{earliest / base, earliest % base};
 }
 
 nn::Activations Inference::forward(nn::UnitRange units, const nn::Batch& batch,

@@ -40,6 +40,10 @@ struct Block {
   std::vector<Member> members;
   int64_t size = 0;  ///< padded, so that every rank's shard is equal and aligned
 
+  // A Partition sets these two.
+  int depth = 0;          ///< how many levels divide its values between uses; 0 keeps them whole
+  bool resident = false;  ///< they stay on the device, whatever zero.offload_parameters says
+
   Range whole() const { return {0, size}; }
 
   std::vector<Piece> pieces(Range range) const;

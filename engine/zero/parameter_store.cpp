@@ -12,11 +12,10 @@ ParameterStore::ParameterStore(Context& context)
     const Block& block = context.blocks[index];
     const Format format = context.parameter_format(index);
     const Range range = context.parameter_range(index);
-    const bool streamed = is_streamed(context.config, *block.members.front().parameter);
+    const bool streamed = is_streamed(context.config, block);
     Slot& slot = slots_[index];
     slot.kept = streamed ? Stash(format, block, range)
-                         : context.allocate(format, range.count,
-                                            context.config.offload_of(block.trainable));
+                         : context.allocate(format, range.count, context.parameter_place(index));
     slot.storage = is_transient(index) ? at::Storage(at::Storage::use_byte_size_t(),
                                                      block.size * like.element_size(),
                                                      at::DataPtr(nullptr, like.device()))
@@ -35,11 +34,7 @@ ParameterStore::ParameterStore(Context& context)
 }
 
 bool ParameterStore::is_transient(std::size_t block) const {
-  return context_.config.shards_parameters() || context_.parameter_format(block).coded();
-}
-
-at::Tensor ParameterStore::own_row(const Slot& slot) const {
-  return slot.gathered.view({context_.shards, -1})[context_.group.rank()];
+  return context_.is_fetched(block) || context_.parameter_format(block).coded();
 }
 
 void ParameterStore::bind(const Slot& slot, void* memory) {
@@ -50,33 +45,35 @@ void ParameterStore::bind(const Slot& slot, void* memory) {
 
 void ParameterStore::fetch(std::size_t block) {
   Slot& slot = slots_[block];
-  if (!context_.config.shards_parameters()) return;
+  if (!context_.is_fetched(block)) return;
   slot.fetches += 1;
   if (slot.fetches > 1) return;
-  slot.gathered = context_.pool.take(slot.kept.bytes() * context_.shards);
-  if (context_.config.offload_of(context_.blocks[block].trainable) == Offload::none) {
+  slot.gathered = context_.pool.take(slot.kept.format().bytes(context_.blocks[block].size));
+  if (context_.blocks[block].resident) {
     context_.wire.follow(context_.compute);  // the shard's last update, and the buffer's last user
-    context_.all_gather(context_.group, slot.kept.memory(), slot.gathered);
+    context_.all_gather(fetched_levels(block), slot.kept.memory(), slot.gathered);
     slot.ready = context_.wire.record();
     return;
   }
   context_.io.follow(context_.compute);
-  context_.load(slot.kept, own_row(slot));
+  context_.load(slot.kept, context_.own_part(fetched_levels(block), slot.gathered));
   slot.loading = context_.io.record();
   // A GPU's stream would make the host wait here, before it has queued the unit in between.
-  if (!context_.cuda) gather_loaded(slot);
+  if (!context_.cuda) gather_loaded(block);
 }
 
-void ParameterStore::gather_loaded(Slot& slot) {
+void ParameterStore::gather_loaded(std::size_t block) {
+  Slot& slot = slots_[block];
   context_.wire.wait(*slot.loading);
   slot.loading.reset();
-  context_.all_gather(context_.group, own_row(slot), slot.gathered);
+  const LevelRange among = fetched_levels(block);
+  context_.all_gather(among, context_.own_part(among, slot.gathered), slot.gathered);
   slot.ready = context_.wire.record();
 }
 
 void ParameterStore::acquire(std::size_t block) {
   Slot& slot = slots_[block];
-  if (slot.loading) gather_loaded(slot);
+  if (slot.loading) gather_loaded(block);
   context_.compute_after(slot.ready);
   slot.ready = nullptr;
   if (!is_transient(block)) return;
@@ -104,26 +101,27 @@ void ParameterStore::release(std::size_t block) {
     bind(slot, nullptr);
     context_.pool.give(slot.decoded);
   }
-  if (context_.config.shards_parameters()) undo_fetch(block);
+  undo_fetch(block);
 }
 
 void ParameterStore::keep_gathered(std::size_t block) {
   fetch(block);
-  if (slots_[block].loading) gather_loaded(slots_[block]);
+  if (slots_[block].loading) gather_loaded(block);
 }
 
 void ParameterStore::undo_fetch(std::size_t block) {
+  if (!context_.is_fetched(block)) return;
   Slot& slot = slots_[block];
   slot.fetches -= 1;
   if (slot.fetches == 0) context_.pool.give(slot.gathered);
 }
 
 void ParameterStore::publish(std::size_t block) {
-  if (!context_.config.shards_optimizer() || context_.config.shards_parameters()) return;
+  const LevelRange among{context_.blocks[block].depth, context_.shard_levels};
+  if (!context_.config.shards_optimizer() || among.first == among.end) return;
   Slot& slot = slots_[block];
   context_.wire.follow(context_.compute);
-  context_.all_gather(context_.group, slot.kept.part(context_.shard(block)).memory(),
-                      slot.kept.memory());
+  context_.all_gather(among, context_.own_part(among, slot.kept.memory()), slot.kept.memory());
   slot.ready = context_.wire.record();
 }
 

@@ -4,7 +4,7 @@
 
 namespace shardvox::zero {
 
-/// The parameters: whole blocks or, at stage 3, this rank's shard of each.
+/// The parameters: each block whole or, at stage 3, a part of it, as its residency says.
 ///
 /// Every Parameter::value is a view of its block's one Storage. Gathering or decoding a block swaps
 /// pooled memory under that Storage, so views that autograd saved are valid again.
@@ -24,7 +24,7 @@ class ParameterStore {
   /// of the block move nothing.
   void keep_gathered(std::size_t block);
   void undo_fetch(std::size_t block);
-  /// After a block's update: starts sending each rank's new shard, if ranks keep whole blocks.
+  /// After a block's update: starts sending each rank's new shard to those that keep more of it.
   void publish(std::size_t block);
 
  private:
@@ -40,8 +40,9 @@ class ParameterStore {
   };
 
   bool is_transient(std::size_t block) const;
-  at::Tensor own_row(const Slot& slot) const;
-  void gather_loaded(Slot& slot);
+  /// The levels that a fetch gathers through.
+  LevelRange fetched_levels(std::size_t block) const { return {0, context_.blocks[block].depth}; }
+  void gather_loaded(std::size_t block);
   void bind(const Slot& slot, void* memory);
 
   Context& context_;

@@ -1,39 +1,63 @@
 #pragma once
 
 #include "engine/zero/config.h"
+#include "engine/zero/levels.h"
 #include "engine/zero/stash.h"
 
 namespace shardvox::zero {
 
 inline constexpr int64_t kFloatBytes = sizeof(float);
 
-/// Which elements a rank keeps, and in what form. It follows from the model and the config alone.
+at::ScalarType type_of(Precision precision);
+
+/// What a rank sends.
+struct Traffic {
+  int64_t within_host = 0;  ///< bytes
+  int64_t between_hosts = 0;
+  int64_t collectives = 0;
+
+  int64_t bytes() const { return within_host + between_hosts; }
+  Traffic& operator+=(const Traffic& more) {
+    within_host += more.within_host;
+    between_hosts += more.between_hosts;
+    collectives += more.collectives;
+    return *this;
+  }
+};
+
+/// Which elements a rank keeps, and in what form. It follows from the model, the config and the
+/// ranks' placement alone.
 ///
 /// Ranks form groups of shard_ranks. A group holds each block once, in shards, and the ranks that
 /// hold the same shard in different groups are its replicas.
 struct Partition {
-  Partition(const nn::Model& model, const Config& settings, bool on_gpu, int own_rank, int ranks)
-      : config(settings),
-        cuda(on_gpu),
-        rank(own_rank),
-        shards(config.shard_ranks > 0 ? static_cast<int>(config.shard_ranks) : ranks),
-        replicas(ranks / shards),
-        type(std::array{at::kFloat, at::kBFloat16, at::kHalf}.at(
-            static_cast<std::size_t>(config.precision))),
-        blocks(
-            lay_out(model, config.bucket(cuda), ranks, config.moments == Config::Moments::int8)) {
-    config.check(ranks);
-  }
+  /// For ranks on one host.
+  Partition(const nn::Model& model, const Config& settings, bool on_gpu, int own_rank, int ranks);
+  Partition(const nn::Model& model, const Config& settings, bool on_gpu, int own_rank,
+            const comm::Placement& where);
 
-  Range shard(std::size_t block) const { return blocks[block].whole().part(rank % shards, shards); }
+  LevelRange sharding() const { return {0, shard_levels}; }
+  LevelRange replication() const { return {shard_levels, static_cast<int>(levels.size())}; }
+
+  /// This rank's range of a block once that many levels have divided it.
+  Range part(std::size_t block, int depth) const;
+  Range shard(std::size_t block) const { return part(block, shard_levels); }
   /// The part of the shard for which no other rank answers: in norms, checksums and checkpoints.
-  Range unique(std::size_t block) const { return shard(block).part(rank / shards, replicas); }
+  Range unique(std::size_t block) const { return part(block, replication().end); }
   Range kept(std::size_t block, bool sharded) const {
     return sharded ? shard(block) : blocks[block].whole();
   }
-  Range parameter_range(std::size_t block) const { return kept(block, config.shards_parameters()); }
+  Range parameter_range(std::size_t block) const { return part(block, blocks[block].depth); }
   Range gradient_range(std::size_t block) const { return kept(block, config.shards_gradients()); }
   Range optimizer_range(std::size_t block) const { return kept(block, config.shards_optimizer()); }
+
+  Offload parameter_place(std::size_t block) const {
+    return blocks[block].resident ? Offload::none : config.offload_parameters;
+  }
+  /// Whether each use of a block must first gather it or load it.
+  bool is_fetched(std::size_t block) const {
+    return blocks[block].depth > 0 || !blocks[block].resident;
+  }
 
   Format parameter_format(std::size_t block) const { return {type, blocks[block].code}; }
   Format moment_format(kernels::Code code) const {
@@ -49,11 +73,24 @@ struct Partition {
     return {config.reduce_in_fp32 || reduces_by_library() ? at::kFloat : type};
   }
 
+  /// Of gathering a block through some levels, or of reducing it.
+  Traffic traffic(std::size_t block, Format format, LevelRange among) const;
+  Traffic traffic_to_fetch(std::size_t block) const;
+  /// Of its gradient's reduction into shards.
+  Traffic traffic_to_reduce(std::size_t block) const;
+  /// Of giving that sum, once a step, to all the ranks that update the same elements.
+  Traffic traffic_to_replicate(std::size_t block) const;
+  /// Of giving its new values to all the ranks that keep them.
+  Traffic traffic_to_publish(std::size_t block) const;
+
   const Config config;
   const bool cuda;
   const int rank;
+  const comm::Placement placement;
   const int shards;
   const int replicas;
+  const std::vector<Level> levels;
+  const int shard_levels;     ///< how many of them shard
   const at::ScalarType type;  ///< of the computation
   const std::vector<Block> blocks;
 };

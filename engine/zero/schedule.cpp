@@ -15,6 +15,9 @@ struct Hold {
   std::size_t last;
 };
 
+/// Whether a pass needs the block for one use of a parameter in it.
+using Needs = std::function<bool(Kind, const nn::Unit::Use&, const Block&)>;
+
 bool trains(const nn::Unit& unit) {
   return std::ranges::any_of(unit.uses,
                              [](const nn::Unit::Use& use) { return use.parameter->trainable; });
@@ -39,8 +42,7 @@ std::vector<Action> plan_visits(const nn::Model& model, nn::UnitRange units, boo
 /// In order of their first visit. A block is held from its first use in a pass to its last, unless
 /// it is shared: its users may be the two ends of the model.
 std::vector<Hold> plan_holds(const nn::Model& model, const std::vector<Block>& blocks,
-                             const std::vector<Action>& visits,
-                             const std::function<bool(Kind, const nn::Unit::Use&)>& needs) {
+                             const std::vector<Action>& visits, const Needs& needs) {
   std::map<const nn::Parameter*, std::size_t> home;
   for (std::size_t block = 0; block < blocks.size(); ++block) {
     for (const Block::Member& member : blocks[block].members) home[member.parameter] = block;
@@ -49,8 +51,8 @@ std::vector<Hold> plan_holds(const nn::Model& model, const std::vector<Block>& b
   std::map<std::size_t, std::size_t> latest;
   for (std::size_t visit = 0; visit < visits.size(); ++visit) {
     for (const nn::Unit::Use& use : model.units()[visits[visit].index].uses) {
-      if (!needs(visits[visit].kind, use)) continue;
       const std::size_t block = home.at(use.parameter);
+      if (!needs(visits[visit].kind, use, blocks[block])) continue;
       if (const auto found = latest.find(block); found != latest.end()) {
         Hold& hold = holds[found->second];
         if (visit <= hold.last + 1 ||
@@ -72,8 +74,8 @@ bool needs_value(Kind pass, const nn::Unit::Use& use) {
          (use.reread == Reread::if_trainable && use.parameter->trainable);
 }
 
-bool needs_bucket(Kind pass, const nn::Unit::Use& use) {
-  return pass == Kind::backward && use.parameter->trainable;
+bool needs_bucket(Kind pass, const nn::Unit::Use& /*use*/, const Block& block) {
+  return pass == Kind::backward && block.trainable;
 }
 
 }  // namespace
@@ -111,9 +113,9 @@ std::vector<Action> plan_round(const nn::Model& model, const std::vector<Block>&
   std::vector<std::vector<Action>> after(visits.size());
 
   // Each fetch starts `prefetch` visits early, counting only the visits that acquire a block.
-  const std::vector<Hold> values =
-      plan_holds(model, blocks, visits, [&](Kind pass, const nn::Unit::Use& use) {
-        return needs_value(pass, use) && !(use.rows_only && is_streamed(config, *use.parameter));
+  const std::vector<Hold> values = plan_holds(
+      model, blocks, visits, [&](Kind pass, const nn::Unit::Use& use, const Block& block) {
+        return needs_value(pass, use) && !(use.rows_only && is_streamed(config, block));
       });
   std::vector<std::size_t> acquiring;
   for (const Hold& hold : values) {

@@ -25,10 +25,14 @@ struct Action {
   bool runs_a_unit() const { return kind == Kind::forward || kind == Kind::backward; }
 };
 
-/// Whether a parameter is read from its own file whenever it is needed.
+/// Whether a parameter is read from its own file whenever it is needed, unless it is resident.
 inline bool is_streamed(const Config& config, const nn::Parameter& parameter) {
   return config.offload_parameters == Offload::disk && !parameter.trainable &&
          parameter.code == kernels::Code::none;
+}
+
+inline bool is_streamed(const Config& config, const Block& block) {
+  return !block.resident && is_streamed(config, *block.members.front().parameter);
 }
 
 /// For each unit, whether it is recomputed. Throws InputError if a pattern matches none.

@@ -71,16 +71,13 @@ void train_adapters(nn::Model& model, const lora::Specs& specs, const lora::Conf
 
 void quantise(nn::Model& model, const std::string& code) {
   if (code == "none") return;
-  for (const auto& linear : model.linears()) {
-    for (nn::Parameter* weight : linear->weights()) {
-      if (!nn::matches("decoder", weight->name)) continue;
-      if (weight->trainable)
-        throw InputError(
-            "model.quantize needs a frozen decoder, and {} trains. Add it to model.freeze, or set "
-            "model.quantize=none",
-            weight->name);
-      weight->code = code == "nf4" ? kernels::Code::nf4 : kernels::Code::int8;
-    }
+  for (nn::Parameter* weight : quantisable_weights(model)) {
+    if (weight->trainable)
+      throw InputError(
+          "model.quantize needs a frozen decoder, and {} trains. Add it to model.freeze, or set "
+          "model.quantize=none",
+          weight->name);
+    weight->code = code == "nf4" ? kernels::Code::nf4 : kernels::Code::int8;
   }
 }
 
@@ -137,6 +134,16 @@ bool needs_untied_head(const SpeechLlm& llm, const lora::Config& adapters) {
   return std::ranges::any_of(adapters.init_from, [&](const fs::path& folder) {
     return llm.decoder().tables().would_split(read_adapter(llm, folder).weights);
   });
+}
+
+std::vector<nn::Parameter*> quantisable_weights(nn::Model& model) {
+  std::vector<nn::Parameter*> weights;
+  for (const auto& linear : model.linears()) {
+    for (nn::Parameter* weight : linear->weights()) {
+      if (nn::matches("decoder", weight->name)) weights.push_back(weight);
+    }
+  }
+  return weights;
 }
 
 void set_starting_point(SpeechLlm& llm, const std::optional<SavedModel>& saved,

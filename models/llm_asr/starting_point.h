@@ -9,6 +9,9 @@ namespace shardvox::asr {
 /// has one table for both. PEFT then keeps the two apart.
 bool needs_untied_head(const SpeechLlm& llm, const lora::Config& adapters);
 
+/// Those that model.quantize applies to.
+std::vector<nn::Parameter*> quantisable_weights(nn::Model& model);
+
 /// A MODEL that has been opened.
 struct SavedModel {
   Description description;

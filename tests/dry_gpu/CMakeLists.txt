@@ -14,6 +14,13 @@ target_link_libraries(shardvox_dry_gpu PRIVATE fmt::fmt)
 set_target_properties(shardvox_dry_gpu PROPERTIES UNITY_BUILD OFF OUTPUT_NAME cuda SOVERSION 1
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/dry_gpu)
 
+add_library(shardvox_simulated_ranks SHARED simulated_ranks.cpp)
+target_include_directories(shardvox_simulated_ranks PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(shardvox_simulated_ranks PRIVATE fmt::fmt MPI::MPI_C)
+target_compile_definitions(shardvox_simulated_ranks PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+set_target_properties(shardvox_simulated_ranks PROPERTIES UNITY_BUILD OFF OUTPUT_NAME simulated-ranks
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/dry_gpu)
+
 add_executable(shardvox-dry-gpu-tests faults_test.cpp)
 set_target_properties(shardvox-dry-gpu-tests PROPERTIES UNITY_BUILD OFF)
 target_link_libraries(shardvox-dry-gpu-tests PRIVATE shardvox_dry_gpu shardvox::kernels GTest::gtest_main)

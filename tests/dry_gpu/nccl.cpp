@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <numeric>
+#include <sstream>
 #include <thread>
 
 #include "tests/dry_gpu/gpu.h"
@@ -46,7 +48,7 @@ struct Calls {
   int64_t made = 0;
 
   void compare(const std::string& topic, const std::string& own) const {
-    if (ranks == 1) return;
+    if (ranks == 1 || options().simulated_ranks > 0) return;
     const std::string other = post(fmt::format("call-{}{}", made, topic), own);
     if (other == own) return;
     fault(fmt::format("the ranks' collectives differ: call {} is {} here, and {} on another rank",
@@ -60,6 +62,15 @@ struct Calls {
 };
 
 Calls calls;
+
+ncclComm_t simulated_part() {
+  static std::istringstream sizes(options().split_sizes);
+  int size = 0;
+  if (!(sizes >> size)) fault("DRY_GPU_SPLIT_SIZES has too few sizes");
+  auto* part = new ncclComm{calls.communicators++, /*rank=*/0, std::vector<int>(size)};
+  std::iota(part->members.begin(), part->members.end(), 0);
+  return part;
+}
 
 struct Transfer {
   int from;  ///< ranks of the job
@@ -129,6 +140,10 @@ ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int ranks, ncclUniqueId,
 ncclResult_t ncclCommSplit(ncclComm_t whole, int colour, int key, ncclComm_t* part, ncclConfig_t*) {
   if (key != whole->rank) fault("only a split that keeps the ranks' order is modelled");
   calls.add(whole, "a split");
+  if (options().simulated_ranks > 0) {
+    *part = simulated_part();
+    return ncclSuccess;
+  }
   const auto note_of = [](int member) { return fmt::format("colour-{}-{}", calls.made, member); };
   const int own = whole->members[whole->rank];
   post(note_of(own), std::to_string(colour));

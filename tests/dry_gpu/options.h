@@ -30,6 +30,11 @@ struct Options {
   std::int64_t memory_mib = number("DRY_GPU_MEMORY_MIB", 81920);
   std::int64_t pinned_mib = number("DRY_GPU_PINNED_MIB", 81920);
 
+  /// With simulated_ranks.cpp, the size of the job, of which this process is rank 0.
+  int simulated_ranks = static_cast<int>(number("DRY_GPU_SIMULATED_RANKS", 0));
+  /// No other rank says its colour then, so these are the sizes of the splits in turn, as "8 16".
+  std::string split_sizes = text("DRY_GPU_SPLIT_SIZES", "");
+
   // Faults to inject. Each counts from 1, and 0 is never.
   std::int64_t fail_launch = number("DRY_GPU_FAIL_LAUNCH", 0);  ///< and all after it
   std::int64_t block_launch = number("DRY_GPU_BLOCK_LAUNCH", 0);

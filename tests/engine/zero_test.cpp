@@ -98,6 +98,22 @@ TEST_P(Stage, FollowsItWithEachWayOfSavingMemoryAloneAndTogether) {
   }
 }
 
+TEST(Residency, OfAnySizeFollowsPlainAutograd) {
+  using zero::Offload;
+  const at::Tensor expected = train_plainly();
+  for (const Offload parameters : {Offload::none, Offload::disk}) {
+    for (const int64_t bytes : {3000, 9000, 20'000, 1'000'000}) {
+      const zero::Config config{.stage = 3,
+                                .shard_ranks = runtime().job.size() == 4 ? 2 : 0,
+                                .bucket_elements = 1100,
+                                .offload_parameters = parameters,
+                                .poison = true,
+                                .resident_parameters = {bytes}};
+      EXPECT_TRUE(close(train(config).curve, expected, 1e-5)) << bytes;
+    }
+  }
+}
+
 TEST_P(Stage, InBf16AnUpdateOfAMillionthSurvivesAThousandSteps) {
   nn::Model model(0);
   nn::Unit& unit = model.add_unit("sum");

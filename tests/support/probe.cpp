@@ -161,7 +161,8 @@ int examples(const std::vector<std::string>& words, comm::Job& job) {
   const asr::ExampleMaker maker(config, *llm, corpus, job.activity());
   const data::Epoch epoch(corpus.pool(), config.data, config.seed, /*number=*/0);
   for (int64_t step = 0; step < epoch.size(); ++step) {
-    for (asr::Example& example : maker.for_step(epoch[step], /*key=*/step, epoch.size() - step)) {
+    for (asr::Example& example : maker.for_step(epoch[step], /*key=*/step, epoch.size() - step,
+                                                data::Team(/*rank=*/0, /*ranks=*/1))) {
       const Json line{{"text", example.utterance.text},
                       {"hotwords", example.utterance.hotwords},
                       {"before", example.turn.before},

@@ -10,11 +10,14 @@ from tools.bench.runs import ROOT, Figures, first_steps, run_quietly
 LIBRARY = ROOT / "build/dry_gpu/libcuda.so.1"
 
 
-def environment(folder: Path, **options: int) -> list[str]:
+def environment(folder: Path, **options: int | str) -> list[str]:
     """Words to put before the program. `options` are those of tests/dry_gpu/options.h."""
     folder.mkdir(parents=True)
     settings = [f"DRY_GPU_{name.upper()}={value}" for name, value in options.items()]
     preload = [f"LD_PRELOAD={LIBRARY}", f"DRY_GPU_FOLDER={folder}"]
+    if "simulated_ranks" in options:
+        preload[0] += f":{LIBRARY.with_name('libsimulated-ranks.so')}"
+        preload.append("PMI_RANK=0")  # as if a launcher had started it
     return ["env", "-u", "CUDA_VISIBLE_DEVICES", *preload, *settings]
 
 

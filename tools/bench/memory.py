@@ -1,11 +1,10 @@
 """The planner against measured peaks, and what each way of saving memory costs on `small`."""
 
 import argparse
-import json
 from pathlib import Path
 
 from tools.bench.checkpoint_cost import disk_seconds
-from tools.bench.runs import measure, mpirun, print_table, run_quietly, step_seconds, workload
+from tools.bench.runs import measure, mpirun, plan, print_table, step_seconds, workload
 
 DISK = "zero.offload_optimizer=disk zero.offload_parameters=disk"
 HEAD = ["Recipe", "Ranks", "Settings", "Step, s", "Peak, GB", "Plan"]
@@ -47,11 +46,9 @@ DECODING = [
 
 def row(config: Path, ranks: int, words: str, *common: str) -> list[str]:
     settings = [*words.split(), *common]
-    plan = json.loads(
-        run_quietly(["shardvox", "plan", str(config), "--json", f"--ranks={ranks}", *settings])
-    )
+    planned = plan(config, f"--ranks={ranks}", *settings)["peak_memory_bytes"]
     run = measure(mpirun(ranks), config, *settings)
-    planned, peak = plan["peak_memory_bytes"], run["peak_memory_bytes"]
+    peak = run["peak_memory_bytes"]
     shown = f"`{words}`" if words else ""
     return [
         config.stem,

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
+PEER = ROOT / "tools/bench/peer_train.py"
 Figures = dict[str, Any]
 
 
@@ -74,12 +75,26 @@ def run_quietly(words: list[str], env: dict[str, str] | None = None) -> str:
     return result.stdout
 
 
-def run_shardvox(launcher: list[str], config: Path, out: Path, *settings: str) -> Figures:
+def run_shardvox(
+    launcher: list[str], config: Path, out: Path, *settings: str, program: str = "shardvox"
+) -> Figures:
     """summary.json, with each step's `loss`, `grad_norm` and whole line."""
-    run_quietly([*launcher, "shardvox", "train", str(config), f"output_dir={out}", *settings])
+    run_quietly([*launcher, program, "train", str(config), f"output_dir={out}", *settings])
     lines = [line for line in read_metrics(out) if "loss" in line]
     columns = {name: [line[name] for line in lines] for name in ("loss", "grad_norm")}
     return {**json.loads((out / "summary.json").read_text()), **columns, "lines": lines}
+
+
+def plan(config: Path, *words: str) -> Figures:
+    figures: Figures = json.loads(run_quietly(["shardvox", "plan", str(config), "--json", *words]))
+    return figures
+
+
+def measured_rates(launcher: list[str], folder: Path, *settings: str) -> list[str]:
+    """What `doctor` finds for ranks of one thread, as settings."""
+    words = ["shardvox", "doctor", "--json", f"output_dir={folder}", "threads=1", *settings]
+    rates = json.loads(run_quietly([*launcher, *words]))["rates"]
+    return [f"rates.{name}={rate}" for name, rate in rates.items()]
 
 
 def first_steps(
@@ -107,16 +122,19 @@ def torchrun(ranks: int) -> list[str]:
     return [sys.executable, "-m", "torch.distributed.run", *options]
 
 
-def run_peer(config: Path, ranks: int, *options: str, gpus: bool = False) -> Figures:
-    words = [*torchrun(ranks), str(ROOT / "tools/bench/peer_train.py"), str(config)]
-    env = {
+def peer_environment(gpus: bool = False) -> dict[str, str]:
+    return {
         "OMP_NUM_THREADS": "1",
         "GLOO_SOCKET_IFNAME": "lo",
         "PYTHONDONTWRITEBYTECODE": "",  # or the peer would compile its libraries at every start
         **({} if gpus else {"DS_ACCELERATOR": "cpu", "CUDA_VISIBLE_DEVICES": ""}),
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",  # DeepSpeed needs ninja
     }
-    figures: Figures = json.loads(run_quietly([*words, *options], env).splitlines()[-1])
+
+
+def run_peer(config: Path, ranks: int, *options: str, gpus: bool = False) -> Figures:
+    words = [*torchrun(ranks), str(PEER), str(config), *options]
+    figures: Figures = json.loads(run_quietly(words, peer_environment(gpus)).splitlines()[-1])
     return figures
 
 
@@ -138,11 +156,13 @@ def peak_of(words: list[str]) -> int:
     return usage.ru_maxrss * 1024
 
 
-def measure(launcher: list[str], config: Path, *settings: str) -> Figures:
+def measure(
+    launcher: list[str], config: Path, *settings: str, program: str = "shardvox"
+) -> Figures:
     """A run with one thread a rank, of which only the figures are kept."""
     out = config.parent / "run"
     try:
-        return run_shardvox(launcher, config, out, "threads=1", *settings)
+        return run_shardvox(launcher, config, out, "threads=1", *settings, program=program)
     finally:
         shutil.rmtree(out, ignore_errors=True)
 

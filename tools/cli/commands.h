@@ -31,6 +31,7 @@ struct Arguments {
   int last = 0;
   std::string by;
   int ranks = 1;
+  int hosts = 0;
   std::int64_t memory = 0;
   bool rebuild = false;
   bool merge = false;

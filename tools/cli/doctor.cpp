@@ -3,6 +3,8 @@
 #include "engine/base/log.h"
 #include "engine/base/process.h"
 #include "engine/comm/health.h"
+#include "engine/comm/measure_rates.h"
+#include "engine/zero/partition.h"
 #include "tools/cli/commands.h"
 
 namespace shardvox::cli {
@@ -38,6 +40,16 @@ Json versions() {
   return found;
 }
 
+/// Without the unknown ones.
+Json known_rates(const comm::Rates& rates) {
+  const Json all = write_setting(rates);
+  Json known;
+  for (const auto& item : all.items()) {
+    if (item.value() > 0) known[item.key().substr(item.key().find('.') + 1)] = item.value();
+  }
+  return known;
+}
+
 void print(const Json& report, const fs::path& folder) {
   for (const auto& item : report.at("versions").items())
     fmt::print("{:<10}{}\n", item.key(), item.value().get<std::string>());
@@ -59,6 +71,9 @@ void print(const Json& report, const fs::path& folder) {
   }
   if (report.at("collectives").empty())
     fmt::print("Run it under mpirun to measure the collectives.\n");
+  fmt::print("\nFor the estimates of `plan` and train.memory, add to the config:\n\n[rates]\n");
+  for (const auto& item : report.at("rates").items())
+    fmt::print("{} = {:.3g}\n", item.key(), item.value().get<double>());
   for (const Json& line : report.at("advice")) fmt::print("\n{}\n", line.get<std::string>());
 }
 
@@ -70,6 +85,9 @@ int doctor(const Arguments& arguments, comm::Job& job) {
   Settings settings;
   config.describe(settings);
   settings.add("output_dir", folder, "The folder to check.");
+  zero::Config zero;
+  zero.describe_precision(settings);
+  settings.add("zero.offload_dir", zero.offload_dir, "The disk to time, if not output_dir's.");
   for (const std::string& assignment : arguments.overrides) settings.read_override(assignment);
   if (folder.empty()) throw InputError("output_dir is empty; name a folder");
   comm::Runtime runtime(job, config);
@@ -78,13 +96,18 @@ int doctor(const Arguments& arguments, comm::Job& job) {
   comm::Advice advice;
   Json report{{"versions", job.leads() ? versions() : Json()}};
   report["ranks"] = comm::check_placement(runtime, advice);
-  report["output_dir_is_shared"] = comm::check_shared_folder(folder, job, advice);
+  const fs::path nearest = comm::nearest_folder(folder);
+  const bool is_shared = comm::check_shared_folder(nearest, job, advice);
+  report["output_dir_is_shared"] = is_shared;
+  fs::path disk = is_shared ? nearest : fs::path();
+  if (!zero.offload_dir.empty()) disk = comm::nearest_folder(zero.offload_dir);
+  report["rates"] = known_rates(comm::measure_rates(runtime, zero::type_of(zero.precision), disk));
   const Json collectives = comm::time_collectives(runtime);
   if (job.size() > 1 && collectives.at("all_gather_bytes_per_second") < kSlowBytesPerSecond)
     advice.emplace_back(
         "The link between ranks is slow. Check that MPI and NCCL use the fast network "
         "(NCCL_SOCKET_IFNAME, --mca btl_tcp_if_include), and consider LoRA at stage 2, "
-        "zero.shard_ranks or zero.unit_major.");
+        "zero.frozen_within_host or zero.unit_major.");
   report["collectives"] = collectives;
   report["advice"] = advice;
   if (!job.leads()) return 0;

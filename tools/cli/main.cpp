@@ -68,14 +68,18 @@ struct Commands {
                     "shardvox prepare run.toml"))
         ->add_flag("--rebuild", arguments.rebuild, "Index the data, and run its commands, again");
 
-    CLI::App* command =
-        with_json(with_config(add("plan", plan, "Estimate a run's memory and traffic at each stage",
-                                  "shardvox plan run.toml --ranks 8 --memory 24GiB device=cuda")));
+    CLI::App* command = with_json(
+        with_config(add("plan", plan, "Estimate a run's memory, traffic and time at each stage",
+                        "shardvox plan run.toml --ranks 8 --memory 24GiB device=cuda")));
     command->add_option("--ranks", arguments.ranks, "How many ranks will train")
         ->check(CLI::Range(1, 1 << 16));
     command
+        ->add_option("--hosts", arguments.hosts,
+                     "How many hosts they are on; by default one, or one for each 8 GPUs")
+        ->check(CLI::Range(1, 1 << 16));
+    command
         ->add_option("--memory", arguments.memory,
-                     "Name the cheapest settings that fit in this much per rank")
+                     "Name the fastest settings that fit in this much per rank")
         ->transform(CLI::AsSizeValue(true));
 
     with_config(add("train", train, "Train a model, or resume training it",

@@ -12,17 +12,19 @@ std::string size(int64_t bytes) {
   return log::bytes(static_cast<double>(bytes));
 }
 
-void print_stages(const std::vector<asr::Estimate>& stages, int64_t configured) {
+using Cell = std::function<std::string(const asr::Estimate&)>;
+
+void print_row(const std::vector<asr::Estimate>& stages, const char* name, const Cell& cell) {
+  fmt::print("{:<18}", name);
+  for (const asr::Estimate& each : stages) fmt::print("{:>12}", cell(each));
+  fmt::print("\n");
+}
+
+void print_memory(const std::vector<asr::Estimate>& stages, bool has_hosts) {
   const auto row = [&](const char* name,
                        const std::function<int64_t(const asr::Estimate&)>& bytes) {
-    fmt::print("{:<18}", name);
-    for (const asr::Estimate& each : stages) fmt::print("{:>12}", size(bytes(each)));
-    fmt::print("\n");
+    print_row(stages, name, [&](const asr::Estimate& each) { return size(bytes(each)); });
   };
-  fmt::print("{:<18}", "per rank");
-  for (int64_t stage = 0; stage < std::ssize(stages); ++stage)
-    fmt::print("{:>12}", fmt::format("{}stage {}", stage == configured ? "* " : "", stage));
-  fmt::print("\n");
   row("parameters", [](const auto& each) { return each.state.device.parameters; });
   row("gradients", [](const auto& each) { return each.state.device.gradients; });
   row("optimizer", [](const auto& each) { return each.state.device.optimizer; });
@@ -35,21 +37,52 @@ void print_stages(const std::vector<asr::Estimate>& stages, int64_t configured) 
   row("offloaded to host", [](const auto& each) { return each.state.host.total(); });
   row("offloaded to disk", [](const auto& each) { return each.state.disk.total(); });
   row("sent per step", [](const auto& each) { return each.state.sent(each.rounds); });
-  fmt::print("* as configured\n");
+  if (has_hosts)
+    row("  to other hosts",
+        [](const auto& each) { return each.state.sent_between_hosts(each.rounds); });
 }
 
-void print_fit(const asr::Fit& fit, int64_t memory) {
+void print_time(const std::vector<asr::Estimate>& stages, int64_t steps) {
+  print_row(stages, "step",
+            [](const auto& each) { return fmt::format("{:.3g} s", each.time.total()); });
+  print_row(stages, fmt::format("{} steps", steps).c_str(), [&](const auto& each) {
+    return log::duration(static_cast<double>(steps) * each.time.total());
+  });
+  print_row(stages, "efficiency",
+            [](const auto& each) { return fmt::format("{:.0f}%", 100 * each.efficiency()); });
+}
+
+void print_stages(const std::vector<asr::Estimate>& stages, const asr::RunConfig& config,
+                  const asr::Estimator& estimator) {
+  const int64_t configured = config.train.zero.stage;
+  fmt::print("{:<18}", "per rank");
+  for (int64_t stage = 0; stage < std::ssize(stages); ++stage)
+    fmt::print("{:>12}", fmt::format("{}stage {}", stage == configured ? "* " : "", stage));
+  fmt::print("\n");
+  print_memory(stages, /*has_hosts=*/estimator.hardware().placement.hosts > 1);
+  print_time(stages, estimator.steps());
+  fmt::print("* as configured, which is limited by {}\n\n", asr::limit_of(stages[configured]));
+  fmt::print("Times are estimates{}, without validation and saving. {}\n",
+             estimator.hardware().cuda ? " that no GPU has checked" : "",
+             config.rates == comm::Rates()
+                 ? "They assume typical hardware; `shardvox doctor` measures yours."
+                 : "They follow [rates], and assume typical values for any that it lacks.");
+}
+
+void print_fit(const asr::Fit& fit, int64_t memory, const std::string& advice) {
+  const std::string peak = size(fit.estimate.peak());
   if (!fit.fits) {
-    fmt::print(
-        "\nNothing fits in {}: the least is {}. Try train.precision=bf16, model.quantize=nf4, LoRA "
-        "or more ranks.\n",
-        size(memory), size(fit.peak));
-  } else if (fit.settings.empty()) {
-    fmt::print("\nThe config fits in {} as it is, with {}.\n", size(memory), size(fit.peak));
+    fmt::print("\nNothing fits in {}: the least is {}. {}.\n", size(memory), peak,
+               advice.empty() ? "Try LoRA or more ranks" : advice);
+    return;
+  }
+  if (fit.settings.empty()) {
+    fmt::print("\nThe config fits in {} as it is, with {}.\n", size(memory), peak);
   } else {
-    fmt::print("\nTo fit in {}, with {}, add: {}\n", size(memory), size(fit.peak),
+    fmt::print("\nTo fit in {}, with {}, add: {}\n", size(memory), peak,
                fmt::join(fit.settings, " "));
   }
+  if (!advice.empty()) fmt::print("{}.\n", advice);
 }
 
 /// `device = "cuda"` plans for a GPU on a machine that has none.
@@ -59,11 +92,37 @@ bool plans_for_gpu(device::Kind kind) {
          (kind == device::Kind::automatic && device::cuda::count(reason) > 0);
 }
 
-/// Its memory only decides whether valid.decode gathers the whole model.
-asr::Hardware hardware_for(const Arguments& arguments, bool cuda) {
+comm::Placement placement_for(const Arguments& arguments, bool cuda) {
+  constexpr int kUsualGpusPerHost = 8;
+  int hosts = arguments.hosts;
+  const bool fills_hosts = cuda && arguments.ranks % kUsualGpusPerHost == 0;
+  if (hosts == 0) hosts = fills_hosts ? arguments.ranks / kUsualGpusPerHost : 1;
+  if (arguments.ranks % hosts != 0)
+    throw InputError("--hosts {} does not divide --ranks {}, which counts those of all hosts",
+                     hosts, arguments.ranks);
+  return {arguments.ranks, hosts};
+}
+
+/// A CPU is taken to be like this machine's, and a GPU's host to have twice the memory of its GPUs.
+asr::Hardware hardware_for(const Arguments& arguments, const asr::RunConfig& config, bool cuda) {
   constexpr int64_t kUsualGpuMemory = int64_t{80} << 30;
-  if (!cuda) return {cuda, arguments.ranks, device::host_memory_limit_bytes() / arguments.ranks};
-  return {cuda, arguments.ranks, arguments.memory > 0 ? arguments.memory : kUsualGpuMemory};
+  asr::Hardware hardware{
+      .cuda = cuda, .placement = placement_for(arguments, cuda), .budget = config.budget_bytes()};
+  if (cuda) {
+    hardware.memory = arguments.memory > 0 ? arguments.memory : kUsualGpuMemory;
+    hardware.host_memory = 2 * hardware.memory;
+  } else {
+    hardware.memory = device::host_memory_limit_bytes() / hardware.placement.ranks_per_host();
+    hardware.host_memory = hardware.memory;
+  }
+  return hardware;
+}
+
+/// For --memory. A config that fits stays as it is, and any of another's keys may change.
+asr::Fit fit_in(int64_t memory, const asr::RunConfig& config, const asr::Estimator& estimator) {
+  const asr::Estimate estimate = estimator(config);
+  if (estimate.peak() <= memory) return {.fits = true, .estimate = estimate};
+  return asr::fastest_fit(config, estimator, memory, /*fixed=*/{});
 }
 
 }  // namespace
@@ -74,31 +133,47 @@ int plan(const Arguments& arguments, comm::Job& job) {
   config.read(settings, arguments.subject, arguments.overrides, arguments.ranks);
   config.architecture.shapes_only = true;
   const bool cuda = plans_for_gpu(config.runtime.device);
+  const asr::Hardware hardware = hardware_for(arguments, config, cuda);
   const auto llm = asr::build_model(config, settings, cuda, job);
   const asr::RunData data(config.data, *llm, job);
   if (!job.leads()) return 0;
 
   const data::Corpus& corpus = data.train.corpus;
-  const data::Epoch first_epoch(corpus.pool(), config.data, config.seed, 0);
   const asr::ExampleMaker examples(config, *llm, corpus, job.activity());
-  const asr::Estimator estimator(config, *llm, examples, first_epoch, data.valid,
-                                 hardware_for(arguments, cuda));
+  const asr::Estimator estimator(config, *llm, examples, corpus, data.valid, hardware);
+  std::optional<asr::Fit> chosen;
+  if (config.memory) {
+    chosen = asr::fit_to_budget(config, settings, estimator);
+    for (const std::string& assignment : chosen->settings) settings.read_override(assignment);
+  }
   const std::vector<asr::Estimate> stages = asr::estimate_stages(config, estimator);
   std::optional<asr::Fit> fit;
-  if (arguments.memory > 0) fit = asr::cheapest_fit(config, estimator, arguments.memory);
+  if (arguments.memory > 0) fit = fit_in(arguments.memory, config, estimator);
 
   const char* const device = cuda ? "cuda" : "cpu";
   if (arguments.json) {
-    Json result = asr::to_json(stages[config.train.zero.stage]);
-    result.update({{"ranks", arguments.ranks}, {"device", device}});
+    const asr::Estimate& own = stages[config.train.zero.stage];
+    Json result = asr::to_json(own);
+    result.update({{"ranks", arguments.ranks},
+                   {"hosts", hardware.placement.hosts},
+                   {"device", device},
+                   {"steps", estimator.steps()},
+                   {"run_seconds", static_cast<double>(estimator.steps()) * own.time.total()}});
     for (const asr::Estimate& each : stages) result["stages"].push_back(asr::to_json(each));
+    if (chosen) result["chosen"] = asr::to_json(*chosen);
     if (fit) result["fit"] = asr::to_json(*fit);
     fmt::print("{}\n", dump_json(result));
-  } else {
-    fmt::print("ranks: {}, device: {}\n", arguments.ranks, device);
-    print_stages(stages, config.train.zero.stage);
-    if (fit) print_fit(*fit, arguments.memory);
+    return 0;
   }
+  fmt::print("ranks: {}, device: {}, hosts: {}\n", arguments.ranks, device,
+             hardware.placement.hosts);
+  if (chosen && !chosen->fits) fmt::print("Nothing fits in train.memory; this takes the least.\n");
+  if (chosen && !chosen->settings.empty())
+    fmt::print("train.memory chooses {}\n", fmt::join(chosen->settings, " "));
+  print_stages(stages, config, estimator);
+  if (fit)
+    print_fit(*fit, arguments.memory,
+              asr::lossy_advice(config, *llm, estimator, arguments.memory, *fit));
   return 0;
 }
 

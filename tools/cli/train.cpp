@@ -9,7 +9,7 @@ namespace shardvox::cli {
 int train(const Arguments& arguments, comm::Job& job) {
   asr::RunConfig config;
   Settings settings;
-  config.read(settings, arguments.subject, arguments.overrides, job.size());
+  job.read_once([&] { config.read(settings, arguments.subject, arguments.overrides, job.size()); });
   job.set_timeout(config.train.timeout_seconds);
   std::map<std::string, std::string> values;
   for (const Settings::Key& key : settings.keys()) values[key.name] = dump_json(key.write());
@@ -19,13 +19,7 @@ int train(const Arguments& arguments, comm::Job& job) {
   const bool cuda = runtime.device->torch().is_cuda();
   const auto llm = asr::build_model(config, settings, cuda, job);
   asr::SpeechTask task(config, *llm, runtime);
-  task.set_gathers_once(job.leader_decides([&] {
-    const asr::Estimator estimator(config, *llm, task.examples(), *task.epoch(0), task.valid(),
-                                   asr::Hardware::of(runtime));
-    const asr::Estimate estimate = estimator(config);
-    asr::log_forecast(estimate, estimator, runtime);
-    return estimate.gathers_once;
-  }));
+  asr::plan_run(config, settings, *llm, task, runtime);
   return train::train(config.train, settings, task, runtime);
 }
 

@@ -83,9 +83,9 @@ data::Corpus open_corpus(const std::string& key,
   // Rank 0 goes first, so that one process builds an index even where files cannot be locked.
   data::IndexConfig own = config;
   own.rebuild = config.rebuild && job.leads();
-  if (!job.leads()) job.barrier();
-  data::Corpus corpus(manifests, own, demands, job.activity());
-  if (job.leads()) job.barrier();
+  std::optional<data::Corpus> opened;
+  job.leader_first([&] { opened.emplace(manifests, own, demands, job.activity()); });
+  data::Corpus corpus = std::move(*opened);
   job.require_same({{key, corpus.fingerprint()}});
   for (const auto& [path, reading] : corpus.readings())
     log::info("{}: {}", path, reading.sentence());

@@ -17,6 +17,11 @@ struct DataSet {
   void skip(const data::Problem& problem, data::SkipList& skipped) const {
     skipped.add(key, corpus.totals().utterances, problem);
   }
+  /// As validation takes them.
+  data::Epoch batches_in_order(data::DataConfig config) const {
+    config.shuffle = false;
+    return {corpus.pool(), config, /*seed=*/0, /*number=*/0};
+  }
   /// With a warning, unless it is listed already.
   void skip_aloud(const data::Problem& problem, data::SkipList& skipped) const;
 };

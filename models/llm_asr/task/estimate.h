@@ -1,14 +1,14 @@
 #pragma once
 
 #include "engine/zero/footprint.h"
-
-#include "models/llm_asr/speech_llm.h"
-#include "models/llm_asr/task/data_sets.h"
-#include "models/llm_asr/task/example_maker.h"
+#include "engine/zero/rehearse.h"
+#include "engine/zero/step_time.h"
+#include "models/llm_asr/task/hardware.h"
+#include "models/llm_asr/task/survey.h"
 
 namespace shardvox::asr {
 
-/// For the rank and the step that need the most.
+/// Memory is for the rank and the step that need the most, and time for a typical step.
 struct Estimate {
   zero::Footprint state;
   int64_t activations = 0;
@@ -19,66 +19,81 @@ struct Estimate {
   int64_t decoding = 0;
   bool gathers_once = false;  ///< for that
 
+  std::vector<zero::Level> levels;
+  zero::StepTime time;
+  double flop = 0;  ///< of the mean rank
+  /// The mean rank's work over the busiest one's.
+  double balance = 1;
+
   int64_t training_peak() const { return always() + state.pooled + activations; }
   int64_t peak() const { return std::max(training_peak(), always() + decoding); }
+  /// The share of a step in which the mean rank computes.
+  double efficiency() const { return balance * time.compute / time.total(); }
 
  private:
   int64_t always() const { return state.device.total() + state.buffers - state.pooled + program; }
 };
 
-/// What a run is planned for.
-struct Hardware {
-  bool cuda;
-  int ranks;
-  int64_t memory;  ///< for each rank
-
-  static Hardware of(const comm::Runtime& runtime);
-  /// With room to spare for what an estimate misses.
-  int64_t usable_memory() const;
-};
-
-/// Predicts a run's memory from shapes and durations. Activations are measured, by running the
-/// model on tensors without data, so no engine may be running it meanwhile.
+/// Predicts a run's memory and time from shapes and durations. Activations and work are counted by
+/// running the model on tensors without data, so no engine may be running it meanwhile.
 class Estimator {
  public:
-  /// The first two arguments must outlive it.
+  /// `llm` must outlive it.
   Estimator(const RunConfig& config, const SpeechLlm& llm, const ExampleMaker& examples,
-            const data::Epoch& first_epoch, const std::vector<DataSet>& valid, Hardware hardware);
+            const data::Corpus& corpus, const std::vector<DataSet>& valid, Hardware hardware);
 
-  /// `changed` may differ from the config in keys that only decide speed and memory.
-  Estimate operator()(const RunConfig& changed) const;
+  /// `config` may differ from the first in keys that only decide speed and memory.
+  Estimate operator()(const RunConfig& config) const;
 
-  bool cuda() const { return hardware_.cuda; }
+  const Hardware& hardware() const { return hardware_; }
+  int64_t steps() const { return survey_.steps; }
   /// The audio that a rank holds at once with no limit on a micro-batch.
   double seconds_per_rank() const;
+  /// That of the longest example.
+  double longest_seconds() const;
   /// The audio in a micro-batch below which a GPU probably waits for the host.
   double seconds_to_fill_a_gpu() const;
 
  private:
-  /// Examples by their step in `heaviest_` and their places in it.
+  /// Examples by their step and their places in it.
   struct MicroBatches {
-    std::size_t step = 0;
+    const TeamStep* step = nullptr;
     std::vector<std::vector<int64_t>> places;
 
+    data::Load load() const;
     auto operator<=>(const MicroBatches&) const = default;
   };
+  /// Of some steps' micro-batches.
+  struct Extremes {
+    MicroBatches most_work;
+    MicroBatches most_audio;
+    int64_t rounds = 1;
+    int64_t feature_bytes = 0;  ///< of all of a rank's rounds
+  };
 
-  /// The peak while these go through the units together.
-  int64_t activation_bytes(const MicroBatches& together, const zero::Partition& partition) const;
+  Extremes extremes_of(const std::vector<TeamStep>& steps, const RunConfig& config) const;
+  const zero::RehearsedRound& rehearse(const MicroBatches& together,
+                                       const zero::Partition& partition, bool train) const;
+  int64_t activation_bytes(const Extremes& extremes, const zero::Partition& partition,
+                           bool train) const;
   int64_t feature_bytes(const MicroBatches& batches) const;
-  /// The peak of the caches and the activations while the longest utterances are decoded.
-  int64_t decoding_bytes(const DecodeConfig& decode, const zero::Partition& partition) const;
-  void add_decoding(const RunConfig& changed, const zero::Partition& partition,
+  void add_decoding(const RunConfig& config, const zero::Partition& partition,
                     Estimate& estimate) const;
+  /// Scales the work of one rehearsed round to the typical steps.
+  void add_time(const RunConfig& config, const zero::Partition& partition,
+                const MicroBatches& rehearsed, Estimate& estimate) const;
 
-  const RunConfig& config_;
   const SpeechLlm& llm_;
   Hardware hardware_;
-  std::vector<std::vector<Example>> heaviest_;  ///< of the first epoch's steps
-  /// Results of activation_bytes(), by which units are recomputed too.
-  mutable std::map<std::pair<MicroBatches, std::vector<bool>>, int64_t> measured_;
-  std::vector<std::vector<Example>> longest_validated_;   ///< one rank's, of each set
-  mutable std::map<int64_t, int64_t> measured_decoding_;  ///< by decode.batch_size
+  Survey survey_;
+  std::vector<std::vector<Example>> longest_decoded_;  ///< one rank's, of each validation set
+
+  /// By what was rehearsed, which units were recomputed, and the type.
+  mutable std::map<std::tuple<MicroBatches, std::vector<bool>, at::ScalarType>,
+                   zero::RehearsedRound>
+      rehearsed_;
+  /// By decode.batch_size and the type.
+  mutable std::map<std::pair<int64_t, at::ScalarType>, int64_t> decoding_bytes_;
 };
 
 }  // namespace shardvox::asr

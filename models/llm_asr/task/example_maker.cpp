@@ -19,9 +19,9 @@ ExampleMaker::ExampleMaker(const RunConfig& config, const SpeechLlm& llm,
         "leave it out");
 }
 
-double ExampleMaker::expected_no_speech(const std::vector<Example>& examples) const {
+double ExampleMaker::expected_no_speech(int64_t spoken) const {
   const double share = config_.no_speech_share;
-  return static_cast<double>(examples.size()) * share / (1 - share);
+  return static_cast<double>(spoken) * share / (1 - share);
 }
 
 Turn ExampleMaker::turn_of(const data::Utterance& utterance, bool timed) const {
@@ -52,13 +52,18 @@ void ExampleMaker::replace_if_it_fits(Example& example, const data::Utterance& u
 }
 
 std::vector<Example> ExampleMaker::for_step(std::span<const data::Item> batch, std::uint64_t key,
-                                            int64_t steps_left) const {
-  std::vector<Example> examples = mix_.for_step(batch, key, steps_left);
-  const int64_t spoken = std::ssize(examples);
-  const int64_t added = data::round_at_random("no speech", key, expected_no_speech(examples));
-  for (int64_t place = spoken; place < spoken + added; ++place) {
-    const std::uint64_t own_key = kernels::combine(key, place);
-    examples.push_back(without_speech(examples[data::below("original", own_key, spoken)], own_key));
+                                            int64_t steps_left, const data::Team& team) const {
+  const LazyExamples spoken = mix_.for_step(batch, key, steps_left);
+  const int64_t added = data::round_at_random("no speech", key, expected_no_speech(spoken.count));
+  std::vector<Example> examples;
+  for (const int64_t place : team.places(spoken.count + added)) {
+    if (place < spoken.count) {
+      examples.push_back(spoken.at(place));
+    } else {
+      const std::uint64_t own_key = kernels::combine(key, place);
+      const Example original = spoken.at(data::below("original", own_key, spoken.count));
+      examples.push_back(without_speech(original, own_key));
+    }
   }
   for (Example& example : examples) {
     const std::uint64_t own_key = *example.random_key;
@@ -77,7 +82,8 @@ std::vector<std::vector<Example>> ExampleMaker::heaviest_forms(
   for (std::vector<Example>& examples : forms) {
     const Example longest = std::ranges::max(
         examples, {}, [&](const Example& example) { return llm_.load_of(example).seconds; });
-    const auto added = static_cast<std::size_t>(std::ceil(expected_no_speech(examples)));
+    const auto added =
+        static_cast<std::size_t>(std::ceil(expected_no_speech(std::ssize(examples))));
     if (added > 0) examples.insert(examples.end(), added, without_speech(longest, /*key=*/0));
     for (Example& example : examples) {
       if (takes_hotwords(example)) {

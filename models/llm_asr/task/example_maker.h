@@ -1,5 +1,6 @@
 #pragma once
 
+#include "data/batches/team.h"
 #include "data/text/rare_words.h"
 #include "models/llm_asr/task/run_config.h"
 
@@ -14,9 +15,9 @@ class ExampleMaker {
   ExampleMaker(const RunConfig& config, const SpeechLlm& llm, const data::Corpus& corpus,
                Activity& activity);
 
-  /// `steps_left` counts this step too.
+  /// Those that fall to `team`. `steps_left` counts this step too.
   std::vector<Example> for_step(std::span<const data::Item> batch, std::uint64_t key,
-                                int64_t steps_left) const;
+                                int64_t steps_left, const data::Team& team) const;
   /// The forms of a batch among which one takes the most memory, as long as augmentation can make
   /// them.
   std::vector<std::vector<Example>> heaviest_forms(std::span<const data::Item> batch) const;
@@ -24,8 +25,8 @@ class ExampleMaker {
   int64_t most_samples(std::span<const data::Item> batch) const { return mix_.most_samples(batch); }
 
  private:
-  /// How many examples of no speech these get, on average.
-  double expected_no_speech(const std::vector<Example>& examples) const;
+  /// How many examples of no speech go with that many of speech, on average.
+  double expected_no_speech(int64_t spoken) const;
   /// With the length, language and form of `original`.
   Example without_speech(const Example& original, std::uint64_t key) const;
   bool takes_hotwords(const Example& example) const;

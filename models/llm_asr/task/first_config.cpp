@@ -255,11 +255,11 @@ void choose_batches(Draft& draft, const data::Corpus& corpus, bool cuda) {
   draft.choose("train.precision", cuda || cpu_multiplies_bf16 ? "bf16" : "fp32");
 }
 
-/// Adds what it takes to fit one rank on the device.
+/// The run itself chooses for its hardware, so this only says whether one rank here would fit.
 void choose_memory(Draft& draft, const device::Device& device, comm::Job& job) {
+  draft.choose("train.memory", "auto",
+               "picks the fastest stage, micro-batches and offload that fit");
   const bool cuda = device.torch().is_cuda();
-  const Hardware hardware{cuda, /*ranks=*/1, device.memory_limit_bytes()};
-  const int64_t memory = hardware.usable_memory();
   RunConfig config;
   config.train.output_dir = "runs";  // nothing is written there
   Settings settings;
@@ -270,18 +270,15 @@ void choose_memory(Draft& draft, const device::Device& device, comm::Job& job) {
   config.train.zero.shard_ranks = 0;
   const auto llm = build_model(config, settings, cuda, job);
   const RunData data(config.data, *llm, job);
-  const data::Epoch first_epoch(data.train.corpus.pool(), config.data, config.seed, 0);
   const ExampleMaker examples(config, *llm, data.train.corpus, job.activity());
-  const Estimator estimator(config, *llm, examples, first_epoch, data.valid, hardware);
-  const Fit fit = cheapest_fit(config, estimator, memory);
-  const std::string size = log::bytes(static_cast<double>(memory));
-  if (!fit.fits) log::warn("this will not fit in {} on one rank; see `shardvox plan`", size);
-  for (const std::string& assignment : fit.settings) {
-    const std::size_t equals = assignment.find('=');
-    const std::string text = assignment.substr(equals + 1);
-    const Json value = Json::accept(text) ? Json::parse(text) : Json(text);
-    draft.choose(assignment.substr(0, equals), value, "to fit in " + size);
-  }
+  const Hardware hardware{.cuda = cuda,
+                          .memory = device.memory_limit_bytes(),
+                          .host_memory = device::host_memory_limit_bytes(),
+                          .budget = config.budget_bytes()};
+  const Estimator estimator(config, *llm, examples, data.train.corpus, data.valid, hardware);
+  if (!fit_to_budget(config, settings, estimator).fits)
+    log::warn("this will not fit in {} on one rank; see `shardvox plan`",
+              log::bytes(static_cast<double>(hardware.usable_memory())));
 }
 
 }  // namespace

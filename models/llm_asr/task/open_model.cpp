@@ -113,6 +113,12 @@ void pin_hub_names(Architecture& architecture, comm::Job& job) {
   Settings settings;
   architecture.describe(settings);
   settings.read_defaults({Json::parse(pinned), "the hub", {}});
+  if (job.local_size() == job.size()) return;
+  // A host may have a cache of its own, which its first rank then fills for the others.
+  job.leader_first([&] {
+    if (job.local_rank() == 0) open_family(architecture, job.activity());
+  });
+  job.barrier();
 }
 
 Json read_spellings(const SpeechLlm& llm, const Location& location, Activity& activity) {
@@ -164,9 +170,14 @@ std::unique_ptr<SpeechLlm> build_model(Architecture& architecture, std::uint64_t
                                        int64_t slice_elements, comm::Job& job) {
   pin_hub_names(architecture, job);
   job.activity().set("opening the model");
-  auto llm = std::make_unique<SpeechLlm>(architecture, seed, slice_elements, job.activity());
+  std::unique_ptr<SpeechLlm> llm;
+  std::map<std::string, std::string> checksums;
+  job.read_once([&] {
+    llm = std::make_unique<SpeechLlm>(architecture, seed, slice_elements, job.activity());
+    checksums = llm->file_checksums();
+  });
   architecture = llm->architecture();
-  job.require_same(llm->file_checksums());
+  job.require_same(checksums);
   return llm;
 }
 
@@ -205,14 +216,17 @@ std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings, bo
   if (learns_no_speech && !config.architecture.no_speech) config.architecture.no_speech = true;
   keep_commits_of_run(config, job);
   auto llm = build_model(config.architecture, config.seed, config.train.zero.bucket(cuda), job);
-  if (needs_untied_head(*llm, config.lora) && should_untie(config, job)) {
+  const bool has_own_table =
+      job.leader_decides([&] { return needs_untied_head(*llm, config.lora); });
+  if (has_own_table && should_untie(config, job)) {
     config.architecture.untie_head = true;
     llm = build_model(config.architecture, config.seed, config.train.zero.bucket(cuda), job);
   }
   check_precision(*llm, config.train.zero);
   prepare_decoding(*llm, config.decode, job);
   config.window.check(*llm);
-  set_starting_point(*llm, saved, config.start, config.lora, job.activity());
+  job.read_once(
+      [&] { set_starting_point(*llm, saved, config.start, config.lora, job.activity()); });
   return llm;
 }
 

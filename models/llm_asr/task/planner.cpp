@@ -1,89 +1,50 @@
 #include "models/llm_asr/task/planner.h"
 
 #include "engine/base/log.h"
+#include "models/llm_asr/starting_point.h"
+#include "models/llm_asr/task/speech_task.h"
 
 namespace shardvox::asr {
 namespace {
-
-using Overrides = std::vector<std::string>;
-
-/// A way to hold fewer activations.
-struct ActivationSaving {
-  int micro_batches;
-  bool recompute;
-};
-
-constexpr int kAnUtteranceEach = 1000;  // more micro-batches than a rank has utterances
-// Cheapest first: a micro-batch costs a round of collectives, and recomputation a forward pass.
-constexpr std::array<ActivationSaving, 6> kActivationSavings{
-    {{1, false}, {2, false}, {4, false}, {1, true}, {4, true}, {kAnUtteranceEach, true}}};
-
-/// Ways to hold less state, in groups from the cheapest. A later group costs more than any way of
-/// holding fewer activations does.
-std::vector<std::vector<Overrides>> state_savings(bool cuda) {
-  std::vector<std::vector<Overrides>> groups{{{}, {"zero.stage=2"}, {"zero.stage=3"}}};
-  for (const std::string place : {"cpu", "disk"}) {
-    if (place == "cpu" && !cuda) continue;
-    const std::string optimizer = "zero.offload_optimizer=" + place;
-    const std::string parameters = "zero.offload_parameters=" + place;
-    groups.push_back({Overrides{"zero.stage=3", optimizer}});
-    groups.push_back({Overrides{"zero.stage=3", optimizer, parameters}});
-  }
-  return groups;
-}
-
-/// Every combination, fastest first. `seconds` is the audio that a rank now holds at once.
-std::vector<Overrides> candidates(bool cuda, double seconds) {
-  std::vector<Overrides> all;
-  for (const std::vector<Overrides>& group : state_savings(cuda)) {
-    for (const auto& [micro_batches, recompute] : kActivationSavings) {
-      for (Overrides overrides : group) {
-        if (micro_batches > 1)
-          overrides.push_back(
-              fmt::format("data.micro_batch_seconds={}", std::ceil(seconds / micro_batches)));
-        if (recompute) overrides.emplace_back("train.recompute=true");
-        all.push_back(overrides);
-      }
-    }
-  }
-  return all;
-}
-
-/// Ways for valid.decode to hold less, from the cheapest. Training takes most of a run's time, so
-/// all of them are tried before training is slowed.
-std::vector<Overrides> decoding_savings(const RunConfig& config) {
-  constexpr int64_t kSmallBatch = 4;
-  std::vector<Overrides> savings{{}};
-  if (!config.decode_validation) return savings;
-  const std::string small_batch = fmt::format("decode.batch_size={}", kSmallBatch);
-  const bool can_shrink = config.decode.batch_size > kSmallBatch;
-  if (can_shrink) savings.push_back({small_batch});
-  if (!config.train.zero.shards_parameters()) return savings;
-  savings.push_back({"valid.gather=false"});
-  if (can_shrink) savings.push_back({"valid.gather=false", small_batch});
-  return savings;
-}
-
-RunConfig with(RunConfig config, const Overrides& overrides) {
-  Settings settings;
-  config.describe(settings);
-  for (const std::string& assignment : overrides) settings.read_override(assignment);
-  return config;
-}
 
 std::string size(int64_t bytes) {
   return log::bytes(static_cast<double>(bytes));
 }
 
-void log_memory(const Estimate& estimate, comm::Runtime& runtime) {
-  const int64_t room = Hardware::of(runtime).memory;
-  const int64_t host_room = device::host_memory_limit_bytes() / runtime.job.local_size();
+bool offloads(const Estimate& estimate) {
+  return estimate.time.offload > 0;
+}
+
+/// For its lifetime, the decoder is planned in NF4.
+class AsIfQuantised {
+ public:
+  explicit AsIfQuantised(SpeechLlm& llm) {
+    for (nn::Parameter* weight : quantisable_weights(llm.model())) {
+      if (weight->trainable) continue;
+      codes_.emplace_back(weight, weight->code);
+      weight->code = kernels::Code::nf4;
+    }
+  }
+  ~AsIfQuantised() {
+    for (const auto& [weight, code] : codes_) weight->code = code;
+  }
+  AsIfQuantised(const AsIfQuantised&) = delete;
+  AsIfQuantised& operator=(const AsIfQuantised&) = delete;
+
+  bool applies() const { return !codes_.empty(); }
+
+ private:
+  std::vector<std::pair<nn::Parameter*, kernels::Code>> codes_;
+};
+
+void log_memory(const Estimate& estimate, const Hardware& hardware) {
+  const int64_t room = hardware.budget > 0 ? hardware.budget : hardware.memory;
   log::info("expected peak memory per rank: {} of {}", size(estimate.peak()), size(room));
-  if (estimate.peak() > room)
+  if (estimate.peak() > hardware.memory)
     log::warn("this run will probably not fit. {}", estimate.state.advice(kMemoryAdvice));
-  if (estimate.state.host.total() > host_room)
+  if (estimate.state.host.total() > hardware.host_memory)
     log::warn("a rank offloads {} and has {} of host memory; offload to `disk` instead",
-              size(estimate.state.host.total()), size(host_room));
+              size(estimate.state.host.total()), size(hardware.host_memory));
 }
 
 void warn_of_idle_gpu(const Estimator& estimator, const Estimate& estimate) {
@@ -96,6 +57,30 @@ void warn_of_idle_gpu(const Estimator& estimator, const Estimate& estimate) {
       seconds, wanted,
       estimate.rounds > 1 ? "Raise data.micro_batch_seconds, if memory allows"
                           : "Raise data.batch_seconds or data.batch_size, or use fewer GPUs");
+}
+
+/// Throws InputError if nothing fits a size that the user gave.
+Fit choose_aloud(const RunConfig& config, const Settings& settings, SpeechLlm& llm,
+                 const Estimator& estimator) {
+  const Hardware& hardware = estimator.hardware();
+  Fit fit = fit_to_budget(config, settings, estimator);
+  const std::string advice = lossy_advice(config, llm, estimator, hardware.usable_memory(), fit);
+  if (!fit.fits) {
+    const std::string cause = fmt::format(
+        "train.memory: nothing fits in the {} that a plan may use; the least is {}. {}",
+        size(hardware.usable_memory()), size(fit.estimate.peak()),
+        advice.empty() ? "Use more memory or ranks, or set fewer of the keys that it chooses"
+                       : advice);
+    if (hardware.budget > 0) throw InputError("{}", cause);
+    log::warn("{}", cause);  // the device has more than a plan may use
+  }
+  if (fit.settings.empty()) {
+    log::info("train.memory: the config is the fastest that fits");
+  } else {
+    log::info("train.memory chose {}", fmt::join(fit.settings, " "));
+  }
+  if (fit.fits && !advice.empty()) log::info("{}", advice);
+  return fit;
 }
 
 }  // namespace
@@ -112,44 +97,101 @@ std::vector<Estimate> estimate_stages(const RunConfig& config, const Estimator& 
   return stages;
 }
 
-Fit cheapest_fit(const RunConfig& config, const Estimator& estimator, int64_t memory) {
-  double seconds = estimator.seconds_per_rank();
-  if (config.data.micro_batch_seconds > 0)
-    seconds = std::min(seconds, config.data.micro_batch_seconds);
-
-  int64_t least = std::numeric_limits<int64_t>::max();
-  for (const Overrides& overrides : candidates(estimator.cuda(), seconds)) {
-    const RunConfig changed = with(config, overrides);
-    if (changed.train.zero.stage < config.train.zero.stage) continue;
-    for (Overrides both : decoding_savings(changed)) {
-      const int64_t peak = estimator(with(changed, both)).peak();
-      both.insert(both.begin(), overrides.begin(), overrides.end());
-      if (peak <= memory) return {.fits = true, .settings = both, .peak = peak};
-      least = std::min(least, peak);
-    }
+Fit fit_to_budget(const RunConfig& config, const Settings& settings, const Estimator& estimator) {
+  std::set<std::string> given;
+  for (const Settings::Key& key : settings.keys()) {
+    if (!key.given_at.empty()) given.insert(key.name);
   }
-  return {.fits = false, .peak = least};
+  return fastest_fit(config, estimator, estimator.hardware().usable_memory(), given);
 }
 
-void log_forecast(const Estimate& estimate, const Estimator& estimator, comm::Runtime& runtime) {
-  log_memory(estimate, runtime);
-  if (estimator.cuda()) warn_of_idle_gpu(estimator, estimate);
+std::string lossy_advice(const RunConfig& config, SpeechLlm& llm, const Estimator& estimator,
+                         int64_t memory, const Fit& fit) {
+  if (fit.fits && !offloads(fit.estimate)) return "";
+  const auto does_better = [&](RunConfig changed) {
+    std::set<std::string> fixed;
+    if (fit.fits) {
+      changed.train.zero.offload_optimizer = zero::Offload::none;
+      changed.train.zero.offload_parameters = zero::Offload::none;
+      fixed = {"zero.offload_optimizer", "zero.offload_parameters"};
+    }
+    return fastest_fit(changed, estimator, memory, fixed).fits;
+  };
+  const char* const gain = fit.fits ? "fit with no offload" : "fit";
+  const auto sentence = [&](const char* settings) {
+    return fmt::format("With {}, which changes the result a little, it would {}", settings, gain);
+  };
+
+  RunConfig narrow = config;
+  narrow.train.zero.precision = zero::Precision::bf16;
+  const bool can_narrow = config.train.zero.precision == zero::Precision::fp32;
+  if (can_narrow && does_better(narrow)) return sentence("train.precision=bf16");
+  const AsIfQuantised quantised(llm);
+  if (!quantised.applies()) return "";
+  if (does_better(config)) return sentence("model.quantize=nf4");
+  if (can_narrow && does_better(narrow)) return sentence("train.precision=bf16 model.quantize=nf4");
+  return "";
+}
+
+void plan_run(const RunConfig& config, Settings& settings, SpeechLlm& llm, SpeechTask& task,
+              comm::Runtime& runtime) {
+  Hardware hardware = Hardware::of(runtime);
+  hardware.budget = config.budget_bytes();
+  runtime.job.activity().set("planning the memory");
+  const Json plan = Json::parse(runtime.job.from_leader([&] {
+    const Estimator estimator(config, llm, task.examples(), task.corpus(), task.valid(), hardware);
+    const Fit fit = config.memory ? choose_aloud(config, settings, llm, estimator)
+                                  : Fit{.estimate = estimator(config)};
+    log_memory(fit.estimate, hardware);
+    if (hardware.cuda) warn_of_idle_gpu(estimator, fit.estimate);
+    return dump_json({{"settings", fit.settings}, {"gathers_once", fit.estimate.gathers_once}});
+  }));
+  for (const Json& assignment : plan.at("settings"))
+    settings.read_override(assignment.get<std::string>());
+  task.set_gathers_once(plan.at("gathers_once"));
+}
+
+std::string limit_of(const Estimate& estimate) {
+  constexpr double kGoodEfficiency = 0.8;
+  if (estimate.efficiency() >= kGoodEfficiency) return "compute";
+  const zero::StepTime& time = estimate.time;
+  const std::array losses{std::pair{time.between_hosts, "the network"},
+                          std::pair{time.within_host, "the links within a host"},
+                          std::pair{time.offload, "offload"},
+                          std::pair{time.launches, "the host's launches"},
+                          std::pair{time.compute * (1 - estimate.balance), "uneven work"}};
+  return std::ranges::max(losses, {}, [](const auto& loss) { return loss.first; }).second;
 }
 
 Json to_json(const Estimate& estimate) {
+  const zero::StepTime& time = estimate.time;
   Json figures = estimate.state.to_json();
-  figures.update({{"peak_memory_bytes", estimate.peak()},
-                  {"buffer_bytes", estimate.state.buffers},
-                  {"activation_bytes", estimate.activations},
-                  {"decoding_bytes", estimate.decoding},
-                  {"program_bytes", estimate.program},
-                  {"bytes_sent_per_step", estimate.state.sent(estimate.rounds)}});
+  figures.update(
+      {{"peak_memory_bytes", estimate.peak()},
+       {"buffer_bytes", estimate.state.buffers},
+       {"activation_bytes", estimate.activations},
+       {"decoding_bytes", estimate.decoding},
+       {"program_bytes", estimate.program},
+       {"bytes_sent_per_step", estimate.state.sent(estimate.rounds)},
+       {"bytes_between_hosts_per_step", estimate.state.sent_between_hosts(estimate.rounds)},
+       {"flop_per_step", estimate.flop},
+       {"step_seconds", time.total()},
+       {"seconds_by_cause",
+        {{"compute", time.compute},
+         {"launches", time.launches},
+         {"within_host", time.within_host},
+         {"between_hosts", time.between_hosts},
+         {"offload", time.offload}}},
+       {"efficiency", estimate.efficiency()},
+       {"limited_by", limit_of(estimate)}});
+  for (const zero::Level& level : estimate.levels) figures["ranks_by_level"].push_back(level.size);
   return figures;
 }
 
 Json to_json(const Fit& fit) {
-  Json figures{{"fits", fit.fits}, {"peak_memory_bytes", fit.peak}};
-  if (fit.fits) figures["settings"] = fit.settings;
+  Json figures{{"fits", fit.fits}, {"peak_memory_bytes", fit.estimate.peak()}};
+  if (fit.fits)
+    figures.update({{"settings", fit.settings}, {"step_seconds", fit.estimate.time.total()}});
   return figures;
 }
 

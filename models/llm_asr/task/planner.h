@@ -1,25 +1,30 @@
-// What `plan` prints, and what `train` says before it starts.
+// What `plan` prints, and what `train` settles and says before it starts.
 #pragma once
 
-#include "models/llm_asr/task/estimate.h"
+#include "models/llm_asr/task/fit.h"
 
 namespace shardvox::asr {
+
+class SpeechTask;
 
 /// The config's estimate at each stage from 0 to 3.
 std::vector<Estimate> estimate_stages(const RunConfig& config, const Estimator& estimator);
 
-/// The outcome of a search for settings.
-struct Fit {
-  bool fits = false;
-  std::vector<std::string> settings;  ///< overrides to add to the config
-  int64_t peak = 0;                   ///< with them; or, if nothing fits, the least that was found
-};
+/// What train.memory chooses for the keys that `settings` was not given.
+Fit fit_to_budget(const RunConfig& config, const Settings& settings, const Estimator& estimator);
 
-/// The fastest settings that fit in `memory` bytes per rank, among those that change no loss.
-Fit cheapest_fit(const RunConfig& config, const Estimator& estimator, int64_t memory);
+/// A sentence on the settings that change the result a little, and would do better than `fit` in
+/// `memory`: by fitting at all, or with no offload. Empty if there are none.
+std::string lossy_advice(const RunConfig& config, SpeechLlm& llm, const Estimator& estimator,
+                         int64_t memory, const Fit& fit);
 
-/// Logs the expected peak, and warns if the run will not fit or will leave a GPU idle.
-void log_forecast(const Estimate& estimate, const Estimator& estimator, comm::Runtime& runtime);
+/// Applies train.memory to `config`, to which `settings` is bound, and logs what to expect. All
+/// ranks must call.
+void plan_run(const RunConfig& config, Settings& settings, SpeechLlm& llm, SpeechTask& task,
+              comm::Runtime& runtime);
+
+/// What takes most of the time that is not compute, or "compute" if that is little.
+std::string limit_of(const Estimate& estimate);
 
 Json to_json(const Estimate& estimate);
 Json to_json(const Fit& fit);

@@ -2,7 +2,8 @@
 
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
-#include "models/llm_asr/task/estimate.h"
+#include "engine/zero/footprint.h"
+#include "models/llm_asr/task/hardware.h"
 
 namespace shardvox::asr {
 
@@ -62,19 +63,17 @@ void Recogniser::choose_placement() {
       "same";
   const Hardware hardware = Hardware::of(*runtime_);
   const auto footprint = [&] {
-    return zero::Footprint(llm_->model(),
-                           {llm_->model(), zero_, hardware.cuda, /*own_rank=*/0, hardware.ranks});
+    return zero::Footprint(
+        llm_->model(), {llm_->model(), zero_, hardware.cuda, /*own_rank=*/0, hardware.placement});
   };
-  comm::Job& job = runtime_->job;
-  if (job.all_agree(footprint().device.total() <= hardware.usable_memory())) return;
+  if (footprint().device.total() <= hardware.usable_memory()) return;
   zero_.stage = 3;
-  if (job.all_agree(footprint().device.total() <= hardware.usable_memory())) {
+  if (footprint().device.total() <= hardware.usable_memory()) {
     log::warn("the weights leave too little room, so the ranks share them, which is slow. {}",
               kOtherWays);
     return;
   }
-  const Hardware host{false, hardware.ranks, device::host_memory_limit_bytes() / job.local_size()};
-  const bool fits_host = job.all_agree(footprint().device.total() <= host.usable_memory());
+  const bool fits_host = footprint().device.total() <= hardware.usable_host_memory();
   zero_.offload_parameters = fits_host ? zero::Offload::cpu : zero::Offload::disk;
   log::warn(
       "the weights leave too little room, so they are read from {} for each token, which is slow. "

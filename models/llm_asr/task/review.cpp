@@ -43,7 +43,8 @@ std::optional<double> mean_loss(const std::vector<Example>& examples, const Step
   int64_t labels = 0;
   for (auto first = examples.begin(); first != examples.end();) {
     const auto end = first + std::min<int64_t>(job.size(), examples.end() - first);
-    const LoadedStep loaded = loader.load({first, end});
+    LoadedStep loaded = loader.load(loader.team().share_of(std::span(first, end)));
+    loader.join_teams(loaded);
     if (!job.all_agree(loaded.failures.empty())) return std::nullopt;
     loss += engine.evaluate(loaded.step.rounds).loss;
     labels += loaded.step.labels;

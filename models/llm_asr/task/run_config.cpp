@@ -4,6 +4,17 @@
 
 namespace shardvox::asr {
 
+void read_setting(const Given& given, MemoryBudget& field) {
+  field.size.reset();
+  if (given.value == "auto") return;
+  read_setting(given, field.size.emplace());
+  if (field.size->bytes == 0) given.refuse(R"(a size such as "24GiB", or "auto")");
+}
+
+Json write_setting(const MemoryBudget& field) {
+  return field.size ? write_setting(*field.size) : Json("auto");
+}
+
 void RunConfig::read(Settings& settings, const fs::path& file,
                      const std::vector<std::string>& overrides, int ranks) {
   train.output_dir = fs::absolute("runs") / file.stem();

@@ -2,6 +2,7 @@
 
 #include "data/audio/augment.h"
 #include "data/config.h"
+#include "engine/comm/rates.h"
 #include "engine/comm/runtime.h"
 #include "engine/train/config.h"
 #include "lora/config.h"
@@ -12,14 +13,24 @@
 namespace shardvox::asr {
 
 inline constexpr const char* kMemoryAdvice =
-    "Lower data.micro_batch_seconds, set train.recompute=true, raise zero.stage, or ask `shardvox "
-    "plan --memory`";
+    "Set train.memory=auto or a smaller size; or lower data.micro_batch_seconds, set "
+    "train.recompute=true or raise zero.stage";
+
+/// train.memory.
+struct MemoryBudget {
+  std::optional<ByteSize> size;  ///< none for what the rank has
+};
+
+void read_setting(const Given& given, MemoryBudget& field);
+Json write_setting(const MemoryBudget& field);
 
 /// Everything that `shardvox train` reads.
 struct RunConfig {
   int64_t seed = 0;
   bool decode_validation = false;
   std::optional<bool> gather_for_validation;
+  std::optional<MemoryBudget> memory;
+  comm::Rates rates;
   fs::path deepspeed_config;
   comm::RuntimeConfig runtime;
   Architecture architecture;
@@ -36,6 +47,9 @@ struct RunConfig {
             int ranks);
   /// Sets what follows from the keys that `settings`, which is bound to this object, has read.
   void complete(Settings& settings);
+
+  /// The size in train.memory; 0 if it has none.
+  int64_t budget_bytes() const { return memory && memory->size ? memory->size->bytes : 0; }
 
   /// Throws InputError if keys are missing or contradict each other, on that many ranks or, with 0,
   /// on any.
@@ -58,6 +72,13 @@ struct RunConfig {
     settings.explain("checkpoint.best_by",
                      "`loss`, `accuracy`, `wer`, `cer` or `mer` on the first validation set, or "
                      "`SET/wer` for another. Early stopping follows it too.");
+    settings
+        .add("train.memory", memory,
+             "A limit on each rank's peak, such as `24GiB`, or `auto` for what it has. The fastest "
+             "stage, micro-batches, recomputation and offload that fit are then chosen, unless you "
+             "set them.")
+        .form = Settings::Form::text;
+    rates.describe(settings);
     settings.add("valid.decode", decode_validation,
                  "Also decode the validation sets, for WER and CER.");
     settings.add(

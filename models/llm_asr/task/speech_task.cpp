@@ -55,8 +55,7 @@ void SpeechTask::initialise(const zero::Config& zero) {
     std::vector<train::Step> steps;
     const auto first = epoch(0);
     for (int64_t batch = 0; batch < std::min(config_.lora.init_steps, first->size()); ++batch)
-      steps.push_back(drop_failures(loader_.load(plain_examples(llm_, corpus(), (*first)[batch])),
-                                    data_.train));
+      steps.push_back(complete(load_plain(corpus(), (*first)[batch]), data_.train));
     return steps;
   });
 }
@@ -103,7 +102,7 @@ int64_t SpeechTask::steps_left(train::Position position, int64_t epochs) const {
 
 void SpeechTask::write_lists(bool resumed) {
   const fs::path& folder = config_.train.output_dir;
-  if (resumed) data_.skipped.read_from(folder / "skipped.jsonl");
+  if (resumed) runtime_.job.read_once([&] { data_.skipped.read_from(folder / "skipped.jsonl"); });
   runtime_.job.barrier();
   if (!runtime_.job.leads()) return;
   data_.skipped.write_to(folder / "skipped.jsonl");
@@ -131,26 +130,33 @@ void SpeechTask::seek(train::Position position, int64_t steps) {
         // The data may have shrunk under a resumed run.
         if (position.batch >= epoch(position.epoch)->size()) position = {position.epoch + 1, 0};
         const auto batches = epoch(position.epoch);
-        const std::span<const data::Item> batch = (*batches)[position.batch];
+        const int64_t number = position.batch;
         const std::uint64_t random_key = kernels::combine(
             kernels::combine(hash("dropout", config_.seed), position.epoch), position.batch);
         position.batch += 1;
         if (position.batch == batches->size()) position = {position.epoch + 1, 0};
-        return [this, items = std::vector(batch.begin(), batch.end()), random_key, to_go,
-                next = position] {
-          LoadedStep loaded = loader_.load(examples_.for_step(items, random_key, to_go));
+        return [this, batches, number, random_key, to_go, next = position] {
+          LoadedStep loaded = loader_.load(
+              examples_.for_step((*batches)[number], random_key, to_go, loader_.team()));
           loaded.step.next = next;
           return loaded;
         };
       });
 }
 
-train::Step SpeechTask::drop_failures(LoadedStep loaded, const DataSet& set) {
+LoadedStep SpeechTask::load_plain(const data::Corpus& corpus,
+                                  std::span<const data::Item> batch) const {
+  return loader_.load(plain_examples(llm_, corpus, loader_.team().share_of(batch)));
+}
+
+train::Step SpeechTask::complete(LoadedStep loaded, const DataSet& set) {
+  loader_.join_teams(loaded);
   // Without skipping, a failure ends the job, so the ranks need not compare notes.
+  const bool compares =
+      data_.skipped.allows_any() && !runtime_.job.all_agree(loaded.failures.empty());
   const std::string own = dump_json(loaded.failures);
   std::map<int64_t, Json> failures;
-  for (const std::string& text :
-       data_.skipped.allows_any() ? runtime_.job.all_gather(own) : std::vector{own}) {
+  for (const std::string& text : compares ? runtime_.job.all_gather(own) : std::vector{own}) {
     for (const Json& failure : Json::parse(text)) failures[failure.at("place")] = failure;
   }
   train::Step& step = loaded.step;
@@ -179,14 +185,12 @@ std::vector<checkpoint::Score> SpeechTask::validate(zero::Engine& engine) {
 }
 
 checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
-  data::DataConfig in_order = config_.data;
-  in_order.shuffle = false;
-  const data::Epoch batches(set.corpus.pool(), in_order, /*seed=*/0, 0);
+  const data::Epoch batches = set.batches_in_order(config_.data);
   Steps steps(config_.data.workers, [&, next = int64_t{0}]() mutable -> Steps::Producer {
     if (next == batches.size()) return {};
     const int64_t batch = next;
     next += 1;
-    return [&, batch] { return loader_.load(plain_examples(llm_, set.corpus, batches[batch])); };
+    return [&, batch] { return load_plain(set.corpus, batches[batch]); };
   });
   double loss = 0;
   double predicted = 0;
@@ -194,7 +198,7 @@ checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
   while (!steps.done()) {
     if (runtime_.job.any_asked_to_stop()) throw train::Interrupted();
     runtime_.job.activity().set("loading the validation set " + set.name);
-    const train::Step step = drop_failures(steps.take(), set);
+    const train::Step step = complete(steps.take(), set);
     const zero::Totals totals = engine.evaluate(step.rounds);
     loss += totals.loss;
     predicted += totals.predicted;

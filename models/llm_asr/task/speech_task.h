@@ -22,8 +22,6 @@ class SpeechTask final : public train::Task {
   /// As Transcriber takes it, for valid.decode. All ranks must set the same.
   void set_gathers_once(bool gathers) { gathers_once_ = gathers; }
   const ExampleMaker& examples() const { return examples_; }
-  /// The last one asked for is kept, since a large corpus takes a second to shuffle.
-  std::shared_ptr<const data::Epoch> epoch(int64_t number) const;
 
   nn::Model& model() override { return llm_.model(); }
   void initialise(const zero::Config& zero) override;
@@ -32,7 +30,7 @@ class SpeechTask final : public train::Task {
   std::vector<train::Invariant> invariants() const override;
   int64_t steps_left(train::Position position, int64_t epochs) const override;
   void seek(train::Position position, int64_t steps) override;
-  train::Step next() override { return drop_failures(steps_->take(), data_.train); }
+  train::Step next() override { return complete(steps_->take(), data_.train); }
   std::vector<checkpoint::Score> validation_sets() const override;
   std::vector<checkpoint::Score> validate(zero::Engine& engine) override;
   void review(zero::Engine& engine, const std::vector<checkpoint::Score>& before,
@@ -43,8 +41,12 @@ class SpeechTask final : public train::Task {
   Description describe_model() const;
   using Steps = Prefetcher<LoadedStep>;
 
-  /// Takes every rank's failures out of the step.
-  train::Step drop_failures(LoadedStep loaded, const DataSet& set);
+  /// The last one asked for is kept, since a large corpus takes a second to shuffle.
+  std::shared_ptr<const data::Epoch> epoch(int64_t number) const;
+  /// This rank's part of a batch, with no augmentation.
+  LoadedStep load_plain(const data::Corpus& corpus, std::span<const data::Item> batch) const;
+  /// Joins the teams' shares, and takes every rank's failures out.
+  train::Step complete(LoadedStep loaded, const DataSet& set);
   checkpoint::Score score(const DataSet& set, zero::Engine& engine);
   /// skipped.jsonl and held_out.jsonl.
   void write_lists(bool resumed);

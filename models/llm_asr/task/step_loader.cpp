@@ -15,14 +15,14 @@ LoadedStep StepLoader::load(std::vector<Example> examples) const {
     loads.push_back(llm_.load_of(perturbed));
     step.labels += std::ssize(example.turn.answer);
     step.work += example.utterance.seconds();
+    loaded.samples += example.utterance.samples;
   }
-  const comm::Job& job = runtime_.job;
   // The sampler mixes a window of batches, so a row group's rows may lie two windows apart.
-  const int64_t own_share = (std::ssize(examples) + job.size() - 1) / job.size();
+  const int64_t own_share = (std::ssize(examples) + team_.size() - 1) / team_.size();
   reader_.row_groups->keep_for(2 * config_.data.length_window * own_share);
-  for (const auto& round : data::plan_step(loads, job.size(), config_.data.micro_batch_seconds)) {
+  for (const auto& round : data::plan_step(loads, team_.size(), config_.data.micro_batch_seconds)) {
     std::vector<Example> own;
-    for (const int64_t place : round[job.rank()]) {
+    for (const int64_t place : round[team_.member()]) {
       Example& example = examples[place];
       const double planned_seconds = example.utterance.seconds();
       data::fill_or_note(example.utterance, [&] { read_audio(example); });
@@ -30,7 +30,7 @@ LoadedStep StepLoader::load(std::vector<Example> examples) const {
         augment(example);
         own.push_back(std::move(example));
       } else {
-        loaded.failures.push_back({{"place", place},
+        loaded.failures.push_back({{"place", place * team_.count() + team_.number()},
                                    {"problem", data::Problem::of(example.utterance)},
                                    {"labels", example.turn.answer.size()},
                                    {"seconds", planned_seconds}});
@@ -40,6 +40,17 @@ LoadedStep StepLoader::load(std::vector<Example> examples) const {
         own.empty() ? nullptr : llm_.collate(own, runtime_.device->torch(), config_.augmentation));
   }
   return loaded;
+}
+
+void StepLoader::join_teams(LoadedStep& loaded) const {
+  if (team_.count() == 1) return;
+  train::Step& step = loaded.step;
+  std::vector<int64_t> own{step.labels, loaded.samples};
+  if (team_.member() > 0) std::ranges::fill(own, 0);  // a team counts once
+  const std::vector<int64_t> sums = runtime_.job.sum(own);
+  step.labels = sums[0];
+  step.work = static_cast<double>(sums[1]) / data::kSampleRate;
+  step.rounds.resize(runtime_.job.most(std::ssize(step.rounds)));
 }
 
 void StepLoader::read_audio(Example& example) const {

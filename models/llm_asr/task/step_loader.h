@@ -1,18 +1,20 @@
 #pragma once
 
+#include "data/batches/team.h"
 #include "engine/train/task.h"
 #include "models/llm_asr/task/data_sets.h"
 #include "models/llm_asr/task/run_config.h"
 
 namespace shardvox::asr {
 
-/// A step as planned, and what this rank then could not read.
+/// A team's share of a step as planned, and what this rank then could not read.
 struct LoadedStep {
   train::Step step;
+  int64_t samples = 0;
   Json failures = Json::array();  ///< each with its "place", "problem", "labels" and "seconds"
 };
 
-/// Splits a step's examples over the ranks and rounds, and reads and packs this rank's. Const
+/// Splits a team's examples over its ranks and rounds, and reads and packs this rank's. Const
 /// methods suit any thread.
 class StepLoader {
  public:
@@ -21,11 +23,16 @@ class StepLoader {
       : config_(config),
         llm_(llm),
         runtime_(runtime),
+        team_(runtime.job.rank(), runtime.job.size()),
         reader_(config.data.read.index.audio_reader()),
         acoustics_(open_acoustics(config.augmentation, config.data.read, runtime.job)) {}
 
-  /// Every rank must be given the same examples.
+  const data::Team& team() const { return team_; }
+  /// Every rank of the team must be given the same examples.
   LoadedStep load(std::vector<Example> examples) const;
+  /// Makes a team's step that of all ranks: their labels and work, and equally many rounds. All
+  /// ranks must call, on the main thread.
+  void join_teams(LoadedStep& loaded) const;
   const data::AudioReader& reader() const { return reader_; }
 
  private:
@@ -42,6 +49,7 @@ class StepLoader {
   const RunConfig& config_;
   const SpeechLlm& llm_;
   const comm::Runtime& runtime_;
+  data::Team team_;
   data::AudioReader reader_;
   data::Acoustics acoustics_;
 };

@@ -11,6 +11,16 @@ namespace {
 constexpr int64_t kLeastPadding = data::kSampleRate / 10;
 constexpr int64_t kMostPadding = data::kSampleRate * 9 / 10;
 
+LazyExamples as_served(const SpeechLlm& llm, const data::Corpus& corpus,
+                       std::span<const data::Item> batch, std::optional<std::uint64_t> key) {
+  return {std::ssize(batch), [&llm, &corpus, batch, key](int64_t place) {
+            Example example{corpus.at(batch[place])};
+            example.turn = llm.prompt().for_training(example.utterance);
+            if (key) example.random_key = kernels::combine(*key, place);
+            return example;
+          }};
+}
+
 }  // namespace
 
 void WindowConfig::describe(Settings& settings) {
@@ -38,37 +48,42 @@ void WindowConfig::check(const SpeechLlm& llm) const {
         "has model.encoder_window");
 }
 
+std::vector<Example> LazyExamples::all() const {
+  std::vector<Example> examples;
+  examples.reserve(count);
+  for (int64_t place = 0; place < count; ++place) examples.push_back(at(place));
+  return examples;
+}
+
 std::vector<Example> plain_examples(const SpeechLlm& llm, const data::Corpus& corpus,
                                     std::span<const data::Item> batch,
                                     std::optional<std::uint64_t> key) {
-  std::vector<Example> examples;
-  for (const data::Item item : batch) {
-    Example example{corpus.at(item)};
-    example.turn = llm.prompt().for_training(example.utterance);
-    if (key) example.random_key = kernels::combine(*key, examples.size());
-    examples.push_back(std::move(example));
-  }
-  return examples;
+  return as_served(llm, corpus, batch, key).all();
 }
 
-std::vector<Example> WindowMix::single(std::span<const data::Item> batch, std::uint64_t key,
-                                       int64_t whole) const {
-  std::vector<Example> examples = plain_examples(llm_, corpus_, batch, key);
+LazyExamples WindowMix::single(std::span<const data::Item> batch, std::uint64_t key,
+                               int64_t whole) const {
+  const int64_t count = std::ssize(batch);
   // A batch may be in order of length, so the whole ones start anywhere.
-  const std::size_t first_whole = hash("first whole", key) % examples.size();
-  for (std::size_t i = whole; i < examples.size(); ++i) {
-    Example& example = examples[(first_whole + i) % examples.size()];
-    example.padding =
-        kLeastPadding + data::below("padding", *example.random_key, kMostPadding - kLeastPadding);
-  }
-  return examples;
+  const auto first_whole = static_cast<int64_t>(hash("first whole", key) % batch.size());
+  return {count, [=, served = as_served(llm_, corpus_, batch, key)](int64_t place) {
+            Example example = served.at(place);
+            const bool is_whole = (place + count - first_whole) % count < whole;
+            if (!is_whole)
+              example.padding = kLeastPadding + data::below("padding", *example.random_key,
+                                                            kMostPadding - kLeastPadding);
+            return example;
+          }};
 }
 
-std::vector<Example> WindowMix::for_step(std::span<const data::Item> batch, std::uint64_t key,
-                                         int64_t steps_left) const {
-  if (!applies()) return plain_examples(llm_, corpus_, batch, key);
-  if (llm_.prompt().timestamps() != nullptr && data::happens("joined", key, config_.joined_share))
-    return join_into_windows(llm_, corpus_, batch, key);
+LazyExamples WindowMix::for_step(std::span<const data::Item> batch, std::uint64_t key,
+                                 int64_t steps_left) const {
+  if (!applies()) return as_served(llm_, corpus_, batch, key);
+  if (llm_.prompt().timestamps() != nullptr && data::happens("joined", key, config_.joined_share)) {
+    // Where a window starts depends on all those before it.
+    const std::vector<Example> windows = join_into_windows(llm_, corpus_, batch, key);
+    return {std::ssize(windows), [windows](int64_t place) { return windows[place]; }};
+  }
   return single(batch, key, data::round_at_random("whole", key, expected_whole(batch, steps_left)));
 }
 
@@ -94,7 +109,7 @@ std::vector<std::vector<Example>> WindowMix::heaviest_forms(
     std::span<const data::Item> batch) const {
   constexpr std::uint64_t kAnyKey = 0;
   if (!applies()) return {plain_examples(llm_, corpus_, batch, kAnyKey)};
-  std::vector<std::vector<Example>> forms{single(batch, kAnyKey, most_whole(batch))};
+  std::vector<std::vector<Example>> forms{single(batch, kAnyKey, most_whole(batch)).all()};
   if (llm_.prompt().timestamps() != nullptr && config_.joined_share > 0)
     forms.push_back(join_into_windows(llm_, corpus_, batch, kAnyKey));
   return forms;

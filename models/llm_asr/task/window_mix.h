@@ -18,6 +18,14 @@ struct WindowConfig {
   bool operator==(const WindowConfig&) const = default;
 };
 
+/// A step's examples, each of which is made only if it is asked for.
+struct LazyExamples {
+  int64_t count = 0;
+  std::function<Example(int64_t)> at;
+
+  std::vector<Example> all() const;
+};
+
 /// Turns a global batch into examples. Each choice follows from the step's key, so all ranks make
 /// the same. Const methods suit any thread.
 class WindowMix {
@@ -26,9 +34,9 @@ class WindowMix {
   WindowMix(const WindowConfig& config, const SpeechLlm& llm, const data::Corpus& corpus)
       : config_(config), llm_(llm), corpus_(corpus) {}
 
-  /// `steps_left` counts this step too.
-  std::vector<Example> for_step(std::span<const data::Item> batch, std::uint64_t key,
-                                int64_t steps_left) const;
+  /// `steps_left` counts this step too. `batch` must outlive the result.
+  LazyExamples for_step(std::span<const data::Item> batch, std::uint64_t key,
+                        int64_t steps_left) const;
   /// The forms of a batch among which one takes the most memory.
   std::vector<std::vector<Example>> heaviest_forms(std::span<const data::Item> batch) const;
   /// About how much audio the heaviest of them has, with its padding.
@@ -41,8 +49,7 @@ class WindowMix {
   int64_t most_whole(std::span<const data::Item> batch) const;
   /// An example for each utterance: `whole` of them in the whole window, and the others at their
   /// own length.
-  std::vector<Example> single(std::span<const data::Item> batch, std::uint64_t key,
-                              int64_t whole) const;
+  LazyExamples single(std::span<const data::Item> batch, std::uint64_t key, int64_t whole) const;
 
   const WindowConfig& config_;
   const SpeechLlm& llm_;

@@ -1,7 +1,6 @@
-#include "engine/zero/activation_peak.h"
+#include "engine/zero/rehearse.h"
 
 #include <c10/core/GradMode.h>
-#include "engine/nn/rehearsal.h"
 #include "engine/zero/schedule.h"
 #include "engine/zero/tape.h"
 
@@ -43,27 +42,32 @@ class StandInParameters {
 
 }  // namespace
 
-int64_t measure_activation_peak(const nn::Model& model, const Partition& partition,
-                                const std::vector<std::unique_ptr<nn::Batch>>& batches) {
+RehearsedRound rehearse_round(const nn::Model& model, const Partition& partition,
+                              const std::vector<std::unique_ptr<nn::Batch>>& batches, bool train) {
   const StandInParameters parameters(partition);
   const std::vector<bool> recomputed = plan_recomputation(model, partition.config);
-  const c10::AutoGradMode graph(true);
-  const nn::Rehearsal rehearsal(partition.cuda);
+  const c10::AutoGradMode graph(train);
+  nn::Rehearsal rehearsal(partition.cuda);
 
   std::vector<Tape> tapes;
   tapes.reserve(batches.size());
   for (const auto& batch : batches) tapes.emplace_back(*batch);
-  for (const Action& action : plan_round(model, partition.blocks, partition.config, true)) {
+  RehearsedRound round;
+  for (const Action& action : plan_round(model, partition.blocks, partition.config, train)) {
+    if (!action.runs_a_unit()) continue;
+    const nn::Unit& unit = model.units()[action.index];
     for (Tape& tape : tapes) {
       if (action.kind == Action::Kind::forward) {
-        tape.forward(model.units()[action.index], recomputed[action.index]);
+        tape.forward(unit, train && recomputed[action.index]);
         tape.forget_unread(model, action.index);
-      } else if (action.kind == Action::Kind::backward) {
-        tape.backward(model.units()[action.index], /*loss_scale=*/1);
+      } else {
+        tape.backward(unit, /*loss_scale=*/1);
       }
     }
+    round.visits.push_back(rehearsal.take_work());
   }
-  return rehearsal.peak_bytes();
+  round.peak_bytes = rehearsal.peak_bytes();
+  return round;
 }
 
 int64_t measure_inference_peak(const Partition& partition, const std::function<void()>& run) {

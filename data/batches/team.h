@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace shardvox::data {
+
+/// A few ranks that take some places of each global batch, and balance those among themselves. A
+/// rank then prepares only its team's examples, however many ranks there are.
+class Team {
+ public:
+  static constexpr int kMostRanks = 8;
+
+  /// The one that `rank` is in. The first count() ranks are each in another.
+  Team(int rank, int ranks) : rank_(rank), ranks_(ranks) {}
+
+  /// How many teams there are.
+  int count() const { return (ranks_ + kMostRanks - 1) / kMostRanks; }
+  int number() const { return rank_ % count(); }
+  int size() const { return (ranks_ - number() + count() - 1) / count(); }
+  /// The rank's place in it.
+  int member() const { return rank_ / count(); }
+
+  /// Its places among the first `end`, in rising order. They are spread over the batch, which is
+  /// mostly in order of length, so all teams get about the same work.
+  std::vector<std::int64_t> places(std::int64_t end) const {
+    std::vector<std::int64_t> own;
+    for (std::int64_t stripe = 0; stripe < end; stripe += ranks_) {
+      for (int rank = number(); rank < ranks_ && stripe + rank < end; rank += count())
+        own.push_back(stripe + rank);
+    }
+    return own;
+  }
+
+  /// What `all` has at those places.
+  template <class Range>
+  auto share_of(const Range& all) const {
+    std::vector<typename Range::value_type> own;
+    for (const std::int64_t place : places(std::ssize(all))) own.push_back(all[place]);
+    return own;
+  }
+
+ private:
+  int rank_;
+  int ranks_;
+};
+
+}  // namespace shardvox::data

@@ -1,0 +1,21 @@
+// The search for the fastest settings that fit, among those that change no result.
+#pragma once
+
+#include <set>
+
+#include "models/llm_asr/task/estimate.h"
+
+namespace shardvox::asr {
+
+struct Fit {
+  bool fits = false;
+  /// Overrides to add to the config. If nothing fits, they are those that take the least.
+  std::vector<std::string> settings;
+  Estimate estimate;  ///< with them
+};
+
+/// For an estimate of at most `memory` bytes on each rank. The keys in `fixed` stay as they are.
+Fit fastest_fit(const RunConfig& config, const Estimator& estimator, int64_t memory,
+                const std::set<std::string>& fixed);
+
+}  // namespace shardvox::asr

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "engine/comm/placement.h"
+#include "engine/comm/runtime.h"
+
+namespace shardvox::asr {
+
+/// What a run is planned for.
+struct Hardware {
+  bool cuda = false;
+  comm::Placement placement;
+  // For each rank.
+  int64_t memory = 0;
+  int64_t host_memory = 0;
+  /// A limit that the user set on its peak; 0 for none.
+  int64_t budget = 0;
+
+  /// The least that any rank has. All ranks must call.
+  static Hardware of(comm::Runtime& runtime);
+
+  /// What an estimate may come to, with room to spare for what it misses.
+  int64_t usable_memory() const;
+  int64_t usable_host_memory() const;
+};
+
+}  // namespace shardvox::asr

@@ -1,0 +1,132 @@
+"""Rank 0 of jobs of 8 to 1,024 ranks on the dry GPU, with the same work on each rank."""
+
+import argparse
+import ctypes
+import signal
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from tools.bench import dry_gpu, filler, qwen3_asr
+from tools.bench.runs import plan, print_table, read_metrics
+
+MIB = 2**20
+CLIPS_PER_RANK = 12
+CORPUS_CLIPS = 500_000
+WARM_UP_STEPS = 5
+CUDA_ALLOWANCE = 1024 * MIB  # `plan`'s for a real context and NCCL's buffers
+CASES = {
+    "LoRA, stage 2": [*filler.RECIPES["LoRA"], "zero.stage=2"],
+    "Everything trains, stage 3": [*filler.RECIPES["Everything trains"], "zero.stage=3"],
+}
+
+
+@dataclass
+class Usage:
+    """Of the process so far."""
+
+    steps: int
+    cpu_seconds: float  # of its threads
+    peak_bytes: int
+    open_files: int
+
+
+@dataclass
+class Costs:
+    step_seconds: float  # on the host's cores
+    host_bytes: int
+    open_files: int
+    device_bytes: int
+    planned_device_bytes: int
+
+
+def usage_after(steps: int, job: subprocess.Popen[bytes], out: Path) -> Usage:
+    deadline = time.monotonic() + 300
+    while len(read_metrics(out)) < steps:
+        if job.poll() is not None or time.monotonic() > deadline:
+            raise RuntimeError(f"shardvox did not reach step {steps}")
+        time.sleep(0.05)
+    job.send_signal(signal.SIGSTOP)
+    process = Path("/proc") / str(job.pid)
+    status = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
+    usage = Usage(
+        steps=len(read_metrics(out)),
+        cpu_seconds=time.clock_gettime(cpu_clock_of(job.pid)),
+        peak_bytes=int(status["VmHWM"].split()[0]) * 1024,
+        open_files=len(list((process / "fd").iterdir())),
+    )
+    job.send_signal(signal.SIGCONT)
+    return usage
+
+
+def cpu_clock_of(pid: int) -> int:
+    clock = ctypes.c_int()
+    ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock))
+    return clock.value
+
+
+def simulate(config: Path, settings: list[str], ranks: int, steps: int, checks: bool) -> Costs:
+    settings = [*settings, "device=cuda", "data.workers=1", "train.epochs=1000"]
+    settings.append(f"data.batch_size={CLIPS_PER_RANK * ranks}")
+    planned = plan(config, f"--ranks={ranks}", *settings)
+    splits = " ".join(map(str, planned["ranks_by_level"]))
+    with tempfile.TemporaryDirectory() as work:
+        gpu, out = Path(work) / "gpu", Path(work) / "run"
+        words = dry_gpu.environment(
+            gpu, simulated_ranks=ranks, split_sizes=splits, checks=int(checks)
+        )
+        words += ["shardvox", "train", str(config), f"output_dir={out}", *settings]
+        with tempfile.TemporaryFile("w+") as log, subprocess.Popen(words, stderr=log) as job:
+            try:
+                first = usage_after(WARM_UP_STEPS, job, out)
+                last = usage_after(first.steps + steps, job, out)
+            except RuntimeError as error:
+                log.seek(0)
+                error.add_note(log.read())
+                raise
+            finally:
+                job.kill()
+        device_bytes = read_metrics(out)[-1]["peak_memory_bytes"]
+    return Costs(
+        step_seconds=(last.cpu_seconds - first.cpu_seconds) / (last.steps - first.steps),
+        host_bytes=last.peak_bytes,
+        open_files=min(first.open_files, last.open_files),  # a clip may be open just then
+        device_bytes=device_bytes,
+        planned_device_bytes=planned["peak_memory_bytes"] - CUDA_ALLOWANCE,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ranks", type=int, nargs="+", default=[8, 64, 256, 1024])
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=60)
+    args = parser.parse_args()
+    rows = []
+    with tempfile.TemporaryDirectory() as work:
+        folder = qwen3_asr.describe("0.6B", Path(work))
+        filler.write_weights(folder, zeros=True)
+        config = filler.write_corpus(folder, filler.WORKLOAD, CORPUS_CLIPS)
+        for name, settings in CASES.items():
+            runs: dict[int, list[Costs]] = {ranks: [] for ranks in args.ranks}
+            for ranks in args.ranks * args.rounds:
+                runs[ranks].append(simulate(config, settings, ranks, args.steps, checks=False))
+            for ranks, costs in runs.items():
+                last = costs[-1]
+                cells = [
+                    f"{1e3 * median(each.step_seconds for each in costs):.1f}",
+                    f"{last.host_bytes / MIB:,.0f}",
+                    str(last.open_files),
+                    f"{last.device_bytes / MIB:,.0f}",
+                    f"{last.planned_device_bytes / last.device_bytes - 1:+.1%}",
+                ]
+                rows.append([name, f"{ranks:,}", *cells])
+    head = ["Host time, ms", "Host memory, MiB", "Open files", "Device memory, MiB", "Plan"]
+    print_table(["Run", "Ranks", *head], rows)
+
+
+if __name__ == "__main__":
+    main()
