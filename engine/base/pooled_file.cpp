@@ -57,9 +57,8 @@ std::uint64_t inode_of(const File& file) {
 PooledFile::PooledFile(fs::path path) : path_(std::move(path)) {
   // Opening waits for the first read, since a rank reads few of a checkpoint's parts.
   struct stat status{};
-  if (stat(path_.c_str(), &status) != 0) {
-    const File missing(path_, File::Mode::read);  // throws with the cause
-  }
+  if (stat(path_.c_str(), &status) != 0)
+    throw InputError("cannot read {}: {}", path_.string(), std::generic_category().message(errno));
   size_ = status.st_size;
   inode_ = status.st_ino;
 }

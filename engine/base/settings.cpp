@@ -346,8 +346,16 @@ Json Settings::to_json() const {
   return values;
 }
 
+void Settings::leave_open(std::string_view name) {
+  for (Key& key : keys_) {
+    if (key.name == name) key.is_open = true;
+  }
+}
+
 std::string Settings::to_toml() const {
-  return write_toml(keys_, {});
+  std::vector<Key> settled = keys_;
+  std::erase_if(settled, [](const Key& key) { return key.is_open; });
+  return write_toml(settled, {});
 }
 
 std::string Settings::to_commented_toml(const std::map<std::string, std::string>& comments) const {

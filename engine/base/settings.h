@@ -102,6 +102,7 @@ class Settings {
     std::function<void(const Given&)> check;
     std::vector<std::string> choices;
     std::string given_at;  ///< where the user set it; empty if they did not
+    bool is_open = false;
 
     /// Bounds a number, or each number of a list.
     Key& at_least(double lowest);
@@ -134,6 +135,9 @@ class Settings {
 
   /// Replaces the meaning of a key that another component added.
   void explain(std::string_view name, std::string meaning);
+
+  /// The program chooses that key anew at each start, so to_toml() leaves it out.
+  void leave_open(std::string_view name);
 
   void read_file(const fs::path& path);
   /// Applies "table.key=value".

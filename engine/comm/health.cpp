@@ -64,10 +64,7 @@ Json check_placement(Runtime& runtime, Advice& advice) {
     if (rank.at("host") == own.at("host")) on_this_host.push_back(rank.at("cpus"));
   }
 
-  if (Placement::of(job.hosts()).ranks_per_host() != job.local_size())
-    advice.emplace_back(
-        "The hosts have unequal numbers of ranks, or have them in no order, so bytes will cross "
-        "the network several times. Give each host equally many.");
+  if (Placement::of(job.hosts()).irregular) advice.emplace_back(kIrregularPlacement);
   const int used = share_cores(own_cpus, on_this_host, 0).used;
   const auto offered = std::ssize(allowed_cpus(getppid()));
   if (used < job.local_size())

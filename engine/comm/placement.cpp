@@ -24,7 +24,7 @@ Placement Placement::of(const std::vector<std::string>& names) {
     const Placement placement{ranks, hosts, round_robin};
     if (describes(placement, names)) return placement;
   }
-  return {ranks, ranks};
+  return {.ranks = ranks, .hosts = ranks, .irregular = true};
 }
 
 }  // namespace shardvox::comm

@@ -40,7 +40,8 @@ void Inference::finish() {
 
 std::optional<nn::UnitRange> Inference::vote(std::optional<nn::UnitRange> wanted) {
   if (!in_lockstep_) return wanted;
-  // Earlier units go first, so that all ranks can then share the pass over the later ones.
+  // Earlier units go first, so that all ranks can then share the pass over the later ones. A range
+  // travels as a number with the two digits `first` and `end`.
   const std::size_t base = engine_.model_.units().size() + 1;
   const auto none = static_cast<int64_t>(base * base);
   const int64_t own = wanted ? static_cast<int64_t>(wanted->first * base + wanted->end) : none;

@@ -1,12 +1,15 @@
 #include "engine/zero/partition.h"
 
+#include "engine/base/error.h"
 #include "engine/zero/residency.h"
 
 namespace shardvox::zero {
 namespace {
 
-const Config& checked(const Config& config, int ranks) {
-  config.check(ranks);
+const Config& checked(const Config& config, const comm::Placement& placement) {
+  config.check(placement.ranks);
+  if (config.frozen_within_host && placement.irregular)
+    throw InputError("zero.frozen_within_host needs equally many ranks on each host, in order");
   return config;
 }
 
@@ -23,7 +26,7 @@ Partition::Partition(const nn::Model& model, const Config& settings, bool on_gpu
 
 Partition::Partition(const nn::Model& model, const Config& settings, bool on_gpu, int own_rank,
                      const comm::Placement& where)
-    : config(checked(settings, where.ranks)),
+    : config(checked(settings, where)),
       cuda(on_gpu),
       rank(own_rank),
       placement(where),

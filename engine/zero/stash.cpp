@@ -5,7 +5,6 @@
 
 #include <mutex>
 #include <random>
-#include <set>
 
 #include "engine/base/error.h"
 #include "engine/base/hash.h"
@@ -96,17 +95,20 @@ Stash::Stash(Format format, const Block& block, Range range)
       start_(range.begin) {}
 
 void Stash::check_unchanged(std::span<const std::byte> bytes) const {
-  const std::uint64_t sum = hash({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
-  const std::scoped_lock lock(checksums_->mutex);
-  const auto first = checksums_->by_range.emplace(std::pair{start_, count_}, sum).first;
-  if (first->second == sum) return;
-  std::set<std::string> files;
-  for (const Piece& piece : block_->pieces({start_, count_}))
-    files.insert(piece.parameter->source.origin);
-  throw InputError(
-      "{} changed while its weights were in use. The checkpoints are intact: restore it, and run "
-      "the same command again",
-      fmt::join(files, " or "));
+  const std::string_view all(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  for (const Piece& piece : block_->pieces({start_, count_})) {
+    const std::uint64_t sum =
+        hash(all.substr(format_.bytes(piece.offset), format_.bytes(piece.count)));
+    const std::pair range{start_ + piece.offset, piece.count};
+    const std::scoped_lock lock(checksums_->mutex);
+    const auto first = checksums_->by_range.emplace(range, sum).first;
+    if (first->second != sum)
+      throw InputError(
+          "{} changed while its weights were in use. The checkpoints are intact: restore it, and "
+          "run "
+          "the same command again",
+          piece.parameter->source.origin);
+  }
 }
 
 Stash Stash::part(Range range) const {

@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include "data/batches/team.h"
+#include "engine/base/error.h"
 #include "engine/zero/footprint.h"
 
 namespace shardvox::tests {
@@ -23,7 +24,7 @@ TEST(Placement, IsFoundFromTheHostsNames) {
   EXPECT_EQ(Placement::of({"a", "a", "b", "b", "c", "c"}).ranks_per_host(), 2);
   EXPECT_TRUE(Placement::of({"a", "b", "a", "b"}).round_robin);
   EXPECT_EQ(Placement::of({"a", "a", "b"}).ranks_per_host(), 1);
-  EXPECT_EQ(Placement::of({"a", "b", "b", "a"}).ranks_per_host(), 1);
+  EXPECT_TRUE(Placement::of({"a", "b", "b", "a"}).irregular);
 }
 
 TEST(Levels, StartWithinAHostAndHaveFewRemotePeers) {
@@ -89,6 +90,8 @@ TEST_F(Partitions, CanKeepFrozenWeightsOffTheNetwork) {
   EXPECT_EQ(own.traffic_to_fetch(0).between_hosts, 0);
   EXPECT_EQ(own.parameter_range(0).count, kElements / 4);
   EXPECT_EQ(own.optimizer_range(4).count, kElements / 12);
+  EXPECT_THROW(partition({.stage = 3, .frozen_within_host = true}, Placement::of({"a", "a", "b"})),
+               InputError);
 }
 
 TEST_F(Partitions, KeepToTheResidentBytesAndSendLessWithMore) {
@@ -105,8 +108,10 @@ TEST_F(Partitions, KeepToTheResidentBytesAndSendLessWithMore) {
 }
 
 TEST_F(Partitions, OffloadOnlyTheExcess) {
-  const zero::Config config{
-      .stage = 3, .offload_parameters = zero::Offload::cpu, .resident_parameters = {kBlockBytes}};
+  const zero::Config config{.stage = 3,
+                            .offload_optimizer = zero::Offload::cpu,
+                            .offload_parameters = zero::Offload::cpu,
+                            .resident_parameters = {kBlockBytes}};
   const zero::Footprint own = footprint(config, {.ranks = 3});
   EXPECT_EQ(own.device.parameters, kBlockBytes);
   EXPECT_EQ(own.host.parameters, 2 * kBlockBytes / 3);

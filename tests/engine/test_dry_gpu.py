@@ -262,7 +262,7 @@ def test_a_failed_or_blocked_launch_and_a_full_memory_end_the_job_with_their_cau
     assert "made no progress" in log
     log = gpu.train(config, memory_mib=30, status=1).log
     assert "CUDA out of memory" in log
-    assert "Lower data.micro_batch_seconds" in log
+    assert "lower data.micro_batch_seconds" in log
 
 
 def test_times_are_the_devices_own_and_each_step_gets_its_own(gpu: DryGpu, toy: Path) -> None:

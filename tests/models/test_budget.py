@@ -28,20 +28,18 @@ def test_each_budget_is_kept_with_the_same_losses_and_a_resume_chooses_again(
     )
     assert "train.memory chose" in tight.log
     assert tight.summary["peak_memory_bytes"] <= usual * 8 // 10
-    ample = train(config, tmp_path / "run", *WIDE, "train.memory=auto")
-    assert "data.micro_batch_seconds=" not in ample.log.split("expected peak")[0]
+    ample = train(tight.folder / "config.toml", tight.folder, *WIDE, "train.memory=auto")
+    assert "train.memory: the config is the fastest that fits" in ample.log
+    assert ample.summary["peak_memory_bytes"] > usual
     assert ample.losses == near(plain.losses)
 
 
 def test_keys_that_the_user_set_stay(toy: Path) -> None:
     usual = plan(toy / "full.toml", *WIDE, "--ranks=2")["peak_memory_bytes"]
     words = [*WIDE, "--ranks=2", f"train.memory={usual * 9 // 10}"]
-    free = plan(toy / "full.toml", *words)["chosen"]["settings"]
-    key = free[0].split("=")[0]
-    default = {"data.micro_batch_seconds": "0", "zero.stage": "2", "train.recompute": "false"}[key]
-    held = plan(toy / "full.toml", *words, f"{key}={default}")["chosen"]["settings"]
-    assert held
-    assert not any(setting.startswith(f"{key}=") for setting in held)
+    held = plan(toy / "full.toml", *words, "zero.stage=0")["chosen"]
+    assert held["fits"]
+    assert not any(setting.startswith("zero.stage=") for setting in held["settings"])
 
 
 def test_a_validation_that_is_heavier_than_training_is_planned_for(
@@ -63,9 +61,9 @@ def test_too_small_a_budget_is_refused_and_a_precision_is_only_advised(
     words = ["train", toy / "full.toml", f"output_dir={tmp_path}"]
     refused(*words, "train.memory=10MiB", saying="nothing fits")
     refused(*words, "train.memory=lots", saying='a size such as "24GiB"')
-    on_gpu = [*WIDE, "model.projector.hidden=2000000", "device=cuda"]
+    on_gpu = [*WIDE, "model.projector.hidden=1000000", "device=cuda"]
     least = plan(toy / "full.toml", *on_gpu, "--memory=1MB")["fit"]["peak_memory_bytes"]
-    shown = shardvox("plan", toy / "full.toml", *on_gpu, f"--memory={least * 9 // 10}").stdout
+    shown = shardvox("plan", toy / "full.toml", *on_gpu, f"--memory={least * 95 // 100}").stdout
     assert "With train.precision=bf16, which changes the result a little, it would fit" in shown
 
 

@@ -82,6 +82,9 @@ def add_programs(out: Path) -> None:
     copy_into(
         out / "lib", {name: path for name, path in {**own, **mpi}.items() if not is_mpi(name)}
     )
+    # Arrow's own libraries come from the node's pyarrow.
+    modules = (ours["shardvox"].parents[1] / "lib").glob("libshardvox-arrow.so")
+    copy_into(out / "lib", {path.name: path for path in modules})
 
 
 def add_check(out: Path) -> None:

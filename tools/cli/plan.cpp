@@ -140,15 +140,20 @@ int plan(const Arguments& arguments, comm::Job& job) {
 
   const data::Corpus& corpus = data.train.corpus;
   const asr::ExampleMaker examples(config, *llm, corpus, job.activity());
-  const asr::Estimator estimator(config, *llm, examples, corpus, data.valid, hardware);
+  const asr::Estimator estimator(config, *llm, examples, corpus, data.valid, hardware,
+                                 job.activity());
+  std::optional<asr::Fit> fit;
+  std::string advice;
+  if (arguments.memory > 0) {
+    fit = fit_in(arguments.memory, config, estimator);
+    advice = asr::lossy_advice(config, *llm, estimator, arguments.memory, /*fixed=*/{}, *fit);
+  }
   std::optional<asr::Fit> chosen;
   if (config.memory) {
     chosen = asr::fit_to_budget(config, settings, estimator);
     for (const std::string& assignment : chosen->settings) settings.read_override(assignment);
   }
   const std::vector<asr::Estimate> stages = asr::estimate_stages(config, estimator);
-  std::optional<asr::Fit> fit;
-  if (arguments.memory > 0) fit = fit_in(arguments.memory, config, estimator);
 
   const char* const device = cuda ? "cuda" : "cpu";
   if (arguments.json) {
@@ -171,9 +176,9 @@ int plan(const Arguments& arguments, comm::Job& job) {
   if (chosen && !chosen->settings.empty())
     fmt::print("train.memory chooses {}\n", fmt::join(chosen->settings, " "));
   print_stages(stages, config, estimator);
-  if (fit)
-    print_fit(*fit, arguments.memory,
-              asr::lossy_advice(config, *llm, estimator, arguments.memory, *fit));
+  if (fit) print_fit(*fit, arguments.memory, advice);
+  if (fit && chosen)
+    fmt::print("This config has train.memory, so it is enough to give that key the size.\n");
   return 0;
 }
 

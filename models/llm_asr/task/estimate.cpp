@@ -66,10 +66,11 @@ double uncached_share(const Estimate& estimate, const zero::Partition& partition
 
 Estimator::Estimator(const RunConfig& config, const SpeechLlm& llm, const ExampleMaker& examples,
                      const data::Corpus& corpus, const std::vector<DataSet>& valid,
-                     Hardware hardware)
+                     Hardware hardware, Activity& activity)
     : llm_(llm),
       hardware_(hardware),
-      survey_(config, llm, examples, corpus, valid, hardware.placement.ranks) {
+      activity_(activity),
+      survey_(config, llm, examples, corpus, valid, hardware.placement.ranks, activity) {
   if (!config.decode_validation) return;
   for (const DataSet& set : valid)
     longest_decoded_.push_back(
@@ -203,6 +204,7 @@ void Estimator::add_time(const RunConfig& config, const zero::Partition& partiti
 }
 
 Estimate Estimator::operator()(const RunConfig& config) const {
+  activity_.tick();
   const zero::Partition partition(llm_.model(), config.train.zero, hardware_.cuda, /*own_rank=*/0,
                                   hardware_.placement);
   Estimate estimate{.state = {llm_.model(), partition}, .levels = partition.levels};

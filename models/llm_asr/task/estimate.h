@@ -38,9 +38,10 @@ struct Estimate {
 /// running the model on tensors without data, so no engine may be running it meanwhile.
 class Estimator {
  public:
-  /// `llm` must outlive it.
+  /// `llm` and `activity` must outlive it.
   Estimator(const RunConfig& config, const SpeechLlm& llm, const ExampleMaker& examples,
-            const data::Corpus& corpus, const std::vector<DataSet>& valid, Hardware hardware);
+            const data::Corpus& corpus, const std::vector<DataSet>& valid, Hardware hardware,
+            Activity& activity);
 
   /// `config` may differ from the first in keys that only decide speed and memory.
   Estimate operator()(const RunConfig& config) const;
@@ -85,6 +86,7 @@ class Estimator {
 
   const SpeechLlm& llm_;
   Hardware hardware_;
+  Activity& activity_;
   Survey survey_;
   std::vector<std::vector<Example>> longest_decoded_;  ///< one rank's, of each validation set
 

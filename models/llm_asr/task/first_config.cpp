@@ -275,7 +275,8 @@ void choose_memory(Draft& draft, const device::Device& device, comm::Job& job) {
                           .memory = device.memory_limit_bytes(),
                           .host_memory = device::host_memory_limit_bytes(),
                           .budget = config.budget_bytes()};
-  const Estimator estimator(config, *llm, examples, data.train.corpus, data.valid, hardware);
+  const Estimator estimator(config, *llm, examples, data.train.corpus, data.valid, hardware,
+                            job.activity());
   if (!fit_to_budget(config, settings, estimator).fits)
     log::warn("this will not fit in {} on one rank; see `shardvox plan`",
               log::bytes(static_cast<double>(hardware.usable_memory())));

@@ -55,7 +55,7 @@ class FitSearch {
 
   std::vector<RunConfig> recomputations(const RunConfig& config) const {
     const zero::Config& own = config.train.zero;
-    if (fixed_.contains("train.recompute_units")) return {config};
+    if (!own.recompute_units.empty()) return {config};
     std::vector<RunConfig> all;
     for (const bool unit_major : choices("zero.unit_major", own.unit_major, {false, true})) {
       for (const bool recompute : choices("train.recompute", own.recompute, {false, true})) {
@@ -94,7 +94,7 @@ class FitSearch {
       for (const RunConfig& each : placements(config))
         unbounded = std::min(unbounded, consider(each));
       unbounded_seconds_ = std::min(unbounded_seconds_, unbounded);
-      // Smaller micro-batches are no faster, and only make room.
+      // Smaller micro-batches compute no faster, and only make room.
       if (fastest_ && fastest_->seconds() <= kMustBeFasterBy * unbounded) return;
     }
   }
@@ -132,9 +132,15 @@ class FitSearch {
     constexpr int64_t kSmallBatch = 4;
     const bool decoding_is_the_cause =
         trial.estimate.training_peak() <= memory_ && trial.estimate.peak() > memory_;
-    if (!decoding_is_the_cause || fixed_.contains("decode.batch_size")) return;
-    int64_t& batch_size = trial.config.decode.batch_size;
-    batch_size = std::min(batch_size, kSmallBatch);
+    if (!decoding_is_the_cause) return;
+    if (!fixed_.contains("decode.batch_size")) {
+      trial.config.decode.batch_size = std::min(trial.config.decode.batch_size, kSmallBatch);
+      trial.estimate = estimator_(trial.config);
+    }
+    const bool can_stay_sharded =
+        trial.config.train.zero.shards_parameters() && !fixed_.contains("valid.gather");
+    if (fits(trial.estimate) || !can_stay_sharded) return;
+    trial.config.gather_for_validation = false;
     trial.estimate = estimator_(trial.config);
   }
 
@@ -146,7 +152,9 @@ class FitSearch {
       return;
     for (int pass = 0; pass < kPasses; ++pass) {
       const Estimate& now = trial.estimate;
-      const int64_t room = now.state.device.parameters + memory_ - now.peak();
+      // A validation that gathers every block needs no more for those that stay.
+      const int64_t peak = now.gathers_once ? now.training_peak() : now.peak();
+      const int64_t room = now.state.device.parameters + memory_ - peak;
       RunConfig fuller = trial.config;
       fuller.train.zero.resident_parameters.bytes = room / kGrain * kGrain;
       const Estimate estimate = estimator_(fuller);
@@ -156,7 +164,7 @@ class FitSearch {
     }
   }
 
-  /// Returns its seconds, whether or not it fits.
+  /// Returns its seconds without any transfer, whether or not it fits.
   double consider(const RunConfig& config) {
     Trial trial{config, estimator_(config)};
     shrink_decoding(trial);
@@ -166,7 +174,7 @@ class FitSearch {
     } else if (!smallest_ || trial.estimate.peak() < smallest_->estimate.peak()) {
       smallest_ = trial;
     }
-    return trial.seconds();
+    return trial.estimate.time.compute + trial.estimate.time.launches;
   }
 
   const Estimator& estimator_;
@@ -174,7 +182,7 @@ class FitSearch {
   const std::set<std::string>& fixed_;
   std::optional<Trial> fastest_;
   std::optional<Trial> smallest_;
-  /// The least with any amount of memory.
+  /// No amount of memory gives less.
   double unbounded_seconds_ = std::numeric_limits<double>::infinity();
 };
 

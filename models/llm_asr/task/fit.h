@@ -7,6 +7,17 @@
 
 namespace shardvox::asr {
 
+/// The keys that it may change.
+inline constexpr std::array kSearchedKeys{"zero.stage",
+                                          "zero.resident_parameters",
+                                          "zero.offload_optimizer",
+                                          "zero.offload_parameters",
+                                          "zero.unit_major",
+                                          "train.recompute",
+                                          "data.micro_batch_seconds",
+                                          "decode.batch_size",
+                                          "valid.gather"};
+
 struct Fit {
   bool fits = false;
   /// Overrides to add to the config. If nothing fits, they are those that take the least.

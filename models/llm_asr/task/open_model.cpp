@@ -121,6 +121,16 @@ void pin_hub_names(Architecture& architecture, comm::Job& job) {
   job.barrier();
 }
 
+void require_sound(const fs::path& folder, comm::Job& job) {
+  job.read_once([&] {
+    const std::string damage =
+        checkpoint::find_damage(folder, job.rank(), job.size(), [&] { job.activity().tick(); });
+    if (!damage.empty())
+      throw InputError("{} is damaged: {}. Use another checkpoint", folder.string(), damage);
+  });
+  job.barrier();
+}
+
 Json read_spellings(const SpeechLlm& llm, const Location& location, Activity& activity) {
   constexpr const char* kFile = "normalizer.json";
   if (!location.text.empty())
@@ -150,17 +160,14 @@ std::optional<SavedModel> open_saved_model(const std::string& key, const Locatio
     return std::nullopt;
   }
   const fs::path folder = described.empty() ? given : described;
-  SavedModel saved{Description::read(folder), {}};
-  if (fs::exists(folder / checkpoint::kIndexFile)) {
-    const std::string damage =
-        checkpoint::find_damage(folder, job.rank(), job.size(), [&] { job.activity().tick(); });
-    if (!damage.empty())
-      throw InputError("{} is damaged: {}. Use another checkpoint", folder.string(), damage);
-    job.barrier();
-    saved.weights = checkpoint::Checkpoint(folder).read(checkpoint::kWeight);
-  } else {
-    saved.weights = read_model_weights(folder, saved.description);
-  }
+  SavedModel saved;
+  job.read_once([&] { saved.description = Description::read(folder); });
+  const bool is_checkpoint = fs::exists(folder / checkpoint::kIndexFile);
+  if (is_checkpoint) require_sound(folder, job);
+  job.read_once([&] {
+    saved.weights = is_checkpoint ? checkpoint::Checkpoint(folder).read(checkpoint::kWeight)
+                                  : read_model_weights(folder, saved.description);
+  });
   settings.read_defaults(
       {saved.description.settings, (folder / checkpoint::kModelFile).string(), folder});
   return saved;
@@ -216,9 +223,8 @@ std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings, bo
   if (learns_no_speech && !config.architecture.no_speech) config.architecture.no_speech = true;
   keep_commits_of_run(config, job);
   auto llm = build_model(config.architecture, config.seed, config.train.zero.bucket(cuda), job);
-  const bool has_own_table =
-      job.leader_decides([&] { return needs_untied_head(*llm, config.lora); });
-  if (has_own_table && should_untie(config, job)) {
+  if (job.leader_decides([&] { return needs_untied_head(*llm, config.lora); }) &&
+      should_untie(config, job)) {
     config.architecture.untie_head = true;
     llm = build_model(config.architecture, config.seed, config.train.zero.bucket(cuda), job);
   }

@@ -64,7 +64,8 @@ Fit choose_aloud(const RunConfig& config, const Settings& settings, SpeechLlm& l
                  const Estimator& estimator) {
   const Hardware& hardware = estimator.hardware();
   Fit fit = fit_to_budget(config, settings, estimator);
-  const std::string advice = lossy_advice(config, llm, estimator, hardware.usable_memory(), fit);
+  const std::string advice = lossy_advice(config, llm, estimator, hardware.usable_memory(),
+                                          keys_set_by_user(settings), fit);
   if (!fit.fits) {
     const std::string cause = fmt::format(
         "train.memory: nothing fits in the {} that a plan may use; the least is {}. {}",
@@ -97,24 +98,26 @@ std::vector<Estimate> estimate_stages(const RunConfig& config, const Estimator& 
   return stages;
 }
 
-Fit fit_to_budget(const RunConfig& config, const Settings& settings, const Estimator& estimator) {
+std::set<std::string> keys_set_by_user(const Settings& settings) {
   std::set<std::string> given;
-  for (const Settings::Key& key : settings.keys()) {
-    if (!key.given_at.empty()) given.insert(key.name);
+  for (const char* key : kSearchedKeys) {
+    if (settings.given(key)) given.insert(key);
   }
-  return fastest_fit(config, estimator, estimator.hardware().usable_memory(), given);
+  return given;
+}
+
+Fit fit_to_budget(const RunConfig& config, const Settings& settings, const Estimator& estimator) {
+  return fastest_fit(config, estimator, estimator.hardware().usable_memory(),
+                     keys_set_by_user(settings));
 }
 
 std::string lossy_advice(const RunConfig& config, SpeechLlm& llm, const Estimator& estimator,
-                         int64_t memory, const Fit& fit) {
-  if (fit.fits && !offloads(fit.estimate)) return "";
-  const auto does_better = [&](RunConfig changed) {
-    std::set<std::string> fixed;
-    if (fit.fits) {
-      changed.train.zero.offload_optimizer = zero::Offload::none;
-      changed.train.zero.offload_parameters = zero::Offload::none;
-      fixed = {"zero.offload_optimizer", "zero.offload_parameters"};
-    }
+                         int64_t memory, std::set<std::string> fixed, const Fit& fit) {
+  const bool user_offloads = config.train.zero.offload_optimizer != zero::Offload::none ||
+                             config.train.zero.offload_parameters != zero::Offload::none;
+  if (fit.fits && (user_offloads || !offloads(fit.estimate))) return "";
+  if (fit.fits) fixed.insert({"zero.offload_optimizer", "zero.offload_parameters"});
+  const auto does_better = [&](const RunConfig& changed) {
     return fastest_fit(changed, estimator, memory, fixed).fits;
   };
   const char* const gain = fit.fits ? "fit with no offload" : "fit";
@@ -136,16 +139,21 @@ std::string lossy_advice(const RunConfig& config, SpeechLlm& llm, const Estimato
 void plan_run(const RunConfig& config, Settings& settings, SpeechLlm& llm, SpeechTask& task,
               comm::Runtime& runtime) {
   Hardware hardware = Hardware::of(runtime);
-  hardware.budget = config.budget_bytes();
+  hardware.budget = std::min(config.budget_bytes(), hardware.memory);
+  if (hardware.placement.irregular) log::warn("{}", comm::kIrregularPlacement);
   runtime.job.activity().set("planning the memory");
   const Json plan = Json::parse(runtime.job.from_leader([&] {
-    const Estimator estimator(config, llm, task.examples(), task.corpus(), task.valid(), hardware);
+    const Estimator estimator(config, llm, task.examples(), task.corpus(), task.valid(), hardware,
+                              runtime.job.activity());
     const Fit fit = config.memory ? choose_aloud(config, settings, llm, estimator)
                                   : Fit{.estimate = estimator(config)};
     log_memory(fit.estimate, hardware);
     if (hardware.cuda) warn_of_idle_gpu(estimator, fit.estimate);
     return dump_json({{"settings", fit.settings}, {"gathers_once", fit.estimate.gathers_once}});
   }));
+  for (const char* key : kSearchedKeys) {
+    if (config.memory && !settings.given(key)) settings.leave_open(key);
+  }
   for (const Json& assignment : plan.at("settings"))
     settings.read_override(assignment.get<std::string>());
   task.set_gathers_once(plan.at("gathers_once"));

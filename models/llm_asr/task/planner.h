@@ -10,13 +10,16 @@ class SpeechTask;
 /// The config's estimate at each stage from 0 to 3.
 std::vector<Estimate> estimate_stages(const RunConfig& config, const Estimator& estimator);
 
+/// Of those that the search may change.
+std::set<std::string> keys_set_by_user(const Settings& settings);
+
 /// What train.memory chooses for the keys that `settings` was not given.
 Fit fit_to_budget(const RunConfig& config, const Settings& settings, const Estimator& estimator);
 
 /// A sentence on the settings that change the result a little, and would do better than `fit` in
 /// `memory`: by fitting at all, or with no offload. Empty if there are none.
 std::string lossy_advice(const RunConfig& config, SpeechLlm& llm, const Estimator& estimator,
-                         int64_t memory, const Fit& fit);
+                         int64_t memory, std::set<std::string> fixed, const Fit& fit);
 
 /// Applies train.memory to `config`, to which `settings` is bound, and logs what to expect. All
 /// ranks must call.

@@ -81,8 +81,9 @@ LazyExamples WindowMix::for_step(std::span<const data::Item> batch, std::uint64_
   if (!applies()) return as_served(llm_, corpus_, batch, key);
   if (llm_.prompt().timestamps() != nullptr && data::happens("joined", key, config_.joined_share)) {
     // Where a window starts depends on all those before it.
-    const std::vector<Example> windows = join_into_windows(llm_, corpus_, batch, key);
-    return {std::ssize(windows), [windows](int64_t place) { return windows[place]; }};
+    std::vector<Example> windows = join_into_windows(llm_, corpus_, batch, key);
+    const int64_t count = std::ssize(windows);
+    return {count, [windows = std::move(windows)](int64_t place) { return windows[place]; }};
   }
   return single(batch, key, data::round_at_random("whole", key, expected_whole(batch, steps_left)));
 }
