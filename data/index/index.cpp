@@ -6,6 +6,7 @@
 #include "data/manifests/manifest.h"
 #include "engine/base/file_lock.h"
 #include "engine/base/hash.h"
+#include "engine/base/shared_reads.h"
 #include "engine/base/slow_notice.h"
 #include "io/cache.h"
 
@@ -62,6 +63,13 @@ bool became_readable(const Index& index, const IndexConfig& config) {
     if (again.problem.empty()) return true;
   }
   return false;
+}
+
+/// The check looks at thousands of audio files, so ranks that share an index take rank 0's answer.
+bool checked_once(const fs::path& folder, const std::function<bool()>& is_current) {
+  const std::string answer = SharedReads::of_file(folder / "index.json", "the check of the audio",
+                                                  [&] { return dump_json(is_current()); });
+  return Json::parse(answer);
 }
 
 std::unique_ptr<FileLock> lock_for_building(const fs::path& folder, const fs::path& manifest,
@@ -168,8 +176,9 @@ std::shared_ptr<const Index> Index::open_if_current(const fs::path& folder,
   try {
     auto index = std::make_shared<const Index>(folder, manifest, state.totals);
     if (index->entries_checksum() != state.entries) index->refuse();
-    const bool is_current =
-        index->audio_checksum() == state.audio && !became_readable(*index, config);
+    const bool is_current = checked_once(folder, [&] {
+      return index->audio_checksum() == state.audio && !became_readable(*index, config);
+    });
     return is_current ? index : nullptr;
   } catch (const InputError&) {
     log::warn("the index of {} in {} is damaged", manifest.string(), folder.string());
@@ -202,6 +211,7 @@ std::shared_ptr<const Index> Index::open(const fs::path& manifest, const IndexCo
   state.entries = index->entries_checksum();
   state.complete = true;
   write_atomically(folder / "index.json", dump_json(state));
+  checked_once(folder, [] { return true; });
   return index;
 }
 

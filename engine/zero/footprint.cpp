@@ -118,12 +118,19 @@ int64_t optimizer_window_bytes(const Partition& partition) {
 
 }  // namespace
 
-Footprint::Footprint(const nn::Model& model, const Partition& partition)
+Footprint::Footprint(const nn::Model& model, const Partition& partition, int64_t rounds)
     : unit_major(partition.config.unit_major) {
   const Config& config = partition.config;
   count_state(*this, partition);
-  const RoundCost round = walk_round(partition, plan_round(model, partition.blocks, config, true));
+  const std::vector<Action> schedule = plan_round(model, partition.blocks, config, true);
+  const RoundCost round = walk_round(partition, schedule);
   pooled = round.pooled;
+  if (rounds > 1 && !unit_major) {
+    // A round starts while the last one's buckets are still in flight.
+    std::vector<Action> twice = schedule;
+    twice.insert(twice.end(), schedule.begin(), schedule.end());
+    pooled = walk_round(partition, twice).pooled;
+  }
   per_round = round.sent;
   inference_buffers =
       walk_round(partition, plan_round(model, partition.blocks, config, false)).pooled;

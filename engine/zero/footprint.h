@@ -16,7 +16,7 @@ struct StateBytes {
 
 /// In bytes, without the activations.
 struct Footprint {
-  Footprint(const nn::Model& model, const Partition& partition);
+  Footprint(const nn::Model& model, const Partition& partition, int64_t rounds = 1);
 
   /// For a step of this many rounds of micro-batches.
   int64_t sent(int64_t rounds) const {

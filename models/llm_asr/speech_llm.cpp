@@ -55,11 +55,11 @@ std::map<std::string, std::string> SpeechLlm::file_checksums() const {
   for (const Base& base : family_.bases) {
     sums["the checksum of the weights of " + base.key] = bases_.at(base.key);
     sums[fmt::format("the checksum of {} of {}", base.config_file, base.key)] =
-        to_hex(hash_file(base.files.find(base.config_file).value(), [] {}));
+        to_hex(hash(read_file(base.files.find(base.config_file).value())));
   }
   const Base& text = text_base();
   if (const auto file = text.files.find(text.text_folder + "tokenizer.json"))
-    sums["the checksum of tokenizer.json"] = to_hex(hash_file(*file, [] {}));
+    sums["the checksum of tokenizer.json"] = to_hex(hash(read_file(*file)));
   return sums;
 }
 

@@ -212,6 +212,12 @@ def test_the_plan_counts_the_program_itself(toy: Path, tmp_path: Path, precision
     assert plan(toy / "lora.toml", *settings)["peak_memory_bytes"] == pytest.approx(peak, rel=0.2)
 
 
+def test_the_plan_counts_the_buckets_that_are_in_flight_between_rounds(toy: Path) -> None:
+    words = ["zero.stage=3", "--ranks=2", "model.init=[]", "model.projector.hidden=60000"]
+    several = plan(toy / "lora.toml", *words, "data.micro_batch_seconds=1")
+    assert several["buffer_bytes"] > plan(toy / "lora.toml", *words)["buffer_bytes"]
+
+
 def test_the_plan_names_settings_that_fit(toy: Path, tmp_path: Path) -> None:
     config, wide = (
         toy / "full.toml",

@@ -20,6 +20,7 @@ RANKS = 2
 MIB = 2**20
 BUDGETS = 5
 COMMON = ["train.max_steps=3"]
+TIMED = "train.max_steps=2"  # two batches alternate, and the first step is not timed
 PLACEMENTS = [
     "zero.stage=2",
     "zero.stage=3",
@@ -54,7 +55,7 @@ def try_by_hand(config: Path, rates: list[str]) -> list[Trial]:
     for words in [*(" ".join(pair).strip() for pair in product(PLACEMENTS, ACTIVATIONS)), LEANEST]:
         trial = attempt(config, words, rates)
         trials.append(trial)
-        planned = plan(config, f"--ranks={RANKS}", *COMMON, *words.split(), *rates)
+        planned = plan(config, f"--ranks={RANKS}", TIMED, *words.split(), *rates)
         step = [f"{trial.seconds:.2f}", f"{planned['step_seconds'] / trial.seconds - 1:+.0%}"]
         peak = [f"{trial.peak / MIB:,.0f}", f"{planned['peak_memory_bytes'] / trial.peak - 1:+.0%}"]
         rows.append([f"`{words}`", *step, *peak])
@@ -120,7 +121,7 @@ def main() -> None:
     parser.add_argument("--recipes", nargs="+", choices=["lora", "full"], default=["lora", "full"])
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    with workload("small", 32) as small:
+    with workload("small", 16) as small:
         rates = measured_rates(mpirun(RANKS), small)
         print(*rates, flush=True)
         for recipe in args.recipes:

@@ -207,11 +207,12 @@ Estimate Estimator::operator()(const RunConfig& config) const {
   activity_.tick();
   const zero::Partition partition(llm_.model(), config.train.zero, hardware_.cuda, /*own_rank=*/0,
                                   hardware_.placement);
-  Estimate estimate{.state = {llm_.model(), partition}, .levels = partition.levels};
 
   // Rehearsing takes time, so only the micro-batches with the most work or audio are rehearsed.
   const Extremes trained = extremes_of(survey_.heaviest, config);
-  estimate.rounds = trained.rounds;
+  Estimate estimate{.state = {llm_.model(), partition, trained.rounds},
+                    .rounds = trained.rounds,
+                    .levels = partition.levels};
   estimate.activations = activation_bytes(trained, partition, /*train=*/true);
   int64_t features = trained.feature_bytes;
   const Extremes validated = extremes_of(survey_.heaviest_validated, config);
