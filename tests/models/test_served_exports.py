@@ -47,10 +47,10 @@ def test_what_a_runtime_cannot_serve_is_refused_and_leaves_nothing(
     voxtral: Run, tuned: Run, toy: Path, whispers: dict, tmp_path: Path
 ) -> None:
     out = tmp_path / "out"
-    refused("export", tuned.final, out, "--for=llama.cpp", saying="model.projector.kind=voxtral")
-    refused("export", voxtral.final, out, "--for=whisper.cpp", saying="whisper.cpp takes Whisper")
-    refused("export", whispers["turbo"] / "model", out, "--for=whisper.cpp", saying="four times")
-    words = ["export", voxtral.final, out, "--for=llama.cpp"]
+    refused("export", tuned.final, out, "--format=gguf", saying="model.projector.kind=voxtral")
+    refused("export", voxtral.final, out, "--format=whisper-cpp", saying="whisper.cpp takes Whisper")
+    refused("export", whispers["turbo"] / "model", out, "--format=whisper-cpp", saying="four times")
+    words = ["export", voxtral.final, out, "--format=gguf"]
     refused(*words, "model.prompt={audio} Text:", saying="[BEGIN_AUDIO]{audio}")
     refused(*words, "model.projector.stack=4", saying="try 5, 6 or 10")
     refused(*words, "model.encoder_window=exact", saying="whole 30 s window")

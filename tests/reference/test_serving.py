@@ -85,7 +85,7 @@ def test_llama_cpp_gives_a_composed_models_transcripts(own_toy: Path, tmp_path: 
     model = train_voxtral(*bases, manifest, tmp_path, *settings, steps=60).final
     ours = [row["hypothesis"] for row in evaluate(model, manifest)]
     assert ours == [row["target"] for row in rows]
-    shardvox("export", model, out := tmp_path / "out", "--for=llama.cpp")
+    shardvox("export", model, out := tmp_path / "out", "--format=gguf")
     with runtimes.llama_cpp(out) as transcribe:
         assert transcribe([Path(row["source"]) for row in rows]) == ours
     assert run_cards_command(out, rows[0]["source"]) == ours[0]
@@ -101,5 +101,5 @@ def test_llama_cpp_gives_a_tuned_qwen3_asrs_transcripts(speech_llms: dict, tmp_p
     model = train(config, tmp_path / "run", *settings, "train.max_steps=100").final
     ours = [row["hypothesis"] for row in evaluate(model, manifest)]
     assert ours == [row["target"] for row in rows]
-    shardvox("export", model, out := tmp_path / "out", "--for=llama.cpp")
+    shardvox("export", model, out := tmp_path / "out", "--format=gguf")
     assert [run_cards_command(out, row["source"]) for row in rows] == ours

@@ -56,7 +56,7 @@ def peers_of(args: argparse.Namespace, beams: int, work: Path) -> Iterator[Peers
     elif beams > 1:
         yield {"transformers": runtimes.transformers_voxtral(merged, beams)}
     else:
-        run_quietly(["shardvox", "export", args.model, str(work / "gguf"), "--for=llama.cpp"])
+        run_quietly(["shardvox", "export", args.model, str(work / "gguf"), "--format=gguf"])
         with runtimes.llama_cpp(work / "gguf") as server:
             library = runtimes.transformers_voxtral(merged, beams)
             yield {"transformers": library, "llama.cpp, fp16 weights": server}

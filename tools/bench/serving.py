@@ -26,7 +26,7 @@ def join_clips(rows: list[Figures], path: Path) -> str:
 def export_whisper(model: str | Path, work: Path) -> tuple[Path, Path]:
     """For faster-whisper and for whisper.cpp."""
     run_quietly(["shardvox", "export", str(model), str(work / "merged"), "--merge"])
-    run_quietly(["shardvox", "export", str(model), str(work / "ggml"), "--for=whisper.cpp"])
+    run_quietly(["shardvox", "export", str(model), str(work / "ggml"), "--format=whisper-cpp"])
     return runtimes.convert_for_faster_whisper(work / "merged", work / "ct2"), work / "ggml"
 
 

@@ -24,7 +24,6 @@ struct Arguments {
   std::string report;
   std::string output;
   std::string format;
-  std::string runtime;
   std::int64_t drop = 0;
   std::optional<double> blend;
   int best = 0;

@@ -34,13 +34,13 @@ void write_unless_ended(const fs::path& out, comm::Job& job,
   }
 }
 
-const asr::Family::Runtime& find_runtime(const asr::Family& family, const std::string& name) {
-  const auto found = std::ranges::find(family.runtimes, name, &asr::Family::Runtime::name);
+const asr::Family::Runtime& find_runtime(const asr::Family& family, const std::string& format) {
+  const auto found = std::ranges::find(family.runtimes, format, &asr::Family::Runtime::format);
   if (found != family.runtimes.end()) return *found;
   throw InputError(
-      "{} cannot serve this model. whisper.cpp takes Whisper, and llama.cpp takes Qwen3-ASR or a "
+      "this model has no {} format. whisper.cpp takes Whisper, and llama.cpp takes Qwen3-ASR or a "
       "composed model that was trained with model.projector.kind=voxtral",
-      name);
+      format);
 }
 
 /// An export that is exported again keeps what it had.
@@ -79,7 +79,8 @@ int export_model(const Arguments& arguments, comm::Job& job) {
                              .round = arguments.round,
                              .history = history_of(recogniser, arguments)};
   const asr::SpeechLlm& llm = recogniser.llm();
-  if (arguments.round && (llm.family().as_one_model || !arguments.runtime.empty()))
+  const bool for_transformers = arguments.format.empty() || arguments.format == "transformers";
+  if (arguments.round && (llm.family().as_one_model || !for_transformers))
     throw InputError("this export does not keep the base's layout or its types; leave out --round");
   if (arguments.funasr) {
     options.layout = llm.family().layout_for("funasr");
@@ -89,10 +90,10 @@ int export_model(const Arguments& arguments, comm::Job& job) {
   job.activity().set("exporting");
   write_unless_ended(out, job, [&](const fs::path& folder, const Tick& tick) {
     std::optional<asr::Family::Runtime> runtime = llm.family().as_one_model;
-    if (arguments.runtime.empty()) {
+    if (for_transformers) {
       asr::export_model(llm, folder, options, tick);
     } else {
-      runtime = find_runtime(llm.family(), arguments.runtime);
+      runtime = find_runtime(llm.family(), arguments.format);
       asr::export_for_runtime(llm, *runtime, folder, tick);
     }
     write_atomically(folder / "README.md",

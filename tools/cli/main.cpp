@@ -186,8 +186,10 @@ struct Commands {
     command->add_flag("--round", arguments.round,
                       "Write changed weights in the base's type, rather than in fp32");
     command->add_flag("--funasr", arguments.funasr, "Write Fun-ASR-Nano as FunASR's model.pt");
-    command->add_option("--for", arguments.runtime, "Write this runtime's own files instead")
-        ->check(CLI::IsMember({"whisper.cpp", "llama.cpp"}))
+    command
+        ->add_option("--format", arguments.format,
+                     "`gguf` for llama.cpp, or `whisper-cpp`. By default `transformers`")
+        ->check(CLI::IsMember({"transformers", "gguf", "whisper-cpp"}))
         ->excludes("--funasr");
   }
 

@@ -168,7 +168,7 @@ std::string llama_cli_command(const SpeechLlm& /*llm*/) {
 }  // namespace
 
 Family::Runtime llama_cpp(const LlamaCppModel& model) {
-  return {.name = "llama.cpp",
+  return {.format = "gguf",
           .write = std::bind_front(write_for_llama_cpp, model),
           .usage = llama_cli_command};
 }

@@ -122,7 +122,7 @@ text = AutoTokenizer.from_pretrained(folder).decode(ids[0, prompt.shape[1] :], s
 
 Family::Runtime transformers_voxtral(const JsonObject& whisper_config,
                                      const JsonObject& llm_config) {
-  return {.name = "transformers",
+  return {.format = "transformers",
           .write = std::bind_front(write_voxtral, whisper_config, llm_config),
           .usage = voxtral_usage};
 }

@@ -76,7 +76,7 @@ std::string whisper_cli_command(const SpeechLlm& llm) {
 }  // namespace
 
 Family::Runtime whisper_cpp(const JsonObject& config) {
-  return {.name = "whisper.cpp",
+  return {.format = "whisper-cpp",
           .write = std::bind_front(write_for_whisper_cpp, config),
           .usage = whisper_cli_command};
 }

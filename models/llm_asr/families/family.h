@@ -68,7 +68,7 @@ struct Family {
 
   /// A program that serves the model from files of its own.
   struct Runtime {
-    std::string name;
+    std::string format;  ///< what `export --format` asks for it by
     /// From all the weights, by our names and with any adapters merged, into an empty folder.
     std::function<void(const SpeechLlm&, const Weights&, const fs::path&,
                        const std::function<void()>& tick)>
@@ -93,7 +93,7 @@ struct Family {
       write_loader;
   /// Or else writes the export in place of the bases, if a library's class takes them as one.
   std::optional<Runtime> as_one_model;
-  std::vector<Runtime> runtimes;  ///< for `export --for`
+  std::vector<Runtime> runtimes;
 
   std::vector<std::string> adapter_scopes{"decoder", "encoder", "projector"};
   bool overflows_fp16 = false;
