@@ -5,6 +5,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/log.h"
+#include "engine/base/safetensors.h"
 #include "io/digest.h"
 
 namespace shardvox::hub {
@@ -97,6 +98,11 @@ std::optional<HttpResponse> download_through(const fs::path& own, const RemoteFi
                    file.label, kAttempts);
 }
 
+fs::path new_temporary_path() {
+  fs::create_directories(cache_folder());
+  return cache_folder() / fmt::format("{:08x}.answer", std::random_device()());
+}
+
 }  // namespace
 
 std::optional<HttpResponse> receive(const RemoteFile& file, File& to, int64_t bytes,
@@ -105,8 +111,8 @@ std::optional<HttpResponse> receive(const RemoteFile& file, File& to, int64_t by
   // A server that ignores Range starts again each time, so only a new furthest byte is progress.
   int64_t furthest = to.size();
   while (bytes == 0 || to.size() != bytes) {
-    HttpResponse response =
-        send({file.url, file.token, file.patience, progress, &to, bytes > 0 ? bytes : INT64_MAX});
+    HttpResponse response = send(
+        {file.url, file.credentials, file.patience, progress, &to, bytes > 0 ? bytes : INT64_MAX});
     if (response.error.empty() && (bytes == 0 || to.size() == bytes)) break;
     if (response.error.empty()) response = {kNoAnswer, "the file came short"};
     if (to.size() > furthest) retries.note_progress();
@@ -128,6 +134,34 @@ std::optional<HttpResponse> download(const RemoteFile& file, const fs::path& pat
     if (fs::exists(path)) return std::nullopt;
     throw;
   }
+}
+
+std::optional<HttpResponse> receive_header(const RemoteFile& file, Weights& weights,
+                                           Activity& activity) {
+  TemporaryFile sparse;
+  const fs::path& path = sparse.file.path();
+  const auto receive_first = [&](std::uint64_t bytes) {
+    const int64_t wanted = std::min(file.size, static_cast<int64_t>(bytes));
+    return receive(file, sparse.file, wanted, activity, [&] { activity.tick(); });
+  };
+  std::uint64_t length = 0;
+  if (auto failure = receive_first(sizeof length)) return failure;
+  File(path, File::Mode::read).read_at(0, std::as_writable_bytes(std::span(&length, 1)));
+  if (length <= kMaxHeaderBytes) {
+    if (auto failure = receive_first(sizeof length + length)) return failure;
+  }
+  fs::resize_file(path, file.size);
+  weights = read_safetensors(path);
+  // The file is about to be removed, so nothing may read from it.
+  for (auto& [name, weight] : weights) weight.read = constant_weight(weight.shape, 0).read;
+  return std::nullopt;
+}
+
+TemporaryFile::TemporaryFile() : file(new_temporary_path(), File::Mode::append) {}
+
+TemporaryFile::~TemporaryFile() {
+  std::error_code ignored;
+  fs::remove(file.path(), ignored);
 }
 
 }  // namespace shardvox::hub

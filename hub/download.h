@@ -3,13 +3,14 @@
 
 #include <optional>
 
+#include "engine/base/weights.h"
 #include "hub/http.h"
 
 namespace shardvox::hub {
 
 struct RemoteFile {
   std::string url;
-  std::string token;
+  Credentials credentials;
   std::string label;  ///< for the log
   int64_t size;       ///< 0 if the server does not say
   /// Its SHA-256, or git's SHA-1 of it as a blob. One of another length is not checked.
@@ -26,5 +27,19 @@ std::optional<HttpResponse> receive(const RemoteFile& file, File& to, int64_t by
 /// an InputError says if it never does. No lock is needed, though one saves work.
 std::optional<HttpResponse> download(const RemoteFile& file, const fs::path& path,
                                      Activity& activity);
+
+/// Likewise only the header of a safetensors file, as `weights` whose values all read as 0.
+std::optional<HttpResponse> receive_header(const RemoteFile& file, Weights& weights,
+                                           Activity& activity);
+
+/// For an answer that is not kept.
+struct TemporaryFile {
+  TemporaryFile();
+  ~TemporaryFile();
+  TemporaryFile(const TemporaryFile&) = delete;
+  TemporaryFile& operator=(const TemporaryFile&) = delete;
+
+  File file;
+};
 
 }  // namespace shardvox::hub

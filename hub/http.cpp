@@ -87,7 +87,7 @@ std::optional<std::chrono::seconds> wait_asked_by(const HttpResponse& response) 
 }  // namespace
 
 HttpResponse send(const HttpRequest& request) {
-  const auto& [url, token, patience, progress, body, most] = request;
+  const auto& [url, credentials, patience, progress, body, most] = request;
   const long seconds = patience.count();
   const std::unique_ptr<CURL, void (*)(CURL*)> owner(curl_easy_init(), curl_easy_cleanup);
   CURL* curl = owner.get();
@@ -107,9 +107,13 @@ HttpResponse send(const HttpRequest& request) {
   curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
   curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-  if (!token.empty()) {
+  // As a header, since CURLOPT_COOKIE would be sent to every host.
+  const std::unique_ptr<curl_slist, void (*)(curl_slist*)> cookie(
+      curl_slist_append(nullptr, ("Cookie: " + credentials.cookie).c_str()), curl_slist_free_all);
+  if (!credentials.cookie.empty()) curl_easy_setopt(curl, CURLOPT_HTTPHEADER, cookie.get());
+  if (!credentials.token.empty()) {
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-    curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, token.c_str());
+    curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, credentials.token.c_str());
   }
   if (body == nullptr) {
     curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);

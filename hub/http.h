@@ -36,9 +36,15 @@ struct HttpResponse {
   }
 };
 
+/// Neither follows a redirect to another host.
+struct Credentials {
+  std::string token;
+  std::string cookie;
+};
+
 struct HttpRequest {
   std::string url;
-  std::string token;               ///< it does not follow a redirect to another host
+  Credentials credentials;
   std::chrono::seconds patience;   ///< for a server that sends nothing
   std::function<void()> progress;  ///< called at least once a second
   /// Without one, only the headers are asked for. It gains what it lacks of the first `most` bytes.

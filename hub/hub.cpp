@@ -1,16 +1,13 @@
 #include "hub/hub.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <fstream>
-#include <random>
 
 #include "engine/base/ascii.h"
 #include "engine/base/error.h"
 #include "engine/base/file_lock.h"
+#include "engine/base/json.h"
 #include "engine/base/log.h"
-#include "engine/base/safetensors.h"
 #include "engine/base/shared_reads.h"
 #include "engine/base/slow_notice.h"
 #include "io/unicode.h"
@@ -19,11 +16,6 @@ namespace shardvox::hub {
 namespace {
 
 constexpr std::size_t kCommitDigits = 40;
-
-std::string variable(const char* name, const std::string& fallback = "") {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? value : fallback;
-}
 
 fs::path hub_home() {
   return variable("HF_HOME", user_cache() / "huggingface");
@@ -60,32 +52,10 @@ std::chrono::seconds timeout(const char* name, std::chrono::seconds fallback) {
   return given.count() > 0 ? given : fallback;
 }
 
-// A mirror may fetch a file before it answers, so the wait is short only if the cache will do.
-constexpr std::chrono::seconds kShortWait{10};
-constexpr std::chrono::seconds kLongWait{60};
-
 /// Why the hub is not asked again about cached models, each of which would wait for it.
 std::string& hub_silence() {
   static std::string cause;
   return cause;
-}
-
-bool holds_weights(const fs::path& folder) {
-  std::error_code absent;
-  return std::ranges::any_of(fs::directory_iterator(folder, absent), [](const auto& entry) {
-    const fs::path suffix = entry.path().extension();
-    return suffix == ".safetensors" || suffix == ".bin" || suffix == ".pt";
-  });
-}
-
-/// Names from a server or a user become paths in the cache, so they must be plain.
-bool plain(std::string_view name, std::string_view also = "") {
-  const auto allowed = [also](unsigned char letter) {
-    return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.' ||
-           also.find(static_cast<char>(letter)) != std::string_view::npos;
-  };
-  return !name.empty() && name.front() != '/' && name.front() != '.' &&
-         name.find("..") == std::string_view::npos && std::ranges::all_of(name, allowed);
 }
 
 /// The other ranks take rank 0's answer, if it had to ask too.
@@ -117,7 +87,7 @@ bool is_commit(std::string_view revision) {
 HubModel::HubModel(const std::string& name, Activity& activity)
     : id_(name.substr(0, name.find('@'))), activity_(activity) {
   const std::string revision = id_.size() < name.size() ? name.substr(id_.size() + 1) : "main";
-  if (!plain(id_, "/") || !plain(revision, "/"))
+  if (!is_plain_name(id_) || !is_plain_name(revision))
     throw InputError("{} is neither a folder nor a hub name such as openai/whisper-tiny", name);
   cache_ = fs::absolute(
                variable("HF_HUB_CACHE", variable("HUGGINGFACE_HUB_CACHE", hub_home() / "hub"))) /
@@ -145,7 +115,7 @@ HttpResponse HubModel::head(const std::string& revision, const std::string& file
       timeout("HF_HUB_ETAG_TIMEOUT", has_fallback ? kShortWait : kLongWait);
   SlowNotice notice(
       fmt::format("waiting up to {} s for the hub to answer about {}", patience.count(), id_));
-  const HttpRequest request{url(revision, file), token(), patience, [&] {
+  const HttpRequest request{url(revision, file), {token()}, patience, [&] {
                               activity_.tick();
                               notice.tick();
                             }};
@@ -184,7 +154,7 @@ void HubModel::resolve(const std::string& revision) {
 }
 
 std::optional<RemoteFile> HubModel::look_up(const std::string& file) const {
-  if (!plain(file, "/"))
+  if (!is_plain_name(file))
     throw InputError("{} names a file \"{}\", which is not a plain name", id_, file);
   const fs::path absent = cache_ / ".no_exist" / commit_ / file;
   if (fs::exists(absent) || offline()) return std::nullopt;
@@ -207,10 +177,11 @@ std::optional<RemoteFile> HubModel::look_up(const std::string& file) const {
   };
   const std::string etag =
       io::replace_all(io::replace_all(linked("x-linked-etag", "etag"), "W/", ""), "\"", "");
-  if (response.status != kOk || !plain(etag)) refuse(response);
+  if (response.status != kOk || !is_plain_name(etag) || etag.find('/') != std::string::npos)
+    refuse(response);
   return RemoteFile{
       .url = url(commit_, file),
-      .token = token(),
+      .credentials = {token()},
       .label = fmt::format("{} of {}", file, id_),
       .size = std::strtoll(linked("x-linked-size", "content-length").c_str(), nullptr, 10),
       .hash = etag,
@@ -219,7 +190,7 @@ std::optional<RemoteFile> HubModel::look_up(const std::string& file) const {
 
 bool HubModel::fetch(const std::string& file) const {
   const fs::path link = snapshot() / file;
-  if (plain(file, "/") && fs::exists(link)) return true;
+  if (is_plain_name(file) && fs::exists(link)) return true;
   const std::optional<RemoteFile> remote = look_up(file);
   if (!remote) return false;
   const fs::path lock_path =
@@ -242,27 +213,9 @@ bool HubModel::fetch(const std::string& file) const {
 
 Weights HubModel::fetch_header(const std::string& file) const {
   const std::optional<RemoteFile> remote = look_up(file);
-  if (!remote) return {};
-  fs::create_directories(cache_folder());
-  File sparse(
-      cache_folder() / fmt::format("{}.{:08x}.header", remote->hash, std::random_device()()),
-      File::Mode::append);
-  const std::unique_ptr<const fs::path, void (*)(const fs::path*)> unname(
-      &sparse.path(), [](const fs::path* path) { unlink(path->c_str()); });
-  const auto receive_first = [&](std::uint64_t bytes) {
-    const int64_t wanted = std::min(remote->size, static_cast<int64_t>(bytes));
-    if (const auto failure =
-            receive(*remote, sparse, wanted, activity_, [this] { activity_.tick(); }))
-      refuse(*failure);
-  };
-  std::uint64_t length = 0;
-  receive_first(sizeof length);
-  File(sparse.path(), File::Mode::read).read_at(0, std::as_writable_bytes(std::span(&length, 1)));
-  if (length <= kMaxHeaderBytes) receive_first(sizeof length + length);
-  fs::resize_file(sparse.path(), remote->size);
-  Weights weights = read_safetensors(sparse.path());
-  // The file is about to be removed, so nothing may read from it.
-  for (auto& [name, weight] : weights) weight.read = constant_weight(weight.shape, 0).read;
+  Weights weights;
+  if (!remote) return weights;
+  if (const auto failure = receive_header(*remote, weights, activity_)) refuse(*failure);
   return weights;
 }
 

@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "engine/base/activity.h"
-#include "engine/base/weights.h"
 #include "hub/download.h"
+#include "hub/hosted_model.h"
 
 namespace shardvox::hub {
 
@@ -12,23 +12,16 @@ namespace shardvox::hub {
 bool is_commit(std::string_view revision);
 
 /// One commit of a model on the Hugging Face Hub, kept in the cache that huggingface_hub uses.
-/// Several processes may fetch the same file at once.
-class HubModel {
+class HubModel final : public HostedModel {
  public:
   /// `name` is owner/model or owner/model@revision. A commit that is cached needs no network.
   HubModel(const std::string& name, Activity& activity);
 
   /// owner/model@commit.
-  std::string pinned_name() const { return id_ + "@" + commit_; }
-  fs::path snapshot() const { return cache_ / "snapshots" / commit_; }
-
-  /// Downloads a file into snapshot() unless it is there. Returns false if the model has none,
-  /// or if it is not cached and HF_HUB_OFFLINE is set, or a cached model's hub is silent.
-  bool fetch(const std::string& file) const;
-
-  /// The names and shapes in a safetensors file that is not cached, without downloading the rest.
-  /// Every value reads as 0. Empty when fetch() would return false.
-  Weights fetch_header(const std::string& file) const;
+  std::string pinned_name() const override { return id_ + "@" + commit_; }
+  fs::path snapshot() const override { return cache_ / "snapshots" / commit_; }
+  bool fetch(const std::string& file) const override;
+  Weights fetch_header(const std::string& file) const override;
 
  private:
   std::optional<RemoteFile> look_up(const std::string& file) const;

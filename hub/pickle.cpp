@@ -39,12 +39,16 @@ bool is_data(std::string_view name) {
                                                     "torch.float16",
                                                     "torch.bfloat16",
                                                     "pathlib.PosixPath"};
-  constexpr std::array<std::string_view, 7> kStarts{
-      "torch._utils._rebuild_",         "numpy.core.multiarray.",
-      "numpy._core.multiarray.",        "deepspeed.runtime.fp16.loss_scaler.",
-      "deepspeed.runtime.zero.config.", "deepspeed.utils.tensor_fragment.",
-      "deepspeed.checkpoint.constants."};
-  return std::ranges::count(kNames, name) > 0 ||
+  constexpr std::array<std::string_view, 8> kStarts{
+      "torch._utils._rebuild_",          "numpy.core.multiarray.",
+      "numpy._core.multiarray.",         "deepspeed.runtime.fp16.loss_scaler.",
+      "deepspeed.runtime.zero.config.",  "deepspeed.utils.tensor_fragment.",
+      "deepspeed.checkpoint.constants.", "omegaconf."};
+  // An enum as some versions of Python 3.11 store it, and the types in OmegaConf's containers.
+  constexpr std::array<std::string_view, 8> kInOptimizers{
+      "__builtin__.getattr", "__builtin__.long",    "__builtin__.float", "__builtin__.unicode",
+      "__builtin__.bool",    "collections.Counter", "typing.Any",        "__builtin__.object"};
+  return std::ranges::count(kNames, name) > 0 || std::ranges::count(kInOptimizers, name) > 0 ||
          (name.starts_with("torch.") && name.ends_with("Storage")) ||
          std::ranges::any_of(kStarts,
                              [&](std::string_view start) { return name.starts_with(start); });
@@ -275,6 +279,13 @@ const PickleValue* PickleValue::find(std::string_view key) const {
     if (items[i]->kind == Kind::text && items[i]->text == key) return items[i + 1];
   }
   return nullptr;
+}
+
+std::vector<std::pair<const PickleValue*, const PickleValue*>> PickleValue::entries() const {
+  std::vector<std::pair<const PickleValue*, const PickleValue*>> pairs;
+  for (std::size_t i = 0; kind == Kind::dictionary && i + 1 < items.size(); i += 2)
+    pairs.emplace_back(items[i], items[i + 1]);
+  return pairs;
 }
 
 Pickle::Pickle(std::string_view bytes, const std::string& where)

@@ -26,6 +26,8 @@ struct PickleValue {
 
   /// A dictionary's value, or null.
   const PickleValue* find(std::string_view key) const;
+  /// A dictionary's keys and values; none for anything else.
+  std::vector<std::pair<const PickleValue*, const PickleValue*>> entries() const;
 };
 
 class Pickle {

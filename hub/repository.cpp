@@ -36,11 +36,16 @@ fs::path sync_from(const std::string& key, const std::string& remote) {
 
 }  // namespace
 
+bool is_on_hub(const Location& location) {
+  if (location.text.starts_with(kModelScope)) return true;
+  return !location.text.empty() && !location.is_folder() && !location.is_remote();
+}
+
 fs::path local_copy(const std::string& key, const Location& location, Activity& activity) {
   if (is_url(location.text))
     throw InputError(
         "{}: {:.200} is a URL; give a local path, an rclone remote such as store:bucket/folder, or "
-        "for a model a hub name such as openai/whisper-tiny",
+        "for a model a hub name such as openai/whisper-tiny or ms://Qwen/Qwen3-0.6B",
         key, location.text);
   if (!location.is_remote()) return location.text;
   check_remote(key, location.text);
@@ -55,7 +60,7 @@ Repository::Repository(const std::string& key, const Location& location, bool sh
                        Activity& activity)
     : key_(key), pinned_(location), shapes_only_(shapes_only) {
   if (location.text.empty()) throw InputError("{} is not set; give a folder or a hub name", key);
-  if (location.is_folder() || location.is_remote()) {
+  if (!is_on_hub(location)) {
     folder_ = local_copy(key, location, activity);
     if (fs::is_regular_file(folder_))
       throw InputError(
@@ -68,7 +73,11 @@ Repository::Repository(const std::string& key, const Location& location, bool sh
                        folder_.string());
     return;
   }
-  hub_.emplace(location.text, activity);
+  if (location.text.starts_with(kModelScope)) {
+    hub_ = open_on_modelscope(location.text, activity);
+  } else {
+    hub_ = std::make_shared<HubModel>(location.text, activity);
+  }
   pinned_.text = hub_->pinned_name();
   folder_ = hub_->snapshot();
 }

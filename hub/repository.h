@@ -3,6 +3,7 @@
 #include "engine/base/settings.h"
 #include "engine/base/weights.h"
 #include "hub/hub.h"
+#include "hub/modelscope.h"
 
 namespace shardvox::hub {
 
@@ -32,8 +33,11 @@ class Repository {
   Location pinned_;
   bool shapes_only_;
   fs::path folder_;
-  std::optional<HubModel> hub_;
+  std::shared_ptr<const HostedModel> hub_;
 };
+
+/// Whether it names a model on Hugging Face or ModelScope.
+bool is_on_hub(const Location& location);
 
 /// A folder or file as it is, or a remote one's copy in the user's cache.
 fs::path local_copy(const std::string& key, const Location& location, Activity& activity);

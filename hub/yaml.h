@@ -4,7 +4,10 @@
 
 namespace shardvox::hub {
 
-/// A YAML file's mapping, two levels deep. What lies deeper is left out.
+/// Throws InputError starting with `where` unless `text` is YAML of bounded depth and size.
+Json parse_yaml(const std::string& text, const std::string& where);
+
+/// A YAML file's mapping.
 JsonObject read_yaml(const fs::path& path);
 
 }  // namespace shardvox::hub

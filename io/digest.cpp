@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <openssl/evp.h>
+#include <openssl/sha.h>
 
 #include <array>
 #include <memory>
@@ -29,6 +30,12 @@ std::string digest_of(const fs::path& path, const char* algorithm, std::string_v
   unsigned length = 0;
   EVP_DigestFinal(state.get(), digest.data(), &length);
   return fmt::format("{:02x}", fmt::join(std::span(digest).first(length), ""));
+}
+
+std::string sha256_of(std::string_view bytes) {
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
+  return fmt::format("{:02x}", fmt::join(digest, ""));
 }
 
 }  // namespace shardvox::io

@@ -9,4 +9,7 @@ namespace shardvox::io {
 std::string digest_of(const fs::path& path, const char* algorithm, std::string_view lead,
                       const std::function<void()>& tick);
 
+/// In hexadecimal.
+std::string sha256_of(std::string_view bytes);
+
 }  // namespace shardvox::io

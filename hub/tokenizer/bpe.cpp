@@ -29,6 +29,10 @@ Bpe::Bpe(const JsonObject& config)
     return found->second;
   };
   if (config.has("unk_token")) unknown_ = id_of(config.get<std::string>("unk_token"));
+  if (config.get("merges_by_id", false)) {
+    merge_by_id();
+    return;
+  }
 
   int rank = 0;
   for (const Json& merge : config.at("merges")) {
@@ -45,6 +49,16 @@ Bpe::Bpe(const JsonObject& config)
       right = merge[1];
     }
     merges_[pair(id_of(left), id_of(right))] = {rank++, id_of(left + right)};
+  }
+}
+
+void Bpe::merge_by_id() {
+  for (const auto& [token, id] : ids_) {
+    for (std::size_t cut = 1; cut < token.size(); ++cut) {
+      const auto left = ids_.find(token.substr(0, cut));
+      const auto right = left == ids_.end() ? left : ids_.find(token.substr(cut));
+      if (right != ids_.end()) merges_[pair(left->second, right->second)] = {id, id};
+    }
   }
 }
 

@@ -11,7 +11,8 @@ using TokenIds = std::vector<int64_t>;
 /// A bound on ids, far above any real vocabulary.
 inline constexpr int kMaxTokens = 1 << 22;
 
-/// The "model" of a tokenizer.json: byte-pair merges within one word.
+/// The "model" of a tokenizer.json: byte-pair merges within one word. With our own key
+/// "merges_by_id" it needs no list of them.
 class Bpe {
  public:
   explicit Bpe(const JsonObject& config);
@@ -30,6 +31,8 @@ class Bpe {
   static std::uint64_t pair(int left, int right) {
     return static_cast<std::uint64_t>(left) << 32U | static_cast<unsigned>(right);
   }
+  /// As tiktoken does: any two tokens that make a third, and the lowest id first.
+  void merge_by_id();
   std::vector<int> spell(const std::string& word) const;
 
   std::unordered_map<std::string, int> ids_;

@@ -103,11 +103,7 @@ Stage encode_bytes(const JsonObject& config) {
         io::Regex(R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)"),
         Delimiter::isolated));
   }
-  stages.push_back(each([letters = byte_alphabet()](const std::string& text) {
-    std::string spelled;
-    for (const unsigned char byte : text) spelled += letters.at(byte);
-    return spelled;
-  }));
+  stages.push_back(each(spell_bytes));
   return chain(std::move(stages));
 }
 
@@ -158,6 +154,13 @@ Stage strip(const JsonObject& config) {
 }
 
 }  // namespace
+
+std::string spell_bytes(const std::string& bytes) {
+  static const std::array<std::string, 256> kLetters = byte_alphabet();
+  std::string spelled;
+  for (const unsigned char byte : bytes) spelled += kLetters.at(byte);
+  return spelled;
+}
 
 Stage decode_bytes() {
   std::unordered_map<std::string, char> bytes;

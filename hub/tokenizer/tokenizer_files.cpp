@@ -1,5 +1,8 @@
 #include "hub/tokenizer/tokenizer_files.h"
 
+#include <set>
+
+#include "hub/tokenizer/tekken.h"
 #include "io/text_stream.h"
 
 namespace shardvox::hub {
@@ -51,11 +54,32 @@ Json read_added_tokens(const Repository& files, const std::string& folder,
   return added;
 }
 
+/// transformers also takes those that only tokenizer_config.json lists.
+JsonObject with_all_added_tokens(const Repository& files, const std::string& folder) {
+  JsonObject tokenizer = files.json(folder + "tokenizer.json");
+  if (!files.find(folder + "tokenizer_config.json")) return tokenizer;
+  const JsonObject config = files.json(folder + "tokenizer_config.json");
+  if (!config.has("added_tokens_decoder")) return tokenizer;
+  std::set<int> known;
+  for (const JsonObject& token : tokenizer.objects("added_tokens"))
+    known.insert(token.get<int>("id"));
+  Json missing = Json::array();
+  for (const Json& token : read_added_tokens(files, folder, config)) {
+    if (!known.contains(JsonObject(token, config.where()).get<int>("id"))) missing.push_back(token);
+  }
+  if (missing.empty()) return tokenizer;
+  Json whole = tokenizer.json();
+  for (const Json& token : missing) whole["added_tokens"].push_back(token);
+  return {std::move(whole), tokenizer.where()};
+}
+
 }  // namespace
 
 JsonObject read_tokenizer(const Repository& files, const std::string& folder) {
-  if (files.find(folder + "tokenizer.json")) return files.json(folder + "tokenizer.json");
+  if (files.find(folder + "tokenizer.json")) return with_all_added_tokens(files, folder);
   const auto merges_file = files.find(folder + "merges.txt");
+  if (!merges_file && files.find(folder + "tekken.json"))
+    return from_tekken(files.json(folder + "tekken.json"));
   if (!merges_file && files.find(folder + "tokenizer.model"))
     throw InputError(
         "{} has its tokenizer only as SentencePiece's tokenizer.model. Write its tokenizer.json "

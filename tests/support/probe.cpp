@@ -13,6 +13,7 @@
 
 #include "data/scoring/report.h"
 #include "engine/base/safetensors.h"
+#include "hub/tokenizer/tekken.h"
 #include "models/llm_asr/features/log_mel.h"
 #include "models/llm_asr/task/data_sets.h"
 #include "models/llm_asr/task/example_maker.h"
@@ -24,7 +25,8 @@ namespace {
 
 int tokens(const fs::path& tokenizer_file, const fs::path& texts) {
   using Specials = hub::Tokenizer::Specials;
-  const hub::Tokenizer tokenizer(JsonObject::read(tokenizer_file));
+  const JsonObject file = JsonObject::read(tokenizer_file);
+  const hub::Tokenizer tokenizer(tokenizer_file.stem() == "tekken" ? hub::from_tekken(file) : file);
   Json results = Json::array();
   for (const std::string& text : Json::parse(read_file(texts)).get<std::vector<std::string>>()) {
     const hub::TokenIds plain = tokenizer.encode(text, Specials::plain_text);

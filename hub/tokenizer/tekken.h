@@ -1,0 +1,10 @@
+#pragma once
+
+#include "engine/base/json.h"
+
+namespace shardvox::hub {
+
+/// Mistral's tekken.json, in the form of a tokenizer.json.
+JsonObject from_tekken(const JsonObject& tekken);
+
+}  // namespace shardvox::hub

@@ -1,0 +1,181 @@
+#include "hub/torch_archive.h"
+
+#include <algorithm>
+
+#include "engine/base/error.h"
+
+namespace shardvox::hub {
+namespace {
+
+using Kind = PickleValue::Kind;
+
+constexpr int64_t kMaxPickleBytes = 100'000'000;
+constexpr std::size_t kMaxDimensions = 8;
+constexpr std::size_t kMaxNameBytes = 1024;
+constexpr std::size_t kMaxTensorArguments = 16;
+constexpr double kMaxElements = 0x1p50;
+
+// The arguments of _rebuild_tensor, and the fields of its storage's persistent id.
+enum Argument : std::uint8_t { kStorage, kOffset, kShape, kStrides, kArguments };
+enum Field : std::uint8_t { kTag, kType, kMember, kFields };
+
+/// A tensor that was saved as a view, such as a transpose, of the flat `storage`.
+Weight gathered(const Weight& storage, const Shape& shape, const Shape& strides) {
+  const auto read = [storage, shape, strides](int64_t first, std::span<float> to) {
+    const std::vector<float> values = storage.load();
+    for (int64_t i = 0; i < std::ssize(to); ++i) {
+      int64_t place = 0;
+      int64_t rest = first + i;
+      for (int64_t axis = std::ssize(shape) - 1; axis >= 0; --axis) {
+        place += rest % shape[axis] * strides[axis];
+        rest /= shape[axis];
+      }
+      to[i] = values[place];
+    }
+  };
+  return {shape, storage.origin, read, storage.type};
+}
+
+/// The call of _rebuild_tensor that a value is or wraps, if there is one.
+std::optional<PickleValue> tensor_call(const PickleValue& stored) {
+  if (stored.kind != Kind::call) return std::nullopt;
+  PickleValue value = stored;
+  // A tensor with attributes is stored as a function, a class, and that function's arguments.
+  if (stored.text == "torch._tensor._rebuild_from_type_v2" && stored.items.size() > 2 &&
+      stored.items[2]->items.size() < kMaxTensorArguments) {
+    value.text = stored.items[0]->text.substr(0, kMaxQuotedBytes);
+    value.items = stored.items[2]->items;
+  }
+  if (value.text.starts_with("torch._utils._rebuild_parameter") && !value.items.empty()) {
+    const PickleValue& data = *value.items.front();
+    if (data.kind != Kind::call) return std::nullopt;
+    value = data;
+  }
+  if (!value.text.starts_with("torch._utils._rebuild_tensor")) return std::nullopt;
+  return value;
+}
+
+}  // namespace
+
+bool is_tensor(const PickleValue& value) {
+  return tensor_call(value).has_value();
+}
+
+std::string place_in_archive(const PickleValue& value) {
+  const std::optional<PickleValue> call = tensor_call(value);
+  if (!call || call->items.size() < kArguments || call->items[kStorage]->items.size() < kFields)
+    return "";
+  return fmt::format("{}+{}", call->items[kStorage]->items[kMember]->text,
+                     call->items[kOffset]->integer);
+}
+
+std::string without_ddp_prefix(const std::string& name) {
+  constexpr std::string_view kPrefix = "module.";
+  return name.starts_with(kPrefix) ? name.substr(kPrefix.size()) : name;
+}
+
+Shape dense_strides(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  for (std::size_t i = shape.size(); i > 1; --i) strides[i - 2] = strides[i - 1] * shape[i - 1];
+  return strides;
+}
+
+TorchArchive::TorchArchive(const fs::path& path)
+    : file_(std::make_shared<const PooledFile>(path)),
+      name_(path),
+      members_(list_members(path)),
+      pickle_(read_index(), name_) {}
+
+TorchArchive::Members TorchArchive::list_members(const fs::path& path) {
+  Members members;
+  io::ArchiveReader zip(path, io::ArchiveReader::Kind::zip);
+  while (const auto member = zip.next())
+    members[member->name.substr(member->name.find('/') + 1)] = *member;
+  return members;
+}
+
+std::string TorchArchive::read_index() const {
+  const io::ArchiveReader::Member& index = member("data.pkl");
+  if (index.size > kMaxPickleBytes) refuse("its list of tensors is above 100 MB");
+  std::string bytes(index.size, '\0');
+  file_->read_at(index.offset, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
+}
+
+const io::ArchiveReader::Member& TorchArchive::member(const std::string& name) const {
+  const auto found = members_.find(name);
+  if (found == members_.end()) refuse(fmt::format("it has no {:.100}", name));
+  const io::ArchiveReader::Member& own = found->second;
+  if (!own.plain || own.offset < 0 || own.size < 0 || own.size > file_->size() - own.offset)
+    refuse(name + " is compressed or cut");
+  return own;
+}
+
+Shape TorchArchive::sizes(const PickleValue& tuple) const {
+  if (tuple.items.size() > kMaxDimensions) refuse("a tensor has too many dimensions");
+  Shape values;
+  for (const PickleValue* item : tuple.items) {
+    if (item->kind != Kind::integer || item->integer < 0) refuse("a tensor's size is wrong");
+    values.push_back(item->integer);
+  }
+  return values;
+}
+
+std::optional<Weight> TorchArchive::tensor(const std::string& name,
+                                           const PickleValue& value) const {
+  const std::optional<PickleValue> found = tensor_call(value);
+  if (!found) return std::nullopt;
+  const PickleValue& call = *found;
+  if (call.items.size() < kArguments || call.items[kStorage]->kind != Kind::reference ||
+      call.items[kStorage]->items.size() < kFields)
+    refuse(name + " has no storage");
+  const std::vector<const PickleValue*>& storage_id = call.items[kStorage]->items;
+  const Shape shape = sizes(*call.items[kShape]);
+  const Shape strides = sizes(*call.items[kStrides]);
+  const int64_t first = call.items[kOffset]->integer;
+  // In floating point, which cannot overflow.
+  double count = 1;
+  double reach = 1;
+  for (std::size_t i = 0; i < std::min(shape.size(), strides.size()); ++i) {
+    count *= static_cast<double>(std::max<int64_t>(1, shape[i]));
+    reach += static_cast<double>(shape[i] - 1) * static_cast<double>(strides[i]);
+  }
+  if (shape.size() != strides.size() || first < 0 || count > kMaxElements)
+    refuse(name + " has a wrong size");
+  if (element_count(shape) == 0) return constant_weight(shape, 0);
+  const std::string stored_as = storage_id[kType]->text.substr(0, kMaxQuotedBytes);
+  const auto* storage =
+      std::ranges::find(kStorages, stored_as, [](const auto& entry) { return entry.first; });
+  if (storage == kStorages.end()) {
+    return Weight{shape, name_, [file = name_, name, stored_as](int64_t, std::span<float>) {
+                    throw InputError("{}: {} is a {}; weights must be float32, bfloat16 or float16",
+                                     file, name, stored_as);
+                  }};
+  }
+  const io::ArchiveReader::Member& data =
+      member("data/" + storage_id[kMember]->text.substr(0, kMaxQuotedBytes));
+  const int64_t element = size_of(storage->second);
+  if ((static_cast<double>(first) + reach) * static_cast<double>(element) >
+      static_cast<double>(data.size))
+    refuse(name + " is larger than its storage");
+  const int64_t offset = data.offset + first * element;
+  if (strides == dense_strides(shape)) return file_weight(file_, offset, shape, storage->second);
+  return gathered(file_weight(file_, offset, {static_cast<int64_t>(reach)}, storage->second), shape,
+                  strides);
+}
+
+Weights TorchArchive::tensors(const PickleValue& dictionary) const {
+  Weights weights;
+  for (const auto& [key, value] : dictionary.entries()) {
+    if (!is_tensor(*value)) continue;
+    if (key->text.size() > kMaxNameBytes) refuse("a tensor's name is too long");
+    weights[without_ddp_prefix(key->text)] = *tensor(key->text, *value);
+  }
+  return weights;
+}
+
+void TorchArchive::refuse(std::string_view reason) const {
+  throw InputError("cannot read weights from {}: {}", name_, reason);
+}
+
+}  // namespace shardvox::hub

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/base/pooled_file.h"
+#include "engine/base/weights.h"
+#include "hub/pickle.h"
+#include "io/archive.h"
+
+namespace shardvox::hub {
+
+/// The zip archive that torch.save() writes: a pickle, and the tensors that it refers to.
+class TorchArchive {
+ public:
+  explicit TorchArchive(const fs::path& path);
+
+  const PickleValue& root() const { return pickle_.root(); }
+
+  /// Empty if `value` is no tensor. `name` is for messages. The result outlives the archive.
+  std::optional<Weight> tensor(const std::string& name, const PickleValue& value) const;
+  /// The tensors of a dictionary, without the "module." that DDP puts before their names.
+  Weights tensors(const PickleValue& dictionary) const;
+
+  [[noreturn]] void refuse(std::string_view reason) const;
+
+ private:
+  using Members = std::map<std::string, io::ArchiveReader::Member>;
+
+  static Members list_members(const fs::path& path);
+  const io::ArchiveReader::Member& member(const std::string& name) const;
+  std::string read_index() const;
+  Shape sizes(const PickleValue& tuple) const;
+
+  std::shared_ptr<const PooledFile> file_;
+  std::string name_;
+  Members members_;
+  Pickle pickle_;
+};
+
+bool is_tensor(const PickleValue& value);
+
+/// Equal for two names of one tensor. Empty if `value` is none.
+std::string place_in_archive(const PickleValue& value);
+
+std::string without_ddp_prefix(const std::string& name);
+
+/// How a file stores each type of tensor.
+inline constexpr std::array<std::pair<std::string_view, kernels::DType>, 3> kStorages{
+    {{"torch.FloatStorage", kernels::DType::f32},
+     {"torch.BFloat16Storage", kernels::DType::bf16},
+     {"torch.HalfStorage", kernels::DType::f16}}};
+
+/// Of a name from a file, which may be any length.
+inline constexpr std::size_t kMaxQuotedBytes = 100;
+
+Shape dense_strides(const Shape& shape);
+
+}  // namespace shardvox::hub
