@@ -4,24 +4,78 @@
 #include <numbers>
 
 namespace shardvox::optim {
+namespace {
+
+/// From 1 down to 0, as `done` goes from 0 to 1.
+double half_cosine(double done) {
+  return (1 + std::cos(std::numbers::pi * done)) / 2;
+}
+
+/// The share of the warm-up's rise that lies behind.
+double risen(Schedule::Rise rise, double now, double warmup) {
+  if (rise == Schedule::Rise::cosine) return 1 - half_cosine(now / warmup);
+  if (rise == Schedule::Rise::log && warmup > 1)
+    return std::log(std::max(1.0, now)) / std::log(warmup);
+  return now / warmup;
+}
+
+/// The steps that lie behind in the current cycle, and that cycle's length.
+std::pair<int64_t, int64_t> place_in_cycle(int64_t behind, int64_t length, int64_t growth) {
+  if (growth == 1) return {behind % length, length};
+  while (behind >= length) {
+    behind -= length;
+    length *= growth;
+  }
+  return {behind, length};
+}
+
+int64_t cuts_by(const Schedule& schedule, int64_t now) {
+  if (schedule.step_size > 0) return now / schedule.step_size;
+  return std::ranges::count_if(schedule.milestones, [now](int64_t step) { return step <= now; });
+}
+
+}  // namespace
 
 void Schedule::describe(Settings& settings) {
-  settings.add("schedule.kind", kind, {"constant", "warmuplr", "linear", "cosine"},
+  settings.add("schedule.kind", kind, {"constant", "warmuplr", "linear", "cosine", "step"},
                "What the rate does after the warm-up. `warmuplr` falls as 1/sqrt(step), as in "
-               "FunASR and WeNet.");
+               "FunASR and WeNet, and `step` is cut now and then.");
   settings.add("schedule.warmup_steps", warmup_steps, "The length of the warm-up.").at_least(0);
   settings
       .add("schedule.warmup_share", warmup_share,
            "That length as a share of all steps, rounded up.")
       .between(0, 1);
-  settings.add("schedule.warmup_shape", rise, {"linear", "log"},
+  settings.add("schedule.warmup_shape", rise, {"linear", "log", "cosine"},
                "How the rate rises. `log` is the default of DeepSpeed's schedules.");
   settings
       .add("schedule.warmup_from", warmup_from, "The share of the peak rate that it rises from.")
       .between(0, 1);
   settings
       .add("schedule.floor", floor,
-           "The share of the peak rate at which `linear` and `cosine` end.")
+           "The share of the peak rate at which `linear` and `cosine` end, and below which "
+           "`warmuplr` never falls.")
+      .between(0, 1);
+  settings.add("schedule.hold_steps", hold_steps, "Steps at the peak, after the warm-up.")
+      .at_least(0);
+  settings
+      .add("schedule.total_steps", total_steps,
+           "The step at which the decay ends, and after which the rate is the floor; 0 for the "
+           "run's last.")
+      .at_least(0);
+  settings
+      .add("schedule.restart_growth", restart_growth,
+           "Start the schedule again after `schedule.total_steps`, each time this many times as "
+           "long; 0 for never.")
+      .between(0, 100);
+  settings.add("schedule.power", power, "`warmuplr` falls as the step to minus this power.")
+      .at_least(0);
+  settings.add("schedule.gamma", gamma, "`step` multiplies the rate by this at each cut.")
+      .between(0, 1);
+  settings.add("schedule.step_size", step_size, "The steps between those cuts.").at_least(0);
+  settings.add("schedule.milestones", milestones, "Or the steps at which they come.").at_least(0);
+  settings
+      .add("schedule.first_step", first_step,
+           "The number of the first step in all of these. PyTorch's schedulers count from 0.")
       .between(0, 1);
 }
 
@@ -32,26 +86,41 @@ void Schedule::check() const {
     throw InputError(
         "schedule.kind = warmuplr needs schedule.warmup_steps or schedule.warmup_share");
   }
-  if (floor > 0 && kind != Kind::linear && kind != Kind::cosine)
-    throw InputError("schedule.floor needs schedule.kind = linear or cosine");
+  const bool decays_to_floor = kind != Kind::constant && kind != Kind::step;
+  if (!decays_to_floor && (floor > 0 || hold_steps > 0 || total_steps > 0))
+    throw InputError(
+        "schedule.floor, hold_steps and total_steps each needs schedule.kind = linear, cosine or "
+        "warmuplr");
+  if (restart_growth > 0 && total_steps == 0)
+    throw InputError("schedule.restart_growth needs schedule.total_steps");
+  if (kind != Kind::warmuplr && power != Schedule().power)
+    throw InputError("schedule.power needs schedule.kind = warmuplr");
+  const bool has_cuts = step_size > 0 || !milestones.empty();
+  if (kind != Kind::step && (has_cuts || gamma != Schedule().gamma))
+    throw InputError("schedule.gamma, step_size and milestones need schedule.kind = step");
+  if (kind == Kind::step && (step_size > 0) != milestones.empty())
+    throw InputError("schedule.kind = step needs one of schedule.step_size and milestones");
 }
 
 double Schedule::factor(int64_t step, int64_t total) const {
-  const auto now = static_cast<double>(step);
-  const auto last = static_cast<double>(total);
+  int64_t behind = step - 1;
+  int64_t end = total_steps > 0 ? total_steps : total - 1 + first_step;
+  if (restart_growth > 0) std::tie(behind, end) = place_in_cycle(behind, end, restart_growth);
+  const auto now = static_cast<double>(behind + first_step);
+  const auto last = static_cast<double>(end);
   // The small term keeps 0.07 * 100 from rounding up to 8.
   const double warmup =
       warmup_steps > 0 ? static_cast<double>(warmup_steps) : std::ceil(warmup_share * last - 1e-9);
-  if (now <= warmup) {
-    const double risen =
-        rise == Rise::log && warmup > 1 ? std::log(now) / std::log(warmup) : now / warmup;
-    return warmup_from + (1 - warmup_from) * risen;
-  }
-  if (kind == Kind::constant) return 1;
-  if (kind == Kind::warmuplr) return std::sqrt(warmup / now);
-  const double done = (now - warmup) / (last - warmup);
-  return floor + (1 - floor) * (kind == Kind::linear ? 1 - done
-                                                     : (1 + std::cos(std::numbers::pi * done)) / 2);
+  if (warmup > 0 && now <= warmup)
+    return warmup_from + (1 - warmup_from) * risen(rise, now, warmup);
+
+  const auto hold = static_cast<double>(hold_steps);
+  if (kind == Kind::step) return std::pow(gamma, cuts_by(*this, behind + first_step));
+  if (kind == Kind::constant || now <= warmup + hold) return 1;
+  if (total_steps > 0 && now > last) return floor;
+  if (kind == Kind::warmuplr) return std::max(floor, std::pow(warmup / (now - hold), power));
+  const double done = (now - warmup - hold) / (last - warmup - hold);
+  return floor + (1 - floor) * (kind == Kind::linear ? 1 - done : half_cosine(done));
 }
 
 }  // namespace shardvox::optim

@@ -4,10 +4,11 @@
 
 namespace shardvox::optim {
 
+/// A warm-up, a hold at the peak, and a decay.
 struct Schedule {
-  enum class Kind : std::uint8_t { constant, warmuplr, linear, cosine };
+  enum class Kind : std::uint8_t { constant, warmuplr, linear, cosine, step };
 
-  enum class Rise : std::uint8_t { linear, log };
+  enum class Rise : std::uint8_t { linear, log, cosine };
 
   Kind kind = Kind::constant;
   Rise rise = Rise::linear;
@@ -15,6 +16,14 @@ struct Schedule {
   int64_t warmup_steps = 0;
   double warmup_share = 0;
   double floor = 0;
+  int64_t hold_steps = 0;
+  int64_t total_steps = 0;
+  int64_t restart_growth = 0;
+  double power = 0.5;
+  double gamma = 0.1;
+  int64_t step_size = 0;
+  std::vector<int64_t> milestones;
+  int64_t first_step = 1;
 
   void describe(Settings& settings);
   /// Throws InputError if the keys contradict each other.

@@ -64,6 +64,16 @@ void Run::restore() {
     start_scores_ = still_comparable(start->index().get("start_scores", start_scores_), task_);
     const bool is_our_own = fs::equivalent(start->folder().parent_path(), store_.folder());
     if (is_our_own) saved_step_ = progress_.step;
+  } else if (const std::optional<Handover> handover = task_.handover()) {
+    progress_.step = handover->step;
+    progress_.updates = handover->updates;
+    progress_.position = handover->position;
+    engine_->state().load_moments(handover->means, handover->variances);
+    if (train::last_step(progress_, config_, task_) <= progress_.step)
+      throw InputError(
+          "the run to go on from is at step {}, which leaves none to take; raise train.epochs or "
+          "train.max_steps",
+          progress_.step);
   }
   last_step_ = train::last_step(progress_, config_, task_);
 }

@@ -56,6 +56,15 @@ struct Invariant {
   std::string former_id;  ///< what older checkpoints store it under, if that was not the id
 };
 
+/// Where another trainer left a run.
+struct Handover {
+  int64_t step = 0;
+  int64_t updates = 0;  ///< steps that were not skipped
+  Position position;
+  Weights means;  ///< Adam's two moments, of every trainable parameter
+  Weights variances;
+};
+
 /// A long Task::validate() throws this, on all ranks together, once Job::any_asked_to_stop(). The
 /// run then saves and stops, and the next job validates.
 struct Interrupted : std::exception {};
@@ -68,6 +77,8 @@ class Task {
   virtual nn::Model& model() = 0;
   /// Sets starting weights that take work to find. A resumed run is not asked.
   virtual void initialise(const zero::Config& /*config*/) {}
+  /// For a run that goes on from another trainer's. Likewise asked only if there is no checkpoint.
+  virtual std::optional<Handover> handover() const { return std::nullopt; }
   /// What a reader needs, beside the stored weights, to build the model again.
   virtual Json description() const { return Json::object(); }
   virtual Terms terms() const { return {}; }
