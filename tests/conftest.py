@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.audio_lms import AUDIO_LMS, write_audio_lm
+from tests.support.composed import ENCODERS, write_encoder
 from tests.support.families import FAMILIES, write_family
 from tests.support.harness import Run, make_workload, rows_of, train, write_manifest
 from tests.support.whisper import SHAPES, write_whisper
@@ -57,9 +59,20 @@ def small(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
 @pytest.fixture(scope="session")
 def speech_llms(tmp_path_factory: pytest.TempPathFactory) -> dict[str, Path]:
     """A small model of each family, as transformers saves it."""
+    writers = dict.fromkeys(FAMILIES, write_family) | dict.fromkeys(AUDIO_LMS, write_audio_lm)
     return {
-        kind: made_once(tmp_path_factory, kind, partial(write_family, kind)) for kind in FAMILIES
+        kind: made_once(tmp_path_factory, kind, partial(write, kind))
+        for kind, write in writers.items()
     }
+
+
+@pytest.fixture(scope="session")
+def encoders(toy: Path, tmp_path_factory: pytest.TempPathFactory) -> dict[str, Path]:
+    """A small one of each kind that a composed model takes."""
+    waveform = {
+        kind: made_once(tmp_path_factory, kind, partial(write_encoder, kind)) for kind in ENCODERS
+    }
+    return {"whisper": toy / "encoder", **waveform}
 
 
 @pytest.fixture(scope="session")

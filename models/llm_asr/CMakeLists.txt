@@ -1,13 +1,16 @@
 # The networks.
 shardvox_library(asr
   SOURCES features/fbank.cpp features/log_mel.cpp
-          encoders/layers.cpp encoders/qwen3_audio.cpp encoders/sanm.cpp
-          encoders/sanm_layer.cpp encoders/whisper.cpp
-          projectors/mlp.cpp projectors/stack.cpp projectors/transformer.cpp projectors/voxtral.cpp
+          encoders/convolution.cpp encoders/layers.cpp encoders/qwen3_audio.cpp encoders/sanm.cpp
+          encoders/sanm_layer.cpp encoders/waveform.cpp encoders/waveform_layers.cpp
+          encoders/whisper.cpp
+          projectors/mlp.cpp projectors/osum.cpp projectors/stack.cpp projectors/stacking.cpp
+          projectors/transformer.cpp projectors/voxtral.cpp
           decoders/caches.cpp decoders/llama.cpp decoders/llama_config.cpp
           decoders/token_tables.cpp decoders/whisper_decoder.cpp
           families/composed.cpp families/family.cpp families/fun_asr_nano.cpp families/naming.cpp
-          families/qwen3_asr.cpp families/registry.cpp families/whisper.cpp
+          families/python_loader.cpp families/qwen2_audio.cpp families/qwen3_asr.cpp
+          families/registry.cpp families/trainer_names.cpp families/voxtral.cpp families/whisper.cpp
           families/whisper_languages.cpp families/whisper_prompt.cpp families/whisper_tokens.cpp
           decoding/by_pauses.cpp decoding/by_timestamps.cpp decoding/candidates.cpp
           decoding/label_loss.cpp decoding/recording.cpp decoding/running_batch.cpp
@@ -32,5 +35,8 @@ shardvox_library(asr_task
           task/planner.cpp task/rank_decoder.cpp
           task/recogniser.cpp task/review.cpp task/run_config.cpp task/scores.cpp
           task/speech_task.cpp task/step_loader.cpp task/transcription.cpp task/window_mix.cpp
+          task/draft.cpp task/import/command_line.cpp task/import/funasr.cpp
+          task/import/funasr_model.cpp task/import/import.cpp task/import/optimizers.cpp
+          task/import/recipe.cpp task/import/wenet.cpp
   PUBLIC shardvox::asr shardvox::engine)
 shardvox_use_torch_header(shardvox_asr_task)

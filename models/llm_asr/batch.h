@@ -15,6 +15,9 @@ struct AudioInput {
   std::vector<int64_t> states;   ///< the encoder's rows for each
   nn::Packing packing;           ///< the spans of those that attend to each other
   at::Tensor row_keys;           ///< for dropout; undefined without it
+  /// Those two again, for the transformer blocks of a projector that has any.
+  nn::Packing block_packing;
+  at::Tensor block_row_keys;
 };
 
 /// In decoding, a pass over prompts fills caches, and each later pass adds a row to every sequence.

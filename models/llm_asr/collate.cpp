@@ -21,6 +21,7 @@ AudioInput SpeechLlm::pack_audio(std::vector<Example>& examples, at::Device devi
   AudioInput audio;
   nn::Tensors features;
   std::vector<int64_t> windows;
+  std::vector<int64_t> block_rows;
   for (Example& example : examples) {
     const auto mask = [&](const at::Tensor& spectrogram) {
       if (!example.random_key) return;
@@ -42,10 +43,15 @@ AudioInput SpeechLlm::pack_audio(std::vector<Example>& examples, at::Device devi
     audio.frames.push_back(features.back().size(0));
     audio.states.push_back(own_encoder.states(samples));
     std::ranges::copy(own_encoder.windows(samples), std::back_inserter(windows));
+    if (const auto rows = projector().block_rows(samples)) block_rows.push_back(*rows);
   }
   audio.features = at::cat(features);
   audio.packing = {windows, device};
   audio.row_keys = row_keys(examples, audio.states, device);
+  if (!block_rows.empty()) {
+    audio.block_packing = {block_rows, device};
+    audio.block_row_keys = row_keys(examples, block_rows, device);
+  }
   return audio;
 }
 

@@ -18,6 +18,8 @@ struct Architecture {
   std::string projector = "stack";
   int64_t stack = 5;
   int64_t projector_hidden = 2048;
+  std::optional<int64_t> projector_layers;
+  std::optional<int64_t> projector_heads;
   std::optional<std::string> partial_stack;
   std::optional<std::string> projected_states;
   std::optional<std::string> front_end;
@@ -37,15 +39,17 @@ struct Architecture {
 
   void describe(Settings& settings) {
     settings.add("model.pretrained", pretrained,
-                 "A whole model, Qwen3-ASR, Fun-ASR-Nano or Whisper: a folder, a hub name "
-                 "(optionally `@revision`) or an rclone remote.");
+                 "A whole model, Qwen3-ASR, Fun-ASR-Nano, Voxtral, Qwen2-Audio or Whisper: a "
+                 "folder, a hub name (optionally `@revision`, and after `ms://` on ModelScope) or "
+                 "an rclone remote.");
     settings.add("model.encoder", encoder,
-                 "The Whisper model of a composed speech LLM: a folder, a hub name or a remote.");
+                 "The Whisper, wav2vec 2.0, HuBERT or WavLM model of a composed speech LLM: a "
+                 "folder, a hub name or a remote.");
     settings.add("model.decoder", decoder,
                  "The Llama, Qwen2 or Qwen3 model that goes with `model.encoder`.");
     settings.add("model.encoder_window", window, {"30s", "exact"},
-                 "Encode each utterance padded to 30 s, as Whisper was trained, or only its own "
-                 "frames, which is far faster.");
+                 "Whisper encodes each utterance padded to 30 s, as it was trained, or only its "
+                 "own frames, which is far faster. The other encoders never pad.");
     settings.add("model.prompt", prompt,
                  "The text before the transcript, with `{audio}` where the speech goes, or one of "
                  "`chatml`, `llama3`, `slam` and `funasr`. By default the family's own.");
@@ -74,8 +78,18 @@ struct Architecture {
     settings
         .add("model.projector.kind", projector,
              "All join encoder states. `stack` then applies linear, ReLU, linear, and `linear` "
-             "one layer. `voxtral` is the one that transformers and llama.cpp can serve.")
-        .one_of({"stack", "linear", "voxtral"});
+             "one layer. `transformer` is `stack` with FunASR's transformer blocks after it, and "
+             "`osum` OSUM's adapter. With Whisper, `voxtral` is the one that transformers and "
+             "llama.cpp can serve.")
+        .one_of({"stack", "linear", "voxtral", "transformer", "osum"});
+    settings
+        .add("model.projector.layers", projector_layers,
+             "Its transformer blocks. By default 2, or for `osum` 4.")
+        .between(0, 64);
+    settings
+        .add("model.projector.heads", projector_heads,
+             "Their attention heads. By default 8, or for `osum` 4.")
+        .between(1, 1024);
     settings
         .add(
             "model.projector.partial", partial_stack,
@@ -88,7 +102,10 @@ struct Architecture {
         .one_of({"audio", "all"});
     settings.add("model.projector.stack", stack, "How many states become one token.")
         .between(1, 1500);
-    settings.add("model.projector.hidden", projector_hidden, "The width between its two layers.")
+    settings
+        .add("model.projector.hidden", projector_hidden,
+             "The width between its two layers, or for `osum` inside its blocks' feed-forward "
+             "layers.")
         .between(1, 1 << 20);
     settings
         .add("model.quantize", quantize,
@@ -134,11 +151,13 @@ struct InitFile {
   Location path;
   ScopeMap scope_map;
   std::vector<std::string> excludes;
+  std::optional<bool> optimizer;
 
   void describe(Settings& settings) {
-    settings.add("path", path, "A file, or one on an rclone remote.");
+    settings.add("path", path, "A file or a DeepSpeed checkpoint, here or on an rclone remote.");
     settings.add("scope_map", scope_map, "Prefixes in the file, each with one in the model.");
     settings.add("excludes", excludes, "Prefixes or patterns, after that mapping, to leave alone.");
+    settings.add("optimizer", optimizer, "Go on from a checkpoint's step, with its Adam moments.");
   }
 };
 
@@ -154,9 +173,10 @@ struct StartConfig {
     settings.add("model.from", from,
                  "A MODEL to start from, with its architecture, prompt, weights and adapters, and "
                  "a fresh optimizer.");
-    settings.add("model.init", init,
-                 "Safetensors or PyTorch files to load over the base, as tables of `path`, "
-                 "`scope_map` and `excludes`.");
+    settings.add(
+        "model.init", init,
+        "Safetensors or PyTorch files, or DeepSpeed checkpoints, to load over the base, as "
+        "tables of `path`, `scope_map`, `excludes` and `optimizer`.");
     settings
         .add("model.initializer", initializer,
              "For the matrices that no file has. All but `pytorch` start biases at zero, as FunASR "

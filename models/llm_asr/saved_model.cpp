@@ -52,7 +52,9 @@ fs::path Description::find(const fs::path& folder) {
 }
 
 std::string base_name(const Location& location) {
-  return location.is_folder() ? location.text : location.text.substr(0, location.text.find('@'));
+  if (location.is_folder()) return location.text;
+  const std::string name = location.text.substr(0, location.text.find('@'));
+  return name.starts_with(hub::kModelScope) ? name.substr(hub::kModelScope.size()) : name;
 }
 
 std::optional<std::string> base_commit(const Location& location) {

@@ -46,7 +46,7 @@ def test_links_lead_somewhere() -> None:
 
 def test_every_subcommand_has_an_example() -> None:
     names = re.findall(r"^  ([a-z-]+) ", shardvox("--help").stdout.split("Subcommands:")[1], re.M)
-    assert len(names) == 12
+    assert len(names) == 13
     for name in names:
         assert re.search(f"Example:\\s+.*shardvox {name}", shardvox(name, "--help").stdout)
     assert re.fullmatch(r"shardvox \d+\.\d+\.\d+\n", shardvox("--version").stdout)

@@ -13,6 +13,8 @@ from typing import Any
 
 import pytest
 
+from tests.support.audio_lms import AUDIO_LMS
+from tests.support.composed import Composed
 from tests.support.harness import TIMEOUT, Run, Word
 from tools.bench import dry_gpu, filler, qwen3_asr
 from tools.bench.runs import ROOT, mpirun
@@ -58,14 +60,24 @@ def gpu(tmp_path: Path) -> DryGpu:
 
 @pytest.fixture(scope="module")
 def families(
-    toy: Path, speech_llms: dict, whispers: dict, tmp_path_factory: pytest.TempPathFactory
+    toy: Path,
+    speech_llms: dict,
+    whispers: dict,
+    encoders: dict,
+    tmp_path_factory: pytest.TempPathFactory,
 ) -> dict[str, tuple[Path, Path]]:
     """A config and a manifest for each. Qwen3-ASR has the real head sizes."""
     qwen = qwen3_asr.describe("small", tmp_path_factory.mktemp("qwen"))
     filler.write_weights(qwen, zeros=True)
     filler.write_corpus(qwen, list(zip((0.3, 1.0, 2.5, 9.0, 4.2), qwen3_asr.SENTENCES)))
     nano = speech_llms["fun_asr_nano"]
+    composed = {
+        name: Composed(encoders[name], projector, toy, tmp_path_factory.mktemp(name)).config
+        for name, projector in (("wav2vec2", "osum"), ("hubert", "transformer"), ("wavlm", "stack"))
+    }
     return {
+        **{name: (config, nano / "short.jsonl") for name, config in composed.items()},
+        **{name: (speech_llms[name] / "run.toml", nano / "short.jsonl") for name in AUDIO_LMS},
         "composed": (toy / "full.toml", toy / "held.jsonl"),
         "qwen3_asr": (qwen / "run.toml", qwen / "train.jsonl"),
         "fun_asr_nano": (nano / "run.toml", nano / "short.jsonl"),
@@ -98,6 +110,12 @@ LAYOUTS = [
     ("whisper", 1, "fp32", 2, ["window.joined_share=1", "decode.timestamps=true"]),
     ("whisper", 2, "fp16", 1, [CPU, "decode.beams=2"]),
     ("whisper", 3, "bf16", 3, [*ADAPTERS, "train.recompute=true", "zero.offload_parameters=cpu"]),
+    # These are made of the same layers, so they meet fewer.
+    ("wav2vec2", 3, "bf16", 2, ADAPTERS),
+    ("hubert", 0, "fp32", 1, []),
+    ("wavlm", 3, "fp16", 1, ["train.recompute=true"]),
+    ("voxtral", 3, "bf16", 1, ADAPTERS),
+    ("qwen2_audio", 0, "bf16", 1, []),
 ]
 
 

@@ -144,7 +144,9 @@ def test_one_on_all_of_whisper_loads_on_whisper_and_names_the_cause_on_its_encod
     words = [f"lora.init_from={tmp_path / 'peft'}", "train.max_steps=0"]
     run = train(folder / "run.toml", tmp_path / "run", *words)
     assert_logits(run.final, manifest, reference.forward(rows, "en")["logits"])
-    refused("export", run.final, tmp_path / "out", "--format=whisper-cpp", saying="tied output layer")
+    refused(
+        "export", run.final, tmp_path / "out", "--format=whisper-cpp", saying="tied output layer"
+    )
     refused("prepare", toy / "lora.toml", *words, saying="give that Whisper as model.pretrained")
 
 

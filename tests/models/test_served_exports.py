@@ -48,7 +48,9 @@ def test_what_a_runtime_cannot_serve_is_refused_and_leaves_nothing(
 ) -> None:
     out = tmp_path / "out"
     refused("export", tuned.final, out, "--format=gguf", saying="model.projector.kind=voxtral")
-    refused("export", voxtral.final, out, "--format=whisper-cpp", saying="whisper.cpp takes Whisper")
+    refused(
+        "export", voxtral.final, out, "--format=whisper-cpp", saying="whisper.cpp takes Whisper"
+    )
     refused("export", whispers["turbo"] / "model", out, "--format=whisper-cpp", saying="four times")
     words = ["export", voxtral.final, out, "--format=gguf"]
     refused(*words, "model.prompt={audio} Text:", saying="[BEGIN_AUDIO]{audio}")

@@ -1,46 +1,91 @@
-"""Checkpoints that DeepSpeed itself wrote."""
+"""Checkpoints that DeepSpeed itself wrote, on 2 ranks."""
 
-import os
-import subprocess
-import sys
+import json
+import shutil
 from pathlib import Path
 
 import pytest
 
-from tests.support.harness import refused, train
-from tools.bench.runs import torchrun
+from tests.conftest import made_once
+from tests.support.deepspeed_runs import RUNS, SAVED, STEPS, folder_of
+from tests.support.harness import near, refused, train
+from tools.bench.runs import ROOT, peer_environment, run_quietly, torchrun
 
 pytestmark = pytest.mark.reference
-SAVE = """
-import sys, deepspeed, torch
-from safetensors.torch import load_file
-for stage in (2, 3):
-    layers = {"linear1": torch.nn.Linear(240, 88), "linear2": torch.nn.Linear(88, 72)}
-    model = torch.nn.ModuleDict({"projector": torch.nn.ModuleDict(layers)})
-    model.load_state_dict(load_file(sys.argv[1]))
-    config = {"train_batch_size": 1, "zero_optimization": {"stage": stage}}
-    optimizer = torch.optim.AdamW(model.parameters())
-    engine = deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
-    engine.save_checkpoint(".", tag=str(stage))
-"""
 
 
-def test_stage_2_model_states_load_and_stage_3_shards_are_refused(
-    toy: Path, tmp_path: Path
+@pytest.fixture(scope="module")
+def saved(toy: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
+    def make(folder: Path) -> None:
+        words = [*torchrun(2), "-m", "tests.support.deepspeed_runs", str(toy), str(folder)]
+        run_quietly(words, {**peer_environment(), "PYTHONPATH": str(ROOT)})
+
+    return made_once(tmp_path_factory, "deepspeed", make)
+
+
+def going_on(checkpoint: Path) -> list[str]:
+    return [f"model.init=[{{path='{checkpoint}', optimizer=true}}]", f"train.max_steps={STEPS}"]
+
+
+def start_from(toy: Path, recipe: str, scratch: Path) -> Path:
+    """`toy`'s config, with new adapters of the same shape in place of those in its files."""
+    config = (toy / f"{recipe}.toml").read_text()
+    adapter = json.loads((toy / "adapter/adapter_config.json").read_text())
+    shape = f"rank = {adapter['r']}\nalpha = {adapter['lora_alpha']}"
+    for name in ("encoder", "decoder", "audio", "train.jsonl"):
+        (scratch / name).symlink_to(toy / name)
+    (scratch / "run.toml").write_text(config.replace('init_from = "adapter"', shape))
+    return scratch / "run.toml"
+
+
+@pytest.mark.parametrize(("recipe", "stage", "bf16"), RUNS)
+def test_a_run_goes_on_with_deepspeeds_own_later_losses(
+    toy: Path, saved: Path, tmp_path: Path, recipe: str, stage: int, bf16: bool
 ) -> None:
-    (tmp_path / "save.py").write_text(SAVE)
-    words = [*torchrun(1), "save.py", toy / "projector.safetensors"]
-    env = {
-        **os.environ,
-        "GLOO_SOCKET_IFNAME": "lo",
-        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-    }
-    subprocess.run(words, cwd=tmp_path, check=True, timeout=300, env=env)
-    loaded = train(
-        toy / "lora.toml", tmp_path / "a", f"model.init={tmp_path / '2/mp_rank_00_model_states.pt'}"
-    )
-    assert loaded.losses == train(toy / "lora.toml", tmp_path / "b").losses
-    shards = list(tmp_path.glob("3/*.pt"))
-    assert len(shards) == 2
-    for shard in shards:
-        refused("train", toy / "lora.toml", f"model.init={shard}", saying="zero_to_fp32")
+    folder = saved / folder_of(recipe, stage, bf16)
+    config = start_from(toy, recipe, tmp_path)
+    run = train(config, tmp_path / "run", *going_on(folder), "zero.stage=3", ranks=3)
+    theirs = json.loads((folder / "losses.json").read_text())
+    assert run.column("step") == list(range(SAVED + 1, STEPS + 1))
+    assert run.losses == near(theirs[SAVED:], 0.02 if bf16 else 1e-4)
+
+
+def test_a_run_that_went_on_resumes_from_its_own_checkpoint(
+    toy: Path, saved: Path, tmp_path: Path
+) -> None:
+    for steps in (SAVED + 1, STEPS):
+        words = [*going_on(saved / "full-3"), f"train.max_steps={steps}"]
+        run = train(toy / "full.toml", tmp_path / "run", *words)
+    assert run.losses == near(json.loads((saved / "full-3/losses.json").read_text())[SAVED:])
+
+
+def test_weights_alone_load_from_the_folder_or_any_of_its_files(
+    toy: Path, saved: Path, tmp_path: Path
+) -> None:
+    """With no base weights at all, so the frozen ones come from the shards too."""
+    bare = {part: tmp_path / part for part in ("encoder", "decoder")}
+    for part, copy in bare.items():
+        shutil.copytree(toy / part, copy, ignore=shutil.ignore_patterns("*.safetensors"))
+    tag = f"global_step{SAVED}"
+    paths = [saved / "full-2" / tag / "mp_rank_00_model_states.pt", saved / "full-3" / tag]
+    paths.append(saved / "full-3" / tag / "zero_pp_rank_1_mp_rank_00_optim_states.pt")
+    settings = [*(f"model.{part}={copy}" for part, copy in bare.items()), "train.max_steps=1"]
+    losses = [
+        train(toy / "full.toml", tmp_path / str(index), f"model.init={path}", *settings).losses[0]
+        for index, path in enumerate(paths)
+    ]
+    assert losses == near([losses[0]] * 3)
+    assert losses[0] < json.loads((saved / "full-3/losses.json").read_text())[0] - 0.1
+
+
+def test_a_missing_shard_or_other_trainable_parameters_are_named(
+    toy: Path, saved: Path, tmp_path: Path
+) -> None:
+    words = ["train", toy / "full.toml", f"output_dir={tmp_path / 'run'}"]
+    refused(*words, *going_on(saved / "full-2"), "model.freeze=[]", saying="no optimizer state for")
+    refused(*words, *going_on(toy / "projector.safetensors"), saying="needs a DeepSpeed checkpoint")
+    refused(*words, *going_on(saved / "full-2"), "train.max_steps=2", saying="leaves none to take")
+    for rank, saying in ((0, "lacks rank 0's file"), (1, "2 ranks wrote it")):
+        copy = shutil.copytree(saved / "full-3", tmp_path / str(rank))
+        next(copy.glob(f"*/zero_pp_rank_{rank}_*_optim_states.pt")).unlink()
+        refused(*words, f"model.init={copy}", saying=saying)

@@ -6,10 +6,15 @@ import sys
 from pathlib import Path
 
 import pytest
+import soundfile
+import soxr
+import torch
 from huggingface_hub import hf_hub_download
 
 from tests.support import pytorch
-from tests.support.harness import rows_of, train, write_manifest
+from tests.support.composed import Composed
+from tests.support.harness import near, rows_of, train, write_manifest
+from tests.support.parity import assert_same_outputs
 from tests.support.texts import assert_same_tokens
 from tools.bench.runs import ROOT
 
@@ -39,6 +44,46 @@ def test_transformers_and_peft_give_our_features_states_and_logits(
     )
     assert run.losses[-1] < run.losses[0]
     pytorch.assert_same_forward(run.final, manifest, rows, tmp_path)
+
+
+@pytest.mark.skipif(not FSDD.exists(), reason="needs the Free Spoken Digit Dataset")
+def test_the_released_wav2vec2_gives_transformers_states_losses_and_gradients(
+    toy: Path, tmp_path: Path
+) -> None:
+    rows = rows_of(FSDD / "valid.jsonl")[::110]
+    for index, row in enumerate(rows):
+        audio, rate = soundfile.read(row["source"], dtype="float32")
+        row["source"] = str(tmp_path / f"{index}.wav")
+        soundfile.write(row["source"], soxr.resample(audio, rate, 16000), 16000)
+    reference = Composed("facebook/wav2vec2-base-960h", "stack", toy, tmp_path)
+    manifest = write_manifest(tmp_path / "digits.jsonl", rows)
+    start = train(
+        reference.config, tmp_path / "start", f"data.train={manifest}", "train.max_steps=0"
+    )
+    assert_same_outputs(start.final, reference, rows, tmp_path)
+
+    def loss_and_gradients() -> tuple[float, dict[str, torch.Tensor]]:
+        reference.zero_grad()
+        found = reference(rows)
+        (loss := torch.nn.functional.cross_entropy(found["logits"], found["targets"])).backward()
+        return loss.item(), {
+            name: weight.grad.double()
+            for name, weight in reference.named_parameters()
+            if weight.grad is not None and not name.endswith("k_proj.bias")
+        }
+
+    # On these weights fp32 itself is further than 1e-4 from the true gradients.
+    loss, theirs = loss_and_gradients()
+    reference.double().encoder.register_forward_pre_hook(lambda _, inputs: inputs[0].double())
+    exact = loss_and_gradients()[1]
+    their_error = max(pytorch.distance(theirs[name], exact[name]) for name in exact)
+    for stage, ranks in ((0, 1), (3, 2)):
+        settings = [f"data.train={manifest}", "train.max_steps=1", f"zero.stage={stage}"]
+        run = train(reference.config, tmp_path / f"stage-{stage}", *settings, ranks=ranks)
+        assert run.losses == near([loss])
+        means = pytorch.read_checkpoint(run.checkpoint(1), "mean")
+        error = max(pytorch.distance(10 * means[name].double(), exact[name]) for name in exact)
+        assert error < max(1e-4, 2 * their_error)
 
 
 def test_without_the_hub_the_demo_says_so_and_still_learns(

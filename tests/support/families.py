@@ -54,6 +54,7 @@ OUR_NAMES = {
     "model.audio_tower": "encoder",
     "model.multi_modal_projector": "projector",
     "model.language_model": "decoder.model",
+    "lm_head": "decoder.lm_head",
 }
 FUNASR_CONFIG = """\
 model: FunASRNano
@@ -67,8 +68,17 @@ frontend_conf: {fs: 16000, window: hamming, n_mels: 80, lfr_m: 7, lfr_n: 6, cmvn
 """
 
 
+def randomise(model: torch.nn.Module) -> None:
+    """With weights large enough to show a bug."""
+    for weight in model.parameters():
+        noise = torch.randn_like(weight)
+        weight.data = (
+            weight + 0.1 * noise if weight.dim() == 1 else noise * weight[0].numel() ** -0.5
+        )
+
+
 def write_family(kind: str, folder: Path) -> Path:
-    """With weights large enough to show a bug, and with clips, `clips.jsonl` and `run.toml`."""
+    """As `model/`, with clips, `clips.jsonl` and `run.toml`."""
     torch.manual_seed(0)
     name = FAMILIES[kind]
     processor = getattr(transformers, f"{name}Processor")(
@@ -78,14 +88,13 @@ def write_family(kind: str, folder: Path) -> Path:
         text_config=dict(TEXT), audio_token_id=processor.audio_token_id, **TOWERS[kind]
     )
     model = getattr(transformers, f"{name}ForConditionalGeneration")(config)
-    for weight in model.parameters():
-        noise = torch.randn_like(weight)
-        weight.data = (
-            weight + 0.1 * noise if weight.dim() == 1 else noise * weight[0].numel() ** -0.5
-        )
-    model.save_pretrained(folder / "model")
     processor.save_pretrained(folder / "model")
+    return save_with_clips(model, folder)
 
+
+def save_with_clips(model: Any, folder: Path) -> Path:
+    randomise(model)
+    model.save_pretrained(folder / "model")
     rng, rows = np.random.default_rng(0), []
     for seconds, text in zip((0.3, 1.0, 2.537, 9.01, 30), SENTENCES):
         count = int(16000 * seconds)

@@ -13,6 +13,7 @@ struct Arguments {
   std::string subject;                 ///< the CONFIG, MODEL or RUN
   std::vector<std::string> files;      ///< a manifest, or audio files
   std::vector<std::string> overrides;  ///< table.key=value
+  std::vector<std::string> recipe_words;
   bool json = false;
   std::string hypotheses;
   std::string prompt;
@@ -39,6 +40,7 @@ struct Arguments {
 };
 
 int init(const Arguments& arguments, comm::Job& job);
+int import_recipe(const Arguments& arguments, comm::Job& job);
 int train(const Arguments& arguments, comm::Job& job);
 int plan(const Arguments& arguments, comm::Job& job);
 int eval(const Arguments& arguments, comm::Job& job);

@@ -100,6 +100,17 @@ struct Commands {
         ->excludes(best);
   }
 
+  void add_import() {
+    CLI::App* command =
+        add("import", import_recipe, "Print the config for a recipe of FunASR, WeNet or OSUM",
+            "shardvox import conf/recipe.yaml ++optim_conf.lr=2e-4 --gpus 8 > run.toml\n\n"
+            "Give the YAML file, the trainer's own ++key=value or flags, and any table.key=value.");
+    command->add_option("--gpus", arguments.ranks, "How many GPUs the recipe ran on; by default 1")
+        ->check(CLI::Range(1, 1 << 16));
+    command->allow_extras()->parse_complete_callback(
+        [this, command] { arguments.recipe_words = command->remaining(); });
+  }
+
   CLI::App* with_blend(CLI::App* command) {
     const auto is_share = [](const std::string& text) {
       double share = 0;
@@ -250,6 +261,7 @@ int dispatch(int argc, char** argv, comm::Job& job) {
   program.require_subcommand(0, 1);
   Commands commands{program};
   commands.add_training();
+  commands.add_import();
   commands.add_eval();
   commands.add_audit();
   commands.add_inference();

@@ -29,6 +29,8 @@ class Encoder {
   /// All of them, cut into the spans that attend to each other.
   virtual std::vector<int64_t> windows(int64_t samples) const { return {states(samples)}; }
 
+  /// If not, it takes the waveform, and a Masker sees that in rows of 10 ms.
+  virtual bool hears_spectrum() const { return true; }
   /// fp32, on `device`. `mask` sees the spectrogram of the utterance's own audio.
   virtual at::Tensor features(std::vector<float> samples, at::Device device,
                               const Masker& mask) const = 0;

@@ -35,6 +35,13 @@ void add_whisper_layer(nn::Model& model, const LayerShape& shape, bool key_bias,
   };
 }
 
+/// An utterance's last rows are dropped if they are too few for a mean.
+at::Tensor pooled(const at::Tensor& x, const std::vector<int64_t>& lengths, int64_t pooling) {
+  std::vector<int64_t> kept = lengths;
+  for (int64_t& length : kept) length -= length % pooling;
+  return resize_each(x, lengths, kept).unflatten(0, {-1, pooling}).mean(1);
+}
+
 }  // namespace
 
 nn::Norm add_layer_norm(nn::Model& model, nn::Unit& unit, const std::string& name, int64_t width,
@@ -43,6 +50,18 @@ nn::Norm add_layer_norm(nn::Model& model, nn::Unit& unit, const std::string& nam
           .weight = &model.add_parameter(unit, name + ".weight", constant_weight({width}, 1)),
           .bias = &model.add_parameter(unit, name + ".bias", constant_weight({width}, 0)),
           .eps = eps};
+}
+
+at::Tensor resize_each(const at::Tensor& x, const std::vector<int64_t>& lengths,
+                       const std::vector<int64_t>& new_lengths) {
+  if (new_lengths == lengths) return x;
+  Tensors parts = x.split_with_sizes(lengths);
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    const int64_t added = new_lengths[i] - lengths[i];
+    parts[i] = added > 0 ? at::constant_pad_nd(parts[i], {0, 0, 0, added})
+                         : parts[i].narrow(0, 0, new_lengths[i]);
+  }
+  return at::cat(parts);
 }
 
 LayerShape LayerShape::read(const JsonObject& config, const std::array<const char*, 4>& keys) {
@@ -59,8 +78,9 @@ void add_whisper_layers(nn::Model& model, const LayerShape& shape, bool key_bias
     add_whisper_layer(model, shape, key_bias, index);
   nn::Unit& unit = model.add_unit(last_norm);
   unit.forward = [norm = add_layer_norm(model, unit, unit.name, shape.width), pooling](
-                     const Tensors& x, const nn::Batch&) {
-    return Tensors{norm(pooling == 1 ? x[0] : x[0].unflatten(0, {-1, pooling}).mean(1)).value};
+                     const Tensors& x, const nn::Batch& batch) {
+    if (pooling == 1) return Tensors{norm(x[0]).value};
+    return Tensors{norm(pooled(x[0], speech(batch).audio.states, pooling)).value};
   };
 }
 

@@ -13,6 +13,10 @@ inline constexpr double kLayerNormEps = 1e-5;  // PyTorch's default
 nn::Norm add_layer_norm(nn::Model& model, nn::Unit& unit, const std::string& name, int64_t width,
                         double eps = kLayerNormEps);
 
+/// Cuts each of the sequences that lie end to end in `x`, or fills it up with rows of zeros.
+at::Tensor resize_each(const at::Tensor& x, const std::vector<int64_t>& lengths,
+                       const std::vector<int64_t>& new_lengths);
+
 /// The sizes of a stack of transformer layers.
 struct LayerShape {
   int64_t layers;

@@ -1,7 +1,6 @@
 #include "models/llm_asr/encoders/sanm_layer.h"
 
-#include "engine/nn/product.h"
-#include "engine/nn/transfer.h"
+#include "models/llm_asr/encoders/convolution.h"
 
 namespace shardvox::asr {
 namespace {
@@ -10,25 +9,9 @@ using nn::Linear;
 using nn::Tensors;
 
 /// The FSMN memory block: x plus its depthwise convolution over time.
-/// An utterance's ends see zeros.
 at::Tensor fsmn(const at::Tensor& x, const at::Tensor& kernel,
                 const std::vector<int64_t>& lengths) {
-  // The utterances are convolved as one, with zeros between them. One gather each way does that
-  // in the same few launches for any number of utterances.
-  const int64_t reach = kernel.size(2) - 1;
-  std::vector<int64_t> rows;
-  int64_t start = 0;
-  for (const int64_t length : lengths) {
-    for (int64_t row = 0; row < length; ++row) rows.push_back(start + row);
-    start += length + reach;
-  }
-  const at::Tensor places = nn::upload(at::tensor(rows), x.device());
-  const at::ScalarType wide = nn::product_type(x);
-  const at::Tensor spaced =
-      x.new_zeros({start, x.size(1)}).index_copy_(0, places + reach / 2, x).to(wide);
-  const at::Tensor convolved =
-      at::conv1d(spaced.t().unsqueeze(0), kernel.to(wide), {}, 1, at::IntArrayRef{0}, 1, x.size(1));
-  return x + convolved.squeeze(0).t().index_select(0, places).to(x.scalar_type());
+  return x + convolve_each(x, kernel, lengths, /*rows_behind=*/(kernel.size(2) - 1) / 2);
 }
 
 struct SanmLayer {
@@ -44,7 +27,9 @@ struct SanmLayer {
 
   Tensors operator()(const Tensors& input, const nn::Batch& batch) const {
     const AudioInput& audio = speech(batch).audio;
-    const at::Tensor& row_keys = audio.row_keys;
+    const bool in_projector = memory == nullptr;
+    const nn::Packing& packing = in_projector ? audio.block_packing : audio.packing;
+    const at::Tensor& row_keys = in_projector ? audio.block_row_keys : audio.row_keys;
     const at::Tensor start = input[0].to(attention_norm.weight->value.scalar_type());
     const Tensors parts =
         (*qkv)(attention_norm(start), row_keys).unflatten(1, {3, heads, -1}).unbind(1);
@@ -54,9 +39,8 @@ struct SanmLayer {
       if (start.size(1) == bypass.size(1))
         bypass = bypass + start;  // the first layer changes the width
     }
-    const at::Tensor x =
-        (*out)(nn::attention(parts[0], parts[1], parts[2], audio.packing, /*causal=*/false),
-               row_keys, bypass);
+    const at::Tensor x = (*out)(
+        nn::attention(parts[0], parts[1], parts[2], packing, /*causal=*/false), row_keys, bypass);
     nn::ResidualBlock mlp(x, mlp_norm, *down);
     const at::Tensor y = mlp.finish(at::relu((*up)(mlp.normed(), row_keys)), row_keys);
     return {last_norm ? (*last_norm)(y).value : y};

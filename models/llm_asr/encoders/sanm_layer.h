@@ -4,12 +4,13 @@
 
 namespace shardvox::asr {
 
-/// A transformer layer as FunASR has them. It works on the encoder's states, an utterance at a
-/// time.
+/// A transformer layer as FunASR and WeNet have them.
 struct SanmLayerConfig {
   LayerShape shape;
-  int64_t inputs;       ///< the first layer of an encoder changes the width
-  int64_t fsmn_kernel;  ///< of the depthwise convolution beside attention; 0 for none
+  int64_t inputs;  ///< the first layer of an encoder changes the width
+  /// Of the depthwise convolution beside attention. With 0 there is none, and the layer is one of a
+  /// projector's blocks.
+  int64_t fsmn_kernel;
   double eps;
   bool final_norm = false;
 };

@@ -1,4 +1,6 @@
 #include "models/llm_asr/encoders/whisper.h"
+
+#include "models/llm_asr/encoders/convolution.h"
 #include "models/llm_asr/encoders/layers.h"
 #include "models/llm_asr/features/log_mel.h"
 
@@ -10,16 +12,9 @@ using nn::Tensors;
 
 constexpr int64_t kStemTaps = 3;  // of the stem's two convolutions
 constexpr int64_t kFramesPerState = 2;
-
-/// Each row with its two neighbours, [rows, channels * 3], so that a convolution is a product.
-/// An utterance's ends see zeros, never another utterance.
-at::Tensor neighbourhoods(const at::Tensor& x, const std::vector<int64_t>& lengths,
-                          int64_t stride) {
-  Tensors parts;
-  for (const at::Tensor& own : x.split_with_sizes(lengths))
-    parts.push_back(at::constant_pad_nd(own, {0, 0, 1, 1}).unfold(0, kStemTaps, stride));
-  return at::cat(parts).flatten(1);
-}
+constexpr Conv1d kFirstStemLayer{.taps = kStemTaps, .stride = 1, .before = 1, .after = 1};
+constexpr Conv1d kSecondStemLayer{
+    .taps = kStemTaps, .stride = kFramesPerState, .before = 1, .after = 1};
 
 /// The frames of a window's padding are all the same, and so are the stem's states for them, but
 /// for the last. So the stem gets only the start of the padding, and one state is then repeated.
@@ -77,22 +72,16 @@ class PaddingCut {
 };
 
 int64_t checked_bins(const JsonObject& config) {
-  if (config.at("model_type") != "whisper")
-    config.refuse("model_type", "model.encoder must be a Whisper model");
   config.expect("activation_function", "gelu");
   config.expect("quantization_config", nullptr);
 
   return config.size("num_mel_bins");
 }
 
-struct Framing {
-  int64_t windows;  ///< that every utterance is padded to; 0 for its own length
-  int64_t pooling = 1;
-};
-
 class WhisperEncoder final : public Encoder {
  public:
-  WhisperEncoder(const JsonObject& config, const JsonObject& front_end, Framing framing)
+  WhisperEncoder(const JsonObject& config, const JsonObject& front_end,
+                 const WhisperFraming& framing)
       : bins_(checked_bins(config)),
         shape_(LayerShape::read(
             config, {"encoder_layers", "d_model", "encoder_attention_heads", "encoder_ffn_dim"})),
@@ -106,27 +95,42 @@ class WhisperEncoder final : public Encoder {
   }
 
   int64_t width() const override { return shape_.width; }
-  int64_t max_samples() const override { return positions_ * kFramesPerState * LogMel::kHop; }
+  int64_t max_samples() const override { return framing_.most_windows * window_samples(); }
+
   int64_t held_samples(int64_t samples) const override {
-    return framing_.windows > 0 ? framing_.windows * max_samples() : samples;
+    if (framing_.masks_padding) {
+      // The stem reaches a frame past the last state's, whose own transform must see only silence.
+      constexpr int64_t kSilentFrames = 4;
+      const int64_t frames = kFramesPerState * audible_states(samples) + kSilentFrames;
+      return std::min(frames * LogMel::kHop, window_samples());
+    }
+    return is_padded() ? whole_windows(samples) * window_samples() : samples;
   }
-  int64_t states(int64_t samples) const override { return audible_states(held_samples(samples)); }
+
+  int64_t states(int64_t samples) const override {
+    return is_padded() ? whole_windows(samples) * positions_ : audible_states(samples);
+  }
+
   int64_t outputs(int64_t samples) const override { return states(samples) / framing_.pooling; }
+
   int64_t audible_states(int64_t samples) const override {
-    return (LogMel::frames(samples) + kFramesPerState - 1) / kFramesPerState;
+    // A mask keeps every frame that starts within the audio.
+    const int64_t frames =
+        LogMel::frames(framing_.masks_padding ? samples + LogMel::kHop - 1 : samples);
+    return (frames + kFramesPerState - 1) / kFramesPerState;
   }
 
   std::vector<int64_t> windows(int64_t samples) const override {
-    if (framing_.windows == 0) return {states(samples)};
-    std::vector<int64_t> spans(framing_.windows, positions_);
+    if (!is_padded()) return {states(samples)};
+    std::vector<int64_t> spans(whole_windows(samples), positions_);
     return spans;
   }
 
   at::Tensor features(std::vector<float> samples, at::Device device,
                       const Masker& mask) const override {
-    const int64_t audible_frames = LogMel::frames(std::ssize(samples));
-    at::Tensor mel = log_mel_(std::move(samples), held_samples(0), device);
-    mask(mel.narrow(0, 0, audible_frames));
+    const int64_t own = std::ssize(samples);
+    at::Tensor mel = log_mel_(std::move(samples), held_samples(own), device);
+    mask(mel.narrow(0, 0, LogMel::frames(own)));
     return mel;
   }
 
@@ -143,6 +147,12 @@ class WhisperEncoder final : public Encoder {
   }
 
  private:
+  bool is_padded() const { return framing_.least_windows > 0; }
+  int64_t window_samples() const { return positions_ * kFramesPerState * LogMel::kHop; }
+  int64_t whole_windows(int64_t samples) const {
+    return std::max(framing_.least_windows, (samples + window_samples() - 1) / window_samples());
+  }
+
   void add_stem(nn::Model& model) const {
     const int64_t width = shape_.width;
     nn::Unit& unit = model.add_unit("encoder.conv");
@@ -158,9 +168,10 @@ class WhisperEncoder final : public Encoder {
       const AudioInput& audio = speech(batch).audio;
       const PaddingCut cut(audio, positions_ * kFramesPerState);
       at::Tensor x = cut.shorten(audio.features).to(positions.value.scalar_type());
-      x = nn::linear_gelu(first, neighbourhoods(x, cut.kept_frames(), /*stride=*/1));
-      x = cut.restore(
-          nn::linear_gelu(second, neighbourhoods(x, cut.kept_frames(), kFramesPerState)));
+      x = nn::linear_gelu(first, kFirstStemLayer.patches(x, cut.kept_frames()));
+      x = cut.restore(nn::linear_gelu(second, kSecondStemLayer.patches(x, cut.kept_frames())));
+      if (framing_.masks_padding)
+        x = resize_each(x, kSecondStemLayer.outputs(audio.frames), audio.states);
       Tensors embeddings;
       for (const int64_t length : audio.packing.lengths)
         embeddings.push_back(positions.value.narrow(0, 0, length));
@@ -171,20 +182,15 @@ class WhisperEncoder final : public Encoder {
   int64_t bins_;
   LayerShape shape_;
   int64_t positions_;
-  Framing framing_;
+  WhisperFraming framing_;
   LogMel log_mel_;
 };
 
 }  // namespace
 
 std::unique_ptr<Encoder> make_whisper_encoder(const JsonObject& config, const JsonObject& front_end,
-                                              bool padded) {
-  return std::make_unique<WhisperEncoder>(config, front_end, Framing{.windows = padded ? 1 : 0});
-}
-
-std::unique_ptr<Encoder> make_voxtral_encoder(const JsonObject& config,
-                                              const JsonObject& front_end) {
-  return std::make_unique<WhisperEncoder>(config, front_end, Framing{.windows = 2, .pooling = 2});
+                                              const WhisperFraming& framing) {
+  return std::make_unique<WhisperEncoder>(config, front_end, framing);
 }
 
 std::vector<std::string> whisper_regularisers(const JsonObject& config) {

@@ -149,7 +149,7 @@ class Exporter {
     }
     llm_.decoder().add_tied_head(adapter.weights);
     const Naming naming = base.layout.peft_naming.value_or(base.layout.naming);
-    if (base.layout.peft_naming) log::info("{}", base.layout.peft_note);
+    if (!base.layout.peft_note.empty()) log::info("{}", base.layout.peft_note);
     lora::write_peft(
         to, adapter, base_name(base.files.pinned()),
         [&](const std::string& name) { return naming.stored_name(name); }, tick_);

@@ -1,58 +1,55 @@
-// A Whisper encoder and a language model, each from its own files, with a projector between.
-#include "engine/base/safetensors.h"
+// An encoder and a language model, each from its own files, with a projector between.
 #include "models/llm_asr/decoders/llama.h"
+#include "models/llm_asr/encoders/waveform.h"
 #include "models/llm_asr/encoders/whisper.h"
 #include "models/llm_asr/export/llama_cpp.h"
 #include "models/llm_asr/export/voxtral.h"
+#include "models/llm_asr/families/python_loader.h"
 #include "models/llm_asr/families/registry.h"
+#include "models/llm_asr/families/trainer_names.h"
+#include "models/llm_asr/projectors/osum.h"
 #include "models/llm_asr/projectors/stack.h"
+#include "models/llm_asr/projectors/transformer.h"
 #include "models/llm_asr/projectors/voxtral.h"
-#include "models/llm_asr/speech_llm.h"
 #include "models/llm_asr/template_prompt.h"
 
 namespace shardvox::asr {
 namespace {
 
-constexpr std::string_view kLoader =
-#include <load_py.inc>
-    ;
+bool has_names_from(const Weights& stored, const std::string& start) {
+  const auto found = stored.lower_bound(start);
+  return found != stored.end() && found->first.starts_with(start);
+}
 
 /// The file may hold the whole of Whisper, WhisperModel, or the encoder alone.
 Naming whisper_naming(const Weights& stored) {
   for (const std::string start : {"model.encoder.", "encoder."}) {
-    const auto found = stored.lower_bound(start);
-    if (found != stored.end() && found->first.starts_with(start))
-      return {{{start, {"encoder."}}, {"", {}}}};
+    if (has_names_from(stored, start)) return {{{start, {"encoder."}}, {"", {}}}};
   }
   return {{{"", {"encoder."}}}};
 }
 
-/// load.py puts the model together in transformers, as speech_llm.json says.
-void write_python_loader(const SpeechLlm& llm, const WrittenBases& written,
-                         const std::function<void()>& tick) {
-  const Architecture& architecture = llm.architecture();
-  const Turn turn = llm.prompt().for_decoding({});
-  Json recipe = written.places;
-  recipe.update(
-      {{"encoder_prefix", llm.family().base_of("encoder")->layout.naming.stored_name("encoder.")},
-       {"encoder_window", architecture.to_json().at("model.encoder_window")},
-       {"stack", architecture.stack},
-       {"partial", architecture.partial_stack.value_or("pad")},
-       {"states", architecture.projected_states.value_or("audio")},
-       {"prompt", architecture.prompt},
-       {"ids_before_audio", turn.before},
-       {"ids_after_audio", turn.after},
-       {"stop_token", architecture.stop_token}});
-  write_safetensors(written.folder / "projector.safetensors", written.unbased, tick);
-  write_atomically(written.folder / "speech_llm.json", dump_json(recipe, 2) + "\n");
-  write_atomically(written.folder / "load.py", kLoader);
+constexpr const char* kPositionKernel = "encoder.pos_conv_embed.conv.";
+
+/// PyTorch's older names for the two factors of weight norm.
+void add_old_weight_norm_rules(Naming& naming, const std::string& start) {
+  const std::string own = fmt::format("encoder.{}parametrizations.weight.", kPositionKernel);
+  naming.rules.push_back({start + kPositionKernel + "weight_g", {own + "original0"}});
+  naming.rules.push_back({start + kPositionKernel + "weight_v", {own + "original1"}});
 }
 
-struct BaseConfigs {
-  JsonObject whisper;
-  JsonObject front_end;
-  JsonObject llm;
-};
+/// The file may hold the model alone, or under its type's name beside a head for CTC or
+/// pretraining.
+Naming waveform_naming(const JsonObject& config, const Weights& stored) {
+  const std::string type = config.get<std::string>("model_type") + ".";
+  const std::string start = has_names_from(stored, type) ? type : "";
+  Naming naming{{{start + "masked_spec_embed", {}}}};
+  if (stored.contains(start + kPositionKernel + "weight_g"))
+    add_old_weight_norm_rules(naming, start);
+  naming.rules.push_back({start, {"encoder."}});
+  naming.rules.push_back({"", {}});
+  return naming;
+}
 
 /// `audio` is the place of the audio, with any marks around it.
 Family::PromptMaker composed_prompt(const std::string& audio, const Decoder& decoder) {
@@ -62,19 +59,62 @@ Family::PromptMaker composed_prompt(const std::string& audio, const Decoder& dec
       decoder);
 }
 
-// These two give a family that has its decoder the rest of its network, its prompt and its exports.
+void check_projector_keys(const Architecture& architecture) {
+  const std::string& kind = architecture.projector;
+  const Architecture defaults;
+  const bool has_blocks = kind == "transformer" || kind == "osum";
+  if (!has_blocks && (architecture.projector_layers || architecture.projector_heads))
+    throw InputError(
+        "model.projector.layers and .heads need model.projector.kind = transformer or osum");
+  if (kind == "osum" && (architecture.stack != defaults.stack || architecture.partial_stack))
+    throw InputError(
+        "the osum projector makes a token of each 4 states; leave out model.projector.stack and "
+        ".partial");
+  if (kind == "voxtral" && architecture.projector_hidden != defaults.projector_hidden)
+    throw InputError(
+        "the voxtral projector is as wide as the decoder; leave out model.projector.hidden");
+}
 
-void join_by_stacking(const BaseConfigs& configs, const Architecture& architecture,
-                      Family& family) {
-  family.encoder = make_whisper_encoder(configs.whisper, configs.front_end,
-                                        architecture.window == Architecture::Window::padded);
-  family.projector = make_stack_projector(
-      *family.encoder,
-      {.stack = architecture.stack,
-       .hidden = architecture.projector == "linear" ? 0 : architecture.projector_hidden,
-       .outputs = family.decoder->width(),
-       .drops_partial = architecture.partial_stack == "drop",
-       .keeps_padding = architecture.projected_states == "all"});
+LayerShape checked_blocks(const LayerShape& shape) {
+  if (shape.layers > 0 && shape.width % shape.heads != 0)
+    throw InputError("model.projector.heads is {}, which does not divide the blocks' width of {}",
+                     shape.heads, shape.width);
+  return shape;
+}
+
+/// For a family that has its encoder and its decoder.
+void add_projector(const Architecture& architecture, Family& family) {
+  const Encoder& encoder = *family.encoder;
+  const std::string& kind = architecture.projector;
+  const int64_t outputs = family.decoder->width();
+  const Stacking stacking{.stack = architecture.stack,
+                          .drops_partial = architecture.partial_stack == "drop",
+                          .keeps_padding = architecture.projected_states == "all"};
+  if (kind == "voxtral") {
+    family.projector = make_voxtral_projector(encoder, stacking, outputs);
+  } else if (kind == "transformer") {
+    const LayerShape blocks =
+        checked_blocks({.layers = architecture.projector_layers.value_or(kDefaultAdaptorLayers),
+                        .width = outputs,
+                        .heads = architecture.projector_heads.value_or(kDefaultAdaptorHeads),
+                        .hidden = outputs / kAdaptorWidthOverHidden});
+    family.projector = make_transformer_projector(encoder, {.hidden = architecture.projector_hidden,
+                                                            .shape = blocks,
+                                                            .eps = kFunAsrAdaptorEps,
+                                                            .stacking = stacking});
+    add_funasr_adaptor_rules(family.trainers_naming, blocks.layers);
+  } else if (kind == "osum") {
+    const LayerShape blocks =
+        checked_blocks({.layers = architecture.projector_layers.value_or(kOsumLayers),
+                        .width = encoder.width(),
+                        .heads = architecture.projector_heads.value_or(kOsumHeads),
+                        .hidden = architecture.projector_hidden});
+    family.projector = make_osum_projector(encoder, {blocks, outputs, stacking.keeps_padding});
+    add_osum_rules(family.trainers_naming, blocks.layers);
+  } else {
+    const int64_t hidden = kind == "linear" ? 0 : architecture.projector_hidden;
+    family.projector = make_stack_projector(encoder, {stacking, hidden, outputs});
+  }
   family.prompt = composed_prompt(" {audio}", *family.decoder);
   family.write_loader = write_python_loader;
 }
@@ -90,25 +130,63 @@ void check_voxtral_stack(const JsonObject& whisper, int64_t stack) {
                    stack);
 }
 
-void join_as_voxtral(const BaseConfigs& configs, const Architecture& architecture, Family& family) {
+/// As llama.cpp runs Whisper's encoder for Voxtral: a window of silence follows the utterance's
+/// own, and the states are pooled in pairs.
+void join_as_voxtral(const hub::Repository& whisper, const JsonObject& llm_config,
+                     const Architecture& architecture, Family& family) {
   if (architecture.window != Architecture::Window::padded || architecture.partial_stack ||
-      architecture.projected_states ||
-      architecture.projector_hidden != Architecture().projector_hidden)
+      architecture.projected_states)
     throw InputError(
-        "the voxtral projector takes the whole 30 s window and is as wide as the decoder; leave "
-        "out model.encoder_window, and model.projector.hidden, .partial and .states");
+        "the voxtral projector takes the whole 30 s window; leave out model.encoder_window, and "
+        "model.projector.partial and .states");
+  const JsonObject config = whisper.json("config.json");
   const std::string begin_audio = "[BEGIN_AUDIO]";
-  check_voxtral_stack(configs.whisper, architecture.stack);
-  family.encoder = make_voxtral_encoder(configs.whisper, configs.front_end);
+  check_voxtral_stack(config, architecture.stack);
+  family.encoder =
+      make_whisper_encoder(config, read_front_end(whisper), {.least_windows = 2, .pooling = 2});
   family.projector =
-      make_voxtral_projector(*family.encoder, architecture.stack, family.decoder->width());
+      make_voxtral_projector(*family.encoder, {architecture.stack}, family.decoder->width());
   family.prompt = composed_prompt("\n" + begin_audio + "{audio}", *family.decoder);
-  family.as_one_model = transformers_voxtral(configs.whisper, configs.llm);
+  family.as_one_model = transformers_voxtral(config, llm_config);
   family.runtimes = {llama_cpp({.projector_type = "voxtral",
-                                .audio_config = configs.whisper,
-                                .text_config = configs.llm,
+                                .audio_config = config,
+                                .text_config = llm_config,
                                 .before_audio = begin_audio,
                                 .stack = architecture.stack})};
+}
+
+// These two give a family that has its decoder the rest of its network, its prompt and its exports.
+// They return the names of the encoder's tensors.
+
+Naming join_whisper(const hub::Repository& files, const Weights& stored,
+                    const JsonObject& llm_config, const Architecture& architecture,
+                    Family& family) {
+  const JsonObject config = files.json("config.json");
+  if (config.at("model_type") != "whisper")
+    config.refuse("model_type",
+                  "model.encoder must be a Whisper, wav2vec 2.0, HuBERT or WavLM model");
+  if (architecture.projector == "voxtral") {
+    join_as_voxtral(files, llm_config, architecture, family);
+  } else {
+    const bool is_padded = architecture.window == Architecture::Window::padded;
+    family.encoder =
+        make_whisper_encoder(config, read_front_end(files), {.least_windows = is_padded ? 1 : 0});
+    add_projector(architecture, family);
+  }
+  log_unapplied(config, whisper_regularisers(config));
+  add_whisper_encoder_rules(family.trainers_naming, config.size("encoder_layers"));
+  return whisper_naming(stored);
+}
+
+Naming join_waveform(const hub::Repository& files, const Weights& stored,
+                     const Architecture& architecture, Family& family) {
+  const JsonObject config = files.json("config.json");
+  family.encoder = make_waveform_encoder(config, read_front_end(files));
+  add_projector(architecture, family);
+  log_unapplied(config, waveform_regularisers(config));
+  family.trainers_naming.rules.push_back({"encoder.masked_spec_embed", {}});
+  add_old_weight_norm_rules(family.trainers_naming, "encoder.");
+  return waveform_naming(config, stored);
 }
 
 }  // namespace
@@ -116,26 +194,32 @@ void join_as_voxtral(const BaseConfigs& configs, const Architecture& architectur
 Family open_composed(const Architecture& architecture, Activity& activity) {
   if (architecture.encoder.text.empty() && architecture.decoder.text.empty())
     throw InputError("no model is set; give model.pretrained, or model.encoder and model.decoder");
-  const hub::Repository whisper("model.encoder", architecture.encoder, architecture.shapes_only,
+  check_projector_keys(architecture);
+  const hub::Repository encoder("model.encoder", architecture.encoder, architecture.shapes_only,
                                 activity);
   const hub::Repository llm("model.decoder", architecture.decoder, architecture.shapes_only,
                             activity);
 
   Family family;
   const JsonObject llm_config = llm.json("config.json");
-  const JsonObject whisper_config = whisper.json("config.json");
+  const bool takes_waveform = is_waveform_encoder(encoder.json("config.json"));
   family.decoder = make_llama_decoder(llm_config);
-  const auto join = architecture.projector == "voxtral" ? join_as_voxtral : join_by_stacking;
-  join({whisper_config, read_front_end(whisper), llm_config}, architecture, family);
-  log_unapplied(whisper_config, whisper_regularisers(whisper_config));
+  const Weights stored = encoder.weights();
+  const Naming naming = takes_waveform
+                            ? join_waveform(encoder, stored, architecture, family)
+                            : join_whisper(encoder, stored, llm_config, architecture, family);
+  // FunASR's three parts, as far as no rule above names their tensors.
+  for (const auto& [theirs, ours] : {std::pair{"audio_encoder.", "encoder."},
+                                     {"audio_adaptor.", "projector."},
+                                     {"llm.", "decoder."}})
+    family.trainers_naming.rules.push_back({theirs, {ours}});
 
-  const Weights whisper_weights = whisper.weights();
   family.bases.push_back({.key = "model.encoder",
                           .setting = &Architecture::encoder,
                           .scope = "encoder",
-                          .files = whisper,
-                          .stored = whisper_weights,
-                          .layout = {.naming = whisper_naming(whisper_weights)}});
+                          .files = encoder,
+                          .stored = stored,
+                          .layout = {.naming = naming}});
   family.bases.push_back({.key = "model.decoder",
                           .setting = &Architecture::decoder,
                           .scope = "decoder",

@@ -16,6 +16,7 @@ constexpr std::array kSideFiles{"config.json",
                                 "processor_config.json",
                                 "tokenizer.json",
                                 "tokenizer.model",
+                                "tekken.json",
                                 "tokenizer_config.json",
                                 "vocab.json",
                                 "merges.txt",
@@ -63,6 +64,30 @@ Layout transformers_layout() {
                       {"model.multi_modal_projector.", {"projector."}},
                       {"model.language_model.", {"decoder.model."}},
                       {"lm_head.", {"decoder.lm_head."}}}}};
+}
+
+Layout older_transformers_layout() {
+  return {
+      .naming = {{{"audio_tower.", {"encoder."}},
+                  {"multi_modal_projector.", {"projector."}},
+                  {"language_model.", {"decoder."}}}},
+      .peft_naming = transformers_layout().naming,
+      .peft_note = "the adapter has the names of transformers 5. For an older one, add --merge"};
+}
+
+Layout transformers_layout_of(const Weights& stored) {
+  if (stored.contains("model.audio_tower.conv1.weight")) return transformers_layout();
+  Layout layout = older_transformers_layout();
+  // transformers 5.17 saves a model that it did not load with one "model." too many.
+  const std::string doubled = "language_model.model.model.";
+  if (stored.contains(doubled + "norm.weight"))
+    layout.naming.rules.insert(layout.naming.rules.begin(), {doubled, {"decoder.model."}});
+  return layout;
+}
+
+JsonObject with_defaults(const JsonObject& config, Json defaults) {
+  defaults.update(config.json());
+  return {std::move(defaults), config.where()};
 }
 
 void log_unapplied(const JsonObject& config, const std::vector<std::string>& keys) {

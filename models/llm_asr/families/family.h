@@ -88,6 +88,8 @@ struct Family {
   /// Every layout of the whole model, in order of preference. `model.init` and adapters may use any
   /// one's names, and `export` can convert to any.
   std::vector<Layout> layouts;
+  /// The names that other trainers give its tensors, which `model.init` takes too.
+  Naming trainers_naming;
   /// Adds to an export what loads it, if no library has a class for the whole model.
   std::function<void(const SpeechLlm&, const WrittenBases&, const std::function<void()>& tick)>
       write_loader;
@@ -112,6 +114,14 @@ Base whole_base(const hub::Repository& files, Weights stored, Layout layout);
 
 /// transformers' layout for a model of an audio tower, a projector and a language model.
 Layout transformers_layout();
+
+/// The one of its version 4, in which it still saves some models.
+Layout older_transformers_layout();
+/// Whichever of the two `stored` has.
+Layout transformers_layout_of(const Weights& stored);
+
+/// `config`, with `defaults` for the keys that it lacks.
+JsonObject with_defaults(const JsonObject& config, Json defaults);
 
 /// Says that a config's regularisers, such as its dropout, have no effect here.
 void log_unapplied(const JsonObject& config, const std::vector<std::string>& keys);

@@ -4,6 +4,7 @@
 #include "models/llm_asr/decoders/llama.h"
 #include "models/llm_asr/encoders/sanm.h"
 #include "models/llm_asr/families/registry.h"
+#include "models/llm_asr/families/trainer_names.h"
 #include "models/llm_asr/projectors/transformer.h"
 #include "models/llm_asr/template_prompt.h"
 
@@ -11,38 +12,16 @@ namespace shardvox::asr {
 namespace {
 
 constexpr double kInt16Range = 32768;
-constexpr double kFunAsrAdaptorEps = 1e-12;
 constexpr int64_t kFrameMilliseconds = 25;
 constexpr int64_t kHopMilliseconds = 10;
 
 // What the two libraries take where a config is silent.
 constexpr int64_t kDefaultStride = 6;
-constexpr int64_t kDefaultAdaptorLayers = 2;
-constexpr int64_t kDefaultAdaptorHeads = 8;
-constexpr int64_t kAdaptorWidthOverHidden = 4;
 
 struct NanoConfig {
   SanmConfig encoder;
   TransformerProjectorConfig adaptor;
 };
-
-void add_layer_rules(Naming& naming, const std::string& stored, const std::string& own,
-                     bool fused) {
-  const std::string attention = own + "self_attn.";
-  if (fused)
-    naming.rules.push_back({stored + "self_attn.linear_q_k_v.",
-                            {attention + "q_proj.", attention + "k_proj.", attention + "v_proj."}});
-  for (const auto& [theirs, ours] : {std::pair{"self_attn.linear_q.", "self_attn.q_proj."},
-                                     {"self_attn.linear_k.", "self_attn.k_proj."},
-                                     {"self_attn.linear_v.", "self_attn.v_proj."},
-                                     {"self_attn.linear_out.", "self_attn.o_proj."},
-                                     {"self_attn.fsmn_block.", "self_attn.fsmn.conv."},
-                                     {"feed_forward.w_1.", "mlp.fc1."},
-                                     {"feed_forward.w_2.", "mlp.fc2."},
-                                     {"norm1.", "input_layernorm."},
-                                     {"norm2.", "post_attention_layernorm."}})
-    naming.rules.push_back({stored + theirs, {own + ours}});
-}
 
 Naming funasr_naming(const NanoConfig& config) {
   const auto last_norm = [](int64_t layers) {
@@ -52,19 +31,15 @@ Naming funasr_naming(const NanoConfig& config) {
                  {"ctc_decoder.", {}},
                  {"ctc.", {}},
                  {"audio_encoder.after_norm.", {last_norm(config.encoder.first_stack)}},
-                 {"audio_encoder.tp_norm.", {last_norm(config.encoder.shape.layers)}},
-                 {"audio_adaptor.linear1.", {"projector.linear_1."}},
-                 {"audio_adaptor.linear2.", {"projector.linear_2."}}}};
+                 {"audio_encoder.tp_norm.", {last_norm(config.encoder.shape.layers)}}}};
   for (int64_t i = 0; i < config.encoder.shape.layers; ++i) {
     std::string stored = i == 0 ? "encoders0.0" : fmt::format("encoders.{}", i - 1);
     if (i >= config.encoder.first_stack)
       stored = fmt::format("tp_encoders.{}", i - config.encoder.first_stack);
-    add_layer_rules(naming, "audio_encoder." + stored + ".", fmt::format("encoder.layers.{}.", i),
-                    true);
+    add_block_rules(naming, "audio_encoder." + stored + ".", fmt::format("encoder.layers.{}.", i),
+                    /*fused=*/true);
   }
-  for (int64_t i = 0; i < config.adaptor.shape.layers; ++i)
-    add_layer_rules(naming, fmt::format("audio_adaptor.blocks.{}.", i),
-                    fmt::format("projector.layers.{}.", i), false);
+  add_funasr_adaptor_rules(naming, config.adaptor.shape.layers);
   return naming;
 }
 

@@ -19,6 +19,8 @@ const std::vector<Pretrained> kPretrained{
      .open = open_fun_asr_nano,
      .other_config_file = "config.yaml",
      .keys = {"model.front_end"}},
+    {.name = "Voxtral", .model_type = "voxtral", .open = open_voxtral},
+    {.name = "Qwen2-Audio", .model_type = "qwen2_audio", .open = open_qwen2_audio},
     {.name = "Whisper", .model_type = "whisper", .open = open_whisper, .keys = {"model.task"}},
 };
 

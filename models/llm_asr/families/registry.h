@@ -15,6 +15,8 @@ bool holds_pretrained_model(const fs::path& folder);
 Family open_composed(const Architecture& architecture, Activity& activity);
 Family open_qwen3_asr(const hub::Repository& files, const Architecture& architecture);
 Family open_fun_asr_nano(const hub::Repository& files, const Architecture& architecture);
+Family open_qwen2_audio(const hub::Repository& files, const Architecture& architecture);
+Family open_voxtral(const hub::Repository& files, const Architecture& architecture);
 Family open_whisper(const hub::Repository& files, const Architecture& architecture);
 
 }  // namespace shardvox::asr

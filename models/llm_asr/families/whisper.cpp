@@ -44,8 +44,8 @@ Family open_whisper(const hub::Repository& files, const Architecture& /*architec
   note_regularisers(config);
 
   Family family;
-  family.encoder = make_whisper_encoder(config, front_end, /*padded=*/true);
-  family.unpadded_encoder = make_whisper_encoder(config, front_end, /*padded=*/false);
+  family.encoder = make_whisper_encoder(config, front_end, {.least_windows = 1});
+  family.unpadded_encoder = make_whisper_encoder(config, front_end, {});
   family.projector = std::make_unique<NoProjector>(*family.encoder);
   family.decoder = make_whisper_decoder(config);
   family.prompt = whisper_prompt(

@@ -34,26 +34,14 @@ class StackProjector final : public Projector {
   }
 
   int64_t tokens(int64_t samples) const override {
-    const int64_t filler = config_.drops_partial ? 0 : config_.stack - 1;
-    return (used_states(samples) + filler) / config_.stack;
+    return config_.stacking.rows(encoder(), samples);
   }
 
  private:
-  int64_t stacked_width() const { return config_.stack * encoder().width(); }
+  int64_t stacked_width() const { return config_.stacking.width(encoder()); }
 
-  int64_t used_states(int64_t samples) const {
-    return config_.keeps_padding ? encoder().states(samples) : encoder().audible_states(samples);
-  }
-
-  /// [tokens, stacked_width()]. No stack spans two utterances.
   at::Tensor stacked(const at::Tensor& states, const AudioInput& audio) const {
-    Tensors utterances = states.split_with_sizes(audio.states);
-    for (std::size_t i = 0; i < utterances.size(); ++i) {
-      const int64_t used = used_states(audio.samples[i]);
-      const int64_t padding = tokens(audio.samples[i]) * config_.stack - used;  // negative to drop
-      utterances[i] = at::constant_pad_nd(utterances[i].narrow(0, 0, used), {0, 0, 0, padding});
-    }
-    return at::cat(utterances).view({-1, stacked_width()});
+    return config_.stacking.apply(encoder(), states, audio);
   }
 
   StackConfig config_;

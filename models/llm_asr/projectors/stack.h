@@ -1,18 +1,16 @@
 #pragma once
 
-#include "models/llm_asr/projectors/projector.h"
+#include "models/llm_asr/projectors/stacking.h"
 
 namespace shardvox::asr {
 
 struct StackConfig {
-  int64_t stack;
+  Stacking stacking;
   int64_t hidden;  ///< 0 for a single linear layer
   int64_t outputs;
-  bool drops_partial;  ///< an utterance's last stack, rather than filling it with zeros
-  bool keeps_padding;  ///< the states of the encoder's padding become tokens too
 };
 
-/// Joins each `stack` encoder states into one, and maps it through linear, ReLU, linear.
+/// Stacks the encoder's outputs, and maps them through linear, ReLU, linear.
 std::unique_ptr<Projector> make_stack_projector(const Encoder& encoder, const StackConfig& config);
 
 }  // namespace shardvox::asr

@@ -18,13 +18,14 @@ class TransformerProjector final : public Projector {
   void add_units(nn::Model& model) const override {
     const LayerShape& shape = config_.shape;
     nn::Unit& unit = model.add_unit("projector");
-    const Linear& first = Linear::add(model, unit, {encoder().width()},
+    const Linear& first = Linear::add(model, unit, {config_.stacking.width(encoder())},
                                       {{"projector.linear_1", config_.hidden, true}});
     const Linear& second =
         Linear::add(model, unit, {config_.hidden}, {{"projector.linear_2", shape.width, true}});
-    unit.forward = [&](const Tensors& x, const nn::Batch& batch) {
-      const at::Tensor& row_keys = speech(batch).audio.row_keys;
-      return Tensors{second(at::relu(first(x[0], row_keys)), row_keys)};
+    unit.forward = [&, this](const Tensors& x, const nn::Batch& batch) {
+      const AudioInput& audio = speech(batch).audio;
+      const at::Tensor stacked = config_.stacking.apply(encoder(), x[0], audio);
+      return Tensors{second(at::relu(first(stacked, audio.block_row_keys)), audio.block_row_keys)};
     };
 
     for (int64_t i = 0; i < shape.layers; ++i)
@@ -35,24 +36,27 @@ class TransformerProjector final : public Projector {
     model.add_unit("projector.first_rows").forward = [this](const Tensors& x,
                                                             const nn::Batch& batch) {
       const AudioInput& audio = speech(batch).audio;
-      Tensors utterances = x[0].split_with_sizes(audio.states);
-      for (std::size_t i = 0; i < utterances.size(); ++i)
-        utterances[i] = utterances[i].narrow(0, 0, tokens(audio.samples[i]));
-      return Tensors{at::cat(utterances)};
+      std::vector<int64_t> kept;
+      kept.reserve(audio.samples.size());
+      for (const int64_t samples : audio.samples) kept.push_back(tokens(samples));
+      return Tensors{resize_each(x[0], audio.block_packing.lengths, kept)};
     };
   }
 
   int64_t tokens(int64_t samples) const override {
     const int64_t divisor = config_.low_frame_rate ? kLowFrameRateDivisor : 1;
-    return (encoder().states(samples) + divisor - 1) / divisor;
+    return (rows(samples) + divisor - 1) / divisor;
   }
 
+  std::optional<int64_t> block_rows(int64_t samples) const override { return rows(samples); }
+
   double cost(int64_t samples) const override {
-    const int64_t rows = encoder().states(samples);
-    return config_.shape.cost(rows, rows);
+    return config_.shape.cost(rows(samples), rows(samples));
   }
 
  private:
+  int64_t rows(int64_t samples) const { return config_.stacking.rows(encoder(), samples); }
+
   TransformerProjectorConfig config_;
 };
 

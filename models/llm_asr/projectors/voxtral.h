@@ -1,12 +1,11 @@
 #pragma once
 
-#include "models/llm_asr/projectors/projector.h"
+#include "models/llm_asr/projectors/stacking.h"
 
 namespace shardvox::asr {
 
-/// Joins each `stack` of the encoder's outputs, padding included, and maps them through linear,
-/// GELU, linear with no biases. `stack` must divide them.
-std::unique_ptr<Projector> make_voxtral_projector(const Encoder& encoder, int64_t stack,
+/// Stacks the encoder's outputs, and maps them through linear, GELU, linear with no biases.
+std::unique_ptr<Projector> make_voxtral_projector(const Encoder& encoder, const Stacking& stacking,
                                                   int64_t outputs);
 
 }  // namespace shardvox::asr

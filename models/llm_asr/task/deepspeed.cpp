@@ -71,11 +71,9 @@ bool is_comment_key(const std::string& key) {
 
 class Translator {
  public:
-  Translator(const fs::path& path, Settings& settings) : path_(path), settings_(settings) {
-    flatten(JsonObject(parse_json(as_plain_json(read_text(path)), path.string(), Repeats::refused),
-                       path)
-                .json(),
-            "");
+  Translator(const JsonObject& config, Settings& settings)
+      : path_(config.where()), settings_(settings) {
+    flatten(config.json(), "");
   }
 
   void run() {
@@ -301,7 +299,7 @@ class Translator {
     }
   }
 
-  const fs::path& path_;
+  fs::path path_;
   Settings& settings_;
   std::map<std::string, Json> keys_;  ///< those not yet dealt with, by their dotted names
   bool left_open_ = false;            ///< the precision is "auto"
@@ -309,8 +307,16 @@ class Translator {
 
 }  // namespace
 
+JsonObject read_deepspeed_config(const fs::path& path) {
+  return {parse_json(as_plain_json(read_text(path)), path.string(), Repeats::refused), path};
+}
+
+void apply_deepspeed_config(const JsonObject& config, Settings& settings) {
+  Translator(config, settings).run();
+}
+
 void apply_deepspeed_config(const fs::path& path, Settings& settings) {
-  Translator(path, settings).run();
+  apply_deepspeed_config(read_deepspeed_config(path), settings);
 }
 
 }  // namespace shardvox::asr

@@ -109,10 +109,16 @@ data::Load Estimator::MicroBatches::load() const {
 Estimator::Extremes Estimator::extremes_of(const std::vector<TeamStep>& steps,
                                            const RunConfig& config) const {
   Extremes found;
+  double longest = -1;
   const auto consider = [&](const MicroBatches& together) {
     const data::Load load = together.load();
     if (load.cost > found.most_work.load().cost) found.most_work = together;
     if (load.seconds > found.most_audio.load().seconds) found.most_audio = together;
+    for (const int64_t place : together.places | std::views::join) {
+      if (together.step->loads[place].seconds <= longest) continue;
+      longest = together.step->loads[place].seconds;
+      found.with_longest = together;
+    }
   };
   const bool unit_major = config.train.zero.unit_major;
   for (const TeamStep& step : steps) {
@@ -152,8 +158,9 @@ const zero::RehearsedRound& Estimator::rehearse(const MicroBatches& together,
 
 int64_t Estimator::activation_bytes(const Extremes& extremes, const zero::Partition& partition,
                                     bool train) const {
-  return std::max(rehearse(extremes.most_work, partition, train).peak_bytes,
-                  rehearse(extremes.most_audio, partition, train).peak_bytes);
+  return std::max({rehearse(extremes.most_work, partition, train).peak_bytes,
+                   rehearse(extremes.most_audio, partition, train).peak_bytes,
+                   rehearse(extremes.with_longest, partition, train).peak_bytes});
 }
 
 int64_t Estimator::feature_bytes(const MicroBatches& batches) const {

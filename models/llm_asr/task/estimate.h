@@ -68,6 +68,7 @@ class Estimator {
   struct Extremes {
     MicroBatches most_work;
     MicroBatches most_audio;
+    MicroBatches with_longest;  ///< since some attention holds its scores
     int64_t rounds = 1;
     int64_t feature_bytes = 0;  ///< of all of a rank's rounds
   };

@@ -3,6 +3,7 @@
 #include "engine/base/log.h"
 #include "engine/nn/product.h"
 #include "models/llm_asr/task/data_sets.h"
+#include "models/llm_asr/task/draft.h"
 #include "models/llm_asr/task/planner.h"
 #include "models/llm_asr/task/recogniser.h"
 
@@ -36,47 +37,6 @@ double to_two_digits(double value) {
   return std::stod(fmt::format("{:.2g}", value));
 }
 
-/// A config that is being written.
-class Draft {
- public:
-  explicit Draft(const std::vector<std::string>& overrides) {
-    config_.describe(settings_);
-    for (const std::string& assignment : overrides) settings_.read_override(assignment);
-    for (const Settings::Key& key : settings_.keys()) {
-      if (!key.given_at.empty()) users_keys_.insert(key.name);
-    }
-  }
-
-  RunConfig& config() { return config_; }
-  bool user_set(const std::string& key) const { return users_keys_.contains(key); }
-  /// Whether the user set, or an earlier step chose, any key of this table.
-  bool has(std::string_view table) const { return settings_.given(table); }
-
-  /// Unless the user has set it.
-  void choose(const std::string& key, const Json& value, const std::string& comment = "") {
-    if (user_set(key)) return;
-    settings_.read_table({{{key, value}}, "init", fs::current_path()});
-    comments_[key] = comment;
-  }
-
-  /// The keys that the user set or that were chosen.
-  Json values() const {
-    Json values = settings_.to_json();
-    for (const Settings::Key& key : settings_.keys()) {
-      if (key.given_at.empty()) values.erase(key.name);
-    }
-    return values;
-  }
-
-  std::string text() const { return settings_.to_commented_toml(comments_); }
-
- private:
-  RunConfig config_;
-  Settings settings_;
-  std::set<std::string> users_keys_;
-  std::map<std::string, std::string> comments_;
-};
-
 /// The overrides that decide how the model is opened and heard.
 std::vector<std::string> for_recogniser(std::vector<std::string> overrides) {
   std::erase_if(overrides, [](const std::string& assignment) {
@@ -88,10 +48,14 @@ std::vector<std::string> for_recogniser(std::vector<std::string> overrides) {
 }
 
 /// For a new model of this encoder and model.decoder. Returns the choices as overrides.
-std::vector<std::string> choose_composition(Draft& draft, const std::string& encoder) {
+std::vector<std::string> choose_composition(Draft& draft, const std::string& encoder,
+                                            Activity& activity) {
   draft.choose("model.encoder", encoder);
   std::vector<std::string> chosen{"model.encoder=" + encoder};
   if (draft.has("model.projector") || draft.user_set("model.encoder_window")) return chosen;
+  const hub::Repository files("MODEL", draft.config().architecture.encoder, /*shapes_only=*/true,
+                              activity);
+  if (files.json("config.json").at("model_type") != "whisper") return chosen;
   draft.choose(
       "model.projector.kind", "voxtral",
       "transformers and llama.cpp serve it; `stack` trains many times faster on short clips");
@@ -286,10 +250,11 @@ void choose_memory(Draft& draft, const device::Device& device, comm::Job& job) {
 
 std::string first_config(const std::string& model, const std::string& manifest,
                          const std::vector<std::string>& overrides, comm::Job& job) {
-  Draft draft(overrides);
+  Draft draft(overrides, "init");
   const bool composes = draft.user_set("model.decoder");
   std::vector<std::string> own = for_recogniser(overrides);
-  if (composes) std::ranges::copy(choose_composition(draft, model), std::back_inserter(own));
+  if (composes)
+    std::ranges::copy(choose_composition(draft, model, job.activity()), std::back_inserter(own));
   Recogniser recogniser(composes ? "" : model, own, job);
   const device::Device& device = *recogniser.runtime().device;
   const bool cuda = device.torch().is_cuda();

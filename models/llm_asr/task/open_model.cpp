@@ -12,9 +12,7 @@
 namespace shardvox::asr {
 namespace {
 
-bool is_on_hub(const Location& location) {
-  return !location.text.empty() && !location.is_folder() && !location.is_remote();
-}
+using hub::is_on_hub;
 
 constexpr std::array<std::pair<const char*, Location Architecture::*>, 3> kBases{
     {{"model.pretrained", &Architecture::pretrained},
@@ -150,7 +148,8 @@ Json read_spellings(const SpeechLlm& llm, const Location& location, Activity& ac
 
 std::optional<SavedModel> open_saved_model(const std::string& key, const Location& location,
                                            Settings& settings, comm::Job& job) {
-  const fs::path given = hub::local_copy(key, location, job.activity());
+  const fs::path given = is_on_hub(location) ? fs::path(location.text)
+                                             : hub::local_copy(key, location, job.activity());
   job.activity().set("opening " + location.text);
   const fs::path described = Description::find(given);
   // Opening a single file as a pretrained model gives the advice for that.
@@ -231,6 +230,8 @@ std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings, bo
   check_precision(*llm, config.train.zero);
   prepare_decoding(*llm, config.decode, job);
   config.window.check(*llm);
+  if (config.augmentation.frequency_masks > 0 && !llm->encoder().hears_spectrum())
+    throw InputError("this encoder takes the waveform, so leave out augment.frequency_masks");
   job.read_once(
       [&] { set_starting_point(*llm, saved, config.start, config.lora, job.activity()); });
   return llm;

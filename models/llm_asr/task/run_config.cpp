@@ -17,6 +17,11 @@ Json write_setting(const MemoryBudget& field) {
 
 void RunConfig::read(Settings& settings, const fs::path& file,
                      const std::vector<std::string>& overrides, int ranks) {
+  if (file.extension() == ".yaml" || file.extension() == ".yml")
+    throw InputError(
+        "{0} is YAML, and a config is TOML. For a recipe of FunASR, WeNet or OSUM, run `shardvox "
+        "import {0} > run.toml`",
+        file.string());
   train.output_dir = fs::absolute("runs") / file.stem();
   describe(settings);
   settings.read_file(file);

@@ -4,6 +4,7 @@
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
 #include "kernels/random.h"
+#include "models/llm_asr/init_files.h"
 #include "models/llm_asr/task/adapter_start.h"
 #include "models/llm_asr/task/invariants.h"
 #include "models/llm_asr/task/model_card.h"
@@ -58,6 +59,23 @@ void SpeechTask::initialise(const zero::Config& zero) {
       steps.push_back(complete(load_plain(corpus(), (*first)[batch]), data_.train));
     return steps;
   });
+}
+
+std::optional<train::Handover> SpeechTask::handover() const {
+  std::optional<hub::AdamState> adam =
+      read_init_optimizer(llm_, config_.start.init, runtime_.job.activity());
+  if (!adam) return std::nullopt;
+  // The data goes on as if those steps had been taken here.
+  train::Position position{.epoch = 0, .batch = adam->steps};
+  while (position.batch >= epoch(position.epoch)->size()) {
+    position = {position.epoch + 1, position.batch - epoch(position.epoch)->size()};
+    runtime_.job.activity().tick();
+  }
+  return train::Handover{.step = adam->steps,
+                         .updates = adam->updates,
+                         .position = position,
+                         .means = std::move(adam->means),
+                         .variances = std::move(adam->variances)};
 }
 
 Description SpeechTask::describe_model() const {

@@ -25,6 +25,7 @@ class SpeechTask final : public train::Task {
 
   nn::Model& model() override { return llm_.model(); }
   void initialise(const zero::Config& zero) override;
+  std::optional<train::Handover> handover() const override;
   Json description() const override;
   train::Terms terms() const override;
   std::vector<train::Invariant> invariants() const override;

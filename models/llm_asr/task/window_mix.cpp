@@ -100,7 +100,8 @@ int64_t WindowMix::most_whole(std::span<const data::Item> batch) const {
 
 int64_t WindowMix::most_samples(std::span<const data::Item> batch) const {
   int64_t samples = 0;
-  for (const data::Item item : batch) samples += item.samples;
+  for (const data::Item item : batch)
+    samples += applies() ? item.samples : llm_.encoder().held_samples(item.samples);
   if (!applies()) return samples;
   const int64_t mean_padding = llm_.encoder().max_samples() - samples / std::ssize(batch);
   return samples + most_whole(batch) * mean_padding;

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "models/llm_asr/families/family.h"
+
+namespace shardvox::asr {
+
+/// For a composed model's export: load.py, which puts it together in transformers as
+/// speech_llm.json says, and the projector's weights.
+void write_python_loader(const SpeechLlm& llm, const WrittenBases& written,
+                         const std::function<void()>& tick);
+
+}  // namespace shardvox::asr

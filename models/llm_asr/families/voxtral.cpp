@@ -1,0 +1,70 @@
+#include "models/llm_asr/projectors/voxtral.h"
+#include "models/llm_asr/decoders/llama.h"
+#include "models/llm_asr/encoders/whisper.h"
+#include "models/llm_asr/families/registry.h"
+#include "models/llm_asr/template_prompt.h"
+
+namespace shardvox::asr {
+namespace {
+
+constexpr int64_t kMostVoxtralWindows = 60;  // its makers transcribe up to 30 minutes
+
+/// Its encoder is Whisper's, under other keys.
+JsonObject as_whisper_config(const JsonObject& audio) {
+  Json config = audio.json();
+  for (const auto& [own, whispers] : {std::pair{"num_hidden_layers", "encoder_layers"},
+                                      {"hidden_size", "d_model"},
+                                      {"num_attention_heads", "encoder_attention_heads"},
+                                      {"intermediate_size", "encoder_ffn_dim"}})
+    config[whispers] = audio.size(own);
+  return {config, audio.where()};
+}
+
+/// What transformers takes where the text_config is silent.
+Json voxtral_text_defaults() {
+  return {
+      {"model_type", "llama"},     {"vocab_size", 131072},    {"hidden_size", 3072},
+      {"intermediate_size", 8192}, {"num_hidden_layers", 30}, {"num_attention_heads", 32},
+      {"num_key_value_heads", 8},  {"head_dim", 128},         {"max_position_embeddings", 131072},
+      {"rms_norm_eps", 1e-5},      {"rope_theta", 1e8}};
+}
+
+/// mistral_common's request for a transcript.
+PromptStyle voxtral_prompt() {
+  const std::map<std::string, std::string> codes{
+      {"dutch", "nl"}, {"english", "en"}, {"french", "fr"},     {"german", "de"},
+      {"hindi", "hi"}, {"italian", "it"}, {"portuguese", "pt"}, {"spanish", "es"}};
+  std::map<std::string, std::string> languages = codes;
+  for (const auto& [name, code] : codes) languages[code] = code;
+  return {.text = "<s>[INST][BEGIN_AUDIO]{audio}[/INST]{language?lang:%s}[TRANSCRIBE]",
+          .stop_token = "</s>",
+          .languages = languages};
+}
+
+}  // namespace
+
+Family open_voxtral(const hub::Repository& files, const Architecture& /*architecture*/) {
+  const JsonObject config = files.json("config.json");
+  config.expect("projector_hidden_act", "gelu");
+  config.object("audio_config").expect("model_type", "voxtral_encoder");
+  const JsonObject audio = as_whisper_config(config.object("audio_config"));
+  // A stack is as wide as the encoder's feed-forward layers.
+  const int64_t stack = audio.size("intermediate_size") / audio.size("hidden_size");
+  if (stack == 0 || audio.size("max_source_positions") % stack != 0)
+    audio.refuse("intermediate_size", "over hidden_size, it must divide max_source_positions");
+
+  Family family;
+  family.decoder =
+      make_llama_decoder(with_defaults(config.object("text_config"), voxtral_text_defaults()));
+  family.encoder = make_whisper_encoder(audio, read_front_end(files),
+                                        {.least_windows = 1, .most_windows = kMostVoxtralWindows});
+  log_unapplied(audio, whisper_regularisers(audio));
+  family.projector = make_voxtral_projector(*family.encoder, {stack}, family.decoder->width());
+  const Weights stored = files.weights();
+  family.bases.push_back(whole_base(files, stored, transformers_layout_of(stored)));
+  family.layouts = {transformers_layout(), older_transformers_layout()};
+  family.prompt = template_prompt(voxtral_prompt(), *family.decoder);
+  return family;
+}
+
+}  // namespace shardvox::asr

@@ -1,0 +1,42 @@
+#include "models/llm_asr/task/draft.h"
+
+#include "models/llm_asr/task/deepspeed.h"
+
+namespace shardvox::asr {
+
+Draft::Draft(const std::vector<std::string>& overrides, std::string origin)
+    : origin_(std::move(origin)) {
+  config_.describe(settings_);
+  for (const std::string& assignment : overrides) settings_.read_override(assignment);
+  note_users_keys();
+}
+
+void Draft::note_users_keys() {
+  for (const Settings::Key& key : settings_.keys()) {
+    if (!key.given_at.empty()) users_keys_.insert(key.name);
+  }
+}
+
+void Draft::choose(const std::string& key, const Json& value, const std::string& comment) {
+  if (user_set(key)) return;
+  settings_.read_table({{{key, value}}, origin_, fs::current_path()});
+  comments_[key] = comment;
+}
+
+void Draft::take_deepspeed_config(const JsonObject& file, const std::string& comment) {
+  apply_deepspeed_config(file, settings_);
+  for (const Settings::Key& key : settings_.keys()) {
+    if (!key.given_at.empty() && !user_set(key.name)) comments_[key.name] = comment;
+  }
+  note_users_keys();
+}
+
+Json Draft::values() const {
+  Json values = settings_.to_json();
+  for (const Settings::Key& key : settings_.keys()) {
+    if (key.given_at.empty()) values.erase(key.name);
+  }
+  return values;
+}
+
+}  // namespace shardvox::asr
