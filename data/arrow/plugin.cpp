@@ -67,7 +67,7 @@ Json to_json(const arrow::Array& array, int64_t index) {
     for (int64_t i = 0; i < items->length(); ++i) list.push_back(to_json(*items, i));
     return list;
   }
-  const std::string text = value_of(array.GetScalar(index))->ToString();
+  std::string text = value_of(array.GetScalar(index))->ToString();
   if (!arrow::is_numeric(type) && type != arrow::Type::BOOL) return text;
   return Json::accept(text) ? Json::parse(text) : Json();  // NaN stands for a missing number
 }

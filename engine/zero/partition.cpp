@@ -6,7 +6,7 @@
 namespace shardvox::zero {
 namespace {
 
-const Config& checked(const Config& config, const comm::Placement& placement) {
+Config checked(Config config, const comm::Placement& placement) {
   config.check(placement.ranks);
   if (config.frozen_within_host && placement.irregular)
     throw InputError("zero.frozen_within_host needs equally many ranks on each host, in order");

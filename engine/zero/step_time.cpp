@@ -67,7 +67,7 @@ class Clocks {
 
   void touch(double bytes) { compute_ += bytes / rates_.memory; }
 
-  double bytes_of(Format format, int64_t count) const {
+  static double bytes_of(Format format, int64_t count) {
     return static_cast<double>(format.bytes(count));
   }
 
