@@ -259,7 +259,7 @@ TEST_F(Manifests, AFileNameMatchesWhetherItsAccentsAreComposedOrNot) {
     touch({audio});
     write(stored + "/m", fmt::format("path,text\n{0}/wavs/{0}.wav,x", typed));
     write(stored + "/ljspeech", typed + "|x");
-    write(stored + "/wavs/" + typed + ".txt", "x");
+    write(fmt::format("{}/wavs/{}.txt", stored, typed), "x");
     for (const char* name : {"m", "ljspeech", "wavs"}) {
       const data::Utterance utterance = read_path(folder() / typed / name).front();
       EXPECT_EQ(utterance.audio.path, audio) << name;

@@ -109,12 +109,12 @@ TEST_F(Partitions, KeepToTheResidentBytesAndSendLessWithMore) {
 
 TEST_F(Partitions, OffloadOnlyTheExcess) {
   const zero::Config config{.stage = 3,
-                            .offload_optimizer = zero::Offload::cpu,
-                            .offload_parameters = zero::Offload::cpu,
+                            .offload_optimizer = zero::Offload::disk,
+                            .offload_parameters = zero::Offload::disk,
                             .resident_parameters = {kBlockBytes}};
   const zero::Footprint own = footprint(config, {.ranks = 3});
   EXPECT_EQ(own.device.parameters, kBlockBytes);
-  EXPECT_EQ(own.host.parameters, 2 * kBlockBytes / 3);
+  EXPECT_EQ(own.disk.parameters, 2 * kBlockBytes / 3);
 }
 
 TEST(Teams, ShareOutEachPlaceOnceAndStaySmall) {

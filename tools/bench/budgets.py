@@ -119,7 +119,7 @@ def print_residency(config: Path, rates: list[str], rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--recipes", nargs="+", choices=["lora", "full"], default=["lora", "full"])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     args = parser.parse_args()
     with workload("small", 16) as small:
         rates = measured_rates(mpirun(RANKS), small)

@@ -133,8 +133,7 @@ def print_race(hosts: Hosts, small: Path, against: str | None) -> None:
         words = [f"zero.stage={stage}", f"train.max_steps={STEPS}"]
         run = measure(launcher, config, *words)
         own = step_seconds(run)
-        timed = "train.max_steps=2"  # two batches alternate, and the first step is not timed
-        planned = plan(config, "--ranks=4", "--hosts=2", *words, timed, *rates)["step_seconds"]
+        planned = plan(config, "--ranks=4", "--hosts=2", *words, *rates)["step_seconds"]
         other = step_seconds(measure(launcher, config, *words, program=against)) if against else nan
         audio = mean(line["audio_seconds"] for line in run["lines"][1:])
         deepspeed = audio / deepspeed_speed(hosts, config, stage)
@@ -149,7 +148,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--against", help="another build of the program, for the race")
     args = parser.parse_args()
-    with workload("small", 16) as small:
+    with workload("small", 8 * STEPS) as small:
         if "crossings" in args.parts:
             print_crossings(small)
         with several_hosts(small) as hosts:

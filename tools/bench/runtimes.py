@@ -167,6 +167,7 @@ def whisper_cpp(folder: Path, language: str, *options: str) -> Transcriber:
             for wave, file in zip(waves, files):
                 soundfile.write(wave, read_audio(file), RATE)
             words = ["whisper-cli", "-m", str(folder / "ggml-model.bin"), "-l", language, "-otxt"]
+            words.append("--no-flash-attn")  # on a CPU that is many times slower
             run_quietly([*words, "-t", str(THREADS), "-bs", "1", *options, *waves])
             texts = [Path(f"{wave}.txt").read_text(errors="replace") for wave in waves]
         return [" ".join(text.split()) for text in texts]
