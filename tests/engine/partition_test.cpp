@@ -47,13 +47,15 @@ class Partitions : public testing::Test {
           name >= "D";
   }
 
-  zero::Partition partition(zero::Config config, const Placement& placement, int rank = 0) const {
+  zero::Partition partition(zero::Config config, const Placement& placement, int rank = 0,
+                            bool on_gpu = false) const {
     config.bucket_elements = 1;
-    return {model_, config, /*on_gpu=*/false, rank, placement};
+    return {model_, config, on_gpu, rank, placement};
   }
 
-  zero::Footprint footprint(const zero::Config& config, const Placement& placement) const {
-    return {model_, partition(config, placement)};
+  zero::Footprint footprint(const zero::Config& config, const Placement& placement,
+                            bool on_gpu = false) const {
+    return {model_, partition(config, placement, /*rank=*/0, on_gpu)};
   }
 
  private:
@@ -109,12 +111,13 @@ TEST_F(Partitions, KeepToTheResidentBytesAndSendLessWithMore) {
 
 TEST_F(Partitions, OffloadOnlyTheExcess) {
   const zero::Config config{.stage = 3,
-                            .offload_optimizer = zero::Offload::disk,
-                            .offload_parameters = zero::Offload::disk,
+                            .offload_optimizer = zero::Offload::cpu,
+                            .offload_parameters = zero::Offload::cpu,
                             .resident_parameters = {kBlockBytes}};
-  const zero::Footprint own = footprint(config, {.ranks = 3});
+  // On a CPU, host memory is the device's own.
+  const zero::Footprint own = footprint(config, {.ranks = 3}, /*on_gpu=*/true);
   EXPECT_EQ(own.device.parameters, kBlockBytes);
-  EXPECT_EQ(own.disk.parameters, 2 * kBlockBytes / 3);
+  EXPECT_EQ(own.host.parameters, 2 * kBlockBytes / 3);
 }
 
 TEST(Teams, ShareOutEachPlaceOnceAndStaySmall) {
