@@ -154,9 +154,7 @@ def print_parquet_reads(toy: Path) -> None:
     rows = []
     for ranks in (1, 2):
         (folder := toy / f"parquet on {ranks}").mkdir()
-        for epoch in parquet_epochs(
-            toy, folder, groups=40, rows=8, row_bytes=160_000, ranks=ranks
-        ):
+        for epoch in parquet_epochs(toy, folder, groups=40, rows=8, row_bytes=160_000, ranks=ranks):
             stored, peak = (f"{size / MIB:,.0f}" for size in (epoch.stored_bytes, epoch.peak_bytes))
             times = f"{epoch.read_bytes / epoch.stored_bytes:.2f}"
             rows.append([str(ranks), str(epoch.shards), stored, times, peak])
