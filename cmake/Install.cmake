@@ -3,9 +3,10 @@
 include(CMakePackageConfigHelpers)
 
 set_target_properties(shardvox PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS shardvox)
+# The wheel holds this component alone.
+install(TARGETS shardvox COMPONENT program)
 if(PyArrow_FOUND)
-  install(TARGETS shardvox-arrow DESTINATION lib)
+  install(TARGETS shardvox-arrow DESTINATION lib COMPONENT program)
 endif()
 install(TARGETS shardvox_kernels shardvox_base shardvox_nn shardvox_engine shardvox_lora
   EXPORT shardvoxTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/shardvox)

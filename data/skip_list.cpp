@@ -2,6 +2,8 @@
 
 #include <fstream>
 
+#include "engine/base/plural.h"
+
 namespace shardvox::data {
 
 void SkipList::add(const std::string& name, int64_t total, const Problem& problem) {
@@ -14,9 +16,9 @@ void SkipList::add(const std::string& name, int64_t total, const Problem& proble
   if (!places.insert(problem.where + problem.key).second) return;
   if (static_cast<double>(places.size()) > max_share_ * static_cast<double>(total) + 1e-9) {
     throw InputError(
-        "{}. That makes {} bad utterances of the {} in {}, more than data.max_bad_share = {}; "
+        "{}. That makes {} of the {} in {}, more than data.max_bad_share = {}; "
         "`shardvox check-data` lists them all",
-        problem.message(), places.size(), total, name, max_share_);
+        problem.message(), count_of(places.size(), "bad utterance"), total, name, max_share_);
   }
   Json& line = lines_.emplace_back(problem);
   line["set"] = name;

@@ -18,8 +18,10 @@ from tests.support.whisper import SHAPES, write_whisper
 def pytest_configure() -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # these tests start more ranks than there are GPUs
     os.environ["DS_ACCELERATOR"] = "cpu"
-    if shutil.which("shardvox") is None:
+    program = shutil.which("shardvox")
+    if program is None:
         raise pytest.UsageError("shardvox is not on PATH; use `./run test`")
+    os.environ["SHARDVOX_PROGRAM"] = program  # for the Python package
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,6 +7,7 @@
 #include "data/manifests/flat_record.h"
 #include "data/manifests/sources.h"
 #include "engine/base/ascii.h"
+#include "engine/base/plural.h"
 #include "io/unicode.h"
 
 namespace shardvox::data {
@@ -71,9 +72,8 @@ struct TableLayout {
     Cells cells = row.cells;
     while (cells.size() > columns.size() && cells.back().empty()) cells.pop_back();
     if (cells.size() > columns.size())
-      throw InputError(
-          "the row has {} cells and the header {}; put a cell with '{}' in it in quotes",
-          cells.size(), columns.size(), delimiter);
+      throw InputError("the row has {} and the header {}; put a cell with '{}' in it in quotes",
+                       count_of(cells.size(), "cell"), columns.size(), delimiter);
 
     for (const auto& [name, place] : kept)
       utterance.columns[name] = place < cells.size() ? trim(cells[place]) : "";

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "engine/base/error.h"
+#include "engine/base/plural.h"
 #include "engine/comm/cores.h"
 #include "engine/comm/measure_rates.h"
 #include "engine/comm/placement.h"
@@ -68,9 +69,9 @@ Json check_placement(Runtime& runtime, Advice& advice) {
   const int used = share_cores(own_cpus, on_this_host, 0).used;
   const auto offered = std::ssize(allowed_cpus(getppid()));
   if (used < job.local_size())
-    advice.push_back(fmt::format(
-        "{} ranks share {} cores on this host; start fewer ranks, or ask for more cores.",
-        job.local_size(), used));
+    advice.push_back(
+        fmt::format("{} ranks share {} on this host; start fewer ranks, or ask for more cores.",
+                    job.local_size(), count_of(used, "core")));
   if (used < offered)
     advice.push_back(fmt::format(
         "The ranks are bound to {} of this host's {} cores; give mpirun `--bind-to none`.", used,

@@ -52,6 +52,13 @@ double Reporter::spent(Trace::Lane lane) {
   return recent;
 }
 
+void Reporter::show_first_step() {
+  const auto done = static_cast<double>(first_ - 1);
+  // A new bar, or the time left would count the first validation into each step.
+  progress_.emplace("step", static_cast<double>(total_), done);
+  progress_->update(done, fmt::format("{}/{}  training", first_ - 1, total_), /*milestone=*/true);
+}
+
 void Reporter::add(const StepRecord& record) {
   using Lane = Trace::Lane;
   const double speed = record.audio_seconds / record.step_seconds;
@@ -107,8 +114,6 @@ void Reporter::add(int64_t step, const std::vector<checkpoint::Score>& scores) {
 
 void Reporter::show_start(const std::vector<checkpoint::Score>& scores) {
   show(/*step=*/0, scores);
-  // A new bar, or the time left would count that validation into each step.
-  progress_.emplace("step", static_cast<double>(total_));
 }
 
 void Reporter::show(int64_t step, const std::vector<checkpoint::Score>& scores) {
@@ -117,7 +122,10 @@ void Reporter::show(int64_t step, const std::vector<checkpoint::Score>& scores) 
     std::string text;
     for (const auto& [name, value] : score.values) {
       scalars[fmt::format("valid/{}/{}", score.set, name)] = value;
-      text += fmt::format("  {} {:.4f}", name, value);
+      const auto label = terms_.percentages.find(name);
+      text += label == terms_.percentages.end()
+                  ? fmt::format("  {} {:.4f}", name, value)
+                  : fmt::format("  {} {:.2f}%", label->second, 100 * value);
     }
     if (events_) events_->add(step, scalars);
     if (events_ && !score.examples_text.empty())

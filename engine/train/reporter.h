@@ -30,6 +30,8 @@ class Reporter {
   Reporter(const Config& config, const Trace& trace, const Progress& done, int64_t total,
            Terms terms = {});
 
+  /// Starts the progress bar, so that a long first step does not look like a hang.
+  void show_first_step();
   void add(const StepRecord& record);
   void add(int64_t step, const std::vector<checkpoint::Score>& scores);
   /// Those from before the first step, for the log and TensorBoard alone.

@@ -1,6 +1,7 @@
 #include "engine/train/rules.h"
 
 #include "engine/base/log.h"
+#include "engine/base/plural.h"
 
 namespace shardvox::train {
 
@@ -37,7 +38,7 @@ void count_validation(Progress& progress, const Config& config,
     progress.validations_since_best += 1;
   }
   if (stopped_early(progress, config))
-    log::info("stopping early: {} validations did not improve {}", config.patience,
+    log::info("stopping early: {} did not improve {}", count_of(config.patience, "validation"),
               config.checkpoint.best_by);
 }
 

@@ -53,6 +53,7 @@ void Run::restore() {
   } else {
     task_.initialise(zero);
   }
+  log::info("loading the weights");
   engine_.emplace(task_.model(), zero, config_.optim, runtime_);
   saver_.emplace(store_, *engine_, runtime_, config_);
   invariants_ = gather_invariants(task_, *engine_, runtime_.job);

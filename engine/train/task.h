@@ -44,6 +44,9 @@ struct Terms {
   std::string to_measure_more;  ///< a sentence, on the metrics that a setting would add
   std::string to_start_from_a_result = "start a new run in another output_dir";
   std::string to_save_memory;  ///< a sentence, in place of the engine's own
+
+  /// The validation metrics that the log shows in percent, each with its name there.
+  std::map<std::string, std::string> percentages;
 };
 
 /// Something that a resume must find as its checkpoint had it.

@@ -7,6 +7,8 @@
 #include "engine/train/reporter.h"
 #include "engine/train/run.h"
 
+#include "engine/base/plural.h"
+
 namespace shardvox::train {
 namespace {
 
@@ -38,6 +40,7 @@ class Trainer {
     begin();
     if (run_.owes_start_scores()) validate_start();
     if (progress_.owes_validation) validate();
+    if (reporter_ && !run_.finished()) reporter_->show_first_step();
     while (!run_.finished() && !ballot_.stop_asked()) {
       queue_step();
       do_what_is_due();
@@ -163,10 +166,11 @@ class Trainer {
         run_.engine().find_non_finite(batch.rounds, diverged_->loss_scale / batch.divisor());
     runtime_.job.abort(
         EXIT_FAILURE,
-        fmt::format("stopped at step {} after {} non-finite steps in a row. The first such value "
+        fmt::format("stopped at step {} after {} in a row. The first such value "
                     "arises {}. Check those and the weights, lower optim.lr, or use a wider "
                     "train.precision",
-                    progress_.step, progress_.skipped_in_a_row, place));
+                    progress_.step, count_of(progress_.skipped_in_a_row, "non-finite step"),
+                    place));
   }
 
   /// Empty if the job was asked to stop meanwhile.
@@ -180,6 +184,7 @@ class Trainer {
   }
 
   void validate_start() {
+    log::info("validating before the first step");
     const std::optional<std::vector<checkpoint::Score>> scores = score();
     if (!scores) return;
     if (reporter_) reporter_->show_start(*scores);

@@ -1,6 +1,7 @@
 #include "models/llm_asr/init_files.h"
 
 #include "engine/base/log.h"
+#include "engine/base/plural.h"
 #include "hub/torch_file.h"
 #include "io/unicode.h"
 
@@ -136,7 +137,7 @@ Weights read_init_file(const SpeechLlm& llm, const InitFile& file, Activity& act
       log::warn("model.init: excludes has \"{}\", which matches nothing in {}", pattern,
                 file.path.text);
   }
-  log::info("model.init: loaded {} tensors from {}, and skipped {}{}{}", weights.size(),
+  log::info("model.init: loaded {} from {}, and skipped {}{}{}", count_of(weights.size(), "tensor"),
             file.path.text, skipped.size(), skipped.empty() ? "" : ": ", list_some(skipped, 3));
   return weights;
 }

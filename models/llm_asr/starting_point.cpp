@@ -1,6 +1,7 @@
 #include "models/llm_asr/starting_point.h"
 
 #include "engine/base/log.h"
+#include "engine/base/plural.h"
 #include "engine/nn/linear.h"
 #include "hub/torch_file.h"
 #include "lora/adapter.h"
@@ -42,7 +43,8 @@ void log_unused_tensors(const Base& base) {
     if (base.layout.naming.own_names(name).empty()) unused.push_back(name);
   }
   if (!unused.empty())
-    log::info("{}: {} of its tensors have no place in this model: {}", base.key, unused.size(),
+    log::info("{}: {} no place in this model: {}", base.key,
+              count_of(unused.size(), "of its tensors has", "of its tensors have"),
               list_some(unused, 2));
 }
 
@@ -112,7 +114,8 @@ void check_complete(const SpeechLlm& llm, const std::vector<std::string>& allowe
   }
   if (missing.empty()) {
     if (!random.empty())
-      log::info("{} tensors start at random: {}", random.size(), list_some(random, 4));
+      log::info("{} at random: {}", count_of(random.size(), "tensor starts", "tensors start"),
+                list_some(random, 4));
     return;
   }
   for (const Base& base : llm.family().bases) {

@@ -149,7 +149,7 @@ def test_after_a_bad_file_the_same_command_decodes_only_what_is_missing_or_has_c
     assert "earlier job" not in shardvox(*words, "decode.beams=2", status=2).stderr
     moved.rename(clips[1])
     clips[0].touch()
-    assert "1 of 3 utterances were transcribed by an earlier job" in shardvox(*words).stderr
+    assert "an earlier job transcribed 1 of 3 utterances" in shardvox(*words).stderr
     assert out.read_text() == whole
 
 

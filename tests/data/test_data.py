@@ -293,5 +293,5 @@ def test_a_resume_does_not_get_past_the_limit_on_bad_utterances(toy: Path, tmp_p
     ]
     for _ in range(2):
         log = train(toy / "lora.toml", tmp_path / "run", *words, status=2).log
-        assert "1 bad utterances of the 6" in log
+        assert "1 bad utterance of the 6" in log
     assert "resuming" in log

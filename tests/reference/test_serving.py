@@ -24,14 +24,30 @@ needs_whisper_cpp = pytest.mark.skipif(not shutil.which("whisper-cli"), reason="
 needs_llama_cpp = pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama.cpp")
 
 
-def run_cards_command(folder: Path, audio: str, *options: str) -> str:
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch: pytest.MonkeyPatch) -> None:
+    """ggml's threads spin while they wait for each other, which other tests make last."""
+    monkeypatch.setattr(runtimes, "THREADS", 1)
+
+
+def cards_commands(folder: Path) -> list[str]:
+    return re.findall(r"```sh\n(.*?)\n```", (folder / "README.md").read_text())
+
+
+def run_on(audio: str, command: str, folder: Path) -> str:
     samples = runtimes.read_audio(Path(audio))
     soundfile.write(folder / "audio.wav", samples, runtimes.RATE, subtype="FLOAT")
-    command = re.findall(r"```sh\n(.*?)\n```", (folder / "README.md").read_text())[0]
-    words = [*shlex.split(command), "-t", "2", *options]
-    result = subprocess.run(words, cwd=folder, capture_output=True, timeout=120)
+    result = subprocess.run(shlex.split(command), cwd=folder, capture_output=True, timeout=300)
     assert result.returncode == 0, result.stderr.decode(errors="replace")
     return result.stdout.decode(errors="replace").strip()
+
+
+def served_as_the_card_says(folder: Path, rows: list[dict]) -> list[str]:
+    """By llama-server's endpoint for transcriptions, but on a port that is free."""
+    serve, ask = cards_commands(folder)
+    with runtimes.llama_server(shlex.split(serve), folder) as address:
+        ask = ask.replace("http://127.0.0.1:8080", address) + " --noproxy 127.0.0.1"
+        return [json.loads(run_on(row["source"], ask, folder))["text"].strip() for row in rows]
 
 
 def tones(folder: Path, texts: list[str], samples: int) -> list[dict]:
@@ -63,7 +79,8 @@ def test_both_whisper_runtimes_hear_what_the_adapters_learnt(tmp_path: Path) -> 
     rates = serving.on_clips(rows, exports, "nl")
     assert rates["Shardvox"] < before / 2
     assert rates == pytest.approx(dict.fromkeys(rates, rates["Shardvox"]), abs=0.015)
-    assert run_cards_command(exports[1], rows[0]["audio"], "-nt") == rows[0]["hypothesis"]
+    command = f"{cards_commands(exports[1])[0]} -t {runtimes.THREADS} -nt"
+    assert run_on(rows[0]["audio"], command, exports[1]) == rows[0]["hypothesis"]
 
     pinned = json.loads((model / "model.json").read_text())["settings"]["model.pretrained"]
     name, commit = pinned.split("@")
@@ -88,7 +105,7 @@ def test_llama_cpp_gives_a_composed_models_transcripts(own_toy: Path, tmp_path: 
     shardvox("export", model, out := tmp_path / "out", "--format=gguf")
     with runtimes.llama_cpp(out) as transcribe:
         assert transcribe([Path(row["source"]) for row in rows]) == ours
-    assert run_cards_command(out, rows[0]["source"]) == ours[0]
+    assert served_as_the_card_says(out, rows[:1]) == ours[:1]
 
 
 @needs_llama_cpp
@@ -102,4 +119,4 @@ def test_llama_cpp_gives_a_tuned_qwen3_asrs_transcripts(speech_llms: dict, tmp_p
     ours = [row["hypothesis"] for row in evaluate(model, manifest)]
     assert ours == [row["target"] for row in rows]
     shardvox("export", model, out := tmp_path / "out", "--format=gguf")
-    assert [run_cards_command(out, row["source"]) for row in rows] == ours
+    assert served_as_the_card_says(out, rows) == ours

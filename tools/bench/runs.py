@@ -52,9 +52,7 @@ def rank_processes(folder: Path) -> dict[int, int]:
             words = (process / "cmdline").read_bytes().split(b"\0")
             if words[0].endswith(b"shardvox") and os.fsencode(f"output_dir={folder}") in words:
                 entries = (process / "environ").read_bytes().split(b"\0")
-                ranks = [
-                    e.split(b"=")[1] for e in entries if e.startswith(b"OMPI_COMM_WORLD_RANK=")
-                ]
+                ranks = [e.split(b"=")[1] for e in entries if e.startswith(b"PMIX_RANK=")]
                 found[int(ranks[0]) if ranks else 0] = int(process.name)
     return found
 

@@ -205,17 +205,24 @@ def wait_until_serving(address: str, server: subprocess.Popen[bytes]) -> None:
 
 
 @contextlib.contextmanager
-def llama_cpp(folder: Path) -> Iterator[Transcriber]:
-    """llama-server, with a batch of requests at a time."""
+def llama_server(command: list[str], folder: Path) -> Iterator[str]:
+    """Gives its address, on loopback."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         host, port = probe.getsockname()
     address = f"http://{host}:{port}"
-    words = ["llama-server", "-m", f"{folder}/model.gguf", "--mmproj", f"{folder}/mmproj.gguf"]
-    words += ["--host", host, "--port", str(port), "-t", str(THREADS), "--jinja"]
-    words += ["-np", str(BATCH), "-c", str(BATCH * 512), "--log-verbosity", "1"]
-    with subprocess.Popen(words) as server, ThreadPoolExecutor(BATCH) as pool:
+    options = ["--host", host, "--port", str(port), "-t", str(THREADS), "--log-verbosity", "1"]
+    with subprocess.Popen([*command, *options], cwd=folder) as server:
         try:
             wait_until_serving(address, server)
-            yield lambda files: list(pool.map(lambda file: ask_llama_server(address, file), files))
+            yield address
         finally:
             server.kill()
+
+
+@contextlib.contextmanager
+def llama_cpp(folder: Path) -> Iterator[Transcriber]:
+    """With a batch of requests at a time."""
+    words = ["llama-server", "-m", "model.gguf", "--mmproj", "mmproj.gguf", "--jinja"]
+    words += ["-np", str(BATCH), "-c", str(BATCH * 512)]
+    with llama_server(words, folder) as address, ThreadPoolExecutor(BATCH) as pool:
+        yield lambda files: list(pool.map(lambda file: ask_llama_server(address, file), files))

@@ -2,6 +2,7 @@
 
 #include "data/manifests/flat_record.h"
 #include "engine/base/log.h"
+#include "engine/base/plural.h"
 #include "io/unicode.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/output_file.h"
@@ -33,7 +34,7 @@ void write_without_worst(const fs::path& output, const asr::Audit& audit, int64_
   for (std::size_t place = 0; place < dropped.size(); ++place) {
     if (!dropped[place]) file.write(dump_json(data::to_record(audit.utterances[place])) + "\n");
   }
-  log::info("wrote {} utterances to {}", dropped.size() - count, output.string());
+  log::info("wrote {} to {}", count_of(dropped.size() - count, "utterance"), output.string());
 }
 
 }  // namespace

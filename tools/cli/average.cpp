@@ -2,6 +2,8 @@
 #include "models/llm_asr/saved_model.h"
 #include "tools/cli/commands.h"
 
+#include "engine/base/plural.h"
+
 namespace shardvox::cli {
 namespace {
 
@@ -12,9 +14,9 @@ std::vector<checkpoint::Checkpoint> choose(const Arguments& arguments, const fs:
   if (arguments.last > 0) {
     if (std::ssize(all) < arguments.last)
       throw InputError(
-          "{} holds only {} checkpoints; lower --last, or raise checkpoint.keep_last for the next "
+          "{} holds only {}; lower --last, or raise checkpoint.keep_last for the next "
           "run",
-          folder.string(), all.size());
+          folder.string(), count_of(all.size(), "checkpoint"));
     return {all.end() - arguments.last, all.end()};
   }
   if (arguments.best == 0)
@@ -27,9 +29,9 @@ std::vector<checkpoint::Checkpoint> choose(const Arguments& arguments, const fs:
   const std::vector<checkpoint::Checkpoint> ranked = rank_by(folder, checkpoint::Metric(by));
   if (std::ssize(ranked) < arguments.best) {
     throw InputError(
-        "only {} checkpoints in {} were validated for {}; lower --best, change --by, or raise "
+        "{} holds only {} validated for {}; lower --best, change --by, or raise "
         "checkpoint.keep_best for the next run",
-        ranked.size(), folder.string(), by);
+        folder.string(), count_of(ranked.size(), "checkpoint"), by);
   }
   return {ranked.begin(), ranked.begin() + arguments.best};
 }

@@ -1,6 +1,7 @@
 #include "data/summary.h"
 #include "data/warnings.h"
 #include "engine/base/log.h"
+#include "engine/base/plural.h"
 #include "io/unicode.h"
 #include "models/llm_asr/task/open_model.h"
 #include "tools/cli/commands.h"
@@ -23,7 +24,7 @@ void print_durations(const data::Corpus& corpus) {
 }
 
 void print_problems(const std::vector<data::Problem>& problems, std::string_view kind) {
-  fmt::print("\n{} {}\n", problems.size(), kind);
+  fmt::print("\n{}\n", count_of(problems.size(), kind));
   for (const data::Problem& problem : problems)
     fmt::print("{}\n", io::printable(problem.message()));
 }
@@ -31,16 +32,17 @@ void print_problems(const std::vector<data::Problem>& problems, std::string_view
 void print(const data::Corpus& corpus, const std::vector<data::Problem>& warnings) {
   for (const auto& [path, reading] : corpus.readings())
     fmt::print("{}\n", io::printable(path + ": " + reading.sentence()));
-  fmt::print("{} usable utterances, {:.2f} hours ({})\n\n", corpus.size(),
+  fmt::print("{}, {:.2f} hours ({})\n\n", count_of(corpus.size(), "usable utterance"),
              corpus.seconds() / kSecondsPerHour, log::duration(corpus.seconds()));
   print_durations(corpus);
   fmt::print("\n");
   for (const auto& [rate, count] : corpus.totals().rates)
     fmt::print("{:>8} Hz {:>9}\n", rate, count);
   if (corpus.totals().mixed > 0)
-    fmt::print("{} have several channels, which are mixed\n", corpus.totals().mixed);
-  if (!warnings.empty()) print_problems(warnings, "warnings");
-  print_problems(corpus.problems(), "problems");
+    fmt::print("{} several channels, which are mixed\n",
+               count_of(corpus.totals().mixed, "has", "have"));
+  if (!warnings.empty()) print_problems(warnings, "warning");
+  print_problems(corpus.problems(), "problem");
 }
 
 }  // namespace
@@ -79,7 +81,7 @@ int check_data(const Arguments& arguments, comm::Job& job) {
   }
   if (corpus.problems().empty()) return 0;
   std::fflush(stdout);
-  throw InputError("{} utterances have problems. The first is {}", corpus.problems().size(),
+  throw InputError("found {}, starting with {}", count_of(corpus.problems().size(), "problem"),
                    corpus.problems().front().message());
 }
 

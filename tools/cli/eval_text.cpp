@@ -1,5 +1,6 @@
 #include "tools/cli/eval_text.h"
 
+#include "engine/base/plural.h"
 #include "io/unicode.h"
 
 namespace shardvox::cli {
@@ -22,29 +23,32 @@ int64_t count(const Json& scores, const char* key) {
   return scores.at(key);
 }
 
+std::string counted(const Json& scores, const char* key, std::string_view noun) {
+  return count_of(count(scores, key), noun);
+}
+
 void print_rates(const Json& summary) {
-  fmt::print("WER {} ({} substitutions, {} deletions and {} insertions in {} words)\n",
-             percent(summary.at("wer")), count(summary, "substitutions"),
-             count(summary, "deletions"), count(summary, "insertions"), count(summary, "words"));
-  fmt::print("CER {}  MER {}  {} utterances  score.normalize = {}\n", percent(summary.at("cer")),
-             percent(summary.at("mer")), count(summary, "utterances"),
+  fmt::print("WER {} ({}, {} and {} in {})\n", percent(summary.at("wer")),
+             counted(summary, "substitutions", "substitution"),
+             counted(summary, "deletions", "deletion"), counted(summary, "insertions", "insertion"),
+             counted(summary, "words", "word"));
+  fmt::print("CER {}  MER {}  {}  score.normalize = {}\n", percent(summary.at("cer")),
+             percent(summary.at("mer")), counted(summary, "utterances", "utterance"),
              dump_json(summary.at("settings").at("score.normalize")));
 }
 
 void print_special_scores(const Json& scores, std::string_view lead) {
   if (scores.contains("no_speech")) {
     const Json& no_speech = scores.at("no_speech");
-    fmt::print("{}No speech: it wrote text for {} of {} utterances\n", lead,
-               count(no_speech, "with_text"), count(no_speech, "utterances"));
+    fmt::print("{}No speech: it wrote text for {} of {}\n", lead, count(no_speech, "with_text"),
+               counted(no_speech, "utterances", "utterance"));
   }
   if (!scores.contains("hotwords")) return;
   const Json& hotwords = scores.at("hotwords");
-  fmt::print(
-      "{}Hotwords: recall {} ({} of {}), {} false alarms, and a distractor in {} of {} "
-      "transcripts\n",
-      lead, percent(hotwords.at("recall")), count(hotwords, "recalled"), count(hotwords, "spoken"),
-      count(hotwords, "false_alarms"), count(hotwords, "with_distractor"),
-      count(hotwords, "utterances"));
+  fmt::print("{}Hotwords: recall {} ({} of {}), {}, and a distractor in {} of {}\n", lead,
+             percent(hotwords.at("recall")), count(hotwords, "recalled"), count(hotwords, "spoken"),
+             counted(hotwords, "false_alarms", "false alarm"), count(hotwords, "with_distractor"),
+             counted(hotwords, "utterances", "transcript"));
   fmt::print("{}Error rate on the list {}, and off it {}\n", lead,
              percent(hotwords.at("error_rate_on_list")),
              percent(hotwords.at("error_rate_off_list")));
@@ -59,7 +63,7 @@ void print_comparison(const Json& other, std::string_view rate) {
       points(bounds[1]),
       other.at("significant") == true ? "is more than chance" : "could be chance",
       other.at("p_value").get<double>());
-  fmt::print("{} utterances got better, and {} worse\n", count(other, "better"),
+  fmt::print("{} got better, and {} worse\n", counted(other, "better", "utterance"),
              count(other, "worse"));
 }
 

@@ -83,7 +83,8 @@ struct Commands {
         ->transform(CLI::AsSizeValue(true));
 
     with_config(add("train", train, "Train a model, or resume training it",
-                    "mpirun -n 2 shardvox train run.toml zero.stage=3 output_dir=runs/first"));
+                    "mpirun -n 2 shardvox train run.toml zero.stage=3 output_dir=runs/first"))
+        ->add_flag("--json", arguments.json, "Print the run's folder as JSON, before it starts");
 
     command = add("average", average, "Average a run's checkpoints into RUN/average/",
                   "shardvox average runs/first --best 3 --by wer");

@@ -1,4 +1,5 @@
 #include "engine/base/log.h"
+#include "engine/base/plural.h"
 #include "engine/device/cuda.h"
 #include "models/llm_asr/task/data_sets.h"
 #include "models/llm_asr/task/open_model.h"
@@ -45,7 +46,7 @@ void print_memory(const std::vector<asr::Estimate>& stages, bool has_hosts) {
 void print_time(const std::vector<asr::Estimate>& stages, int64_t steps) {
   print_row(stages, "step",
             [](const auto& each) { return fmt::format("{:.3g} s", each.time.total()); });
-  print_row(stages, fmt::format("{} steps", steps).c_str(), [&](const auto& each) {
+  print_row(stages, count_of(steps, "step").c_str(), [&](const auto& each) {
     return log::duration(static_cast<double>(steps) * each.time.total());
   });
   print_row(stages, "efficiency",

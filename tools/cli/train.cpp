@@ -14,6 +14,10 @@ int train(const Arguments& arguments, comm::Job& job) {
   std::map<std::string, std::string> values;
   for (const Settings::Key& key : settings.keys()) values[key.name] = dump_json(key.write());
   job.require_same(values);
+  if (arguments.json && job.leads()) {
+    fmt::print("{}\n", dump_json({{"output_dir", config.train.output_dir.string()}}));
+    std::fflush(stdout);
+  }
 
   comm::Runtime runtime(job, config.runtime);
   const bool cuda = runtime.device->torch().is_cuda();

@@ -138,8 +138,12 @@ std::string chat_template(const LlamaCppModel& model, const SpeechLlm& llm) {
   const auto literal = [&](std::span<const int64_t> ids) {
     return dump_json(tokenizer.spell(ids));
   };
-  return fmt::format("{{{{ {} }}}}{{{{ messages[-1]['content'] }}}}{{{{ {} }}}}",
-                     literal(before.first(before.size() - opening.size())),
+  // The message holds a marker for the audio. The server's endpoint for transcriptions adds an
+  // instruction of its own, which the model has never seen, so only the marker is kept.
+  constexpr std::string_view kMarker =
+      "'<__media' + messages[-1]['content'].split('<__media')[-1].split('>')[0] + '>'";
+  return fmt::format("{{{{ {} }}}}{{{{ {} }}}}{{{{ {} }}}}",
+                     literal(before.first(before.size() - opening.size())), kMarker,
                      literal(after.subspan(closing.size())));
 }
 
@@ -160,9 +164,11 @@ void write_for_llama_cpp(const LlamaCppModel& model, const SpeechLlm& llm, const
                   ggml_tensors(audio, audio_names()), tick);
 }
 
-std::string llama_cli_command(const SpeechLlm& /*llm*/) {
-  return "```sh\nllama-mtmd-cli -m model.gguf --mmproj mmproj.gguf --jinja --temp 0 "
-         "-p '<__media__>' --audio audio.wav\n```\n";
+/// Not llama-mtmd-cli, which may exit before it has printed the last words.
+std::string llama_server_commands(const SpeechLlm& /*llm*/) {
+  return "```sh\nllama-server -m model.gguf --mmproj mmproj.gguf --jinja --temp 0\n```\n\n"
+         "Then, in another terminal:\n\n"
+         "```sh\ncurl -F file=@audio.wav http://127.0.0.1:8080/v1/audio/transcriptions\n```\n";
 }
 
 }  // namespace
@@ -170,7 +176,7 @@ std::string llama_cli_command(const SpeechLlm& /*llm*/) {
 Family::Runtime llama_cpp(const LlamaCppModel& model) {
   return {.format = "gguf",
           .write = std::bind_front(write_for_llama_cpp, model),
-          .usage = llama_cli_command};
+          .usage = llama_server_commands};
 }
 
 }  // namespace shardvox::asr

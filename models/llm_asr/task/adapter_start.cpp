@@ -1,6 +1,7 @@
 #include "models/llm_asr/task/adapter_start.h"
 
 #include "engine/base/log.h"
+#include "engine/base/plural.h"
 #include "lora/initialise.h"
 
 namespace shardvox::asr {
@@ -33,7 +34,8 @@ void start_adapters(SpeechLlm& llm, const RunConfig& config, const zero::Config&
   }
   if (!lora::awaits(llm.model(), llm.adapters(), "lora_ga")) return;
   const std::vector<train::Step> steps = batches();
-  log::info("finding the adapters' start from the gradient of {} batches", steps.size());
+  log::info("finding the adapters' start from the gradient of {}",
+            count_of(steps.size(), "batch", "batches"));
   zero::Engine engine(llm.model(), zero, config.train.optim, runtime);
   job.run([&] {
     lora::start_from_gradients(llm.model(), llm.adapters(), config.lora.init_gamma, team, [&] {

@@ -1,6 +1,7 @@
 #include "models/llm_asr/task/data_sets.h"
 
 #include "engine/base/log.h"
+#include "engine/base/plural.h"
 #include "engine/comm/signals.h"
 
 namespace shardvox::asr {
@@ -9,33 +10,32 @@ namespace {
 void show(const DataSet& set, const Prompt& prompt) {
   const data::Corpus& corpus = set.corpus;
   const data::IndexTotals& totals = corpus.totals();
-  log::info("{}: {} utterances, {} of audio", set.key, corpus.size(),
+  log::info("{}: {}, {} of audio", set.key, count_of(corpus.size(), "utterance"),
             log::duration(corpus.seconds()));
   if (corpus.too_short() + corpus.too_long() > 0)
     log::info("{}: left out {} shorter than data.min_seconds and {} longer than data.max_seconds",
               set.key, corpus.too_short(), corpus.too_long());
   if (!corpus.problems().empty())
-    log::warn("{}: skipped {} bad utterances, such as {}", set.key, corpus.problems().size(),
+    log::warn("{}: skipped {}, such as {}", set.key,
+              count_of(corpus.problems().size(), "bad utterance"),
               corpus.problems().front().message());
   if (totals.mixed > 0)
-    log::info("{}: the channels of {} utterances are mixed; data.channel takes one instead",
-              set.key, totals.mixed);
+    log::info("{}: the channels of {} are mixed; data.channel takes one instead", set.key,
+              count_of(totals.mixed, "utterance"));
   if (totals.moved_prompts > 0 && prompt.has_place_for("prompt"))
-    log::warn(
-        "{}: {} chats have text after the audio, which goes where model.prompt has {{prompt}}",
-        set.key, totals.moved_prompts);
+    log::warn("{}: {} text after the audio, which goes where model.prompt has {{prompt}}", set.key,
+              count_of(totals.moved_prompts, "chat has", "chats have"));
   if (totals.unmeasured > 0)
-    log::info(
-        "{}: {} durations are the manifest's own, and that audio is first opened when it is used",
-        set.key, totals.unmeasured);
+    log::info("{}: {} the manifest's own, and that audio is first opened when it is used", set.key,
+              count_of(totals.unmeasured, "duration is", "durations are"));
   for (const auto& [field, count] : {std::pair{"prompt", totals.prompts},
                                      {"hotwords", totals.hotwords},
                                      {"system", totals.systems}}) {
     if (count > 0 && !prompt.has_place_for(field))
       log::warn(
-          "{}: {} utterances have their own {}, which is not used, since model.prompt has no "
+          "{}: {} own {}, which is not used, since model.prompt has no "
           "{{{}}}",
-          set.key, count, field, field);
+          set.key, count_of(count, "utterance has its", "utterances have their"), field, field);
   }
 }
 
@@ -70,7 +70,8 @@ std::optional<data::Corpus> open_recordings(const std::string& key,
     skipped.add(key, corpus.totals().utterances, problem);
     log::warn("{}: skipped {}", key, problem.message());
   }
-  log::info("{}: {} recordings, {} of audio", key, corpus.size(), log::duration(corpus.seconds()));
+  log::info("{}: {}, {} of audio", key, count_of(corpus.size(), "recording"),
+            log::duration(corpus.seconds()));
   return corpus;
 }
 

@@ -18,8 +18,7 @@ OpenSet open_manifest(const std::string& manifest, const EvaluationRequest& requ
   data::IndexConfig config = model.data().index;
   config.manifest.columns = request.columns;
   data::SkipList skipped(model.data().max_bad_share);
-  const std::string key = request.manifests.size() == 1 ? "MANIFEST" : manifest;
-  DataSet set = open_set(key, {{manifest}}, config, /*demands=*/{}, model.llm(), skipped,
+  DataSet set = open_set(manifest, {{manifest}}, config, /*demands=*/{}, model.llm(), skipped,
                          model.runtime().job);
   std::vector<data::Utterance> utterances = set.corpus.all();
   for (const std::string& column : request.columns) {

@@ -1,6 +1,7 @@
 #include "models/llm_asr/task/first_config.h"
 
 #include "engine/base/log.h"
+#include "engine/base/plural.h"
 #include "engine/nn/product.h"
 #include "models/llm_asr/task/data_sets.h"
 #include "models/llm_asr/task/draft.h"
@@ -80,7 +81,7 @@ data::Corpus choose_data(Draft& draft, const std::string& manifest, const Speech
   const data::DataConfig& config = draft.config().data;
   const auto open = [&](const data::Demands& demands) {
     data::SkipList skipped(config.read.max_bad_share);
-    return open_set("MANIFEST", config.train, config.read.index, demands, llm, skipped, job).corpus;
+    return open_set(manifest, config.train, config.read.index, demands, llm, skipped, job).corpus;
   };
   data::Corpus all = open({});
   const int64_t longest = llm.encoder().max_samples();
@@ -94,7 +95,8 @@ data::Corpus choose_data(Draft& draft, const std::string& manifest, const Speech
         "recordings, or give the times of their segments",
         manifest, seconds);
   draft.choose("data.max_seconds", seconds,
-               fmt::format("leaves out {} utterances that are too long; split them", too_long));
+               fmt::format("leaves out {} too long; split long recordings",
+                           count_of(too_long, "utterance that is", "utterances that are")));
   return open({.max_seconds = static_cast<double>(seconds)});
 }
 
@@ -143,9 +145,9 @@ void choose_language(Draft& draft, Recogniser& recogniser, const data::Corpus& c
     votes[heard.language] += 1;
   const auto& [language, count] =
       *std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; });
-  draft.choose(
-      "data.language", language,
-      fmt::format("the model heard this in {} of {} clips; check it", count, clips.size()));
+  draft.choose("data.language", language,
+               fmt::format("the model heard this in {} of {}; check it", count,
+                           count_of(clips.size(), "clip")));
 }
 
 void choose_split(Draft& draft, const data::Corpus& corpus, bool cuda) {
@@ -277,9 +279,9 @@ std::string first_config(const std::string& model, const std::string& manifest,
   choose_token_limit(draft, corpus, recogniser.llm());
   choose_memory(draft, device, job);
 
-  return fmt::format(
-      "# For {} utterances, {} of speech, on a {}. `shardvox config` lists every key.\n{}",
-      corpus.size(), log::duration(corpus.seconds()), cuda ? "GPU" : "CPU", draft.text());
+  return fmt::format("# For {}, {} of speech, on a {}. `shardvox config` lists every key.\n{}",
+                     count_of(corpus.size(), "utterance"), log::duration(corpus.seconds()),
+                     cuda ? "GPU" : "CPU", draft.text());
 }
 
 }  // namespace shardvox::asr

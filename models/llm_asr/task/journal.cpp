@@ -5,6 +5,7 @@
 #include "data/manifests/flat_record.h"
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
+#include "engine/base/plural.h"
 #include "io/cache.h"
 
 namespace shardvox::asr {
@@ -55,8 +56,8 @@ void Journal::transcribe(Recogniser& recogniser, const Transcriber& transcriber,
   });
   const auto places = Json::parse(listed).get<std::vector<std::size_t>>();
   if (places.size() < utterances.size())
-    log::info("{} of {} utterances were transcribed by an earlier job",
-              utterances.size() - places.size(), utterances.size());
+    log::info("an earlier job transcribed {} of {}", utterances.size() - places.size(),
+              count_of(utterances.size(), "utterance"));
   if (places.empty()) return;
 
   std::vector<data::Utterance> left;

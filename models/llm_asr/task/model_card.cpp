@@ -1,6 +1,7 @@
 #include "models/llm_asr/task/model_card.h"
 
 #include "engine/base/log.h"
+#include "engine/base/plural.h"
 #include "engine/checkpoint/ranking.h"
 #include "io/unicode.h"
 #include "models/llm_asr/saved_model.h"
@@ -60,9 +61,10 @@ std::string front_matter(const Json& history) {
 
 std::string training_section(const Json& history) {
   if (!history.contains("settings")) return "The model holds no record of its training.\n";
-  std::string text = fmt::format(
-      "On {} utterances, {} of speech. These settings differ from the defaults:\n\n",
-      history.at("utterances").get<int64_t>(), log::duration(history.at("seconds").get<double>()));
+  std::string text =
+      fmt::format("On {}, {} of speech. These settings differ from the defaults:\n\n",
+                  count_of(history.at("utterances").get<int64_t>(), "utterance"),
+                  log::duration(history.at("seconds").get<double>()));
   for (const auto& item : history.at("settings").items())
     text += fmt::format("    {} = {}\n", item.key(), dump_json(item.value()));
   return text;

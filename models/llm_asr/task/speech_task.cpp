@@ -91,15 +91,17 @@ Json SpeechTask::description() const {
 }
 
 train::Terms SpeechTask::terms() const {
-  return {.work = "audio_seconds",
-          .speed_unit = "audio s/s",
-          .examples = "utterances",
-          .validation_key = "data.valid",
-          .to_train_something = "shorten model.freeze, or add a [lora] table",
-          .to_validate = "set data.valid",
-          .to_measure_more = "For wer and cer, set valid.decode=true",
-          .to_start_from_a_result = "start a new phase with model.from and another output_dir",
-          .to_save_memory = kMemoryAdvice};
+  return {
+      .work = "audio_seconds",
+      .speed_unit = "audio s/s",
+      .examples = "utterances",
+      .validation_key = "data.valid",
+      .to_train_something = "shorten model.freeze, or add a [lora] table",
+      .to_validate = "set data.valid",
+      .to_measure_more = "For wer and cer, set valid.decode=true",
+      .to_start_from_a_result = "start a new phase with model.from and another output_dir",
+      .to_save_memory = kMemoryAdvice,
+      .percentages = {{"accuracy", "accuracy"}, {"cer", "CER"}, {"mer", "MER"}, {"wer", "WER"}}};
 }
 
 std::vector<train::Invariant> SpeechTask::invariants() const {

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "engine/base/log.h"
+#include "engine/base/plural.h"
 #include "engine/comm/signals.h"
 #include "engine/train/task.h"
 #include "engine/zero/inference.h"
@@ -78,9 +79,9 @@ void decode_in_order(const Transcriber& with, const std::vector<data::Utterance>
   inference.finish();
   if (cut > 0)
     log::warn(
-        "{} of {} transcripts did not end by themselves, and were cut by "
+        "{} of {} did not end, and had to be cut by "
         "decode.max_tokens_per_second or decode.max_repeats",
-        cut, order.size());
+        cut, count_of(order.size(), "transcript"));
 }
 
 }  // namespace

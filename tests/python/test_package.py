@@ -1,0 +1,130 @@
+"""The Python package gives what the command line gives."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import shardvox
+from shardvox.arguments import toml
+from tests.support import harness
+from tests.support.harness import Run, near, rows_of, wait_until
+from tests.support.library_corpora import hugging_face_set
+from tools.bench.runs import ROOT, rank_processes
+
+SHORT = {"decode": {"max_tokens_per_second": 2}}
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        'quote " slash \\ line \n tab \t del \x7f nul \0 你好 😀',
+        "1e-3",
+        1e-7,
+        float("inf"),
+        True,
+        [{"path": "a, b", "weight": 2}],
+        {"a.b": {"c d": []}},
+    ],
+)
+def test_a_setting_arrives_as_it_was_given(value: object) -> None:
+    assert tomllib.loads(f"key = {toml(value)}")["key"] == value
+
+
+def test_a_dict_with_a_data_set_trains_as_the_file_does_and_resumes(
+    toy: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture
+) -> None:
+    expected = harness.train(
+        toy / "lora.toml", tmp_path / "cli", f"data.train={toy / 'few.jsonl'}", "train.max_steps=4"
+    )
+    config = tomllib.loads((expected.folder / "config.toml").read_text())
+    del config["output_dir"]
+    monkeypatch.chdir(tmp_path)
+    for steps, ranks in ((2, 2), (np.int64(4), 1)):
+        config["data"]["train"] = hugging_face_set(rows_of(toy / "few.jsonl"))
+        run = shardvox.train(config, ranks, **{"train.max_steps": steps})
+    assert run.folder == tmp_path / "runs/run"
+    assert run.finished
+    assert (run.model / "model.json").exists()
+    assert [line["loss"] for line in run.metrics] == near(expected.losses)
+    log = capsys.readouterr().err
+    assert "ranks: 2" in log
+    assert "resuming after step 2" in log
+    assert log.index("step 0/2  training") < log.index("step 1/2  loss")
+
+
+def test_results_are_the_programs_own(tuned: Run, toy: Path, tmp_path: Path) -> None:
+    manifest, short = toy / "held.jsonl", "decode.max_tokens_per_second=2"
+    printed = json.loads(harness.shardvox("eval", tuned.final, manifest, short, "--json").stdout)
+    rows = tmp_path / "rows.jsonl"
+    scores = shardvox.evaluate(tuned.final, manifest, 2, by="duration", hypotheses=rows, **SHORT)
+    assert (scores.wer, scores.cer, scores.utterances) == (printed["wer"], printed["cer"], 5)
+    assert list(scores.details["by"]) == ["duration"]
+
+    heard = [json.loads(line)["hypothesis"] for line in rows.read_text().splitlines()]
+    transcripts = shardvox.transcribe(tuned.final, hugging_face_set(rows_of(manifest)), **SHORT)
+    assert [each.text for each in transcripts] == heard
+
+    suspects = shardvox.audit(tuned.final, manifest, **SHORT)
+    assert sorted(each.label for each in suspects) == sorted(r["target"] for r in rows_of(manifest))
+    assert suspects[0].score >= suspects[-1].score
+
+    folder = shardvox.export(tuned.final, tmp_path / "a=b", merge=True, blend=0)
+    assert (folder / "decoder/model.safetensors").exists()
+    assert folder == tmp_path / "a=b"
+
+
+def test_odd_names_stay_names_and_a_bad_file_loses_no_other(
+    tuned: Run, toy: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.chdir(tmp_path)
+    names = ["--json", ":", "$(a) b.wav"]
+    for name in names:
+        Path(name).symlink_to(toy / "audio/00000.wav")
+    with pytest.raises(shardvox.InputError, match="seed=1") as caught:
+        shardvox.transcribe(tuned.final, [*names, "seed=1"], ranks=2, **SHORT)
+    results = caught.value.results
+    assert [Path(each.audio).name for each in results] == [*names, "seed=1"]
+    assert [each.problem is None for each in results] == [True, True, True, False]
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_an_error_is_the_programs_message_alone(toy: Path, ranks: int) -> None:
+    with pytest.raises(shardvox.InputError) as caught:
+        shardvox.train(toy / "lora.toml", ranks, optim={"lrr": 1})
+    assert str(caught.value) == "command line: unknown key optim.lrr; did you mean optim.lr?"
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_ctrl_c_saves_the_run_and_is_then_raised(toy: Path, tmp_path: Path, ranks: int) -> None:
+    run = Run(tmp_path / "run")
+    code = (
+        "import shardvox, sys\nshardvox.train(sys.argv[1], int(sys.argv[2]), output_dir=sys.argv[3]"
+    )
+    code += ", train={'max_steps': 100000})"
+    words = [sys.executable, "-c", code, toy / "lora.toml", str(ranks), run.folder]
+    environment = {**os.environ, "PYTHONPATH": str(ROOT / "tools/python")}
+    with subprocess.Popen(
+        words,
+        env=environment,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        # A shell starts its background jobs with this signal ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as python:
+        try:
+            wait_until(lambda: len(run.steps) >= 2)
+        finally:
+            os.killpg(python.pid, signal.SIGINT)  # as a terminal and Jupyter do
+        log = python.communicate(timeout=120)[1]
+    assert log.endswith("KeyboardInterrupt\n")
+    assert run.checkpoints == [len(run.steps)]
+    assert not run.summary["finished"]
+    assert not rank_processes(run.folder)

@@ -1,0 +1,84 @@
+"""Python's values as words of the program's command line."""
+
+import json
+import numbers
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+
+@runtime_checkable
+class Dataset(Protocol):
+    """What is used of a `datasets.Dataset`."""
+
+    _fingerprint: str
+
+    def save_to_disk(self, dataset_path: str) -> None: ...
+
+
+Location: TypeAlias = str | os.PathLike[str]
+Data: TypeAlias = Location | Dataset
+
+
+def cache_folder() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "shardvox"
+    return Path(os.environ.get("SHARDVOX_CACHE") or usual).absolute()
+
+
+def saved(dataset: Dataset) -> Path:
+    """Its folder is named after its content, so that a resume finds the same files."""
+    folder = cache_folder() / "datasets" / dataset._fingerprint
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            partial = Path(scratch) / folder.name
+            dataset.save_to_disk(str(partial))
+            partial.rename(folder)
+    return folder
+
+
+def file_word(data: Data) -> str:
+    """With "./", so that no name is taken for a setting, an option or mpirun's ":"."""
+    if isinstance(data, Dataset):
+        return str(saved(data))
+    if not isinstance(data, str | os.PathLike):
+        raise TypeError(f"expected a path or a datasets.Dataset, not {type(data).__name__}")
+    path = os.fspath(data)
+    could_be_misread = "=" in path or path.startswith(("-", ":"))
+    return os.path.join(os.curdir, path) if could_be_misread else path
+
+
+def toml(value: object) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, numbers.Real):
+        return str(value)
+    if isinstance(value, str | os.PathLike):
+        # JSON's escapes are TOML's, which also needs one for DEL.
+        return json.dumps(os.fspath(value), ensure_ascii=False).replace("\x7f", "\\u007f")
+    if isinstance(value, Dataset):
+        return toml(saved(value))
+    if isinstance(value, Mapping):
+        pairs = (f"{toml(key)}={toml(item)}" for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(toml, value))}]"
+    raise TypeError(f"a setting cannot be a {type(value).__name__}")
+
+
+def setting_words(settings: Mapping[str, Any]) -> list[str]:
+    return [f"{key}={toml(value)}" for key, value in settings.items()]
+
+
+def option_words(**options: Location | float | None) -> list[str]:
+    """Without those that are None, False or empty."""
+    words = []
+    for name, value in options.items():
+        option = "--" + name.replace("_", "-")
+        if value is True:
+            words.append(option)
+        elif value is not None and value is not False and value != "":
+            words.append(f"{option}={value}")
+    return words

@@ -1,0 +1,131 @@
+"""The program's commands. Other keywords are its settings, as in `optim={"lr": 1e-4}`."""
+
+import signal
+import tempfile
+import tomllib
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Literal
+
+from shardvox.arguments import Data, Location, file_word, option_words, setting_words
+from shardvox.job import InputError, Job, json_lines
+from shardvox.results import Run, Scores, Suspect, Transcript
+from shardvox.trackers import Service
+from shardvox.tracking import LiveFollower
+
+
+def init(model: Location, data: Data, **settings: Any) -> dict[str, Any]:
+    """A config for `train` that suits the model, the data and this machine."""
+    words = ["init", file_word(model), file_word(data), *setting_words(settings)]
+    return tomllib.loads(Job(words).run())
+
+
+def train(
+    config: Location | Mapping[str, Any],
+    ranks: int = 1,
+    *,
+    track: Service | None = None,
+    **settings: Any,
+) -> Run:
+    """Trains, or resumes. An interrupt saves the run before it is raised."""
+    with ExitStack() as stack:
+        if isinstance(config, Mapping):
+            # The program wants a file, whose name gives the default output_dir.
+            empty = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "run.toml"
+            empty.touch()
+            words = [str(empty), *setting_words(config)]
+        else:
+            words = [file_word(config)]
+        job = Job(["train", "--json", *words, *setting_words(settings)], ranks)
+
+        def started_run() -> Run | None:
+            lines = json_lines(job.output)
+            return Run(Path(lines[0]["output_dir"])) if lines else None
+
+        if track is None:
+            job.run(stop_with=signal.SIGUSR1)
+        else:
+            follower = LiveFollower(track, started_run)
+            stack.callback(follower.close)
+            job.run(stop_with=signal.SIGUSR1, on_progress=follower.poll)
+    run = started_run()
+    assert run is not None
+    return run
+
+
+def evaluate(
+    model: Location,
+    data: Data,
+    ranks: int = 1,
+    *,
+    against: Location | None = None,
+    by: str | Sequence[str] = (),
+    hotwords: str | Sequence[str] = (),
+    blend: float | None = None,
+    hypotheses: Location | None = None,
+    report: Location | None = None,
+    **settings: Any,
+) -> Scores:
+    """The error rates on one manifest or data set."""
+    words = ["eval", "--json", file_word(model), file_word(data), *setting_words(settings)]
+    words += [f"--by={column}" for column in as_list(by)]
+    words += option_words(
+        against=against,
+        hotwords=",".join(as_list(hotwords)),
+        blend=blend,
+        hypotheses=hypotheses,
+        report=report,
+    )
+    (line,) = json_lines(Job(words, ranks).run())
+    return Scores.of(line)
+
+
+def transcribe(
+    model: Location,
+    audio: Data | list[Data] | tuple[Data, ...],
+    ranks: int = 1,
+    *,
+    prompt: str = "",
+    hotwords: str | Sequence[str] = (),
+    **settings: Any,
+) -> list[Transcript]:
+    """A transcript for each recording of some files, folders, manifests or data sets."""
+    inputs = audio if isinstance(audio, list | tuple) else [audio]
+    words = ["transcribe", "--json", file_word(model), *map(file_word, inputs)]
+    words += setting_words(settings)
+    words += option_words(prompt=prompt, hotwords=",".join(as_list(hotwords)))
+    job = Job(words, ranks)
+    try:
+        job.run()
+    except InputError as error:
+        error.results = [Transcript.of(line) for line in json_lines(job.output)]
+        raise
+    return [Transcript.of(line) for line in json_lines(job.output)]
+
+
+def audit(model: Location, data: Data, ranks: int = 1, **settings: Any) -> list[Suspect]:
+    """Every utterance, with the most suspect label first."""
+    words = ["audit", "--json", file_word(model), file_word(data), *setting_words(settings)]
+    return [Suspect.of(line) for line in json_lines(Job(words, ranks).run())]
+
+
+def export(
+    model: Location,
+    out: Location,
+    *,
+    merge: bool = False,
+    round: bool = False,
+    funasr: bool = False,
+    format: Literal["transformers", "gguf", "whisper-cpp"] | None = None,
+    blend: float | None = None,
+    **settings: Any,
+) -> Path:
+    """Writes the model for another program into a new folder, and returns that."""
+    words = ["export", file_word(model), file_word(out), *setting_words(settings)]
+    words += option_words(merge=merge, round=round, funasr=funasr, format=format, blend=blend)
+    return Path(Job(words).run().removesuffix("\n"))
+
+
+def as_list(words: str | Sequence[str]) -> list[str]:
+    return [words] if isinstance(words, str) else list(words)

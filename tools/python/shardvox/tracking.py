@@ -1,0 +1,140 @@
+"""Following a run's folder into a tracker, with each step once."""
+
+import fcntl
+import time
+import tomllib
+import uuid
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from shardvox.arguments import Location
+from shardvox.extras import import_extra
+from shardvox.job import InputError
+from shardvox.results import Figures, Run
+from shardvox.trackers import TRACKERS, Row, Service, Subject, Tracker
+
+POLL_SECONDS = 5
+
+
+def flattened(table: Figures, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def rows_of(run: Run) -> Iterator[Row]:
+    def numbers(prefix: str, figures: Figures) -> dict[str, float]:
+        return {
+            f"{prefix}/{name.removeprefix('valid_')}": float(value)
+            for name, value in figures.items()
+            if name != "step" and isinstance(value, int | float)
+        }
+
+    for line in run.metrics:
+        yield Row(line["step"], numbers(f"valid/{line['set']}" if "set" in line else "train", line))
+    for name, scores in run.summary.get("before", {}).items():
+        yield Row(0, numbers(f"before/{name}", scores))
+
+
+class Follower:
+    """Sends what a run has recorded and the tracker lacks."""
+
+    def __init__(self, service: Service) -> None:
+        if service not in TRACKERS:
+            raise InputError(f"there is no tracker {service}; choose {' or '.join(TRACKERS)}")
+        self._service = service
+        self._library = import_extra(service, service)
+        self._tracker: Tracker | None = None
+        self._resources = ExitStack()
+
+    def send_new(self, run: Run) -> None:
+        rows = list(rows_of(run))
+        if not rows:
+            return
+        if self._tracker is None:
+            self._tracker = self._open(run)
+        last_step = self._tracker.last_step
+        new_rows = []
+        for row in rows:
+            new = {name: value for name, value in row.values.items() if row.step > last_step(name)}
+            if new:
+                new_rows.append(Row(row.step, new))
+        if new_rows:
+            self._tracker.send(new_rows)
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _open(self, run: Run) -> Tracker:
+        folder = run.folder / "tracking"
+        folder.mkdir(exist_ok=True)
+        with ExitStack() as resources:
+            # The file holds the run's id, and its lock keeps a second follower out.
+            claim = resources.enter_context((folder / f"{self._service}.id").open("a+"))
+            try:
+                fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"{run.folder} is being followed already") from None
+            claim.seek(0)
+            run_id = claim.read()
+            if not run_id:
+                run_id = uuid.uuid4().hex
+                print(run_id, end="", file=claim, flush=True)
+            config = tomllib.loads((run.folder / "config.toml").read_text(encoding="utf-8"))
+            subject = Subject(run_id, run.folder.name, dict(flattened(config)), folder)
+            tracker = TRACKERS[self._service](self._library, subject)
+            resources.callback(lambda: tracker.close(run.finished))
+            self._resources = resources.pop_all()
+        return tracker
+
+
+class LiveFollower:
+    """For a run that this process started, which a tracker's failure must not end."""
+
+    def __init__(self, service: Service, started_run: Callable[[], Run | None]) -> None:
+        self._follower = Follower(service)
+        self._started_run = started_run
+        self._next_poll = 0.0
+
+    def poll(self) -> None:
+        if time.monotonic() >= self._next_poll:
+            self._attempt(self._send_new)
+            self._next_poll = time.monotonic() + POLL_SECONDS
+
+    def close(self) -> None:
+        self._attempt(self._send_new)
+        self._attempt(self._follower.close)
+
+    def _send_new(self) -> None:
+        if run := self._started_run():
+            self._follower.send_new(run)
+
+    @staticmethod
+    def _attempt(action: Callable[[], None]) -> None:
+        try:
+            action()
+        except Exception as error:
+            warnings.warn(f"tracking failed; `shardvox-track` catches up: {error}", stacklevel=1)
+
+
+def track(run: Run | Location, service: Service, *, follow: bool = True) -> None:
+    """Sends a run's metrics and settings. With `follow`, it goes on until the run has finished."""
+    if not isinstance(run, Run):
+        run = Run(Path(run).absolute())
+    if not (run.folder / "config.toml").exists():
+        raise InputError(
+            f"{run.folder} holds no run yet; give the output_dir of one that has begun"
+        )
+    follower = Follower(service)
+    try:
+        while follow and not run.finished:
+            follower.send_new(run)
+            time.sleep(POLL_SECONDS)
+        follower.send_new(run)
+    finally:
+        follower.close()
