@@ -39,7 +39,7 @@ def test_each_recipe_trains(
 
 
 def test_links_lead_somewhere() -> None:
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
@@ -68,9 +68,16 @@ def blocks(page: str, language: str) -> list[str]:
     return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
 
 
-@pytest.mark.parametrize(("page", "first"), [("README.md", 1), ("docs/tutorial.md", 0)])
+@pytest.mark.parametrize(
+    ("page", "shell_blocks"),
+    [
+        ("README.md", slice(1, None)),
+        ("docs/tutorial.md", slice(None)),
+        ("docs/python.md", slice(0)),
+    ],
+)
 def test_the_commands_shown_work_as_written(
-    toy: Path, whispers: dict, tmp_path: Path, page: str, first: int
+    toy: Path, whispers: dict, tmp_path: Path, page: str, shell_blocks: slice
 ) -> None:
     """A folder with the hub's name stands in for the model. CI itself runs `./run test`."""
     shutil.copytree(whispers["turbo"] / "model", tmp_path / "openai/whisper-tiny")
@@ -78,23 +85,18 @@ def test_the_commands_shown_work_as_written(
     soundfile.write(
         tmp_path / "audio/u1.wav", soundfile.read(toy / "audio/00000.wav", frames=8000)[0], 16000
     )
-    (table,) = blocks(page, "csv")
+    (table,) = blocks("README.md", "csv")
     (tmp_path / "test.csv").write_text(table)
     (tmp_path / "train.csv").write_text(table + 3 * table.splitlines(keepends=True)[1])
-    (tmp_path / "run").symlink_to(ROOT / "run")
     env = {
         **os.environ,
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "MPIEXEC_TIMEOUT": "120",
-        "SHARDVOX_CACHE": str(Path(sys.prefix).parent),
+        "PYTHONPATH": str(ROOT / "tools/python"),
     }
-    subprocess.run(
-        ["bash", "-euc", "".join(blocks(page, "sh")[first:])],
-        cwd=tmp_path,
-        env=env,
-        check=True,
-        timeout=300,
-    )
+    shell, python = "".join(blocks(page, "sh")[shell_blocks]), "".join(blocks(page, "python"))
+    for words in (["bash", "-euc", shell], [sys.executable, "-c", python]):
+        subprocess.run(words, cwd=tmp_path, env=env, check=True, timeout=300)
     assert (tmp_path / "my-model/model.safetensors").exists()
 
 

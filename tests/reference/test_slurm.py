@@ -19,11 +19,10 @@ pytestmark = [
     pytest.mark.skipif(not shutil.which("slurmctld"), reason="needs Slurm"),
 ]
 STEPS = 60
-PATIENCE = 180  # seconds; Slurm looks at time limits twice a minute
 
 
 def test_the_time_limit_signals_the_job_and_it_requeues_to_the_unbroken_curve(
-    own_toy: Path, tmp_path: Path
+    own_toy: Path, tmp_path: Path, tmp_path_factory: pytest.TempPathFactory
 ) -> None:
     config, run, log = own_toy / "run.toml", Run(tmp_path / "run"), tmp_path / "slurm.log"
     text = (own_toy / "lora.toml").read_text()
@@ -33,20 +32,20 @@ def test_the_time_limit_signals_the_job_and_it_requeues_to_the_unbroken_curve(
     (tmp_path / "job.sh").write_text(script.replace("/shared/run", str(run.folder)))
 
     with several_hosts(tmp_path) as hosts:
-        slurm = Slurm(hosts, tmp_path / "slurm")
+        slurm = Slurm(hosts, tmp_path_factory.mktemp("slurm"))  # short, since it holds sockets
         options = ["--parsable", "--ntasks-per-node=1", f"--chdir={own_toy}", f"--output={log}"]
         job = slurm.call("sbatch", *options, tmp_path / "job.sh").strip()
 
         def reach(state: str) -> None:
-            wait_until(lambda: slurm.show("job", job)["JobState"] in (state, "FAILED"), PATIENCE)
+            slurm.wait_for(job, {state, "COMPLETED", "FAILED"})
             assert slurm.show("job", job)["JobState"] == state, log.read_text()
 
-        wait_until(lambda: len(run.steps) >= 3, PATIENCE)
+        reach("RUNNING")
+        wait_until(lambda: len(run.steps) >= 3)
         # Or they would finish first. Slurm wakes a job before it warns it.
         for process in rank_processes(run.folder).values():
             os.kill(process, signal.SIGSTOP)
-        print(slurm.call("scontrol", "show", "step", f"{job}.0"))
-        assert slurm.show("step", f"{job}.0")["CPUs"] == "16"
+        assert slurm.show("step", f"{job}.0").get("TresPerTask") == "cpu:8"
         slurm.call("scontrol", "update", f"JobId={job}", "TimeLimit=10")
         reach("PENDING")
         assert not run.summary["finished"]

@@ -1,4 +1,7 @@
-"""The program's commands. Other keywords are its settings, as in `optim={"lr": 1e-4}`."""
+"""The program's commands. Other keywords are its settings, as in `optim={"lr": 1e-4}`.
+
+A model and its data are given by position, since `model` and `data` are tables of settings too.
+"""
 
 import signal
 import tempfile
@@ -15,7 +18,7 @@ from shardvox.trackers import Service
 from shardvox.tracking import LiveFollower
 
 
-def init(model: Location, data: Data, **settings: Any) -> dict[str, Any]:
+def init(model: Location, data: Data, /, **settings: Any) -> dict[str, Any]:
     """A config for `train` that suits the model, the data and this machine."""
     words = ["init", file_word(model), file_word(data), *setting_words(settings)]
     return tomllib.loads(Job(words).run())
@@ -23,6 +26,7 @@ def init(model: Location, data: Data, **settings: Any) -> dict[str, Any]:
 
 def train(
     config: Location | Mapping[str, Any],
+    /,
     ranks: int = 1,
     *,
     track: Service | None = None,
@@ -57,6 +61,7 @@ def train(
 def evaluate(
     model: Location,
     data: Data,
+    /,
     ranks: int = 1,
     *,
     against: Location | None = None,
@@ -84,6 +89,7 @@ def evaluate(
 def transcribe(
     model: Location,
     audio: Data | list[Data] | tuple[Data, ...],
+    /,
     ranks: int = 1,
     *,
     prompt: str = "",
@@ -104,7 +110,7 @@ def transcribe(
     return [Transcript.of(line) for line in json_lines(job.output)]
 
 
-def audit(model: Location, data: Data, ranks: int = 1, **settings: Any) -> list[Suspect]:
+def audit(model: Location, data: Data, /, ranks: int = 1, **settings: Any) -> list[Suspect]:
     """Every utterance, with the most suspect label first."""
     words = ["audit", "--json", file_word(model), file_word(data), *setting_words(settings)]
     return [Suspect.of(line) for line in json_lines(Job(words, ranks).run())]
@@ -113,6 +119,7 @@ def audit(model: Location, data: Data, ranks: int = 1, **settings: Any) -> list[
 def export(
     model: Location,
     out: Location,
+    /,
     *,
     merge: bool = False,
     round: bool = False,
