@@ -1,3 +1,6 @@
+#include <filesystem>
+
+#include "engine/base/log.h"
 #include "engine/device/cuda.h"
 
 namespace shardvox::device::cuda {
@@ -7,6 +10,8 @@ constexpr const char* kReason = "this program was built without CUDA (nvcc was n
 
 int count(std::string& reason) {
   reason = kReason;
+  if (std::filesystem::exists("/proc/driver/nvidia"))
+    log::warn("this host has NVIDIA's driver, but {}, so it can use only the CPU", kReason);
   return 0;
 }
 

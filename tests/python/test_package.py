@@ -101,8 +101,28 @@ def test_an_error_is_the_programs_message_alone(toy: Path, ranks: int) -> None:
     assert str(caught.value) == "command line: unknown key optim.lrr; did you mean optim.lr?"
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_ctrl_c_saves_the_run_and_is_then_raised(toy: Path, tmp_path: Path, ranks: int) -> None:
+def test_init_takes_tables_as_it_takes_keys(toy: Path) -> None:
+    model = {"decoder": toy / "decoder", "projector": {"stack": 4}}
+    config = shardvox.init(toy / "encoder", toy / "few.jsonl", model=model)
+    assert config["model"]["decoder"] == str(toy / "decoder")
+    assert config["model"]["projector"]["stack"] == 4
+
+
+def test_a_librarys_notices_among_the_results_are_passed_over(
+    tuned: Run, toy: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    (noisy := tmp_path / "noisy").write_text('#!/bin/sh\necho NCCL version\nexec shardvox "$@"\n')
+    noisy.chmod(0o755)
+    monkeypatch.setenv("SHARDVOX_PROGRAM", str(noisy))
+    assert shardvox.evaluate(tuned.final, toy / "held.jsonl", **SHORT).utterances == 5
+
+
+@pytest.mark.parametrize(
+    ("ranks", "number"), [(1, signal.SIGINT), (2, signal.SIGINT), (2, signal.SIGKILL)]
+)
+def test_the_run_is_saved_when_python_is_interrupted_or_killed(
+    toy: Path, tmp_path: Path, ranks: int, number: int
+) -> None:
     run = Run(tmp_path / "run")
     code = (
         "import shardvox, sys\nshardvox.train(sys.argv[1], int(sys.argv[2]), output_dir=sys.argv[3]"
@@ -122,9 +142,12 @@ def test_ctrl_c_saves_the_run_and_is_then_raised(toy: Path, tmp_path: Path, rank
         try:
             wait_until(lambda: len(run.steps) >= 2)
         finally:
-            os.killpg(python.pid, signal.SIGINT)  # as a terminal and Jupyter do
+            os.killpg(python.pid, number)  # as a terminal and Jupyter do
         log = python.communicate(timeout=120)[1]
-    assert log.endswith("KeyboardInterrupt\n")
+    if number == signal.SIGINT:
+        assert log.endswith("KeyboardInterrupt\n")
+    else:
+        wait_until(lambda: not rank_processes(run.folder))
     assert run.checkpoints == [len(run.steps)]
     assert not run.summary["finished"]
     assert not rank_processes(run.folder)

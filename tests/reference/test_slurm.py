@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.harness import Run, train, wait_until
+from tests.support.harness import TIMEOUT, Run, train, wait_until
 from tests.support.slurm import Slurm
 from tools.bench.hosts import several_hosts
 from tools.bench.runs import ROOT, rank_processes
@@ -41,7 +41,7 @@ def test_the_time_limit_signals_the_job_and_it_requeues_to_the_unbroken_curve(
             assert slurm.show("job", job)["JobState"] == state, log.read_text()
 
         reach("RUNNING")
-        wait_until(lambda: len(run.steps) >= 3)
+        wait_until(lambda: len(run.steps) >= 3, TIMEOUT)
         # Or they would finish first. Slurm wakes a job before it warns it.
         for process in rank_processes(run.folder).values():
             os.kill(process, signal.SIGSTOP)

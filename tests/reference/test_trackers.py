@@ -119,18 +119,25 @@ def test_each_step_arrives_once_across_a_kill_and_resumes(
     assert history["valid/held/loss"] == [(v["step"], v["valid_loss"]) for v in run.validations]
     assert history["before/held/loss"] == [(0, run.summary["before"]["held"]["loss"])]
     assert sent_settings["model.decoder"] == str(toy / "decoder")
+    if service == "wandb":
+        assert sent_settings["train.max_steps"] == steps + 3
 
 
 def test_a_tracker_that_fails_does_not_end_the_run(
-    toy: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+    toy: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture
 ) -> None:
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "nonsense://")
-    with pytest.warns(UserWarning, match="tracking failed"):
-        assert shardvox.train(toy / "lora.toml", track="mlflow", output_dir=tmp_path / "a").finished
+    assert shardvox.train(toy / "lora.toml", track="mlflow", output_dir=tmp_path / "a").finished
+    assert "warning: tracking failed" in capsys.readouterr().err
 
 
 class Hub(BaseHTTPRequestHandler):
     """Keeps the last body that each path was sent."""
+
+    def do_GET(self) -> None:
+        """The files that the repository has already."""
+        names = ["notes.txt", "earlier.safetensors"]
+        self.answer([{"type": "file", "path": name, "size": 1, "oid": "0"} for name in names])
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["Content-Length"]))
@@ -141,6 +148,9 @@ class Hub(BaseHTTPRequestHandler):
         if "/preupload/" in self.path:
             plain = {"uploadMode": "regular", "shouldIgnore": False}
             answer["files"] = [{"path": f["path"], **plain} for f in json.loads(body)["files"]]
+        self.answer(answer)
+
+    def answer(self, answer: object) -> None:
         self.send_response(200)
         self.end_headers()
         self.wfile.write(json.dumps(answer).encode())
@@ -167,7 +177,10 @@ def test_an_export_is_pushed_whole_and_private_and_a_run_is_not(tuned: Run, tmp_
     assert pushed.stdout.endswith("/lab/model/commit/abc\n"), pushed.stderr
     assert hub.tokens == {"Bearer mock"}
     assert json.loads(hub.bodies["/api/repos/create"])["visibility"] == "private"
-    lines = map(json.loads, hub.bodies["/api/models/lab/model/commit/main"].splitlines())
+    commit = hub.bodies["/api/models/lab/model/commit/main"]
+    lines = [json.loads(line) for line in commit.splitlines()]
+    deleted = [line["value"]["path"] for line in lines if line["key"] == "deletedFile"]
+    assert deleted == ["earlier.safetensors"]
     files = [line["value"] for line in lines if line["key"] == "file"]
     assert {file["path"]: base64.b64decode(file["content"]) for file in files} == {
         str(path.relative_to(export)): path.read_bytes()

@@ -38,13 +38,16 @@ double to_two_digits(double value) {
   return std::stod(fmt::format("{:.2g}", value));
 }
 
-/// The overrides that decide how the model is opened and heard.
-std::vector<std::string> for_recogniser(std::vector<std::string> overrides) {
-  std::erase_if(overrides, [](const std::string& assignment) {
-    return !assignment.starts_with("device=") && !assignment.starts_with("data.language=") &&
-           !assignment.starts_with("model.encoder") && !assignment.starts_with("model.decoder=") &&
-           !assignment.starts_with("model.projector.");
-  });
+/// Of the user's settings, those that decide how the model is opened and heard.
+std::vector<std::string> for_recogniser(const Draft& draft) {
+  std::vector<std::string> overrides;
+  const Json values = draft.values();
+  for (const auto& item : values.items()) {
+    const std::string& key = item.key();
+    if (key == "device" || key == "data.language" || key == "model.decoder" ||
+        key.starts_with("model.encoder") || key.starts_with("model.projector."))
+      overrides.push_back(fmt::format("{}={}", key, dump_json(item.value())));
+  }
   return overrides;
 }
 
@@ -254,7 +257,7 @@ std::string first_config(const std::string& model, const std::string& manifest,
                          const std::vector<std::string>& overrides, comm::Job& job) {
   Draft draft(overrides, "init");
   const bool composes = draft.user_set("model.decoder");
-  std::vector<std::string> own = for_recogniser(overrides);
+  std::vector<std::string> own = for_recogniser(draft);
   if (composes)
     std::ranges::copy(choose_composition(draft, model, job.activity()), std::back_inserter(own));
   Recogniser recogniser(composes ? "" : model, own, job);

@@ -28,8 +28,8 @@ def cache_folder() -> Path:
 
 
 def saved(dataset: Dataset) -> Path:
-    """Its folder is named after its content, so that a resume finds the same files."""
-    folder = cache_folder() / "datasets" / dataset._fingerprint
+    """Its folder is named after its fingerprint, so that a resume finds the same files."""
+    folder = cache_folder() / "datasets" / dataset._fingerprint / "dataset"
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:

@@ -12,16 +12,16 @@ from pathlib import Path
 from typing import Any, Literal
 
 from shardvox.arguments import Data, Location, file_word, option_words, setting_words
-from shardvox.job import InputError, Job, json_lines
+from shardvox.job import InputError, Job
 from shardvox.results import Run, Scores, Suspect, Transcript
 from shardvox.trackers import Service
-from shardvox.tracking import LiveFollower
+from shardvox.tracking import following
 
 
 def init(model: Location, data: Data, /, **settings: Any) -> dict[str, Any]:
     """A config for `train` that suits the model, the data and this machine."""
     words = ["init", file_word(model), file_word(data), *setting_words(settings)]
-    return tomllib.loads(Job(words).run())
+    return tomllib.loads("\n".join(Job(words).run().output))
 
 
 def train(
@@ -44,15 +44,12 @@ def train(
         job = Job(["train", "--json", *words, *setting_words(settings)], ranks)
 
         def started_run() -> Run | None:
-            lines = json_lines(job.output)
+            lines = job.results()
             return Run(Path(lines[0]["output_dir"])) if lines else None
 
-        if track is None:
-            job.run(stop_with=signal.SIGUSR1)
-        else:
-            follower = LiveFollower(track, started_run)
-            stack.callback(follower.close)
-            job.run(stop_with=signal.SIGUSR1, on_progress=follower.poll)
+        if track is not None:
+            stack.enter_context(following(track, started_run))
+        job.run(stop_with=signal.SIGUSR1)
     run = started_run()
     assert run is not None
     return run
@@ -82,7 +79,7 @@ def evaluate(
         hypotheses=hypotheses,
         report=report,
     )
-    (line,) = json_lines(Job(words, ranks).run())
+    (line,) = Job(words, ranks).run().results()
     return Scores.of(line)
 
 
@@ -105,15 +102,15 @@ def transcribe(
     try:
         job.run()
     except InputError as error:
-        error.results = [Transcript.of(line) for line in json_lines(job.output)]
+        error.results = [Transcript.of(line) for line in job.results()]
         raise
-    return [Transcript.of(line) for line in json_lines(job.output)]
+    return [Transcript.of(line) for line in job.results()]
 
 
 def audit(model: Location, data: Data, /, ranks: int = 1, **settings: Any) -> list[Suspect]:
     """Every utterance, with the most suspect label first."""
     words = ["audit", "--json", file_word(model), file_word(data), *setting_words(settings)]
-    return [Suspect.of(line) for line in json_lines(Job(words, ranks).run())]
+    return [Suspect.of(line) for line in Job(words, ranks).run().results()]
 
 
 def export(
@@ -131,7 +128,7 @@ def export(
     """Writes the model for another program into a new folder, and returns that."""
     words = ["export", file_word(model), file_word(out), *setting_words(settings)]
     words += option_words(merge=merge, round=round, funasr=funasr, format=format, blend=blend)
-    return Path(Job(words).run().removesuffix("\n"))
+    return Path("\n".join(Job(words).run().output))
 
 
 def as_list(words: str | Sequence[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """One call of the program: its log, its results, its errors and its interruption."""
 
+import contextlib
 import json
 import os
 import re
@@ -7,19 +8,17 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections import deque
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from shardvox import program
 
 BAD_INPUT = 2
 SAVED_BUT_UNFINISHED = 75
-LOG_LINES_KEPT = 30
-ERROR_LINE = re.compile(r"(?:\d\d:\d\d:\d\d )?error: (.*)")
-# Notebooks often run as root, or on fewer cores than ranks. The ranks share out the cores.
-MPIRUN_OPTIONS = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+POLL_SECONDS = 0.2
+LOG_LINES_IN_AN_ERROR = 30
+ERROR_LINE = re.compile(r"^(?:\d\d:\d\d:\d\d )?error: (.*)", re.MULTILINE)
+PR_SET_PDEATHSIG = 1  # of prctl(2)
 
 
 class Error(RuntimeError):
@@ -34,79 +33,104 @@ class InputError(Error, ValueError):
 
     status = BAD_INPUT
     results: Sequence[Any] = ()
-    """From `transcribe`, every file's transcript, with a `problem` for each bad one."""
+    """From `transcribe`, the transcripts that were made all the same."""
 
 
-def json_lines(text: str) -> list[dict[str, Any]]:
-    """Without a last line that is still being written."""
-    return [json.loads(line) for line in text.split("\n")[:-1]]
+class Capture:
+    """Takes an output of the program. Unlike a pipe, a file never blocks it or breaks."""
+
+    def __init__(self, file: IO[bytes], lines: list[str]) -> None:
+        self.file = file
+        self._lines = lines
+        self._taken = 0
+
+    def take_new(self) -> str:
+        """Adds the whole lines that have come, and returns them."""
+        size = os.fstat(self.file.fileno()).st_size
+        data = os.pread(self.file.fileno(), size - self._taken, self._taken)
+        whole = data[: data.rfind(b"\n") + 1]
+        self._taken += len(whole)
+        text = whole.decode(errors="replace")
+        self._lines.extend(text.split("\n")[:-1])
+        return text
+
+
+def signal_when_orphaned(number: signal.Signals) -> Callable[[], object]:
+    """For a child to call before it becomes the program."""
+    import ctypes  # the command has no use for it
+
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(number))
 
 
 class Job:
     def __init__(self, words: Sequence[str], ranks: int = 1) -> None:
         if ranks < 1:
             raise InputError(f"ranks must be at least 1, not {ranks}")
-        launcher = [program.mpirun(), *MPIRUN_OPTIONS, "-n", str(ranks)] if ranks > 1 else []
-        self._words = [*launcher, program.path(), *words]
-        self._errors: list[str] = []
-        self._last_lines: deque[str] = deque(maxlen=LOG_LINES_KEPT)
-        self.output = ""
-        """What it has printed so far."""
+        start, self._environment = program.command(ranks)
+        self._words = [*start, *words]
+        self._log: list[str] = []
+        self.output: list[str] = []
+        """The lines that it has printed so far."""
 
-    def run(
-        self,
-        stop_with: signal.Signals = signal.SIGTERM,
-        on_progress: Callable[[], None] = lambda: None,
-    ) -> str:
-        """Returns its output. An interrupt sends `stop_with` and waits, and a second one kills."""
-        with (
-            tempfile.NamedTemporaryFile() as output,
-            subprocess.Popen(
+    def results(self) -> list[dict[str, Any]]:
+        """Those that are JSON. NCCL and UCX print their own notices among them."""
+        return [json.loads(line) for line in self.output if line.startswith('{"')]
+
+    def run(self, stop_with: signal.Signals = signal.SIGTERM) -> "Job":
+        """If Python is interrupted or ends, the program gets `stop_with`."""
+        with tempfile.TemporaryFile() as output_file, tempfile.TemporaryFile() as log_file:
+            output, log = Capture(output_file, self.output), Capture(log_file, self._log)
+            process = subprocess.Popen(
                 self._words,
-                env=program.environment(),
+                env=self._environment,
                 stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.PIPE,
-                encoding="utf-8",
-                errors="replace",
+                stdout=output.file,
+                stderr=log.file,
                 start_new_session=True,  # on a Ctrl-C of its own, mpirun leaves no time to save
-            ) as process,
-        ):
+                preexec_fn=signal_when_orphaned(stop_with),
+            )
             try:
-                self._follow(process, Path(output.name), on_progress)
-            except KeyboardInterrupt:
-                process.send_signal(stop_with)
-                print("stopping; another interrupt ends at once", file=sys.stderr)
-                self._follow(process, Path(output.name), on_progress)
+                follow(process, output, log)
+            except BaseException:
+                stop(process, stop_with)
+                follow(process, output, log)
                 raise
-            finally:
-                if process.poll() is None:
-                    os.killpg(process.pid, signal.SIGKILL)
         if process.returncode not in (0, SAVED_BUT_UNFINISHED):
             raise self._error(process.returncode)
-        return self.output
-
-    def _follow(
-        self, process: subprocess.Popen[str], output: Path, on_progress: Callable[[], None]
-    ) -> None:
-        """Passes the log through `sys.stderr`, which a notebook shows, until the program ends."""
-        assert process.stderr is not None
-        for line in process.stderr:
-            print(line, end="", file=sys.stderr, flush=True)
-            self._last_lines.append(line)
-            if found := ERROR_LINE.match(line):
-                self._errors.append(found[1])
-            self._read(output)
-            on_progress()
-        process.wait()
-        self._read(output)
-
-    def _read(self, output: Path) -> None:
-        self.output = output.read_text(encoding="utf-8", errors="replace")
+        return self
 
     def _error(self, status: int) -> Error:
-        without_message = f"shardvox ended with status {status}:\n{''.join(self._last_lines)}"
+        messages = ERROR_LINE.findall("\n".join(self._log))
+        if not messages:
+            messages = [
+                f"shardvox ended with status {status}:",
+                *self._log[-LOG_LINES_IN_AN_ERROR:],
+            ]
         kind = InputError if status == BAD_INPUT else Error
-        error = kind("\n".join(self._errors) or without_message)
+        error = kind("\n".join(messages))
         error.status = status
         return error
+
+
+def follow(process: subprocess.Popen[bytes], output: Capture, log: Capture) -> None:
+    """Passes the log through `sys.stderr`, which a notebook shows, until the program has ended."""
+    has_ended = False
+    while not has_ended:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(POLL_SECONDS)
+        has_ended = process.returncode is not None
+        output.take_new()
+        print(log.take_new(), end="", file=sys.stderr, flush=True)
+
+
+def stop(process: subprocess.Popen[bytes], number: signal.Signals) -> None:
+    """Waits for it to save. Another interrupt kills it."""
+    try:
+        process.send_signal(number)
+        with contextlib.suppress(OSError):
+            print("stopping; another interrupt ends at once", file=sys.stderr, flush=True)
+        process.wait()
+    finally:
+        process.kill()
+        process.wait()

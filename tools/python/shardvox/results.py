@@ -1,5 +1,6 @@
 """What the commands return. The fields are those of the program's JSON."""
 
+import contextlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,10 +34,14 @@ class Run:
 
     @property
     def metrics(self) -> list[Figures]:
-        """The whole lines of metrics.jsonl."""
+        """The lines of metrics.jsonl, but for one that is half written or that a crash damaged."""
         path = self.folder / "metrics.jsonl"
         lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-        return [json.loads(line) for line in lines]
+        records = []
+        for line in lines:
+            with contextlib.suppress(ValueError):
+                records.append(json.loads(line))
+        return records
 
 
 @dataclass(frozen=True)

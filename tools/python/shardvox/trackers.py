@@ -25,7 +25,6 @@ class Subject:
 
     id: str
     name: str
-    settings: dict[str, Any]
     folder: Path
     """For the tracker's own files."""
 
@@ -34,6 +33,8 @@ class Tracker(Protocol):
     def last_step(self, metric: str) -> int:
         """The newest step at which it has this metric, from any earlier call too; or -1."""
 
+    def set_settings(self, settings: dict[str, Any]) -> None: ...
+
     def send(self, rows: list[Row]) -> None: ...
 
     def close(self, finished: bool) -> None: ...
@@ -41,9 +42,8 @@ class Tracker(Protocol):
 
 class Wandb:
     def __init__(self, wandb: Any, subject: Subject) -> None:
-        self._project = os.environ.get("WANDB_PROJECT", DEFAULT_PROJECT)
         self._run = wandb.init(
-            project=self._project,
+            project=os.environ.get("WANDB_PROJECT", DEFAULT_PROJECT),
             id=subject.id,
             name=os.environ.get("WANDB_NAME", subject.name),
             dir=subject.folder,
@@ -52,13 +52,17 @@ class Wandb:
             # This process is not the trainer, so its output and its machine say nothing.
             settings=wandb.Settings(console="off", x_disable_stats=True),
         )
-        self._run.config.update(subject.settings, allow_val_change=True)
         # W&B's own step may never go back, and a validation can arrive after later steps.
         self._run.define_metric("*", step_metric="step")
         # An offline run cannot be asked what it holds.
         self._record = subject.folder / "wandb.json"
-        self._projects = json.loads(self._record.read_bytes()) if self._record.exists() else {}
-        self._last_steps: dict[str, int] = self._projects.setdefault(self._project, {})
+        self._destinations = json.loads(self._record.read_bytes()) if self._record.exists() else {}
+        used = self._run.settings
+        destination = f"{used.mode} {used.base_url}/{used.entity}/{used.project}"
+        self._last_steps: dict[str, int] = self._destinations.setdefault(destination, {})
+
+    def set_settings(self, settings: dict[str, Any]) -> None:
+        self._run.config.update(settings, allow_val_change=True)
 
     def last_step(self, metric: str) -> int:
         return self._last_steps.get(metric, -1)
@@ -70,7 +74,7 @@ class Wandb:
                 self._last_steps.update(dict.fromkeys(row.values, row.step))
         finally:
             partial = self._record.with_suffix(".partial")
-            partial.write_text(json.dumps(self._projects))
+            partial.write_text(json.dumps(self._destinations))
             partial.replace(self._record)
 
     def close(self, finished: bool) -> None:
@@ -95,11 +99,13 @@ class Mlflow:
             run = self._client.create_run(experiment, tags=tags, run_name=subject.name)
         self._id = run.info.run_id
         self._client.update_run(self._id, status="RUNNING")
-        # MLflow refuses to change a parameter.
-        new = {key: value for key, value in subject.settings.items() if key not in run.data.params}
-        parameters = [self._entities.Param(self._legal(key), str(new[key])) for key in new]
-        self._client.log_batch(self._id, params=parameters)
         self._last_steps: dict[str, int] = {}
+
+    def set_settings(self, settings: dict[str, Any]) -> None:
+        known = self._client.get_run(self._id).data.params  # MLflow refuses to change these
+        texts = {self._legal(key): str(value) for key, value in settings.items()}
+        new = [self._entities.Param(key, text) for key, text in texts.items() if key not in known]
+        self._client.log_batch(self._id, params=new)
 
     @staticmethod
     def _legal(name: str) -> str:

@@ -1,12 +1,13 @@
 """Following a run's folder into a tracker, with each step once."""
 
 import fcntl
+import sys
+import threading
 import time
 import tomllib
 import uuid
-import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,7 @@ class Follower:
         self._service = service
         self._library = import_extra(service, service)
         self._tracker: Tracker | None = None
+        self._settings: Figures = {}
         self._resources = ExitStack()
 
     def send_new(self, run: Run) -> None:
@@ -58,6 +60,12 @@ class Follower:
             return
         if self._tracker is None:
             self._tracker = self._open(run)
+        config = tomllib.loads((run.folder / "config.toml").read_text(encoding="utf-8"))
+        settings = dict(flattened(config))
+        if settings != self._settings:
+            self._tracker.set_settings(settings)
+            self._settings = settings
+
         last_step = self._tracker.last_step
         new_rows = []
         for row in rows:
@@ -80,46 +88,51 @@ class Follower:
                 fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise InputError(f"{run.folder} is being followed already") from None
+            except OSError:
+                pass  # some cluster file systems have no locks
             claim.seek(0)
             run_id = claim.read()
             if not run_id:
                 run_id = uuid.uuid4().hex
                 print(run_id, end="", file=claim, flush=True)
-            config = tomllib.loads((run.folder / "config.toml").read_text(encoding="utf-8"))
-            subject = Subject(run_id, run.folder.name, dict(flattened(config)), folder)
+            subject = Subject(run_id, run.folder.name, folder)
             tracker = TRACKERS[self._service](self._library, subject)
             resources.callback(lambda: tracker.close(run.finished))
             self._resources = resources.pop_all()
         return tracker
 
 
-class LiveFollower:
-    """For a run that this process started, which a tracker's failure must not end."""
+@contextmanager
+def only_warning() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        print(f"warning: tracking failed, and will catch up next time: {error}", file=sys.stderr)
 
-    def __init__(self, service: Service, started_run: Callable[[], Run | None]) -> None:
-        self._follower = Follower(service)
-        self._started_run = started_run
-        self._next_poll = 0.0
 
-    def poll(self) -> None:
-        if time.monotonic() >= self._next_poll:
-            self._attempt(self._send_new)
-            self._next_poll = time.monotonic() + POLL_SECONDS
+@contextmanager
+def following(service: Service, started_run: Callable[[], Run | None]) -> Iterator[None]:
+    """For a run that this process starts, which a tracker must neither end nor hold up."""
+    follower = Follower(service)
+    has_ended = threading.Event()
 
-    def close(self) -> None:
-        self._attempt(self._send_new)
-        self._attempt(self._follower.close)
+    def follow() -> None:
+        is_last = False
+        while not is_last:
+            is_last = has_ended.wait(POLL_SECONDS)
+            if run := started_run():
+                with only_warning():
+                    follower.send_new(run)
+        with only_warning():
+            follower.close()
 
-    def _send_new(self) -> None:
-        if run := self._started_run():
-            self._follower.send_new(run)
-
-    @staticmethod
-    def _attempt(action: Callable[[], None]) -> None:
-        try:
-            action()
-        except Exception as error:
-            warnings.warn(f"tracking failed; `shardvox-track` catches up: {error}", stacklevel=1)
+    thread = threading.Thread(target=follow, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        has_ended.set()
+        thread.join()
 
 
 def track(run: Run | Location, service: Service, *, follow: bool = True) -> None:
@@ -132,9 +145,11 @@ def track(run: Run | Location, service: Service, *, follow: bool = True) -> None
         )
     follower = Follower(service)
     try:
+        follower.send_new(run)  # a wrong server or account shows at once
         while follow and not run.finished:
-            follower.send_new(run)
             time.sleep(POLL_SECONDS)
+            with only_warning():
+                follower.send_new(run)
         follower.send_new(run)
     finally:
         follower.close()
