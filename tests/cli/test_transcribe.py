@@ -166,7 +166,7 @@ def test_a_killed_job_goes_on_with_other_ranks_to_the_same_file(
     if verb == "transcribe":
         assert 0 < len(out.read_text()) < len(whole.read_text())
     journal.write_bytes(journal.read_bytes()[:-5])
-    assert "transcribed by an earlier job" in shardvox(*words, out, ranks=2).stderr
+    assert "an earlier job transcribed" in shardvox(*words, out, ranks=2).stderr
     assert not journal.exists()
     for ours, expected in zip(*(map(json.loads, f.open()) for f in (out, whole)), strict=True):
         assert ours.pop("confidence", 0) == pytest.approx(expected.pop("confidence", 0), abs=1e-4)

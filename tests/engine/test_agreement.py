@@ -1,6 +1,7 @@
 """Training computes what transformers, PEFT and PyTorch compute, however it is laid out."""
 
-import functools
+import json
+from collections.abc import Callable
 from pathlib import Path
 
 import pytest
@@ -8,19 +9,33 @@ import torch
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 
+from tests.conftest import made_once
 from tests.support import pytorch
 from tests.support.harness import edit_json, near, rows_of, train, write_manifest
 from tools.bench import mixes
 from tools.bench.runs import run_peer
 
-peer = functools.cache(run_peer)
+
+@pytest.fixture
+def peer(tmp_path_factory: pytest.TempPathFactory) -> Callable[[Path, int], dict]:
+    """Its curve for a config and a batch size, which all workers share."""
+
+    def curve(config: Path, batch: int) -> dict:
+        def make(folder: Path) -> None:
+            figures = run_peer(config, 1, f"--batch-size={batch}")
+            (folder / "curve.json").write_text(json.dumps(figures))
+
+        folder = made_once(tmp_path_factory, f"peer-{config.stem}-{batch}", make)
+        return json.loads((folder / "curve.json").read_text())
+
+    return curve
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4])
 @pytest.mark.parametrize("stage", [0, 1, 2, 3])
 @pytest.mark.parametrize("recipe", ["lora", "full"])
 def test_every_stage_and_rank_count_gives_the_peers_curve(
-    toy: Path, tmp_path: Path, recipe: str, stage: int, ranks: int
+    toy: Path, tmp_path: Path, peer: Callable, recipe: str, stage: int, ranks: int
 ) -> None:
     config = toy / f"{recipe}.toml"
     layout = [f"zero.stage={stage}", "zero.bucket_elements=20000"]
@@ -32,7 +47,7 @@ def test_every_stage_and_rank_count_gives_the_peers_curve(
         if batch == 2 and ranks <= 2:
             continue
         run = train(config, tmp_path / name, f"data.batch_size={batch}", *extra, ranks=ranks)
-        expected = peer(config, 1, f"--batch-size={batch}")
+        expected = peer(config, batch)
         assert run.losses == near(expected["loss"]), name
         assert run.column("grad_norm") == pytest.approx(expected["grad_norm"], rel=2e-3), name
 

@@ -153,7 +153,7 @@ def test_a_model_that_never_stops_is_cut_and_reported(toy: Path, tmp_path: Path)
     assert result.stdout.strip() == pytorch.Transformers(run.final).transcribe(
         str(toy / "audio/00000.wav"), 8
     )
-    assert "1 of 1 transcripts did not end" in result.stderr
+    assert "1 of 1 transcript did not end" in result.stderr
 
 
 def test_a_second_phase_starts_where_the_first_ended(toy: Path, tmp_path: Path) -> None:

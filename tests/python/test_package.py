@@ -1,5 +1,6 @@
 """The Python package gives what the command line gives."""
 
+import contextlib
 import json
 import os
 import signal
@@ -16,7 +17,7 @@ from shardvox.arguments import toml
 from tests.support import harness
 from tests.support.harness import Run, near, rows_of, wait_until
 from tests.support.library_corpora import hugging_face_set
-from tools.bench.runs import ROOT, rank_processes
+from tools.bench.runs import ROOT
 
 SHORT = {"decode": {"max_tokens_per_second": 2}}
 
@@ -117,6 +118,15 @@ def test_a_librarys_notices_among_the_results_are_passed_over(
     assert shardvox.evaluate(tuned.final, toy / "held.jsonl", **SHORT).utterances == 5
 
 
+def is_running(run: Run) -> bool:
+    setting = f"output_dir={toml(run.folder)}".encode()
+    for file in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            if setting in file.read_bytes():
+                return True
+    return False
+
+
 @pytest.mark.parametrize(
     ("ranks", "number"), [(1, signal.SIGINT), (2, signal.SIGINT), (2, signal.SIGKILL)]
 )
@@ -141,13 +151,14 @@ def test_the_run_is_saved_when_python_is_interrupted_or_killed(
     ) as python:
         try:
             wait_until(lambda: len(run.steps) >= 2)
+            assert is_running(run)
         finally:
             os.killpg(python.pid, number)  # as a terminal and Jupyter do
         log = python.communicate(timeout=120)[1]
     if number == signal.SIGINT:
         assert log.endswith("KeyboardInterrupt\n")
     else:
-        wait_until(lambda: not rank_processes(run.folder))
+        wait_until(lambda: not is_running(run))
     assert run.checkpoints == [len(run.steps)]
     assert not run.summary["finished"]
-    assert not rank_processes(run.folder)
+    assert not is_running(run)
