@@ -72,7 +72,7 @@ def blocks(page: str, language: str) -> list[str]:
     ("page", "shell_blocks"),
     [
         ("README.md", slice(1, None)),
-        ("docs/tutorial.md", slice(None)),
+        pytest.param("docs/tutorial.md", slice(None), marks=pytest.mark.reference),
         ("docs/python.md", slice(0)),
     ],
 )

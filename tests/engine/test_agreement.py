@@ -31,7 +31,7 @@ def peer(tmp_path_factory: pytest.TempPathFactory) -> Callable[[Path, int], dict
     return curve
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3, 4])
+@pytest.mark.parametrize("ranks", [1, 2, 3, pytest.param(4, marks=pytest.mark.reference)])
 @pytest.mark.parametrize("stage", [0, 1, 2, 3])
 @pytest.mark.parametrize("recipe", ["lora", "full"])
 def test_every_stage_and_rank_count_gives_the_peers_curve(

@@ -173,6 +173,7 @@ def test_a_step_keeps_to_its_budget(full_size: Path, tmp_path: Path, recipe: str
 
 
 @pytest.mark.parametrize(("merged", "launches"), [("true", 330), ("false", 560)])
+@pytest.mark.reference
 def test_a_token_keeps_to_its_budget(full_size: Path, merged: str, launches: int) -> None:
     token = dry_gpu.count_token(full_size, [f"decode.merge_adapters={merged}"])
     assert 0 < token["launches"] <= launches
