@@ -35,7 +35,7 @@ class BareTree:
             stdlib, self.path(stdlib), ignore=shutil.ignore_patterns("site-packages", "test")
         )
 
-        programs = [python, *tools, TORCH / "lib/libtorch_cpu.so"]
+        programs = [python, find_spec("_ctypes").origin, *tools, TORCH / "lib/libtorch_cpu.so"]
         listed = re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", *programs], text=True))
         libraries = {Path(path) for path in listed if "site-packages" not in path}
         libc = next(path for path in libraries if path.name == "libc.so.6")
