@@ -28,6 +28,15 @@ void check_outputs(const Arguments& arguments, const data::ManifestConfig& confi
     throw InputError("--hypotheses and --report name one file; give each its own");
 }
 
+/// A tuned model remembers its language. A stock one guesses, which would flatter the tuned one.
+void warn_if_only_first_knows_language(const asr::Recogniser& first, const asr::Recogniser& other) {
+  constexpr const char* kKey = "data.language";
+  const std::string language = first.settings().value(kKey, "");
+  if (language.empty() || !other.settings().value(kKey, "").empty()) return;
+  log::warn("the model of --against is not told the language; add {}={} to tell both", kKey,
+            language);
+}
+
 /// What decided the scores beside the settings.
 void add_options(const Arguments& arguments, const asr::EvaluationRequest& request, Json& summary) {
   if (arguments.blend) summary["blend"] = *arguments.blend;
@@ -81,8 +90,10 @@ int eval(const Arguments& arguments, comm::Job& job) {
   if (job.leads()) check_outputs(arguments, model.data().index.manifest);
   if (arguments.blend) model.blend_with_base(*arguments.blend);
   std::optional<asr::Recogniser> other;
-  if (!arguments.against.empty())
+  if (!arguments.against.empty()) {
     other.emplace(arguments.against, arguments.overrides, job, &model);
+    warn_if_only_first_knows_language(model, *other);
+  }
   asr::Journal journal(arguments.hypotheses, job);
   const std::vector<asr::EvaluatedSet> sets =
       asr::evaluate(request, model, other ? &*other : nullptr, journal);
