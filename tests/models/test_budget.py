@@ -67,6 +67,16 @@ def test_too_small_a_budget_is_refused_and_a_precision_is_only_advised(
     assert "With train.precision=bf16, which changes the result a little, it would fit" in shown
 
 
+def test_a_config_with_a_budget_fits_with_the_peak_of_what_that_chooses(toy: Path) -> None:
+    words = [toy / "full.toml", *WIDE, "--ranks=2"]
+    usual = plan(*words)["peak_memory_bytes"]
+    words += [f"train.memory={usual * 8 // 10}", f"--memory={usual}"]
+    found = plan(*words)
+    assert found["fit"]["settings"] == []
+    assert found["fit"]["peak_memory_bytes"] == found["peak_memory_bytes"] < usual
+    assert shardvox("plan", *words).stdout.splitlines()[-1].startswith("The config fits in ")
+
+
 def test_with_memory_to_spare_stage_3_sends_what_stage_2_does(toy: Path, tmp_path: Path) -> None:
     ways = [["zero.stage=2"], ["zero.stage=3"], ["zero.stage=3", "train.memory=auto"]]
     second, third, dialled = (

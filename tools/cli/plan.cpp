@@ -120,8 +120,10 @@ asr::Hardware hardware_for(const Arguments& arguments, const asr::RunConfig& con
 }
 
 /// For --memory. A config that fits stays as it is, and any of another's keys may change.
-asr::Fit fit_in(int64_t memory, const asr::RunConfig& config, const asr::Estimator& estimator) {
-  const asr::Estimate estimate = estimator(config);
+/// `chosen` is what its train.memory makes of it, if it has that key.
+asr::Fit fit_in(int64_t memory, const asr::RunConfig& config, const std::optional<asr::Fit>& chosen,
+                const asr::Estimator& estimator) {
+  const asr::Estimate estimate = chosen ? chosen->estimate : estimator(config);
   if (estimate.peak() <= memory) return {.fits = true, .estimate = estimate};
   return asr::fastest_fit(config, estimator, memory, /*fixed=*/{});
 }
@@ -143,15 +145,15 @@ int plan(const Arguments& arguments, comm::Job& job) {
   const asr::ExampleMaker examples(config, *llm, corpus, job.activity());
   const asr::Estimator estimator(config, *llm, examples, corpus, data.valid, hardware,
                                  job.activity());
+  std::optional<asr::Fit> chosen;
+  if (config.memory) chosen = asr::fit_to_budget(config, settings, estimator);
   std::optional<asr::Fit> fit;
   std::string advice;
   if (arguments.memory > 0) {
-    fit = fit_in(arguments.memory, config, estimator);
+    fit = fit_in(arguments.memory, config, chosen, estimator);
     advice = asr::lossy_advice(config, *llm, estimator, arguments.memory, /*fixed=*/{}, *fit);
   }
-  std::optional<asr::Fit> chosen;
-  if (config.memory) {
-    chosen = asr::fit_to_budget(config, settings, estimator);
+  if (chosen) {
     for (const std::string& assignment : chosen->settings) settings.read_override(assignment);
   }
   const std::vector<asr::Estimate> stages = asr::estimate_stages(config, estimator);
@@ -178,7 +180,7 @@ int plan(const Arguments& arguments, comm::Job& job) {
     fmt::print("train.memory chooses {}\n", fmt::join(chosen->settings, " "));
   print_stages(stages, config, estimator);
   if (fit) print_fit(*fit, arguments.memory, advice);
-  if (fit && chosen)
+  if (fit && fit->fits && chosen && chosen->estimate.peak() > arguments.memory)
     fmt::print("This config has train.memory, so it is enough to give that key the size.\n");
   return 0;
 }
