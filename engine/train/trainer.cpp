@@ -184,7 +184,7 @@ class Trainer {
   }
 
   void validate_start() {
-    log::info("validating before the first step");
+    if (!task_.validation_sets().empty()) log::info("validating before the first step");
     const std::optional<std::vector<checkpoint::Score>> scores = score();
     if (!scores) return;
     if (reporter_) reporter_->show_start(*scores);

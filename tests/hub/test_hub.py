@@ -162,6 +162,13 @@ def test_weights_download_once_into_the_standard_cache(toy: Path, tmp_path: Path
     assert (tmp_path / "out/decoder/tokenizer.json").exists()
 
 
+def test_a_notice_about_a_model_is_given_once(own_toy: Path, hub: Hub) -> None:
+    edit_json(own_toy / "decoder/config.json", attention_dropout=0.1)
+    hub.root = own_toy
+    log = shardvox("prepare", own_toy / "lora.toml", *NAMES).stderr
+    assert log.count("sets attention_dropout") == 1
+
+
 def test_a_plan_downloads_no_weights(toy: Path, tmp_path: Path, hub: Hub) -> None:
     words, env = ("plan", toy / "lora.toml", "--json"), {"SHARDVOX_CACHE": str(tmp_path / "cache")}
     planned = shardvox(*words, *NAMES, env=env).stdout

@@ -91,9 +91,12 @@ JsonObject with_defaults(const JsonObject& config, Json defaults) {
 }
 
 void log_unapplied(const JsonObject& config, const std::vector<std::string>& keys) {
-  if (!keys.empty())
-    log::info("{} sets {}, which training does not apply; see lora.dropout and [augment]",
-              config.where(), list_some(keys));
+  // A model is opened more than once, such as to find its commit on the hub.
+  static std::set<std::string> logged;
+  if (keys.empty() || logged.contains(config.where())) return;
+  logged.insert(config.where());
+  log::info("{} sets {}, which training does not apply; see lora.dropout and [augment]",
+            config.where(), list_some(keys));
 }
 
 JsonObject read_front_end(const hub::Repository& files) {
