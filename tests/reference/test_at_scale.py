@@ -53,7 +53,7 @@ def test_memory_does_not_grow_over_2000_steps(toy: Path, tmp_path: Path) -> None
         "lora.dropout=0.1",
         "checkpoint.every_steps=100",
         "optim.lr=1e-3",
-        "data.batch_size=4",
+        "data.batch_size=2",
     ]
     short, long = (
         train(

@@ -63,8 +63,10 @@ def tones(folder: Path, texts: list[str], samples: int) -> list[dict]:
 @needs_speech
 @needs_whisper_cpp
 def test_both_whisper_runtimes_hear_what_the_adapters_learnt(tmp_path: Path) -> None:
-    lines = (SPEECH / "dutch/valid.csv").read_text().splitlines()
-    (manifest := tmp_path / "few.csv").write_text("\n".join(lines[:9]))
+    # conda-forge's whisper.cpp is built without AVX, and takes a quarter of a minute for each clip.
+    clips = 4
+    header, *lines = (SPEECH / "dutch/valid.csv").read_text().splitlines()
+    (manifest := tmp_path / "few.csv").write_text("\n".join([header, *lines[:clips]]))
     root = f"data.audio_root={SPEECH / 'dutch'}"
     (config := tmp_path / "run.toml").write_text(
         'model = { pretrained = "openai/whisper-tiny", freeze = ["*"] }\nlora.rank = 16\n'
