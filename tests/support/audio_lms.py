@@ -106,17 +106,17 @@ class AudioLm:
         self.stop = self.tokenizer.convert_tokens_to_ids(stop)
 
     def inputs(self, row: dict[str, Any]) -> dict[str, Tensor]:
+        audio, rate = soundfile.read(row["source"], dtype="float32")
         if self.kind == "voxtral":
             request = self.processor.apply_transcription_request(
-                row["source"], model_id=str(self.folder), language=row.get("language")
+                audio, str(self.folder), row.get("language"), sampling_rate=rate, format="wav"
             )
             return {name: request[name] for name in ("input_ids", "input_features")}
         content = [{"type": "audio"}, {"type": "text", "text": "Transcribe speech to text."}]
         text = self.processor.apply_chat_template(
             [{"role": "user", "content": content}], add_generation_prompt=True, tokenize=False
         )
-        audio = soundfile.read(row["source"], dtype="float32")[0]
-        inputs = self.processor(text=text, audio=audio, sampling_rate=16000, return_tensors="pt")
+        inputs = self.processor(text=text, audio=audio, sampling_rate=rate, return_tensors="pt")
         return {name: value for name, value in inputs.items() if name != "attention_mask"}
 
     def forward(self, rows: list[dict[str, Any]]) -> dict[str, Tensor]:
