@@ -117,6 +117,23 @@ def test_a_schedule_gives_funasrs_rates(
     assert imported_rates(toy, tmp_path, name, options) == pytest.approx(expected, rel=1e-6)
 
 
+def test_the_linear_schedule_gives_funasrs_rates(toy: Path, tmp_path: Path) -> None:
+    from funasr.schedulers import scheduler_classes
+
+    class TakesVerbose(torch.optim.lr_scheduler._LRScheduler):
+        """FunASR's class passes `verbose` to its base, which PyTorch no longer takes."""
+
+        def __init__(self, optimizer: Any, last_epoch: int, verbose: bool) -> None:
+            super().__init__(optimizer, last_epoch)
+
+    class Linear(scheduler_classes["custom_lambdalr"], TakesVerbose):
+        pass
+
+    options = {"warmup_steps": 4, "total_steps": 11}
+    rates = imported_rates(toy, tmp_path, "custom_lambdalr", options)
+    assert rates == pytest.approx(their_rates(Linear, options), rel=1e-6)
+
+
 def test_funasrs_own_transformer_adaptor_loads(
     encoders: dict, speech_llms: dict, toy: Path, tmp_path: Path
 ) -> None:
