@@ -25,6 +25,8 @@ SETTINGS = [
     "checkpoint.every_steps=4",
     "train.timeout_seconds=15",
 ]
+SECONDS_TO_NOTICE_SILENCE = 9  # at that timeout
+SECONDS_THAT_MPIRUN_MAY_NEED = 4.2
 
 
 @pytest.fixture
@@ -46,9 +48,15 @@ def test_a_fault_ends_the_job_and_it_resumes_to_the_one_host_curve(
         else:
             job.signal_rank(1, signal.SIGSTOP)
         status, log = job.end()
+        seconds = time.monotonic() - start
         wait_until(lambda: not rank_processes(out))
         print(f"{fault}: ended after {time.monotonic() - start:.1f} s")
-    assert status == (-signal.SIGKILL if fault == "cut link" else 1)
+    if fault == "cut link":
+        assert status == -signal.SIGKILL
+        # Were mpirun killed sooner, one that is only ending its ranks would lose their status.
+        assert seconds > SECONDS_TO_NOTICE_SILENCE + SECONDS_THAT_MPIRUN_MAY_NEED
+    else:
+        assert status == 1
     assert "rank 1 on beta stopped answering" in log
 
     hosts.set_link("up")
