@@ -22,7 +22,7 @@ constexpr double kLongestCountedGap = 1;      // a suspended job must not time o
 constexpr double kSilenceOfKilledRank = 0.8;  // mpirun terminates the others a second after a kill
 constexpr double kLeaderSendsFor = 0.3;
 constexpr double kMostWaitForLeader = 3;
-// A sound mpirun takes up to 4: it gives the ranks 2 on its own host, and then 2 on the others.
+// mpirun needs up to 4 s to end a job: 2 s for the ranks on its host, then 2 s for the others.
 constexpr double kLeastLauncherGrace = 5;
 constexpr double kMostLauncherGrace = 20;
 constexpr std::chrono::seconds kWaitForMpiThread{10};

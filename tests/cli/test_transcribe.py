@@ -153,6 +153,7 @@ def test_after_a_bad_file_the_same_command_decodes_only_what_is_missing_or_has_c
     assert out.read_text() == whole
 
 
+@pytest.mark.reference
 @pytest.mark.parametrize(("verb", "option"), [("transcribe", "--output"), ("eval", "--hypotheses")])
 def test_a_killed_job_goes_on_with_other_ranks_to_the_same_file(
     tuned: Run, toy: Path, tmp_path: Path, verb: str, option: str

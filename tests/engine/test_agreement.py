@@ -52,6 +52,7 @@ def test_every_stage_and_rank_count_gives_the_peers_curve(
         assert run.column("grad_norm") == pytest.approx(expected["grad_norm"], rel=2e-3), name
 
 
+@pytest.mark.reference
 @pytest.mark.parametrize("seed", [1001, 1002, 1003])
 def test_a_random_mix_of_features_gives_the_losses_of_one_plain_rank(
     toy: Path, tmp_path: Path, seed: int

@@ -109,6 +109,7 @@ def test_a_second_ctrl_c_ends_at_once(toy: Path, tmp_path: Path) -> None:
         assert job.end()[0] == -signal.SIGINT
 
 
+@pytest.mark.reference
 def test_ctrl_c_under_mpirun_saves_within_its_grace_time(toy: Path, tmp_path: Path) -> None:
     launcher = [*mpirun(2, 300), "--mca", "odls_base_sigkill_timeout", "4"]
     with started(toy / "lora.toml", tmp_path / "run", ENDLESS, launcher=launcher) as job:

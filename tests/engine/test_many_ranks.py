@@ -55,6 +55,7 @@ def split_into_parts(checkpoint: Path) -> None:
     (checkpoint / "CHECKSUMS").write_bytes(sums)
 
 
+@pytest.mark.reference
 def test_a_checkpoint_of_1024_parts_resumes_on_2_ranks_with_few_open_files(
     toy: Path, tmp_path: Path
 ) -> None:

@@ -112,6 +112,7 @@ def test_a_checkpoint_from_a_snapshot_has_the_same_bytes(
     assert copied.log.index("step 21/40") < copied.log.index(saved)
 
 
+@pytest.mark.reference
 def test_a_checkpoint_from_a_snapshot_appears_once_all_ranks_have_written_it(
     toy: Path, tmp_path: Path
 ) -> None:

@@ -12,6 +12,7 @@ WIDE = ["model.init=[]", "model.projector.hidden=40000", "data.batch_size=16", "
 WIDE += ["optim.lr=1e-4"]
 
 
+@pytest.mark.reference
 def test_each_budget_is_kept_with_the_same_losses_and_a_resume_chooses_again(
     toy: Path, tmp_path: Path
 ) -> None:

@@ -67,6 +67,7 @@ def assert_same(heard: list[dict], expected: list[dict]) -> None:
     assert [row["confidence"] for row in heard] == near([row["confidence"] for row in expected])
 
 
+@pytest.mark.reference
 @pytest.mark.parametrize("beams", [1, 3])
 @pytest.mark.parametrize("family", ["composed", "whisper"])
 def test_transcripts_depend_on_neither_the_batch_nor_the_ranks_nor_where_the_weights_are(

@@ -44,6 +44,7 @@ def test_features_tokens_and_logits(whispers: dict, tmp_path: Path, shape: str) 
     assert_same(ours, Reference(model).forward(rows, "en"))
 
 
+@pytest.mark.reference
 def test_every_language_by_name_and_translation(whispers: dict, tmp_path: Path) -> None:
     model, row = whispers["turbo"] / "model", rows_of(whispers["turbo"] / "clips.jsonl")[0]
     rows = [{**row, "target": "the", "language": name} for name in TO_LANGUAGE_CODE]
@@ -119,6 +120,7 @@ def test_gradients_and_the_curve_at_any_stage(whispers: dict, tmp_path: Path) ->
         assert pytorch.distance(10 * means[name], gradient) < 1e-4, name
 
 
+@pytest.mark.reference
 def test_a_mix_of_windows_gives_one_curve_on_any_ranks_and_after_a_resume(
     whispers: dict, tmp_path: Path
 ) -> None:
