@@ -8,7 +8,15 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.support.harness import Run, refused, rows_of, shardvox, train, write_manifest
+from tests.support.harness import (
+    Run,
+    first_is_quick,
+    refused,
+    rows_of,
+    shardvox,
+    train,
+    write_manifest,
+)
 
 BRIEF = ["train.max_steps=1", "decode.max_tokens_per_second=0"]
 
@@ -20,7 +28,9 @@ def init(tmp_path: Path, *words: str | Path, **options: Path) -> tuple[Path, dic
     return config, tomllib.loads(config.read_text())
 
 
-@pytest.mark.parametrize("family", ["turbo", "english", "qwen3_asr", "fun_asr_nano"])
+@pytest.mark.parametrize(
+    "family", first_is_quick(["turbo", "english", "qwen3_asr", "fun_asr_nano"])
+)
 def test_its_config_trains_from_any_folder(
     whispers: dict, speech_llms: dict, tmp_path: Path, family: str
 ) -> None:

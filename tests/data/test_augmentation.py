@@ -10,7 +10,7 @@ import scipy.signal
 import soundfile
 from safetensors.numpy import load_file
 
-from tests.support.harness import near, refused, shardvox, train, write_manifest
+from tests.support.harness import first_is_quick, near, refused, shardvox, train, write_manifest
 from tools.bench.runs import run_quietly
 
 RATE = 16000
@@ -141,7 +141,7 @@ def everything(tmp_path: Path) -> list[str]:
     return [*settings, "augment.no_speech_share=0.2", "augment.hotword_share=0.5"]
 
 
-@pytest.mark.parametrize("family", ["qwen3_asr", "turbo"])
+@pytest.mark.parametrize("family", first_is_quick(["qwen3_asr", "turbo"]))
 def test_any_rank_count_and_a_resume_give_the_same_run(
     speech_llms: dict, whispers: dict, tmp_path: Path, everything: list[str], family: str
 ) -> None:

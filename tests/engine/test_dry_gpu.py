@@ -15,7 +15,7 @@ import pytest
 
 from tests.support.audio_lms import AUDIO_LMS
 from tests.support.composed import Composed
-from tests.support.harness import TIMEOUT, Run, Word
+from tests.support.harness import TIMEOUT, Run, Word, first_is_quick
 from tools.bench import dry_gpu, filler, qwen3_asr
 from tools.bench.runs import ROOT, mpirun
 from tools.bundle import gpu_check, qwen3_checks
@@ -162,7 +162,7 @@ BUDGETS = {
 FEATURES_MIB = 12  # the next step's, which may or may not be in the making at the peak
 
 
-@pytest.mark.parametrize("recipe", filler.RECIPES)
+@pytest.mark.parametrize("recipe", first_is_quick(filler.RECIPES))
 def test_a_step_keeps_to_its_budget(full_size: Path, tmp_path: Path, recipe: str) -> None:
     settings = filler.RECIPES[recipe]
     step = dry_gpu.count_steps("shardvox", full_size, settings, 1, tmp_path, checks=True)[0]

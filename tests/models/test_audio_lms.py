@@ -14,12 +14,12 @@ from peft import PeftModel
 from tests.support import pytorch
 from tests.support.audio_lms import AUDIO_LMS, AudioLm, write_tekken
 from tests.support.families import our_name
-from tests.support.harness import rows_of, shardvox, train
+from tests.support.harness import first_is_quick, rows_of, shardvox, train
 from tests.support.parity import assert_same_outputs, assert_same_training
 from tests.support.texts import TEXTS
 
 
-@pytest.mark.parametrize("kind", AUDIO_LMS)
+@pytest.mark.parametrize("kind", first_is_quick(AUDIO_LMS))
 def test_outputs_losses_and_gradients(speech_llms: dict, tmp_path: Path, kind: str) -> None:
     folder = speech_llms[kind]
     reference, rows = AudioLm(kind, folder / "model"), rows_of(folder / "clips.jsonl")
@@ -32,7 +32,7 @@ def test_outputs_losses_and_gradients(speech_llms: dict, tmp_path: Path, kind: s
     )
 
 
-@pytest.mark.parametrize("kind", AUDIO_LMS)
+@pytest.mark.parametrize("kind", first_is_quick(AUDIO_LMS))
 def test_the_exports_give_our_logits_and_transcript(
     speech_llms: dict, tmp_path: Path, kind: str
 ) -> None:

@@ -7,7 +7,7 @@ import pytest
 import torch
 from peft import PeftModel
 
-from tests.support.harness import Run, refused, shardvox, train
+from tests.support.harness import Run, first_is_quick, refused, shardvox, train
 from tests.support.whisper import Reference
 
 SHARE = 0.3
@@ -18,7 +18,7 @@ TRAINED = {
 }
 
 
-@pytest.mark.parametrize("trained", TRAINED)
+@pytest.mark.parametrize("trained", first_is_quick(TRAINED))
 def test_a_blend_lies_between_the_result_and_its_base(
     whispers: dict, tmp_path: Path, trained: str
 ) -> None:

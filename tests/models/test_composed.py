@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 from tests.support import pytorch
 from tests.support.composed import Composed
-from tests.support.harness import edit_json, near, refused, rows_of, shardvox, train
+from tests.support.harness import edit_json, first_is_quick, near, refused, rows_of, shardvox, train
 from tests.support.parity import assert_same_outputs, assert_same_training
 
 PAIRS = [
@@ -52,7 +52,7 @@ def clips(speech_llms: dict) -> Path:
     return speech_llms["qwen3_asr"] / "short.jsonl"
 
 
-@pytest.mark.parametrize(("encoder", "projector"), PAIRS)
+@pytest.mark.parametrize(("encoder", "projector"), first_is_quick(PAIRS))
 def test_outputs_losses_and_gradients(
     encoders: dict, toy: Path, clips: Path, tmp_path: Path, encoder: str, projector: str
 ) -> None:
@@ -64,7 +64,7 @@ def test_outputs_losses_and_gradients(
     )
 
 
-@pytest.mark.parametrize(("encoder", "projector"), PAIRS[:4])
+@pytest.mark.parametrize(("encoder", "projector"), first_is_quick(PAIRS[:4]))
 def test_adapters_train_and_the_exports_give_our_logits_in_transformers(
     encoders: dict, toy: Path, clips: Path, tmp_path: Path, encoder: str, projector: str
 ) -> None:
@@ -85,7 +85,7 @@ def test_adapters_train_and_the_exports_give_our_logits_in_transformers(
         assert loaded.transcribe(row["source"], 8) == text.strip()
 
 
-@pytest.mark.parametrize("encoder", ["wav2vec2", "wavlm_large"])
+@pytest.mark.parametrize("encoder", first_is_quick(["wav2vec2", "wavlm_large"]))
 def test_recomputation_and_16_bits_keep_the_curve(
     encoders: dict, toy: Path, clips: Path, tmp_path: Path, encoder: str
 ) -> None:

@@ -12,7 +12,15 @@ import soundfile
 import torch
 import transformers
 
-from tests.support.harness import near, refused, rows_of, shardvox, train, write_manifest
+from tests.support.harness import (
+    first_is_quick,
+    near,
+    refused,
+    rows_of,
+    shardvox,
+    train,
+    write_manifest,
+)
 from tests.support.whisper import Reference
 from tools.bench.runs import run_quietly
 
@@ -69,7 +77,7 @@ def test_whispers_loss_on_no_speech_is_transformers(whispers: dict, tmp_path: Pa
     assert run.losses == near([loss.item()])
 
 
-@pytest.mark.parametrize("family", ["fun_asr_nano", "turbo"])
+@pytest.mark.parametrize("family", first_is_quick(["fun_asr_nano", "turbo"]))
 def test_a_model_learns_to_write_nothing_and_eval_counts_it(
     speech_llms: dict, whispers: dict, tmp_path: Path, family: str
 ) -> None:

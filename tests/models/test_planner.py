@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.families import FAMILIES
-from tests.support.harness import Run, rows_of, shardvox, train, write_manifest
+from tests.support.harness import Run, first_is_quick, rows_of, shardvox, train, write_manifest
 from tools.bench import dry_gpu
 from tools.bench.runs import run_quietly
 
@@ -14,7 +14,7 @@ TRAINED = {"adapters": ["lora.rank=4", "lora.dropout=0.1"], "everything": ["mode
 FEW, MANY = 4, 20  # clips of 30 s in the batch
 
 
-@pytest.fixture(params=["composed", "turbo", *FAMILIES])
+@pytest.fixture(params=first_is_quick([*FAMILIES, "composed", "turbo"]))
 def run_config(
     request: pytest.FixtureRequest, toy: Path, speech_llms: dict, whispers: dict, tmp_path: Path
 ) -> list[str]:

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -92,6 +92,13 @@ def train(config: Path, out: Path, *settings: str, **options: Any) -> Run:
 
 def near(expected: list[float], tolerance: float = 1e-4) -> Any:
     return pytest.approx(expected, abs=tolerance, rel=0)
+
+
+def first_is_quick(cases: Iterable[Any]) -> list[Any]:
+    """For a slow test: the cases after the first run with the reference tests."""
+    first, *others = (case if isinstance(case, tuple) else (case,) for case in cases)
+    slow = [pytest.param(*case, marks=pytest.mark.reference) for case in others]
+    return [pytest.param(*first), *slow]
 
 
 def wait_until(condition: Callable[[], object], seconds: float = 60) -> None:

@@ -193,27 +193,33 @@ int report(const fs::path& manifest, const fs::path& out, comm::Job& job) {
   return 0;
 }
 
+int run_job(int argc, char** argv) {
+  comm::Job job;
+  return job.run([&] {
+    const std::vector<std::string> words(argv + 1, argv + argc);
+    if (words.size() == 3 && words[0] == "tokens") return tokens(words[1], words[2]);
+    if (words.size() == 2 && words[0] == "nf4") return nf4(words[1]);
+    if (words.size() == 2 && words[0] == "load") return load(words[1], job);
+    if (words.size() >= 4 && words[0] == "forward")
+      return forward({words.begin() + 1, words.end()}, job);
+    if (words.size() >= 3 && words[0] == "join") return join({words.begin() + 1, words.end()}, job);
+    if (words.size() == 4 && words[0] == "normalise")
+      return normalise(words[1], words[2], words[3]);
+    if (words.size() >= 4 && words[0] == "augment")
+      return augment({words.begin() + 1, words.end()}, job);
+    if (words.size() >= 2 && words[0] == "examples")
+      return examples({words.begin() + 1, words.end()}, job);
+    if (words.size() == 3 && words[0] == "report") return report(words[1], words[2], job);
+    throw InputError("the first lines of probe.cpp list the commands");
+  });
+}
+
 }  // namespace
 }  // namespace shardvox
 
 int main(int argc, char** argv) {
-  shardvox::comm::Job job;
-  return job.run([&] {
-    const std::vector<std::string> words(argv + 1, argv + argc);
-    if (words.size() == 3 && words[0] == "tokens") return shardvox::tokens(words[1], words[2]);
-    if (words.size() == 2 && words[0] == "nf4") return shardvox::nf4(words[1]);
-    if (words.size() == 2 && words[0] == "load") return shardvox::load(words[1], job);
-    if (words.size() >= 4 && words[0] == "forward")
-      return shardvox::forward({words.begin() + 1, words.end()}, job);
-    if (words.size() >= 3 && words[0] == "join")
-      return shardvox::join({words.begin() + 1, words.end()}, job);
-    if (words.size() == 4 && words[0] == "normalise")
-      return shardvox::normalise(words[1], words[2], words[3]);
-    if (words.size() >= 4 && words[0] == "augment")
-      return shardvox::augment({words.begin() + 1, words.end()}, job);
-    if (words.size() >= 2 && words[0] == "examples")
-      return shardvox::examples({words.begin() + 1, words.end()}, job);
-    if (words.size() == 3 && words[0] == "report") return shardvox::report(words[1], words[2], job);
-    throw shardvox::InputError("the first lines of probe.cpp list the commands");
-  });
+  const int status = shardvox::run_job(argc, argv);
+  // LibTorch's static destructors would take longer than most commands do.
+  std::fflush(nullptr);
+  std::quick_exit(status);
 }
