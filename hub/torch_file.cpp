@@ -7,6 +7,7 @@
 #include "engine/base/log.h"
 #include "engine/base/safetensors.h"
 #include "hub/pickle_opcodes.h"
+#include "hub/pickle_writer.h"
 #include "hub/torch_archive.h"
 #include "io/archive.h"
 
@@ -57,69 +58,15 @@ Weights read_state_dict(const fs::path& path) {
   return weights;
 }
 
-template <class T>
-std::string raw(T value) {
-  return {reinterpret_cast<const char*>(&value), sizeof value};
-}
-
-std::string pickled(std::string_view text) {
-  return raw(Opcode::binunicode) + raw(static_cast<std::uint32_t>(text.size())) + std::string(text);
-}
-
-std::string pickled(int64_t number) {
-  return raw(Opcode::long1) + raw(std::uint8_t{sizeof number}) + raw(number);
-}
-
-/// Here and below, the items are already pickled.
-std::string pickled_tuple(const std::vector<std::string>& items) {
-  return fmt::format("{}{}{}", raw(Opcode::mark), fmt::join(items, ""), raw(Opcode::tuple));
-}
-
-std::string pickled(const Shape& numbers) {
-  std::vector<std::string> items;
-  for (const int64_t number : numbers) items.push_back(pickled(number));
-  return pickled_tuple(items);
-}
-
-/// `name` is "module.attribute".
-std::string pickled_global(std::string_view name) {
-  const std::size_t dot = name.rfind('.');
-  return fmt::format("{}{}\n{}\n", raw(Opcode::global), name.substr(0, dot), name.substr(dot + 1));
-}
-
-std::string pickled_call(std::string_view function, const std::string& arguments) {
-  return pickled_global(function) + arguments + raw(Opcode::reduce);
-}
-
-/// Its values are in the archive's member data/`number`.
-std::string pickled_tensor(const Weight& tensor, int64_t number) {
-  const std::string_view type = std::ranges::find(kStorages, tensor.type, [](const auto& entry) {
-                                  return entry.second;
-                                })->first;
-  const std::string storage =
-      pickled_tuple({pickled("storage"), pickled_global(type), pickled(std::to_string(number)),
-                     pickled("cpu"), pickled(element_count(tensor.shape))}) +
-      raw(Opcode::binpersid);
-  const std::string offset = pickled(int64_t{0});
-  const std::string requires_grad = raw(Opcode::newfalse);
-  const std::string hooks = pickled_call("collections.OrderedDict", raw(Opcode::empty_tuple));
-  return pickled_call("torch._utils._rebuild_tensor_v2",
-                      pickled_tuple({storage, offset, pickled(tensor.shape),
-                                     pickled(dense_strides(tensor.shape)), requires_grad, hooks}));
-}
-
 /// {"state_dict": tensors}
 std::string pickled_checkpoint(const Weights& tensors) {
-  constexpr std::uint8_t kProtocol = 2;
-  std::string state_dict = raw(Opcode::empty_dict) + raw(Opcode::mark);
-  int64_t number = 0;
+  PickledEntries state_dict;
   for (const auto& [name, tensor] : tensors) {
-    state_dict += pickled(name) + pickled_tensor(tensor, number);
-    number += 1;
+    const int64_t number = std::ssize(state_dict);
+    state_dict.emplace_back(pickled(name), pickled_tensor(tensor, number));
   }
-  state_dict += raw(Opcode::setitems);
-  return raw(Opcode::proto) + raw(kProtocol) + raw(Opcode::empty_dict) + pickled("state_dict") +
-         state_dict + raw(Opcode::setitem) + raw(Opcode::stop);
+  return whole_pickle(
+      pickled_dictionary({{pickled("state_dict"), pickled_dictionary(state_dict)}}));
 }
 
 }  // namespace
@@ -130,7 +77,7 @@ Weights read_weight_file(const fs::path& path) {
   std::string head(sizeof(std::uint64_t) + 1, '\0');
   file.read_at(0, std::as_writable_bytes(std::span(head)));
   if (head.starts_with(kZipMagic)) return read_state_dict(path);
-  if (head.starts_with(raw(Opcode::proto)) && !head.ends_with('{')) {
+  if (head.starts_with(static_cast<char>(Opcode::proto)) && !head.ends_with('{')) {
     constexpr int64_t kBytesChecked = 1 << 16;
     std::string start(std::min(file.size(), kBytesChecked), '\0');
     file.read_at(0, std::as_writable_bytes(std::span(start)));
