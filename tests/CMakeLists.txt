@@ -11,7 +11,8 @@ shardvox_use_torch_header(shardvox_kernel_tests)
 add_executable(shardvox-tests
   engine/base_test.cpp engine/optim_test.cpp engine/partition_test.cpp engine/placement_test.cpp
   engine/schedule_test.cpp engine/train_test.cpp
-  fuzz/targets.cpp io/text_test.cpp data/data_test.cpp data/manifest_test.cpp)
+  fuzz/targets.cpp fuzz/weight_targets.cpp
+  io/text_test.cpp data/data_test.cpp data/manifest_test.cpp)
 target_link_libraries(shardvox-tests PRIVATE shardvox_kernel_tests shardvox::asr_task)
 shardvox_use_torch_header(shardvox-tests)
 # One process for each device, since most tests take less time than LibTorch does to load.
@@ -73,7 +74,7 @@ shardvox_use_torch_header(shardvox-released-program)
 
 # Other builds compile its entry points too, so that they are checked with the rest.
 if(CMAKE_BUILD_TYPE STREQUAL "Fuzz")
-  add_executable(shardvox-fuzz fuzz/main.cpp fuzz/targets.cpp)
+  add_executable(shardvox-fuzz fuzz/main.cpp fuzz/targets.cpp fuzz/weight_targets.cpp)
   target_link_options(shardvox-fuzz PRIVATE -fsanitize=fuzzer)
 else()
   add_library(shardvox-fuzz OBJECT fuzz/main.cpp)

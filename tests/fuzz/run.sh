@@ -5,7 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 torch=$(echo "$1"/lib/python3*/site-packages/torch)
 seconds=${2:-300}
 targets=("${@:3}")
-((${#targets[@]})) || targets=(manifest records corpus safetensors torch tokenizer index)
+((${#targets[@]})) || targets=(manifest records corpus safetensors torch deepspeed tokenizer index)
 
 cmake --preset fuzz -DLibTorch_ROOT="$torch" >/dev/null
 cmake --build build-fuzz --target shardvox-fuzz

@@ -5,23 +5,14 @@
 #include "data/index/index.h"
 #include "data/manifests/manifest.h"
 #include "engine/base/ascii.h"
-#include "engine/base/safetensors.h"
 #include "hub/tokenizer/tokenizer.h"
-#include "hub/torch_file.h"
-#include "io/archive.h"
+#include "tests/fuzz/weight_targets.h"
 
 namespace shardvox::tests {
 namespace {
 
-using Seeds = std::vector<std::string>;
-
 constexpr std::string_view kSeparator = "\n----\n";
 constexpr std::size_t kTarBlockBytes = 512;
-
-fs::path put(const fs::path& path, std::string_view bytes) {
-  File(path, File::Mode::create).write(bytes);
-  return path;
-}
 
 /// Removes the bytes up to the next separator from `rest`.
 std::string_view next_file(std::string_view& rest) {
@@ -150,46 +141,6 @@ void parse_manifest(std::string_view bytes, const fs::path& folder) {
   read_all(path, folder);
 }
 
-Weights small_weights() {
-  Weights weights{{"a.weight", constant_weight({2, 3}, 1)}, {"b", constant_weight({5}, 2)}};
-  weights.at("b").type = kernels::DType::bf16;
-  return weights;
-}
-
-void read_ends(const fs::path& path) {
-  for (const auto& [name, weight] : hub::read_weight_file(path)) {
-    if (std::ranges::any_of(weight.shape, [](int64_t size) { return size <= 0 || size > 1000; }) ||
-        weight.shape.size() > 6)
-      continue;
-    const int64_t count = element_count(weight.shape);
-    for (const int64_t place : {int64_t{0}, count - 1})
-      weight.stream(place, 1, [](int64_t, std::span<const float>) {});
-  }
-}
-
-Seeds pickle_seeds(const fs::path& folder) {
-  hub::write_torch_file(folder / "seed", small_weights(), [] {});
-  io::ArchiveReader zip(folder / "seed", io::ArchiveReader::Kind::zip);
-  std::string index(zip.next()->size, '\0');
-  zip.read(index);
-  return {index, read_file(folder / "seed")};
-}
-
-/// Bytes that are not a zip become the pickle inside one, where changes reach its parser.
-void parse_torch_file(std::string_view bytes, const fs::path& folder) {
-  if (bytes.starts_with("PK")) return read_ends(put(folder / "weights", bytes));
-  io::ZipWriter zip(folder / "weights");
-  const std::string data(24, '\0');
-  for (const auto& [name, content] : {std::pair<const char*, std::string_view>{"m/data.pkl", bytes},
-                                      {"m/data/0", data},
-                                      {"m/data/1", data}}) {
-    zip.begin(name, std::ssize(content));
-    if (!content.empty()) zip.write(std::as_bytes(std::span(content)));
-  }
-  zip.finish();
-  read_ends(folder / "weights");
-}
-
 Seeds tokenizer_seeds(const fs::path& /*folder*/) {
   return {
       R"({"model":{"type":"BPE","vocab":{"a":0,"b":1,"ab":2,"Ġ":3},"merges":[["a","b"]]},"normalizer":{"type":"NFC"},
@@ -230,20 +181,18 @@ void parse_index(std::string_view bytes, const fs::path& folder) {
 
 }  // namespace
 
+fs::path put(const fs::path& path, std::string_view bytes) {
+  File(path, File::Mode::create).write(bytes);
+  return path;
+}
+
 std::map<std::string, FuzzTarget> fuzz_targets() {
-  const auto safetensors_seeds = [](const fs::path& folder) {
-    write_safetensors(folder / "seed", small_weights());
-    return Seeds{read_file(folder / "seed")};
-  };
   return {{"manifest", {manifest_seeds, parse_manifest}},
           {"records", {record_seeds, parse_manifest}},
           {"corpus", {corpus_seeds, parse_corpus}},
-          {"safetensors",
-           {safetensors_seeds,
-            [](std::string_view bytes, const fs::path& folder) {
-              read_ends(put(folder / "weights", bytes));
-            }}},
-          {"torch", {pickle_seeds, parse_torch_file}},
+          {"safetensors", safetensors_target()},
+          {"torch", torch_file_target()},
+          {"deepspeed", deepspeed_target()},
           {"tokenizer", {tokenizer_seeds, parse_tokenizer}},
           {"index", {index_seeds, parse_index}}};
 }
