@@ -43,6 +43,10 @@ set_tests_properties(cuda_kernels_on_the_host PROPERTIES
 
 if(SHARDVOX_WITH_CUDA)
   add_subdirectory(dry_gpu)
+  # What a build without nvcc takes instead, so that it is compiled and checked with the rest.
+  add_library(shardvox_without_cuda OBJECT ../engine/device/no_cuda.cpp ../engine/comm/no_nccl.cpp)
+  target_link_libraries(shardvox_without_cuda PRIVATE shardvox::engine)
+  shardvox_use_torch_header(shardvox_without_cuda)
 endif()
 
 # Every rank runs the same tests together.
