@@ -72,11 +72,30 @@ void parse_torch_file(std::string_view bytes, const fs::path& folder) {
   read_ends(hub::read_weight_file(folder / "weights"));
 }
 
-/// A string such as "T23" is a tensor of the shape (2, 3), and a key of one digit is a number.
-std::string pickled_json(const Json& value) {
+bool is_digit(char letter) {
+  return letter >= '0' && letter <= '9';
+}
+
+/// A text such as "T23" stands for a tensor of the shape (2, 3).
+std::string pickled_text_or_tensor(const std::string& text) {
   constexpr std::size_t kLongestTensorText = 4;
-  const auto is_digit = [](char letter) { return letter >= '0' && letter <= '9'; };
+  if (!text.starts_with('T') || text.size() > kLongestTensorText) return hub::pickled(text);
+  Shape shape;
+  for (const char letter : text) {
+    if (is_digit(letter)) shape.push_back(letter - '0');
+  }
+  return hub::pickled_tensor(constant_weight(shape, 0), /*number=*/0);
+}
+
+/// An optimizer's state has numbers as keys, which JSON lacks.
+std::string pickled_key(const std::string& key) {
+  const bool is_number = key.size() == 1 && is_digit(key.front());
+  return is_number ? hub::pickled(std::stoi(key)) : hub::pickled(key);
+}
+
+std::string pickled_json(const Json& value) {
   if (value.is_number_integer()) return hub::pickled(value.get<int64_t>());
+  if (value.is_string()) return pickled_text_or_tensor(value.get<std::string>());
   if (value.is_array()) {
     std::vector<std::string> items;
     for (const Json& item : value) items.push_back(pickled_json(item));
@@ -84,20 +103,11 @@ std::string pickled_json(const Json& value) {
   }
   if (value.is_object()) {
     hub::PickledEntries entries;
-    for (const auto& [key, item] : value.items()) {
-      const bool is_number = key.size() == 1 && is_digit(key.front());
-      entries.emplace_back(is_number ? hub::pickled(std::stoi(key)) : hub::pickled(key),
-                           pickled_json(item));
-    }
+    for (const auto& [key, item] : value.items())
+      entries.emplace_back(pickled_key(key), pickled_json(item));
     return hub::pickled_dictionary(entries);
   }
-  const std::string text = value.is_string() ? value.get<std::string>() : "";
-  if (!text.starts_with('T') || text.size() > kLongestTensorText) return hub::pickled(text);
-  Shape shape;
-  for (const char letter : text) {
-    if (is_digit(letter)) shape.push_back(letter - '0');
-  }
-  return hub::pickled_tensor(constant_weight(shape, 0), /*number=*/0);
+  return hub::pickled(value.dump());
 }
 
 /// The files of a checkpoint of two ranks, by their keys in an input.
