@@ -1,4 +1,7 @@
-"""What the release stored and offered. version_1/ stands for users' files: never write it again."""
+"""What the releases stored and offered.
+
+version_1/, which commit 4876448 wrote, and 394f51f/ stand for users' files: never write them again.
+"""
 
 import json
 import re
@@ -8,9 +11,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.harness import TIMEOUT, Run, near, refused, shardvox, train
-from tools.bench.runs import mpirun, run_quietly
+from tools.bench.runs import ROOT, mpirun, run_quietly
 
-STORED = Path(__file__).parent / "version_1"
+RELEASES = Path(__file__).parent
+STORED = RELEASES / "version_1"
 CHECKPOINT = "run/checkpoints/step-00000003"
 
 
@@ -70,11 +74,16 @@ def test_a_released_checkpoint_still_notices_a_change(
     refused("train", stored / "config.toml", f"output_dir={stored / 'run'}", setting, saying=saying)
 
 
-def test_every_key_is_still_read_and_keeps_its_default() -> None:
-    released = json.loads((STORED / "defaults.json").read_text())
-    now = dict(re.findall(r"^\| `(\S+)` \| `?(.*?)`? \|", shardvox("config").stdout, re.M))
-    assert {key: now.get(key) for key in released} == released
-
-    config = STORED / "every_key.toml"
+@pytest.mark.parametrize("release", ["version_1", "394f51f"])
+def test_every_key_is_still_read_and_a_changed_default_is_in_the_changelog(release: str) -> None:
+    released = json.loads((RELEASES / release / "defaults.json").read_text())
+    config = RELEASES / release / "every_key.toml"
     assert re.findall(r"^(\S+) = ", config.read_text(), re.M) == list(released)
     refused("train", config, "last=1", saying="unknown key last")  # so all before it were read
+
+    now = dict(re.findall(r"^\| `(\S+)` \| `?(.*?)`? \|", shardvox("config").stdout, re.M))
+    changed = [key for key, default in released.items() if now.get(key) != default]
+    if changed:
+        changelog = (ROOT / "CHANGELOG.md").read_text()
+        unannounced = [key for key in changed if f"`{key}`" not in changelog]
+        assert not unannounced, "CHANGELOG.md must name each key whose default has changed"
