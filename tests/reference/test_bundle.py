@@ -25,5 +25,5 @@ def test_gpu_check_passes_on_the_cpu_with_no_root_no_network_and_no_packages(
     tree.mount(TORCH.parent / "nvidia", "/opt/nvidia")
     result = tree.run("SHARDVOX_TORCH=/opt/torch shardvox/bin/gpu-check --device cpu")
     print(result.stdout)
-    assert result.stdout.count("| passed |") == 11
-    assert result.stdout.count("| not run |") == 9
+    assert result.stdout.count("| passed |") == 23
+    assert result.stdout.count("| not run |") == 9  # the peers' races, and compute-sanitizer

@@ -1,4 +1,4 @@
-"""Made-up weights and clips for a model that qwen3_asr.py has described. It needs no package."""
+"""Made-up weights and clips for a model that is described by its shapes. It needs no package."""
 
 import json
 import math
@@ -7,13 +7,16 @@ import struct
 import wave
 from pathlib import Path
 
+Clip = tuple[float, str]  # its seconds and its transcript
+
 SAMPLE_RATE = 16000
+SAMPLE_BYTES = 2
 CLIP_SECONDS = 10
 TRANSCRIPT = " ".join(["open the gate close it now one two three"] * 3)
-# The workload of the launch counts and of the race: a step is twelve of this one clip.
+# The workload of the launch counts: a step is twelve of this one clip.
 WORKLOAD = [(float(CLIP_SECONDS), TRANSCRIPT)]
 WORKLOAD_REPEATS = 4800
-RACE_STEPS, RACE_WARM_UP_STEPS = 25, 5
+WORKLOAD_BATCH_SIZE = 12
 BF16_BYTES = 2
 SIGN_BIT = 0x80
 MOST_DRAWN = 1 << 26  # values; a larger tensor repeats them
@@ -64,18 +67,26 @@ def write_weights(folder: Path, zeros: bool) -> None:
     unfinished.rename(folder / "model/model.safetensors")
 
 
-def write_corpus(folder: Path, clips: list[tuple[float, str]], repeats: int = 1) -> Path:
-    """Noise of these lengths under these transcripts. Returns a config that trains on it."""
+def write_clips(folder: Path, clips: list[Clip], repeats: int = 1) -> Path:
+    """Noise of these lengths, the same on every machine. Returns its manifest."""
     rows = []
     for index, (seconds, text) in enumerate(clips):
+        noise = random.Random(index).randbytes(SAMPLE_BYTES * int(seconds * SAMPLE_RATE))
         with wave.open(str(folder / f"{index}.wav"), "wb") as clip:
-            clip.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
-            clip.writeframes(random.Random(index).randbytes(2 * int(seconds * SAMPLE_RATE)))
+            clip.setparams((1, SAMPLE_BYTES, SAMPLE_RATE, 0, "NONE", ""))
+            clip.writeframes(noise)
         rows.append(json.dumps({"source": f"{index}.wav", "target": text}) + "\n")
-    (folder / "train.jsonl").write_text("".join(rows * repeats))
+    manifest = folder / "train.jsonl"
+    manifest.write_text("".join(rows * repeats))
+    return manifest
+
+
+def write_corpus(folder: Path, clips: list[Clip], repeats: int = 1) -> Path:
+    """Returns a config that trains the folder's model on these clips."""
+    write_clips(folder, clips, repeats)
     (folder / "run.toml").write_text(
-        'model.pretrained = "model"\ndata.train = "train.jsonl"\ndata.batch_size = 12\n'
-        'train.precision = "bf16"\n'
+        'model.pretrained = "model"\ndata.train = "train.jsonl"\n'
+        f'data.batch_size = {WORKLOAD_BATCH_SIZE}\ntrain.precision = "bf16"\n'
     )
     return folder / "run.toml"
 

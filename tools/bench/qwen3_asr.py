@@ -14,6 +14,7 @@ AUDIO_TOKENS = {
     "audio_bos_token": "<|audio_start|>",
     "audio_eos_token": "<|audio_end|>",
 }
+TIED_HEADS = ("lm_head.weight", "proj_out.weight")
 TEXT_KEYS = (
     *("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers"),
     *("num_attention_heads", "num_key_value_heads", "head_dim"),
@@ -29,7 +30,8 @@ SHAPES = {
 }
 
 
-def make_tokenizer() -> Any:
+def train_bpe() -> tuple[dict[str, int], list[tuple[str, ...]]]:
+    """A vocabulary and its merges, in which each word of SENTENCES is one token."""
     bpe = Tokenizer(models.BPE())
     bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     trainer = trainers.BpeTrainer(
@@ -39,14 +41,29 @@ def make_tokenizer() -> Any:
         [*SENTENCES, "system user assistant language English None\n\n"], trainer
     )
     model = json.loads(bpe.to_str())["model"]
-    tokenizer = transformers.Qwen2Tokenizer(
-        model["vocab"], [tuple(pair) for pair in model["merges"]], extra_special_tokens=AUDIO_TOKENS
-    )
+    return model["vocab"], [tuple(pair) for pair in model["merges"]]
+
+
+def make_tokenizer() -> Any:
+    tokenizer = transformers.Qwen2Tokenizer(*train_bpe(), extra_special_tokens=AUDIO_TOKENS)
     tokenizer.add_tokens(
         ["<|im_start|>", "<|im_end|>", "<|object_ref_start|>"], special_tokens=True
     )
     tokenizer.add_tokens(["<asr_text>"])
     return tokenizer
+
+
+def write_shapes(model_class: Any, config: Any, folder: Path) -> None:
+    """The config, and the shape of each tensor that a released model's file would hold."""
+    config.save_pretrained(folder / "model")
+    with torch.device("meta"):
+        model = model_class(config)
+    shapes = {
+        name: list(tensor.shape)
+        for name, tensor in model.state_dict().items()
+        if name not in TIED_HEADS
+    }
+    (folder / "shapes.json").write_text(json.dumps(shapes))
 
 
 def describe(shape: str, folder: Path) -> Path:
@@ -60,10 +77,6 @@ def describe(shape: str, folder: Path) -> Path:
         audio_config=dict(zip(AUDIO_KEYS, audio)),
         audio_token_id=processor.audio_token_id,
     )
-    config.save_pretrained(folder / "model")
     processor.save_pretrained(folder / "model")
-    with torch.device("meta"):
-        tensors = transformers.Qwen3ASRForConditionalGeneration(config).state_dict()
-    shapes = {name: list(tensor.shape) for name, tensor in tensors.items() if "lm_head" not in name}
-    (folder / "shapes.json").write_text(json.dumps(shapes))
+    write_shapes(transformers.Qwen3ASRForConditionalGeneration, config, folder)
     return folder

@@ -8,21 +8,22 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import wave
 from collections.abc import Iterable
 from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
-from tools.bench import qwen3_asr
+from tools.bench import filler, weightless
 from tools.bench.runs import ROOT, run_peer, run_quietly, workload
 
 LIMIT_BYTES = 50 << 20
 PROGRAMS = ["shardvox", "shardvox-tests", "shardvox-rank-tests", "shardvox-bench"]
-SCRIPTS = [
-    *("bench/filler.py", "bench/make_workload.py", "bench/peer_qwen3_asr.py"),
-    *("bench/peer_train.py", "bench/runs.py"),
-    *("bundle/gpu_check.py", "bundle/qwen3_checks.py", "bundle/verdicts.py"),
+BENCH_SCRIPTS = [
+    *("filler.py", "make_workload.py", "peer_loop.py", "peer_qwen3_asr.py", "peer_train.py"),
+    *("peer_whisper_race.py", "race.py", "runs.py"),
 ]
+TOY_CLIPS = 48  # as many as its six steps take
 # PyTorch's wheel needs these itself, or brings them.
 ON_THE_NODE = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|util|pthread|resolv|gcc_s|stdc\+\+|gomp))\.so")
 # Plugins for fabrics and features that would bring many libraries. NCCL has its own.
@@ -87,13 +88,23 @@ def add_programs(out: Path) -> None:
     copy_into(out / "lib", {path.name: path for path in modules})
 
 
-def add_check(out: Path) -> None:
-    """The scripts, Qwen3-ASR's shapes, and `toy` with what transformers and PEFT compute for it."""
-    for shape in qwen3_asr.SHAPES:
-        qwen3_asr.describe(shape, out / "qwen3-asr" / shape)
-    for script in SCRIPTS:
-        copy_into((out / "tools" / script).parent, {Path(script).name: ROOT / "tools" / script})
-    with workload("toy", 48) as toy:
+def clips_of(manifest: Path) -> list[filler.Clip]:
+    clips = []
+    for row in map(json.loads, manifest.read_text().splitlines()):
+        with wave.open(str(manifest.parent / row["source"])) as audio:
+            clips.append((audio.getnframes() / audio.getframerate(), row["target"]))
+    return clips
+
+
+def add_toy(out: Path) -> None:
+    """`toy`, with what transformers and PEFT compute for it.
+
+    Noise does not compress, so its clips give way to those that the node can make for itself.
+    """
+    with workload("toy", TOY_CLIPS) as toy:
+        clips = clips_of(toy / "train.jsonl")
+        (toy / "clips.json").write_text(json.dumps(clips))
+        filler.write_clips(toy, clips)
         expected = {recipe: run_peer(toy / f"{recipe}.toml", 1) for recipe in ("lora", "full")}
         weights = toy / "encoder/model.safetensors"
         save_file(
@@ -102,7 +113,17 @@ def add_check(out: Path) -> None:
         (toy / "expected.json").write_text(json.dumps(expected))
         for file in (toy / "adapter/README.md", toy / "adapter/adapter_config.json"):
             file.write_text(file.read_text().replace(str(toy), "toy"))
-        shutil.copytree(toy, out / "toy")
+        shutil.copytree(toy, out, ignore=shutil.ignore_patterns("audio", "*.wav", "train.jsonl"))
+
+
+def add_check(out: Path) -> None:
+    """The scripts, and the models that they train."""
+    copy_into(out / "tools/bench", {name: ROOT / "tools/bench" / name for name in BENCH_SCRIPTS})
+    checks = (ROOT / "tools/bundle").glob("*.py")
+    copy_into(out / "tools/bundle", {path.name: path for path in checks if path.name != "pack.py"})
+    for name, describe in weightless.MODELS.items():
+        describe(out / "shapes" / name)
+    add_toy(out / "toy")
     for path in out.rglob("*"):
         path.chmod(0o755 if path.is_dir() else 0o644)
 
