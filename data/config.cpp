@@ -88,7 +88,10 @@ void DataConfig::describe(Settings& settings) {
            "When shuffling, this many batches' utterances are regrouped by length, which keeps "
            "ranks evenly loaded; 1 for none.")
       .between(1, 1e6);
-  settings.add("data.workers", workers, "Steps that background threads prepare ahead.")
+  settings
+      .add("data.workers", workers,
+           "Steps that background threads prepare ahead. On a GPU, by default one for each of the "
+           "rank's cores, from 2 to 8.")
       .between(1, 64);
 }
 

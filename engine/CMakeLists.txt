@@ -11,15 +11,16 @@ shardvox_library(base
 shardvox_library(nn
   SOURCES device/cgroups.cpp device/device.cpp device/host_memory.cpp device/memory_limits.cpp
           device/pool.cpp device/thread_stream.cpp device/timeline.cpp
-          nn/attention.cpp nn/autograd.cpp nn/cached_attention.cpp nn/linear.cpp nn/model.cpp
-          nn/norm.cpp nn/ops.cpp nn/product.cpp nn/rehearsal.cpp nn/rotary.cpp nn/transfer.cpp
-          nn/vocabulary.cpp
+          nn/attention.cpp nn/autograd.cpp nn/cached_attention.cpp nn/dropout.cpp nn/linear.cpp
+          nn/model.cpp nn/norm.cpp nn/ops.cpp nn/product.cpp nn/rehearsal.cpp nn/rotary.cpp
+          nn/transfer.cpp nn/vocabulary.cpp
   PUBLIC shardvox::base LibTorch::cpu)
 target_precompile_headers(shardvox_nn PRIVATE nn/precompiled.h)
 
 shardvox_library(engine
-  SOURCES comm/cores.cpp comm/health.cpp comm/job.cpp comm/mpi.cpp comm/runtime.cpp comm/signals.cpp
-          comm/measure_rates.cpp comm/placement.cpp comm/rates.cpp comm/staged.cpp comm/watchdog.cpp
+  SOURCES comm/cores.cpp comm/health.cpp comm/job.cpp comm/lone.cpp comm/mpi.cpp comm/runtime.cpp
+          comm/signals.cpp comm/measure_rates.cpp comm/placement.cpp comm/rates.cpp comm/staged.cpp
+          comm/watchdog.cpp
           checkpoint/checkpoint.cpp checkpoint/mirror.cpp checkpoint/ranking.cpp
           checkpoint/store.cpp
           train/ballot.cpp train/config.cpp train/meter.cpp train/preflight.cpp train/progress.cpp

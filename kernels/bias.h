@@ -5,9 +5,8 @@
 
 namespace shardvox::kernels {
 
-/// y = residual + bias, for a product to add onto. Both terms are optional.
-struct AddBias {
-  Input residual;
+/// Each row of y becomes the bias, for a product to add onto.
+struct FillBias {
   Input bias;
   Output y;
   std::int64_t rows;
@@ -36,8 +35,8 @@ struct BiasGeluBackward {
 inline constexpr float kInverseSqrtTwo = 0.70710678119F;
 inline constexpr float kInverseSqrtTwoPi = 0.39894228040F;
 
-void run_cpu(const AddBias& op);
-void run_cuda(const AddBias& op, void* stream);
+void run_cpu(const FillBias& op);
+void run_cuda(const FillBias& op, void* stream);
 void run_cpu(const BiasGelu& op);
 void run_cuda(const BiasGelu& op, void* stream);
 void run_cpu(const BiasGeluBackward& op);

@@ -29,11 +29,10 @@ HWY_INLINE Normal normal(Vec z) {
   return {hn::IfThenElse(hn::Lt(z, splat(0)), tail, hn::Sub(splat(1), tail)), density};
 }
 
-void add_bias_rows(const AddBias op, int64_t begin, int64_t end) {
+void fill_bias_rows(const FillBias op, int64_t begin, int64_t end) {
   for (int64_t first = begin * op.width; first < end * op.width; first += op.width) {
     for_lanes(0, op.width, [&](int64_t at, int64_t n) SHARDVOX_LANES {
-      store(hn::Add(load_or_zero(op.residual, first + at, n), load_or_zero(op.bias, at, n)), op.y,
-            first + at, n);
+      store(load(op.bias, at, n), op.y, first + at, n);
     });
   }
 }
@@ -64,11 +63,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace shardvox::kernels {
 
-HWY_EXPORT(add_bias_rows);
+HWY_EXPORT(fill_bias_rows);
 
-void run_cpu(const AddBias& op) {
+void run_cpu(const FillBias& op) {
   parallel_for(op.rows, rows_per_grain(op.width), [&](int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(add_bias_rows)(op, begin, end);
+    HWY_DYNAMIC_DISPATCH(fill_bias_rows)(op, begin, end);
   });
 }
 

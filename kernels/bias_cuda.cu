@@ -7,7 +7,7 @@ namespace {
 
 template <int N>
 __device__ __forceinline__ Lanes<N> load_biased(Input x, Input bias, int64_t at, int64_t width) {
-  auto sum = load_or_zero<N>(x, at);
+  auto sum = load<N>(x, at);
   const auto term = load_or_zero<N>(bias, at % width);
   for (int i = 0; i < N; ++i) sum.at[i] += term.at[i];
   return sum;
@@ -18,9 +18,9 @@ __device__ __forceinline__ float normal_distribution(float z) {
 }
 
 template <int N>
-__global__ void add_bias_kernel(AddBias op) {
+__global__ void fill_bias_kernel(FillBias op) {
   for (int64_t at = thread_index() * N; at < op.rows * op.width; at += thread_count() * N)
-    store(load_biased<N>(op.residual, op.bias, at, op.width), op.y, at);
+    store(load<N>(op.bias, at % op.width), op.y, at);
 }
 
 template <int N>
@@ -48,9 +48,9 @@ __global__ void bias_gelu_backward_kernel(BiasGeluBackward op) {
 
 }  // namespace
 
-void run_cuda(const AddBias& op, void* stream) {
-  const bool wide = op.width % kWide == 0 && aligned({op.residual, op.bias, op.y});
-  launch("add_bias", wide ? add_bias_kernel<kWide> : add_bias_kernel<1>,
+void run_cuda(const FillBias& op, void* stream) {
+  const bool wide = op.width % kWide == 0 && aligned({op.bias, op.y});
+  launch("fill_bias", wide ? fill_bias_kernel<kWide> : fill_bias_kernel<1>,
          blocks_for(op.rows * op.width / (wide ? kWide : 1)), stream, op);
 }
 

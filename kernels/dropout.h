@@ -13,6 +13,7 @@ struct DropoutMasks {
   static constexpr int kMost = 4;
   /// A draw's low bits are not used, since a float holds only the other 24.
   static constexpr unsigned kUnusedBits = 8;
+  static constexpr int kByteBits = 8;
 
   const std::uint64_t* row_keys;
   std::uint64_t keys[kMost];  // NOLINT(modernize-avoid-c-arrays): std::array is not device code
@@ -20,26 +21,28 @@ struct DropoutMasks {
   std::int64_t rows;
   std::int64_t width;
   float rate;  ///< in [0, 1)
+  /// Optional, [count, rows, row_bytes()]: a bit for each element that stays. Drawing a mask takes
+  /// a GPU longer than reading x, so it keeps them there for the backward pass. A CPU draws again.
+  std::uint8_t* bits = nullptr;
 
   /// An element stays if the top 24 bits of its draw reach this.
   SHARDVOX_HOST_DEVICE std::uint32_t threshold() const {
     return static_cast<std::uint32_t>(rate * 0x1p24F);
   }
   SHARDVOX_HOST_DEVICE std::int64_t elements() const { return rows * width; }
+  SHARDVOX_HOST_DEVICE std::int64_t row_bytes() const {
+    return (width + kByteBits - 1) / kByteBits;
+  }
 };
 
-/// y[i] = x under mask i.
+/// y[i] = x under mask i. With no masks, it does nothing.
 struct MultiDropout {
   Input x;   ///< [rows, width]
   Output y;  ///< [count, rows, width]; with one mask it may be x itself
   DropoutMasks masks;
-};
-
-/// dx += the sum over i of dy[i] under mask i.
-struct MultiDropoutBackward {
-  Input dy;
-  Output dx;
-  DropoutMasks masks;
+  /// For the backward pass, which needs both: y holds gradients at first, and each is added to dx
+  /// under its mask before x takes its place.
+  Output dx{};
 };
 
 /// One mask.
@@ -61,7 +64,5 @@ struct Dropout {
 
 void run_cpu(const MultiDropout& op);
 void run_cuda(const MultiDropout& op, void* stream);
-void run_cpu(const MultiDropoutBackward& op);
-void run_cuda(const MultiDropoutBackward& op, void* stream);
 
 }  // namespace shardvox::kernels

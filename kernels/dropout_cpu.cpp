@@ -17,46 +17,37 @@ HWY_INLINE Bits mix(Bits x) {  // mix32(), on every lane
   return hn::Xor(x, hn::ShiftRight<16>(x));
 }
 
-/// x, from column `at` on, under the mask whose key for this row is `seed`.
-HWY_INLINE Vec masked(Vec x, const DropoutMasks& masks, std::uint64_t seed, int64_t at) {
+/// The lanes, from column `at` on, that the mask drops whose key for this row is `seed`.
+HWY_INLINE auto dropped_lanes(const DropoutMasks& masks, std::uint64_t seed, int64_t at) {
   const Bits low = hn::Set(kU32, static_cast<std::uint32_t>(seed));
   const Bits high = hn::Set(kU32, static_cast<std::uint32_t>(seed >> 32U));
   const Bits column = hn::Add(hn::Iota(kU32, 0), hn::Set(kU32, static_cast<std::uint32_t>(at)));
   const Bits draw =
       hn::ShiftRight<DropoutMasks::kUnusedBits>(mix(hn::Add(mix(hn::Xor(column, low)), high)));
   const auto threshold = hn::Set(kI32, static_cast<std::int32_t>(masks.threshold()));
-  const auto dropped = hn::RebindMask(kF32, hn::Lt(hn::BitCast(kI32, draw), threshold));
-  return hn::IfThenZeroElse(dropped, hn::Mul(x, splat(1 / (1 - masks.rate))));
+  return hn::RebindMask(kF32, hn::Lt(hn::BitCast(kI32, draw), threshold));
 }
 
 void dropout_rows(const MultiDropout op, int64_t begin, int64_t end) {
   const DropoutMasks& masks = op.masks;
-  for (int64_t row = begin; row < end; ++row) {
-    const Input x = op.x + row * masks.width;
-    for (int mask = 0; mask < masks.count; ++mask) {
-      const std::uint64_t seed = combine(masks.row_keys[row], masks.keys[mask]);
-      const Output y = op.y + (mask * masks.rows + row) * masks.width;
-      for_lanes(0, masks.width, [&](int64_t at, int64_t n) SHARDVOX_LANES {
-        store(masked(load(x, at, n), masks, seed, at), y, at, n);
-      });
-    }
-  }
-}
-
-void dropout_backward_rows(const MultiDropoutBackward op, int64_t begin, int64_t end) {
-  const DropoutMasks& masks = op.masks;
+  const Vec scale = splat(1 / (1 - masks.rate));
   for (int64_t row = begin; row < end; ++row) {
     std::array<std::uint64_t, DropoutMasks::kMost> seeds{};
     for (int mask = 0; mask < masks.count; ++mask)
       seeds[mask] = combine(masks.row_keys[row], masks.keys[mask]);
     const int64_t first = row * masks.width;
+    const bool backward = op.dx.data != nullptr;
     for_lanes(0, masks.width, [&](int64_t at, int64_t n) SHARDVOX_LANES {
-      Vec dx = load(op.dx, first + at, n);
+      const Vec x = hn::Mul(load(op.x, first + at, n), scale);
+      Vec dx = load_or_zero(op.dx, first + at, n);
       for (int mask = 0; mask < masks.count; ++mask) {
-        const Vec dy = load(op.dy, mask * masks.elements() + first + at, n);
-        dx = hn::Add(dx, masked(dy, masks, seeds[mask], at));
+        const auto dropped = dropped_lanes(masks, seeds[mask], at);
+        const int64_t place = mask * masks.elements() + first + at;
+        if (backward)
+          dx = hn::Add(dx, hn::IfThenZeroElse(dropped, hn::Mul(load(op.y, place, n), scale)));
+        store(hn::IfThenZeroElse(dropped, x), op.y, place, n);
       }
-      store(dx, op.dx, first + at, n);
+      if (backward) store(dx, op.dx, first + at, n);
     });
   }
 }
@@ -70,16 +61,9 @@ namespace shardvox::kernels {
 HWY_EXPORT(dropout_rows);
 
 void run_cpu(const MultiDropout& op) {
+  if (op.masks.count == 0) return;
   parallel_for(op.masks.rows, rows_per_grain(op.masks.width), [&](int64_t begin, int64_t end) {
     HWY_DYNAMIC_DISPATCH(dropout_rows)(op, begin, end);
-  });
-}
-
-HWY_EXPORT(dropout_backward_rows);
-
-void run_cpu(const MultiDropoutBackward& op) {
-  parallel_for(op.masks.rows, rows_per_grain(op.masks.width), [&](int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(dropout_backward_rows)(op, begin, end);
   });
 }
 

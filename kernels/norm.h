@@ -1,7 +1,7 @@
 // RMSNorm and LayerNorm over each row of [rows, width], fused with a residual connection's adds.
 #pragma once
 
-#include "kernels/kernel.h"
+#include "kernels/dropout.h"
 
 namespace shardvox::kernels {
 
@@ -11,14 +11,17 @@ struct Norm {
   Input weight;
   Input bias;  ///< optional
   Output y;
-  /// Optional: x + residual_bias, for the last product of a residual block to add onto.
-  Output residual;
-  Input residual_bias;  ///< optional
-  float* mean;          ///< [rows], written for the backward pass. Null takes it as 0: RMSNorm
-  float* inverse_rms;   ///< [rows], likewise
+  /// Optional: x + branch. The norm is then that of this sum, as it is stored.
+  Output sum;
+  Input branch;        ///< optional, and only with `sum`
+  float* mean;         ///< [rows], written for the backward pass. Null takes it as 0: RMSNorm
+  float* inverse_rms;  ///< [rows], likewise
   std::int64_t rows;
   std::int64_t width;
   float eps;
+  MultiDropout dropout{};  ///< optional: of y, in the same launch
+
+  SHARDVOX_HOST_DEVICE Input normalised() const { return sum.data == nullptr ? x : Input(sum); }
 };
 
 /// The bias's gradient is SumRows of dy.

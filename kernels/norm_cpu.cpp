@@ -23,7 +23,12 @@ HWY_INLINE float mean_of(Input x, int64_t width) {
 void norm_rows(const Norm op, int64_t begin, int64_t end) {
   for (int64_t row = begin; row < end; ++row) {
     const int64_t first = row * op.width;
-    const Input x = op.x + first;
+    if (op.sum.data != nullptr) {
+      for_lanes(first, first + op.width, [&](int64_t at, int64_t n) SHARDVOX_LANES {
+        store(hn::Add(load(op.x, at, n), load_or_zero(op.branch, at, n)), op.sum, at, n);
+      });
+    }
+    const Input x = op.normalised() + first;
     const float mean = op.mean == nullptr ? 0 : mean_of(x, op.width);
     if (op.mean != nullptr) op.mean[row] = mean;
     Vec squares = splat(0);
@@ -35,12 +40,9 @@ void norm_rows(const Norm op, int64_t begin, int64_t end) {
     const float inverse = 1 / std::sqrt(sum(squares) / static_cast<float>(op.width) + op.eps);
     op.inverse_rms[row] = inverse;
     for_lanes(0, op.width, [&](int64_t at, int64_t n) SHARDVOX_LANES {
-      const Vec value = load(x, at, n);
-      const Vec normed = hn::Mul(hn::Sub(value, splat(mean)), splat(inverse));
+      const Vec normed = hn::Mul(hn::Sub(load(x, at, n), splat(mean)), splat(inverse));
       store(hn::MulAdd(normed, load(op.weight, at, n), load_or_zero(op.bias, at, n)), op.y,
             first + at, n);
-      if (op.residual.data != nullptr)
-        store(hn::Add(value, load_or_zero(op.residual_bias, at, n)), op.residual, first + at, n);
     });
   }
 }
@@ -90,6 +92,7 @@ void run_cpu(const Norm& op) {
   parallel_for(op.rows, rows_per_grain(op.width), [&](int64_t begin, int64_t end) {
     HWY_DYNAMIC_DISPATCH(norm_rows)(op, begin, end);
   });
+  run_cpu(op.dropout);
 }
 
 HWY_EXPORT(backward_part);

@@ -1,6 +1,7 @@
 #include "kernels/norm.h"
 
 #include "kernels/columns.cuh"
+#include "kernels/dropout.cuh"
 #include "kernels/sum_rows.h"
 
 namespace shardvox::kernels {
@@ -10,38 +11,44 @@ __device__ __forceinline__ float warp_mean(float own_sum, int64_t width) {
   return warp_reduce(own_sum, Sum{}) / static_cast<float>(width);
 }
 
-// A warp takes a row. It reads the row up to three times, but from memory only once.
+// A warp takes a row. It reads the row up to four times, but from memory only once.
 template <int N>
 __global__ void norm_kernel(Norm op) {
   const int64_t lane = threadIdx.x % kWarp;
   constexpr int64_t kStride = int64_t{kWarp} * N;
+  const Input input = op.normalised();
   for (int64_t row = thread_index() / kWarp; row < op.rows; row += thread_count() / kWarp) {
     const int64_t first = row * op.width;
+    if (op.sum.data != nullptr) {
+      for (int64_t at = lane * N; at < op.width; at += kStride) {
+        const auto x = load<N>(op.x, first + at);
+        auto sum = load_or_zero<N>(op.branch, first + at);
+        for (int i = 0; i < N; ++i) sum.at[i] += x.at[i];
+        store(sum, op.sum, first + at);
+      }
+    }
     float mean = 0;
     if (op.mean != nullptr) {
       float total = 0;
       for (int64_t at = lane * N; at < op.width; at += kStride) {
-        for (const float x : load<N>(op.x, first + at).at) total += x;
+        for (const float x : load<N>(input, first + at).at) total += x;
       }
       mean = warp_mean(total, op.width);
       if (lane == 0) op.mean[row] = mean;
     }
     float squares = 0;
     for (int64_t at = lane * N; at < op.width; at += kStride) {
-      for (const float x : load<N>(op.x, first + at).at) squares += (x - mean) * (x - mean);
+      for (const float x : load<N>(input, first + at).at) squares += (x - mean) * (x - mean);
     }
     const float inverse = rsqrtf(warp_mean(squares, op.width) + op.eps);
     if (lane == 0) op.inverse_rms[row] = inverse;
     for (int64_t at = lane * N; at < op.width; at += kStride) {
-      const auto x = load<N>(op.x, first + at);
+      const auto x = load<N>(input, first + at);
       const auto weight = load<N>(op.weight, at);
       auto y = load_or_zero<N>(op.bias, at);
       for (int i = 0; i < N; ++i) y.at[i] += (x.at[i] - mean) * inverse * weight.at[i];
       store(y, op.y, first + at);
-      if (op.residual.data == nullptr) continue;
-      auto residual = load_or_zero<N>(op.residual_bias, at);
-      for (int i = 0; i < N; ++i) residual.at[i] += x.at[i];
-      store(residual, op.residual, first + at);
+      apply_dropout<N>(op.dropout, row, at);
     }
   }
 }
@@ -110,7 +117,8 @@ void launch_backward(const NormBackward& op, void* stream) {
 
 void run_cuda(const Norm& op, void* stream) {
   const bool wide = op.width % kWide == 0 &&
-                    aligned({op.x, op.weight, op.bias, op.y, op.residual, op.residual_bias});
+                    aligned({op.x, op.weight, op.bias, op.y, op.sum, op.branch}) &&
+                    has_aligned_buffers(op.dropout);
   launch("norm", wide ? norm_kernel<kWide> : norm_kernel<1>, blocks_for(op.rows * kWarp), stream,
          op);
 }

@@ -19,6 +19,10 @@ struct SumChunks {
 
   static constexpr std::int64_t kPartialSums = 1024;
 
+  /// On one rank the sum may be in place already, and is then only read.
+  SHARDVOX_HOST_DEVICE bool changes_sum() const {
+    return ranks > 1 || accumulate || own.data != sum;
+  }
   SHARDVOX_HOST_DEVICE Input chunk(int from) const {
     return from == rank ? own : received + from * count;
   }

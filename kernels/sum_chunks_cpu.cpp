@@ -32,7 +32,7 @@ HWY_EXPORT(sum_range);
 void run_cpu(const SumChunks& op) {
   std::vector<NormTotals> by_run((op.count + kGrain - 1) / kGrain);
   parallel_for(op.count, kGrain, [&](int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(sum_range)(op, begin, end);
+    if (op.changes_sum()) HWY_DYNAMIC_DISPATCH(sum_range)(op, begin, end);
     if (op.squares != nullptr)  // while the run is in the cache
       run_cpu(SquaredNorm{op.sum + begin, end - begin, &by_run[begin / kGrain]});
   });

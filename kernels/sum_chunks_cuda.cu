@@ -15,7 +15,7 @@ __global__ void sum_chunks_kernel(SumChunks op, Split range) {
     };
     for (int from = 0; from < op.ranks; ++from) add(op.chunk(from));
     if (op.accumulate) add({op.sum});
-    store(total, {op.sum}, index);
+    if (op.changes_sum()) store(total, {op.sum}, index);
     float own_squares = 0;
     for (const float x : total.at) own_squares += x * x;
     if (op.squares != nullptr) squares += own_squares;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/kernel.h"
+#include "kernels/dropout.h"
 
 namespace shardvox::kernels {
 
@@ -10,6 +10,7 @@ struct SwiGlu {
   Output y;  ///< [rows, width]
   std::int64_t rows;
   std::int64_t width;
+  MultiDropout dropout{};  ///< optional: of y, in the same launch
 };
 
 struct SwiGluBackward {

@@ -53,6 +53,7 @@ void run_cpu(const SwiGlu& op) {
   parallel_for(op.rows, rows_per_grain(op.width), [&](int64_t begin, int64_t end) {
     HWY_DYNAMIC_DISPATCH(swiglu_rows)(op, begin, end);
   });
+  run_cpu(op.dropout);
 }
 
 HWY_EXPORT(swiglu_backward_rows);

@@ -1,6 +1,6 @@
 #include "kernels/swiglu.h"
 
-#include "kernels/launch.cuh"
+#include "kernels/dropout.cuh"
 
 namespace shardvox::kernels {
 namespace {
@@ -12,11 +12,13 @@ __device__ float sigmoid(float x) {
 template <int N>
 __global__ void swiglu_kernel(SwiGlu op) {
   for (int64_t at = thread_index() * N; at < op.rows * op.width; at += thread_count() * N) {
-    const int64_t from = at + at / op.width * op.width;
+    const int64_t row = at / op.width;
+    const int64_t from = at + row * op.width;
     const auto gate = load<N>(op.x, from);
     auto y = load<N>(op.x, from + op.width);
     for (int i = 0; i < N; ++i) y.at[i] *= gate.at[i] * sigmoid(gate.at[i]);
     store(y, op.y, at);
+    apply_dropout<N>(op.dropout, row, at - row * op.width);
   }
 }
 
@@ -41,7 +43,8 @@ __global__ void swiglu_backward_kernel(SwiGluBackward op) {
 }  // namespace
 
 void run_cuda(const SwiGlu& op, void* stream) {
-  const bool wide = op.width % kWide == 0 && aligned({op.x, op.y});
+  const bool wide =
+      op.width % kWide == 0 && aligned({op.x, op.y}) && has_aligned_buffers(op.dropout);
   launch("swiglu", wide ? swiglu_kernel<kWide> : swiglu_kernel<1>,
          blocks_for(op.rows * op.width / (wide ? kWide : 1)), stream, op);
 }

@@ -15,17 +15,21 @@ class Difference final : public nn::Adapter {
 
   const std::vector<nn::Parameter*>& parameters() const override { return trained_.parameters(); }
 
-  nn::Tensors forward(const at::Tensor& x, const at::Tensor& y,
+  std::optional<nn::Dropout> input_dropout(const at::Tensor& row_keys) const override {
+    return trained_.input_dropout(row_keys);
+  }
+
+  nn::Tensors forward(const nn::Activation& x, const at::Tensor& y,
                       const at::Tensor& row_keys) const override {
     first_.forward(x, y, {});
     return trained_.forward(x, y, row_keys);
   }
 
-  void backward(const at::Tensor& x, const nn::Tensors& saved, const at::Tensor& dy,
+  void backward(nn::SavedInput& x, const nn::Tensors& saved, const at::Tensor& dy,
                 const at::Tensor& dx) const override {
     trained_.backward(x, saved, dy, dx);
     if (dx.defined())
-      first_.backward(x, {at::empty_like(saved[0]), {}}, dy, dx);  // it reads only the shape
+      first_.backward(x, {at::empty_like(saved[0])}, dy, dx);  // it reads only the shape
   }
 
  private:

@@ -13,6 +13,9 @@ using nn::multiply_into;
 using Part = LowRank::Part;
 using Parts = std::span<const Part>;
 
+/// Places in what forward() saves.
+enum Saved : std::uint8_t { kLow, kRowKeys, kFirstBits };
+
 /// Cuts `parts` into groups of at most `most`, and between any two that `joins` refuses.
 template <class Joins>
 std::vector<Parts> group_parts(Parts parts, std::size_t most, Joins joins) {
@@ -130,58 +133,70 @@ std::vector<LowRank::Group> LowRank::up_groups() const {
 }
 
 std::vector<LowRank::Group> LowRank::dropout_groups() const {
-  return group_parts(parts_, nn::DropoutMasks::kMost, [](const Part& before, const Part& after) {
+  return group_parts(parts_, nn::Dropout::kMostMasks, [](const Part& before, const Part& after) {
     return stacks_with(*before.down, *after.down);
   });
 }
 
-nn::DropoutMasks LowRank::masks_of(Group group, const at::Tensor& row_keys) const {
+nn::Dropout LowRank::dropout_of(Group group, const at::Tensor& row_keys) const {
   std::vector<std::uint64_t> keys;
   for (const Part& part : group) keys.push_back(part.dropout_key);
   return {row_keys, std::move(keys), dropout_};
 }
 
-nn::Tensors LowRank::forward(const at::Tensor& x, const at::Tensor& y,
+std::optional<nn::Dropout> LowRank::input_dropout(const at::Tensor& row_keys) const {
+  if (dropout_ == 0 || !row_keys.defined()) return std::nullopt;
+  return dropout_of(dropout_groups().front(), row_keys);
+}
+
+nn::Tensors LowRank::forward(const nn::Activation& x, const at::Tensor& y,
                              const at::Tensor& row_keys) const {
   const nn::BelowAutograd plain;
-  const at::ScalarType type = x.scalar_type();
-  const at::Tensor keys = dropout_ > 0 ? row_keys : at::Tensor();
-  const at::Tensor low = at::empty({x.size(0), total_rank_}, x.options());
-  if (keys.defined()) {
+  const at::ScalarType type = y.scalar_type();
+  const at::Tensor low = at::empty({y.size(0), total_rank_}, y.options());
+  nn::Tensors saved{low};
+  if (dropout_ > 0 && row_keys.defined()) {
+    saved.push_back(row_keys);
     for (const Group group : dropout_groups()) {
-      const at::Tensor dropped = masks_of(group, keys).apply(x);
-      multiply_into(in_low(low, group).plain(), 0, stacked(dropped, group).plain(),
+      nn::Dropout dropout = dropout_of(group, row_keys);
+      if (x.dropout && x.dropout->keys == dropout.keys) {
+        dropout = *x.dropout;
+      } else {
+        dropout.apply(x.value);
+      }
+      multiply_into(in_low(low, group).plain(), 0, stacked(dropout.copies, group).plain(),
                     cast(stacked(group.front().down->value, group).transposed(), type));
+      saved.push_back(dropout.bits);
     }
   } else {
     for (const nn::Stack& down : nn::Stack::of(downs_))
-      nn::multiply_by_weight(down.columns_of(low), 0, x, down.value());
+      nn::multiply_by_weight(down.columns_of(low), 0, x.value, down.value());
   }
   for (const Group group : up_groups()) {
     multiply_into(in_output(y, group).plain(), 1, in_low(low, group).plain(),
                   cast(stacked(group.front().up->value, group).transposed(), type),
                   group.front().scale);
   }
-  return {low, keys};
+  return saved;
 }
 
-void LowRank::backward(const at::Tensor& x, const nn::Tensors& saved, const at::Tensor& dy,
+void LowRank::backward(nn::SavedInput& x, const nn::Tensors& saved, const at::Tensor& dy,
                        const at::Tensor& dx) const {
   const nn::BelowAutograd plain;
-  const at::Tensor& low = saved[0];
-  const at::Tensor& keys = saved[1];
+  const at::Tensor& low = saved[kLow];
   const at::Tensor dlow = at::empty(low.sizes(), low.options());
   for (const Group group : up_groups()) {
     const nn::Parameter& up = *group.front().up;
     const double scale = group.front().scale;
     multiply_into(in_low(dlow, group).plain(), 0, in_output(dy, group).plain(),
-                  cast(stacked(up.value, group).plain(), x.scalar_type()), scale);
+                  cast(stacked(up.value, group).plain(), dy.scalar_type()), scale);
     if (up.trainable) {
       multiply_into(stacked(up.gradient, group).plain(), 1, in_output(dy, group).transposed(),
                     in_low(low, group).plain(), scale);
     }
   }
-  keys.defined() ? down_backward_with_dropout(x, keys, dlow, dx) : down_backward(x, dlow, dx);
+  const bool has_dropout = saved.size() > kRowKeys;
+  has_dropout ? down_backward_with_dropout(x, saved, dlow, dx) : down_backward(x.value(), dlow, dx);
 }
 
 void LowRank::down_backward(const at::Tensor& x, const at::Tensor& dlow,
@@ -193,22 +208,26 @@ void LowRank::down_backward(const at::Tensor& x, const at::Tensor& dlow,
   }
 }
 
-void LowRank::down_backward_with_dropout(const at::Tensor& x, const at::Tensor& row_keys,
+void LowRank::down_backward_with_dropout(nn::SavedInput& x, const nn::Tensors& saved,
                                          const at::Tensor& dlow, const at::Tensor& dx) const {
+  std::size_t bits = kFirstBits;
   for (const Group group : dropout_groups()) {
     const nn::Parameter& down = *group.front().down;
-    const nn::DropoutMasks masks = masks_of(group, row_keys);
-    const at::Tensor dropped = masks.apply(x);
-    const at::Tensor by_part = stacked(dropped, group).plain();
+    nn::Dropout dropout = dropout_of(group, saved[kRowKeys]);
+    dropout.bits = saved[bits++];
+    dropout.copies = at::empty({std::ssize(group), dlow.size(0), down.shape[1]}, dlow.options());
+    dropout.dx = dx;
+    const at::Tensor by_part = stacked(dropout.copies, group).plain();
+    // One kernel adds these gradients to dx, and leaves the masked inputs in their place.
+    if (dx.defined()) {
+      multiply_into(by_part, 0, in_low(dlow, group).plain(),
+                    cast(stacked(down.value, group).plain(), dlow.scalar_type()));
+    }
+    x.apply(dropout);
     if (down.trainable) {
       multiply_into(stacked(down.gradient, group).plain(), 1, in_low(dlow, group).transposed(),
                     by_part);
     }
-    if (!dx.defined()) continue;
-    // The masked inputs have been used, so their gradients take their place.
-    multiply_into(by_part, 0, in_low(dlow, group).plain(),
-                  cast(stacked(down.value, group).plain(), x.scalar_type()));
-    masks.add_backward(dropped, dx);
   }
 }
 

@@ -18,10 +18,12 @@ class LowRank final : public nn::Adapter {
           const Spec& spec, bool frozen);
 
   const std::vector<nn::Parameter*>& parameters() const override { return parameters_; }
-  /// Saves x A^T of all parts side by side, called `low`, and the row keys if there is dropout.
-  nn::Tensors forward(const at::Tensor& x, const at::Tensor& y,
+  std::optional<nn::Dropout> input_dropout(const at::Tensor& row_keys) const override;
+  /// Saves x A^T of all parts side by side, called `low`. With dropout it also saves the row keys,
+  /// and then each group's Dropout::bits.
+  nn::Tensors forward(const nn::Activation& x, const at::Tensor& y,
                       const at::Tensor& row_keys) const override;
-  void backward(const at::Tensor& x, const nn::Tensors& saved, const at::Tensor& dy,
+  void backward(nn::SavedInput& x, const nn::Tensors& saved, const at::Tensor& dy,
                 const at::Tensor& dx) const override;
 
   struct Part {
@@ -40,10 +42,10 @@ class LowRank final : public nn::Adapter {
   std::vector<Group> up_groups() const;
   /// With dropout each part has a mask of its own, as in PEFT, and so an input of its own.
   std::vector<Group> dropout_groups() const;
-  nn::DropoutMasks masks_of(Group group, const at::Tensor& row_keys) const;
+  nn::Dropout dropout_of(Group group, const at::Tensor& row_keys) const;
 
   void down_backward(const at::Tensor& x, const at::Tensor& dlow, const at::Tensor& dx) const;
-  void down_backward_with_dropout(const at::Tensor& x, const at::Tensor& row_keys,
+  void down_backward_with_dropout(nn::SavedInput& x, const nn::Tensors& saved,
                                   const at::Tensor& dlow, const at::Tensor& dx) const;
 
   double dropout_;

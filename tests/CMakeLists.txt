@@ -29,6 +29,8 @@ list(TRANSFORM SHARDVOX_KERNEL_OPS REPLACE ".+" ${PROJECT_SOURCE_DIR}/kernels/\\
 set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
 add_executable(shardvox-shim-tests ${cuda_sources} cuda_shim/as_cpu.cpp cuda_shim/grid.cpp
   ../kernels/attention_cpu.cpp ../kernels/few_rows_cpu.cpp ../kernels/product_cpu.cpp)
+# AddressSanitizer takes a jump between fibers for a function that never returns.
+set_source_files_properties(cuda_shim/grid.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=address)
 set_target_properties(shardvox-shim-tests PROPERTIES UNITY_BUILD OFF)
 set(sanitizers -fsanitize=address,alignment,shift,float-cast-overflow -fno-sanitize-recover=all)
 target_compile_options(shardvox-shim-tests PRIVATE ${sanitizers} -O1 -g1 -Wno-unknown-pragmas)
@@ -57,7 +59,7 @@ target_link_libraries(shardvox-rank-tests PRIVATE shardvox::engine GTest::gmock)
 shardvox_use_torch_header(shardvox-rank-tests)
 function(add_rank_test name ranks)
   add_test(NAME ${name}
-    COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --timeout 300 --quiet
+    COMMAND ${emulate} ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --timeout 300 --quiet
             --mca pml ob1 --mca btl self,vader -n ${ranks} $<TARGET_FILE:shardvox-rank-tests> ${ARGN})
   set_tests_properties(${name} PROPERTIES TIMEOUT 320 SKIP_REGULAR_EXPRESSION "SKIPPED: too few GPUs")
 endfunction()
@@ -67,6 +69,22 @@ foreach(ranks 1 2 3 4)
 endforeach()
 add_rank_test(ranks.cuda_through_mpi.3 3 cuda-mpi --gtest_filter=-Streams.*)
 add_rank_test(ranks.streams 2 cpu --gtest_filter=Streams.*)
+
+# The CUDA cases again, on the dry GPU as it computes. There they are never skipped.
+if(SHARDVOX_WITH_CUDA)
+  block()
+    set(emulate ${CMAKE_CURRENT_SOURCE_DIR}/dry_gpu/emulate $<TARGET_FILE:shardvox_dry_gpu>)
+    foreach(sm 75 90)
+      add_test(NAME emulated.units.sm_${sm}
+        COMMAND ${emulate} $<TARGET_FILE:shardvox-tests> --gtest_filter=*/CUDA)
+      set_tests_properties(emulated.units.sm_${sm} PROPERTIES
+        TIMEOUT 600 ENVIRONMENT DRY_GPU_SM=${sm} FAIL_REGULAR_EXPRESSION "Running 0 tests|SKIPPED")
+    endforeach()
+    add_rank_test(emulated.ranks.1 1 cuda --gtest_filter=-Streams.*)
+    add_rank_test(emulated.ranks.4 4 cuda --gtest_filter=-Streams.*)
+    add_rank_test(emulated.ranks_through_mpi.3 3 cuda-mpi --gtest_filter=-Streams.*)
+  endblock()
+endif()
 
 add_executable(shardvox-probe support/probe.cpp)
 target_link_libraries(shardvox-probe PRIVATE shardvox::asr_task)

@@ -48,6 +48,10 @@ std::unique_ptr<Communicator> make_staged_communicator(std::unique_ptr<Communica
                                                        const device::Device& device,
                                                        std::shared_ptr<device::Stream> stream);
 
+/// For a job of one rank, which needs no network interface and no buffers. `stream` is its
+/// device's.
+std::unique_ptr<Communicator> make_lone_communicator(std::shared_ptr<device::Stream> stream);
+
 /// For the GPU that is open. All ranks must call. CMake picks nccl.cpp or no_nccl.cpp.
 std::unique_ptr<Communicator> make_nccl_communicator(Job& job);
 

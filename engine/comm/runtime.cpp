@@ -33,14 +33,17 @@ void warn_of_binding(const std::vector<int>& own, const CoreShare& share, bool o
   }
 }
 
-int choose_threads(Job& job, const RuntimeConfig& config, bool on_cpu) {
-  const std::vector<int> own = allowed_cpus(0);
+CoreShare own_share(Job& job, const std::vector<int>& own) {
   const std::vector<std::string> all = job.all_gather(Json(own).dump());
   std::vector<std::vector<int>> host;
   for (int rank = 0; rank < job.size(); ++rank) {
     if (job.hosts()[rank] == job.hosts()[job.rank()]) host.push_back(Json::parse(all[rank]));
   }
-  const CoreShare share = share_cores(own, host, cpu_quota());
+  return share_cores(own, host, cpu_quota());
+}
+
+int choose_threads(const RuntimeConfig& config, const std::vector<int>& own, const CoreShare& share,
+                   bool on_cpu) {
   const bool user_chose = config.threads > 0 || std::getenv("OMP_NUM_THREADS") != nullptr;
   // A GPU's rank has threads beside those that the user counts.
   if (!on_cpu || !user_chose) warn_of_binding(own, share, on_cpu);
@@ -57,6 +60,7 @@ std::unique_ptr<Communicator> start_gpus(Job& job, const RuntimeConfig& config,
     at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/false);
     at::globalContext().setDeterministicFillUninitializedMemory(false);
   }
+  if (job.size() == 1) return make_lone_communicator(device::cuda::make_stream());
   if (config.transport == RuntimeConfig::Transport::nccl) return make_nccl_communicator(job);
   return make_staged_communicator(make_mpi_communicator(job), gpu, device::cuda::make_stream());
 }
@@ -89,7 +93,10 @@ Runtime::Runtime(Job& owner, const RuntimeConfig& config)
     throw InputError("{} has {} and {} has {}; give every rank a GPU, or set device=cpu",
                      job.name(rank), kinds[rank], job.name(rank + 1), kinds[rank + 1]);
   }
-  const int threads = choose_threads(job, config, on_cpu);
+  const std::vector<int> cpus = allowed_cpus(0);
+  const CoreShare share = own_share(job, cpus);
+  cores = share.threads;
+  const int threads = choose_threads(config, cpus, share, on_cpu);
   at::set_num_threads(threads);
   kernels::set_threads(threads);
   communicator = on_cpu ? make_mpi_communicator(job) : start_gpus(job, config, *device);

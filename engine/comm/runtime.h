@@ -29,6 +29,7 @@ struct Runtime {
   Job& job;
   std::unique_ptr<device::Device> device;
   std::unique_ptr<Communicator> communicator;
+  int cores = 1;  ///< this rank's share of its host's
 };
 
 }  // namespace shardvox::comm

@@ -20,15 +20,15 @@ class StagedCommunicator final : public Communicator {
   void all_gather(const void* own, void* all, int64_t bytes) override {
     const auto [in, out] = stage(own, bytes, bytes * size());
     host_->all_gather(in, out, bytes);
-    deliver(all, out, bytes * size());
+    // In place, a rank's own row may be being read, as by a snapshot.
+    const bool in_place = own == static_cast<std::byte*>(all) + rank() * bytes;
+    in_place ? deliver_others(all, out, bytes) : deliver(all, out, bytes * size());
   }
 
   void all_to_all(const void* send, void* receive, int64_t bytes) override {
     const auto [in, out] = stage(send, bytes * size(), bytes * size());
     host_->all_to_all(in, out, bytes);
-    const int64_t after = (rank() + 1) * bytes;
-    deliver(receive, out, rank() * bytes);
-    deliver(static_cast<std::byte*>(receive) + after, out + after, bytes * size() - after);
+    deliver_others(receive, out, bytes);
   }
 
   void reduce_scatter(const float* all, float* sum, int64_t count) override {
@@ -59,6 +59,13 @@ class StagedCommunicator final : public Communicator {
   void deliver(void* to, const std::byte* from, int64_t bytes) {
     host_->synchronize(host_->stream().record());
     device::copy(*stream_, to, from, bytes);
+  }
+
+  /// Every rank's row of `bytes` but this one's.
+  void deliver_others(void* to, const std::byte* from, int64_t bytes) {
+    const int64_t after = (rank() + 1) * bytes;
+    deliver(to, from, rank() * bytes);
+    deliver(static_cast<std::byte*>(to) + after, from + after, bytes * size() - after);
   }
 
   std::unique_ptr<Communicator> host_;

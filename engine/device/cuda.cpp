@@ -7,10 +7,31 @@
 #include <c10/cuda/CUDAStream.h>
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
+#include <climits>
 #include <thread>
 
 namespace shardvox::device::cuda {
 namespace {
+
+int attribute(cudaDeviceAttr name, int index) {
+  int value = 0;
+  C10_CUDA_CHECK(cudaDeviceGetAttribute(&value, name, index));
+  return value;
+}
+
+/// As 75 for sm_75.
+int architecture(int index) {
+  constexpr int kMinorVersions = 10;
+  return attribute(cudaDevAttrComputeCapabilityMajor, index) * kMinorVersions +
+         attribute(cudaDevAttrComputeCapabilityMinor, index);
+}
+
+/// A multiprocessor's dense 16-bit FLOP in a cycle. The largest chips have wider tensor cores.
+double flop_per_cycle(int sm) {
+  constexpr double kUsual = 1024;
+  const std::map<int, double> largest{{80, 2048}, {90, 4096}, {100, 8192}, {103, 8192}};
+  return largest.contains(sm) ? largest.at(sm) : kUsual;
+}
 
 class CudaEvent final : public EventState {
  public:
@@ -91,6 +112,20 @@ class CudaDevice final : public Device {
     C10_CUDA_CHECK(cudaMemGetInfo(&unused, &total));
     return static_cast<int64_t>(total);
   }
+  int64_t available_memory_bytes() const override {
+    std::size_t unused = 0;
+    std::size_t total = 0;
+    C10_CUDA_CHECK(cudaMemGetInfo(&unused, &total));
+    const auto statistics = c10::cuda::CUDACachingAllocator::getDeviceStats(index_);
+    return static_cast<int64_t>(unused) + statistics.reserved_bytes[0].current;
+  }
+  bool has_bf16() const override { return is_ampere_or_later(index_); }
+  double peak_flops() const override {
+    constexpr double kHertzInKilohertz = 1e3;
+    const double cycles_per_second = kHertzInKilohertz * attribute(cudaDevAttrClockRate, index_);
+    return attribute(cudaDevAttrMultiProcessorCount, index_) * cycles_per_second *
+           flop_per_cycle(architecture(index_));
+  }
   int64_t peak_memory_bytes() const override {
     return c10::cuda::CUDACachingAllocator::getDeviceStats(index_).allocated_bytes[0].peak;
   }
@@ -127,14 +162,29 @@ std::string explain(cudaError_t status) {
 }
 
 void check_architecture(int index) {
-  constexpr int kOldestMajor = 8;  // flash attention and bf16 start with Ampere
+  constexpr int kOldest = 75;  // CUDA 13 has nothing older
+  if (architecture(index) >= kOldest) return;
   cudaDeviceProp gpu{};
   C10_CUDA_CHECK(cudaGetDeviceProperties(&gpu, index));
-  if (gpu.major >= kOldestMajor) return;
   throw InputError(
-      "GPU {} ({}) is sm_{}{}, and Shardvox needs sm_80 or later, such as an A100 or an RTX 3090. "
-      "Use another GPU, or set device=cpu",
-      index, static_cast<const char*>(gpu.name), gpu.major, gpu.minor);
+      "GPU {} ({}) is sm_{}, and Shardvox needs sm_{} or later, such as a T4 or an RTX 2060. Use "
+      "another GPU, or set device=cpu",
+      index, static_cast<const char*>(gpu.name), architecture(index), kOldest);
+}
+
+/// cuDNN compiles some kernels with NVRTC, which opens its builtins by name and in PyTorch's wheel
+/// has no search path. So both are loaded from beside cuBLAS, as `import torch` loads them.
+void load_nvrtc() {
+  constexpr int kMajor = 1000;
+  const std::string name = fmt::format("libcublasLt.so.{}", CUDART_VERSION / kMajor);
+  void* cublas = dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  std::array<char, PATH_MAX> folder{};
+  if (cublas == nullptr || dlinfo(cublas, RTLD_DI_ORIGIN, folder.data()) != 0) return;
+  for (const fs::path& file : fs::directory_iterator(folder.data())) {
+    const std::string own = file.filename();
+    if (own.starts_with("libnvrtc.so.") || own.starts_with("libnvrtc-builtins.so."))
+      dlopen(file.c_str(), RTLD_LAZY | RTLD_GLOBAL);
+  }
 }
 
 }  // namespace
@@ -155,6 +205,11 @@ bool driver_is_unusable() {
   const cudaError_t status = cudaGetDeviceCount(&visible);
   return status != cudaSuccess && status != cudaErrorNoDevice && status != cudaErrorStubLibrary &&
          driver_version() > 0;
+}
+
+bool is_ampere_or_later(int index) {
+  constexpr int kAmpere = 80;
+  return architecture(index) >= kAmpere;
 }
 
 Event record_time(Stream& stream) {
@@ -180,7 +235,11 @@ std::unique_ptr<Device> open(int index) {
   if (dlopen("libtorch_cuda.so", RTLD_NOW | RTLD_GLOBAL) == nullptr) {
     throw std::runtime_error(fmt::format("cannot load LibTorch's CUDA operators: {}", dlerror()));
   }
+  load_nvrtc();
   at::globalContext().lazyInitDevice(at::kCUDA);
+  // cuBLAS would otherwise be free to sum the parts of a split product in 16 bits.
+  at::globalContext().setAllowBF16ReductionCuBLAS(false);
+  at::globalContext().setAllowFP16ReductionCuBLAS(false);
   // cuDNN's attention builds a plan for each new shape, and every batch has new shapes.
   at::globalContext().setSDPUseCuDNN(false);
   const auto gpu = static_cast<c10::DeviceIndex>(index);

@@ -12,6 +12,9 @@ int count(std::string& reason);
 /// host with no GPU.
 bool driver_is_unusable();
 
+/// Whether a GPU has bf16 and flash attention, which start with sm_80.
+bool is_ampere_or_later(int index);
+
 /// Throws InputError for a GPU that is too old.
 std::unique_ptr<Device> open(int index);
 

@@ -27,6 +27,12 @@ class Device {
   virtual Stream& io() { return io_; }
   /// What all processes on this device can have together.
   virtual int64_t memory_limit_bytes() const = 0;
+  /// What this process's tensors can have. On a GPU that leaves out what other processes hold.
+  virtual int64_t available_memory_bytes() const { return memory_limit_bytes(); }
+  /// Whether it can compute in bf16. A CPU always can, if need be by widening.
+  virtual bool has_bf16() const { return true; }
+  /// Of a GPU's tensor cores in 16 bits, from its architecture and clock; 0 for a CPU.
+  virtual double peak_flops() const { return 0; }
   /// Host: the most this process has had resident. GPU: the most that was allocated.
   virtual int64_t peak_memory_bytes() const = 0;
 

@@ -19,6 +19,10 @@ bool driver_is_unusable() {
   return false;
 }
 
+bool is_ampere_or_later(int /*index*/) {
+  throw std::logic_error(kReason);
+}
+
 Event record_time(Stream& /*stream*/) {
   throw std::logic_error(kReason);
 }

@@ -1,5 +1,8 @@
 #include "engine/nn/attention.h"
 
+#include <c10/core/GradMode.h>
+
+#include "engine/device/cuda.h"
 #include "engine/nn/autograd.h"
 #include "engine/nn/product.h"
 #include "engine/nn/rehearsal.h"
@@ -110,67 +113,70 @@ at::Tensor attend_on_cpu(const at::Tensor& q, const at::Tensor& k, const at::Ten
   })[0];
 }
 
+/// A rehearsal knows no card. It takes fp16 for the sign of an old one, which needs more memory.
+bool card_has_flash(const at::Tensor& q) {
+  return q.is_meta() ? q.scalar_type() != at::kHalf
+                     : device::cuda::is_ampere_or_later(q.get_device());
+}
+
 bool flash_takes(const at::Tensor& q, const Packing& queries) {
   constexpr int64_t kLargestHead = 192;  // beyond it, the backward pass needs an A100 or an H100
   // Given at most one query a sequence, flash attention assumes that each has one.
   const bool some_lack_their_query =
       std::ranges::max(queries.lengths) == 1 && queries.rows < std::ssize(queries.lengths);
-  return q.scalar_type() != at::kFloat && q.size(2) <= kLargestHead && !some_lack_their_query;
+  return q.scalar_type() != at::kFloat && q.size(2) <= kLargestHead && !some_lack_their_query &&
+         card_has_flash(q);
 }
 
-/// With zeros after each head, up to a size that flash attention takes.
-at::Tensor padded_for_flash(const at::Tensor& x) {
+/// With zeros after each head, up to a size that a GPU's kernels take.
+at::Tensor with_padded_heads(const at::Tensor& x) {
   constexpr int64_t kHeadSizeMultiple = 8;
   const int64_t beyond = x.size(2) % kHeadSizeMultiple;
   return beyond == 0 ? x : at::constant_pad_nd(x, {0, kHeadSizeMultiple - beyond});
 }
 
-at::Tensor attend_by_flash(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
-                           const Packing& queries, const Packing& keys, bool causal) {
+/// With each head once for every query head that it serves.
+at::Tensor with_heads(const at::Tensor& x, int64_t heads) {
+  if (x.size(1) == heads) return x;
+  return x.unsqueeze(2).expand({-1, -1, heads / x.size(1), -1}).contiguous().flatten(1, 2);
+}
+
+at::Tensor attend_by_flash(const Tensors& qkv, const Packing& queries, const Packing& keys,
+                           bool causal, double scale) {
+  return std::get<0>(at::_flash_attention_forward(
+      qkv[0], qkv[1], qkv[2], queries.starts, keys.starts, std::ranges::max(queries.lengths),
+      std::ranges::max(keys.lengths), /*dropout_p=*/0, causal, /*return_debug_mask=*/false, scale));
+}
+
+/// LibTorch's memory-efficient kernels take any card, type and head size, but no grouped heads.
+at::Tensor attend_by_efficient(const Tensors& qkv, const Packing& queries, const Packing& keys,
+                               bool causal, double scale) {
+  constexpr int64_t kNoMask = 0;
+  constexpr int64_t kCausalFromTheEnd = 2;
+  const bool has_backward =
+      c10::GradMode::is_enabled() && std::ranges::any_of(qkv, &at::Tensor::requires_grad);
+  const auto outputs = at::_efficient_attention_forward(
+      qkv[0].unsqueeze(0), qkv[1].unsqueeze(0), qkv[2].unsqueeze(0), /*bias=*/{}, queries.starts,
+      keys.starts, std::ranges::max(queries.lengths), std::ranges::max(keys.lengths),
+      /*dropout_p=*/0, causal ? kCausalFromTheEnd : kNoMask, /*compute_log_sumexp=*/has_backward,
+      scale);
+  return std::get<0>(outputs).squeeze(0);
+}
+
+at::Tensor attend_on_gpu(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
+                         const Packing& queries, const Packing& keys, bool causal) {
+  if (queries.rows == 0) return q;
+  const bool by_flash = flash_takes(q, queries);
   const int64_t head_size = q.size(2);
-  const at::Tensor padded_q = padded_for_flash(q);
-  const at::Tensor padded_k = padded_for_flash(k);
-  const at::Tensor padded_v = padded_for_flash(v);
-  at::Tensor out;
-  if (q.is_meta()) {
-    out = attend_on_cpu(padded_q, padded_k, padded_v, {queries.lengths, keys.lengths, causal});
-  } else {
-    out = std::get<0>(at::_flash_attention_forward(
-        padded_q, padded_k, padded_v, queries.starts, keys.starts,
-        std::ranges::max(queries.lengths), std::ranges::max(keys.lengths), /*dropout_p=*/0, causal,
-        /*return_debug_mask=*/false, /*scale=*/1 / std::sqrt(static_cast<double>(head_size))));
-  }
+  const int64_t key_heads = by_flash ? k.size(1) : q.size(1);
+  const Tensors qkv{with_padded_heads(q), with_heads(with_padded_heads(k), key_heads),
+                    with_heads(with_padded_heads(v), key_heads)};
+  const double scale = 1 / std::sqrt(static_cast<double>(head_size));
+  const auto attend = by_flash ? attend_by_flash : attend_by_efficient;
+  const at::Tensor out =
+      q.is_meta() ? attend_on_cpu(qkv[0], qkv[1], qkv[2], {queries.lengths, keys.lengths, causal})
+                  : attend(qkv, queries, keys, causal, scale);
   return out.size(2) == head_size ? out : out.narrow(2, 0, head_size);
-}
-
-/// Whether LibTorch has no fused kernel for these on a GPU, and keeps every probability.
-bool is_unfused(const at::Tensor& q, const at::Tensor& k) {
-  constexpr int64_t kHeadSizeMultiple = 4;
-  const bool shares_key_heads = k.size(1) != q.size(1);
-  return q.scalar_type() == at::kFloat && (shares_key_heads || q.size(2) % kHeadSizeMultiple != 0);
-}
-
-at::Tensor attend_by_sequence(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
-                              const Packing& queries, const Packing& keys, bool causal) {
-  const Tensors qs = q.split_with_sizes(queries.lengths);
-  const Tensors ks = k.split_with_sizes(keys.lengths);
-  const Tensors vs = v.split_with_sizes(keys.lengths);
-  const auto heads_first = [](const at::Tensor& x) { return x.transpose(0, 1).unsqueeze(0); };
-  Tensors outputs;
-  for (std::size_t i = 0; i < qs.size(); ++i) {
-    // LibTorch's own causal mask would make the two start together.
-    const int64_t earlier_keys = keys.lengths[i] - queries.lengths[i];
-    std::optional<at::Tensor> mask;
-    if (causal && earlier_keys > 0) {
-      mask = at::ones({queries.lengths[i], keys.lengths[i]}, q.options().dtype(at::kBool))
-                 .tril_(earlier_keys);
-    }
-    const at::Tensor out = at::scaled_dot_product_attention(
-        heads_first(qs[i]), heads_first(ks[i]), heads_first(vs[i]), mask, /*dropout_p=*/0,
-        /*is_causal=*/causal && !mask, /*scale=*/{}, /*enable_gqa=*/true);
-    outputs.push_back(out.squeeze(0).transpose(0, 1));
-  }
-  return at::cat(outputs);
 }
 
 }  // namespace
@@ -196,12 +202,21 @@ at::Tensor attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor&
               "attention of ", queries.rows, " rows over ", keys.rows, " cannot take the shapes ",
               q.sizes(), ", ", k.sizes(), " and ", v.sizes());
   check_sequences(queries, keys, causal);
-  if (is_gpu(q.device())) {
-    if (flash_takes(q, queries)) return attend_by_flash(q, k, v, queries, keys, causal).flatten(1);
-    if (q.is_cuda() || is_unfused(q, k))
-      return attend_by_sequence(q, k, v, queries, keys, causal).flatten(1);
-  }
+  if (is_gpu(q.device())) return attend_on_gpu(q, k, v, queries, keys, causal).flatten(1);
   return attend_on_cpu(q, k, v, {queries.lengths, keys.lengths, causal}).flatten(1);
+}
+
+at::Tensor attention_with_bias(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
+                               const at::Tensor& bias) {
+  if (q.is_cuda()) {
+    return at::scaled_dot_product_attention(q.unsqueeze(0), k.unsqueeze(0), v.unsqueeze(0),
+                                            bias.unsqueeze(0))
+        .squeeze(0);
+  }
+  // A CPU's fused kernel gives no gradient for a bias. In a rehearsal, the probabilities stand for
+  // the bias that a GPU keeps.
+  const double scale = 1 / std::sqrt(static_cast<double>(q.size(2)));
+  return at::bmm(at::baddbmm(bias, q, k.transpose(1, 2), /*beta=*/1, scale).softmax(2), v);
 }
 
 }  // namespace shardvox::nn

@@ -25,4 +25,9 @@ at::Tensor attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor&
 at::Tensor attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
                      const Packing& queries, const Packing& keys, bool causal);
 
+/// Attention within one sequence, with `bias` ([heads, queries, keys]) added to its scores. The
+/// others and the result are [heads, rows, head size].
+at::Tensor attention_with_bias(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
+                               const at::Tensor& bias);
+
 }  // namespace shardvox::nn

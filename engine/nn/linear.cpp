@@ -21,6 +21,25 @@ void add_bias_gradient(const at::Tensor& gradient, const at::Tensor& dy) {
                device::stream_of(dy));
 }
 
+SavedInput::SavedInput(const Activation& x)
+    : value_(x.rebuild ? at::Tensor() : x.value), rebuild_(x.rebuild) {
+  if (product_type(x.value) == x.value.scalar_type()) rebuild_with_ = x.rebuild_with;
+}
+
+const at::Tensor& SavedInput::value() {
+  if (!value_.defined()) value_ = rebuild_();
+  value_ = cast(value_, product_type(value_));
+  return value_;
+}
+
+void SavedInput::apply(Dropout& dropout) {
+  if (!value_.defined() && rebuild_with_) {
+    value_ = rebuild_with_(&dropout);
+  } else {
+    dropout.apply(value());
+  }
+}
+
 Linear& Linear::add(Model& model, Unit& unit, const Shape& inputs, std::vector<Part> parts) {
   Linear& linear =
       model.add_linear(std::unique_ptr<Linear>(new Linear(unit, inputs, std::move(parts))));
@@ -32,6 +51,7 @@ Linear& Linear::add(Model& model, Unit& unit, const Shape& inputs, std::vector<P
     Shape shape = inputs;
     shape.insert(shape.begin(), part.outputs);
     Parameter* weight = add_random(part.name + ".weight", shape);
+    weight->writes_whole_gradient = true;
     if (!linear.weights_.empty()) weight->follows = linear.weights_.back();
     linear.weights_.push_back(weight);
   }
@@ -65,31 +85,54 @@ at::Tensor Linear::bias() const {
   return at::cat(pieces);
 }
 
+bool Linear::is_plain() const {
+  return !adapter_ && std::ranges::none_of(parts_, &Part::biased);
+}
+
+std::optional<Dropout> Linear::input_dropout(const at::Tensor& row_keys) const {
+  const at::Tensor& weight = weights_.front()->value;
+  const bool widens_input = product_type(weight) != weight.scalar_type();
+  return adapter_ && !widens_input ? adapter_->input_dropout(row_keys) : std::nullopt;
+}
+
 void Linear::multiply_weights(const at::Tensor& y, double keep, const at::Tensor& x) const {
   const BelowAutograd plain;
   for (const Stack& stack : Stack::of(weights_))
     multiply_by_weight(stack.columns_of(y), keep, x, stack.value());
 }
 
-at::Tensor Linear::biased_product(const at::Tensor& x, const at::Tensor& residual) const {
+at::Tensor Linear::biased_product(const at::Tensor& x) const {
   const BelowAutograd plain;
   const at::Tensor own_bias = bias();
-  if (x.is_cuda() && own_bias.defined() && !residual.defined()) {
+  if (x.is_cuda() && own_bias.defined()) {
     // cuBLAS adds a bias in the product's epilogue.
     if (const std::vector<Stack> stacks = Stack::of(weights_); stacks.size() == 1)
       return at::addmm(cast(own_bias, x.scalar_type()), x,
                        cast(stacks.front().value(), x.scalar_type()).t());
   }
   at::Tensor y = at::empty({x.size(0), outputs()}, x.options());
-  const bool has_terms = own_bias.defined() || residual.defined();
-  if (has_terms) {
-    const at::Tensor dense = residual.defined() ? residual.expand_as(y).contiguous() : residual;
-    kernels::run(kernels::AddBias{device::buffer(dense), device::buffer(own_bias),
-                                  device::buffer(y), y.size(0), y.size(1)},
-                 device::stream_of(y));
+  if (own_bias.defined()) {
+    kernels::run(
+        kernels::FillBias{device::buffer(own_bias), device::buffer(y), y.size(0), y.size(1)},
+        device::stream_of(y));
   }
-  multiply_weights(y, has_terms ? 1 : 0, x);
+  multiply_weights(y, own_bias.defined() ? 1 : 0, x);
   return y;
+}
+
+void Linear::add_weight_gradients(SavedInput& x, const at::Tensor& dy) const {
+  const BelowAutograd plain;
+  const bool is_first = std::ranges::all_of(weights_, [](const Parameter* weight) {
+    return !weight->trainable || weight->gradient_is_unset;
+  });
+  for (Parameter* weight : weights_) {
+    if (!is_first) weight->zero_unset_gradient();
+    weight->gradient_is_unset = false;
+  }
+  for (const Stack& stack : Stack::of(weights_)) {
+    if (stack.trainable())
+      multiply_into(stack.gradient(), is_first ? 0 : 1, stack.columns_of(dy).t(), x.value());
+  }
 }
 
 void Linear::add_bias_gradients(const at::Tensor& dy) const {
@@ -103,24 +146,24 @@ void Linear::add_bias_gradients(const at::Tensor& dy) const {
   }
 }
 
-at::Tensor Linear::backward(const at::Tensor& x, const Tensors& saved, const at::Tensor& dy,
+at::Tensor Linear::backward(SavedInput x, const Tensors& saved, const at::Tensor& dy,
                             bool wants_dx) const {
-  at::Tensor dx =
-      wants_dx ? at::empty({dy.size(0), element_count(inputs_)}, dy.options()) : at::Tensor();
-  for (const Stack& stack : Stack::of(weights_)) {
+  at::Tensor dx;
+  if (wants_dx) {
     const BelowAutograd plain;
-    const at::Tensor own = stack.columns_of(dy);
-    if (wants_dx)
-      multiply_into(dx, stack.first_row() == 0 ? 0 : 1, own, cast(stack.value(), dy.scalar_type()));
-    if (stack.trainable()) multiply_into(stack.gradient(), 1, own.t(), x);
+    dx = at::empty({dy.size(0), element_count(inputs_)}, dy.options());
+    for (const Stack& stack : Stack::of(weights_))
+      multiply_into(dx, stack.first_row() == 0 ? 0 : 1, stack.columns_of(dy),
+                    cast(stack.value(), dy.scalar_type()));
   }
-  add_bias_gradients(dy);
   if (adapter_) adapter_->backward(x, saved, dy, dx);
-  if (observer_ && x.defined()) observer_(x, dy);
+  add_weight_gradients(x, dy);
+  add_bias_gradients(dy);
+  if (observer_ && x.defined()) observer_(x.value(), dy);
   return dx;
 }
 
-at::Tensor Linear::run(const Activation& x, const at::Tensor& row_keys, const at::Tensor& residual,
+at::Tensor Linear::run(const Activation& x, const at::Tensor& row_keys, const at::Tensor& sum,
                        const Product& product) const {
   std::vector<const Parameter*> parameters(weights_.begin(), weights_.end());
   std::ranges::copy(biases_, std::back_inserter(parameters));
@@ -129,18 +172,15 @@ at::Tensor Linear::run(const Activation& x, const at::Tensor& row_keys, const at
   const at::ScalarType narrow = x.value.scalar_type();
   const at::ScalarType wide = product_type(x.value);
   const bool wants_dx = x.value.requires_grad();
-  std::function<at::Tensor()> input;
-  if (adapter_ || std::ranges::any_of(weights_, &Parameter::trainable)) {
-    input = x.rebuild ? x.rebuild : [kept = x.value] { return kept; };
-  }
-  return differentiable({x.value, residual}, parameters, [&] {
+  const bool needs_input = adapter_ || std::ranges::any_of(weights_, &Parameter::trainable);
+  return differentiable({x.value, sum}, parameters, [&] {
     const at::Tensor wide_x = cast(x.value, wide);
     const at::Tensor y = product(wide_x);
-    const Tensors saved = adapter_ ? adapter_->forward(wide_x, y, row_keys) : Tensors();
-    const Backward reverse = [this, input, saved, narrow, wide,
-                              wants_dx](const Tensors& dy) -> Tensors {
-      const at::Tensor dx = backward(input ? cast(input(), wide) : at::Tensor(), saved,
-                                     cast(dy[0].contiguous(), wide), wants_dx);
+    Tensors saved;
+    if (adapter_) saved = adapter_->forward(wide == narrow ? x : Activation(wide_x), y, row_keys);
+    const Backward reverse = [this, input = needs_input ? SavedInput(x) : SavedInput(), saved,
+                              narrow, wide, wants_dx](const Tensors& dy) -> Tensors {
+      const at::Tensor dx = backward(input, saved, cast(dy[0].contiguous(), wide), wants_dx);
       return {wants_dx ? cast(dx, narrow) : dx, dy[0]};
     };
     return std::pair{Tensors{cast(y, narrow)}, reverse};
@@ -149,8 +189,9 @@ at::Tensor Linear::run(const Activation& x, const at::Tensor& row_keys, const at
 
 at::Tensor Linear::operator()(const Activation& x, const at::Tensor& row_keys,
                               const at::Tensor& residual) const {
-  return run(x, row_keys, residual,
-             [&](const at::Tensor& wide_x) { return biased_product(wide_x, residual); });
+  at::Tensor y =
+      run(x, row_keys, {}, [&](const at::Tensor& wide_x) { return biased_product(wide_x); });
+  return residual.defined() ? y.add_(residual) : y;
 }
 
 at::Tensor Linear::without_bias(const Activation& x, const at::Tensor& row_keys,

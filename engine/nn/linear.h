@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/nn/model.h"
+#include "engine/nn/dropout.h"
 
 namespace shardvox::nn {
 
@@ -10,8 +10,35 @@ struct Activation {
   Activation(at::Tensor tensor, std::function<at::Tensor()> recipe = {})
       : value(std::move(tensor)), rebuild(std::move(recipe)) {}
 
+  /// For an op whose kernel can end in dropout. `recipe` takes that, or null.
+  Activation(at::Tensor tensor, const std::function<at::Tensor(Dropout*)>& recipe,
+             std::optional<Dropout> applied)
+      : value(std::move(tensor)),
+        rebuild([recipe] { return recipe(nullptr); }),
+        rebuild_with(recipe),
+        dropout(std::move(applied)) {}
+
   at::Tensor value;
   std::function<at::Tensor()> rebuild;
+  std::function<at::Tensor(Dropout*)> rebuild_with;
+  std::optional<Dropout> dropout;  ///< what the op has applied to `value` already
+};
+
+/// A Linear's input in its backward pass, in the product type. It is rebuilt at most once.
+class SavedInput {
+ public:
+  SavedInput() = default;
+  explicit SavedInput(const Activation& x);
+
+  bool defined() const { return value_.defined() || rebuild_; }
+  const at::Tensor& value();
+  /// Applies `dropout` to it, if possible in the kernel that rebuilds it.
+  void apply(Dropout& dropout);
+
+ private:
+  at::Tensor value_;
+  std::function<at::Tensor()> rebuild_;
+  std::function<at::Tensor(Dropout*)> rebuild_with_;
 };
 
 /// A trainable term added to a Linear. Tensors are [rows, features] in the product type.
@@ -19,11 +46,13 @@ class Adapter {
  public:
   virtual ~Adapter() = default;
   virtual const std::vector<Parameter*>& parameters() const = 0;
+  /// The first dropout that forward() would apply to its input.
+  virtual std::optional<Dropout> input_dropout(const at::Tensor& row_keys) const = 0;
   /// Adds its term to `y`, and returns what backward() needs. `row_keys` key any dropout.
-  virtual Tensors forward(const at::Tensor& x, const at::Tensor& y,
+  virtual Tensors forward(const Activation& x, const at::Tensor& y,
                           const at::Tensor& row_keys) const = 0;
   /// Adds to its parameters' gradients, and to `dx` if that is defined.
-  virtual void backward(const at::Tensor& x, const Tensors& saved, const at::Tensor& dy,
+  virtual void backward(SavedInput& x, const Tensors& saved, const at::Tensor& dy,
                         const at::Tensor& dx) const = 0;
 };
 
@@ -41,7 +70,7 @@ class Linear {
   static Linear& add(Model& model, Unit& unit, const Shape& inputs, std::vector<Part> parts);
 
   /// x W^T + b + the adapter's term + `residual`. `row_keys` ([rows], int64) are undefined outside
-  /// training.
+  /// training. The residual comes last, since in 16 bits it would round a small term away.
   at::Tensor operator()(const Activation& x, const at::Tensor& row_keys = {},
                         const at::Tensor& residual = {}) const;
 
@@ -51,6 +80,11 @@ class Linear {
                           const at::Tensor& sum = {}) const;
   /// [outputs()], with zeros for a part that has none. Undefined if no part has one.
   at::Tensor bias() const;
+
+  /// Whether it is x W^T alone, with no bias and no adapter.
+  bool is_plain() const;
+  /// For the op that makes x, which may apply it.
+  std::optional<Dropout> input_dropout(const at::Tensor& row_keys) const;
 
   const std::vector<Parameter*>& weights() const { return weights_; }
   Unit& unit() const { return unit_; }
@@ -71,17 +105,18 @@ class Linear {
   /// Takes x in the product type to the output without the adapter's term.
   using Product = std::function<at::Tensor(const at::Tensor&)>;
 
-  /// Runs `product` and the adapter as one differentiable op. `residual` is part of the product.
-  at::Tensor run(const Activation& x, const at::Tensor& row_keys, const at::Tensor& residual,
+  /// Runs `product` and the adapter as one differentiable op. `sum` is part of the product.
+  at::Tensor run(const Activation& x, const at::Tensor& row_keys, const at::Tensor& sum,
                  const Product& product) const;
   /// y = keep * y + x W^T.
   void multiply_weights(const at::Tensor& y, double keep, const at::Tensor& x) const;
-  at::Tensor biased_product(const at::Tensor& x, const at::Tensor& residual) const;
+  at::Tensor biased_product(const at::Tensor& x) const;
   /// Whether every part has a bias, and the engine placed them together.
   bool biases_adjoin() const;
+  void add_weight_gradients(SavedInput& x, const at::Tensor& dy) const;
   void add_bias_gradients(const at::Tensor& dy) const;
   /// `x` is defined if anything trains. Returns dx if it is wanted.
-  at::Tensor backward(const at::Tensor& x, const Tensors& saved, const at::Tensor& dy,
+  at::Tensor backward(SavedInput x, const Tensors& saved, const at::Tensor& dy,
                       bool wants_dx) const;
 
   Unit& unit_;

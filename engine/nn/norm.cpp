@@ -20,30 +20,31 @@ class NormCall {
 
   const at::Tensor& x() const { return x_; }
 
-  /// If `residual` is defined, it becomes x + residual_bias.
-  at::Tensor forward(const at::Tensor& residual = {}, const at::Tensor& residual_bias = {}) const {
+  /// The norm of `terms`, whose total it also writes to `sum` if that is defined.
+  at::Tensor forward(const ResidualSum& terms, const at::Tensor& sum, Dropout* dropout) const {
     at::Tensor y = at::empty(x_.sizes(), x_.options());
-    kernels::run(kernels::Norm{.x = device::buffer(x_),
+    kernels::run(kernels::Norm{.x = device::buffer(terms.residual),
                                .weight = device::buffer(norm_.weight->value),
                                .bias = device::buffer(value_of(norm_.bias)),
                                .y = device::buffer(y),
-                               .residual = device::buffer(residual),
-                               .residual_bias = device::buffer(residual_bias),
+                               .sum = device::buffer(sum),
+                               .branch = device::buffer(terms.branch),
                                .mean = device::floats(mean_),
                                .inverse_rms = device::floats(inverse_rms_),
                                .rows = rows_,
                                .width = width_,
-                               .eps = static_cast<float>(norm_.eps)},
+                               .eps = static_cast<float>(norm_.eps),
+                               .dropout = dropout_op(dropout, y)},
                  device::stream_of(x_));
     return y;
   }
 
-  /// From the gradients of y and of the residual.
-  Tensors backward(const Tensors& gradients) const {
-    if (!gradients[0].defined()) return {gradients[1]};
+  /// The gradient of x, from those of y and of the residual.
+  at::Tensor backward(const Tensors& gradients) const {
+    if (!gradients[0].defined()) return gradients[1];
     const at::Tensor dy = gradients[0].contiguous();
     const at::Tensor dresidual = gradients[1].defined() ? gradients[1].contiguous() : at::Tensor();
-    const at::Tensor dx = at::empty(x_.sizes(), x_.options());
+    at::Tensor dx = at::empty(x_.sizes(), x_.options());
     const at::Tensor scratch =
         norm_.weight->trainable
             ? at::empty({kernels::NormBackward::kParts, width_}, inverse_rms_.options())
@@ -62,7 +63,7 @@ class NormCall {
                  device::stream_of(x_));
     if (norm_.bias != nullptr && norm_.bias->trainable)
       add_bias_gradient(norm_.bias->gradient, dy.view({rows_, width_}));
-    return {dx};
+    return dx;
   }
 
  private:
@@ -74,44 +75,70 @@ class NormCall {
   at::Tensor mean_;
 };
 
-/// The residual is a buffer for `last` to add onto or, without one, the input itself.
-Normed normalise(const at::Tensor& input, const Norm& norm, const Linear* last) {
-  const auto call = std::make_shared<const NormCall>(norm, input);
-  const Tensors outputs = differentiable({input}, std::array{norm.weight, norm.bias}, [&] {
-    const Backward backward = [call](const Tensors& gradients) {
-      return call->backward(gradients);
-    };
-    if (last == nullptr) return std::pair{Tensors{call->forward(), call->x()}, backward};
-    const at::Tensor residual = at::empty(input.sizes(), input.options());
-    return std::pair{Tensors{call->forward(residual, last->bias()), residual}, backward};
-  });
-  return {{outputs[0], [call] { return call->forward(); }}, outputs[1]};
+/// The residual is the total of `terms`. With `copies`, it is a buffer that the caller may change.
+Normed normalise(const ResidualSum& terms, const Norm& norm, bool copies = false,
+                 std::optional<Dropout> dropout = {}) {
+  const at::Tensor& x = terms.residual;
+  const bool adds = terms.branch.defined();
+  const at::Tensor sum = adds || copies ? at::empty(x.sizes(), x.options()) : at::Tensor();
+  const auto call = std::make_shared<const NormCall>(norm, adds ? sum : x);
+  const Backward backward = [call](const Tensors& gradients) -> Tensors {
+    const at::Tensor dx = call->backward(gradients);
+    return {dx, dx};
+  };
+  const Tensors outputs =
+      differentiable({x, terms.branch}, std::array{norm.weight, norm.bias}, [&] {
+        const ResidualSum dense =
+            adds ? ResidualSum(x.contiguous(), terms.branch.contiguous()) : ResidualSum(call->x());
+        const at::Tensor y = call->forward(dense, sum, dropout ? &*dropout : nullptr);
+        return std::pair{Tensors{y, sum.defined() ? sum : call->x()}, backward};
+      });
+  const auto rebuild = [call](Dropout* masks) { return call->forward(call->x(), {}, masks); };
+  return {{outputs[0], rebuild, std::move(dropout)}, outputs[1]};
 }
 
 }  // namespace
 
 Activation Norm::operator()(const at::Tensor& x) const {
-  return normalise(x, *this, nullptr).y;
+  return normalise(x, *this).y;
 }
 
-ResidualBlock::ResidualBlock(const at::Tensor& x, const Norm& norm, const Linear& last)
-    : last_(last) {
-  TORCH_CHECK(x.dim() == 2 && x.size(1) == norm.weight->count() && x.size(1) == last.outputs(),
-              "a residual block of width ", last.outputs(), " cannot take the shape ", x.sizes());
-  Normed normed = normalise(x, norm, &last);
+ResidualSum ResidualSum::from_chain(const Tensors& chain) {
+  return {chain.at(0), chain.size() > 1 ? chain[1] : at::Tensor()};
+}
+
+at::Tensor ResidualSum::total() const {
+  return branch.defined() ? residual + branch : residual;
+}
+
+Tensors ResidualSum::to_chain() const {
+  if (!branch.defined() || residual.requires_grad() || branch.requires_grad()) return {total()};
+  return {residual, branch};
+}
+
+ResidualBlock::ResidualBlock(const ResidualSum& x, const Norm& norm, const Linear& last,
+                             std::optional<Dropout> dropout)
+    // The norm's backward pass needs the sum of two terms as it is.
+    : last_(last), adds_onto_residual_(last.is_plain() && !x.branch.defined()) {
+  const at::IntArrayRef shape = x.residual.sizes();
+  TORCH_CHECK(shape.size() == 2 && shape[1] == norm.weight->count() && shape[1] == last.outputs(),
+              "a residual block of width ", last.outputs(), " cannot take the shape ", shape);
+  Normed normed = normalise(x, norm, adds_onto_residual_, std::move(dropout));
   normed_ = std::move(normed.y);
   residual_ = std::move(normed.residual);
 }
 
-at::Tensor ResidualBlock::finish(const Activation& inner, const at::Tensor& row_keys) {
-  at::Tensor y = last_.without_bias(inner, row_keys, residual_);
+ResidualSum ResidualBlock::end(const Activation& inner, const at::Tensor& row_keys) {
+  ResidualSum output = adds_onto_residual_
+                           ? ResidualSum(last_.without_bias(inner, row_keys, residual_))
+                           : ResidualSum(residual_, last_(inner, row_keys));
   normed_ = at::Tensor();
   residual_.reset();
-  return y;
+  return output;
 }
 
 Normed rms_norm(const at::Tensor& input, const Parameter& weight, double eps) {
-  return normalise(input, {Norm::Kind::rms, &weight, nullptr, eps}, nullptr);
+  return normalise(input, {Norm::Kind::rms, &weight, nullptr, eps});
 }
 
 }  // namespace shardvox::nn

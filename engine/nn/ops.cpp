@@ -4,8 +4,8 @@
 
 #include "engine/device/device.h"
 #include "engine/nn/autograd.h"
+#include "engine/nn/product.h"
 #include "kernels/bias.h"
-#include "kernels/dropout.h"
 #include "kernels/swiglu.h"
 
 namespace shardvox::nn {
@@ -36,28 +36,16 @@ at::Tensor gelu(const at::Tensor& input, const at::Tensor& bias, const Parameter
   })[0];
 }
 
-kernels::DropoutMasks masks_over(const at::Tensor& x, const at::Tensor& row_keys,
-                                 const std::vector<std::uint64_t>& keys, double rate) {
-  static_assert(DropoutMasks::kMost == kernels::DropoutMasks::kMost);
-  kernels::DropoutMasks masks{
-      .row_keys = static_cast<const std::uint64_t*>(row_keys.const_data_ptr()),
-      .count = static_cast<int>(keys.size()),
-      .rows = x.size(0),
-      .width = x.size(1),
-      .rate = static_cast<float>(rate)};
-  std::ranges::copy(keys, std::begin(masks.keys));
-  return masks;
-}
-
 }  // namespace
 
-Activation swiglu(const at::Tensor& gate_up) {
+Activation swiglu(const at::Tensor& gate_up, std::optional<Dropout> dropout) {
   const at::Tensor x = gate_up.detach().contiguous();
   const int64_t rows = x.size(0);
   const int64_t width = x.size(1) / 2;
-  const auto activate = [=] {
+  const auto activate = [=](Dropout* masks) {
     at::Tensor y = at::empty({rows, width}, x.options());
-    kernels::run(kernels::SwiGlu{buffer(x), buffer(y), rows, width}, stream_of(x));
+    kernels::run(kernels::SwiGlu{buffer(x), buffer(y), rows, width, dropout_op(masks, y)},
+                 stream_of(x));
     return y;
   };
   const Backward backward = [=](const Tensors& gradients) -> Tensors {
@@ -66,8 +54,10 @@ Activation swiglu(const at::Tensor& gate_up) {
                  stream_of(x));
     return {x};
   };
-  return {differentiable({gate_up}, [&] { return std::pair{Tensors{activate()}, backward}; })[0],
-          activate};
+  const at::Tensor y = differentiable({gate_up}, [&] {
+    return std::pair{Tensors{activate(dropout ? &*dropout : nullptr)}, backward};
+  })[0];
+  return {y, activate, std::move(dropout)};
 }
 
 at::Tensor linear_gelu(const Linear& linear, const Activation& x, const at::Tensor& row_keys) {
@@ -79,29 +69,14 @@ at::Tensor bias_gelu(const at::Tensor& x, const Parameter& bias) {
   return gelu(x, bias.value, &bias);
 }
 
-at::Tensor dropout(const at::Tensor& x, const at::Tensor& row_keys, std::uint64_t key,
-                   double rate) {
-  return DropoutMasks(row_keys, {key}, rate).apply(x).squeeze_(0);
-}
-
-DropoutMasks::DropoutMasks(at::Tensor row_keys, std::vector<std::uint64_t> keys, double rate)
-    : row_keys_(std::move(row_keys)), keys_(std::move(keys)), rate_(rate) {
-  TORCH_CHECK(keys_.size() <= kMost, "one launch takes at most ", kMost, " masks");
-}
-
-at::Tensor DropoutMasks::apply(const at::Tensor& x) const {
-  const at::Tensor from = x.contiguous();
-  at::Tensor y = at::empty({std::ssize(keys_), x.size(0), x.size(1)}, x.options());
-  kernels::run(
-      kernels::MultiDropout{buffer(from), buffer(y), masks_over(x, row_keys_, keys_, rate_)},
-      stream_of(x));
-  return y;
-}
-
-void DropoutMasks::add_backward(const at::Tensor& dy, const at::Tensor& dx) const {
-  kernels::run(kernels::MultiDropoutBackward{buffer(dy), buffer(dx),
-                                             masks_over(dx, row_keys_, keys_, rate_)},
-               stream_of(dx));
+at::Tensor add_rows(const at::Tensor& x, const Parameter& table, const at::Tensor& rows) {
+  const Backward backward = [&table, rows](const Tensors& dy) -> Tensors {
+    if (table.trainable) table.gradient.index_add_(0, rows, cast(dy[0], at::kFloat));
+    return dy;
+  };
+  return differentiable({x}, std::array{&table}, [&] {
+    return std::pair{Tensors{x + table.value.index_select(0, rows)}, backward};
+  })[0];
 }
 
 }  // namespace shardvox::nn

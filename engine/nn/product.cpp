@@ -66,6 +66,12 @@ bool cpu_multiplies_bf16() {
 void multiply_on_gpu(at::Tensor& out, double keep, const at::Tensor& a, const at::Tensor& b,
                      double scale) {
   const bool batched = out.dim() == 3;
+  // ATen takes a single row for a bias and goes to cuBLASLt, with a leading dimension that may be
+  // too small for it.
+  if (!batched && out.size(0) == 1) {
+    at::Tensor batch = out.unsqueeze(0);
+    return multiply_on_gpu(batch, keep, a.unsqueeze(0), b.unsqueeze(0), scale);
+  }
   if (out.scalar_type() == a.scalar_type()) {
     batched ? out.baddbmm_(a, b, keep, scale) : out.addmm_(a, b, keep, scale);
   } else if (batched) {  // cuBLAS sums straight into fp32

@@ -1,6 +1,5 @@
 #include "engine/nn/rehearsal.h"
 
-#include <ATen/ExpandUtils.h>
 #include <torch/library.h>
 
 namespace shardvox::nn {
@@ -10,15 +9,6 @@ namespace {
 
 at::Tensor relu(const at::Tensor& x) {
   return at::empty_like(x);
-}
-
-at::Tensor safe_softmax(const at::Tensor& x, int64_t /*dimension*/,
-                        std::optional<at::ScalarType> type) {
-  return x.new_empty(x.sizes(), type.value_or(x.scalar_type()));
-}
-
-at::Tensor where(const at::Tensor& condition, const at::Tensor& x, const at::Tensor& y) {
-  return x.new_empty(at::infer_size(condition.sizes(), at::infer_size(x.sizes(), y.sizes())));
 }
 
 at::Tensor index_select(const at::Tensor& x, int64_t dimension, const at::Tensor& index) {
@@ -72,8 +62,6 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> convolution_backward(
 torch::Library add_shape_rules() {
   torch::Library rules(torch::Library::IMPL, "aten", c10::DispatchKey::Meta, __FILE__, __LINE__);
   rules.impl("relu", relu);
-  rules.impl("_safe_softmax", safe_softmax);
-  rules.impl("where.self", where);
   rules.impl("index_select", index_select);
   rules.impl("unfold_backward", unfold_backward);
   rules.impl("convolution_overrideable", convolution);

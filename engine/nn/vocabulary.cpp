@@ -13,6 +13,16 @@
 namespace shardvox::nn {
 namespace {
 
+constexpr int64_t kRowMultiple = 256;  // keeps every slice aligned for products and quantisation
+
+/// cuBLAS and the softmax take slower kernels for a number of rows that 8 does not divide. So a
+/// large slice leaves its last few rows to one of their own.
+int64_t without_unaligned_tail(int64_t rows) {
+  constexpr int64_t kAligned = 8;
+  constexpr int64_t kLarge = 16 * kRowMultiple;
+  return rows > kLarge && rows % kAligned != 0 ? rows - rows % kRowMultiple : rows;
+}
+
 int64_t first_token(const Parameter& slice) {
   return slice.first / slice.shape[1];
 }
@@ -199,12 +209,11 @@ Tokens::Tokens(std::vector<std::pair<int64_t, int64_t>> placed, at::Device devic
 Vocabulary::Vocabulary(Model& model, const std::string& name, int64_t size, int64_t width,
                        int64_t slice_elements)
     : size_(size) {
-  constexpr int64_t kRowMultiple = 256;  // keeps every slice aligned for products and quantisation
   const int64_t rows = std::max(kRowMultiple, slice_elements / width / kRowMultiple * kRowMultiple);
   const Weight initial = model.random(name, {size, width}, 0.035);  // a deviation of 0.02
-  for (int64_t row = 0; row < size; row += rows) {
+  for (int64_t row = 0; row < size; row += slices_.back()->shape[0]) {
     Parameter& slice = model.add_parameter(name, initial);
-    slice.shape[0] = std::min(rows, size - row);
+    slice.shape[0] = without_unaligned_tail(std::min(rows, size - row));
     slice.first = row * width;
     slices_.push_back(&slice);
   }

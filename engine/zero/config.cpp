@@ -66,8 +66,16 @@ void Config::describe_inference(Settings& settings) {
 }
 
 void Config::describe_precision(Settings& settings) {
-  settings.add("train.precision", precision, {"fp32", "bf16", "fp16"},
-               "The type of the computation. Master weights, moments and gradient sums stay fp32.");
+  std::vector<std::string> names{"fp32", "bf16", "fp16"};
+  std::string meaning =
+      "The type of the computation. Master weights, moments and gradient sums stay fp32.";
+  if (precision == Precision::automatic) {
+    names.emplace_back("auto");
+    meaning +=
+        " `auto` is bf16 on a GPU that has it, fp16 on an older one, and fp32 on a CPU or for a "
+        "model that overflows fp16. With it, a resumed run keeps its type.";
+  }
+  settings.add("train.precision", precision, std::move(names), std::move(meaning));
 }
 
 void Config::check(int ranks) const {

@@ -4,7 +4,8 @@
 
 namespace shardvox::zero {
 
-enum class Precision : std::uint8_t { fp32, bf16, fp16 };
+/// A program that starts with `automatic` must replace it before it makes an engine.
+enum class Precision : std::uint8_t { fp32, bf16, fp16, automatic };
 enum class Offload : std::uint8_t { none, cpu, disk };
 
 struct Config {

@@ -25,7 +25,7 @@ bool finite(const at::Tensor& tensor) {
 
 bool all_finite(const nn::Unit& unit, const nn::Activations& activations) {
   const auto gradient_is_finite = [](const nn::Unit::Use& use) {
-    return finite(use.parameter->gradient);
+    return use.parameter->gradient_is_unset || finite(use.parameter->gradient);
   };
   return std::ranges::all_of(activations.chain, finite) &&
          std::ranges::all_of(activations.named | std::views::values, finite) &&

@@ -68,10 +68,10 @@ RoundCost walk_round(const Partition& partition, const std::vector<Action>& sche
     } else if (kind == Kind::release) {
       pool.give(held.decoded);
       if (held.fetches == 0) pool.give(held.gathered);
-    } else if (kind == Kind::open && config.shards_gradients()) {
+    } else if (kind == Kind::open && partition.shards_gradients()) {
       retire(kBucketsInFlight);
       held.bucket = pool.take(kFloatBytes * size);
-    } else if ((kind == Kind::reduce || kind == Kind::finish) && config.shards_gradients()) {
+    } else if ((kind == Kind::reduce || kind == Kind::finish) && partition.shards_gradients()) {
       in_flight.push_back({held.bucket, config.offload_gradients() == Offload::none
                                             ? at::Tensor()
                                             : pool.take(kFloatBytes * shard)});
@@ -97,6 +97,7 @@ int64_t gathered_bytes(const Partition& partition) {
 
 /// What a GradientStore holds to reduce blocks of up to `elements`.
 int64_t reduction_bytes(const Partition& partition, int64_t elements) {
+  if (partition.placement.ranks == 1) return 0;
   if (partition.reduces_by_library()) return kFloatBytes * elements / partition.levels.front().size;
   const Format wire = partition.wire_format();
   const int64_t received = wire.bytes(elements);
@@ -140,13 +141,33 @@ Footprint::Footprint(const nn::Model& model, const Partition& partition, int64_t
   for (std::size_t index = 0; index < partition.blocks.size(); ++index) {
     if (!partition.blocks[index].trainable) continue;
     largest = std::max(largest, partition.blocks[index].size);
-    if (!config.shards_gradients()) per_step += partition.traffic_to_reduce(index);
+    if (!partition.shards_gradients()) per_step += partition.traffic_to_reduce(index);
     per_step += partition.traffic_to_replicate(index);
     per_step += partition.traffic_to_publish(index);
   }
   sent_per_round = per_round.bytes();
   sent_per_step = per_step.bytes();
   buffers = pooled + reduction_bytes(partition, largest) + optimizer_window_bytes(partition);
+}
+
+int64_t gpu_library_bytes(const Partition& partition) {
+  // The sizes follow a report on eight H100s with NVLink, where NCCL takes the most. It connects 32
+  // channels to each peer of an exchange within a host, whatever the message's size.
+  constexpr int64_t kMiB = 1 << 20;
+  constexpr int64_t kContext = 1024 * kMiB;
+  constexpr int64_t kCommunicator = 512 * kMiB;
+  constexpr int64_t kLocalPeer = 480 * kMiB;
+  constexpr int64_t kRemotePeer = 48 * kMiB;
+  if (!partition.cuda) return 0;
+  if (partition.placement.ranks == 1) return kContext;
+  const bool exchanges =
+      !partition.reduces_by_library() && std::ranges::any_of(partition.blocks, &Block::trainable);
+  int64_t bytes = kContext + kCommunicator;
+  for (const Level& level : partition.levels) {
+    if (level.size > 1 && level.size < partition.placement.ranks) bytes += kCommunicator;
+    if (exchanges) bytes += (level.size - 1) * (level.between_hosts ? kRemotePeer : kLocalPeer);
+  }
+  return bytes;
 }
 
 Json Footprint::to_json() const {

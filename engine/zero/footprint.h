@@ -46,4 +46,7 @@ struct Footprint {
   Traffic per_step;
 };
 
+/// An allowance for what CUDA's context and NCCL's buffers take on a GPU; 0 on a CPU.
+int64_t gpu_library_bytes(const Partition& partition);
+
 }  // namespace shardvox::zero

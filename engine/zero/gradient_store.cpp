@@ -7,6 +7,23 @@
 #include "kernels/sum_chunks.h"
 
 namespace shardvox::zero {
+namespace {
+
+/// Zeroes all of a bucket but the weights whose first product will write their whole gradient.
+void start_bucket(const Block& layout, const at::Tensor& bucket) {
+  nn::Tensors gaps;
+  int64_t start = 0;
+  for (const auto& [parameter, offset] : layout.members) {
+    if (!parameter->writes_whole_gradient) continue;
+    parameter->gradient_is_unset = true;
+    if (offset > start) gaps.push_back(bucket.slice(0, start, offset));
+    start = offset + parameter->count();
+  }
+  if (layout.size > start) gaps.push_back(bucket.slice(0, start, layout.size));
+  if (!gaps.empty()) at::_foreach_zero_(gaps);
+}
+
+}  // namespace
 
 GradientStore::GradientStore(Context& context) : context_(context), slots_(context.blocks.size()) {
   context.runtime.job.activity().set("allocating the gradients");
@@ -17,6 +34,7 @@ GradientStore::GradientStore(Context& context) : context_(context), slots_(conte
                                           context.config.offload_gradients());
     largest = std::max(largest, context.blocks[block].size);
   }
+  if (context.placement.ranks == 1) largest = 0;  // nothing is sent or received
   const at::ScalarType wire = context.wire_format().type;
   const int64_t largest_part = largest / context.levels.front().size;
   received_ = at::empty({context.reduces_by_library() ? largest_part : largest},
@@ -34,7 +52,7 @@ void GradientStore::begin_step(kernels::NormTotals* norm) {
 void GradientStore::open(std::size_t block) {
   Slot& slot = slots_[block];
   const Block& layout = context_.blocks[block];
-  const bool sharded = context_.config.shards_gradients();
+  const bool sharded = context_.shards_gradients();
   if (sharded) retire(kBucketsInFlight);
   // A sharded gradient goes through a borrowed bucket. A whole one is summed where it is kept.
   const at::Tensor bytes =
@@ -43,8 +61,8 @@ void GradientStore::open(std::size_t block) {
   const bool fresh = sharded || slot.stale;
   if (!sharded) slot.stale = false;
   context_.on_compute([&layout, bucket = slot.bucket, fresh] {
-    if (fresh) bucket.zero_();
     const nn::BelowAutograd plain;
+    if (fresh) start_bucket(layout, bucket);
     for (const auto& [parameter, offset] : layout.members) {
       parameter->gradient =
           bucket.as_strided(parameter->shape, c10::contiguous_strides(parameter->shape),
@@ -55,11 +73,14 @@ void GradientStore::open(std::size_t block) {
 
 void GradientStore::close(std::size_t block, bool last) {
   context_.on_compute([&layout = context_.blocks[block]] {
-    for (const Block::Member& member : layout.members) member.parameter->gradient.reset();
+    for (const Block::Member& member : layout.members) {
+      member.parameter->zero_unset_gradient();
+      member.parameter->gradient.reset();
+    }
   });
   Slot& slot = slots_[block];
   const at::Tensor bucket = std::move(slot.bucket);
-  const bool sharded = context_.config.shards_gradients();
+  const bool sharded = context_.shards_gradients();
   if (!sharded && !last) return;
 
   const bool accumulate = sharded && !slot.stale;
@@ -115,7 +136,7 @@ void GradientStore::reduce_scatter(comm::Communicator& among, const at::Tensor& 
   const kernels::Input received = device::buffer(received_);
   const int64_t bytes = count * received_.element_size();
   context_.bytes_sent += bytes * (among.size() - 1);
-  if (context_.reduces_by_library()) {
+  if (context_.reduces_by_library() && among.size() > 1) {
     among.reduce_scatter(bucket.data_ptr<float>(), received_.data_ptr<float>(), count);
     context_.wire.run(
         kernels::SumChunks{{}, received, 0, 1, sum.data_ptr<float>(), count, accumulate, squares});

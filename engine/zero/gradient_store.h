@@ -11,8 +11,9 @@ inline constexpr std::size_t kBucketsInFlight = 2;
 
 /// The fp32 gradients of the trainable blocks, and their reduction.
 ///
-/// Below stage 2 a block's bucket is permanent, and is reduced in place once a step. From stage 2
-/// only the shard is permanent, and a pooled bucket is reduced into it whenever it is full.
+/// Below stage 2, or with one shard, a block's bucket is permanent, and is reduced in place once a
+/// step. From stage 2 only the shard is permanent, and a pooled bucket is reduced into it whenever
+/// it is full.
 class GradientStore {
  public:
   explicit GradientStore(Context& context);

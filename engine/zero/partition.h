@@ -47,8 +47,12 @@ struct Partition {
   Range kept(std::size_t block, bool sharded) const {
     return sharded ? shard(block) : blocks[block].whole();
   }
+  /// A shard that is the whole gradient is summed where it is kept, unless that is off the device.
+  bool shards_gradients() const {
+    return config.shards_gradients() && (shards > 1 || config.offload_gradients() != Offload::none);
+  }
   Range parameter_range(std::size_t block) const { return part(block, blocks[block].depth); }
-  Range gradient_range(std::size_t block) const { return kept(block, config.shards_gradients()); }
+  Range gradient_range(std::size_t block) const { return kept(block, shards_gradients()); }
   Range optimizer_range(std::size_t block) const { return kept(block, config.shards_optimizer()); }
 
   Offload parameter_place(std::size_t block) const {

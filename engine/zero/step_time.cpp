@@ -13,7 +13,6 @@ constexpr double kProductEfficiency = 0.9;  // a model's products over a large s
 constexpr double kAttentionEfficiency = 0.6;
 constexpr double kPassesOverAnActivation = 2;  // it is written and read
 
-constexpr double kSecondsToLaunchAVisit = 100e-6;  // assumed, for a GPU's host
 constexpr double kPassesToCopy = 2;
 constexpr double kPassesThroughAFile = 5;  // the page cache's copy, and converting or checking it
 
@@ -126,7 +125,7 @@ class Clocks {
   }
 
   void open(std::size_t block, bool is_first) {
-    const bool sharded = partition_.config.shards_gradients();
+    const bool sharded = partition_.shards_gradients();
     if (sharded) retire(kBucketsInFlight);
     const double bucket = bytes_of({}, partition_.blocks[block].size);
     if (sharded || is_first) touch(bucket);  // zeros
@@ -134,7 +133,7 @@ class Clocks {
   }
 
   void close(std::size_t block, bool last) {
-    if (!partition_.config.shards_gradients() && !last) return;
+    if (!partition_.shards_gradients() && !last) return;
     Traffic traffic = partition_.traffic_to_reduce(block);
     if (last) traffic += partition_.traffic_to_replicate(block);
     const double shard = bytes_of({}, partition_.shard(block).count);

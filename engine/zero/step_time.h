@@ -8,6 +8,10 @@
 
 namespace shardvox::zero {
 
+/// What a GPU's host takes for one pass of a unit. It is assumed: about twice the dry GPU's time,
+/// on which a launch costs nothing.
+inline constexpr double kSecondsToLaunchAVisit = 250e-6;
+
 struct StepWork {
   /// Of each unit's pass in a rehearsed round, in the schedule's order.
   std::vector<nn::Work> visits;

@@ -33,7 +33,7 @@ nn::Tensors backpropagate(const nn::Unit& unit, const nn::Tensors& inputs,
 
   nn::Tensors leaves;
   std::vector<std::size_t> tracked_inputs;
-  std::vector<const nn::Parameter*> trainable;
+  std::vector<nn::Parameter*> trainable;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i].defined()) continue;
     tracked_inputs.push_back(i);
@@ -51,7 +51,9 @@ nn::Tensors backpropagate(const nn::Unit& unit, const nn::Tensors& inputs,
   for (std::size_t i = 0; i < tracked_inputs.size(); ++i) d_inputs[tracked_inputs[i]] = d_leaves[i];
   for (std::size_t i = 0; i < trainable.size(); ++i) {
     const at::Tensor& gradient = d_leaves[tracked_inputs.size() + i];
-    if (gradient.defined()) trainable[i]->gradient.add_(gradient);
+    if (!gradient.defined()) continue;
+    trainable[i]->zero_unset_gradient();
+    trainable[i]->gradient.add_(gradient);
   }
   return d_inputs;
 }

@@ -32,7 +32,7 @@ shardvox_library(asr_task
           task/fit.cpp task/hardware.cpp task/survey.cpp
           task/first_config.cpp task/invariants.cpp task/joining.cpp task/journal.cpp
           task/model_card.cpp task/open_model.cpp
-          task/planner.cpp task/rank_decoder.cpp
+          task/planner.cpp task/precision.cpp task/rank_decoder.cpp
           task/recogniser.cpp task/review.cpp task/run_config.cpp task/scores.cpp
           task/speech_task.cpp task/step_loader.cpp task/transcription.cpp task/window_mix.cpp
           task/draft.cpp task/import/command_line.cpp task/import/funasr.cpp

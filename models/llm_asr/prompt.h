@@ -65,8 +65,12 @@ class Prompt {
   virtual const TimedPrompt* timestamps() const { return nullptr; }
 
   virtual bool stops(int64_t token) const = 0;
-  /// Whether constrain() does anything, and so needs every token's score on the host.
-  virtual bool constrains() const { return false; }
+  /// All that constrain() would rule out, which a GPU can then do itself. None if that takes more
+  /// than a short list, so that every token's score is needed on the host.
+  virtual std::optional<std::span<const int64_t>> ruled_out(const Turn& /*turn*/,
+                                                            const hub::TokenIds& /*output*/) const {
+    return std::span<const int64_t>();
+  }
   /// Sets to kImpossible the log-probabilities of the tokens that may not follow `output`.
   virtual void constrain(const Turn& /*turn*/, const hub::TokenIds& /*output*/,
                          std::span<float> /*scores*/) const {}

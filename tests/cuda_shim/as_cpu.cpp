@@ -31,13 +31,12 @@ void parallel_for(std::int64_t count, std::int64_t grain,
 
 // clang-format off
 void run_cpu(const AdamW& op) { run_cuda(op, nullptr); }
-void run_cpu(const AddBias& op) { run_cuda(op, nullptr); }
+void run_cpu(const FillBias& op) { run_cuda(op, nullptr); }
 void run_cpu(const BiasGelu& op) { run_cuda(op, nullptr); }
 void run_cpu(const BiasGeluBackward& op) { run_cuda(op, nullptr); }
 void run_cpu(const CachedAttention& op) { run_cuda(op, nullptr); }
 void run_cpu(const Dequantise& op) { run_cuda(op, nullptr); }
 void run_cpu(const MultiDropout& op) { run_cuda(op, nullptr); }
-void run_cpu(const MultiDropoutBackward& op) { run_cuda(op, nullptr); }
 void run_cpu(const Norm& op) { run_cuda(op, nullptr); }
 void run_cpu(const NormBackward& op) { run_cuda(op, nullptr); }
 void run_cpu(const Pack& op) { run_cuda(op, nullptr); }

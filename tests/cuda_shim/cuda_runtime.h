@@ -63,12 +63,13 @@ inline void __syncthreads() {
 
 template <class T>
 T __shfl_xor_sync(unsigned /*mask*/, T value, unsigned distance) {
-  static std::array<T, 1024> offered;
+  // Shuffles take two tables in turn, so that one barrier serves each.
+  static std::array<std::array<T, 1024>, 2> tables;
+  static std::array<unsigned, 1024> shuffles;
+  std::array<T, 1024>& offered = tables[shuffles[threadIdx.x]++ % 2];
   offered[threadIdx.x] = value;
   shim::warp_barrier();
-  value = offered[threadIdx.x ^ distance];
-  shim::warp_barrier();
-  return value;
+  return offered[threadIdx.x ^ distance];
 }
 
 inline float4 make_float4(float x, float y, float z, float w) {

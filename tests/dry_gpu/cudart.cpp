@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "tests/dry_gpu/arithmetic.h"
 #include "tests/dry_gpu/gpu.h"
 #include "tests/dry_gpu/own_kernels.h"
 
@@ -23,6 +24,7 @@ struct CUevent_st {
 namespace {
 
 constexpr int kMostThreads = 1024;
+constexpr int kKilohertz = 1830000;
 
 thread_local cudaError_t last_error = cudaSuccess;
 
@@ -35,7 +37,7 @@ cudaError_t failed(cudaError_t error) {
 cudaDeviceProp make_properties() {
   constexpr int kKiB = 1024;
   const int sm = options().sm;
-  const std::map<int, int> shared_kib{{80, 163}, {90, 227}, {100, 227}};
+  const std::map<int, int> shared_kib{{75, 64}, {80, 163}, {90, 227}, {100, 227}};
   cudaDeviceProp p{};
   std::strcpy(p.name, "dry GPU");
   p.major = sm / 10;
@@ -63,8 +65,10 @@ const cudaDeviceProp& properties() {
 
 struct Kernel {
   const char* symbol;
-  std::string name;  ///< this and `read_accesses` are made at the first launch
-  AccessReader read_accesses;
+  // These are made at the first launch.
+  std::string name;
+  AccessReader read_accesses;  ///< only for one of Shardvox's own
+  bool ends_step = false;
 };
 
 /// By the address of its host function. It is used with the GPU's mutex held.
@@ -80,7 +84,8 @@ const Kernel& kernel_at(const void* function) {
     const std::unique_ptr<char, decltype(&std::free)> plain(
         abi::__cxa_demangle(kernel.symbol, nullptr, nullptr, nullptr), std::free);
     kernel.name = plain ? plain.get() : kernel.symbol;
-    if (options().checks) kernel.read_accesses = access_reader(kernel.name);
+    kernel.read_accesses = access_reader(kernel.name);
+    kernel.ends_step = kernel.name.ends_with("(shardvox::kernels::TotalSquares)");
   }
   return kernel;
 }
@@ -101,8 +106,13 @@ cudaError_t launch_kernel(const void* function, const cudaLaunchConfig_t& config
   if (config.dynamicSmemBytes > properties().sharedMemPerBlockOptin)
     fault(fmt::format("{} asks for too much shared memory", kernel.name));
   Launch launch{kernel.name, config.stream};
-  if (kernel.read_accesses) launch.accesses = kernel.read_accesses(arguments[0]);
-  return status_of(launch);
+  if (kernel.read_accesses && options().checks)
+    launch.accesses = kernel.read_accesses(arguments[0]);
+  if (kernel.read_accesses && options().computes)
+    launch.compute = [&] { arithmetic().run_kernel(kernel.name, grid.x, threads, arguments); };
+  const cudaError_t status = status_of(launch);
+  if (kernel.ends_step) dry_gpu_end_step();
+  return status;
 }
 
 cudaError_t allocate(Place place, void** start, std::size_t bytes) {
@@ -250,6 +260,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
       std::pair{cudaDevAttrMaxSharedMemoryPerBlockOptin, shared},
       std::pair{cudaDevAttrMaxSharedMemoryPerMultiprocessor, shared},
       std::pair{cudaDevAttrMaxThreadsPerMultiProcessor, p.maxThreadsPerMultiProcessor},
+      std::pair{cudaDevAttrClockRate, kKilohertz},
       std::pair{cudaDevAttrWarpSize, p.warpSize},
       std::pair{cudaDevAttrMaxThreadsPerBlock, p.maxThreadsPerBlock},
       std::pair{cudaDevAttrMaxGridDimX, p.maxGridSize[0]}};
@@ -321,16 +332,21 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   const cudaError_t status = status_of({.name = "a copy",
                                         .stream = stream,
                                         .accesses = {reads(from, count), writes(to, count)},
-                                        .takes_host_memory = true});
+                                        .takes_host_memory = true,
+                                        .compute = [=] { std::memmove(to, from, bytes); }});
   if (to_place == Place::device) return status;
-  // All that comes from the device is zero.
-  from_place == Place::device ? std::memset(to, 0, bytes) : std::memcpy(to, from, bytes);
+  // Without arithmetic, all that comes from the device is zero.
+  if (!options().computes)
+    from_place == Place::device ? std::memset(to, 0, bytes) : std::memcpy(to, from, bytes);
   if (to_place == Place::pageable) cudaStreamSynchronize(stream);
   return status;
 }
 
-cudaError_t cudaMemsetAsync(void* start, int, size_t bytes, cudaStream_t stream) {
-  return status_of({"a fill", stream, {writes(start, static_cast<std::int64_t>(bytes))}});
+cudaError_t cudaMemsetAsync(void* start, int value, size_t bytes, cudaStream_t stream) {
+  return status_of({.name = "a fill",
+                    .stream = stream,
+                    .accesses = {writes(start, static_cast<std::int64_t>(bytes))},
+                    .compute = [=] { std::memset(start, value, bytes); }});
 }
 
 // ---- Streams and events.

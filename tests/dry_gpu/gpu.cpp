@@ -5,6 +5,8 @@
 #include <ctime>
 #include <fstream>
 
+#include "tests/dry_gpu/arithmetic.h"
+
 namespace dry_gpu {
 namespace {
 
@@ -29,8 +31,12 @@ void append_to_ranks_file(std::string_view name, const std::string& line) {
 }
 
 void write_totals() {
-  append_to_ranks_file("totals", fmt::format(R"({{"launches": {}, "waits": {}}})",
-                                             gpu().launches.load(), gpu().host_waits.load()));
+  append_to_ranks_file(
+      "totals",
+      fmt::format(R"({{"launches": {}, "waits": {}, "narrow_sums": {}, "communicators": {}, )"
+                  R"("host_seconds": {}}})",
+                  gpu().launches.load(), gpu().host_waits.load(), gpu().narrow_sums.load(),
+                  gpu().communicators.load(), thread_seconds()));
 }
 
 /// The accesses that can race. Pageable memory cannot: the host waits while it is copied.
@@ -47,6 +53,14 @@ std::vector<Access> checked_accesses(const Launch& launch, const Memory& memory)
     tracked.push_back(access);
   }
   return tracked;
+}
+
+void compute(const Launch& launch) {
+  OpenOperators& open = open_operators();
+  if (!open.uncomputed.empty()) return;
+  if (launch.compute) return launch.compute();
+  if (open.depth == 0) fault(fmt::format("nothing computes {}", launch.name));
+  open.uncomputed = launch.name;
 }
 
 }  // namespace
@@ -70,6 +84,7 @@ void use_device(std::string_view call) {
   int opened = -1;
   if (gpu().opened.compare_exchange_strong(opened, current_device())) {
     std::at_quick_exit(write_totals);
+    if (options().computes) arithmetic();  // before any operator runs
     return;
   }
   if (opened != current_device())
@@ -89,6 +104,7 @@ bool submit(const Launch& launch) {
     const std::vector<Access> tracked = checked_accesses(launch, gpu().memory);
     if (const auto race = gpu().order.launch(launch.stream, launch.name, tracked)) fault(*race);
   }
+  if (options().computes) compute(launch);
   return options().fail_launch == 0 || number < options().fail_launch;
 }
 

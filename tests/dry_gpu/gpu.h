@@ -1,10 +1,11 @@
-// The dry GPU: what the stand-ins for CUDA's libraries share. Kernels do nothing, and every call is
-// checked. A fault ends the process with one line that starts "dry GPU:".
+// The dry GPU: what the stand-ins for CUDA's libraries share. Every call is checked, and kernels do
+// nothing unless Options::computes. A fault ends the process with one line that starts "dry GPU:".
 #pragma once
 
 #include <fmt/format.h>
 
 #include <atomic>
+#include <functional>
 #include <mutex>
 #include <vector>
 
@@ -27,6 +28,8 @@ struct Launch {
   std::vector<Access> accesses;    ///< the buffers that are known
   bool takes_host_memory = false;  ///< as a copy does
   double flop = 0;                 ///< of a matrix product
+  /// Does its work on the host. Without it, the LibTorch operator that launched it is computed.
+  std::function<void()> compute;
 };
 
 struct Gpu {
@@ -37,6 +40,9 @@ struct Gpu {
   std::atomic<int> opened = -1;            ///< the GPU that has a context
   std::atomic<std::int64_t> launches = 0;
   std::atomic<std::int64_t> host_waits = 0;
+  /// Products that cuBLAS was allowed to sum in 16 bits.
+  std::atomic<std::int64_t> narrow_sums = 0;
+  std::atomic<std::int64_t> communicators = 0;
   std::atomic<bool> lost_peer = false;
 };
 
@@ -49,11 +55,11 @@ int& current_device();
 /// fault; that covers a stream, an event or a pointer of another GPU too.
 void use_device(std::string_view call);
 
-/// Checks and counts a launch. Returns false if it is to fail.
+/// Checks, counts and perhaps computes a launch. Returns false if it is to fail.
 bool submit(const Launch& launch);
 
 }  // namespace dry_gpu
 
 /// Appends the calling thread's launches, FLOP and CPU time since its last call to
-/// steps-RANK.jsonl. An all-reduce calls it, since a step has one.
+/// steps-RANK.jsonl. The kernel that totals the gradient's norm calls it, since a step has one.
 extern "C" void dry_gpu_end_step();

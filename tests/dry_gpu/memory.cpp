@@ -2,20 +2,35 @@
 
 #include <sys/mman.h>
 
+#include <cstring>
+
 #include "tests/dry_gpu/options.h"
 
 namespace dry_gpu {
+namespace {
+
+constexpr std::size_t kMiB = 1 << 20;
+/// In every floating-point type, bytes of this make a NaN.
+constexpr int kPoison = 0xFF;
+
+}  // namespace
 
 std::size_t Memory::limit(Place place) {
-  constexpr std::size_t kMiB = 1 << 20;
   return kMiB * (place == Place::device ? options().memory_mib : options().pinned_mib);
+}
+
+std::size_t Memory::available(Place place) {
+  const std::size_t taken = place == Place::device ? kMiB * options().taken_mib : 0;
+  return limit(place) - taken - used_[place];
 }
 
 void* Memory::allocate(Place place, std::size_t bytes) {
   if (bytes > available(place)) return nullptr;
-  void* start = mmap(nullptr, bytes, place == Place::device ? PROT_NONE : PROT_READ | PROT_WRITE,
+  const bool holds_data = place != Place::device || options().computes;
+  void* start = mmap(nullptr, bytes, holds_data ? PROT_READ | PROT_WRITE : PROT_NONE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) return nullptr;
+  if (options().computes) std::memset(start, kPoison, bytes);
   const auto* first = static_cast<const std::byte*>(start);
   allocations_[first] = {place, first + bytes};
   used_[place] += bytes;

@@ -8,8 +8,8 @@ namespace dry_gpu {
 
 enum class Place : std::uint8_t { pageable, pinned, device };
 
-/// A GPU's memory and the host's pinned memory. Device memory is addresses with nothing behind
-/// them, so it is free, and reading it on the host crashes.
+/// A GPU's memory and the host's pinned memory. Unless the GPU computes, device memory is
+/// addresses with nothing behind them, so it is free, and reading it on the host crashes.
 class Memory {
  public:
   /// Null if that would exceed the limit in options().
@@ -21,7 +21,7 @@ class Memory {
   /// Whether these bytes lie within one allocation.
   bool holds(const void* start, std::size_t bytes) const;
   static std::size_t limit(Place place);
-  std::size_t available(Place place) { return limit(place) - used_[place]; }
+  std::size_t available(Place place);
 
  private:
   struct Allocation {

@@ -1,4 +1,4 @@
-// NCCL. No data moves, and no collective waits for another rank.
+// NCCL. Data moves, and a collective waits for other ranks, only if the GPU computes.
 //
 // Every rank of a job must make the same calls in the same order, over all its communicators. The
 // first rank to make its nth call writes that down in the job's folder, and the others compare.
@@ -6,11 +6,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
+#include <random>
 #include <sstream>
-#include <thread>
 
 #include "tests/dry_gpu/gpu.h"
+#include "tests/dry_gpu/mailbox.h"
 
 using namespace dry_gpu;
 using std::int64_t;
@@ -25,31 +27,15 @@ struct ncclComm {
 
 namespace {
 
-namespace fs = std::filesystem;
-
-/// Writes a note unless there is one of that name, and returns the one that stands. Making a
-/// symbolic link is atomic, and its target can be any text.
-std::string post(const std::string& name, const std::string& note) {
-  if (options().folder.empty()) fault("NCCL needs DRY_GPU_FOLDER");
-  std::error_code exists;
-  fs::create_symlink(note, options().folder / name, exists);
-  return exists ? fs::read_symlink(options().folder / name).string() : note;
-}
-
-std::string await_note(const std::string& name) {
-  while (!fs::is_symlink(options().folder / name))
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  return fs::read_symlink(options().folder / name);
-}
+std::optional<Mailbox> mailbox;
 
 struct Calls {
   int ranks = 1;
-  int communicators = 0;
   int64_t made = 0;
 
   void compare(const std::string& topic, const std::string& own) const {
     if (ranks == 1 || options().simulated_ranks > 0) return;
-    const std::string other = post(fmt::format("call-{}{}", made, topic), own);
+    const std::string other = mailbox->post(fmt::format("call-{}{}", made, topic), own);
     if (other == own) return;
     fault(fmt::format("the ranks' collectives differ: call {} is {} here, and {} on another rank",
                       made, own, other));
@@ -63,11 +49,15 @@ struct Calls {
 
 Calls calls;
 
+int next_number() {
+  return static_cast<int>(gpu().communicators++);
+}
+
 ncclComm_t simulated_part() {
   static std::istringstream sizes(options().split_sizes);
   int size = 0;
   if (!(sizes >> size)) fault("DRY_GPU_SPLIT_SIZES has too few sizes");
-  auto* part = new ncclComm{calls.communicators++, /*rank=*/0, std::vector<int>(size)};
+  auto* part = new ncclComm{next_number(), /*rank=*/0, std::vector<int>(size)};
   std::iota(part->members.begin(), part->members.end(), 0);
   return part;
 }
@@ -93,16 +83,58 @@ int64_t bytes_of(size_t count, ncclDataType_t type) {
   return static_cast<int64_t>(count) * sizes.at(type);
 }
 
-ncclResult_t collective(ncclComm_t communicator, const Launch& launch, const std::string& size) {
+/// The name of the current call's message between two ranks of the job.
+std::string message(int from, int to) {
+  return fmt::format("data-{}-{}-{}", calls.made, from, to);
+}
+
+/// Rank r gets the bytes at `send` + r * `stride`, and row r of `rows` comes from it.
+void exchange_rows(ncclComm_t among, const void* send, int64_t stride, void* rows, int64_t bytes) {
+  const int own = among->members[among->rank];
+  for (int rank = 0; rank < among->size(); ++rank)
+    mailbox->send(message(own, among->members[rank]),
+                  static_cast<const std::byte*>(send) + rank * stride, bytes);
+  for (int rank = 0; rank < among->size(); ++rank)
+    mailbox->receive(message(among->members[rank], own),
+                     static_cast<std::byte*>(rows) + rank * bytes, bytes);
+}
+
+/// Rank r gets the sum of the `count` values that each rank has at `send` + r * `stride` bytes.
+template <class T>
+void sum_rows(ncclComm_t among, const void* send, int64_t stride, void* sum, size_t count) {
+  std::vector<T> rows(count * among->size());
+  exchange_rows(among, send, stride, rows.data(), static_cast<int64_t>(count * sizeof(T)));
+  for (size_t i = count; i < rows.size(); ++i) rows[i % count] += rows[i];
+  std::copy_n(rows.begin(), count, static_cast<T*>(sum));
+}
+
+auto summing(ncclDataType_t type, ncclRedOp_t operation) {
+  if (operation != ncclSum || type == ncclUint8) fault("only sums of floats are modelled");
+  return type == ncclFloat64 ? sum_rows<double> : sum_rows<float>;
+}
+
+void move_all(const std::vector<Transfer>& transfers) {
+  for (const auto& [from, to, access] : transfers) {
+    if (!access.writes) mailbox->send(message(from, to), access.start, access.bytes);
+  }
+  for (const auto& [from, to, access] : transfers) {
+    if (access.writes)
+      mailbox->receive(message(from, to), const_cast<void*>(access.start), access.bytes);
+  }
+}
+
+/// For a call that has been compared with the other ranks'.
+ncclResult_t run(const Launch& launch) {
   static int64_t collectives = 0;
-  calls.add(communicator, fmt::format("{} of {}", launch.name, size));
   const bool launched = submit(launch);
   if (++collectives == options().fail_collective) gpu().lost_peer = true;
   return launched ? ncclSuccess : ncclUnhandledCudaError;
 }
 
 ncclResult_t collective(ncclComm_t communicator, const Launch& launch) {
-  return collective(communicator, launch, fmt::format("{} bytes", launch.accesses.front().bytes));
+  calls.add(communicator,
+            fmt::format("{} of {} bytes", launch.name, launch.accesses.front().bytes));
+  return run(launch);
 }
 
 ncclResult_t add_transfer(ncclComm_t communicator, cudaStream_t stream, int peer, Access access) {
@@ -121,18 +153,20 @@ ncclResult_t add_transfer(ncclComm_t communicator, cudaStream_t stream, int peer
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   *id = {};
+  fmt::format_to(std::begin(id->internal), "job-{}-{}", getpid(), std::random_device()());
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int ranks, ncclUniqueId, int rank) {
+ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int ranks, ncclUniqueId id, int rank) {
   use_device("ncclCommInitRank");
+  mailbox.emplace(std::begin(id.internal));
   // As NCCL does, this tells hosts apart by NCCL_HOSTID.
   const std::string place =
       fmt::format("gpu-{}-{}", Options::text("NCCL_HOSTID", "here"), current_device());
-  if (ranks > 1 && post(place, std::to_string(rank)) != std::to_string(rank))
+  if (ranks > 1 && mailbox->post(place, std::to_string(rank)) != std::to_string(rank))
     fault("a wrong device: two ranks of a communicator share a GPU");
   calls.ranks = ranks;
-  *communicator = new ncclComm{calls.communicators++, rank};
+  *communicator = new ncclComm{next_number(), rank};
   for (int member = 0; member < ranks; ++member) (*communicator)->members.push_back(member);
   return ncclSuccess;
 }
@@ -146,11 +180,12 @@ ncclResult_t ncclCommSplit(ncclComm_t whole, int colour, int key, ncclComm_t* pa
   }
   const auto note_of = [](int member) { return fmt::format("colour-{}-{}", calls.made, member); };
   const int own = whole->members[whole->rank];
-  post(note_of(own), std::to_string(colour));
-  *part = new ncclComm{calls.communicators++};
+  mailbox->post(note_of(own), std::to_string(colour));
+  *part = new ncclComm{next_number()};
   for (const int member : whole->members) {
     if (member == own) (*part)->rank = (*part)->size();
-    if (await_note(note_of(member)) == std::to_string(colour)) (*part)->members.push_back(member);
+    if (mailbox->await_note(note_of(member)) == std::to_string(colour))
+      (*part)->members.push_back(member);
   }
   return ncclSuccess;
 }
@@ -195,24 +230,26 @@ ncclResult_t ncclAllGather(const void* own, void* all, size_t count, ncclDataTyp
     const void* row = static_cast<std::byte*>(all) + rank * bytes;
     if (rank != communicator->rank || row != own) launch.accesses.push_back(writes(row, bytes));
   }
+  launch.compute = [=] { exchange_rows(communicator, own, /*stride=*/0, all, bytes); };
   return collective(communicator, launch);
 }
 
 ncclResult_t ncclReduceScatter(const void* all, void* sum, size_t count, ncclDataType_t type,
-                               ncclRedOp_t, ncclComm_t communicator, cudaStream_t stream) {
+                               ncclRedOp_t operation, ncclComm_t communicator,
+                               cudaStream_t stream) {
   const int64_t bytes = bytes_of(count, type);
-  return collective(
-      communicator,
-      {"a reduce-scatter", stream, {reads(all, bytes * communicator->size()), writes(sum, bytes)}});
+  Launch launch{
+      "a reduce-scatter", stream, {reads(all, bytes * communicator->size()), writes(sum, bytes)}};
+  launch.compute = [=] { summing(type, operation)(communicator, all, bytes, sum, count); };
+  return collective(communicator, launch);
 }
 
 ncclResult_t ncclAllReduce(const void* own, void* sum, size_t count, ncclDataType_t type,
-                           ncclRedOp_t, ncclComm_t communicator, cudaStream_t stream) {
+                           ncclRedOp_t operation, ncclComm_t communicator, cudaStream_t stream) {
   const int64_t bytes = bytes_of(count, type);
-  const ncclResult_t result =
-      collective(communicator, {"an all-reduce", stream, {reads(own, bytes), writes(sum, bytes)}});
-  dry_gpu_end_step();
-  return result;
+  Launch launch{"an all-reduce", stream, {reads(own, bytes), writes(sum, bytes)}};
+  launch.compute = [=] { summing(type, operation)(communicator, own, /*stride=*/0, sum, count); };
+  return collective(communicator, launch);
 }
 
 ncclResult_t ncclGroupStart() {
@@ -237,12 +274,12 @@ ncclResult_t ncclGroupEnd() {
   Launch launch{"an exchange", ended.stream};
   for (const Transfer& transfer : ended.transfers) launch.accesses.push_back(transfer.access);
   const auto receives = std::ranges::count(launch.accesses, true, &Access::writes);
-  const ncclResult_t result = collective(
-      ended.communicator, launch,
-      fmt::format("{} sends and {} receives", std::ssize(launch.accesses) - receives, receives));
+  calls.add(ended.communicator, fmt::format("{} of {} sends and {} receives", launch.name,
+                                            std::ssize(launch.accesses) - receives, receives));
   for (const auto& [from, to, access] : ended.transfers) {
     calls.compare(fmt::format("-from-{}-to-{}", from, to),
                   fmt::format("{} bytes from rank {} to rank {}", access.bytes, from, to));
   }
-  return result;
+  launch.compute = [&ended] { move_all(ended.transfers); };
+  return run(launch);
 }

@@ -17,17 +17,20 @@ struct Options {
     return std::stoll(text(variable, std::to_string(otherwise)));
   }
 
-  /// An empty folder for each job. Its ranks meet there, and leave steps-RANK.jsonl and
-  /// totals-RANK.jsonl.
+  /// Where ranks meet, and leave steps-RANK.jsonl and totals-RANK.jsonl.
   std::filesystem::path folder = text("DRY_GPU_FOLDER", "");
   /// 0 leaves out the checks of buffers and their order, for timing the host.
   bool checks = number("DRY_GPU_CHECKS", 1) != 0;
+  /// 1 gives the device real memory, and runs each launch at once on the CPU.
+  bool computes = number("DRY_GPU_COMPUTES", 0) != 0;
 
   int count = static_cast<int>(number("DRY_GPU_COUNT", 8));
   int sm = static_cast<int>(number("DRY_GPU_SM", 90));
   /// The newest CUDA that the driver supports, as 13000 for 13.0; 0 for no driver.
   int driver = static_cast<int>(number("DRY_GPU_DRIVER", 13000));
   std::int64_t memory_mib = number("DRY_GPU_MEMORY_MIB", 81920);
+  /// The part of the device's memory that other processes hold.
+  std::int64_t taken_mib = number("DRY_GPU_TAKEN_MIB", 0);
   std::int64_t pinned_mib = number("DRY_GPU_PINNED_MIB", 81920);
 
   /// With simulated_ranks.cpp, the size of the job, of which this process is rank 0.

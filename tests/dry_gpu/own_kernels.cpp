@@ -1,6 +1,8 @@
 // The buffers of Shardvox's own kernels. Each takes its op's struct as its first argument.
 #include "tests/dry_gpu/own_kernels.h"
 
+#include <algorithm>
+
 #include "kernels/adamw.h"
 #include "kernels/bias.h"
 #include "kernels/cached_attention.h"
@@ -51,9 +53,9 @@ Accesses of(const AdamW& op) {
           out(op.variance, op.count), out(op.copy, op.count),    in(op.norm, 1)};
 }
 
-Accesses of(const AddBias& op) {
+Accesses of(const FillBias& op) {
   const int64_t all = op.rows * op.width;
-  return {in(op.residual, all), in(op.bias, op.width), out(op.y, all)};
+  return {in(op.bias, op.width), out(op.y, all)};
 }
 
 Accesses of(const BiasGelu& op) {
@@ -81,20 +83,23 @@ Accesses of(const Dequantise& op) {
 }
 
 Accesses of(const MultiDropout& op) {
-  const int64_t all = op.masks.elements();
-  return {in(op.x, all), out(op.y, op.masks.count * all), in(op.masks.row_keys, op.masks.rows)};
+  const DropoutMasks& masks = op.masks;
+  const int64_t all = masks.elements();
+  return {in(op.x, all), out(op.y, masks.count * all), out(op.dx, all),
+          in(masks.row_keys, masks.rows),
+          out(masks.bits, masks.count * masks.rows * masks.row_bytes())};
 }
 
-Accesses of(const MultiDropoutBackward& op) {
-  const int64_t all = op.masks.elements();
-  return {in(op.dy, op.masks.count * all), out(op.dx, all), in(op.masks.row_keys, op.masks.rows)};
+Accesses with_dropout(const MultiDropout& dropout, Accesses own) {
+  std::ranges::copy(of(dropout), std::back_inserter(own));
+  return own;
 }
 
 Accesses of(const Norm& op) {
   const int64_t all = op.rows * op.width;
-  return {in(op.x, all),         in(op.weight, op.width),     in(op.bias, op.width),
-          out(op.y, all),        out(op.residual, all),       in(op.residual_bias, op.width),
-          out(op.mean, op.rows), out(op.inverse_rms, op.rows)};
+  return with_dropout(op.dropout, {in(op.x, all), in(op.weight, op.width), in(op.bias, op.width),
+                                   out(op.y, all), out(op.sum, all), in(op.branch, all),
+                                   out(op.mean, op.rows), out(op.inverse_rms, op.rows)});
 }
 
 Accesses of(const NormBackward& op) {
@@ -171,7 +176,7 @@ Accesses of(const SumRows& op) {
 
 Accesses of(const SwiGlu& op) {
   const int64_t all = op.rows * op.width;
-  return {in(op.x, 2 * all), out(op.y, all)};
+  return with_dropout(op.dropout, {in(op.x, 2 * all), out(op.y, all)});
 }
 
 Accesses of(const SwiGluBackward& op) {
@@ -193,13 +198,12 @@ Accesses read_op(const void* op) {
 AccessReader access_reader(std::string_view kernel) {
   const std::map<std::string_view, AccessReader> by_op{
       {"AdamW", read_op<AdamW>},
-      {"AddBias", read_op<AddBias>},
+      {"FillBias", read_op<FillBias>},
       {"BiasGelu", read_op<BiasGelu>},
       {"BiasGeluBackward", read_op<BiasGeluBackward>},
       {"CachedAttention", read_op<CachedAttention>},
       {"Dequantise", read_op<Dequantise>},
       {"MultiDropout", read_op<MultiDropout>},
-      {"MultiDropoutBackward", read_op<MultiDropoutBackward>},
       {"Norm", read_op<Norm>},
       {"NormBackward", read_op<NormBackward>},
       {"Pack", read_op<Pack>},

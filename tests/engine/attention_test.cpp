@@ -9,9 +9,9 @@ class Attention : public OpComparison {};
 TEST_P(Attention, StaysWithinEachSequence) {
   const nn::Packing packing({1, 37, 5, 110}, device());
   const at::Tensor sequence = at::repeat_interleave(at::tensor(packing.lengths)).to(device());
-  for (const at::ScalarType type : kFloatTypes) {
+  for (const at::ScalarType type : float_types()) {
     for (const auto& [size, causal] :
-         {std::pair<int64_t, bool>{12, true}, {32, true}, {24, false}}) {
+         {std::pair<int64_t, bool>{12, true}, {32, true}, {24, false}, {200, true}}) {
       nn::Model model(0);
       at::Tensor visible = sequence.unsqueeze(0) == sequence.unsqueeze(1);
       if (causal) visible = visible.tril();
@@ -62,7 +62,7 @@ TEST_P(Attention, TakesViewsOfOneProductAndAnyLength) {
 
 TEST_P(Attention, TakesOtherSequencesForItsKeysThanForItsQueries) {
   const nn::Packing keys({9, 37, 550, 1}, device());
-  for (const at::ScalarType type : kFloatTypes) {
+  for (const at::ScalarType type : float_types()) {
     for (const bool causal : {false, true}) {
       // Only without a mask may a sequence have more queries than keys.
       const nn::Packing queries({1, 37, 70, causal ? 1 : 131}, device());
@@ -88,6 +88,16 @@ TEST_P(Attention, TakesOtherSequencesForItsKeysThanForItsQueries) {
           plain);
     }
   }
+}
+
+TEST_P(Attention, AddsABiasToItsScoresAndGivesItAGradient) {
+  nn::Model model(0);
+  compare(
+      model, {random({3, 37, 16}), random({3, 37, 16}), random({3, 37, 16}), random({3, 37, 37})},
+      [](const Tensors& x) { return nn::attention_with_bias(x[0], x[1], x[2], x[3]); },
+      [](const Tensors& x) {
+        return (x[0].matmul(x[1].mT()) / std::sqrt(x[0].size(2)) + x[3]).softmax(2).matmul(x[2]);
+      });
 }
 
 SHARDVOX_ON_EVERY_DEVICE(Attention);

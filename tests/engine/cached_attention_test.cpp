@@ -60,7 +60,7 @@ class CachedAttention : public OnEveryDevice {
 TEST_P(CachedAttention, BeamsSeeTheirPromptAndTheirOwnAncestors) {
   constexpr int64_t kLongPrompt = 301;
   constexpr int64_t kSteps = 3;
-  for (const at::ScalarType type : kFloatTypes) {
+  for (const at::ScalarType type : float_types()) {
     for (const int64_t head_size : {6, 72}) {
       nn::KvCache shared(kCacheLayers, kLongPrompt + 2 * kSteps);
       nn::KvCache single(kCacheLayers, 1 + kSteps);

@@ -14,8 +14,12 @@ struct NoBatch : nn::Batch {
 
 class Ops : public OpComparison {};
 
+at::Tensor plain_rms_norm(const at::Tensor& x, const at::Tensor& weight) {
+  return x * (x.square().mean(-1, true) + 0.01).rsqrt() * weight;
+}
+
 TEST_P(Ops, RmsNormWithItsResidual) {
-  for (const at::ScalarType type : kFloatTypes) {
+  for (const at::ScalarType type : float_types()) {
     for (const int64_t width : {37, 264}) {
       nn::Model model(0);
       const nn::Parameter& weight = model.add_parameter("weight", constant_weight({width}, 0));
@@ -33,8 +37,8 @@ TEST_P(Ops, RmsNormWithItsResidual) {
   }
 }
 
-TEST_P(Ops, AResidualBlockAddsItsInputAndItsLastBiasInTheNorm) {
-  for (const at::ScalarType type : kFloatTypes) {
+TEST_P(Ops, AResidualBlockAddsItsInputAndItsLastBias) {
+  for (const at::ScalarType type : float_types()) {
     for (const nn::Norm::Kind kind : {nn::Norm::Kind::rms, nn::Norm::Kind::layer}) {
       for (const int64_t width : {37, 136}) {
         nn::Model model(0);
@@ -56,7 +60,7 @@ TEST_P(Ops, AResidualBlockAddsItsInputAndItsLastBiasInTheNorm) {
             [&](const Tensors& x) {  // x, the norm's weight and bias, and the last layer's
               const at::Tensor normed = kind == nn::Norm::Kind::layer
                                             ? at::layer_norm(x[0], {width}, x[1], x[2], 0.01)
-                                            : at::rms_norm(x[0], {width}, x[1], 0.01) + x[2];
+                                            : plain_rms_norm(x[0], x[1]) + x[2];
               const at::Tensor y = x[0] + at::linear(normed, x[3], x[4]);
               return at::cat({y, y.index_select(0, kept)});
             });
@@ -65,8 +69,64 @@ TEST_P(Ops, AResidualBlockAddsItsInputAndItsLastBiasInTheNorm) {
   }
 }
 
+TEST_P(Ops, ABlocksNormAddsTheBranchBeforeItAndAPlainProductAddsOntoItsInput) {
+  for (const at::ScalarType type : float_types()) {
+    for (const int64_t width : {37, 72}) {
+      nn::Model model(0);
+      nn::Unit& unit = model.add_unit("unit");
+      const nn::Norm norm{nn::Norm::Kind::rms,
+                          &model.add_parameter("weight", constant_weight({width}, 0)), nullptr,
+                          0.01};
+      const nn::Linear& plain = nn::Linear::add(model, unit, {width}, {{"plain", width}});
+      const nn::Linear& biased = nn::Linear::add(model, unit, {width}, {{"biased", width, true}});
+      compare(
+          model, {random({67, width}, type)},
+          [&](const Tensors& x) {
+            nn::ResidualBlock first(x[0], norm, plain);
+            nn::ResidualBlock second(first.end(first.normed(), {}), norm, biased);
+            nn::ResidualBlock third(second.end(second.normed(), {}), norm, plain);
+            EXPECT_TRUE(at::equal(third.normed().rebuild(), third.normed().value));
+            return third.finish(third.normed(), {});
+          },
+          [](const Tensors& x) {  // x, the norm's weight, two weights and a bias
+            at::Tensor y = x[0] + at::linear(plain_rms_norm(x[0], x[1]), x[2]);
+            y = y + at::linear(plain_rms_norm(y, x[1]), x[3], x[4]);
+            return y + at::linear(plain_rms_norm(y, x[1]), x[2]);
+          });
+    }
+  }
+}
+
+TEST_P(Ops, ARowThatComesManyTimesHasItsGradientSummedInFp32) {
+  constexpr int64_t kUses = 3001;  // in 16 bits, a sum of ones would stop at 256 or 2,048
+  for (const at::ScalarType type : float_types()) {
+    nn::Model model(0);
+    const nn::Parameter& table = model.add_parameter("table", constant_weight({3, 5}, 0));
+    bind(model, type);
+    const at::Tensor rows = at::ones({kUses}, at::dtype(at::kLong).device(device()));
+    const at::Tensor x = random({kUses, 5}, type).requires_grad_();
+    const at::Tensor y = nn::add_rows(x, table, rows);
+    EXPECT_TRUE(at::equal(y, x + table.value[1]));
+    nn::gradients({y}, {at::ones_like(y)}, {x});
+    EXPECT_TRUE(close(table.gradient, at::tensor({0, 1, 0}).outer(at::full({5}, kUses)), 0));
+  }
+}
+
+TEST(Vocabulary, ALargeSliceLeavesItsUnalignedRowsToOneOfTheirOwn) {
+  const auto slice_rows = [](int64_t size) {
+    nn::Model model(0);
+    const nn::Vocabulary table(model, "table", size, 1280, 1 << 25);
+    std::vector<int64_t> rows;
+    for (const nn::Parameter& slice : model.parameters()) rows.push_back(slice.shape[0]);
+    return rows;
+  };
+  EXPECT_EQ(slice_rows(51866), (std::vector<int64_t>{26112, 25600, 154}));
+  EXPECT_EQ(slice_rows(51864), (std::vector<int64_t>{26112, 25752}));
+  EXPECT_EQ(slice_rows(401), std::vector<int64_t>{401});
+}
+
 TEST_P(Ops, GeluAddsItsBiasAlsoFarOutInTheTails) {
-  for (const at::ScalarType type : kFloatTypes) {
+  for (const at::ScalarType type : float_types()) {
     for (const auto& [width, scale] : {std::pair<int64_t, double>{19, 1}, {40, 9}}) {
       nn::Model model(0);
       const nn::Linear& linear =
@@ -85,7 +145,7 @@ TEST_P(Ops, GeluAddsItsBiasAlsoFarOutInTheTails) {
 }
 
 TEST_P(Ops, QkvIsSplitNormedAndRotatedAtAnyHeadSize) {
-  for (const at::ScalarType type : kFloatTypes) {
+  for (const at::ScalarType type : float_types()) {
     for (const int64_t size : {6, 48, 128, 70}) {
       for (const bool normed : {false, true}) {
         nn::Model model(0);
@@ -105,7 +165,7 @@ TEST_P(Ops, QkvIsSplitNormedAndRotatedAtAnyHeadSize) {
             [&](const Tensors& x) {
               Tensors qkv = x[0].unflatten(1, {5, size}).split_with_sizes({3, 1, 1}, 1);
               for (const int part : {0, 1}) {
-                if (normed) qkv[part] = at::rms_norm(qkv[part], {size}, x[1 + part], 0.01);
+                if (normed) qkv[part] = plain_rms_norm(qkv[part], x[1 + part]);
                 const Tensors half = qkv[part].chunk(2, 2);
                 qkv[part] =
                     at::cat({half[0] * cos - half[1] * sin, half[1] * cos + half[0] * sin}, 2);
@@ -138,9 +198,8 @@ TEST_P(Ops, TheFusedOpsTakeEmptySingleAndUnalignedInputAndPassOnWhatIsNotFinite)
     };
     const auto plain = [&](const Tensors& x) {
       const Tensors part = x[0].chunk(3, 1);
-      const at::Tensor qkv = at::cat({at::rms_norm(part[0], {kHeadSize}, x[4], 0.01),
-                                      at::rms_norm(part[1], {kHeadSize}, x[5], 0.01), part[2]},
-                                     1);
+      const at::Tensor qkv =
+          at::cat({plain_rms_norm(part[0], x[4]), plain_rms_norm(part[1], x[5]), part[2]}, 1);
       return at::cat(
           {at::layer_norm(x[0], {kWidth}, x[2], x[3], 0.01), qkv, at::gelu(x[1] + x[6])});
     };
@@ -156,7 +215,7 @@ TEST_P(Ops, TheFusedOpsTakeEmptySingleAndUnalignedInputAndPassOnWhatIsNotFinite)
 }
 
 TEST_P(Ops, SwiGluAlsoWhereTheGateSaturates) {
-  for (const at::ScalarType type : kFloatTypes) {
+  for (const at::ScalarType type : float_types()) {
     for (const auto& [width, scale] : {std::pair<int64_t, double>{19, 2}, {40, 50}}) {
       nn::Model model(0);
       compare(
@@ -168,7 +227,7 @@ TEST_P(Ops, SwiGluAlsoWhereTheGateSaturates) {
 }
 
 TEST_P(Ops, RopeOnSomeHeadsOfAWiderTensor) {
-  for (const at::ScalarType type : kFloatTypes) {
+  for (const at::ScalarType type : float_types()) {
     for (const int64_t half : {3, 16}) {
       nn::Model model(0);
       const at::Tensor angles = random({11, half});
@@ -238,7 +297,7 @@ TEST_P(Ops, TheSlicedLossIsCrossEntropyOverATiedTable) {
   const nn::Tokens tokens(placed, device());
   const at::Tensor targets =
       at::tensor({768, 0, 255, 256, 511, 17, 17, 600, 2}, at::kLong).to(device());
-  for (const at::ScalarType type : kFloatTypes) {
+  for (const at::ScalarType type : float_types()) {
     nn::Model model(0);
     const nn::Vocabulary table(model, "table", 769, 13, 1);  // the last slice is one row
     table.add_embedding(model, [&](const nn::Batch&) -> const nn::Tokens& { return tokens; });

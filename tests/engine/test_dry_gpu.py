@@ -6,90 +6,19 @@ import os
 import subprocess
 import time
 import tomllib
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pytest
 
-from tests.support.audio_lms import AUDIO_LMS
-from tests.support.composed import Composed
-from tests.support.harness import TIMEOUT, Run, Word, first_is_quick
-from tools.bench import dry_gpu, filler, qwen3_asr
+from tests.support.dry_gpu import ADAPTERS, DryGpu, needs_dry_gpu
+from tests.support.harness import TIMEOUT, Run, first_is_quick
+from tools.bench import dry_gpu, filler
 from tools.bench.runs import ROOT, mpirun
-from tools.bundle import gpu_check, qwen3_checks
+from tools.bundle.layouts import AS_SEPARATE_HOSTS, layouts
 
-pytestmark = pytest.mark.skipif(not dry_gpu.LIBRARY.exists(), reason="built without CUDA")
+pytestmark = needs_dry_gpu
 FAULT = 70
 LAUNCH_SECONDS = 1e-3  # on the dry GPU's made-up clock
-ADAPTERS = ["lora.rank=4", "lora.dropout=0.1", "lora.targets=all-linear,encoder.all-linear"]
-
-
-@dataclass
-class DryGpu:
-    folder: Path
-    runs: int = 0
-
-    def shardvox(
-        self, *words: Word, launcher: list[str] | None = None, status: int = 0, **options: int
-    ) -> subprocess.CompletedProcess[str]:
-        self.runs += 1
-        prefix = [*(launcher or []), *dry_gpu.environment(self.last, **options)]
-        result = subprocess.run(
-            [*prefix, "shardvox", *map(str, words)], capture_output=True, text=True, timeout=TIMEOUT
-        )
-        assert result.returncode == status, result.stderr
-        return result
-
-    def train(self, config: Path, *settings: str, ranks: int = 1, **options: int) -> Run:
-        out = self.folder / f"run-{self.runs}"
-        words = ["train", config, f"output_dir={out}", *settings]
-        launcher = mpirun(ranks, TIMEOUT) if ranks > 1 else []
-        return Run(out, self.shardvox(*words, launcher=launcher, **options).stderr)
-
-    @property
-    def last(self) -> Path:
-        return self.folder / f"gpu-{self.runs}"
-
-
-@pytest.fixture
-def gpu(tmp_path: Path) -> DryGpu:
-    return DryGpu(tmp_path)
-
-
-@pytest.fixture(scope="module")
-def families(
-    toy: Path,
-    speech_llms: dict,
-    whispers: dict,
-    encoders: dict,
-    tmp_path_factory: pytest.TempPathFactory,
-) -> dict[str, tuple[Path, Path]]:
-    """A config and a manifest for each. Qwen3-ASR has the real head sizes."""
-    qwen = qwen3_asr.describe("small", tmp_path_factory.mktemp("qwen"))
-    filler.write_weights(qwen, zeros=True)
-    filler.write_corpus(qwen, list(zip((0.3, 1.0, 2.5, 9.0, 4.2), qwen3_asr.SENTENCES)))
-    nano = speech_llms["fun_asr_nano"]
-    composed = {
-        name: Composed(encoders[name], projector, toy, tmp_path_factory.mktemp(name)).config
-        for name, projector in (("wav2vec2", "osum"), ("hubert", "transformer"), ("wavlm", "stack"))
-    }
-    return {
-        **{name: (config, nano / "short.jsonl") for name, config in composed.items()},
-        **{name: (speech_llms[name] / "run.toml", nano / "short.jsonl") for name in AUDIO_LMS},
-        "composed": (toy / "full.toml", toy / "held.jsonl"),
-        "qwen3_asr": (qwen / "run.toml", qwen / "train.jsonl"),
-        "fun_asr_nano": (nano / "run.toml", nano / "short.jsonl"),
-        "whisper": (whispers["turbo"] / "run.toml", whispers["turbo"] / "clips.jsonl"),
-    }
-
-
-@pytest.fixture(scope="module")
-def full_size(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    return filler.fill(qwen3_asr.describe("0.6B", tmp_path_factory.mktemp("0.6B")), zeros=True)
-
-
 CPU, DISK = "zero.offload_optimizer=cpu", "zero.offload_optimizer=disk"
 GROUPS = "zero.shard_ranks=2"
 # Each family meets every stage, and every precision that it takes: Fun-ASR-Nano refuses fp16.
@@ -214,28 +143,13 @@ def test_a_missing_wait_of_the_schedule_is_a_race(
 
 def test_gpu_checks_two_ranks_on_one_gpu_pass_for_separate_hosts(gpu: DryGpu, toy: Path) -> None:
     """The dry GPU copies NCCL's rule, so this shows the launcher and not NCCL."""
-    layout = gpu_check.layouts("cuda", gpus=1)[1]
+    layout = layouts("cuda", gpus=1)[1]
     words = ["train", toy / "lora.toml", f"output_dir={gpu.folder / 'run'}", *layout.settings]
-    launcher = layout.launcher[: -len(gpu_check.AS_SEPARATE_HOSTS)]
+    launcher = layout.launcher[: -len(AS_SEPARATE_HOSTS)]
     preload = dry_gpu.environment(gpu.last, count=1)
-    result = subprocess.run([*launcher, *preload, *gpu_check.AS_SEPARATE_HOSTS, "shardvox", *words])
+    result = subprocess.run([*launcher, *preload, *AS_SEPARATE_HOSTS, "shardvox", *words])
     assert result.returncode == 0
     assert Run(gpu.folder / "run").summary["ranks"] == 2
-
-
-def test_gpu_checks_race_reports_the_share_of_a_known_cards_peak() -> None:
-    assert "50% of the NVIDIA H100 PCIe's" in qwen3_checks.share_of_peak("NVIDIA H100 PCIe", 378e12)
-    assert "not known" in qwen3_checks.share_of_peak("NVIDIA L4", 378e12)
-
-
-def test_gpu_check_tells_a_failure_or_a_hang_from_running_out_of_time(tmp_path: Path) -> None:
-    def attempt(check: Callable[[], Any], allowed: int, left: int) -> str:
-        return gpu_check.attempt(check, allowed, left, tmp_path / "report")[0]
-
-    assert attempt(lambda: "fine", 9, 9) == "passed"
-    assert attempt(lambda: {}["missing"], 9, 9) == "FAILED"
-    assert attempt(lambda: time.sleep(9), 1, 9) == "FAILED"
-    assert attempt(lambda: time.sleep(9), 9, 1) == "not run"
 
 
 def test_an_old_driver_is_refused_and_no_gpu_is_not(gpu: DryGpu, toy: Path) -> None:
@@ -249,19 +163,18 @@ def test_an_old_driver_is_refused_and_no_gpu_is_not(gpu: DryGpu, toy: Path) -> N
     assert "device: CPU" in gpu.train(config, steps, count=0).log
 
 
-def test_a_gpu_older_than_sm_80_is_refused(gpu: DryGpu, toy: Path) -> None:
-    log = gpu.train(toy / "lora.toml", sm=75, status=2).log
-    assert "is sm_75, and Shardvox needs sm_80" in log
+def test_a_gpu_older_than_a_t4_is_refused(gpu: DryGpu, toy: Path) -> None:
+    log = gpu.train(toy / "lora.toml", sm=70, status=2).log
+    assert "is sm_70, and Shardvox needs sm_75" in log
 
 
 def test_the_kernels_are_built_for_every_architecture_in_the_manual() -> None:
     program = (ROOT / "build/bin/shardvox").read_bytes()  # ptxas leaves its flags in each image
-    assert [sm for sm in (80, 90, 100, 120) if f"-arch sm_{sm} ".encode() not in program] == [], (
-        "an older build/ keeps its own list"
-    )
+    missing = [sm for sm in (75, 80, 90, 100, 120) if f"-arch sm_{sm} ".encode() not in program]
+    assert missing == [], "an older build/ keeps its own list"
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("ranks", [2, 3])
 def test_an_nccl_error_is_reported_though_the_host_is_blocked_in_a_launch(
     gpu: DryGpu, toy: Path, ranks: int
 ) -> None:

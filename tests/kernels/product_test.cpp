@@ -85,7 +85,7 @@ void multiply_few_rows(const at::Tensor& out, float keep, const at::Tensor& x,
 TEST_P(Product, FewRowsTakeWeightsOfAnyTypeAcrossTheEdgesOfTiles) {
   for (const auto& [rows, columns, depth] :
        {std::array<int64_t, 3>{0, 5, 3}, {3, 5, 0}, {1, 1, 1}, {4, 8, 32}, {7, 131, 1001}}) {
-    for (const at::ScalarType type : kFloatTypes) {
+    for (const at::ScalarType type : float_types()) {
       const at::Tensor x = random({rows, depth});
       const at::Tensor weights = random({columns, depth}, type);
       for (const float keep : {0.0F, 0.5F}) {

@@ -67,8 +67,8 @@ class Kernels : public OnEveryDevice {
 
 TEST_P(Kernels, PackRoundsAsLibTorchDoesAndWritesNothingElse) {
   for (const int64_t count : kSizes) {
-    for (const at::ScalarType from_type : kFloatTypes) {
-      for (const at::ScalarType to_type : kFloatTypes) {
+    for (const at::ScalarType from_type : float_types()) {
+      for (const at::ScalarType to_type : float_types()) {
         const at::Tensor from = unaligned(count, from_type);
         const at::Tensor to = random({count + 20}, to_type);
         const at::Tensor expected = to.clone();
@@ -92,7 +92,7 @@ TEST_P(Kernels, PackKeepsNanAndInfinityAndOverflowsToInfinity) {
 
 TEST_P(Kernels, ChunksAreSummedInFp32WithoutReadingTheOwnRow) {
   for (const int64_t count : kSizes) {
-    for (const at::ScalarType type : kFloatTypes) {
+    for (const at::ScalarType type : float_types()) {
       for (const bool accumulate : {false, true}) {
         const at::Tensor received = random({5, count}, type);
         const at::Tensor own = unaligned(count);
@@ -142,7 +142,7 @@ TEST_P(Kernels, SummingChunksMeasuresTheSumsOfSeveralBlocksAndTheTotalStartsAfre
 TEST_P(Kernels, RowsOfSomeColumnsAreSummedInFp32) {
   for (const auto& [rows, width, first] :
        {std::array<int64_t, 3>{0, 8, 0}, {1, 1, 3}, {1031, 24, 8}, {67, 299, 1}}) {
-    for (const at::ScalarType type : kFloatTypes) {
+    for (const at::ScalarType type : float_types()) {
       const at::Tensor x = random({rows, width + 8}, type).narrow(1, first, width);
       for (const at::Tensor& scratch : {at::Tensor(), random({kernels::SumRows::kParts, width})}) {
         const at::Tensor sum = unaligned(width);

@@ -1,4 +1,7 @@
 #include "lora/adapter.h"
+
+#include <c10/core/GradMode.h>
+
 #include "engine/base/hash.h"
 #include "engine/nn/ops.h"
 #include "tests/support/op_comparison.h"
@@ -10,7 +13,7 @@ class Adapters : public OpComparison {};
 
 TEST_P(Adapters, JoinedLinearLayersWithBiasResidualAndAdapters) {
   const at::Tensor keys = at::arange(23, at::dtype(at::kLong).device(device()));
-  for (const at::ScalarType type : kFloatTypes) {
+  for (const at::ScalarType type : float_types()) {
     for (const double rate : {0.0, 0.25}) {
       nn::Model model(0);
       const nn::Linear& linear = nn::Linear::add(model, model.add_unit("unit"), {19},
@@ -43,7 +46,7 @@ TEST_P(Adapters, AdaptersOfOneShapeShareProductsAndKeepTheirOwnMasksAndScales) {
   lora::Spec spec{.rank = 3, .alpha = 4.5, .ranks = {{"m.5", 2}}, .alphas = {{"m.3", 1}}};
   for (const nn::Linear::Part& part : parts) spec.modules.insert(part.name);
   const std::size_t count = parts.size();
-  for (const at::ScalarType type : kFloatTypes) {
+  for (const at::ScalarType type : float_types()) {
     for (const auto& [rate, inputs] : {std::pair<double, int64_t>{0, 19}, {0.25, 19}, {0.25, 24}}) {
       nn::Model model(0);
       const nn::Linear& linear = nn::Linear::add(model, model.add_unit("unit"), {inputs}, parts);
@@ -64,6 +67,82 @@ TEST_P(Adapters, AdaptersOfOneShapeShareProductsAndKeepTheirOwnMasksAndScales) {
             }
             return at::cat(outputs, 1);
           });
+    }
+  }
+}
+
+TEST_P(Adapters, TheNormAndSwiGluApplyTheDropoutOfTheLayersAfterThem) {
+  constexpr int64_t kRows = 23;
+  constexpr double kRate = 0.25;
+  const at::Tensor keys = at::arange(kRows, at::dtype(at::kLong).device(device()));
+  for (const at::ScalarType type : float_types()) {
+    for (const int64_t width : {19, 24}) {
+      nn::Model model(0);
+      nn::Unit& unit = model.add_unit("unit");
+      const nn::Norm norm{nn::Norm::Kind::rms,
+                          &model.add_parameter("weight", constant_weight({width}, 0)), nullptr,
+                          0.01};
+      const nn::Linear& gate_up =
+          nn::Linear::add(model, unit, {width}, {{"m.gate", width}, {"m.up", width}});
+      const nn::Linear& down = nn::Linear::add(model, unit, {width}, {{"m.down", width}});
+      lora::inject(model, {{"m", {3, 3, kRate, {"m.gate", "m.up", "m.down"}}}});
+      compare(
+          model, {random({kRows, width}, type)},
+          [&](const Tensors& x) {
+            nn::ResidualBlock block(x[0], norm, down, gate_up.input_dropout(keys));
+            return block.finish(nn::swiglu(gate_up(block.normed(), keys), down.input_dropout(keys)),
+                                keys);
+          },
+          [&](const Tensors& x) {  // x, the norm's, three weights, two As and Bs, an A and a B
+            const auto layer = [&](const at::Tensor& input, const char* name, int w, int a, int b) {
+              const at::Tensor mask =
+                  nn::dropout(at::ones(input.sizes(), device()), keys, hash(name), kRate);
+              return at::linear(input, x[w]) + at::linear(at::linear(input * mask, x[a]), x[b]);
+            };
+            const at::Tensor normed = x[0] * (x[0].square().mean(1, true) + 0.01).rsqrt() * x[1];
+            const at::Tensor hidden =
+                at::silu(layer(normed, "m.gate", 2, 5, 7)) * layer(normed, "m.up", 3, 6, 8);
+            return x[0] + layer(hidden, "m.down", 4, 9, 10);
+          });
+    }
+  }
+}
+
+TEST_P(Adapters, ATermFarBelowTheResidualsLastPlaceStillArrivesOnAverage) {
+  constexpr int64_t kRows = 1001;
+  constexpr int64_t kWidth = 72;
+  constexpr double kBranch = 0.2;  // these two are shares of the residual
+  constexpr double kTerm = 0.001;
+  const at::ScalarType type = float_types().at(1);
+  const double term = type == at::kHalf ? kTerm / 8 : kTerm;  // fp16 has three more bits
+  const c10::NoGradGuard no_graph;
+  nn::Model model(0);
+  const nn::Norm norm{nn::Norm::Kind::rms,
+                      &model.add_parameter("weight", constant_weight({kWidth}, 0)), nullptr, 0.01};
+  const nn::Linear& last =
+      nn::Linear::add(model, model.add_unit("unit"), {kWidth}, {{"m.last", kWidth, true}});
+  lora::inject(model, {{"m", {1, 1, 0, {"m.last"}}}});
+  bind(model, type);
+  const auto value = [&](std::size_t index) { return model.parameters()[index].value; };
+  const at::Tensor bias = value(2).zero_();
+  const at::Tensor up = value(4).zero_();
+  value(1).copy_(random({kWidth, kWidth}) * kBranch / std::sqrt(kWidth));
+  const at::Tensor x = random({kRows, kWidth}, type);
+  const at::Tensor inner = random({kRows, kWidth}, type);
+  // With these, the adapter's term is B itself.
+  inner.select(1, 0).fill_(1);
+  value(3).zero_().select(1, 0).fill_(1);
+
+  const auto in_block = [&] { return nn::ResidualBlock(x, norm, last).finish(inner, {}); };
+  const auto in_linear = [&] { return last(inner, {}, x); };
+  for (const auto& output : {std::function(in_block), std::function(in_linear)}) {
+    const at::Tensor without = output().to(at::kFloat);
+    for (const at::Tensor& small : {bias, up}) {
+      small.copy_(random(small.sizes()) * term);
+      const at::Tensor sent = small.flatten().to(at::kFloat);
+      const at::Tensor arrived = (output().to(at::kFloat) - without).mean(0);
+      EXPECT_NEAR(((arrived * sent).sum() / sent.square().sum()).item<double>(), 1, 0.1);
+      small.zero_();
     }
   }
 }

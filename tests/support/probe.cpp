@@ -158,7 +158,7 @@ int examples(const std::vector<std::string>& words, comm::Job& job) {
   asr::RunConfig config;
   Settings settings;
   config.read(settings, words[0], {words.begin() + 1, words.end()}, /*ranks=*/1);
-  const auto llm = asr::build_model(config, settings, /*cuda=*/false, job);
+  const auto llm = asr::build_model(config, settings, asr::Hardware(), job);
   const data::Corpus corpus = asr::RunData(config.data, *llm, job).train.corpus;
   const asr::ExampleMaker maker(config, *llm, corpus, job.activity());
   const data::Epoch epoch(corpus.pool(), config.data, config.seed, /*number=*/0);

@@ -27,8 +27,6 @@ inline double precision_of(at::ScalarType type) {
   return type == at::kHalf ? 3e-3 : 2.4e-2;
 }
 
-inline constexpr std::array kFloatTypes{at::kFloat, at::kBFloat16, at::kHalf};
-
 /// Runs a test with each CPU instruction set and on CUDA, which is skipped without a GPU.
 class OnEveryDevice : public testing::TestWithParam<std::string> {
  public:
@@ -53,6 +51,11 @@ class OnEveryDevice : public testing::TestWithParam<std::string> {
   void TearDown() override { kernels::use_instruction_set(""); }
 
   at::Device device() const { return device_; }
+  /// Those that the device computes in.
+  std::vector<at::ScalarType> float_types() const {
+    if (device_.is_cuda() && !device::cuda::is_ampere_or_later(0)) return {at::kFloat, at::kHalf};
+    return {at::kFloat, at::kBFloat16, at::kHalf};
+  }
   at::Tensor random(at::IntArrayRef shape, at::ScalarType type = at::kFloat) const {
     return at::randn(shape).to(device_, type);
   }

@@ -17,7 +17,6 @@ MIB = 2**20
 CLIPS_PER_RANK = 12
 CORPUS_CLIPS = 500_000
 WARM_UP_STEPS = 5
-CUDA_ALLOWANCE = 1024 * MIB  # `plan`'s for a real context and NCCL's buffers
 CASES = {
     "LoRA, stage 2": [*filler.RECIPES["LoRA"], "zero.stage=2"],
     "Everything trains, stage 3": [*filler.RECIPES["Everything trains"], "zero.stage=3"],
@@ -95,7 +94,7 @@ def simulate(config: Path, settings: list[str], ranks: int, steps: int, checks: 
         host_bytes=last.peak_bytes,
         open_files=min(first.open_files, last.open_files),  # a clip may be open just then
         device_bytes=device_bytes,
-        planned_device_bytes=planned["peak_memory_bytes"] - CUDA_ALLOWANCE,
+        planned_device_bytes=planned["peak_memory_bytes"] - planned["gpu_library_bytes"],
     )
 
 

@@ -5,6 +5,7 @@
 #include "engine/comm/health.h"
 #include "engine/comm/measure_rates.h"
 #include "engine/zero/partition.h"
+#include "models/llm_asr/task/precision.h"
 #include "tools/cli/commands.h"
 
 namespace shardvox::cli {
@@ -85,7 +86,7 @@ int doctor(const Arguments& arguments, comm::Job& job) {
   Settings settings;
   config.describe(settings);
   settings.add("output_dir", folder, "The folder to check.");
-  zero::Config zero;
+  zero::Config zero{.precision = zero::Precision::automatic};
   zero.describe_precision(settings);
   settings.add("zero.offload_dir", zero.offload_dir, "The disk to time, if not output_dir's.");
   for (const std::string& assignment : arguments.overrides) settings.read_override(assignment);
@@ -93,6 +94,8 @@ int doctor(const Arguments& arguments, comm::Job& job) {
   comm::Runtime runtime(job, config);
   job.set_timeout(kTimeoutSeconds);
   job.activity().set("checking the cluster");
+  zero.precision =
+      asr::choose_precision(zero.precision, asr::Hardware::of(runtime), /*overflows_fp16=*/false);
   comm::Advice advice;
   Json report{{"versions", job.leads() ? versions() : Json()}};
   report["ranks"] = comm::check_placement(runtime, advice);

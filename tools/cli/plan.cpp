@@ -86,11 +86,14 @@ void print_fit(const asr::Fit& fit, int64_t memory, const std::string& advice) {
   if (!advice.empty()) fmt::print("{}.\n", advice);
 }
 
+bool sees_gpu() {
+  std::string reason;
+  return device::cuda::count(reason) > 0;
+}
+
 /// `device = "cuda"` plans for a GPU on a machine that has none.
 bool plans_for_gpu(device::Kind kind) {
-  std::string reason;
-  return kind == device::Kind::cuda ||
-         (kind == device::Kind::automatic && device::cuda::count(reason) > 0);
+  return kind == device::Kind::cuda || (kind == device::Kind::automatic && sees_gpu());
 }
 
 comm::Placement placement_for(const Arguments& arguments, bool cuda) {
@@ -104,18 +107,25 @@ comm::Placement placement_for(const Arguments& arguments, bool cuda) {
   return {arguments.ranks, hosts};
 }
 
-/// A CPU is taken to be like this machine's, and a GPU's host to have twice the memory of its GPUs.
+/// A CPU is taken to be like this machine's, and so is a GPU if it has one and --memory names no
+/// other. An unseen GPU is a recent one, on a host with twice the memory of its GPUs.
 asr::Hardware hardware_for(const Arguments& arguments, const asr::RunConfig& config, bool cuda) {
   constexpr int64_t kUsualGpuMemory = int64_t{80} << 30;
-  asr::Hardware hardware{
-      .cuda = cuda, .placement = placement_for(arguments, cuda), .budget = config.budget_bytes()};
-  if (cuda) {
+  asr::Hardware hardware{.cuda = cuda};
+  const comm::Placement placement = placement_for(arguments, cuda);
+  const int64_t own_host_memory = device::host_memory_limit_bytes() / placement.ranks_per_host();
+  if (!cuda) {
+    hardware.memory = own_host_memory;
+    hardware.host_memory = own_host_memory;
+  } else if (arguments.memory == 0 && sees_gpu()) {
+    hardware = asr::Hardware::of(*device::cuda::open(/*index=*/0));
+    hardware.host_memory = own_host_memory;
+  } else {
     hardware.memory = arguments.memory > 0 ? arguments.memory : kUsualGpuMemory;
     hardware.host_memory = 2 * hardware.memory;
-  } else {
-    hardware.memory = device::host_memory_limit_bytes() / hardware.placement.ranks_per_host();
-    hardware.host_memory = hardware.memory;
   }
+  hardware.placement = placement;
+  hardware.budget = config.budget_bytes();
   return hardware;
 }
 
@@ -137,7 +147,7 @@ int plan(const Arguments& arguments, comm::Job& job) {
   config.architecture.shapes_only = true;
   const bool cuda = plans_for_gpu(config.runtime.device);
   const asr::Hardware hardware = hardware_for(arguments, config, cuda);
-  const auto llm = asr::build_model(config, settings, cuda, job);
+  const auto llm = asr::build_model(config, settings, hardware, job);
   const asr::RunData data(config.data, *llm, job);
   if (!job.leads()) return 0;
 
@@ -156,15 +166,18 @@ int plan(const Arguments& arguments, comm::Job& job) {
   if (chosen) {
     for (const std::string& assignment : chosen->settings) settings.read_override(assignment);
   }
+  config.decode.batch_size = asr::validation_batch_size(config, settings, estimator);
   const std::vector<asr::Estimate> stages = asr::estimate_stages(config, estimator);
 
   const char* const device = cuda ? "cuda" : "cpu";
+  const std::string precision = settings.to_json().at("train.precision");
   if (arguments.json) {
     const asr::Estimate& own = stages[config.train.zero.stage];
     Json result = asr::to_json(own);
     result.update({{"ranks", arguments.ranks},
                    {"hosts", hardware.placement.hosts},
                    {"device", device},
+                   {"precision", precision},
                    {"steps", estimator.steps()},
                    {"run_seconds", static_cast<double>(estimator.steps()) * own.time.total()}});
     for (const asr::Estimate& each : stages) result["stages"].push_back(asr::to_json(each));
@@ -173,8 +186,8 @@ int plan(const Arguments& arguments, comm::Job& job) {
     fmt::print("{}\n", dump_json(result));
     return 0;
   }
-  fmt::print("ranks: {}, device: {}, hosts: {}\n", arguments.ranks, device,
-             hardware.placement.hosts);
+  fmt::print("ranks: {}, device: {}, hosts: {}, precision: {}\n", arguments.ranks, device,
+             hardware.placement.hosts, precision);
   if (chosen && !chosen->fits) fmt::print("Nothing fits in train.memory; this takes the least.\n");
   if (chosen && !chosen->settings.empty())
     fmt::print("train.memory chooses {}\n", fmt::join(chosen->settings, " "));

@@ -12,7 +12,7 @@ int prepare(const Arguments& arguments, comm::Job& job) {
   index.rebuild = arguments.rebuild;
   // Only these can be stale, and a job that needs one makes it again.
   if (index.rebuild && job.leads()) fs::remove_all(index.audio_reader().command_cache());
-  const auto llm = asr::build_model(config, settings, /*cuda=*/false, job);
+  const auto llm = asr::build_model(config, settings, asr::Hardware(), job);
   for (const asr::Base& base : llm->family().bases) base.side_files();  // an export will want them
   const asr::RunData data(config.data, *llm, job);
   asr::open_acoustics(config.augmentation, config.data.read, job);

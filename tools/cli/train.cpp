@@ -20,10 +20,10 @@ int train(const Arguments& arguments, comm::Job& job) {
   }
 
   comm::Runtime runtime(job, config.runtime);
-  const bool cuda = runtime.device->torch().is_cuda();
-  const auto llm = asr::build_model(config, settings, cuda, job);
+  const asr::Hardware hardware = asr::Hardware::of(runtime);
+  const auto llm = asr::build_model(config, settings, hardware, job);
   asr::SpeechTask task(config, *llm, runtime);
-  asr::plan_run(config, settings, *llm, task, runtime);
+  asr::plan_run(config, settings, *llm, task, hardware, job);
   return train::train(config.train, settings, task, runtime);
 }
 

@@ -33,7 +33,8 @@ struct DecoderLayer {
   Tensors operator()(const Tensors& input, const nn::Batch& batch) const {
     const TextInput& text = speech(batch).text;
     at::Tensor row_keys = text.row_keys;
-    nn::ResidualBlock attention(input[0], attention_norm, *out);
+    nn::ResidualBlock attention(nn::ResidualSum::from_chain(input), attention_norm, *out,
+                                qkv->input_dropout(row_keys));
     at::Tensor attended = attend(attention.normed(), text);
     // Past the last layer's attention, no other row can affect the result.
     if (is_last && text.scored_rows.defined()) {
@@ -41,8 +42,11 @@ struct DecoderLayer {
       attended = attended.index_select(0, text.scored_rows);
       if (row_keys.defined()) row_keys = row_keys.index_select(0, text.scored_rows);
     }
-    nn::ResidualBlock mlp(attention.finish(attended, row_keys), mlp_norm, *down);
-    return {mlp.finish(nn::swiglu((*gate_up)(mlp.normed(), row_keys)), row_keys)};
+    nn::ResidualBlock mlp(attention.end(attended, row_keys), mlp_norm, *down,
+                          gate_up->input_dropout(row_keys));
+    const nn::Activation hidden =
+        nn::swiglu((*gate_up)(mlp.normed(), row_keys), down->input_dropout(row_keys));
+    return mlp.end(hidden, row_keys).to_chain();
   }
 };
 
@@ -105,7 +109,7 @@ class LlamaDecoder final : public Decoder {
     const nn::Parameter* weight =
         &model.add_parameter(unit, unit.name + ".weight", constant_weight({config_.width}, 1));
     unit.forward = [weight, eps = config_.norm_eps](const Tensors& x, const nn::Batch&) {
-      return Tensors{nn::rms_norm(x[0], *weight, eps).y.value};
+      return Tensors{nn::rms_norm(nn::ResidualSum::from_chain(x).total(), *weight, eps).y.value};
     };
 
     tables_.add_loss(model);

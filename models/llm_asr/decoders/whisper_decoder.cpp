@@ -46,12 +46,17 @@ struct CrossAttendingLayer {
   Tensors operator()(const Tensors& input, const nn::Batch& any_batch) const {
     const SpeechBatch& batch = speech(any_batch);
     const at::Tensor& row_keys = batch.text.row_keys;
-    nn::ResidualBlock self(input[0], self_norm, *self_out);
+    const Tensors chain(input.begin(), input.end() - 1);
+    const at::Tensor& states = input.back();
+    nn::ResidualBlock self(nn::ResidualSum::from_chain(chain), self_norm, *self_out,
+                           self_qkv->input_dropout(row_keys));
     const at::Tensor from_text = attend_to_text(self.normed(), batch.text);
-    nn::ResidualBlock cross(self.finish(from_text, row_keys), cross_norm, *cross_out);
-    const at::Tensor from_audio = attend_to_audio(cross.normed(), input[1], batch);
-    nn::ResidualBlock mlp(cross.finish(from_audio, row_keys), mlp_norm, *down);
-    return {mlp.finish(nn::linear_gelu(*up, mlp.normed(), row_keys), row_keys)};
+    nn::ResidualBlock cross(self.end(from_text, row_keys), cross_norm, *cross_out,
+                            cross_q->input_dropout(row_keys));
+    const at::Tensor from_audio = attend_to_audio(cross.normed(), states, batch);
+    nn::ResidualBlock mlp(cross.end(from_audio, row_keys), mlp_norm, *down,
+                          up->input_dropout(row_keys));
+    return mlp.end(nn::linear_gelu(*up, mlp.normed(), row_keys), row_keys).to_chain();
   }
 };
 
@@ -148,16 +153,17 @@ class WhisperDecoder final : public Decoder {
     const nn::Parameter* table = &model.add_parameter(
         unit, name, model.random(name, {context_, shape_.width}, kInitialBound));
     unit.forward = [table](const Tensors& x, const nn::Batch& batch) {
-      return Tensors{x[0] + table->value.index_select(0, speech(batch).text.positions)};
+      return Tensors{nn::add_rows(x[0], *table, speech(batch).text.positions)};
     };
   }
 
   void add_final_norm(nn::Model& model) const {
     nn::Unit& unit = model.add_unit("decoder.layer_norm");
     const nn::Norm norm = add_layer_norm(model, unit, unit.name, shape_.width);
-    unit.forward = [norm](const Tensors& x, const nn::Batch& batch) {
+    unit.forward = [norm](const Tensors& input, const nn::Batch& batch) {
+      const at::Tensor x = nn::ResidualSum::from_chain(input).total();
       const at::Tensor& rows = speech(batch).text.scored_rows;
-      return Tensors{norm(rows.defined() ? x[0].index_select(0, rows) : x[0]).value};
+      return Tensors{norm(rows.defined() ? x.index_select(0, rows) : x).value};
     };
   }
 

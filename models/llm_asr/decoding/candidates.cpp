@@ -1,5 +1,6 @@
 #include "models/llm_asr/decoding/candidates.h"
 
+#include "engine/nn/transfer.h"
 #include "kernels/cpu.h"
 
 namespace shardvox::asr {
@@ -39,7 +40,23 @@ std::vector<Candidates> choose_on_host(const at::Tensor& scores, int64_t count,
   return best;
 }
 
-std::vector<Candidates> choose_on_device(const at::Tensor& scores, int64_t count) {
+/// The places in all rows' scores that the prompt rules out, unless some row needs the host.
+std::optional<std::vector<int64_t>> places_ruled_out(const Prompt& prompt,
+                                                     const std::vector<Prefix>& prefixes,
+                                                     int64_t vocabulary) {
+  std::vector<int64_t> places;
+  for (int64_t row = 0; row < std::ssize(prefixes); ++row) {
+    const auto tokens = prompt.ruled_out(*prefixes[row].turn, *prefixes[row].tokens);
+    if (!tokens) return std::nullopt;
+    for (const int64_t token : *tokens) places.push_back(row * vocabulary + token);
+  }
+  return places;
+}
+
+std::vector<Candidates> choose_on_device(const at::Tensor& scores, int64_t count,
+                                         const std::vector<int64_t>& ruled_out) {
+  if (!ruled_out.empty())
+    scores.view(-1).index_fill_(0, nn::upload(at::tensor(ruled_out), scores.device()), kImpossible);
   const auto [values, tokens] = scores.nan_to_num_(kImpossible, {}, kImpossible).topk(count, 1);
   // One copy brings both, and fp64 holds either exactly.
   const at::Tensor both = on_host(at::stack({values.to(at::kDouble), tokens.to(at::kDouble)}));
@@ -59,7 +76,10 @@ std::vector<Candidates> best_candidates(const at::Tensor& logits, int64_t count,
                                         const Prompt& prompt, const std::vector<Prefix>& prefixes) {
   const at::Tensor scores = logits.log_softmax(1);
   count = std::min(count, scores.size(1));
-  if (scores.is_cuda() && !prompt.constrains()) return choose_on_device(scores, count);
+  if (scores.is_cuda()) {
+    if (const auto ruled_out = places_ruled_out(prompt, prefixes, scores.size(1)))
+      return choose_on_device(scores, count, *ruled_out);
+  }
   return choose_on_host(on_host(scores), count, prompt, prefixes);
 }
 

@@ -33,7 +33,10 @@ struct DecodeConfig {
   }
 
   void describe(Settings& settings) {
-    settings.add("decode.batch_size", batch_size, "Utterances that a rank decodes at once.")
+    settings
+        .add("decode.batch_size", batch_size,
+             "Utterances that a rank decodes at once. On a GPU, by default as many as fit, up to "
+             "256.")
         .at_least(1);
     settings.add("decode.beams", beams, "The width of the beam search; 1 is greedy.")
         .between(1, 256);

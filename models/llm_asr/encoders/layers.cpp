@@ -26,12 +26,14 @@ void add_whisper_layer(nn::Model& model, const LayerShape& shape, bool key_bias,
                                                                   const nn::Batch& batch) {
     const AudioInput& audio = speech(batch).audio;
     const at::Tensor& row_keys = audio.row_keys;
-    nn::ResidualBlock attention(input[0], attention_norm, out);
+    nn::ResidualBlock attention(nn::ResidualSum::from_chain(input), attention_norm, out,
+                                qkv.input_dropout(row_keys));
     const Tensors parts = qkv(attention.normed(), row_keys).unflatten(1, {3, heads, -1}).unbind(1);
     const at::Tensor attended =
         nn::attention(parts[0], parts[1], parts[2], audio.packing, /*causal=*/false);
-    nn::ResidualBlock mlp(attention.finish(attended, row_keys), mlp_norm, down);
-    return Tensors{mlp.finish(nn::linear_gelu(up, mlp.normed(), row_keys), row_keys)};
+    nn::ResidualBlock mlp(attention.end(attended, row_keys), mlp_norm, down,
+                          up.input_dropout(row_keys));
+    return mlp.end(nn::linear_gelu(up, mlp.normed(), row_keys), row_keys).to_chain();
   };
 }
 
@@ -78,9 +80,10 @@ void add_whisper_layers(nn::Model& model, const LayerShape& shape, bool key_bias
     add_whisper_layer(model, shape, key_bias, index);
   nn::Unit& unit = model.add_unit(last_norm);
   unit.forward = [norm = add_layer_norm(model, unit, unit.name, shape.width), pooling](
-                     const Tensors& x, const nn::Batch& batch) {
-    if (pooling == 1) return Tensors{norm(x[0]).value};
-    return Tensors{norm(pooled(x[0], speech(batch).audio.states, pooling)).value};
+                     const Tensors& input, const nn::Batch& batch) {
+    const at::Tensor x = nn::ResidualSum::from_chain(input).total();
+    if (pooling == 1) return Tensors{norm(x).value};
+    return Tensors{norm(pooled(x, speech(batch).audio.states, pooling)).value};
   };
 }
 

@@ -35,6 +35,14 @@ int64_t chunks_at_once(at::Device device) {
   return nn::is_gpu(device) ? kOnGpu : kOnCpu;
 }
 
+/// cuDNN plans for each number of chunks anew, so on a GPU silent ones leave only a few numbers.
+at::Tensor with_planned_count(const at::Tensor& chunks) {
+  constexpr int64_t kChunkMultiple = 8;
+  const int64_t beyond = chunks.size(0) % kChunkMultiple;
+  if (beyond == 0 || !nn::is_gpu(chunks.device())) return chunks;
+  return at::constant_pad_nd(chunks, {0, 0, 0, 0, 0, 0, 0, kChunkMultiple - beyond});
+}
+
 class Convolution {
  public:
   Convolution(nn::Model& model, nn::Unit& unit, const std::string& name, int64_t inputs,
@@ -142,6 +150,7 @@ class Qwen3Encoder final : public Encoder {
       const Tensors kernels{first.kernel(), second.kernel(), third.kernel()};
       Tensors groups =
           audio.features.view({-1, kChunkFrames, bins_, 1}).split(chunks_at_once(device));
+      groups.back() = with_planned_count(groups.back());
       for (at::Tensor& x : groups) {
         x = first(x, kernels[0]);
         x = second(x, kernels[1]);

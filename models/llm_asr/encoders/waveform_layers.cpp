@@ -1,5 +1,6 @@
 #include "models/llm_asr/encoders/waveform_layers.h"
 
+#include "engine/nn/rehearsal.h"
 #include "engine/nn/transfer.h"
 
 namespace shardvox::asr {
@@ -8,7 +9,7 @@ namespace {
 using nn::Linear;
 using nn::Tensors;
 
-// fp32 [2 * longest - 1, heads], by key position minus query position, from the lowest.
+// fp32 [heads, 2 * longest - 1], by key position minus query position, from the lowest.
 constexpr const char* kBiasByOffset = "the relative position bias";
 constexpr int64_t kGates = 2;
 constexpr int64_t kOutputsPerGate = 4;
@@ -40,19 +41,17 @@ void add_position_bias(nn::Model& model, const WaveformLayers& config) {
     std::vector<int64_t> buckets;
     for (int64_t offset = 1 - longest; offset < longest; ++offset)
       buckets.push_back(bucket_of(offset, config));
-    return Tensors{
-        x[0],
-        table.value.to(at::kFloat).index_select(0, nn::upload(at::tensor(buckets), x[0].device()))};
+    const at::Tensor rows = nn::upload(at::tensor(buckets), x[0].device());
+    return Tensors{x[0], table.value.to(at::kFloat).t().index_select(1, rows)};
   };
 }
 
-/// [heads, queries, keys], for one utterance.
-at::Tensor bias_matrix(const at::Tensor& by_offset, int64_t length) {
+/// [heads, queries, keys] for one utterance, with the last query first. In that order each query's
+/// row is the next window of `by_offset`, so the matrix is a view and is never built.
+at::Tensor reversed_bias(const at::Tensor& by_offset, int64_t length) {
   const int64_t offsets = 2 * length - 1;
-  const at::Tensor own = by_offset.narrow(0, (by_offset.size(0) - offsets) / 2, offsets);
-  // Each query's row is a window of those, and the last query's comes first.
-  const at::Tensor windows = own.t().unfold(1, length, 1);
-  return windows.index_select(1, at::arange(length - 1, -1, -1, own.options().dtype(at::kLong)));
+  const at::Tensor own = by_offset.narrow(1, (by_offset.size(1) - offsets) / 2, offsets);
+  return own.unfold(1, length, 1);
 }
 
 /// WavLM scales the position bias for each query and head, by two gates on that head's input.
@@ -72,25 +71,38 @@ struct BiasGate {
   }
 };
 
-/// softmax(q k^T / sqrt(head size) + gate * bias) v. The scores are held, an utterance at a time,
-/// and in fp32, since WavLM's overflow fp16.
+/// The row that each takes if every sequence is turned round where it lies.
+at::Tensor reversed_rows(const std::vector<int64_t>& lengths) {
+  std::vector<int64_t> rows;
+  for (const int64_t length : lengths) {
+    const int64_t start = std::ssize(rows);
+    for (int64_t row = start + length - 1; row >= start; --row) rows.push_back(row);
+  }
+  return at::tensor(rows);
+}
+
+/// softmax(q k^T / sqrt(head size) + gate * bias) v, an utterance at a time, since packed attention
+/// takes no bias. fp16 is widened, since WavLM's scores overflow it.
 at::Tensor biased_attention(const Tensors& qkv, const at::Tensor& gate, const at::Tensor& by_offset,
                             const std::vector<int64_t>& lengths) {
+  const at::ScalarType narrow = qkv[0].scalar_type();
+  const at::ScalarType type =
+      narrow == at::kBFloat16 && nn::is_gpu(gate.device()) ? narrow : at::kFloat;
+  const at::Tensor reversed = nn::upload(reversed_rows(lengths), gate.device());
   const auto by_utterance = [&](const at::Tensor& x) {
-    return x.to(at::kFloat).transpose(0, 1).split_with_sizes(lengths, 1);
+    return x.transpose(0, 1).split_with_sizes(lengths, 1);
   };
-  const Tensors q = by_utterance(qkv[0]);
-  const Tensors k = by_utterance(qkv[1]);
-  const Tensors v = by_utterance(qkv[2]);
-  const Tensors gates = by_utterance(gate.unsqueeze(2));
-  const double scale = 1 / std::sqrt(qkv[0].size(2));
+  const Tensors q = by_utterance(qkv[0].index_select(0, reversed).to(type));
+  const Tensors k = by_utterance(qkv[1].to(type));
+  const Tensors v = by_utterance(qkv[2].to(type));
+  const Tensors gates =
+      gate.t().index_select(1, reversed).unsqueeze(2).split_with_sizes(lengths, 1);
   Tensors attended;
   for (std::size_t i = 0; i < lengths.size(); ++i) {
-    const at::Tensor bias = gates[i] * bias_matrix(by_offset, lengths[i]);
-    const at::Tensor scores = at::baddbmm(bias, q[i], k[i].transpose(1, 2), /*beta=*/1, scale);
-    attended.push_back(at::bmm(scores.softmax(2), v[i]).transpose(0, 1));
+    const at::Tensor bias = (gates[i] * reversed_bias(by_offset, lengths[i])).to(type);
+    attended.push_back(nn::attention_with_bias(q[i], k[i], v[i], bias).transpose(0, 1));
   }
-  return at::cat(attended).flatten(1).to(qkv[0].scalar_type());
+  return at::cat(attended).flatten(1).to(narrow).index_select(0, reversed);
 }
 
 struct WaveformLayer {
@@ -116,7 +128,7 @@ struct WaveformLayer {
     if (norm_first) {
       nn::ResidualBlock attention(input[0], attention_norm, *out);
       const at::Tensor attended = attend(attention.normed(), input, audio);
-      nn::ResidualBlock mlp(attention.finish(attended, row_keys), mlp_norm, *down);
+      nn::ResidualBlock mlp(attention.end(attended, row_keys), mlp_norm, *down);
       return {mlp.finish(nn::linear_gelu(*up, mlp.normed(), row_keys), row_keys)};
     }
     const at::Tensor attended = attend(input[0], input, audio);

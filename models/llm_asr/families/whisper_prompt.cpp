@@ -45,6 +45,8 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
       std::erase(tokens_.suppressed_at_start, tokens_.end_of_text);
       if (!*architecture.no_speech) tokens_.suppressed_at_start.push_back(tokens_.end_of_text);
     }
+    ruled_out_first_ = tokens_.suppressed;
+    std::ranges::copy(tokens_.suppressed_at_start, std::back_inserter(ruled_out_first_));
     if (!tokens_.multilingual) language_ = tokens_.first_language();
     if (!architecture.language) return;
     language_ = find_language(*architecture.language);
@@ -86,7 +88,13 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
 
   const TimedPrompt* timestamps() const override { return this; }
   bool stops(int64_t token) const override { return token == tokens_.end_of_text; }
-  bool constrains() const override { return true; }
+
+  std::optional<std::span<const int64_t>> ruled_out(const Turn& turn,
+                                                    const TokenIds& output) const override {
+    const int64_t text_tokens = std::ssize(output) - lead_tokens(turn);
+    if (turn.timed || text_tokens < 0) return std::nullopt;
+    return text_tokens == 0 ? ruled_out_first_ : tokens_.suppressed;
+  }
 
   void constrain(const Turn& turn, const TokenIds& output, std::span<float> scores) const override {
     const int64_t lead = lead_tokens(turn);
@@ -266,6 +274,7 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
   int64_t context_;
   int64_t task_;
   bool changes_suppression_;
+  TokenIds ruled_out_first_;         ///< as the first token of the text
   std::optional<int64_t> language_;  ///< data.language's token, or that of the model's only one
   mutable std::once_flag warned_of_language_;
   mutable std::once_flag warned_of_hotwords_;

@@ -20,8 +20,8 @@ Audit audit_manifest(Recogniser& recogniser, const fs::path& manifest) {
   transcriber.skips = true;
   transcriber.scores_labels = true;
   Audit audit{.utterances = corpus.all()};
-  std::vector<Hypothesis> hypotheses =
-      transcriber(audit.utterances, recogniser.engine(), recogniser.runtime());
+  std::vector<Hypothesis> hypotheses = recogniser.fitted_to_device(transcriber, audit.utterances)(
+      audit.utterances, recogniser.engine(), recogniser.runtime());
   for (std::size_t place = 0; place < hypotheses.size(); ++place) {
     const data::Utterance& utterance = audit.utterances[place];
     Hypothesis& heard = hypotheses[place];

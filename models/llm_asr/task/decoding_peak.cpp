@@ -2,15 +2,17 @@
 
 #include <ranges>
 
+#include "data/manifests/reader.h"
 #include "engine/zero/rehearse.h"
-#include "models/llm_asr/task/rank_decoder.h"
+#include "models/llm_asr/decoding/running_batch.h"
+#include "models/llm_asr/task/transcription.h"
 
 namespace shardvox::asr {
 namespace {
 
 /// Those that are read ahead, and those of the group that joins.
 int64_t samples_in_hand(const std::vector<std::vector<Example>>& sets, const DecodeConfig& decode) {
-  const int64_t count = (RankDecoder::kReadingsAhead + 1) * decode.group_size();
+  const int64_t count = (Transcriber::kReadersOnCpu + 1) * decode.group_size();
   int64_t most = 0;
   for (const std::vector<Example>& examples : sets) {
     int64_t samples = 0;
@@ -27,6 +29,7 @@ void rehearse_decoding(const SpeechLlm& llm, const DecodeConfig& decode,
                               nn::Activations input) {
     return llm.model().forward(units, std::move(input), batch);
   };
+  if (examples.empty()) return;
   RunningBatch running(llm, decode, forward);
   while (!examples.empty() && running.size() + decode.group_size() <= decode.batch_size) {
     const int64_t count = std::min(decode.group_size(), std::ssize(examples));
@@ -40,17 +43,29 @@ void rehearse_decoding(const SpeechLlm& llm, const DecodeConfig& decode,
 
 }  // namespace
 
-std::vector<Example> first_decoded(const data::Corpus& corpus, const SpeechLlm& llm,
-                                   const DecodeConfig& decode, int ranks) {
-  std::vector<data::Item> items(corpus.pool().items.begin(), corpus.pool().items.end());
-  std::ranges::stable_sort(items, std::greater{}, [](data::Item item) { return item.samples; });
+int64_t largest_gpu_batch(const std::function<bool(int64_t)>& fits) {
+  int64_t batch_size = kLargestGpuBatch;
+  while (batch_size > 1 && !fits(batch_size)) batch_size /= 2;
+  return batch_size;
+}
+
+std::vector<Example> longest_examples(std::vector<data::Utterance> utterances, const SpeechLlm& llm,
+                                      const DecodeConfig& decode, int ranks) {
+  std::ranges::stable_sort(utterances, std::greater{}, &data::Utterance::samples);
+  const int64_t piece = std::min(decode.piece_samples(), llm.encoder().max_samples());
   std::vector<Example> examples;
-  for (std::size_t i = 0; i < items.size() && std::ssize(examples) < decode.batch_size;
+  for (std::size_t i = 0; i < utterances.size() && std::ssize(examples) < decode.batch_size;
        i += ranks) {
-    data::Utterance utterance = corpus.at(items[i]);
-    utterance.samples = std::min(utterance.samples, decode.piece_samples());
-    examples.push_back({utterance, llm.prompt().for_decoding(utterance)});
-    examples.back().padding = decode.padding_samples();
+    data::Utterance& utterance = utterances[i];
+    const int64_t pieces = (utterance.samples + piece - 1) / piece;
+    utterance.samples = std::min(utterance.samples, piece);
+    // One that cannot be decoded takes no memory, and is reported when its turn comes.
+    data::fill_or_note(utterance, [&] {
+      Example example{utterance, llm.prompt().for_decoding(utterance)};
+      example.padding = decode.padding_samples();
+      examples.insert(examples.end(), std::min(pieces, decode.batch_size - std::ssize(examples)),
+                      example);
+    });
   }
   return examples;
 }

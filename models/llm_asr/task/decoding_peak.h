@@ -6,9 +6,15 @@
 
 namespace shardvox::asr {
 
-/// The first batch that rank 0 decodes of a set, which has the longest utterances.
-std::vector<Example> first_decoded(const data::Corpus& corpus, const SpeechLlm& llm,
-                                   const DecodeConfig& decode, int ranks);
+inline constexpr int64_t kLargestGpuBatch = 256;
+
+/// A token takes the host as long for one row as for many, so a GPU wants the largest batch that
+/// `fits`. It is at least 1.
+int64_t largest_gpu_batch(const std::function<bool(int64_t)>& fits);
+
+/// The largest batch that one of `ranks` could have of these: their longest pieces.
+std::vector<Example> longest_examples(std::vector<data::Utterance> utterances, const SpeechLlm& llm,
+                                      const DecodeConfig& decode, int ranks);
 
 /// The most that caches, activations and audio take on the device while any of those is decoded.
 int64_t measure_decoding_peak(const std::vector<std::vector<Example>>& batches,

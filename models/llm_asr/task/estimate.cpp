@@ -12,7 +12,6 @@ namespace {
 constexpr int64_t kMiB = 1 << 20;
 constexpr int64_t kHostProgram = 180 * kMiB;  // measured on `toy`
 constexpr int64_t kOneDnn = 100 * kMiB;       // measured too: a CPU's 16-bit products bring it in
-constexpr int64_t kGpuProgram = 1024 * kMiB;  // an allowance for CUDA's context and NCCL's buffers
 constexpr int64_t kStepsInTrainer = 2;  // the one that runs, and the one whose loss is still unread
 
 bool cpu_widens(at::ScalarType type) {
@@ -50,6 +49,14 @@ std::vector<double> busiest_costs(const TeamStep& step, const RunConfig& config)
   return busiest;
 }
 
+/// The user's rates, then the card's own, then typical ones.
+comm::Rates rates_for(comm::Rates given, const Hardware& hardware, at::ScalarType type) {
+  constexpr double kShareOfPeak = 0.57;  // assumed, for large products
+  const bool has_16_bit_products = type != at::kFloat && (hardware.cuda || !cpu_widens(type));
+  if (given.flops == 0 && has_16_bit_products) given.flops = kShareOfPeak * hardware.peak_flops;
+  return given.completed(hardware.cuda, has_16_bit_products);
+}
+
 /// Files that fit beside the run stay in the page cache.
 double uncached_share(const Estimate& estimate, const zero::Partition& partition,
                       const Hardware& hardware) {
@@ -72,9 +79,11 @@ Estimator::Estimator(const RunConfig& config, const SpeechLlm& llm, const Exampl
       activity_(activity),
       survey_(config, llm, examples, corpus, valid, hardware.placement.ranks, activity) {
   if (!config.decode_validation) return;
+  DecodeConfig largest = config.decode;
+  if (hardware.cuda) largest.batch_size = std::max(largest.batch_size, kLargestGpuBatch);
   for (const DataSet& set : valid)
     longest_decoded_.push_back(
-        first_decoded(set.corpus, llm, config.decode, hardware.placement.ranks));
+        longest_examples(set.corpus.all(), llm, largest, hardware.placement.ranks));
 }
 
 double Estimator::seconds_per_rank() const {
@@ -91,13 +100,12 @@ double Estimator::longest_seconds() const {
   return longest;
 }
 
-double Estimator::seconds_to_fill_a_gpu() const {
-  // An estimate, not a measurement: a host needs some 0.2 ms to launch a unit's two passes, and an
-  // A100 does this many multiply-adds in that time.
-  constexpr double kMultiplyAddsPerUnit = 25e9;
-  const data::Load total = sum_of(survey_.heaviest.front().loads);
+double Estimator::seconds_to_fill_a_gpu(const Estimate& estimate) const {
+  constexpr double kVisitsOfAUnit = 2;  // forward and backward
   const auto units = static_cast<double>(llm_.model().units().size());
-  return kMultiplyAddsPerUnit * units / (total.cost / total.seconds);
+  const double host_seconds = units * kVisitsOfAUnit * zero::kSecondsToLaunchAVisit;
+  const double audio_per_gpu_second = seconds_per_rank() / estimate.time.compute;
+  return host_seconds * audio_per_gpu_second;
 }
 
 data::Load Estimator::MicroBatches::load() const {
@@ -201,10 +209,8 @@ void Estimator::add_time(const RunConfig& config, const zero::Partition& partiti
   const zero::StepWork work{.visits = rehearse(rehearsed, partition, /*train=*/true).visits,
                             .rounds = std::vector(whole_rounds, round_cost / rehearsed_cost),
                             .uncached_share = uncached_share(estimate, partition, hardware_)};
-  const bool has_16_bit_products =
-      partition.type != at::kFloat && (hardware_.cuda || !cpu_widens(partition.type));
-  estimate.time = zero::estimate_step_time(
-      llm_.model(), partition, work, config.rates.completed(hardware_.cuda, has_16_bit_products));
+  estimate.time = zero::estimate_step_time(llm_.model(), partition, work,
+                                           rates_for(config.rates, hardware_, partition.type));
   estimate.balance = mean_cost / busiest_cost;
   for (const nn::Work& visit : work.visits)
     estimate.flop += (visit.product_flop + visit.attention_flop) * mean_cost / rehearsed_cost;
@@ -231,8 +237,10 @@ Estimate Estimator::operator()(const RunConfig& config) const {
 
   const int64_t most_loaded = config.data.workers + kStepsInTrainer;
   const int64_t steps_loaded = std::min(most_loaded, config.train.max_steps.value_or(most_loaded));
+  estimate.gpu_libraries = zero::gpu_library_bytes(partition);
   estimate.program =
-      (hardware_.cuda ? kGpuProgram : host_program_bytes(partition.type)) + steps_loaded * features;
+      (hardware_.cuda ? estimate.gpu_libraries : host_program_bytes(partition.type)) +
+      steps_loaded * features;
   if (!longest_decoded_.empty()) add_decoding(config, partition, estimate);
   add_time(config, partition, trained.most_work, estimate);
   return estimate;

@@ -12,7 +12,8 @@ namespace shardvox::asr {
 struct Estimate {
   zero::Footprint state;
   int64_t activations = 0;
-  int64_t program = 0;  ///< code, libraries, workspaces and the batches prepared ahead
+  int64_t program = 0;        ///< code, libraries, workspaces and the batches prepared ahead
+  int64_t gpu_libraries = 0;  ///< the part of `program` that is CUDA's and NCCL's
   int64_t rounds = 1;
 
   /// What valid.decode takes in place of the activations and the pooled buffers.
@@ -53,7 +54,7 @@ class Estimator {
   /// That of the longest example.
   double longest_seconds() const;
   /// The audio in a micro-batch below which a GPU probably waits for the host.
-  double seconds_to_fill_a_gpu() const;
+  double seconds_to_fill_a_gpu(const Estimate& estimate) const;
 
  private:
   /// Examples by their step and their places in it.
@@ -89,7 +90,8 @@ class Estimator {
   Hardware hardware_;
   Activity& activity_;
   Survey survey_;
-  std::vector<std::vector<Example>> longest_decoded_;  ///< one rank's, of each validation set
+  /// The longest utterances that rank 0 decodes, of each validation set.
+  std::vector<std::vector<Example>> longest_decoded_;
 
   /// By what was rehearsed, which units were recomputed, and the type.
   mutable std::map<std::tuple<MicroBatches, std::vector<bool>, at::ScalarType>,

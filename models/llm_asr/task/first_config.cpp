@@ -23,7 +23,9 @@ constexpr std::size_t kFewestSpeakersToSplit = 5;
 constexpr int64_t kFewestStepsBetweenValidations = 200;
 
 constexpr int64_t kSmallestBatch = 16;
-constexpr double kSecondsForAGpu = 240;
+// The audio in a step that keeps an A100 busy. A faster card needs more.
+constexpr double kSecondsForAnA100 = 240;
+constexpr double kFlopsOfAnA100 = 312e12;
 constexpr int64_t kFewestStepsInEpoch = 50;
 constexpr double kWarmupShare = 0.08;
 
@@ -209,11 +211,12 @@ void choose_token_limit(Draft& draft, const data::Corpus& corpus, const SpeechLl
     draft.choose("decode.max_tokens_per_second", limit, "twice the mean of the transcripts");
 }
 
-void choose_batches(Draft& draft, const data::Corpus& corpus, bool cuda) {
+void choose_batches(Draft& draft, const data::Corpus& corpus, const Hardware& hardware) {
   int64_t batch = kSmallestBatch;
-  if (cuda) {
+  if (hardware.cuda) {
     const double mean_seconds = corpus.seconds() / static_cast<double>(corpus.size());
-    const auto to_fill_a_gpu = static_cast<int64_t>(kSecondsForAGpu / mean_seconds);
+    const double seconds = kSecondsForAnA100 * hardware.peak_flops / kFlopsOfAnA100;
+    const auto to_fill_a_gpu = static_cast<int64_t>(seconds / mean_seconds);
     batch = std::max(batch, std::min(to_fill_a_gpu, corpus.size() / kFewestStepsInEpoch));
   }
   if (!draft.user_set("data.batch_seconds"))
@@ -221,14 +224,13 @@ void choose_batches(Draft& draft, const data::Corpus& corpus, bool cuda) {
   draft.choose("schedule.kind", "linear");
   if (!draft.user_set("schedule.warmup_steps")) draft.choose("schedule.warmup_share", kWarmupShare);
   const bool cpu_multiplies_bf16 = nn::product_type(at::empty({0}, at::kBFloat16)) != at::kFloat;
-  draft.choose("train.precision", cuda || cpu_multiplies_bf16 ? "bf16" : "fp32");
+  draft.choose("train.precision", !hardware.cuda && cpu_multiplies_bf16 ? "bf16" : "auto");
 }
 
 /// The run itself chooses for its hardware, so this only says whether one rank here would fit.
-void choose_memory(Draft& draft, const device::Device& device, comm::Job& job) {
+void choose_memory(Draft& draft, Hardware hardware, comm::Job& job) {
   draft.choose("train.memory", "auto",
                "picks the fastest stage, micro-batches and offload that fit");
-  const bool cuda = device.torch().is_cuda();
   RunConfig config;
   config.train.output_dir = "runs";  // nothing is written there
   Settings settings;
@@ -237,13 +239,10 @@ void choose_memory(Draft& draft, const device::Device& device, comm::Job& job) {
   config.complete(settings);
   config.check(/*ranks=*/0);
   config.train.zero.shard_ranks = 0;
-  const auto llm = build_model(config, settings, cuda, job);
+  hardware.budget = config.budget_bytes();
+  const auto llm = build_model(config, settings, hardware, job);
   const RunData data(config.data, *llm, job);
   const ExampleMaker examples(config, *llm, data.train.corpus, job.activity());
-  const Hardware hardware{.cuda = cuda,
-                          .memory = device.memory_limit_bytes(),
-                          .host_memory = device::host_memory_limit_bytes(),
-                          .budget = config.budget_bytes()};
   const Estimator estimator(config, *llm, examples, data.train.corpus, data.valid, hardware,
                             job.activity());
   if (!fit_to_budget(config, settings, estimator).fits)
@@ -261,8 +260,8 @@ std::string first_config(const std::string& model, const std::string& manifest,
   if (composes)
     std::ranges::copy(choose_composition(draft, model, job.activity()), std::back_inserter(own));
   Recogniser recogniser(composes ? "" : model, own, job);
-  const device::Device& device = *recogniser.runtime().device;
-  const bool cuda = device.torch().is_cuda();
+  const Hardware hardware = Hardware::of(*recogniser.runtime().device);
+  const bool cuda = hardware.cuda;
 
   const data::Corpus corpus = choose_data(draft, manifest, recogniser.llm(), job);
   if (!composes)
@@ -277,10 +276,10 @@ std::string first_config(const std::string& model, const std::string& manifest,
     draft.choose("train.epochs", epochs_for(corpus.seconds(), whole_weights));
   choose_split(draft, corpus, cuda);
   choose_language(draft, recogniser, corpus);
-  choose_batches(draft, corpus, cuda);
+  choose_batches(draft, corpus, hardware);
   choose_validation(draft, corpus);
   choose_token_limit(draft, corpus, recogniser.llm());
-  choose_memory(draft, device, job);
+  choose_memory(draft, hardware, job);
 
   return fmt::format("# For {}, {} of speech, on a {}. `shardvox config` lists every key.\n{}",
                      count_of(corpus.size(), "utterance"), log::duration(corpus.seconds()),

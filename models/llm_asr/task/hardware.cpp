@@ -3,7 +3,7 @@
 namespace shardvox::asr {
 namespace {
 
-// An estimate is within 8%. A whole device also has other users, and its allocator fragments.
+// An estimate is within 8%. A whole device may also gain other users, and its allocator fragments.
 constexpr double kUsableShareOfBudget = 0.92;
 constexpr double kUsableShareOfDevice = 0.8;
 
@@ -13,14 +13,30 @@ int64_t share_of(int64_t bytes, double share) {
 
 }  // namespace
 
+Hardware Hardware::of(const device::Device& device) {
+  return {.cuda = device.torch().is_cuda(),
+          .memory = device.available_memory_bytes(),
+          .host_memory = device::host_memory_limit_bytes(),
+          .has_bf16 = device.has_bf16(),
+          .peak_flops = device.peak_flops()};
+}
+
 Hardware Hardware::of(comm::Runtime& runtime) {
   comm::Job& job = runtime.job;
-  const bool cuda = runtime.device->torch().is_cuda();
-  const int ranks_on_device = cuda ? 1 : job.local_size();
-  return {.cuda = cuda,
+  const Hardware own = of(*runtime.device);
+  const int ranks_on_device = own.cuda ? 1 : job.local_size();
+  return {.cuda = own.cuda,
           .placement = comm::Placement::of(job.hosts()),
-          .memory = job.least(runtime.device->memory_limit_bytes() / ranks_on_device),
-          .host_memory = job.least(device::host_memory_limit_bytes() / job.local_size())};
+          .memory = job.least(own.memory / ranks_on_device),
+          .host_memory = job.least(own.host_memory / job.local_size()),
+          .has_bf16 = job.least(own.has_bf16 ? 1 : 0) == 1,
+          .peak_flops = static_cast<double>(job.least(std::llround(own.peak_flops))),
+          .cores = job.least(runtime.cores)};
+}
+
+int64_t Hardware::gpu_workers() const {
+  constexpr int64_t kFewest = 2;
+  return std::clamp(cores, kFewest, kMostGpuWorkers);
 }
 
 int64_t Hardware::usable_memory() const {

@@ -14,9 +14,21 @@ struct Hardware {
   int64_t host_memory = 0;
   /// A limit that the user set on its peak; 0 for none.
   int64_t budget = 0;
+  bool has_bf16 = true;
+  /// Of a GPU's tensor cores in 16 bits; 0 if it is not known.
+  double peak_flops = 0;
+  int64_t cores = kMostGpuWorkers;
+
+  static constexpr int64_t kMostGpuWorkers = 8;
 
   /// The least that any rank has. All ranks must call.
   static Hardware of(comm::Runtime& runtime);
+
+  /// For one rank that has `device` to itself.
+  static Hardware of(const device::Device& device);
+
+  /// The threads that read audio for a GPU, which takes it faster than a few can decode it.
+  int64_t gpu_workers() const;
 
   /// What an estimate may come to, with room to spare for what it misses.
   int64_t usable_memory() const;

@@ -69,7 +69,8 @@ void Journal::transcribe(Recogniser& recogniser, const Transcriber& transcriber,
     if (heard.problem.empty()) keep(ids[place], heard);
     sink(place, std::move(heard));
   };
-  transcriber.stream(left, recogniser.engine(), recogniser.runtime(), take);
+  recogniser.fitted_to_device(transcriber, left)
+      .stream(left, recogniser.engine(), recogniser.runtime(), take);
 }
 
 void Journal::keep(const std::string& id, const Hypothesis& heard) {

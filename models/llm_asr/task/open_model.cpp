@@ -8,6 +8,7 @@
 #include "engine/base/rclone.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "models/llm_asr/families/registry.h"
+#include "models/llm_asr/task/precision.h"
 
 namespace shardvox::asr {
 namespace {
@@ -19,9 +20,9 @@ constexpr std::array<std::pair<const char*, Location Architecture::*>, 3> kBases
      {"model.encoder", &Architecture::encoder},
      {"model.decoder", &Architecture::decoder}}};
 
-/// The architecture's keys in a mirror's newest checkpoint. If the mirror fails there are none, and
-/// the trainer reports that.
-Json settings_in_mirror(const std::string& mirror) {
+/// The settings in one file of a mirror's newest checkpoint. If the mirror fails there are none,
+/// and the trainer reports that.
+Json settings_in_mirror(const std::string& mirror, const char* name) {
   const RcloneResult listed =
       rclone({"lsf", "--recursive", "--files-only", "--max-depth=2"}, {mirror});
   fs::path newest;
@@ -33,19 +34,18 @@ Json settings_in_mirror(const std::string& mirror) {
       newest = file.parent_path();
   }
   if (newest.empty()) return Json::object();
-  const RcloneResult read =
-      rclone({"cat"}, {remote_child(mirror, newest / checkpoint::kModelFile)});
+  const RcloneResult read = rclone({"cat"}, {remote_child(mirror, newest / name)});
   const Json description = Json::parse(read.output, nullptr, /*allow_exceptions=*/false);
   return description.contains("settings") ? description.at("settings") : Json::object();
 }
 
 /// Likewise in the checkpoint that a run would resume from; none for a new run.
-Json read_settings_of_run(const train::Config& config, Activity& activity) {
+Json read_settings_of_run(const train::Config& config, const char* file, Activity& activity) {
   std::vector<fs::path> folders = checkpoint::list(config.output_dir / "checkpoints");
   if (!config.checkpoint.resume_from.empty()) folders.push_back(config.checkpoint.resume_from);
   for (const fs::path& folder : folders | std::views::reverse) {
     try {
-      return Description::read(folder).settings;
+      return JsonObject::read(folder / file).at("settings");
     } catch (const InputError&) {
       continue;  // the trainer reports the damage
     }
@@ -55,14 +55,27 @@ Json read_settings_of_run(const train::Config& config, Activity& activity) {
   check_remote("checkpoint.mirror", mirror);
   activity.set("looking for checkpoints in the mirror");
   constexpr std::chrono::milliseconds kTickPeriod{100};
-  auto settings = std::async(std::launch::async, settings_in_mirror, mirror);
+  auto settings = std::async(std::launch::async, settings_in_mirror, mirror, file);
   while (settings.wait_for(kTickPeriod) != std::future_status::ready) activity.tick();
   return settings.get();
 }
 
-Json settings_of_run(const train::Config& config, comm::Job& job) {
-  return Json::parse(
-      job.from_leader([&] { return dump_json(read_settings_of_run(config, job.activity())); }));
+/// The model's file has the architecture's keys, and the index has all.
+Json settings_of_run(const train::Config& config, comm::Job& job,
+                     const char* file = checkpoint::kModelFile) {
+  return Json::parse(job.from_leader(
+      [&] { return dump_json(read_settings_of_run(config, file, job.activity())); }));
+}
+
+std::optional<zero::Precision> precision_of_run(const train::Config& config, comm::Job& job) {
+  constexpr const char* kKey = "train.precision";
+  const Json before = settings_of_run(config, job, checkpoint::kIndexFile);
+  if (!before.contains(kKey)) return std::nullopt;
+  zero::Config stored;
+  Settings settings;
+  stored.describe_precision(settings);
+  settings.read_table({{{kKey, before.at(kKey)}}, checkpoint::kIndexFile, {}});
+  return stored.precision;
 }
 
 /// A branch on the hub may have moved since the run began.
@@ -129,6 +142,12 @@ void require_sound(const fs::path& folder, comm::Job& job) {
   job.barrier();
 }
 
+/// A run's resolved config names a hub model with its commit.
+bool is_same_model(const Location& a, const Location& b) {
+  std::error_code missing;
+  return base_name(a) == base_name(b) || fs::equivalent(a.text, b.text, missing);
+}
+
 Json read_spellings(const SpeechLlm& llm, const Location& location, Activity& activity) {
   constexpr const char* kFile = "normalizer.json";
   if (!location.text.empty())
@@ -156,6 +175,12 @@ std::optional<SavedModel> open_saved_model(const std::string& key, const Locatio
   if (is_on_hub(location) || fs::is_regular_file(given) ||
       (described.empty() && holds_pretrained_model(given))) {
     settings.read_defaults({{{"model.pretrained", location.text}}, key, {}});
+    const Location used{settings.to_json().at("model.pretrained")};
+    if (!is_same_model(used, location))
+      throw InputError(
+          "{} is a whole pretrained model, and model.pretrained names another, {}. Name only the "
+          "one that you mean",
+          key, used.text);
     return std::nullopt;
   }
   const fs::path folder = described.empty() ? given : described;
@@ -187,11 +212,6 @@ std::unique_ptr<SpeechLlm> build_model(Architecture& architecture, std::uint64_t
   return llm;
 }
 
-void check_precision(const SpeechLlm& llm, const zero::Config& config) {
-  if (llm.family().overflows_fp16 && config.precision == zero::Precision::fp16)
-    throw InputError("this model's activations overflow fp16; set train.precision to bf16 or fp32");
-}
-
 void prepare_decoding(const SpeechLlm& llm, DecodeConfig& config, comm::Job& job) {
   if ((config.timestamps || config.earlier_text) && llm.prompt().timestamps() == nullptr)
     throw InputError(
@@ -212,8 +232,8 @@ void prepare_decoding(const SpeechLlm& llm, DecodeConfig& config, comm::Job& job
   config.normalize.spellings = std::make_shared<const data::Spellings>(std::move(spellings));
 }
 
-std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings, bool cuda,
-                                       comm::Job& job) {
+std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings,
+                                       const Hardware& hardware, comm::Job& job) {
   std::optional<SavedModel> saved;
   if (!config.start.from.text.empty())
     saved = open_saved_model("model.from", config.start.from, settings, job);
@@ -221,13 +241,22 @@ std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings, bo
       config.augmentation.no_speech_share > 0 || config.data.read.index.manifest.allow_empty;
   if (learns_no_speech && !config.architecture.no_speech) config.architecture.no_speech = true;
   keep_commits_of_run(config, job);
-  auto llm = build_model(config.architecture, config.seed, config.train.zero.bucket(cuda), job);
+  auto llm =
+      build_model(config.architecture, config.seed, config.train.zero.bucket(hardware.cuda), job);
   if (job.leader_decides([&] { return needs_untied_head(*llm, config.lora); }) &&
       should_untie(config, job)) {
     config.architecture.untie_head = true;
-    llm = build_model(config.architecture, config.seed, config.train.zero.bucket(cuda), job);
+    llm =
+        build_model(config.architecture, config.seed, config.train.zero.bucket(hardware.cuda), job);
   }
-  check_precision(*llm, config.train.zero);
+  zero::Precision& precision = config.train.zero.precision;
+  const bool is_open = precision == zero::Precision::automatic;
+  precision = choose_precision(precision, hardware, llm->family().overflows_fp16,
+                               is_open ? precision_of_run(config.train, job) : std::nullopt);
+  if (hardware.cuda && !settings.given("data.workers")) {
+    config.data.workers = hardware.gpu_workers();
+    settings.leave_open("data.workers");
+  }
   prepare_decoding(*llm, config.decode, job);
   config.window.check(*llm);
   if (config.augmentation.frequency_masks > 0 && !llm->encoder().hears_spectrum())

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "models/llm_asr/starting_point.h"
+#include "models/llm_asr/task/hardware.h"
 #include "models/llm_asr/task/run_config.h"
 
 namespace shardvox::asr {
@@ -16,15 +17,13 @@ std::optional<SavedModel> open_saved_model(const std::string& key, const Locatio
 std::unique_ptr<SpeechLlm> build_model(Architecture& architecture, std::uint64_t seed,
                                        int64_t slice_elements, comm::Job& job);
 
-/// Throws InputError if the model cannot compute in that type.
-void check_precision(const SpeechLlm& llm, const zero::Config& config);
-
 /// Reads what the normalisers need. Throws InputError if `config` asks for what the model cannot
 /// do.
 void prepare_decoding(const SpeechLlm& llm, DecodeConfig& config, comm::Job& job);
 
-/// The model of a run as it starts, adapters included. `settings` are bound to `config`.
-std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings, bool cuda,
-                                       comm::Job& job);
+/// The model of a run as it starts, adapters included. `settings` are bound to `config`, whose
+/// defaults become those that suit `hardware`.
+std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings,
+                                       const Hardware& hardware, comm::Job& job);
 
 }  // namespace shardvox::asr

@@ -2,6 +2,7 @@
 
 #include "engine/base/log.h"
 #include "models/llm_asr/starting_point.h"
+#include "models/llm_asr/task/decoding_peak.h"
 #include "models/llm_asr/task/speech_task.h"
 
 namespace shardvox::asr {
@@ -49,7 +50,7 @@ void log_memory(const Estimate& estimate, const Hardware& hardware) {
 
 void warn_of_idle_gpu(const Estimator& estimator, const Estimate& estimate) {
   const double seconds = estimator.seconds_per_rank() / static_cast<double>(estimate.rounds);
-  const double wanted = estimator.seconds_to_fill_a_gpu();
+  const double wanted = estimator.seconds_to_fill_a_gpu(estimate);
   if (seconds >= wanted) return;
   log::warn(
       "a rank gets about {:.0f} s of audio at a time, so its GPU will probably wait for the host; "
@@ -127,7 +128,8 @@ std::string lossy_advice(const RunConfig& config, SpeechLlm& llm, const Estimato
 
   RunConfig narrow = config;
   narrow.train.zero.precision = zero::Precision::bf16;
-  const bool can_narrow = config.train.zero.precision == zero::Precision::fp32;
+  const bool can_narrow =
+      config.train.zero.precision == zero::Precision::fp32 && estimator.hardware().has_bf16;
   if (can_narrow && does_better(narrow)) return sentence("train.precision=bf16");
   const AsIfQuantised quantised(llm);
   if (!quantised.applies()) return "";
@@ -136,27 +138,54 @@ std::string lossy_advice(const RunConfig& config, SpeechLlm& llm, const Estimato
   return "";
 }
 
-void plan_run(const RunConfig& config, Settings& settings, SpeechLlm& llm, SpeechTask& task,
-              comm::Runtime& runtime) {
-  Hardware hardware = Hardware::of(runtime);
+int64_t validation_batch_size(const RunConfig& config, const Settings& settings,
+                              const Estimator& estimator) {
+  const Hardware& hardware = estimator.hardware();
+  if (!hardware.cuda || !config.decode_validation || settings.given("decode.batch_size"))
+    return config.decode.batch_size;
+  const bool gathers_once = estimator(config).gathers_once;
+  return largest_gpu_batch([&](int64_t batch_size) {
+    RunConfig changed = config;
+    changed.decode.batch_size = batch_size;
+    const Estimate estimate = estimator(changed);
+    const int64_t room = std::max(hardware.usable_memory(), estimate.training_peak());
+    // Gathering for each token costs far more than a larger batch gains.
+    return estimate.peak() <= room && (estimate.gathers_once || !gathers_once);
+  });
+}
+
+void plan_run(RunConfig& config, Settings& settings, SpeechLlm& llm, SpeechTask& task,
+              Hardware hardware, comm::Job& job) {
   hardware.budget = std::min(config.budget_bytes(), hardware.memory);
   if (hardware.placement.irregular) log::warn("{}", comm::kIrregularPlacement);
-  runtime.job.activity().set("planning the memory");
-  const Json plan = Json::parse(runtime.job.from_leader([&] {
-    const Estimator estimator(config, llm, task.examples(), task.corpus(), task.valid(), hardware,
-                              runtime.job.activity());
-    const Fit fit = config.memory ? choose_aloud(config, settings, llm, estimator)
-                                  : Fit{.estimate = estimator(config)};
-    log_memory(fit.estimate, hardware);
-    if (hardware.cuda) warn_of_idle_gpu(estimator, fit.estimate);
-    return dump_json({{"settings", fit.settings}, {"gathers_once", fit.estimate.gathers_once}});
-  }));
+  job.activity().set("planning the memory");
   for (const char* key : kSearchedKeys) {
     if (config.memory && !settings.given(key)) settings.leave_open(key);
   }
-  for (const Json& assignment : plan.at("settings"))
-    settings.read_override(assignment.get<std::string>());
+  if (hardware.cuda && !settings.given("decode.batch_size"))
+    settings.leave_open("decode.batch_size");
+  const auto apply = [&settings](const std::vector<std::string>& assignments) {
+    for (const std::string& assignment : assignments) settings.read_override(assignment);
+  };
+  const Json plan = Json::parse(job.from_leader([&] {
+    const Estimator estimator(config, llm, task.examples(), task.corpus(), task.valid(), hardware,
+                              job.activity());
+    std::vector<std::string> chosen;
+    if (config.memory) chosen = choose_aloud(config, settings, llm, estimator).settings;
+    apply(chosen);
+    config.decode.batch_size = validation_batch_size(config, settings, estimator);
+    const Estimate estimate = estimator(config);
+    log_memory(estimate, hardware);
+    if (hardware.cuda) warn_of_idle_gpu(estimator, estimate);
+    return dump_json({{"settings", chosen},
+                      {"decoding_batch", config.decode.batch_size},
+                      {"gathers_once", estimate.gathers_once}});
+  }));
+  apply(plan.at("settings"));
+  config.decode.batch_size = plan.at("decoding_batch");
   task.set_gathers_once(plan.at("gathers_once"));
+  if (hardware.cuda)
+    log::info("computing in {}", settings.to_json().at("train.precision").get<std::string>());
 }
 
 std::string limit_of(const Estimate& estimate) {
@@ -180,6 +209,7 @@ Json to_json(const Estimate& estimate) {
        {"activation_bytes", estimate.activations},
        {"decoding_bytes", estimate.decoding},
        {"program_bytes", estimate.program},
+       {"gpu_library_bytes", estimate.gpu_libraries},
        {"bytes_sent_per_step", estimate.state.sent(estimate.rounds)},
        {"bytes_between_hosts_per_step", estimate.state.sent_between_hosts(estimate.rounds)},
        {"flop_per_step", estimate.flop},

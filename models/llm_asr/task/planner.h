@@ -21,10 +21,14 @@ Fit fit_to_budget(const RunConfig& config, const Settings& settings, const Estim
 std::string lossy_advice(const RunConfig& config, SpeechLlm& llm, const Estimator& estimator,
                          int64_t memory, std::set<std::string> fixed, const Fit& fit);
 
+/// decode.batch_size or, on a GPU unless it was set, the largest for which the run still fits.
+int64_t validation_batch_size(const RunConfig& config, const Settings& settings,
+                              const Estimator& estimator);
+
 /// Applies train.memory to `config`, to which `settings` is bound, and logs what to expect. All
 /// ranks must call.
-void plan_run(const RunConfig& config, Settings& settings, SpeechLlm& llm, SpeechTask& task,
-              comm::Runtime& runtime);
+void plan_run(RunConfig& config, Settings& settings, SpeechLlm& llm, SpeechTask& task,
+              Hardware hardware, comm::Job& job);
 
 /// What takes most of the time that is not compute, or "compute" if that is little.
 std::string limit_of(const Estimate& estimate);

@@ -31,7 +31,7 @@ RankDecoder::RankDecoder(const Transcriber& with, const std::vector<data::Uttera
       device_(device),
       forward_(forward),
       running_(with.llm, with.config, forward),
-      reader_(kReadingsAhead, [this] { return next_reading(); }) {}
+      reader_(with.readers, [this] { return next_reading(); }) {}
 
 RankDecoder::Open RankDecoder::open(std::size_t place) const {
   Open opened{place};

@@ -9,9 +9,6 @@ namespace shardvox::asr {
 /// Decodes one rank's utterances. It reads their audio ahead, and keeps the running batch full.
 class RankDecoder {
  public:
-  /// How many groups of utterances are read before they are needed.
-  static constexpr int64_t kReadingsAhead = 2;
-
   /// It starts the `places` of `utterances` in that order. The first two must outlive it.
   RankDecoder(const Transcriber& with, const std::vector<data::Utterance>& utterances,
               std::vector<std::size_t> places, at::Device device, const Forward& forward);

@@ -3,7 +3,8 @@
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
 #include "engine/zero/footprint.h"
-#include "models/llm_asr/task/hardware.h"
+#include "models/llm_asr/task/decoding_peak.h"
+#include "models/llm_asr/task/precision.h"
 
 namespace shardvox::asr {
 
@@ -21,8 +22,10 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
   placement_is_given_ = settings.given("zero.stage") || settings.given("zero.offload_parameters");
   if (zero_.offload_parameters != zero::Offload::none && !settings.given("zero.stage"))
     zero_.stage = 3;
+  batch_size_is_given_ = settings.given("decode.batch_size");
   zero_.check(job.size());
   runtime_ = first != nullptr ? first->runtime_ : std::make_shared<comm::Runtime>(job, runtime);
+  hardware_ = Hardware::of(*runtime_);
 
   std::optional<SavedModel> saved;
   if (!model.empty()) {
@@ -32,9 +35,8 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
   }
   if (saved) history_ = saved->description.history;
   is_saved_model_ = saved.has_value();
-  llm_ =
-      build_model(architecture, /*seed=*/0, zero_.bucket(runtime_->device->torch().is_cuda()), job);
-  check_precision(*llm_, zero_);
+  llm_ = build_model(architecture, /*seed=*/0, zero_.bucket(hardware_.cuda), job);
+  zero_.precision = choose_precision(zero_.precision, hardware_, llm_->family().overflows_fp16);
   prepare_decoding(*llm_, decode_, job);
   StartConfig start{.freeze = {"*"}};
   if (model.empty()) start.allow_missing = {"projector"};
@@ -57,23 +59,49 @@ const std::string& Recogniser::fingerprint() {
   return fingerprint_;
 }
 
+zero::Partition Recogniser::partition() const {
+  return {llm_->model(), zero_, hardware_.cuda, /*own_rank=*/0, hardware_.placement};
+}
+
+Transcriber Recogniser::fitted_to_device(Transcriber transcriber,
+                                         const std::vector<data::Utterance>& utterances) {
+  if (!hardware_.cuda) return transcriber;
+  transcriber.readers = hardware_.gpu_workers();
+  if (batch_size_is_given_) return transcriber;
+
+  const zero::Footprint& weights = engine().footprint();
+  const zero::Partition layout = partition();
+  const int64_t room = hardware_.usable_memory() - weights.device.total() -
+                       weights.inference_buffers - zero::gpu_library_bytes(layout);
+  DecodeConfig trial = transcriber.config;
+  trial.batch_size = kLargestGpuBatch;
+  const std::vector<std::vector<Example>> longest{
+      longest_examples(utterances, *llm_, trial, hardware_.placement.ranks)};
+  trial.batch_size = largest_gpu_batch([&](int64_t batch_size) {
+    runtime_->job.activity().tick();
+    trial.batch_size = batch_size;
+    return measure_decoding_peak(longest, *llm_, trial, layout) <= room;
+  });
+  // To score labels, a whole batch runs at once, as only a group otherwise does.
+  transcriber.config.batch_size = transcriber.scores_labels ? trial.group_size() : trial.batch_size;
+  log::info("decoding up to {} at once, in {}", transcriber.config.batch_size,
+            settings_.at("train.precision").get<std::string>());
+  return transcriber;
+}
+
 void Recogniser::choose_placement() {
   constexpr const char* kOtherWays =
       "Try train.precision=bf16 or model.quantize=nf4, or zero.stage=0 to load them whole all the "
       "same";
-  const Hardware hardware = Hardware::of(*runtime_);
-  const auto footprint = [&] {
-    return zero::Footprint(
-        llm_->model(), {llm_->model(), zero_, hardware.cuda, /*own_rank=*/0, hardware.placement});
-  };
-  if (footprint().device.total() <= hardware.usable_memory()) return;
+  const auto footprint = [&] { return zero::Footprint(llm_->model(), partition()); };
+  if (footprint().device.total() <= hardware_.usable_memory()) return;
   zero_.stage = 3;
-  if (footprint().device.total() <= hardware.usable_memory()) {
+  if (footprint().device.total() <= hardware_.usable_memory()) {
     log::warn("the weights leave too little room, so the ranks share them, which is slow. {}",
               kOtherWays);
     return;
   }
-  const bool fits_host = footprint().device.total() <= hardware.usable_host_memory();
+  const bool fits_host = footprint().device.total() <= hardware_.usable_host_memory();
   zero_.offload_parameters = fits_host ? zero::Offload::cpu : zero::Offload::disk;
   log::warn(
       "the weights leave too little room, so they are read from {} for each token, which is slow. "

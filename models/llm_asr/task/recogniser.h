@@ -32,6 +32,11 @@ class Recogniser {
     return {*llm_, decode_, data_.index.audio_reader(), data_.max_bad_share > 0};
   }
 
+  /// On a GPU, gives it enough readers and, unless the settings have one, the largest batch of
+  /// these utterances that fits. It loads the weights.
+  Transcriber fitted_to_device(Transcriber transcriber,
+                               const std::vector<data::Utterance>& utterances);
+
   /// Loads the weights on its first call, so that bad input is reported before that wait. Unless
   /// the settings say otherwise, each rank holds them whole if they fit, or else a shard, or else
   /// none.
@@ -40,16 +45,20 @@ class Recogniser {
   void unload();
 
  private:
+  zero::Partition partition() const;
   void choose_placement();
   bool should_merge_adapters() const;
 
   data::ReadConfig data_;
   DecodeConfig decode_;
   zero::Config zero_{.stage = 0,
+                     .precision = zero::Precision::automatic,
                      .memory_advice =
                          "Lower decode.batch_size, or set train.precision=bf16, model.quantize=nf4 "
                          "or zero.offload_parameters=disk"};
+  Hardware hardware_;
   bool placement_is_given_ = false;
+  bool batch_size_is_given_ = false;
   Json settings_;
   Json history_ = Json::object();
   std::string fingerprint_;

@@ -40,7 +40,7 @@ struct RunConfig {
   data::Augmentation augmentation;
   WindowConfig window;
   DecodeConfig decode;
-  train::Config train{.valid_at_start = true};
+  train::Config train{.zero = {.precision = zero::Precision::automatic}, .valid_at_start = true};
 
   /// Binds `settings` to this object, and reads and checks the config of a run on `ranks` ranks.
   void read(Settings& settings, const fs::path& file, const std::vector<std::string>& overrides,

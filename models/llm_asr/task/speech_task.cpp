@@ -226,12 +226,13 @@ checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
   }
   checkpoint::Score result = score_of(set, config_.decode, loss / labels, predicted / labels);
   if (config_.decode_validation) {
-    const Transcriber transcriber{.llm = llm_,
-                                  .config = config_.decode,
-                                  .reader = loader_.reader(),
-                                  .skips = data_.skipped.allows_any(),
-                                  .gathers_once = gathers_once_,
-                                  .heeds_stop = true};
+    Transcriber transcriber{.llm = llm_,
+                            .config = config_.decode,
+                            .reader = loader_.reader(),
+                            .skips = data_.skipped.allows_any(),
+                            .gathers_once = gathers_once_,
+                            .heeds_stop = true};
+    if (runtime_.device->torch().is_cuda()) transcriber.readers = config_.data.workers;
     const Scores scores(set, transcriber, data_.skipped, engine, runtime_);
     const data::ErrorCounts& counts = scores.counts();
     result.values.insert(

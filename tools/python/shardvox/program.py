@@ -9,7 +9,7 @@ from pathlib import Path
 PACKED = Path(__file__).parent / "bin/shardvox"
 OWN_BUILD = "SHARDVOX_PROGRAM"
 # In PyTorch's wheel, and in those that it depends on.
-LIBRARY_FOLDERS = {"torch": ["lib"], "nvidia": ["cu13/lib", "nccl/lib"]}
+LIBRARY_FOLDERS = {"torch": ["lib"], "nvidia": ["cu13/lib", "cudnn/lib", "nccl/lib"]}
 # Notebooks often run as root, or on fewer cores than ranks. The ranks share out the cores.
 MPIRUN_OPTIONS = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 
