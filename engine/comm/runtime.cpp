@@ -51,6 +51,14 @@ int choose_threads(const RuntimeConfig& config, const std::vector<int>& own, con
   return user_chose ? at::get_num_threads() : share.threads;
 }
 
+int count_ranks_on_device(const Job& job, const RuntimeConfig& config, bool on_cpu) {
+  if (on_cpu) return job.local_size();
+  if (config.transport == RuntimeConfig::Transport::nccl) return 1;
+  std::string reason;
+  const int gpus = device::cuda::count(reason);
+  return (job.local_size() + gpus - 1) / gpus;
+}
+
 std::unique_ptr<Communicator> start_gpus(Job& job, const RuntimeConfig& config,
                                          const device::Device& gpu) {
   at::globalContext().setAllowTF32CuBLAS(config.tf32);
@@ -96,6 +104,7 @@ Runtime::Runtime(Job& owner, const RuntimeConfig& config)
   const std::vector<int> cpus = allowed_cpus(0);
   const CoreShare share = own_share(job, cpus);
   cores = share.threads;
+  ranks_on_device = count_ranks_on_device(job, config, on_cpu);
   const int threads = choose_threads(config, cpus, share, on_cpu);
   at::set_num_threads(threads);
   kernels::set_threads(threads);

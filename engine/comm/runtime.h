@@ -30,6 +30,7 @@ struct Runtime {
   std::unique_ptr<device::Device> device;
   std::unique_ptr<Communicator> communicator;
   int cores = 1;  ///< this rank's share of its host's
+  int ranks_on_device = 1;
 };
 
 }  // namespace shardvox::comm

@@ -208,7 +208,10 @@ at::Tensor attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor&
 
 at::Tensor attention_with_bias(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
                                const at::Tensor& bias) {
-  if (q.is_cuda()) {
+  // A GPU's fused kernel prepares no backward pass for the bias alone.
+  const bool trains_only_bias =
+      bias.requires_grad() && !q.requires_grad() && !k.requires_grad() && !v.requires_grad();
+  if (q.is_cuda() && !trains_only_bias) {
     return at::scaled_dot_product_attention(q.unsqueeze(0), k.unsqueeze(0), v.unsqueeze(0),
                                             bias.unsqueeze(0))
         .squeeze(0);

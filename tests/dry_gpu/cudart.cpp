@@ -84,7 +84,7 @@ const Kernel& kernel_at(const void* function) {
     const std::unique_ptr<char, decltype(&std::free)> plain(
         abi::__cxa_demangle(kernel.symbol, nullptr, nullptr, nullptr), std::free);
     kernel.name = plain ? plain.get() : kernel.symbol;
-    kernel.read_accesses = access_reader(kernel.name);
+    if (options().checks || options().computes) kernel.read_accesses = access_reader(kernel.name);
     kernel.ends_step = kernel.name.ends_with("(shardvox::kernels::TotalSquares)");
   }
   return kernel;

@@ -100,6 +100,18 @@ TEST_P(Attention, AddsABiasToItsScoresAndGivesItAGradient) {
       });
 }
 
+TEST_P(Attention, GivesItsBiasAGradientWhenNothingElseHasOne) {
+  const at::Tensor x = random({3, 37, 16});
+  const at::Tensor exact = x.to(at::kDouble);
+  nn::Model model(0);
+  compare(
+      model, {random({3, 37, 37})},
+      [&](const Tensors& bias) { return nn::attention_with_bias(x, x, x, bias[0]); },
+      [&](const Tensors& bias) {
+        return (exact.matmul(exact.mT()) / std::sqrt(x.size(2)) + bias[0]).softmax(2).matmul(exact);
+      });
+}
+
 SHARDVOX_ON_EVERY_DEVICE(Attention);
 
 }  // namespace

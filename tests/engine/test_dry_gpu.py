@@ -121,15 +121,15 @@ def test_ranks_that_gather_for_each_token_agree_on_their_collectives(
 
 
 # At stage 3 with no prefetch, waits alternate: a gather waits for its buffer's last user, and then
-# a unit waits for the gather. If the schedule gains a wait, count again.
+# a unit waits for the gather, which on one rank is a copy. If the schedule gains one, count again.
 FIRST_LAYER_WAITS_FOR_ITS_GATHER, NEXT_GATHER_WAITS_FOR_ITS_BUFFER = 6, 7
 
 
 @pytest.mark.parametrize(
     ("wait", "race"),
     [
-        (FIRST_LAYER_WAITS_FOR_ITS_GATHER, "reads what an all-gather writes"),
-        (NEXT_GATHER_WAITS_FOR_ITS_BUFFER, "an all-gather writes what"),
+        (FIRST_LAYER_WAITS_FOR_ITS_GATHER, "reads what a copy writes"),
+        (NEXT_GATHER_WAITS_FOR_ITS_BUFFER, "a copy writes what"),
     ],
 )
 def test_a_missing_wait_of_the_schedule_is_a_race(

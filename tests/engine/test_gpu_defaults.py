@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.support.dry_gpu import DryGpu, needs_dry_gpu
 from tests.support.harness import TIMEOUT, Run, rows_of, shardvox, train, write_manifest
+from tools.bench import filler
 from tools.bench.runs import mpirun
 
 pytestmark = needs_dry_gpu
@@ -117,7 +118,7 @@ def test_a_run_that_only_its_mirror_holds_keeps_its_type(gpu: DryGpu, toy: Path)
     assert precision_of(run) == "fp32"
 
 
-def test_a_model_that_overflows_fp16_stops_and_writes_no_transcript(
+def test_a_model_that_overflows_fp16_names_the_clip_and_writes_no_transcript(
     gpu: DryGpu, whispers: dict
 ) -> None:
     model = shutil.copytree(whispers["turbo"] / "model", gpu.folder / "model")
@@ -125,9 +126,9 @@ def test_a_model_that_overflows_fp16_stops_and_writes_no_transcript(
     weights["model.decoder.layers.0.fc2.weight"] *= 1e5
     save_file(weights, model / "model.safetensors")
     words = ["transcribe", model, whispers["turbo"] / "1.0.wav"]
-    result = gpu.shardvox(*words, sm=T4, computes=1, status=1)
-    assert "overflowed fp16 while decoding; set train.precision=fp32" in result.stderr
-    assert result.stdout == ""
+    result = gpu.shardvox(*words, sm=T4, computes=1, status=2)
+    assert "1.0.wav: the model's output is not finite; in fp16, set" in result.stderr
+    assert result.stdout.strip() == ""
     assert gpu.shardvox(*words, "train.precision=fp32", sm=T4, computes=1).stdout.strip()
 
 
@@ -178,6 +179,29 @@ def test_the_decoding_batch_is_the_largest_that_the_free_memory_holds(
     assert batch() == 256
     assert 1 < batch(memory_mib=6144) < 256
     assert batch(taken_mib=81920 - 6144) == batch(memory_mib=6144)
+
+
+@pytest.mark.reference
+def test_audit_of_long_recordings_fits_a_t4(gpu: DryGpu, full_size: Path) -> None:
+    filler.write_clips(gpu.folder, [(1100, "open the gate")], repeats=4)
+    words = ["audit", full_size.parent / "model", gpu.folder / "train.jsonl"]
+    log = gpu.shardvox(*words, "decode.max_repeats=2", sm=T4, memory_mib=15000, checks=0).stderr
+    assert "decoding up to 1 at once" in log
+
+
+def test_ranks_that_share_a_gpu_share_its_memory(gpu: DryGpu, toy: Path) -> None:
+    settings = [ONE_STEP, "cuda.communicator=mpi"]
+    log = gpu.train(toy / "lora.toml", *settings, ranks=2, count=1, memory_mib=16384).log
+    assert "of 8.0 GiB" in log
+
+
+@pytest.mark.parametrize(("sm", "expected"), [(T4, "fp16"), (70, "bf16")])
+def test_plan_is_for_this_machines_card_unless_no_run_could_use_it(
+    gpu: DryGpu, toy: Path, sm: int, expected: str
+) -> None:
+    for size in ([], ["--memory=15GiB"]):
+        plan = gpu.shardvox("plan", toy / "lora.toml", "--json", *size, sm=sm).stdout
+        assert json.loads(plan)["precision"] == expected
 
 
 def test_the_plan_goes_by_the_memory_that_is_free(gpu: DryGpu, toy: Path) -> None:

@@ -227,3 +227,13 @@ def test_what_does_not_suit_it_is_refused(whispers: dict, toy: Path, tmp_path: P
     refused(*composed, "model.task=translate", saying="model.task is for Whisper alone")
     refused(*composed, "window.joined_share=0.5", saying="[window] keys are for Whisper")
     refused(*composed, "decode.timestamps=true", saying="writes timestamps")
+
+
+def test_a_whole_model_to_start_from_is_never_passed_over_for_the_configs_own(
+    whispers: dict, tmp_path: Path
+) -> None:
+    config, settings = whispers["turbo"] / "run.toml", ["model.freeze=[]", "train.max_steps=0"]
+    other = f"model.from={whispers['large-v3'] / 'model'}"
+    words = ["train", config, f"output_dir={tmp_path / 'other'}", *settings, other]
+    refused(*words, saying="model.from is a whole pretrained model, and model.pretrained names")
+    train(config, tmp_path / "same", *settings, f"model.from={whispers['turbo'] / 'model'}/")

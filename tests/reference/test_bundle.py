@@ -42,15 +42,15 @@ def test_gpu_check_passes_on_the_cpu_with_no_root_no_network_and_no_packages(
 
 
 @needs_dry_gpu
-@pytest.mark.parametrize(("sm", "gpus", "checks"), [(75, 1, 0), (90, 2, 0)])
+@pytest.mark.parametrize(("sm", "gpus", "only", "checks"), [(90, 2, "", 17), (75, 1, "Stage 3", 4)])
 def test_gpu_check_passes_on_the_dry_gpu_as_it_computes(
-    archive: Path, tmp_path: Path, sm: int, gpus: int, checks: int
+    archive: Path, tmp_path: Path, sm: int, gpus: int, only: str, checks: int
 ) -> None:
     with tarfile.open(archive) as tar:
         tar.extractall(tmp_path)
     words = dry_gpu.environment(tmp_path / "gpu", computes=1, sm=sm, count=gpus)
     words.append(f"PATH={Path(sys.executable).parent}:{os.environ['PATH']}")
-    words += [str(tmp_path / "shardvox/bin/gpu-check"), "--results-only"]
+    words += [str(tmp_path / "shardvox/bin/gpu-check"), "--results-only", f"--only={only}"]
     result = subprocess.run(words, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert result.stdout.count("| passed |") == checks, result.stdout

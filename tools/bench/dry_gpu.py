@@ -39,18 +39,22 @@ def count_steps(
     return [{**step, "peak_memory_bytes": line["peak_memory_bytes"]} for step, line in counted][1:]
 
 
-def count_token(config: Path, settings: list[str]) -> dict[str, float]:
-    """The launches and the host's waits for a token of a batch, from two lengths of transcript.
+def count_token(
+    config: Path, settings: list[str], program: str = "shardvox", tokens_per_second: int = 1
+) -> dict[str, float]:
+    """The launches and the host's waits and seconds for a token of a batch of four.
 
-    `config` is a workload of filler.py. Every token is 0, so only one slice of the embedding runs.
+    They come from two lengths of transcript. `config` is a workload of filler.py. Every token is 0,
+    so only one slice of the embedding runs.
     """
 
-    def totals(tokens_per_second: int) -> Figures:
+    def totals(limit: int) -> Figures:
         with tempfile.TemporaryDirectory() as work:
             gpu = Path(work) / "gpu"
             words = ["transcribe", model, *[str(config.parent / "0.wav")] * 4, *settings]
-            words += [f"decode.max_tokens_per_second={tokens_per_second}", "decode.max_repeats=0"]
-            run_quietly([*environment(gpu), "shardvox", *words, "train.precision=bf16"])
+            words += [f"decode.max_tokens_per_second={limit}", "decode.max_repeats=0"]
+            words += ["train.precision=bf16", "decode.batch_size=16"]
+            run_quietly([*environment(gpu, checks=0), program, *words])
             found: Figures = json.loads((gpu / "totals-0.jsonl").read_text())
             return found
 
@@ -58,5 +62,6 @@ def count_token(config: Path, settings: list[str]) -> dict[str, float]:
         model = f"{run}/final"
         start = [f"output_dir={run}", "train.max_steps=0", *filler.RECIPES["LoRA"]]
         run_quietly([*environment(Path(run) / "gpu"), "shardvox", "train", str(config), *start])
-        short, long = totals(0), totals(1)
-    return {name: (long[name] - short[name]) / filler.CLIP_SECONDS for name in short}
+        short, long = totals(0), totals(tokens_per_second)
+    tokens = tokens_per_second * filler.CLIP_SECONDS
+    return {name: (long[name] - short[name]) / tokens for name in short}

@@ -1,4 +1,4 @@
-"""A step of Qwen3-ASR-0.6B on the dry GPU: its launches, and the host's time to make them."""
+"""Qwen3-ASR-0.6B on the dry GPU: the launches of a step and of a token, and the host's time."""
 
 import argparse
 import sys
@@ -9,6 +9,9 @@ from statistics import median
 
 from tools.bench import dry_gpu, filler, qwen3_asr
 from tools.bench.runs import Figures, print_table, run_quietly
+
+# Enough tokens that the time to load the model does not hide theirs.
+TIMED_TOKENS_PER_SECOND = 200
 
 
 def peer_launches(config: Path, recipe: str) -> int:
@@ -50,6 +53,23 @@ def cells(runs: list[list[Figures]], baseline: list[list[Figures]]) -> list[str]
     ]
 
 
+def token_rows(programs: list[str], config: Path, rounds: int) -> list[list[str]]:
+    rows = []
+    for name, merged in (("Adapters merged", "true"), ("Adapters apart", "false")):
+        settings = [f"decode.merge_adapters={merged}"]
+        runs = defaultdict(list)
+        for _ in range(rounds):
+            for program in programs:
+                runs[program].append(
+                    dry_gpu.count_token(config, settings, program, TIMED_TOKENS_PER_SECOND)
+                )
+        for program, tokens in runs.items():
+            times = [1e3 * token["host_seconds"] for token in tokens]
+            spread = f"{median(times):.2f} ({min(times):.2f}–{max(times):.2f})"
+            rows.append([name, program, f"{tokens[-1]['launches']:.0f}", spread])
+    return rows
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", help="another build of the program, to run beside this one")
@@ -67,8 +87,10 @@ def main() -> None:
             if not args.no_peer:
                 peer = peer_launches(config, recipe)
                 rows.append([recipe, "Transformers + PEFT, decoder alone", str(peer), *[""] * 4])
+        tokens = token_rows(programs, config, args.rounds)
     head = ["Launches", "TFLOP", "Peak, MiB", "Host, ms", "Host time over the first program's"]
     print_table(["Recipe", "Program", *head], rows)
+    print_table(["A token", "Program", "Launches", "Host, ms"], tokens)
 
 
 if __name__ == "__main__":

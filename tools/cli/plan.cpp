@@ -107,22 +107,28 @@ comm::Placement placement_for(const Arguments& arguments, bool cuda) {
   return {arguments.ranks, hosts};
 }
 
-/// A CPU is taken to be like this machine's, and so is a GPU if it has one and --memory names no
-/// other. An unseen GPU is a recent one, on a host with twice the memory of its GPUs.
+/// This machine's, unless it has none that a run could use, as a login node may not.
+std::optional<asr::Hardware> own_gpu() {
+  if (!sees_gpu()) return std::nullopt;
+  try {
+    return asr::Hardware::of(*device::cuda::open(/*index=*/0));
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+/// A CPU is taken to be like this machine's, and so is a GPU if it has one, but for --memory. An
+/// unseen GPU is a recent one, on a host with twice the memory of its GPUs.
 asr::Hardware hardware_for(const Arguments& arguments, const asr::RunConfig& config, bool cuda) {
   constexpr int64_t kUsualGpuMemory = int64_t{80} << 30;
-  asr::Hardware hardware{.cuda = cuda};
   const comm::Placement placement = placement_for(arguments, cuda);
   const int64_t own_host_memory = device::host_memory_limit_bytes() / placement.ranks_per_host();
-  if (!cuda) {
-    hardware.memory = own_host_memory;
-    hardware.host_memory = own_host_memory;
-  } else if (arguments.memory == 0 && sees_gpu()) {
-    hardware = asr::Hardware::of(*device::cuda::open(/*index=*/0));
-    hardware.host_memory = own_host_memory;
-  } else {
-    hardware.memory = arguments.memory > 0 ? arguments.memory : kUsualGpuMemory;
-    hardware.host_memory = 2 * hardware.memory;
+  asr::Hardware hardware{.memory = own_host_memory, .host_memory = own_host_memory};
+  if (cuda) {
+    const std::optional<asr::Hardware> own = own_gpu();
+    hardware = own.value_or(asr::Hardware{.cuda = true, .memory = kUsualGpuMemory});
+    if (arguments.memory > 0) hardware.memory = arguments.memory;
+    hardware.host_memory = own ? own_host_memory : 2 * hardware.memory;
   }
   hardware.placement = placement;
   hardware.budget = config.budget_bytes();

@@ -11,8 +11,8 @@ void ask_for_own_text(const SpeechLlm& llm, Example& example, Hypothesis& hypoth
     example.turn = llm.prompt().for_training(utterance);
     llm.check(example);
   });
-  hypothesis.problem = utterance.problem;
   if (utterance.problem.empty()) return;
+  hypothesis.problem = utterance.problem;
   // Its audio is in the batch all the same, so it gets an answer that fits, of any one token.
   example.turn = llm.prompt().for_decoding(utterance);
   example.turn.answer = {0};

@@ -66,11 +66,6 @@ void RunningBatch::choose_tokens(Members& members, const at::Tensor& logits) con
   }
   const std::vector<Candidates> candidates =
       best_candidates(logits, Search::candidates_wanted(config_), llm_.prompt(), prefixes);
-  const auto has_no_token = [](const Candidates& own) {
-    return own.front().log_probability <= kImpossible;  // as a NaN leaves it
-  };
-  if (no_audio_.scalar_type() == at::kHalf && std::ranges::any_of(candidates, has_no_token))
-    throw std::runtime_error("the model overflowed fp16 while decoding; set train.precision=fp32");
   std::size_t row = 0;
   for (Member& member : members) {
     Search& search = member.search;

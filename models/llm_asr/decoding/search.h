@@ -24,6 +24,9 @@ struct Decoded {
   hub::TokenIds tokens;
   bool cut = false;  ///< it reached the length bound or a loop, not the stop token
   Likelihood likelihood;
+
+  /// False if the model gave NaN, which leaves every token impossible.
+  bool is_finite() const { return likelihood.log_probability > kImpossible; }
 };
 
 struct Candidate {

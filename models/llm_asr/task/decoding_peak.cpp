@@ -52,13 +52,16 @@ int64_t largest_gpu_batch(const std::function<bool(int64_t)>& fits) {
 std::vector<Example> longest_examples(std::vector<data::Utterance> utterances, const SpeechLlm& llm,
                                       const DecodeConfig& decode, int ranks) {
   std::ranges::stable_sort(utterances, std::greater{}, &data::Utterance::samples);
-  const int64_t piece = std::min(decode.piece_samples(), llm.encoder().max_samples());
+  const int64_t window = llm.encoder().max_samples();
+  const int64_t piece = std::min(decode.piece_samples(), window);
+  // A model that follows its own timestamps takes whole windows.
+  const int64_t longest = llm.prompt().timestamps() == nullptr ? piece : window;
   std::vector<Example> examples;
   for (std::size_t i = 0; i < utterances.size() && std::ssize(examples) < decode.batch_size;
        i += ranks) {
     data::Utterance& utterance = utterances[i];
     const int64_t pieces = (utterance.samples + piece - 1) / piece;
-    utterance.samples = std::min(utterance.samples, piece);
+    utterance.samples = std::min(utterance.samples, longest);
     // One that cannot be decoded takes no memory, and is reported when its turn comes.
     data::fill_or_note(utterance, [&] {
       Example example{utterance, llm.prompt().for_decoding(utterance)};

@@ -81,9 +81,10 @@ Estimator::Estimator(const RunConfig& config, const SpeechLlm& llm, const Exampl
   if (!config.decode_validation) return;
   DecodeConfig largest = config.decode;
   if (hardware.cuda) largest.batch_size = std::max(largest.batch_size, kLargestGpuBatch);
+  // A GPU's batch is chosen by this, so it must hold however the ranks share out the utterances.
+  const int ranks = hardware.cuda ? 1 : hardware.placement.ranks;
   for (const DataSet& set : valid)
-    longest_decoded_.push_back(
-        longest_examples(set.corpus.all(), llm, largest, hardware.placement.ranks));
+    longest_decoded_.push_back(longest_examples(set.corpus.all(), llm, largest, ranks));
 }
 
 double Estimator::seconds_per_rank() const {

@@ -24,10 +24,9 @@ Hardware Hardware::of(const device::Device& device) {
 Hardware Hardware::of(comm::Runtime& runtime) {
   comm::Job& job = runtime.job;
   const Hardware own = of(*runtime.device);
-  const int ranks_on_device = own.cuda ? 1 : job.local_size();
   return {.cuda = own.cuda,
           .placement = comm::Placement::of(job.hosts()),
-          .memory = job.least(own.memory / ranks_on_device),
+          .memory = job.least(own.memory / runtime.ranks_on_device),
           .host_memory = job.least(own.host_memory / job.local_size()),
           .has_bf16 = job.least(own.has_bf16 ? 1 : 0) == 1,
           .peak_flops = static_cast<double>(job.least(std::llround(own.peak_flops))),

@@ -63,6 +63,16 @@ Prefetcher<std::list<RankDecoder::Open>>::Producer RankDecoder::next_reading() {
   };
 }
 
+RunningBatch::Receiver RankDecoder::receiver_for(Open& opened) const {
+  return [this, &opened, example = opened.examples_taken](const Transcript& transcript,
+                                                          const Decoded& decoded) {
+    opened.recording->hear(example, transcript, decoded);
+    if (decoded.is_finite() || with_.takes_non_finite) return;
+    opened.problem = "the model's output is not finite; in fp16, set train.precision=fp32";
+    if (!with_.skips) throw InputError("{}: {}", utterances_[opened.place].where(), opened.problem);
+  };
+}
+
 RankDecoder::Group RankDecoder::take_group(int64_t most) {
   Group group;
   while (true) {
@@ -72,8 +82,7 @@ RankDecoder::Group RankDecoder::take_group(int64_t most) {
       while (each.recording && each.recording->has_example() && std::ssize(group.examples) < most) {
         group.examples.push_back(each.recording->take_example());
         group.examples.back().padding = with_.config.padding_samples();
-        group.receivers.emplace_back(
-            std::bind_front(&Recording::hear, each.recording.get(), each.examples_taken));
+        group.receivers.push_back(receiver_for(each));
         group.places.push_back(each.place);
         each.examples_taken += 1;
       }
@@ -107,7 +116,7 @@ void RankDecoder::close_finished() {
   for (const Open& each : open_) {
     if (!is_finished(each)) continue;
     finished_[each.place] =
-        each.recording ? each.recording->hypothesis() : Hypothesis{.problem = each.problem};
+        each.problem.empty() ? each.recording->hypothesis() : Hypothesis{.problem = each.problem};
   }
   open_.remove_if(is_finished);
 }

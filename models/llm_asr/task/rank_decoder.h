@@ -23,7 +23,7 @@ class RankDecoder {
   struct Open {
     std::size_t place;
     double seconds = 0;
-    std::unique_ptr<Recording> recording;  ///< null if there is a problem
+    std::unique_ptr<Recording> recording;  ///< null if it could not be read
     std::string problem;
     std::size_t examples_taken = 0;
   };
@@ -36,6 +36,8 @@ class RankDecoder {
 
   Open open(std::size_t place) const;
   Prefetcher<std::list<Open>>::Producer next_reading();
+  /// For the next example of a recording.
+  RunningBatch::Receiver receiver_for(Open& opened) const;
   Group take_group(int64_t most);
   void join(Group group);
   void close_finished();

@@ -75,8 +75,11 @@ Transcriber Recogniser::fitted_to_device(Transcriber transcriber,
                        weights.inference_buffers - zero::gpu_library_bytes(layout);
   DecodeConfig trial = transcriber.config;
   trial.batch_size = kLargestGpuBatch;
+  if (transcriber.scores_labels)  // then no utterance is cut
+    trial.piece_seconds = static_cast<double>(llm_->encoder().max_samples()) / data::kSampleRate;
+  // Ranks share out audio and not utterances, so any one may get a full batch.
   const std::vector<std::vector<Example>> longest{
-      longest_examples(utterances, *llm_, trial, hardware_.placement.ranks)};
+      longest_examples(utterances, *llm_, trial, /*ranks=*/1)};
   trial.batch_size = largest_gpu_batch([&](int64_t batch_size) {
     runtime_->job.activity().tick();
     trial.batch_size = batch_size;

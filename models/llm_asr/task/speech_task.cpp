@@ -231,7 +231,8 @@ checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
                             .reader = loader_.reader(),
                             .skips = data_.skipped.allows_any(),
                             .gathers_once = gathers_once_,
-                            .heeds_stop = true};
+                            .heeds_stop = true,
+                            .takes_non_finite = true};
     if (runtime_.device->torch().is_cuda()) transcriber.readers = config_.data.workers;
     const Scores scores(set, transcriber, data_.skipped, engine, runtime_);
     const data::ErrorCounts& counts = scores.counts();

@@ -16,8 +16,10 @@ struct Transcriber {
   bool skips;  ///< whether bad audio is a hypothesis's problem, or else an InputError
   /// Also gives each label's loss. An utterance is then one piece, so it must fit the model.
   bool scores_labels = false;
-  bool gathers_once = false;        ///< as zero::Inference takes it
-  bool heeds_stop = false;          ///< whether a signal to stop makes it throw train::Interrupted
+  bool gathers_once = false;  ///< as zero::Inference takes it
+  bool heeds_stop = false;    ///< whether a signal to stop makes it throw train::Interrupted
+  /// Whether what a model writes from NaN counts as its transcript, or else as a problem.
+  bool takes_non_finite = false;
   int64_t readers = kReadersOnCpu;  ///< threads, each of which reads a group of utterances ahead
 
   static constexpr int64_t kReadersOnCpu = 2;
