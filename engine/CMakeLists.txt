@@ -11,9 +11,9 @@ shardvox_library(base
 shardvox_library(nn
   SOURCES device/cgroups.cpp device/device.cpp device/host_memory.cpp device/memory_limits.cpp
           device/pool.cpp device/thread_stream.cpp device/timeline.cpp
-          nn/attention.cpp nn/autograd.cpp nn/cached_attention.cpp nn/dropout.cpp nn/linear.cpp
-          nn/model.cpp nn/norm.cpp nn/ops.cpp nn/product.cpp nn/rehearsal.cpp nn/rotary.cpp
-          nn/transfer.cpp nn/vocabulary.cpp
+          nn/activation.cpp nn/attention.cpp nn/autograd.cpp nn/cached_attention.cpp nn/dropout.cpp
+          nn/linear.cpp nn/model.cpp nn/norm.cpp nn/ops.cpp nn/product.cpp nn/rehearsal.cpp
+          nn/rotary.cpp nn/transfer.cpp nn/vocabulary.cpp
   PUBLIC shardvox::base LibTorch::cpu)
 target_precompile_headers(shardvox_nn PRIVATE nn/precompiled.h)
 

@@ -66,7 +66,7 @@ __device__ __forceinline__ void apply_dropout(const MultiDropout& op, int64_t ro
   if (op.dx.data != nullptr) store(dx, op.dx, at);
 }
 
-inline bool has_aligned_buffers(const MultiDropout& op) {
+inline bool dropout_is_aligned(const MultiDropout& op) {
   return aligned({op.x, op.y, op.dx});
 }
 

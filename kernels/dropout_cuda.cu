@@ -13,7 +13,7 @@ __global__ void dropout_kernel(MultiDropout op) {
 }  // namespace
 
 void run_cuda(const MultiDropout& op, void* stream) {
-  const bool wide = op.masks.width % kWide == 0 && has_aligned_buffers(op);
+  const bool wide = op.masks.width % kWide == 0 && dropout_is_aligned(op);
   launch("dropout", wide ? dropout_kernel<kWide> : dropout_kernel<1>,
          blocks_for(op.masks.elements() / (wide ? kWide : 1)), stream, op);
 }

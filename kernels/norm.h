@@ -37,6 +37,8 @@ struct NormBackward {
   float* scratch;  ///< [kParts, width] if dweight is given
   std::int64_t rows;
   std::int64_t width;
+  /// Optional: the forward op with no sum, which makes y again first. Its dropout may add to dy.
+  Norm rebuild{};
 
   /// dweight is summed in up to this many interleaved parts, whatever the thread count.
   static constexpr std::int64_t kParts = 64;

@@ -98,6 +98,7 @@ void run_cpu(const Norm& op) {
 HWY_EXPORT(backward_part);
 
 void run_cpu(const NormBackward& op) {
+  if (op.rebuild.y.data != nullptr) run_cpu(op.rebuild);
   const int64_t parts = std::min(op.rows, NormBackward::kParts);
   parallel_for(parts, 1,
                [&](int64_t part, int64_t) { HWY_DYNAMIC_DISPATCH(backward_part)(op, part); });

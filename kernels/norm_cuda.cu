@@ -11,6 +11,16 @@ __device__ __forceinline__ float warp_mean(float own_sum, int64_t width) {
   return warp_reduce(own_sum, Sum{}) / static_cast<float>(width);
 }
 
+template <int N>
+__device__ __forceinline__ void write_output(const Norm& op, const Lanes<N>& normed, int64_t row,
+                                             int64_t at) {
+  const auto weight = load<N>(op.weight, at);
+  auto y = load_or_zero<N>(op.bias, at);
+  for (int i = 0; i < N; ++i) y.at[i] += normed.at[i] * weight.at[i];
+  store(y, op.y, row * op.width + at);
+  apply_dropout<N>(op.dropout, row, at);
+}
+
 // A warp takes a row. It reads the row up to four times, but from memory only once.
 template <int N>
 __global__ void norm_kernel(Norm op) {
@@ -43,12 +53,9 @@ __global__ void norm_kernel(Norm op) {
     const float inverse = rsqrtf(warp_mean(squares, op.width) + op.eps);
     if (lane == 0) op.inverse_rms[row] = inverse;
     for (int64_t at = lane * N; at < op.width; at += kStride) {
-      const auto x = load<N>(input, first + at);
-      const auto weight = load<N>(op.weight, at);
-      auto y = load_or_zero<N>(op.bias, at);
-      for (int i = 0; i < N; ++i) y.at[i] += (x.at[i] - mean) * inverse * weight.at[i];
-      store(y, op.y, first + at);
-      apply_dropout<N>(op.dropout, row, at);
+      auto normed = load<N>(input, first + at);
+      for (float& x : normed.at) x = (x - mean) * inverse;
+      write_output(op, normed, row, at);
     }
   }
 }
@@ -74,6 +81,7 @@ __global__ void norm_dx_kernel(NormBackward op) {
     float sum_g_normed = 0;
     for (int64_t at = lane * N; at < op.width; at += kStride) {
       const auto normed = load_normed<N>(op, row, at);
+      if (op.rebuild.y.data != nullptr) write_output(op.rebuild, normed, row, at);
       const auto g = times(load<N>(op.dy, first + at), load<N>(op.weight, at));
       for (int i = 0; i < N; ++i) {
         sum_g += g.at[i];
@@ -105,26 +113,31 @@ __global__ void norm_dweight_kernel(NormBackward op, WeightGradientSums<N> sums)
 
 template <int N>
 void launch_backward(const NormBackward& op, void* stream) {
-  if (op.dweight != nullptr) {
-    const auto sums = WeightGradientSums<N>::of(op.rows, op.width, NormBackward::kParts);
-    launch("norm_dweight", norm_dweight_kernel<N>, sums.blocks(), stream, op, sums);
-    run_cuda(SumRows{{op.scratch}, op.width, op.dweight, sums.parts, op.width}, stream);
-  }
+  // It comes first, since it may add to dy.
   launch("norm_dx", norm_dx_kernel<N>, blocks_for(op.rows * kWarp), stream, op);
+  if (op.dweight == nullptr) return;
+  const auto sums = WeightGradientSums<N>::of(op.rows, op.width, NormBackward::kParts);
+  launch("norm_dweight", norm_dweight_kernel<N>, sums.blocks(), stream, op, sums);
+  run_cuda(SumRows{{op.scratch}, op.width, op.dweight, sums.parts, op.width}, stream);
+}
+
+bool has_aligned_buffers(const Norm& op) {
+  return aligned({op.x, op.weight, op.bias, op.y, op.sum, op.branch}) &&
+         dropout_is_aligned(op.dropout);
 }
 
 }  // namespace
 
 void run_cuda(const Norm& op, void* stream) {
-  const bool wide = op.width % kWide == 0 &&
-                    aligned({op.x, op.weight, op.bias, op.y, op.sum, op.branch}) &&
-                    has_aligned_buffers(op.dropout);
+  const bool wide = op.width % kWide == 0 && has_aligned_buffers(op);
   launch("norm", wide ? norm_kernel<kWide> : norm_kernel<1>, blocks_for(op.rows * kWarp), stream,
          op);
 }
 
 void run_cuda(const NormBackward& op, void* stream) {
-  const bool wide = op.width % kWide == 0 && aligned({op.x, op.weight, op.dy, op.dresidual, op.dx});
+  const bool wide = op.width % kWide == 0 &&
+                    aligned({op.x, op.weight, op.dy, op.dresidual, op.dx}) &&
+                    has_aligned_buffers(op.rebuild);
   wide ? launch_backward<kWide>(op, stream) : launch_backward<1>(op, stream);
 }
 

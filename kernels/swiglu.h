@@ -19,6 +19,8 @@ struct SwiGluBackward {
   Output dx;  ///< may be x itself
   std::int64_t rows;
   std::int64_t width;
+  /// Optional: the forward op, which makes y again first. Its dropout may add to dy.
+  SwiGlu rebuild{};
 };
 
 void run_cpu(const SwiGlu& op);

@@ -59,6 +59,7 @@ void run_cpu(const SwiGlu& op) {
 HWY_EXPORT(swiglu_backward_rows);
 
 void run_cpu(const SwiGluBackward& op) {
+  if (op.rebuild.y.data != nullptr) run_cpu(op.rebuild);
   parallel_for(op.rows, rows_per_grain(op.width), [&](int64_t begin, int64_t end) {
     HWY_DYNAMIC_DISPATCH(swiglu_backward_rows)(op, begin, end);
   });

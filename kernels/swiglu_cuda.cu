@@ -10,22 +10,27 @@ __device__ float sigmoid(float x) {
 }
 
 template <int N>
+__device__ __forceinline__ void activate(const SwiGlu& op, int64_t row, int64_t at) {
+  const int64_t from = at + row * op.width;
+  const auto gate = load<N>(op.x, from);
+  auto y = load<N>(op.x, from + op.width);
+  for (int i = 0; i < N; ++i) y.at[i] *= gate.at[i] * sigmoid(gate.at[i]);
+  store(y, op.y, at);
+  apply_dropout<N>(op.dropout, row, at - row * op.width);
+}
+
+template <int N>
 __global__ void swiglu_kernel(SwiGlu op) {
-  for (int64_t at = thread_index() * N; at < op.rows * op.width; at += thread_count() * N) {
-    const int64_t row = at / op.width;
-    const int64_t from = at + row * op.width;
-    const auto gate = load<N>(op.x, from);
-    auto y = load<N>(op.x, from + op.width);
-    for (int i = 0; i < N; ++i) y.at[i] *= gate.at[i] * sigmoid(gate.at[i]);
-    store(y, op.y, at);
-    apply_dropout<N>(op.dropout, row, at - row * op.width);
-  }
+  for (int64_t at = thread_index() * N; at < op.rows * op.width; at += thread_count() * N)
+    activate<N>(op, at / op.width, at);
 }
 
 template <int N>
 __global__ void swiglu_backward_kernel(SwiGluBackward op) {
   for (int64_t at = thread_index() * N; at < op.rows * op.width; at += thread_count() * N) {
-    const int64_t from = at + at / op.width * op.width;
+    const int64_t row = at / op.width;
+    if (op.rebuild.y.data != nullptr) activate<N>(op.rebuild, row, at);
+    const int64_t from = at + row * op.width;
     const auto dy = load<N>(op.dy, at);
     auto gate = load<N>(op.x, from);
     auto up = load<N>(op.x, from + op.width);
@@ -44,13 +49,14 @@ __global__ void swiglu_backward_kernel(SwiGluBackward op) {
 
 void run_cuda(const SwiGlu& op, void* stream) {
   const bool wide =
-      op.width % kWide == 0 && aligned({op.x, op.y}) && has_aligned_buffers(op.dropout);
+      op.width % kWide == 0 && aligned({op.x, op.y}) && dropout_is_aligned(op.dropout);
   launch("swiglu", wide ? swiglu_kernel<kWide> : swiglu_kernel<1>,
          blocks_for(op.rows * op.width / (wide ? kWide : 1)), stream, op);
 }
 
 void run_cuda(const SwiGluBackward& op, void* stream) {
-  const bool wide = op.width % kWide == 0 && aligned({op.x, op.dy, op.dx});
+  const bool wide = op.width % kWide == 0 && aligned({op.x, op.dy, op.dx, op.rebuild.y}) &&
+                    dropout_is_aligned(op.rebuild.dropout);
   launch("swiglu_backward", wide ? swiglu_backward_kernel<kWide> : swiglu_backward_kernel<1>,
          blocks_for(op.rows * op.width / (wide ? kWide : 1)), stream, op);
 }

@@ -196,15 +196,15 @@ void LowRank::backward(nn::SavedInput& x, const nn::Tensors& saved, const at::Te
     }
   }
   const bool has_dropout = saved.size() > kRowKeys;
-  has_dropout ? down_backward_with_dropout(x, saved, dlow, dx) : down_backward(x.value(), dlow, dx);
+  has_dropout ? down_backward_with_dropout(x, saved, dlow, dx) : down_backward(x, dlow, dx);
 }
 
-void LowRank::down_backward(const at::Tensor& x, const at::Tensor& dlow,
-                            const at::Tensor& dx) const {
+void LowRank::down_backward(nn::SavedInput& x, const at::Tensor& dlow, const at::Tensor& dx) const {
   for (const nn::Stack& down : nn::Stack::of(downs_)) {
     const at::Tensor own = down.columns_of(dlow);
-    if (down.trainable()) multiply_into(down.gradient(), 1, own.t(), x);
-    if (dx.defined()) multiply_into(dx, 1, own, cast(down.value(), x.scalar_type()));
+    if (down.trainable())
+      x.use([=](const at::Tensor& input) { multiply_into(down.gradient(), 1, own.t(), input); });
+    if (dx.defined()) multiply_into(dx, 1, own, cast(down.value(), dlow.scalar_type()));
   }
 }
 
@@ -223,11 +223,11 @@ void LowRank::down_backward_with_dropout(nn::SavedInput& x, const nn::Tensors& s
       multiply_into(by_part, 0, in_low(dlow, group).plain(),
                     cast(stacked(down.value, group).plain(), dlow.scalar_type()));
     }
-    x.apply(dropout);
-    if (down.trainable) {
+    x.use(std::move(dropout), [=, &down](const at::Tensor& /*input*/) {
+      if (!down.trainable) return;
       multiply_into(stacked(down.gradient, group).plain(), 1, in_low(dlow, group).transposed(),
                     by_part);
-    }
+    });
   }
 }
 

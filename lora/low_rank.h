@@ -44,7 +44,7 @@ class LowRank final : public nn::Adapter {
   std::vector<Group> dropout_groups() const;
   nn::Dropout dropout_of(Group group, const at::Tensor& row_keys) const;
 
-  void down_backward(const at::Tensor& x, const at::Tensor& dlow, const at::Tensor& dx) const;
+  void down_backward(nn::SavedInput& x, const at::Tensor& dlow, const at::Tensor& dx) const;
   void down_backward_with_dropout(nn::SavedInput& x, const nn::Tensors& saved,
                                   const at::Tensor& dlow, const at::Tensor& dx) const;
 

@@ -27,9 +27,9 @@ struct Dropout {
   void apply(const at::Tensor& x);
 };
 
-/// For an op whose kernel can end in dropout; `dropout` may be null.
-inline kernels::MultiDropout dropout_op(Dropout* dropout, const at::Tensor& x) {
-  return dropout == nullptr ? kernels::MultiDropout{} : dropout->op_on(x);
+/// For an op whose kernel can end in dropout.
+inline kernels::MultiDropout dropout_op(std::optional<Dropout>& dropout, const at::Tensor& x) {
+  return dropout ? dropout->op_on(x) : kernels::MultiDropout{};
 }
 
 /// x under one mask, which makes it its own backward pass.

@@ -21,25 +21,6 @@ void add_bias_gradient(const at::Tensor& gradient, const at::Tensor& dy) {
                device::stream_of(dy));
 }
 
-SavedInput::SavedInput(const Activation& x)
-    : value_(x.rebuild ? at::Tensor() : x.value), rebuild_(x.rebuild) {
-  if (product_type(x.value) == x.value.scalar_type()) rebuild_with_ = x.rebuild_with;
-}
-
-const at::Tensor& SavedInput::value() {
-  if (!value_.defined()) value_ = rebuild_();
-  value_ = cast(value_, product_type(value_));
-  return value_;
-}
-
-void SavedInput::apply(Dropout& dropout) {
-  if (!value_.defined() && rebuild_with_) {
-    value_ = rebuild_with_(&dropout);
-  } else {
-    dropout.apply(value());
-  }
-}
-
 Linear& Linear::add(Model& model, Unit& unit, const Shape& inputs, std::vector<Part> parts) {
   Linear& linear =
       model.add_linear(std::unique_ptr<Linear>(new Linear(unit, inputs, std::move(parts))));
@@ -120,8 +101,11 @@ at::Tensor Linear::biased_product(const at::Tensor& x) const {
   return y;
 }
 
-void Linear::add_weight_gradients(SavedInput& x, const at::Tensor& dy) const {
-  const BelowAutograd plain;
+bool Linear::trains_weights() const {
+  return std::ranges::any_of(weights_, &Parameter::trainable);
+}
+
+void Linear::add_weight_gradients(const at::Tensor& x, const at::Tensor& dy) const {
   const bool is_first = std::ranges::all_of(weights_, [](const Parameter* weight) {
     return !weight->trainable || weight->gradient_is_unset;
   });
@@ -131,7 +115,7 @@ void Linear::add_weight_gradients(SavedInput& x, const at::Tensor& dy) const {
   }
   for (const Stack& stack : Stack::of(weights_)) {
     if (stack.trainable())
-      multiply_into(stack.gradient(), is_first ? 0 : 1, stack.columns_of(dy).t(), x.value());
+      multiply_into(stack.gradient(), is_first ? 0 : 1, stack.columns_of(dy).t(), x);
   }
 }
 
@@ -157,9 +141,11 @@ at::Tensor Linear::backward(SavedInput x, const Tensors& saved, const at::Tensor
                     cast(stack.value(), dy.scalar_type()));
   }
   if (adapter_) adapter_->backward(x, saved, dy, dx);
-  add_weight_gradients(x, dy);
+  if (trains_weights())
+    x.use([this, dy](const at::Tensor& input) { add_weight_gradients(input, dy); });
   add_bias_gradients(dy);
-  if (observer_ && x.defined()) observer_(x.value(), dy);
+  if (observer_ && x.defined())
+    x.use([this, dy](const at::Tensor& input) { observer_(input, dy); });
   return dx;
 }
 
@@ -172,14 +158,16 @@ at::Tensor Linear::run(const Activation& x, const at::Tensor& row_keys, const at
   const at::ScalarType narrow = x.value.scalar_type();
   const at::ScalarType wide = product_type(x.value);
   const bool wants_dx = x.value.requires_grad();
-  const bool needs_input = adapter_ || std::ranges::any_of(weights_, &Parameter::trainable);
+  // Only the engine is sure to ask for the gradient of all that x depends on.
+  const bool may_wait = wants_dx && weights_.front()->in_engine;
+  const SavedInput input = adapter_ || trains_weights() ? SavedInput(x, may_wait) : SavedInput();
   return differentiable({x.value, sum}, parameters, [&] {
     const at::Tensor wide_x = cast(x.value, wide);
     const at::Tensor y = product(wide_x);
     Tensors saved;
     if (adapter_) saved = adapter_->forward(wide == narrow ? x : Activation(wide_x), y, row_keys);
-    const Backward reverse = [this, input = needs_input ? SavedInput(x) : SavedInput(), saved,
-                              narrow, wide, wants_dx](const Tensors& dy) -> Tensors {
+    const Backward reverse = [this, input, saved, narrow, wide,
+                              wants_dx](const Tensors& dy) -> Tensors {
       const at::Tensor dx = backward(input, saved, cast(dy[0].contiguous(), wide), wants_dx);
       return {wants_dx ? cast(dx, narrow) : dx, dy[0]};
     };

@@ -1,45 +1,8 @@
 #pragma once
 
-#include "engine/nn/dropout.h"
+#include "engine/nn/activation.h"
 
 namespace shardvox::nn {
-
-/// An op's output. If it is cheap to make again from what that op saved, `rebuild` does so, and
-/// whoever needs it for a backward pass keeps that rather than the tensor.
-struct Activation {
-  Activation(at::Tensor tensor, std::function<at::Tensor()> recipe = {})
-      : value(std::move(tensor)), rebuild(std::move(recipe)) {}
-
-  /// For an op whose kernel can end in dropout. `recipe` takes that, or null.
-  Activation(at::Tensor tensor, const std::function<at::Tensor(Dropout*)>& recipe,
-             std::optional<Dropout> applied)
-      : value(std::move(tensor)),
-        rebuild([recipe] { return recipe(nullptr); }),
-        rebuild_with(recipe),
-        dropout(std::move(applied)) {}
-
-  at::Tensor value;
-  std::function<at::Tensor()> rebuild;
-  std::function<at::Tensor(Dropout*)> rebuild_with;
-  std::optional<Dropout> dropout;  ///< what the op has applied to `value` already
-};
-
-/// A Linear's input in its backward pass, in the product type. It is rebuilt at most once.
-class SavedInput {
- public:
-  SavedInput() = default;
-  explicit SavedInput(const Activation& x);
-
-  bool defined() const { return value_.defined() || rebuild_; }
-  const at::Tensor& value();
-  /// Applies `dropout` to it, if possible in the kernel that rebuilds it.
-  void apply(Dropout& dropout);
-
- private:
-  at::Tensor value_;
-  std::function<at::Tensor()> rebuild_;
-  std::function<at::Tensor(Dropout*)> rebuild_with_;
-};
 
 /// A trainable term added to a Linear. Tensors are [rows, features] in the product type.
 class Adapter {
@@ -113,7 +76,8 @@ class Linear {
   at::Tensor biased_product(const at::Tensor& x) const;
   /// Whether every part has a bias, and the engine placed them together.
   bool biases_adjoin() const;
-  void add_weight_gradients(SavedInput& x, const at::Tensor& dy) const;
+  bool trains_weights() const;
+  void add_weight_gradients(const at::Tensor& x, const at::Tensor& dy) const;
   void add_bias_gradients(const at::Tensor& dy) const;
   /// `x` is defined if anything trains. Returns dx if it is wanted.
   at::Tensor backward(SavedInput x, const Tensors& saved, const at::Tensor& dy,

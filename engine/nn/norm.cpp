@@ -21,29 +21,28 @@ class NormCall {
   const at::Tensor& x() const { return x_; }
 
   /// The norm of `terms`, whose total it also writes to `sum` if that is defined.
-  at::Tensor forward(const ResidualSum& terms, const at::Tensor& sum, Dropout* dropout) const {
+  at::Tensor forward(const ResidualSum& terms, const at::Tensor& sum,
+                     std::optional<Dropout>& dropout) const {
     at::Tensor y = at::empty(x_.sizes(), x_.options());
-    kernels::run(kernels::Norm{.x = device::buffer(terms.residual),
-                               .weight = device::buffer(norm_.weight->value),
-                               .bias = device::buffer(value_of(norm_.bias)),
-                               .y = device::buffer(y),
-                               .sum = device::buffer(sum),
-                               .branch = device::buffer(terms.branch),
-                               .mean = device::floats(mean_),
-                               .inverse_rms = device::floats(inverse_rms_),
-                               .rows = rows_,
-                               .width = width_,
-                               .eps = static_cast<float>(norm_.eps),
-                               .dropout = dropout_op(dropout, y)},
-                 device::stream_of(x_));
+    kernels::Norm op = op_into(y, dropout);
+    op.x = device::buffer(terms.residual);
+    op.branch = device::buffer(terms.branch);
+    op.sum = device::buffer(sum);
+    kernels::run(op, device::stream_of(x_));
     return y;
   }
 
+  at::Tensor rebuild() const {
+    std::optional<Dropout> none;
+    return forward(x_, {}, none);
+  }
+
   /// The gradient of x, from those of y and of the residual.
-  at::Tensor backward(const Tensors& gradients) const {
+  at::Tensor backward(const Tensors& gradients, WaitingWork& waiting) const {
     if (!gradients[0].defined()) return gradients[1];
     const at::Tensor dy = gradients[0].contiguous();
     const at::Tensor dresidual = gradients[1].defined() ? gradients[1].contiguous() : at::Tensor();
+    const at::Tensor y = waiting.prepare(dy);
     at::Tensor dx = at::empty(x_.sizes(), x_.options());
     const at::Tensor scratch =
         norm_.weight->trainable
@@ -59,14 +58,29 @@ class NormCall {
                                        .dweight = device::floats(norm_.weight->gradient),
                                        .scratch = device::floats(scratch),
                                        .rows = rows_,
-                                       .width = width_},
+                                       .width = width_,
+                                       .rebuild = op_into(y, waiting.dropout)},
                  device::stream_of(x_));
+    waiting.finish(y);
     if (norm_.bias != nullptr && norm_.bias->trainable)
       add_bias_gradient(norm_.bias->gradient, dy.view({rows_, width_}));
     return dx;
   }
 
  private:
+  kernels::Norm op_into(const at::Tensor& y, std::optional<Dropout>& dropout) const {
+    return {.x = device::buffer(x_),
+            .weight = device::buffer(norm_.weight->value),
+            .bias = device::buffer(value_of(norm_.bias)),
+            .y = device::buffer(y),
+            .mean = device::floats(mean_),
+            .inverse_rms = device::floats(inverse_rms_),
+            .rows = rows_,
+            .width = width_,
+            .eps = static_cast<float>(norm_.eps),
+            .dropout = dropout_op(dropout, y)};
+  }
+
   Norm norm_;
   at::Tensor x_;
   int64_t width_;
@@ -82,19 +96,22 @@ Normed normalise(const ResidualSum& terms, const Norm& norm, bool copies = false
   const bool adds = terms.branch.defined();
   const at::Tensor sum = adds || copies ? at::empty(x.sizes(), x.options()) : at::Tensor();
   const auto call = std::make_shared<const NormCall>(norm, adds ? sum : x);
-  const Backward backward = [call](const Tensors& gradients) -> Tensors {
-    const at::Tensor dx = call->backward(gradients);
+  const auto waiting = std::make_shared<WaitingWork>();
+  const Backward backward = [call, waiting](const Tensors& gradients) -> Tensors {
+    const at::Tensor dx = call->backward(gradients, *waiting);
     return {dx, dx};
   };
   const Tensors outputs =
       differentiable({x, terms.branch}, std::array{norm.weight, norm.bias}, [&] {
         const ResidualSum dense =
             adds ? ResidualSum(x.contiguous(), terms.branch.contiguous()) : ResidualSum(call->x());
-        const at::Tensor y = call->forward(dense, sum, dropout ? &*dropout : nullptr);
+        const at::Tensor y = call->forward(dense, sum, dropout);
         return std::pair{Tensors{y, sum.defined() ? sum : call->x()}, backward};
       });
-  const auto rebuild = [call](Dropout* masks) { return call->forward(call->x(), {}, masks); };
-  return {{outputs[0], rebuild, std::move(dropout)}, outputs[1]};
+  Activation y(outputs[0], [call] { return call->rebuild(); });
+  y.waiting = waiting;
+  y.dropout = std::move(dropout);
+  return {y, outputs[1]};
 }
 
 }  // namespace

@@ -42,22 +42,33 @@ Activation swiglu(const at::Tensor& gate_up, std::optional<Dropout> dropout) {
   const at::Tensor x = gate_up.detach().contiguous();
   const int64_t rows = x.size(0);
   const int64_t width = x.size(1) / 2;
-  const auto activate = [=](Dropout* masks) {
+  const auto op_into = [=](const at::Tensor& y, std::optional<Dropout>& masks) {
+    return kernels::SwiGlu{buffer(x), buffer(y), rows, width, dropout_op(masks, y)};
+  };
+  const auto activate = [=](std::optional<Dropout>& masks) {
     at::Tensor y = at::empty({rows, width}, x.options());
-    kernels::run(kernels::SwiGlu{buffer(x), buffer(y), rows, width, dropout_op(masks, y)},
-                 stream_of(x));
+    kernels::run(op_into(y, masks), stream_of(x));
     return y;
   };
+  const auto waiting = std::make_shared<WaitingWork>();
   const Backward backward = [=](const Tensors& gradients) -> Tensors {
     const at::Tensor dy = gradients[0].contiguous();
-    kernels::run(kernels::SwiGluBackward{buffer(x), buffer(dy), buffer(x), rows, width},
+    const at::Tensor y = waiting->prepare(dy);
+    kernels::run(kernels::SwiGluBackward{buffer(x), buffer(dy), buffer(x), rows, width,
+                                         op_into(y, waiting->dropout)},
                  stream_of(x));
+    waiting->finish(y);
     return {x};
   };
-  const at::Tensor y = differentiable({gate_up}, [&] {
-    return std::pair{Tensors{activate(dropout ? &*dropout : nullptr)}, backward};
-  })[0];
-  return {y, activate, std::move(dropout)};
+  Activation y =
+      differentiable({gate_up}, [&] { return std::pair{Tensors{activate(dropout)}, backward}; })[0];
+  y.rebuild = [activate] {
+    std::optional<Dropout> none;
+    return activate(none);
+  };
+  y.waiting = waiting;
+  y.dropout = std::move(dropout);
+  return y;
 }
 
 at::Tensor linear_gelu(const Linear& linear, const Activation& x, const at::Tensor& row_keys) {

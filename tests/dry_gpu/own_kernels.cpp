@@ -90,24 +90,23 @@ Accesses of(const MultiDropout& op) {
           out(masks.bits, masks.count * masks.rows * masks.row_bytes())};
 }
 
-Accesses with_dropout(const MultiDropout& dropout, Accesses own) {
-  std::ranges::copy(of(dropout), std::back_inserter(own));
-  return own;
+Accesses both(const Accesses& first, Accesses second) {
+  std::ranges::copy(first, std::back_inserter(second));
+  return second;
 }
 
 Accesses of(const Norm& op) {
   const int64_t all = op.rows * op.width;
-  return with_dropout(op.dropout, {in(op.x, all), in(op.weight, op.width), in(op.bias, op.width),
-                                   out(op.y, all), out(op.sum, all), in(op.branch, all),
-                                   out(op.mean, op.rows), out(op.inverse_rms, op.rows)});
+  return both(of(op.dropout), {in(op.x, all), in(op.weight, op.width), in(op.bias, op.width),
+                               out(op.y, all), out(op.sum, all), in(op.branch, all),
+                               out(op.mean, op.rows), out(op.inverse_rms, op.rows)});
 }
 
 Accesses of(const NormBackward& op) {
   const int64_t all = op.rows * op.width;
-  return {in(op.x, all),        in(op.weight, op.width),
-          in(op.mean, op.rows), in(op.inverse_rms, op.rows),
-          in(op.dy, all),       in(op.dresidual, all),
-          out(op.dx, all),      out(op.scratch, NormBackward::kParts * op.width)};
+  return both(of(op.rebuild), {in(op.x, all), in(op.weight, op.width), in(op.mean, op.rows),
+                               in(op.inverse_rms, op.rows), in(op.dy, all), in(op.dresidual, all),
+                               out(op.dx, all), out(op.scratch, NormBackward::kParts * op.width)});
 }
 
 Accesses of(const Pack& op) {
@@ -176,12 +175,12 @@ Accesses of(const SumRows& op) {
 
 Accesses of(const SwiGlu& op) {
   const int64_t all = op.rows * op.width;
-  return with_dropout(op.dropout, {in(op.x, 2 * all), out(op.y, all)});
+  return both(of(op.dropout), {in(op.x, 2 * all), out(op.y, all)});
 }
 
 Accesses of(const SwiGluBackward& op) {
   const int64_t all = op.rows * op.width;
-  return {in(op.x, 2 * all), in(op.dy, all), out(op.dx, 2 * all)};
+  return both(of(op.rebuild), {in(op.x, 2 * all), in(op.dy, all), out(op.dx, 2 * all)});
 }
 
 Accesses of(const TotalSquares& op) {

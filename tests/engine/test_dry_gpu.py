@@ -84,9 +84,9 @@ def test_other_architectures_resume_and_transcribe(gpu: DryGpu, families: dict, 
 
 # The most launches, and the peak memory in MiB that the same step took before its ops were fused.
 BUDGETS = {
-    "LoRA with dropout": (2100, 4086),
-    "LoRA": (1700, 4089),
-    "Everything trains": (2100, 18194),
+    "LoRA with dropout": (1700, 4086),
+    "LoRA": (1640, 4089),
+    "Everything trains": (1790, 18194),
 }
 FEATURES_MIB = 12  # the next step's, which may or may not be in the making at the peak
 

@@ -127,7 +127,9 @@ def test_a_model_that_overflows_fp16_names_the_clip_and_writes_no_transcript(
     save_file(weights, model / "model.safetensors")
     words = ["transcribe", model, whispers["turbo"] / "1.0.wav"]
     result = gpu.shardvox(*words, sm=T4, computes=1, status=2)
-    assert "1.0.wav: the model's output is not finite; in fp16, set" in result.stderr
+    (error,) = (line for line in result.stderr.splitlines() if " error: " in line)
+    assert "1.0.wav" in error
+    assert "the model's output is not finite; in fp16, set train.precision=fp32" in error
     assert result.stdout.strip() == ""
     assert gpu.shardvox(*words, "train.precision=fp32", sm=T4, computes=1).stdout.strip()
 

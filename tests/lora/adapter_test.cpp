@@ -76,7 +76,8 @@ TEST_P(Adapters, TheNormAndSwiGluApplyTheDropoutOfTheLayersAfterThem) {
   constexpr double kRate = 0.25;
   const at::Tensor keys = at::arange(kRows, at::dtype(at::kLong).device(device()));
   for (const at::ScalarType type : float_types()) {
-    for (const int64_t width : {19, 24}) {
+    for (const auto& [width, in_engine] :
+         {std::pair<int64_t, bool>{19, true}, {24, true}, {24, false}}) {
       nn::Model model(0);
       nn::Unit& unit = model.add_unit("unit");
       const nn::Norm norm{nn::Norm::Kind::rms,
@@ -86,6 +87,8 @@ TEST_P(Adapters, TheNormAndSwiGluApplyTheDropoutOfTheLayersAfterThem) {
           nn::Linear::add(model, unit, {width}, {{"m.gate", width}, {"m.up", width}});
       const nn::Linear& down = nn::Linear::add(model, unit, {width}, {{"m.down", width}});
       lora::inject(model, {{"m", {3, 3, kRate, {"m.gate", "m.up", "m.down"}}}});
+      // There, a layer leaves what needs its input to the backward pass of the op that made that.
+      for (nn::Parameter& parameter : model.parameters()) parameter.in_engine = in_engine;
       compare(
           model, {random({kRows, width}, type)},
           [&](const Tensors& x) {
