@@ -17,7 +17,7 @@ foreach(header IN LISTS headers)
   install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/shardvox/${folder})
 endforeach()
 install(DIRECTORY configs docs examples DESTINATION ${CMAKE_INSTALL_DATADIR}/shardvox)
-install(FILES LICENSE README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/shardvox)
+install(FILES CHANGELOG.md LICENSE README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/shardvox)
 
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/shardvox)
 cmake_path(GET LibTorch_LIBRARY_DIR PARENT_PATH torch_root)

@@ -8,6 +8,14 @@ namespace shardvox::kernels {
 
 static_assert(kWide == DropoutMasks::kByteBits);
 
+/// An index into `keys` would put the op on the stack.
+__device__ __forceinline__ std::uint64_t key_of(const DropoutMasks& masks, int mask) {
+  std::uint64_t key = 0;
+#pragma unroll
+  for (int i = 0; i < DropoutMasks::kMost; ++i) key = i == mask ? masks.keys[i] : key;
+  return key;
+}
+
 /// A bit for each of N elements that stays, from `column` on.
 template <int N>
 __device__ __forceinline__ unsigned draw_bits(const DropoutMasks& masks, std::uint64_t seed,
@@ -22,14 +30,14 @@ __device__ __forceinline__ unsigned draw_bits(const DropoutMasks& masks, std::ui
 
 /// Those bits for one mask. The forward pass stores them, and the backward pass reads them.
 template <int N>
-__device__ __forceinline__ unsigned kept_bits(const MultiDropout& op, int mask, std::uint64_t key,
-                                              int64_t row, int64_t column) {
+__device__ __forceinline__ unsigned kept_bits(const MultiDropout& op, int mask, int64_t row,
+                                              int64_t column) {
   const DropoutMasks& masks = op.masks;
   const int64_t byte = (mask * masks.rows + row) * masks.row_bytes() + column / kWide;
   const auto first_bit = static_cast<unsigned>(column % kWide);
   if (masks.bits != nullptr && op.dx.data != nullptr)
     return unsigned{masks.bits[byte]} >> first_bit;
-  const std::uint64_t seed = combine(masks.row_keys[row], key);
+  const std::uint64_t seed = combine(masks.row_keys[row], key_of(masks, mask));
   if (masks.bits == nullptr || first_bit != 0) return draw_bits<N>(masks, seed, column);
   const unsigned bits = draw_bits<kWide>(masks, seed, column);
   masks.bits[byte] = static_cast<std::uint8_t>(bits);
@@ -51,11 +59,9 @@ __device__ __forceinline__ void apply_dropout(const MultiDropout& op, int64_t ro
   const float scale = 1 / (1 - masks.rate);
   const auto x = load<N>(op.x, at);
   auto dx = load_or_zero<N>(op.dx, at);
-  // The loop has a fixed length, since an index into `keys` would put it on the stack.
-#pragma unroll
-  for (int mask = 0; mask < DropoutMasks::kMost; ++mask) {
-    if (mask >= masks.count) continue;
-    const unsigned bits = kept_bits<N>(op, mask, masks.keys[mask], row, column);
+#pragma unroll 1  // unrolled, it takes so many registers that fewer warps run at once
+  for (int mask = 0; mask < masks.count; ++mask) {
+    const unsigned bits = kept_bits<N>(op, mask, row, column);
     const int64_t place = mask * masks.elements() + at;
     if (op.dx.data != nullptr) {
       const auto term = masked(load<N>(op.y, place), bits, scale);

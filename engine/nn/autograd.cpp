@@ -2,57 +2,69 @@
 
 #include <c10/core/AutogradState.h>
 #include <torch/csrc/autograd/autograd.h>
-#include <torch/csrc/autograd/custom_function.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/functions/utils.h>
 
 namespace shardvox::nn {
 namespace {
 
-struct Op : torch::CustomClassHolder {
-  Tensors outputs;
-  Backward backward;
-  std::vector<std::size_t> tracked;  ///< which of the op's inputs need a gradient
-};
+/// A bare node. torch::autograd::Function keeps far more for each call, which costs the host time.
+class OpNode final : public torch::autograd::Node {
+ public:
+  /// `tracked` are the places of the inputs that `edges` lead to.
+  OpNode(Backward backward, std::vector<std::size_t> tracked, torch::autograd::edge_list edges)
+      : Node(std::move(edges)), backward_(std::move(backward)), tracked_(std::move(tracked)) {}
 
-struct OpNode : torch::autograd::Function<OpNode> {
-  static Tensors forward(torch::autograd::AutogradContext* context, at::TensorList /*inputs*/,
-                         const c10::intrusive_ptr<Op>& op) {
-    context->set_materialize_grads(false);
-    context->saved_data["op"] = at::IValue::make_capsule(op);
-    return std::move(op->outputs);
-  }
-
-  static Tensors backward(torch::autograd::AutogradContext* context, Tensors output_gradients) {
-    const auto op =
-        c10::static_intrusive_pointer_cast<Op>(context->saved_data.at("op").toCapsule());
-    const Tensors all = op->backward(std::move(output_gradients));
-    op->backward = nullptr;  // which frees what it saved
+ private:
+  Tensors apply(Tensors&& output_gradients) override {
+    const Tensors all = backward_(std::move(output_gradients));
+    backward_ = nullptr;  // which frees what it saved
     Tensors wanted;
-    for (const std::size_t index : op->tracked)
+    wanted.reserve(tracked_.size());
+    for (const std::size_t index : tracked_)
       wanted.push_back(index < all.size() ? all[index] : at::Tensor());
-    wanted.emplace_back();  // for `op`
     return wanted;
   }
+
+  Backward backward_;
+  std::vector<std::size_t> tracked_;
 };
 
 }  // namespace
 
 Tensors differentiable(const Tensors& inputs,
                        const std::function<std::pair<Tensors, Backward>()>& forward) {
-  const auto op = c10::make_intrusive<Op>();
+  Tensors outputs;
+  Backward backward;
   {
     const c10::NoGradGuard no_graph;
-    std::tie(op->outputs, op->backward) = forward();
+    std::tie(outputs, backward) = forward();
   }
-  Tensors tracked;
+  std::vector<std::size_t> tracked;
+  torch::autograd::edge_list edges;
   for (std::size_t index = 0; index < inputs.size() && at::GradMode::is_enabled(); ++index) {
     if (!inputs[index].defined() || !inputs[index].requires_grad()) continue;
-    tracked.push_back(inputs[index]);
-    op->tracked.push_back(index);
+    tracked.push_back(index);
+    edges.push_back(torch::autograd::impl::gradient_edge(inputs[index]));
   }
-  // The graph gets aliases, so that `backward` can hold an output without owning itself.
-  for (at::Tensor& output : op->outputs) output = output.detach();
-  if (tracked.empty()) return std::move(op->outputs);
-  return OpNode::apply(at::TensorList(tracked), op);
+  for (at::Tensor& output : outputs) {
+    // The graph gets an alias of what others hold, so that `backward` never owns itself.
+    const bool is_shared = output.use_count() > 1 || output.is_view();
+    if (output.requires_grad() || (is_shared && !tracked.empty())) output = output.detach();
+  }
+  if (tracked.empty()) return outputs;
+
+  const std::shared_ptr<OpNode> node(
+      new OpNode(std::move(backward), std::move(tracked), std::move(edges)),
+      torch::autograd::deleteNode);
+  for (const at::Tensor& output : outputs) {
+    if (output.is_floating_point() || output.is_complex()) {
+      torch::autograd::set_history(output, node);
+    } else {
+      node->add_input_metadata(torch::autograd::Node::undefined_input());
+    }
+  }
+  return outputs;
 }
 
 Tensors differentiable(Tensors inputs, std::span<const Parameter* const> parameters,
