@@ -15,7 +15,7 @@ namespace {
 constexpr const char* kAdapterConfig = "adapter_config.json";
 
 fs::path sync_from(const std::string& key, const std::string& remote) {
-  const fs::path folder = cache_folder() / "remote" / to_hex(hash(remote));
+  const fs::path folder = private_cache_folder("remote") / to_hex(hash(remote));
   fs::create_directories(folder);
   // The ranks of a host take turns, and later ones find it done.
   const FileLock lock(folder.string() + ".lock", [] {});

@@ -16,7 +16,7 @@ struct IndexConfig {
   bool rebuild = false;
 
   void describe(Settings& settings);
-  fs::path root() const { return folder.empty() ? cache_folder() / "index" : folder; }
+  fs::path root() const { return folder.empty() ? private_cache_folder("index") : folder; }
   AudioReader audio_reader() const;
   /// For recordings that are not the speech, to which the keys for that do not apply.
   IndexConfig for_audio_alone() const;

@@ -141,6 +141,14 @@ fs::path cache_folder() {
   return named != nullptr && *named != '\0' ? fs::absolute(named) : user_cache() / "shardvox";
 }
 
+fs::path private_cache_folder(const std::string& name) {
+  fs::path folder = cache_folder() / name;
+  std::error_code read_only;  // whoever then writes there reports it
+  fs::create_directories(folder, read_only);
+  fs::permissions(folder, fs::perms::owner_all, read_only);
+  return folder;
+}
+
 void write_atomically(const fs::path& path, std::string_view content) {
   const fs::path partial = path.parent_path() / ("." + path.filename().string() + ".partial");
   File file(partial, File::Mode::create);

@@ -51,6 +51,8 @@ std::string read_file(const fs::path& path);
 
 /// Where Shardvox keeps what it can make again: SHARDVOX_CACHE, or else under the user's cache.
 fs::path cache_folder();
+/// A folder in it that only its owner may enter, for copies of the user's own data.
+fs::path private_cache_folder(const std::string& name);
 /// XDG_CACHE_HOME, or ~/.cache.
 fs::path user_cache();
 

@@ -4,7 +4,7 @@
 
 namespace shardvox {
 
-void check_remote(const std::string& key, const std::string& remote) {
+void check_remote_name(const std::string& key, const std::string& remote) {
   const std::size_t colon = remote.find(':', 1);
   if (colon == std::string::npos || remote.find_first_of(",=/") < colon ||
       remote.find("://") == colon) {
@@ -13,6 +13,10 @@ void check_remote(const std::string& key, const std::string& remote) {
         "remote with `rclone config` or with RCLONE_CONFIG_* variables",
         key);
   }
+}
+
+void check_remote(const std::string& key, const std::string& remote) {
+  check_remote_name(key, remote);
   if (rclone({"version"}, {}).status == ProcessResult::kNotInstalled)
     throw InputError("{} needs the rclone program on PATH; install it", key);
 }

@@ -205,3 +205,17 @@ def test_what_cannot_be_built_or_read_is_refused_with_its_cause(
 def test_training_on_a_recipe_points_to_import(tmp_path: Path) -> None:
     (tmp_path / "recipe.yaml").write_text(FUNASR)
     refused("train", tmp_path / "recipe.yaml", saying="shardvox import")
+
+
+def test_no_secret_is_printed(tmp_path: Path) -> None:
+    recipe, secret = tmp_path / "recipe.yaml", "0123456789abcdef"
+    recipe.write_text(FUNASR)
+    words = ["import", recipe, "++train_conf.use_wandb=true"]
+    for key in ("train_conf.wandb_token", "train_conf.wandb_api_key", "hub_password"):
+        result = shardvox(*words, f"++{key}=${{oc.env:KEY}}", env={"KEY": secret})
+        assert key in result.stdout
+        assert secret not in result.stdout + result.stderr
+    for command in (["import", recipe], ["init", tmp_path, tmp_path / "train.csv"]):
+        for key in ("checkpoint.mirror", "model.from"):
+            remote = f"{key}=:s3,secret_access_key={secret}:bucket/run"
+            assert secret not in refused(*command, remote, saying="with no parameters")

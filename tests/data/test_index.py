@@ -91,3 +91,11 @@ def test_waiting_for_another_jobs_index_is_announced(toy: Path, tmp_path: Path) 
             fcntl.flock(lock, fcntl.LOCK_UN)
             assert job.end()[0] == 0
     assert state.stat().st_mtime_ns == written  # it took the other job's
+
+
+def test_the_cached_transcripts_are_the_users_alone(toy: Path, tmp_path: Path) -> None:
+    index = tmp_path / "cache/index"
+    index.mkdir(mode=0o755, parents=True)  # as an earlier release left it
+    shardvox("check-data", toy / "held.jsonl", env={"SHARDVOX_CACHE": str(index.parent)})
+    assert any(index.iterdir())
+    assert index.stat().st_mode & 0o777 == 0o700

@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 import shardvox
+from shardvox.tracking import without_places
 from tests.support.harness import Run, started, train, wait_until
 from tools.bench.runs import ROOT
 
@@ -118,9 +119,20 @@ def test_each_step_arrives_once_across_a_kill_and_resumes(
     assert len(run.losses) == steps + 3
     assert history["valid/held/loss"] == [(v["step"], v["valid_loss"]) for v in run.validations]
     assert history["before/held/loss"] == [(0, run.summary["before"]["held"]["loss"])]
-    assert sent_settings["model.decoder"] == str(toy / "decoder")
+    assert sent_settings["model.decoder"] == "decoder"
+    assert str(toy.parent) not in json.dumps(sent_settings)
     if service == "wandb":
+        for file in run.folder.glob("tracking/wandb/offline-run-*/*.wandb"):
+            assert os.fsencode(toy.parent) not in b"".join(wandb_records(file))
         assert sent_settings["train.max_steps"] == steps + 3
+
+
+def test_a_tracker_gets_hub_names_and_prompts_but_no_folder_or_bucket() -> None:
+    kept = ["openai/whisper-tiny@abc", "ms://lab/model", "Transcribe: {audio}", 3, True]
+    assert without_places(kept) == kept
+    places = {"mirror": "store:bucket/run", "init": [{"path": "/home/a/b.pt"}], "m": ":s3:bucket"}
+    expected = {"mirror": "(remote)", "init": [{"path": "b.pt"}], "m": "(remote)"}
+    assert without_places(places) == expected
 
 
 def test_a_tracker_that_fails_does_not_end_the_run(
@@ -137,7 +149,11 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         """The files that the repository has already."""
         names = ["notes.txt", "earlier.safetensors"]
-        self.answer([{"type": "file", "path": name, "size": 1, "oid": "0"} for name in names])
+        if "/tree/" in self.path:
+            self.answer([{"type": "file", "path": name, "size": 1, "oid": "0"} for name in names])
+        else:
+            siblings = [{"rfilename": name} for name in names]
+            self.answer({"id": "lab/model", "siblings": siblings, **self.server.state})
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["Content-Length"]))
@@ -164,14 +180,26 @@ def test_an_export_is_pushed_whole_and_private_and_a_run_is_not(tuned: Run, tmp_
         environment = {**os.environ, "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}"}
         environment |= {"HF_TOKEN": "mock", "HF_HUB_DISABLE_XET": "1", "no_proxy": "127.0.0.1"}
 
-        def push(folder: Path) -> subprocess.CompletedProcess[str]:
-            words = script("push", folder, "lab/model")
+        def push(folder: Path, *flags: str) -> subprocess.CompletedProcess[str]:
+            words = script("push", folder, "lab/model", *flags)
             return subprocess.run(
                 words, env=environment, capture_output=True, text=True, timeout=60
             )
 
         assert push(tuned.folder).returncode == 2
         assert not hub.bodies
+        for state, flag in (
+            ({"private": False, "tags": ["shardvox"]}, "--public"),
+            ({"private": True, "tags": []}, "--overwrite"),
+        ):
+            hub.state = state
+            refusal = push(export)
+            assert refusal.returncode == 2
+            assert flag in refusal.stderr
+            assert list(hub.bodies) == ["/api/repos/create"]
+            assert push(export, flag).returncode == 0
+            hub.bodies.clear()
+        hub.state = {"private": True, "tags": ["shardvox"]}
         pushed = push(export)
         hub.shutdown()
     assert pushed.stdout.endswith("/lab/model/commit/abc\n"), pushed.stderr

@@ -1,13 +1,33 @@
 #include "models/llm_asr/task/draft.h"
 
+#include "engine/base/rclone.h"
+#include "hub/repository.h"
 #include "models/llm_asr/task/deepspeed.h"
 
 namespace shardvox::asr {
+namespace {
+
+/// A draft is printed, so it must hold no remote with its secrets in its name.
+void check_remotes(const RunConfig& config) {
+  const std::string& mirror = config.train.checkpoint.mirror;
+  if (!mirror.empty()) check_remote_name("checkpoint.mirror", mirror);
+  const std::map<std::string, Location> models{{"model.pretrained", config.architecture.pretrained},
+                                               {"model.encoder", config.architecture.encoder},
+                                               {"model.decoder", config.architecture.decoder},
+                                               {"model.from", config.start.from},
+                                               {"score.spellings", config.decode.spellings}};
+  for (const auto& [key, location] : models) {
+    if (location.is_remote() && !hub::is_on_hub(location)) check_remote_name(key, location.text);
+  }
+}
+
+}  // namespace
 
 Draft::Draft(const std::vector<std::string>& overrides, std::string origin)
     : origin_(std::move(origin)) {
   config_.describe(settings_);
   for (const std::string& assignment : overrides) settings_.read_override(assignment);
+  check_remotes(config_);
   note_users_keys();
 }
 

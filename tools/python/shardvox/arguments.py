@@ -3,6 +3,7 @@
 import json
 import numbers
 import os
+import stat
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -29,7 +30,10 @@ def cache_folder() -> Path:
 
 def saved(dataset: Dataset) -> Path:
     """Its folder is named after its fingerprint, so that a resume finds the same files."""
-    folder = cache_folder() / "datasets" / dataset._fingerprint / "dataset"
+    datasets = cache_folder() / "datasets"
+    datasets.mkdir(parents=True, exist_ok=True)
+    datasets.chmod(stat.S_IRWXU)  # the copies are the user's alone
+    folder = datasets / dataset._fingerprint / "dataset"
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:

@@ -39,7 +39,14 @@ def push() -> None:
     parser = argparse.ArgumentParser(description="Upload an export to Hugging Face.")
     parser.add_argument("export", metavar="EXPORT", help="a folder that `shardvox export` wrote")
     parser.add_argument("repository", metavar="OWNER/NAME")
-    parser.add_argument("--public", action="store_true", help="make a new repository public")
+    parser.add_argument("--public", action="store_true", help="allow or make a public repository")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace files that Shardvox did not put there"
+    )
     args = parser.parse_args()
     with exit_statuses():
-        print(shardvox.push(args.export, args.repository, private=not args.public))
+        print(
+            shardvox.push(
+                args.export, args.repository, private=not args.public, overwrite=args.overwrite
+            )
+        )

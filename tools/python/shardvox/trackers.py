@@ -49,8 +49,16 @@ class Wandb:
             dir=subject.folder,
             resume="allow",
             reinit="create_new",
-            # This process is not the trainer, so its output and its machine say nothing.
-            settings=wandb.Settings(console="off", x_disable_stats=True),
+            # This process is not the trainer, so its output and its machine say nothing. Its
+            # command line, its folder and its git remote are nobody else's business.
+            settings=wandb.Settings(
+                console="off",
+                disable_git=True,
+                save_code=False,
+                x_disable_meta=True,
+                x_disable_stats=True,
+                x_save_requirements=False,
+            ),
         )
         # W&B's own step may never go back, and a validation can arrive after later steps.
         self._run.define_metric("*", step_metric="step")

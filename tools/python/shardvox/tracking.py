@@ -1,6 +1,7 @@
 """Following a run's folder into a tracker, with each step once."""
 
 import fcntl
+import re
 import sys
 import threading
 import time
@@ -18,6 +19,7 @@ from shardvox.results import Figures, Run
 from shardvox.trackers import TRACKERS, Row, Service, Subject, Tracker
 
 POLL_SECONDS = 5
+REMOTE = re.compile(r":?[\w.-]+:(?!//)\S+")  # as rclone names one
 
 
 def flattened(table: Figures, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -26,6 +28,19 @@ def flattened(table: Figures, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from flattened(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
+
+
+def without_places(value: Any) -> Any:
+    """A setting with only the last name of each path, and nothing of a remote."""
+    if isinstance(value, dict):
+        return {key: without_places(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [without_places(inner) for inner in value]
+    if not isinstance(value, str):
+        return value
+    if value.startswith("/"):
+        return Path(value).name
+    return "(remote)" if REMOTE.fullmatch(value) else value
 
 
 def rows_of(run: Run) -> Iterator[Row]:
@@ -61,7 +76,7 @@ class Follower:
         if self._tracker is None:
             self._tracker = self._open(run)
         config = tomllib.loads((run.folder / "config.toml").read_text(encoding="utf-8"))
-        settings = dict(flattened(config))
+        settings = dict(flattened(without_places(config)))
         if settings != self._settings:
             self._tracker.set_settings(settings)
             self._settings = settings

@@ -1,6 +1,7 @@
 #include "models/llm_asr/task/import/recipe.h"
 
 #include <ranges>
+#include <regex>
 
 #include "engine/base/controls.h"
 #include "engine/base/log.h"
@@ -30,6 +31,14 @@ JsonObject with_dotted_keys(const JsonObject& tree) {
 /// A line end in a recipe's key would end the comment that quotes it.
 std::string on_one_line(const std::string& text) {
   return io::replace_all(escape_controls(text), "\n", "\\n");
+}
+
+/// A recipe's value for a message. One that may be a secret, such as wandb_token, is left out.
+std::string shown_value(const std::string& key, const Json& value) {
+  static const std::regex names_secret("(token|key|secret|password|credentials?)([-_.]|$)",
+                                       std::regex::icase);
+  const bool is_harmless = value.is_boolean() || value.is_number();
+  return !is_harmless && std::regex_search(key, names_secret) ? "(not shown)" : dump_json(value);
 }
 
 std::string wrapped_comment(const std::set<std::string>& words) {
@@ -127,7 +136,7 @@ void Recipe::lacks(const std::string& pattern, const std::string& what) {
     if (value == 0 || value == false) {
       without_effect_.insert(key);
     } else {
-      asked.push_back(fmt::format("{} = {:.60}", key, dump_json(value)));
+      asked.push_back(fmt::format("{} = {:.60}", key, shown_value(key, value)));
     }
   }
   if (!asked.empty())
@@ -140,7 +149,7 @@ void Recipe::lacks_by_default(const std::string& key, const std::string& what) {
 }
 
 void Recipe::refuse(const std::string& key, std::string_view cause) const {
-  const std::string value = keys_.has(key) ? dump_json(keys_.at(key)) : "not set";
+  const std::string value = keys_.has(key) ? shown_value(key, keys_.at(key)) : "not set";
   throw InputError("{}: {} is {:.100}; {}", keys_.where(), key, value, cause);
 }
 
