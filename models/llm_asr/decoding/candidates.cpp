@@ -12,7 +12,7 @@ at::Tensor on_host(const at::Tensor& tensor) {
       .copy_(tensor);
 }
 
-/// A NaN never enters, and what is left over is impossible.
+/// What is left over is impossible.
 Candidates scan_for_best(std::span<const float> scores, int64_t count) {
   Candidates best(count, {kImpossible, 0});
   float least = kImpossible;
@@ -34,6 +34,10 @@ std::vector<Candidates> choose_on_host(const at::Tensor& scores, int64_t count,
   std::vector<Candidates> best(prefixes.size());
   kernels::parallel_for(std::ssize(best), 1, [&](int64_t row, int64_t /*end*/) {
     const std::span own = all.subspan(row * vocabulary, vocabulary);
+    if (std::isnan(own.front())) {  // the softmax spreads one over its whole row
+      best[row] = Candidates(count, {kNotFinite, 0});
+      return;
+    }
     prompt.constrain(*prefixes[row].turn, *prefixes[row].tokens, own);
     best[row] = scan_for_best(own, count);
   });
@@ -57,15 +61,17 @@ std::vector<Candidates> choose_on_device(const at::Tensor& scores, int64_t count
                                          const std::vector<int64_t>& ruled_out) {
   if (!ruled_out.empty())
     scores.view(-1).index_fill_(0, nn::upload(at::tensor(ruled_out), scores.device()), kImpossible);
-  const auto [values, tokens] = scores.nan_to_num_(kImpossible, {}, kImpossible).topk(count, 1);
+  const auto [values, tokens] = scores.topk(count, 1);  // it takes NaN for the largest
   // One copy brings both, and fp64 holds either exactly.
   const at::Tensor both = on_host(at::stack({values.to(at::kDouble), tokens.to(at::kDouble)}));
   const auto found = both.accessor<double, 3>();
   std::vector<Candidates> best(scores.size(0));
   for (int64_t row = 0; row < std::ssize(best); ++row) {
-    for (int64_t i = 0; i < count; ++i)
-      best[row].push_back(
-          {static_cast<float>(found[0][row][i]), static_cast<int64_t>(found[1][row][i])});
+    for (int64_t i = 0; i < count; ++i) {
+      const auto score = static_cast<float>(found[0][row][i]);
+      best[row].push_back({std::isnan(score) ? kNotFinite : std::max(score, kImpossible),
+                           static_cast<int64_t>(found[1][row][i])});
+    }
   }
   return best;
 }

@@ -5,6 +5,9 @@
 
 namespace shardvox::asr {
 
+/// The log-probability of every candidate after a NaN. No sum of kImpossible comes near it.
+inline constexpr float kNotFinite = std::numeric_limits<float>::lowest();
+
 /// Of the tokens that a model chose, the stop token included.
 struct Likelihood {
   double log_probability = 0;
@@ -25,8 +28,8 @@ struct Decoded {
   bool cut = false;  ///< it reached the length bound or a loop, not the stop token
   Likelihood likelihood;
 
-  /// False if the model gave NaN, which leaves every token impossible.
-  bool is_finite() const { return likelihood.log_probability > kImpossible; }
+  /// False if the model gave NaN for any of its tokens.
+  bool is_finite() const { return likelihood.log_probability > kNotFinite; }
 };
 
 struct Candidate {

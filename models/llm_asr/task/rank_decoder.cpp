@@ -68,8 +68,12 @@ RunningBatch::Receiver RankDecoder::receiver_for(Open& opened) const {
                                                           const Decoded& decoded) {
     opened.recording->hear(example, transcript, decoded);
     if (decoded.is_finite() || with_.takes_non_finite) return;
-    opened.problem = "the model's output is not finite; in fp16, set train.precision=fp32";
-    if (!with_.skips) throw InputError("{}: {}", utterances_[opened.place].where(), opened.problem);
+    data::Utterance utterance = utterances_[opened.place];
+    utterance.problem =
+        fmt::format("the model's output for {} is not finite; in fp16, set train.precision=fp32",
+                    utterance.audio.path);
+    if (!with_.skips) throw InputError("{}", utterance.complaint());
+    opened.problem = utterance.problem;
   };
 }
 
