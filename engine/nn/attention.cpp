@@ -1,5 +1,6 @@
 #include "engine/nn/attention.h"
 
+#include <ATen/ceil_div.h>
 #include <c10/core/GradMode.h>
 
 #include "engine/device/cuda.h"
@@ -76,6 +77,19 @@ void count_attention(const at::Tensor& q, const Sequences& sequences, int produc
       {.attention_flop = static_cast<double>(2 * pairs * q.size(1) * q.size(2) * products)});
 }
 
+/// For a rehearsal of a GPU's backward pass. Its kernels write the gradients in their own type, but
+/// sum that of q in fp32, in whole tiles for each sequence.
+Tensors gradients_as_on_gpu(const Tensors& qkv, const Sequences& sequences) {
+  constexpr int64_t kTileRows = 128;
+  constexpr int64_t kTileColumns = 32;
+  const at::Tensor& q = qkv[0];
+  const int64_t rows = q.size(0) + kTileRows * std::ssize(sequences.query_lengths);
+  const at::Tensor sums =
+      q.new_empty({rows, q.size(1), at::round_up(q.size(2), kTileColumns)}, at::kFloat);
+  count_attention(q, sequences, kBackwardProducts);
+  return {q.new_empty(q.sizes()), q.new_empty(qkv[1].sizes()), q.new_empty(qkv[2].sizes())};
+}
+
 /// In a rehearsal it also stands for a GPU's fused kernels, which keep the same tensors.
 at::Tensor attend_on_cpu(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
                          const Sequences& sequences) {
@@ -94,6 +108,7 @@ at::Tensor attend_on_cpu(const at::Tensor& q, const at::Tensor& k, const at::Ten
     const at::Tensor out = cast(wide_out, type);
 
     const Backward backward = [=](const Tensors& d_out) {
+      if (is_gpu(out.device())) return gradients_as_on_gpu(saved, sequences);
       const at::Tensor dq = at::empty(saved[0].sizes(), fp32);
       const at::Tensor dk = at::empty(saved[1].sizes(), fp32);
       const at::Tensor dv = at::empty(saved[2].sizes(), fp32);
