@@ -32,7 +32,6 @@ Linear& Linear::add(Model& model, Unit& unit, const Shape& inputs, std::vector<P
     Shape shape = inputs;
     shape.insert(shape.begin(), part.outputs);
     Parameter* weight = add_random(part.name + ".weight", shape);
-    weight->writes_whole_gradient = true;
     if (!linear.weights_.empty()) weight->follows = linear.weights_.back();
     linear.weights_.push_back(weight);
   }

@@ -7,7 +7,6 @@
 #include <functional>
 #include <memory>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "engine/base/weights.h"
@@ -48,15 +47,18 @@ struct Parameter {
   at::Tensor gradient;
   /// Set by the engine, whose backward pass asks for the gradient of everything that a unit reads.
   bool in_engine = false;
-  /// Set for a Linear's weights, whose first product of a step can replace the gradient. The engine
-  /// then need not zero it, and says so in `gradient_is_unset`.
+  /// A model may set this on a Linear's weight if no other op adds to its `gradient`. The step's
+  /// first product then replaces the gradient, which the engine leaves unset in place of zeroing
+  /// it.
   bool writes_whole_gradient = false;
   bool gradient_is_unset = false;
 
-  /// Any other op that adds to such a weight's gradient must call this first.
   void zero_unset_gradient() {
-    if (std::exchange(gradient_is_unset, false)) gradient.zero_();
+    if (!gradient_is_unset) return;
+    gradient.zero_();
+    gradient_is_unset = false;
   }
+
   int64_t count() const { return element_count(shape); }
   /// Whether a checkpoint or a finished model must hold it.
   bool stored() const { return trainable || origin != Origin::base; }

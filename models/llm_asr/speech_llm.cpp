@@ -27,6 +27,10 @@ SpeechLlm::SpeechLlm(const Architecture& architecture, std::uint64_t seed, int64
   family_.projector->add_units(model_);
   first_decoder_unit_ = model_.units().size();
   family_.decoder->add_units(model_, slice_elements);
+  // In these networks, no op but its own Linear adds to a weight's gradient.
+  for (const auto& linear : model_.linears()) {
+    for (nn::Parameter* weight : linear->weights()) weight->writes_whole_gradient = true;
+  }
   for (const Base& base : family_.bases) {
     load_base(base);
     architecture_.*base.setting = base.files.pinned();
