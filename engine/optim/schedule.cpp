@@ -6,6 +6,8 @@
 namespace shardvox::optim {
 namespace {
 
+constexpr double kLargestFirstStep = 1e12;  // far from where sums of steps would overflow
+
 /// From 1 down to 0, as `done` goes from 0 to 1.
 double half_cosine(double done) {
   return (1 + std::cos(std::numbers::pi * done)) / 2;
@@ -27,6 +29,40 @@ std::pair<int64_t, int64_t> place_in_cycle(int64_t behind, int64_t length, int64
     length *= growth;
   }
   return {behind, length};
+}
+
+/// The number of the step at which the first decay ends.
+int64_t first_end(const Schedule& schedule, int64_t total) {
+  return schedule.total_steps > 0 ? schedule.total_steps : total - 1 + schedule.first_step;
+}
+
+/// The number of the step at which the warm-up ends, in a cycle that ends at `end`.
+double warmup_end(const Schedule& schedule, int64_t end) {
+  constexpr double kRounding = 1e-9;  // keeps 0.07 * 100 from rounding up to 8
+  constexpr double kShortestInDeepSpeed = 2;
+  const double steps =
+      schedule.warmup_steps > 0
+          ? static_cast<double>(schedule.warmup_steps)
+          : std::ceil(schedule.warmup_share * static_cast<double>(end) - kRounding);
+  if (steps <= 0 || schedule.timing == Schedule::Timing::standard) return steps;
+  return std::max(steps, kShortestInDeepSpeed);
+}
+
+/// By how many steps each part of the schedule is late.
+struct Lags {
+  int64_t counter = 0;  ///< which says whether the warm-up is over
+  int64_t rise = 0;
+  int64_t decay = 0;
+};
+
+/// DeepSpeed's counter is -1 in the first step, since its engine advances it after each update. Its
+/// logarithm and its cosine add 1 to that counter, and its straight lines do not.
+Lags lags_of(const Schedule& schedule) {
+  if (schedule.timing == Schedule::Timing::standard) return {};
+  constexpr int64_t kCounter = 2;
+  return {.counter = kCounter,
+          .rise = schedule.rise == Schedule::Rise::log ? kCounter - 1 : kCounter,
+          .decay = schedule.kind == Schedule::Kind::cosine ? kCounter - 1 : kCounter};
 }
 
 int64_t cuts_by(const Schedule& schedule, int64_t now) {
@@ -76,7 +112,15 @@ void Schedule::describe(Settings& settings) {
   settings
       .add("schedule.first_step", first_step,
            "The number of the first step in all of these. PyTorch's schedulers count from 0.")
-      .between(0, 1);
+      .between(0, kLargestFirstStep);
+  settings.add("schedule.timing", timing, {"standard", "deepspeed"},
+               "`deepspeed` gives each step the rate that DeepSpeed's schedulers do, which is one "
+               "or two steps late.");
+  settings
+      .add(
+          "schedule.first_share", first_share,
+          "The share of the peak rate that the run's first step takes, in place of the schedule's.")
+      .at_least(0);
 }
 
 void Schedule::check() const {
@@ -103,24 +147,38 @@ void Schedule::check() const {
 }
 
 double Schedule::factor(int64_t step, int64_t total) const {
+  if (step == 1 && first_share) return *first_share;
   int64_t behind = step - 1;
-  int64_t end = total_steps > 0 ? total_steps : total - 1 + first_step;
+  int64_t end = first_end(*this, total);
   if (restart_growth > 0) std::tie(behind, end) = place_in_cycle(behind, end, restart_growth);
-  const auto now = static_cast<double>(behind + first_step);
-  const auto last = static_cast<double>(end);
-  // The small term keeps 0.07 * 100 from rounding up to 8.
-  const double warmup =
-      warmup_steps > 0 ? static_cast<double>(warmup_steps) : std::ceil(warmup_share * last - 1e-9);
-  if (warmup > 0 && now <= warmup)
-    return warmup_from + (1 - warmup_from) * risen(rise, now, warmup);
+  const int64_t number = behind + first_step;
+  const bool as_deepspeed = timing == Timing::deepspeed;
+  const Lags lags = lags_of(*this);
+  const double warmup = warmup_end(*this, end);
+  const auto counter = static_cast<double>(number - lags.counter);
+  if (warmup > 0 && (as_deepspeed ? counter < warmup : counter <= warmup)) {
+    if (counter < 0) return kind == Kind::cosine ? 0 : warmup_from;  // before DeepSpeed's starts
+    const auto rising = static_cast<double>(number - lags.rise);
+    return warmup_from + (1 - warmup_from) * risen(rise, rising, warmup);
+  }
 
+  if (kind == Kind::step) return std::pow(gamma, cuts_by(*this, number));
+  if (kind == Kind::constant) return 1;
+  const auto now = static_cast<double>(number - lags.decay);
+  const auto last = static_cast<double>(end);
   const auto hold = static_cast<double>(hold_steps);
-  if (kind == Kind::step) return std::pow(gamma, cuts_by(*this, behind + first_step));
-  if (kind == Kind::constant || now <= warmup + hold) return 1;
+  if (as_deepspeed && now >= last) return floor;
+  if (now <= warmup + hold) return 1;
   if (total_steps > 0 && now > last) return floor;
   if (kind == Kind::warmuplr) return std::max(floor, std::pow(warmup / (now - hold), power));
   const double done = (now - warmup - hold) / (last - warmup - hold);
   return floor + (1 - floor) * (kind == Kind::linear ? 1 - done : half_cosine(done));
+}
+
+int64_t Schedule::warmup_length(int64_t total) const {
+  const auto warmup = static_cast<int64_t>(warmup_end(*this, first_end(*this, total)));
+  if (warmup == 0) return 0;
+  return std::max<int64_t>(0, warmup + lags_of(*this).rise - first_step + 1);
 }
 
 }  // namespace shardvox::optim

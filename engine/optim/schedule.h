@@ -10,6 +10,8 @@ struct Schedule {
 
   enum class Rise : std::uint8_t { linear, log, cosine };
 
+  enum class Timing : std::uint8_t { standard, deepspeed };
+
   Kind kind = Kind::constant;
   Rise rise = Rise::linear;
   double warmup_from = 0;
@@ -24,12 +26,16 @@ struct Schedule {
   int64_t step_size = 0;
   std::vector<int64_t> milestones;
   int64_t first_step = 1;
+  Timing timing = Timing::standard;
+  std::optional<double> first_share;
 
   void describe(Settings& settings);
   /// Throws InputError if the keys contradict each other.
   void check() const;
   /// The share of the peak rate at `step`, which counts from 1 to `total`.
   double factor(int64_t step, int64_t total) const;
+  /// The steps of the first warm-up in a run of `total`, up to the one that reaches the peak rate.
+  int64_t warmup_length(int64_t total) const;
 };
 
 }  // namespace shardvox::optim

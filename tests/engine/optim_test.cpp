@@ -13,6 +13,24 @@ TEST(Schedule, AShareOfWarmUpIsRoundedUpToWholeSteps) {
       (optim::Schedule{.kind = optim::Schedule::Kind::cosine, .warmup_share = 1}.factor(5, 5)), 1);
 }
 
+TEST(Schedule, TheWarmUpEndsWithTheFirstStepAtThePeak) {
+  using optim::Schedule;
+  constexpr int64_t kTotal = 41;
+  EXPECT_EQ(Schedule().warmup_length(kTotal), 0);
+  for (Schedule schedule : {Schedule{.warmup_steps = 1}, Schedule{.warmup_steps = 7},
+                            Schedule{.rise = Schedule::Rise::log, .warmup_steps = 7},
+                            Schedule{.kind = Schedule::Kind::linear, .warmup_share = 0.3},
+                            Schedule{.warmup_steps = 7, .first_step = 0},
+                            Schedule{.warmup_steps = 7, .first_step = 3}}) {
+    for (const auto timing : {Schedule::Timing::standard, Schedule::Timing::deepspeed}) {
+      schedule.timing = timing;
+      int64_t step = 1;
+      while (step < kTotal && schedule.factor(step, kTotal) < 1) ++step;
+      EXPECT_EQ(schedule.warmup_length(kTotal), step);
+    }
+  }
+}
+
 TEST(LossScaler, HalvesOnceTheHysteresisIsUsedUpAndFailsAtTheMinimum) {
   const optim::LossScaleConfig config{.initial_power = 2, .minimum = 1.5};
   optim::LossScaler scaler = optim::LossScaler::start(config);

@@ -5,7 +5,9 @@ from typing import Any
 
 import pytest
 
+from tests.conftest import made_once
 from tests.support.harness import refused, train
+from tools.bench.runs import ROOT, peer_environment, run_quietly, torchrun
 
 SPEECH_RECIPE = {
     "train_micro_batch_size_per_gpu": 1,
@@ -128,20 +130,105 @@ def test_what_we_lack_or_the_toml_contradicts_is_refused(
     refused("train", config_with(toy, tmp_path, deepspeed, more), saying=saying)
 
 
-@pytest.mark.reference
-@pytest.mark.parametrize("shape", [{}, {"warmup_type": "linear"}])
-def test_a_warm_up_has_deepspeeds_rates(toy: Path, tmp_path: Path, shape: dict) -> None:
-    import torch
-    from deepspeed.runtime.lr_schedules import WarmupLR
+def scheduled(kind: str, lr: Any = 2e-6, **params: Any) -> dict:
+    optimizer = {"type": "AdamW", "params": {} if lr is None else {"lr": lr}}
+    return {"optimizer": optimizer, "scheduler": {"type": kind, "params": params}}
 
-    params = {"warmup_min_lr": 1e-4, "warmup_max_lr": 1e-3, "warmup_num_steps": 5, **shape}
-    run = train(
-        config_with(toy, tmp_path, {"scheduler": {"type": "WarmupLR", "params": params}}),
-        tmp_path / "run",
-        "train.max_steps=8",
-    )
-    theirs, rates = WarmupLR(torch.optim.SGD([torch.zeros(1)]), **params), []
-    for step in range(8):
-        theirs.step(step + bool(shape))  # its two shapes count from different starts
-        rates += theirs.get_lr()
-    assert run.column("lr") == pytest.approx(rates)
+
+@pytest.mark.parametrize(
+    ("deepspeed", "saying"),
+    [
+        (scheduled("WarmupDecayLR", None, total_num_steps=4), "no learning rate to rise to"),
+        (scheduled("WarmupLR", None), "no learning rate to rise to"),
+        (scheduled("WarmupLR", warmup_max_lr=[1e-3, 1e-4]), "optim.groups"),
+        (scheduled("WarmupLR", warmup_min_lr=1e-3), "above the peak"),
+        (scheduled("WarmupLR", warmup_type="Linear"), "warmup_type"),
+        (scheduled("WarmupLR", total_num_steps=4), "has no such parameter"),
+        (scheduled("WarmupCosineLR", warmup_max_lr=1e-3), "has no such parameter"),
+        (scheduled("WarmupLR", last_batch_iteration=-2), "last_batch_iteration"),
+    ],
+)
+def test_a_schedule_that_we_cannot_follow_is_refused(
+    toy: Path, tmp_path: Path, deepspeed: dict, saying: str
+) -> None:
+    refused("train", config_with(toy, tmp_path, deepspeed), saying=saying)
+
+
+@pytest.mark.parametrize(
+    ("lr", "more", "shares"),
+    [
+        (2e-6, "", [0, 0, 1, 1, 2 / 3]),
+        (None, "optim.lr = 2e-6\ntrain.epochs = 8", [0, 0, 1, 1, 2 / 3, 1 / 3, 0, 0]),
+    ],
+)
+def test_a_decay_with_no_peak_of_its_own_rises_to_the_users_rate(
+    toy: Path, tmp_path: Path, lr: float | None, more: str, shares: list[float]
+) -> None:
+    deepspeed = scheduled("WarmupDecayLR", lr, warmup_num_steps=2, total_num_steps=5)
+    run = train(config_with(toy, tmp_path, deepspeed, more), tmp_path / "run")
+    assert [rate / 2e-6 for rate in run.column("lr")] == pytest.approx(shares)
+
+
+STEPS = 11
+LOWEST_AND_PEAK = {"warmup_min_lr": 1e-4, "warmup_max_lr": 1e-3}
+SCHEDULES = [
+    *(
+        scheduled(kind, warmup_type=shape, warmup_num_steps=warmup, **params)
+        for shape in ("log", "linear")
+        for kind, warmup, params in [
+            ("WarmupLR", 5, LOWEST_AND_PEAK),
+            ("WarmupLR", 1, {}),
+            ("WarmupDecayLR", 3, {"total_num_steps": 7, **LOWEST_AND_PEAK}),
+            ("WarmupDecayLR", 1, {"total_num_steps": 23, "warmup_max_lr": [1e-3]}),
+            ("WarmupCosineLR", 3, {"total_num_steps": 7, "warmup_min_ratio": 0.25}),
+            ("WarmupCosineLR", 1, {"total_num_steps": 23, "cos_min_ratio": 0.125}),
+        ]
+    ),
+    scheduled("WarmupLR", warmup_min_lr=[1e-6], last_batch_iteration=-1),
+    scheduled("WarmupLR", warmup_num_steps=7, last_batch_iteration=0),
+    scheduled("WarmupDecayLR", warmup_num_steps=5, total_num_steps=5, **LOWEST_AND_PEAK),
+    scheduled("WarmupCosineLR", warmup_num_steps=5, total_num_steps=3),
+    scheduled("WarmupCosineLR", warmup_num_steps=5, total_num_steps=13, last_batch_iteration=2),
+    scheduled(
+        "WarmupDecayLR",
+        warmup_num_steps=5,
+        total_num_steps=13,
+        last_batch_iteration=2,
+        **LOWEST_AND_PEAK,
+    ),
+    # What transformers' Trainer makes of "auto", in the last test.
+    scheduled("WarmupDecayLR", warmup_max_lr=2e-6, warmup_num_steps=3, total_num_steps=STEPS),
+]
+
+
+@pytest.fixture(scope="module")
+def deepspeeds_rates(tmp_path_factory: pytest.TempPathFactory) -> list[list[float]]:
+    """Those that its engine steps with, for each of SCHEDULES."""
+
+    def make(folder: Path) -> None:
+        (file := folder / "rates.json").write_text(json.dumps(SCHEDULES))
+        words = [*torchrun(1), "-m", "tests.support.deepspeed_rates", str(file), str(STEPS)]
+        run_quietly(words, {**peer_environment(), "PYTHONPATH": str(ROOT)})
+
+    return json.loads((made_once(tmp_path_factory, "rates", make) / "rates.json").read_text())
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize("index", range(len(SCHEDULES) - 1))
+def test_each_step_has_the_rate_of_deepspeeds_engine(
+    toy: Path, tmp_path: Path, deepspeeds_rates: list[list[float]], index: int
+) -> None:
+    config = config_with(toy, tmp_path, SCHEDULES[index])
+    run = train(config, tmp_path / "run", f"train.max_steps={STEPS}")
+    assert run.column("lr") == pytest.approx(deepspeeds_rates[index], rel=1e-9, abs=1e-18)
+
+
+@pytest.mark.reference
+def test_auto_takes_the_runs_own_rate_warm_up_and_length(
+    toy: Path, tmp_path: Path, deepspeeds_rates: list[list[float]]
+) -> None:
+    names = ("warmup_min_lr", "warmup_max_lr", "warmup_num_steps", "total_num_steps")
+    deepspeed = scheduled("WarmupDecayLR", "auto", **dict.fromkeys(names, "auto"))
+    more = f"optim.lr = 2e-6\nschedule.warmup_share = 0.25\ntrain.epochs = {STEPS}"
+    run = train(config_with(toy, tmp_path, deepspeed, more), tmp_path / "run")
+    assert run.column("lr") == pytest.approx(deepspeeds_rates[-1], rel=1e-9, abs=1e-18)

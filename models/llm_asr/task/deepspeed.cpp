@@ -50,6 +50,20 @@ constexpr std::array kNoEffect{"bf16.*",
                                "zero_optimization.gather_16bit_weights_on_model_save",
                                "zero_optimization.zero_hpz_partition_size"};
 
+constexpr const char* kOptimizerRate = "optimizer.params.lr";
+constexpr const char* kPeakRate = "scheduler.params.warmup_max_lr";
+constexpr const char* kLowestRate = "scheduler.params.warmup_min_lr";
+constexpr const char* kTotalSteps = "scheduler.params.total_num_steps";
+constexpr const char* kLowestRatio = "scheduler.params.warmup_min_ratio";
+constexpr const char* kFinalRatio = "scheduler.params.cos_min_ratio";
+
+/// The parameters that only DeepSpeed's other schedulers take.
+std::vector<const char*> parameters_foreign_to(const std::string& scheduler) {
+  if (scheduler == "warmupcosinelr") return {kPeakRate, kLowestRate};
+  if (scheduler == "warmupdecaylr") return {kLowestRatio, kFinalRatio};
+  return {kLowestRatio, kFinalRatio, kTotalSteps};
+}
+
 /// DeepSpeed's parser also takes comments, and a comma before a closing bracket.
 std::string as_plain_json(std::string_view text) {
   const std::string skip_strings = R"re("(?:[^"\\]|\\.)*+"(*SKIP)(*FAIL)|)re";
@@ -79,6 +93,7 @@ class Translator {
   void run() {
     log::info("{}:", path_.string());
     const bool has_stage = keys_.contains("zero_optimization.stage");
+    const bool names_a_rate = keys_.contains(kOptimizerRate) || keys_.contains(kPeakRate);
     add_scheduler_defaults();
     std::erase_if(keys_, [&](const auto& entry) {
       if (entry.second != "auto") return false;
@@ -93,6 +108,7 @@ class Translator {
     precision();
     sharding();
     buckets();
+    scheduler_kind(names_a_rate);
     optimizer();
     scheduler();
     rest();
@@ -111,13 +127,21 @@ class Translator {
     }
   }
 
+  /// In lower case; empty for none.
+  std::string scheduler_type() const {
+    const auto type = keys_.find("scheduler.type");
+    if (type == keys_.end() || !type->second.is_string()) return "";
+    return lower_case(type->second.get<std::string>());
+  }
+
+  /// All but WarmupDecayLR's peak of 0.001, which would replace the rate that the user wrote.
   void add_scheduler_defaults() {
+    constexpr int64_t kWarmupSteps = 1000;
+    constexpr double kCosineFloor = 1e-4;
     if (!keys_.contains("scheduler.type")) return;
-    const Json type = keys_.at("scheduler.type");
     keys_.emplace("scheduler.params.warmup_type", "log");
-    keys_.emplace("scheduler.params.warmup_num_steps", 1000);
-    if (type == "WarmupDecayLR") keys_.emplace("scheduler.params.warmup_max_lr", 1e-3);
-    if (type == "WarmupCosineLR") keys_.emplace("scheduler.params.cos_min_ratio", 1e-4);
+    keys_.emplace("scheduler.params.warmup_num_steps", kWarmupSteps);
+    if (scheduler_type() == "warmupcosinelr") keys_.emplace(kFinalRatio, kCosineFloor);
   }
 
   /// Null if it is absent.
@@ -254,8 +278,10 @@ class Translator {
         note("optimizer.params.adam_w_mode", decoupled, "part of optim.kind");
     }
     // A warm-up's own peak replaces the optimizer's rate.
-    if (keys_.contains("scheduler.params.warmup_max_lr") && keys_.contains("optimizer.params.lr"))
-      note("optimizer.params.lr", take("optimizer.params.lr"), "replaced by warmup_max_lr");
+    if (keys_.contains(kPeakRate) && keys_.contains(kOptimizerRate)) {
+      replaced_rate_ = take(kOptimizerRate);
+      note(kOptimizerRate, replaced_rate_, "replaced by warmup_max_lr");
+    }
     for (const std::string name : {"lr", "betas", "eps", "weight_decay"})
       copy("optimizer.params." + name, "optim." + name);
     if (keys_.contains("optimizer.params.bias_correction") &&
@@ -264,26 +290,94 @@ class Translator {
            "always so");
   }
 
-  void scheduler() {
+  void scheduler_kind(bool names_a_rate) {
     if (!keys_.contains("scheduler.type")) return;
-
+    has_scheduler_ = true;
+    const Json type = keys_.at("scheduler.type");
+    const std::vector<const char*> foreign = parameters_foreign_to(scheduler_type());
     choose("scheduler.type", "schedule.kind",
            {{"warmuplr", "constant"}, {"warmupdecaylr", "linear"}, {"warmupcosinelr", "cosine"}});
-    choose("scheduler.params.warmup_type", "schedule.warmup_shape",
-           {{"log", "log"}, {"linear", "linear"}});
-    copy("scheduler.params.warmup_max_lr", "optim.lr");
-    copy("scheduler.params.warmup_num_steps", "schedule.warmup_steps");
-    copy("scheduler.params.total_num_steps", "train.max_steps");
-    copy("scheduler.params.warmup_min_ratio", "schedule.warmup_from");
-    copy("scheduler.params.cos_min_ratio", "schedule.floor");
-    const std::string name = "scheduler.params.warmup_min_lr";
-    if (const Json lowest = take(name); !lowest.is_null()) {
-      const double share =
-          lowest == 0 ? 0 : number(name, lowest) / current("optim.lr").get<double>();
-      set(name, lowest, "schedule.warmup_from", share);
-      if (share > 0 && current("schedule.kind") == "linear")
-        set(name, lowest, "schedule.floor", share);
+    set("scheduler.type", type, "schedule.timing", "deepspeed");
+    for (const char* name : foreign) {
+      if (keys_.contains(name))
+        refuse(name, keys_.at(name), fmt::format("{} has no such parameter", dump_json(type)));
     }
+    if (!names_a_rate && !settings_.given("optim.lr"))
+      throw InputError("{}: its scheduler has no learning rate to rise to; set optim.lr, or {}",
+                       path_.string(), kOptimizerRate);
+  }
+
+  /// DeepSpeed also takes a list, with a rate for each of the trainer's groups of parameters.
+  void take_one_rate_from_list(const char* name) {
+    if (!keys_.contains(name) || !keys_.at(name).is_array()) return;
+    const Json rates = keys_.at(name);
+    const auto is_first = [&](const Json& rate) { return rate == rates.front(); };
+    if (rates.empty() || !std::all_of(rates.begin(), rates.end(), is_first))
+      refuse(name, rates, "give one rate, and those of other parameters in optim.groups");
+    keys_.at(name) = rates.front();
+  }
+
+  double share_of_peak(const std::string& name, const Json& rate) const {
+    const double own = number(name, rate);
+    const auto peak = current("optim.lr").get<double>();
+    return peak == 0 ? 0 : own / peak;
+  }
+
+  void scheduler() {
+    if (!has_scheduler_) return;
+    take_one_rate_from_list(kPeakRate);
+    take_one_rate_from_list(kLowestRate);
+    copy(kPeakRate, "optim.lr");
+    warmup();
+    decay();
+    first_step();
+  }
+
+  void warmup() {
+    // DeepSpeed takes any other word for "log", even "Linear".
+    const std::string shape = "scheduler.params.warmup_type";
+    if (keys_.contains(shape) && keys_.at(shape) != "log" && keys_.at(shape) != "linear")
+      refuse(shape, keys_.at(shape), "it can be linear or log");
+    copy(shape, "schedule.warmup_shape");
+    copy("scheduler.params.warmup_num_steps", "schedule.warmup_steps");
+    copy(kLowestRatio, "schedule.warmup_from");
+    const Json lowest = take(kLowestRate);
+    if (lowest.is_null()) return;
+    const double share = share_of_peak(kLowestRate, lowest);
+    if (share > 1) refuse(kLowestRate, lowest, "it is above the peak rate");
+    set(kLowestRate, lowest, "schedule.warmup_from", share);
+    if (share > 0 && current("schedule.kind") == "linear")
+      set(kLowestRate, lowest, "schedule.floor", share);
+  }
+
+  /// As in DeepSpeed, the decay keeps its length however long the run is.
+  void decay() {
+    const Json kind = current("schedule.kind");
+    const bool decays = kind != "constant" && kind != "step";  // the command line may set it
+    if (decays) copy(kFinalRatio, "schedule.floor");
+    if (const Json floor = take(kFinalRatio); !floor.is_null())
+      note(kFinalRatio, floor, "the command line sets schedule.kind");
+    const Json total = take(kTotalSteps);
+    if (total.is_null()) return;
+    if (number(kTotalSteps, total) < 1) refuse(kTotalSteps, total, "it must be positive");
+    if (decays) set(kTotalSteps, total, "schedule.total_steps", total);
+    if (!settings_.given("train.max_steps") && !settings_.given("train.epochs"))
+      set(kTotalSteps, total, "train.max_steps", total);
+  }
+
+  void first_step() {
+    constexpr int64_t kAtStart = -1;
+    const std::string name = "scheduler.params.last_batch_iteration";
+    const Json last = take(name);
+    if (last.is_null()) return;
+    if (!integers_fit<int32_t>(last) || last < kAtStart)
+      refuse(name, last, "it can be a whole number from -1");
+    if (last == kAtStart) return note(name, last, "the schedule's start");
+    set(name, last, "schedule.first_step", last.get<int64_t>() - kAtStart + 1);
+    // Such a scheduler leaves the optimizer's own rate in place until after the first step.
+    const double share =
+        replaced_rate_.is_null() ? 1 : share_of_peak(kOptimizerRate, replaced_rate_);
+    set(name, last, "schedule.first_share", share);
   }
 
   void rest() const {
@@ -303,6 +397,8 @@ class Translator {
   Settings& settings_;
   std::map<std::string, Json> keys_;  ///< those not yet dealt with, by their dotted names
   bool left_open_ = false;            ///< the precision is "auto"
+  bool has_scheduler_ = false;
+  Json replaced_rate_;  ///< the optimizer's, if the scheduler has a peak of its own
 };
 
 }  // namespace
