@@ -1,3 +1,5 @@
-shardvox_library(lora SOURCES adapter.cpp config.cpp initialise.cpp low_rank.cpp merge.cpp peft.cpp
+shardvox_library(lora
+  SOURCES adapter.cpp average.cpp config.cpp initialise.cpp low_rank.cpp merge.cpp peft.cpp
+          peft_config.cpp
   PUBLIC shardvox::nn)
 shardvox_use_torch_header(shardvox_lora)

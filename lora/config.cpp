@@ -35,10 +35,6 @@ std::vector<std::string> layers_of(const char* key, const std::string& target,
   return found;
 }
 
-std::string scope_of(const std::string& layer) {
-  return layer.substr(0, layer.find('.'));
-}
-
 void apply_override(const Override& own, const Config& config, const Targets& targets,
                     Specs& specs) {
   bool adapted = false;
@@ -56,6 +52,14 @@ void apply_override(const Override& own, const Config& config, const Targets& ta
     throw InputError(
         "lora.modules: \"{}\" matches no layer that has an adapter; add it to lora.targets",
         own.match);
+}
+
+/// Those that PEFT's `bias = "all"` trained outside the adapters' scope.
+void drop_lone_biases(Spec& spec) {
+  const std::set<std::string> all = spec.trained_whole;
+  std::erase_if(spec.trained_whole, [&](const std::string& name) {
+    return name.ends_with(".bias") && !all.contains(name.substr(0, name.rfind('.')) + ".weight");
+  });
 }
 
 /// Any key that describes adapters asks for them on every layer, unless the run starts with some.
@@ -81,7 +85,8 @@ void Config::describe(Settings& settings) {
       .between(0, kMaxRank);
   settings
       .add("lora.alpha", alpha,
-           "Their output is scaled by alpha / rank. By default twice the rank.")
+           "Their output is scaled by alpha / rank. By default twice the rank. Adapters that the "
+           "run starts from keep what they have learnt.")
       .above(0);
   settings.add("lora.dropout", dropout, "Dropout on their input. By default 0.").fraction();
   settings.add("lora.targets", targets,
@@ -136,6 +141,7 @@ Specs plan(const Config& config, const Targets& targets, Specs existing) {
     spec.alpha = config.alpha.value_or(spec.alpha);
     spec.dropout = config.dropout.value_or(spec.dropout);
     spec.rslora = config.rslora.value_or(spec.rslora);
+    if (spec.bias == "all" && config.bias.value_or("all") != "all") drop_lone_biases(spec);
     spec.bias = config.bias.value_or(spec.bias);
   }
   for (const Override& own : config.modules) apply_override(own, config, targets, specs);

@@ -39,7 +39,8 @@ struct Targets {
 };
 
 /// The adapters that the model should have: `existing` ones, which come with weights, and those
-/// that `config` asks for. Throws InputError if a target matches nothing.
+/// that `config` asks for. Throws InputError if a target matches nothing. Where a scale changes,
+/// the weights need keep_updates().
 Specs plan(const Config& config, const Targets& targets, Specs existing);
 
 }  // namespace shardvox::lora

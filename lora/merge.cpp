@@ -44,7 +44,35 @@ Weight beside_negated(const Weight& up, const Weight& first) {
           }};
 }
 
+Weight multiplied(const Weight& weight, double factor) {
+  return {weight.shape, weight.origin, [=](int64_t element, std::span<float> to) {
+            weight.read(element, to);
+            view(to).mul_(factor);
+          }};
+}
+
 }  // namespace
+
+std::vector<std::string> layers_with_other_scale(const Specs& trained, const Specs& wanted) {
+  std::vector<std::string> layers;
+  for (const auto& [scope, spec] : trained) {
+    for (const std::string& layer : spec.modules) {
+      if (spec.scale_of(layer) != wanted.at(scope).scale_of(layer)) layers.push_back(layer);
+    }
+  }
+  return layers;
+}
+
+void keep_updates(const Specs& trained, const Specs& wanted, Weights& weights) {
+  for (const std::string& layer : layers_with_other_scale(trained, wanted)) {
+    const std::string scope = scope_of(layer);
+    const double factor = trained.at(scope).scale_of(layer) / wanted.at(scope).scale_of(layer);
+    for (const char* up : {kUp, kFirstUp}) {
+      const auto found = weights.find(layer + up);
+      if (found != weights.end()) found->second = multiplied(found->second, factor);
+    }
+  }
+}
 
 void fold(Specs& specs, Weights& weights) {
   for (auto& [scope, spec] : specs) {

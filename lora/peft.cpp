@@ -1,72 +1,22 @@
 #include "lora/peft.h"
 
 #include <algorithm>
-#include <regex>
+#include <array>
 
 #include "engine/base/safetensors.h"
 
 #include "lora/merge.h"
+#include "lora/peft_config.h"
 
 namespace shardvox::lora {
 namespace {
 
-constexpr const char* kConfigFile = "adapter_config.json";
 constexpr const char* kWeightFile = "adapter_model.safetensors";
 constexpr std::string_view kWrapper = "base_model.model.";
 constexpr std::string_view kBaseLayer = ".base_layer";
-constexpr std::size_t kLongestPattern = 1000;  // std::regex recurses, and would overflow the stack
 
-Spec read_spec(const JsonObject& config) {
-  config.expect("peft_type", "LORA");
-
-  for (const char* key : {"use_dora", "use_qalora", "use_bdlora", "lora_bias", "fan_in_fan_out"})
-    config.expect(key, false);
-  for (const char* key :
-       {"layer_replication", "target_parameters", "trainable_token_indices",
-        "alora_invocation_tokens", "arrow_config", "kasa_config", "monteclora_config"}) {
-    if (config.has(key) && !config.at(key).empty()) config.refuse(key);
-  }
-  // These initialisations change the base weights, so the adapter does not fit the original ones.
-  if (const char* key = "init_lora_weights"; config.has(key) && config.at(key).is_string()) {
-    const auto kind = config.get<std::string>(key);
-    if (kind != "gaussian" && kind != "eva" && kind != "orthogonal")
-      config.refuse(key, "convert it to a plain LoRA adapter with PEFT");
-  }
-  Spec spec{config.size("r"),
-            config.get<double>("lora_alpha"),
-            config.get("lora_dropout", 0.0),
-            {},
-            config.get("use_rslora", false)};
-  spec.bias = config.get<std::string>("bias", "none");
-  if (spec.bias != "none" && spec.bias != "lora_only" && spec.bias != "all") config.refuse("bias");
-  if (spec.dropout < 0 || spec.dropout >= 1) config.refuse("lora_dropout");
-  return spec;
-}
-
-bool ends_with_pattern(const std::string& layer, const std::string& pattern) {
-  const bool is_plain = pattern.find_first_of("\\^$*+?([{|") == std::string::npos;
-  if (is_plain) return layer.ends_with("." + pattern);
-  return std::regex_match(layer, std::regex("(.*\\.)?(" + pattern + ")"));
-}
-
-/// What a `rank_pattern` or an `alpha_pattern` gives the layer.
-template <class T>
-std::optional<T> patterned(const JsonObject& config, const char* key, const std::string& layer) {
-  const auto values = config.get(key, std::map<std::string, T>());
-  if (values.contains(layer)) return values.at(layer);
-  std::optional<T> found;
-  for (const auto& [pattern, value] : values) {
-    if (pattern.size() > kLongestPattern) config.refuse(key);
-    try {
-      if (!ends_with_pattern(layer, pattern)) continue;
-    } catch (const std::regex_error&) {
-      config.refuse(key);
-    }
-    if (found && *found != value) config.refuse(key, "two patterns match " + layer);
-    found = value;
-  }
-  return found;
-}
+/// PEFT's name for each of our layers.
+using Modules = std::map<std::string, std::string>;
 
 /// An adapter made on a larger model, such as the whole of Whisper, has the scope in its names.
 std::string in_scope(const std::string& name, const std::string& scope) {
@@ -78,31 +28,95 @@ std::string layer_of(const std::string& name) {
   return name.ends_with(kDown) || name.ends_with(kUp) ? name.substr(0, name.rfind(".lora_")) : "";
 }
 
-/// Adds to `strays` the factors that fit no layer.
-PeftAdapter interpret(const JsonObject& config, const Weights& stored, const Targets& targets,
-                      const Rename& rename, std::vector<std::string>& strays) {
-  const Spec common = read_spec(config);
-  PeftAdapter adapter;
+/// A file's tensors under one way of naming them.
+struct Reading {
+  Weights weights;
+  Modules modules;
+  std::set<std::string> modules_to_save;  ///< their tensors
+  std::vector<std::string> strays;        ///< the factors that fit no layer
+};
+
+/// With `bias = "all"`, PEFT stores a saved module's bias twice more, under its wrapper's names.
+bool is_wrappers_copy(const std::string& name, const Weights& stored) {
+  constexpr std::array<std::string_view, 2> kCopies{".modules_to_save", ".original_module"};
+  return name.ends_with(".bias") && std::ranges::any_of(kCopies, [&](std::string_view part) {
+           const std::size_t at = name.find(part);
+           return at != std::string::npos &&
+                  stored.contains(name.substr(0, at) + name.substr(at + part.size()));
+         });
+}
+
+Reading read_as(const Rename& rename, const PeftConfig& config, const Weights& stored,
+                const Targets& targets) {
+  Reading reading;
   for (const auto& [full_name, weight] : stored) {
+    if (is_wrappers_copy(full_name, stored)) continue;
     std::string plain = full_name.substr(full_name.starts_with(kWrapper) ? kWrapper.size() : 0);
     if (const std::size_t at = plain.find(kBaseLayer); at != std::string::npos)
       plain.erase(at, kBaseLayer.size());
     const std::string name = rename(plain);
-    adapter.weights[name] = weight;
-    if (plain.find(".lora_") == std::string::npos) continue;
-    const std::string layer = layer_of(name);
-    if (std::ranges::count(targets.layers, layer) == 0) {
-      strays.push_back(full_name);
-      continue;
+    reading.weights[name] = weight;
+    if (plain.find(".lora_") == std::string::npos) {
+      if (config.trains_whole(plain)) reading.modules_to_save.insert(name);
+    } else if (std::ranges::count(targets.layers, layer_of(name)) == 0) {
+      reading.strays.push_back(full_name);
+    } else {
+      reading.modules[layer_of(name)] = layer_of(plain);
     }
-    Spec& spec = adapter.specs.emplace(layer.substr(0, layer.find('.')), common).first->second;
-    spec.modules.insert(layer);
-    if (const auto rank = patterned<int64_t>(config, "rank_pattern", layer_of(plain)))
-      spec.ranks[layer] = std::clamp<int64_t>(*rank, 1, kMaxRank);
-    if (const auto alpha = patterned<double>(config, "alpha_pattern", layer_of(plain)))
-      spec.alphas[layer] = *alpha;
+  }
+  return reading;
+}
+
+/// PEFT's name for a layer of which the file has no tensor, by analogy with one that it has.
+std::optional<std::string> infer_module(const std::string& layer, const Modules& known,
+                                        const Rename& rename) {
+  const auto neighbour = known.lower_bound(scope_of(layer) + ".");
+  if (neighbour == known.end() || scope_of(neighbour->first) != scope_of(layer))
+    return std::nullopt;
+  const auto& [ours, theirs] = *neighbour;
+  const auto [our_end, their_end] =
+      std::mismatch(ours.rbegin(), ours.rend(), theirs.rbegin(), theirs.rend());
+  const std::string our_start(ours.begin(), our_end.base());
+  if (!layer.starts_with(our_start)) return std::nullopt;
+  std::string module = std::string(theirs.begin(), their_end.base());
+  module += layer.substr(our_start.size());
+  if (rename(module + kDown) != layer + kDown) return std::nullopt;
+  return module;
+}
+
+PeftAdapter interpret(const std::string& file, const Reading& reading, const PeftConfig& config,
+                      const Targets& targets, const Rename& rename) {
+  if (reading.modules.empty())
+    throw InputError("{} holds no LoRA tensors; export the adapter again", file);
+  PeftAdapter adapter{.weights = reading.weights, .ties_tables = config.ties_tables()};
+  for (const auto& [layer, module] : reading.modules) {
+    if (!adapter.weights.contains(layer + kDown) || !adapter.weights.contains(layer + kUp))
+      throw InputError("{} lacks lora_A or lora_B for {}; export the adapter again", file, layer);
+    config.require_target(module);
+    config.add_layer(adapter.specs, layer, module);
+  }
+  // PEFT gives a new adapter to each target that the file lacks.
+  for (const std::string& layer : targets.layers) {
+    if (reading.modules.contains(layer)) continue;
+    const std::optional<std::string> module = infer_module(layer, reading.modules, rename);
+    if (module && config.targets(*module)) config.add_layer(adapter.specs, layer, *module);
+  }
+  Spec& first = adapter.specs.begin()->second;
+  first.trained_whole = reading.modules_to_save;
+  for (const auto& [name, weight] : adapter.weights) {
+    // To PEFT, "all" is all of the model, and not only the parts that have adapters.
+    if (first.bias == "all" && name.ends_with(".bias") && !adapter.specs.contains(scope_of(name)))
+      first.trained_whole.insert(name);
   }
   return adapter;
+}
+
+/// PEFT reads a key as a pattern for the end of a name, so one that also ends another is anchored.
+std::string pattern_key(const std::string& module, const std::vector<std::string>& all) {
+  const bool is_ambiguous = std::ranges::any_of(all, [&](const std::string& other) {
+    return other != module && plain_key_matches(module, other);
+  });
+  return is_ambiguous ? "^" + module : module;
 }
 
 std::string advice_on(const std::vector<std::string>& strays) {
@@ -133,7 +147,7 @@ PeftAdapter read_peft(const fs::path& folder, const Targets& targets, const Rena
 
 PeftAdapter read_peft(const fs::path& path, const Weights& stored, const Targets& targets,
                       const Rename& from_base) {
-  const JsonObject config = JsonObject::read(path.parent_path() / kConfigFile);
+  const PeftConfig config(path.parent_path());
   const std::string file = path.string();
   std::vector<Rename> namings{from_base};
   for (const std::string& scope : targets.scopes)
@@ -141,22 +155,10 @@ PeftAdapter read_peft(const fs::path& path, const Weights& stored, const Targets
 
   std::vector<std::string> fewest_strays;
   for (const Rename& rename : namings) {
-    std::vector<std::string> strays;
-    PeftAdapter adapter = interpret(config, stored, targets, rename, strays);
-    if (!strays.empty()) {
-      if (fewest_strays.empty() || strays.size() < fewest_strays.size()) fewest_strays = strays;
-      continue;
-    }
-    if (adapter.specs.empty())
-      throw InputError("{} holds no LoRA tensors; export the adapter again", file);
-    for (const auto& [scope, spec] : adapter.specs) {
-      for (const std::string& layer : spec.modules) {
-        if (!adapter.weights.contains(layer + kDown) || !adapter.weights.contains(layer + kUp))
-          throw InputError("{} lacks lora_A or lora_B for {}; export the adapter again", file,
-                           layer);
-      }
-    }
-    return adapter;
+    const Reading reading = read_as(rename, config, stored, targets);
+    if (reading.strays.empty()) return interpret(file, reading, config, targets, rename);
+    if (fewest_strays.empty() || reading.strays.size() < fewest_strays.size())
+      fewest_strays = reading.strays;
   }
   throw InputError("{} has tensors that fit no layer of this model: {}. {}", file,
                    list_some(fewest_strays, 3), advice_on(fewest_strays));
@@ -180,17 +182,21 @@ void write_peft(const fs::path& folder, PeftAdapter adapter, const std::string& 
               {"bias", first.bias},
               {"inference_mode", true}};
   std::set<std::string> adapted;
+  std::vector<std::string> modules;
+  for (const auto& [scope, spec] : adapter.specs) {
+    adapted.insert(spec.modules.begin(), spec.modules.end());
+    std::ranges::transform(spec.modules, std::back_inserter(modules), module_name);
+  }
+  config["target_modules"] = modules;
   for (const auto& [scope, spec] : adapter.specs) {
     for (const std::string& layer : spec.modules) {
-      adapted.insert(layer);
-      config["target_modules"].push_back(module_name(layer));
+      const std::string key = pattern_key(module_name(layer), modules);
       const int64_t rank = spec.rank_of(layer);
       const double root = std::sqrt(static_cast<double>(rank));
       double alpha = spec.alpha_of(layer);
       if (spec.rslora != first.rslora) alpha *= spec.rslora ? root : 1 / root;
-      if (rank != first.rank) config["rank_pattern"][module_name(layer)] = rank;
-      if (alpha != first.alpha)
-        config["alpha_pattern"][module_name(layer)] = integer_if_whole(alpha);
+      if (rank != first.rank) config["rank_pattern"][key] = rank;
+      if (alpha != first.alpha) config["alpha_pattern"][key] = integer_if_whole(alpha);
     }
   }
   Weights tensors;
@@ -205,7 +211,7 @@ void write_peft(const fs::path& folder, PeftAdapter adapter, const std::string& 
   }
   fs::create_directories(folder);
   write_safetensors(folder / kWeightFile, tensors, tick);
-  write_atomically(folder / kConfigFile, dump_json(config, 2) + "\n");
+  write_atomically(folder / kPeftConfigFile, dump_json(config, 2) + "\n");
 }
 
 }  // namespace shardvox::lora

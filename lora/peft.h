@@ -12,6 +12,7 @@ using Rename = std::function<std::string(const std::string&)>;
 struct PeftAdapter {
   Specs specs;
   Weights weights;  ///< the factors and whatever else was trained, by their names in our model
+  bool ties_tables = false;  ///< PEFT's `ensure_weight_tying`
 };
 
 /// The file's names may be relative to a scope, or those that `from_base` knows. Throws InputError

@@ -20,6 +20,8 @@ struct Spec {
   std::map<std::string, double> alphas;
   std::string bias = "none";     ///< which biases train: also "lora_only" or "all"
   std::string init = "default";  ///< or "pissa" or "lora_ga"
+  /// Tensors of any module that train with these adapters, as PEFT's `modules_to_save` do.
+  std::set<std::string> trained_whole;
 
   int64_t rank_of(const std::string& layer) const {
     return ranks.contains(layer) ? ranks.at(layer) : rank;
@@ -36,10 +38,14 @@ struct Spec {
 };
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Spec, rank, alpha, dropout, modules, rslora, ranks,
-                                                alphas, bias, init)
+                                                alphas, bias, init, trained_whole)
 
 /// By that top-level module, their scope.
 using Specs = std::map<std::string, Spec>;
+
+inline std::string scope_of(const std::string& layer) {
+  return layer.substr(0, layer.find('.'));
+}
 
 inline constexpr const char* kDown = ".lora_A.weight";
 inline constexpr const char* kUp = ".lora_B.weight";

@@ -12,6 +12,7 @@ add_executable(shardvox-tests
   engine/base_test.cpp engine/optim_test.cpp engine/partition_test.cpp engine/placement_test.cpp
   engine/schedule_test.cpp engine/train_test.cpp
   fuzz/targets.cpp fuzz/weight_targets.cpp
+  lora/peft_test.cpp
   io/text_test.cpp data/data_test.cpp data/manifest_test.cpp)
 target_link_libraries(shardvox-tests PRIVATE shardvox_kernel_tests shardvox::asr_task)
 shardvox_use_torch_header(shardvox-tests)

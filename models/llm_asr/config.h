@@ -27,6 +27,7 @@ struct Architecture {
   std::optional<std::string> quantize;
   std::optional<bool> no_speech;
   std::optional<bool> untie_head;
+  std::optional<bool> cut_hotwords;
   bool shapes_only = false;  ///< no setting: a plan needs no weight's values, so none is downloaded
 
   /// Every key that has a value.
@@ -70,6 +71,9 @@ struct Architecture {
         "model.untie_head", untie_head,
         "Give the output layer a table of its own, where the base shares the embedding's. An "
         "adapter that has its own sets it.");
+    settings.add("model.cut_hotwords", cut_hotwords,
+                 "Decode with the start of a list of hotwords that is too long for Whisper's "
+                 "prompt. By default such a list is refused.");
     settings
         .add("model.front_end", front_end,
              "Whose features and frame rate Fun-ASR-Nano gets. By default those of the layout that "
@@ -168,6 +172,13 @@ struct StartConfig {
   std::vector<std::string> freeze{"encoder", "decoder"};
   std::vector<std::string> allow_missing;
   std::string initializer = "pytorch";
+  bool allow_other_base = false;
+
+  /// The key that every command takes which opens a MODEL.
+  void describe_base_check(Settings& settings) {
+    settings.add("model.allow_other_base", allow_other_base,
+                 "Use a MODEL on base weights other than those that it was trained on.");
+  }
 
   void describe(Settings& settings) {
     settings.add("model.from", from,
@@ -185,10 +196,12 @@ struct StartConfig {
             {"pytorch", "xavier_uniform", "xavier_normal", "kaiming_uniform", "kaiming_normal"});
     settings.add("model.freeze", freeze,
                  "Dotted prefixes, or patterns with `*`, of parameters that do not train. Adapters "
-                 "train unless a pattern has `lora_` in it.");
+                 "train unless a pattern has `lora_` in it, and their `modules_to_save` unless a "
+                 "pattern names less than the encoder or the decoder.");
     settings.add(
         "model.allow_missing", allow_missing,
         "Prefixes or patterns of parameters that may start at random because no file has them.");
+    describe_base_check(settings);
   }
 };
 

@@ -18,7 +18,8 @@ std::string adapter_folder(const std::string& scope) {
 }  // namespace
 
 Description Description::of(const SpeechLlm& llm) {
-  return {llm.architecture().to_json(), llm.adapters(), llm.bases()};
+  return {llm.architecture().to_json(), llm.adapters(), llm.bases(), Json::object(),
+          llm.starting_files()};
 }
 
 Description Description::read(const fs::path& folder) {
@@ -33,7 +34,7 @@ Description Description::read(const fs::path& folder) {
     file.refuse("format_version", "a newer Shardvox wrote it, so upgrade");
   return {file.object("settings").json(), file.get<lora::Specs>("adapters"),
           file.get<std::map<std::string, std::string>>("bases"),
-          file.get("history", Json::object())};
+          file.get("history", Json::object()), file.get("starting_files", std::set<std::string>())};
 }
 
 Json Description::to_json() const {
@@ -41,7 +42,8 @@ Json Description::to_json() const {
           {"settings", settings},
           {"adapters", adapters},
           {"bases", bases},
-          {"history", history}};
+          {"history", history},
+          {"starting_files", starting_files}};
 }
 
 fs::path Description::find(const fs::path& folder) {

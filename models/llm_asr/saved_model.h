@@ -16,6 +16,7 @@ struct Description {
   /// For the model card, if known: the data's size in `utterances` and `seconds`, and `settings`.
   /// An export adds the `bases` that it was made from, the `scores` and any `blend`.
   Json history = Json::object();
+  std::set<std::string> starting_files;  ///< SpeechLlm::starting_files()
 
   static Description of(const SpeechLlm& llm);
   /// The folder with the model.json of a MODEL, which in an export lies inside; empty for none.

@@ -64,6 +64,11 @@ class SpeechLlm {
   void merge_adapters();
   const lora::Specs& adapters() const { return adapters_; }
 
+  /// Checksums of the files of model.init and lora.init_from that it has started from, in any
+  /// phase.
+  const std::set<std::string>& starting_files() const { return starting_files_; }
+  void add_starting_file(std::string checksum) { starting_files_.insert(std::move(checksum)); }
+
   /// Throws InputError, with the reason alone, if it does not fit the encoder or the context.
   void check(const Example& example) const;
   bool fits(const Example& example) const;
@@ -117,6 +122,7 @@ class SpeechLlm {
   hub::Tokenizer tokenizer_;
   std::unique_ptr<Prompt> prompt_;
   lora::Specs adapters_;
+  std::set<std::string> starting_files_;
   std::map<std::string, std::string> bases_;
 };
 

@@ -5,8 +5,8 @@
 
 namespace shardvox::asr {
 
-/// Whether one of the adapters to start from has its own embedding or output layer, where the model
-/// has one table for both. PEFT then keeps the two apart.
+/// Whether one of the adapters to start from has or trains its own embedding or output layer, where
+/// the model has one table for both. PEFT then keeps the two apart.
 bool needs_untied_head(const SpeechLlm& llm, const lora::Config& adapters);
 
 /// Those that model.quantize applies to.
@@ -19,8 +19,10 @@ struct SavedModel {
 };
 
 /// Adds the adapters, lays each source of weights over the base, and freezes. Later sources win:
-/// `saved`, then `model.init`, then `lora.init_from`. Throws InputError if a tensor matches no
-/// parameter, or if a parameter that should be loaded would start at random.
+/// `saved`, then `model.init`, then `lora.init_from`, except that the last yields to a file that
+/// has trained adapters. Trained adapters keep their updates under any `lora.alpha`. Throws
+/// InputError if the base is not that of `saved`, if a tensor matches no parameter, or if a
+/// parameter that should be loaded would start at random.
 void set_starting_point(SpeechLlm& llm, const std::optional<SavedModel>& saved,
                         const StartConfig& config, const lora::Config& adapters,
                         Activity& activity);

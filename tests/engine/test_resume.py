@@ -12,7 +12,6 @@ from tests.support.harness import (
     near,
     refused,
     rows_of,
-    shardvox,
     started,
     train,
     wait_until,
@@ -251,13 +250,3 @@ def test_resuming_from_another_runs_checkpoint_sets_all_own_ones_aside(
     train(config, run.folder, *settings, f"checkpoint.resume_from={other.checkpoint(4)}")
     assert run.checkpoints == [6]
     assert len(list(run.folder.glob("set-aside/*/step-*"))) == 2
-
-
-def test_a_model_says_when_its_base_has_changed(own_toy: Path, tmp_path: Path) -> None:
-    run = train(own_toy / "lora.toml", tmp_path / "run", "train.max_steps=0")
-    words = ["transcribe", run.final, own_toy / "audio/00000.wav", "decode.max_tokens_per_second=0"]
-    assert "trained on" not in shardvox(*words).stderr
-    weights = load_file(own_toy / "decoder/model.safetensors")
-    weights["model.norm.weight"] += 1
-    save_file(weights, own_toy / "decoder/model.safetensors")
-    assert "model.decoder are not those that this model was trained on" in shardvox(*words).stderr

@@ -27,27 +27,37 @@ def going_on(checkpoint: Path) -> list[str]:
     return [f"model.init=[{{path='{checkpoint}', optimizer=true}}]", f"train.max_steps={STEPS}"]
 
 
-def start_from(toy: Path, recipe: str, scratch: Path) -> Path:
-    """`toy`'s config, with new adapters of the same shape in place of those in its files."""
-    config = (toy / f"{recipe}.toml").read_text()
-    adapter = json.loads((toy / "adapter/adapter_config.json").read_text())
-    shape = f"rank = {adapter['r']}\nalpha = {adapter['lora_alpha']}"
-    for name in ("encoder", "decoder", "audio", "train.jsonl"):
-        (scratch / name).symlink_to(toy / name)
-    (scratch / "run.toml").write_text(config.replace('init_from = "adapter"', shape))
-    return scratch / "run.toml"
-
-
 @pytest.mark.parametrize(("recipe", "stage", "bf16"), RUNS)
 def test_a_run_goes_on_with_deepspeeds_own_later_losses(
     toy: Path, saved: Path, tmp_path: Path, recipe: str, stage: int, bf16: bool
 ) -> None:
     folder = saved / folder_of(recipe, stage, bf16)
-    config = start_from(toy, recipe, tmp_path)
+    config = toy / f"{recipe}.toml"
     run = train(config, tmp_path / "run", *going_on(folder), "zero.stage=3", ranks=3)
     theirs = json.loads((folder / "losses.json").read_text())
     assert run.column("step") == list(range(SAVED + 1, STEPS + 1))
     assert run.losses == near(theirs[SAVED:], 0.02 if bf16 else 1e-4)
+
+
+@pytest.mark.parametrize("init", ["default", "pissa", "lora_ga"])
+def test_its_adapters_win_over_a_start_for_new_ones(
+    toy: Path, saved: Path, tmp_path: Path, init: str
+) -> None:
+    words = [*going_on(saved / "lora-3"), "lora.init_from=[]", "lora.rank=16", f"lora.init={init}"]
+    theirs = json.loads((saved / "lora-3/losses.json").read_text())
+    assert train(toy / "lora.toml", tmp_path / "run", *words).losses == near(theirs[SAVED:])
+
+
+def test_the_adapter_config_beside_a_checkpoint_gives_its_scale(
+    toy: Path, saved: Path, tmp_path: Path
+) -> None:
+    folder = shutil.copytree(saved / "lora-1", tmp_path / "checkpoint-3")
+    shutil.copy(toy / "adapter/adapter_config.json", folder)
+    words = ["lora.init_from=[]", "lora.alpha=5"]
+    run = train(toy / "lora.toml", tmp_path / "run", *words, f"model.init={folder}")
+    plain = train(toy / "lora.toml", tmp_path / "plain", f"model.init={saved / 'lora-1'}")
+    assert run.losses[:1] == near(plain.losses[:1])
+    refused("prepare", toy / "lora.toml", *words, *going_on(folder), saying="whose alpha is 32")
 
 
 def test_a_run_that_went_on_resumes_from_its_own_checkpoint(
@@ -83,6 +93,8 @@ def test_a_missing_shard_or_other_trainable_parameters_are_named(
 ) -> None:
     words = ["train", toy / "full.toml", f"output_dir={tmp_path / 'run'}"]
     refused(*words, *going_on(saved / "full-2"), "model.freeze=[]", saying="no optimizer state for")
+    frozen = "model.freeze=encoder,decoder"
+    refused(*words, *going_on(saved / "full-2"), frozen, saying="that are frozen here")
     refused(*words, *going_on(toy / "projector.safetensors"), saying="needs a DeepSpeed checkpoint")
     refused(*words, *going_on(saved / "full-2"), "train.max_steps=2", saying="leaves none to take")
     for rank, saying in ((0, "lacks rank 0's file"), (1, "2 ranks wrote it")):

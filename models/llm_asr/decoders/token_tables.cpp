@@ -1,24 +1,9 @@
 #include "models/llm_asr/decoders/token_tables.h"
 
 #include "engine/base/log.h"
+#include "models/llm_asr/families/naming.h"
 
 namespace shardvox::asr {
-namespace {
-
-/// It compares every value, since training may have changed only a few rows.
-bool have_equal_values(const Weight& one, const Weight& other) {
-  if (one.shape != other.shape) return false;
-  bool equal = true;
-  std::vector<float> others;
-  one.stream(0, element_count(one.shape), [&](int64_t first, std::span<const float> values) {
-    others.resize(values.size());
-    other.read(first, others);
-    if (!std::ranges::equal(values, others)) equal = false;
-  });
-  return equal;
-}
-
-}  // namespace
 
 void TokenTables::add_embedding(nn::Model& model, int64_t slice_elements) {
   const auto table = [&](const std::string& name) {

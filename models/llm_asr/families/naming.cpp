@@ -1,9 +1,20 @@
 #include "models/llm_asr/families/naming.h"
 
 #include "engine/base/error.h"
-#include "engine/base/log.h"
 
 namespace shardvox::asr {
+
+bool have_equal_values(const Weight& one, const Weight& other) {
+  if (one.shape != other.shape) return false;
+  bool equal = true;
+  std::vector<float> others;
+  one.stream(0, element_count(one.shape), [&](int64_t first, std::span<const float> values) {
+    others.resize(values.size());
+    other.read(first, others);
+    if (!std::ranges::equal(values, others)) equal = false;
+  });
+  return equal;
+}
 
 std::vector<std::string> Naming::own_names(const std::string& stored) const {
   for (const Rule& rule : rules) {
@@ -26,6 +37,7 @@ std::string Naming::stored_name(const std::string& own) const {
 
 Weights Naming::to_own(const Weights& stored) const {
   Weights weights;
+  std::map<std::string, std::string> stored_names;
   for (const auto& [name, weight] : stored) {
     const std::vector<std::string> names = own_names(name);
     const int64_t parts = std::ssize(names);
@@ -33,11 +45,16 @@ Weights Naming::to_own(const Weights& stored) const {
       throw InputError("{}: {} is {}, which is not {} equal parts", weight.origin, name,
                        to_string(weight.shape), parts);
     for (int64_t i = 0; i < parts; ++i) {
-      if (weights.contains(names[i]))
-        log::warn("{} has two tensors for {}, and only {} is used", weight.origin, names[i], name);
-      weights[names[i]] = parts == 1 ? weight
+      const Weight part = parts == 1 ? weight
                                      : slice_rows(weight, i * weight.shape.front() / parts,
                                                   weight.shape.front() / parts);
+      const auto [earlier, is_first] = stored_names.emplace(names[i], name);
+      if (!is_first && !have_equal_values(weights.at(names[i]), part))
+        throw InputError(
+            "{}: {} and {} both stand for {}, and they differ. Remove one, or in model.init skip "
+            "it with excludes",
+            weight.origin, earlier->second, name, names[i]);
+      weights[names[i]] = part;
     }
   }
   return weights;

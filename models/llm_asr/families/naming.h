@@ -4,6 +4,9 @@
 
 namespace shardvox::asr {
 
+/// It compares every value, since training may have changed only a few rows.
+bool have_equal_values(const Weight& one, const Weight& other);
+
 /// How the names in a model's files map to ours, by their starts. The first rule that fits applies.
 struct Naming {
   struct Rule {
@@ -18,6 +21,7 @@ struct Naming {
   std::vector<std::string> own_names(const std::string& stored) const;
   std::string stored_name(const std::string& own) const;
 
+  /// Throws InputError if two tensors that differ would get one name.
   Weights to_own(const Weights& stored) const;
   Weights to_stored(const Weights& own) const;
 };

@@ -37,7 +37,8 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
         tokens_(std::move(tokens)),
         context_(context),
         task_(architecture.task == "translate" ? tokens_.translate : tokens_.transcribe),
-        changes_suppression_(architecture.no_speech.has_value()) {
+        changes_suppression_(architecture.no_speech.has_value()),
+        cuts_hotwords_(architecture.cut_hotwords.value_or(false)) {
     if (!tokens_.multilingual && task_ == tokens_.translate)
       throw InputError(
           "model.task = translate needs a multilingual Whisper, and this one is English-only");
@@ -69,10 +70,12 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
   }
 
   Turn for_decoding(const data::Utterance& utterance) const override {
+    require_room_for_hotwords(utterance);
     return without_answer(utterance, /*timed=*/false);
   }
 
   Turn for_timed_decoding(const data::Utterance& utterance) const override {
+    require_room_for_hotwords(utterance);
     return without_answer(utterance, /*timed=*/true);
   }
 
@@ -191,19 +194,26 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
     return ids;
   }
 
+  /// The most tokens of earlier text that Whisper saw in pretraining.
+  int64_t most_earlier_tokens() const { return context_ / 2 - 1; }
+
+  /// The end of a longer list would go unheard. Training may cut one, since its labels stay right.
+  void require_room_for_hotwords(const data::Utterance& utterance) const {
+    if (cuts_hotwords_) return;
+    const int64_t tokens = std::ssize(words(utterance.hotwords));
+    if (tokens > most_earlier_tokens())
+      throw InputError(
+          "the list of hotwords for {} has {} tokens, and Whisper takes at most {}. Shorten it, or "
+          "set model.cut_hotwords=true to give it only the start",
+          utterance.key, tokens, most_earlier_tokens());
+  }
+
   /// Up to <|startoftranscript|>, in at most `room` tokens. Of a long earlier text it keeps the
   /// end.
   TokenIds opening(const data::Utterance& utterance, int64_t room) const {
     constexpr int64_t kMarkers = 2;  // <|startofprev|> and <|startoftranscript|>
-    const int64_t most_in_pretraining = context_ / 2 - 1;
-    const int64_t most = std::clamp<int64_t>(room - kMarkers, 0, most_in_pretraining);
+    const int64_t most = std::clamp<int64_t>(room - kMarkers, 0, most_earlier_tokens());
     TokenIds ids = words(utterance.hotwords);
-    if (std::ssize(ids) > most_in_pretraining) {
-      std::call_once(warned_of_hotwords_, [&] {
-        log::warn("a list of hotwords has {} tokens, and Whisper is given only the first {}",
-                  ids.size(), most_in_pretraining);
-      });
-    }
     ids.resize(std::min(std::ssize(ids), most));
     const TokenIds earlier = words(utterance.prompt);
     const int64_t kept = std::min(std::ssize(earlier), most - std::ssize(ids));
@@ -274,10 +284,10 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
   int64_t context_;
   int64_t task_;
   bool changes_suppression_;
+  bool cuts_hotwords_;
   TokenIds ruled_out_first_;         ///< as the first token of the text
   std::optional<int64_t> language_;  ///< data.language's token, or that of the model's only one
   mutable std::once_flag warned_of_language_;
-  mutable std::once_flag warned_of_hotwords_;
 };
 
 }  // namespace

@@ -13,8 +13,10 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
   Settings settings;
   comm::RuntimeConfig runtime;
   Architecture architecture;
+  StartConfig start{.freeze = {"*"}};
   runtime.describe(settings);
   architecture.describe(settings);
+  start.describe_base_check(settings);
   data_.describe(settings);
   decode_.describe(settings);
   zero_.describe_inference(settings);
@@ -38,11 +40,11 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
   llm_ = build_model(architecture, /*seed=*/0, zero_.bucket(hardware_.cuda), job);
   zero_.precision = choose_precision(zero_.precision, hardware_, llm_->family().overflows_fp16);
   prepare_decoding(*llm_, decode_, job);
-  StartConfig start{.freeze = {"*"}};
   if (model.empty()) start.allow_missing = {"projector"};
   set_starting_point(*llm_, saved, start, {}, job.activity());
   settings_ = settings.to_json();
-  for (const char* key : {"zero.stage", "zero.offload_parameters", "zero.offload_dir"})
+  for (const char* key :
+       {"zero.stage", "zero.offload_parameters", "zero.offload_dir", "model.allow_other_base"})
     settings_.erase(key);
   for (nn::Parameter& parameter : llm_->model().parameters()) parameter.trainable = false;
 }
