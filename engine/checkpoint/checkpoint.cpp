@@ -173,19 +173,16 @@ Weights Checkpoint::read(const char* kind) const {
   return weights;
 }
 
-Weights average(const std::vector<Checkpoint>& checkpoints) {
-  std::map<std::string, std::vector<Weight>> terms;
+std::vector<Weights> weights_to_average(const std::vector<Checkpoint>& checkpoints) {
+  std::vector<Weights> all;
   for (const Checkpoint& each : checkpoints) {
     if (each.index().at("shapes") != checkpoints.front().index().at("shapes")) {
       throw InputError("{} and {} hold different tensors, so they cannot be averaged",
                        each.folder().string(), checkpoints.front().folder().string());
     }
-    for (auto& [name, weight] : each.read(kWeight)) terms[name].push_back(std::move(weight));
+    all.push_back(each.read(kWeight));
   }
-  Weights means;
-  for (auto& [name, weights] : terms)
-    means[name] = weights.size() == 1 ? weights.front() : mean_weight(std::move(weights));
-  return means;
+  return all;
 }
 
 }  // namespace shardvox::checkpoint

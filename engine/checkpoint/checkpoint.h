@@ -60,7 +60,7 @@ class Checkpoint {
   JsonObject index_;
 };
 
-/// The element-wise mean of the checkpoints' weights, computed as it is read.
-Weights average(const std::vector<Checkpoint>& checkpoints);
+/// The weights of each checkpoint. Throws InputError unless they hold the same tensors.
+std::vector<Weights> weights_to_average(const std::vector<Checkpoint>& checkpoints);
 
 }  // namespace shardvox::checkpoint

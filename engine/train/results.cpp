@@ -28,7 +28,7 @@ std::vector<int64_t> write_final(const Config& config, const Task& task,
   if (chosen.empty()) chosen.emplace_back(checkpoint::list(checkpoints).back());
 
   fs::create_directories(scratch / "final");
-  task.write_model(scratch / "final", checkpoint::average(chosen));
+  task.write_model(scratch / "final", task.average(checkpoint::weights_to_average(chosen)));
   publish_folder(scratch / "final", config.output_dir / "final");
   std::vector<int64_t> steps;
   std::ranges::transform(chosen, std::back_inserter(steps), &checkpoint::Checkpoint::step);

@@ -105,6 +105,18 @@ class Task {
   virtual void review(zero::Engine& /*engine*/, const std::vector<checkpoint::Score>& /*before*/,
                       const std::vector<checkpoint::Score>& /*after*/) {}
 
+  /// The model that is the mean of some checkpoints, given the weights of each.
+  virtual Weights average(const std::vector<Weights>& checkpoints) const {
+    if (checkpoints.size() == 1) return checkpoints.front();
+    std::map<std::string, std::vector<Weight>> terms;
+    for (const Weights& weights : checkpoints) {
+      for (const auto& [name, weight] : weights) terms[name].push_back(weight);
+    }
+    Weights means;
+    for (const auto& [name, weights] : terms) means[name] = mean_weight(weights);
+    return means;
+  }
+
   /// Writes the finished model into an empty folder. Rank 0 alone is asked.
   virtual void write_model(const fs::path& folder, const Weights& weights) const {
     write_safetensors(folder / "model.safetensors", weights);

@@ -9,7 +9,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 import torch.nn.functional as F
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugin_util import markdown_to_safe_html
@@ -38,11 +37,7 @@ def best_steps(run: Run, count: int) -> list[int]:
 
 
 def assert_is_mean(model: Path, run: Run, steps: list[int]) -> None:
-    terms = [pytorch.read_checkpoint(run.checkpoint(step), "weight") for step in steps]
-    weights = pytorch.read_model(model)
-    assert weights.keys() == terms[0].keys()
-    for name, weight in weights.items():
-        torch.testing.assert_close(weight, torch.stack([term[name] for term in terms]).mean(0))
+    pytorch.assert_is_mean(model, [run.checkpoint(step) for step in steps])
 
 
 def test_named_sets_are_scored_as_transformers_and_eval_score_them(

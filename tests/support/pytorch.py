@@ -76,6 +76,23 @@ def read_model(folder: Path) -> Tensors:
     return weights
 
 
+def assert_is_mean(model: Path, checkpoints: list[Path]) -> None:
+    """An adapter's product must be the truncated SVD of the mean of the checkpoints' products."""
+    terms = [read_checkpoint(folder, "weight") for folder in checkpoints]
+    # After PiSSA, model.safetensors has the factors themselves.
+    weights = read_model(model) | load_file(model / "model.safetensors")
+    assert weights.keys() == terms[0].keys()
+    for name, weight in weights.items():
+        if name.endswith(".lora_B.weight"):
+            down = name.replace("lora_B", "lora_A")
+            products = [term[name].double() @ term[down].double() for term in terms]
+            u, values, v = torch.linalg.svd(torch.stack(products).mean(0), full_matrices=False)
+            values[weight.size(1) :] = 0
+            assert distance(weight.double() @ weights[down].double(), u * values @ v) < 1e-6
+        elif not name.endswith(".lora_A.weight"):
+            torch.testing.assert_close(weight, torch.stack([term[name] for term in terms]).mean(0))
+
+
 def distance(actual: Tensor, expected: Tensor) -> float:
     """Relative, in the L2 norm."""
     assert actual.shape == expected.shape

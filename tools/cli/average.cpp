@@ -1,3 +1,4 @@
+#include "lora/average.h"
 #include "engine/checkpoint/ranking.h"
 #include "models/llm_asr/saved_model.h"
 #include "tools/cli/commands.h"
@@ -52,8 +53,10 @@ int average(const Arguments& arguments, comm::Job& job) {
     steps.push_back(each.step());
   }
   write_folder(run / "average", [&](const fs::path& folder) {
-    asr::write_model(folder, asr::Description::read(chosen.front().folder()),
-                     checkpoint::average(chosen), tick);
+    const asr::Description description = asr::Description::read(chosen.front().folder());
+    const Weights mean =
+        lora::average(description.adapters, checkpoint::weights_to_average(chosen));
+    asr::write_model(folder, description, mean, tick);
   });
   fmt::print("{} is the mean of steps {}\n", (run / "average").string(), fmt::join(steps, ", "));
   return 0;

@@ -4,6 +4,7 @@
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
 #include "kernels/random.h"
+#include "lora/average.h"
 #include "models/llm_asr/init_files.h"
 #include "models/llm_asr/task/adapter_start.h"
 #include "models/llm_asr/task/invariants.h"
@@ -254,6 +255,10 @@ void SpeechTask::review(zero::Engine& engine, const std::vector<checkpoint::Scor
   symptoms_.warn();
   if (!symptoms_.clearly_listens())
     warn_if_audio_is_ignored(llm_, data_.valid.front().corpus, loader_, engine, runtime_.job);
+}
+
+Weights SpeechTask::average(const std::vector<Weights>& checkpoints) const {
+  return lora::average(llm_.adapters(), checkpoints);
 }
 
 void SpeechTask::write_model(const fs::path& folder, const Weights& weights) const {

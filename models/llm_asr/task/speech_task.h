@@ -36,6 +36,7 @@ class SpeechTask final : public train::Task {
   std::vector<checkpoint::Score> validate(zero::Engine& engine) override;
   void review(zero::Engine& engine, const std::vector<checkpoint::Score>& before,
               const std::vector<checkpoint::Score>& after) override;
+  Weights average(const std::vector<Weights>& checkpoints) const override;
   void write_model(const fs::path& folder, const Weights& weights) const override;
 
  private:
