@@ -1,9 +1,11 @@
 # Other people's corpora.
 shardvox_library(data
   SOURCES arrow/arrow_file.cpp arrow/row_group_cache.cpp
-          audio/audio_file.cpp audio/augment.cpp audio/byte_range.cpp audio/converters.cpp
-          audio/effects.cpp audio/mp3.cpp audio/pauses.cpp
+          audio/audio_file.cpp audio/augment.cpp audio/byte_range.cpp audio/commands.cpp
+          audio/converters.cpp audio/effects.cpp audio/mp3.cpp audio/pauses.cpp
           batches/balance.cpp batches/sampler.cpp
+          identity/overlap.cpp identity/speech_record.cpp identity/speech_span.cpp
+          identity/split.cpp
           index/index.cpp index/index_format.cpp index/indexer.cpp
           manifests/chat.cpp manifests/columns.cpp manifests/csv_parser.cpp
           manifests/flat_record.cpp manifests/folders.cpp manifests/json_records.cpp

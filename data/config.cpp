@@ -45,7 +45,8 @@ void ReadConfig::describe(Settings& settings) {
       .add("data.max_bad_share", max_bad_share,
            "Skip and list bad utterances up to this share of a set. With 0, the first stops the "
            "run.")
-      .fraction();
+      .fraction()
+      .effect = Effect::none;
 }
 
 void DataConfig::describe(Settings& settings) {
@@ -58,11 +59,15 @@ void DataConfig::describe(Settings& settings) {
       .form = Settings::Form::paths;
   settings
       .add("data.valid_fraction", valid_fraction,
-           "Hold out this share of `data.train` for validation, and write it to `held_out.jsonl`.")
+           "Hold out about this share of `data.train` for validation, and write it to "
+           "`held_out.jsonl`.")
       .fraction();
   settings.add(
       "data.valid_by_speaker", valid_by_speaker,
       "Hold out whole speakers for `data.valid_fraction`, so that validation hears new voices.");
+  settings.add("data.allow_overlap", allow_overlap,
+               "Validate even on speech that the model is or was trained on, as in a test of "
+               "overfitting. Such scores stay off the model card.");
   read.describe(settings);
   settings.add("data.min_seconds", min_seconds, "Leave shorter utterances out of training.")
       .at_least(0);
@@ -93,6 +98,11 @@ void DataConfig::describe(Settings& settings) {
            "Steps that background threads prepare ahead. On a GPU, by default one for each of the "
            "rank's cores, from 2 to 8.")
       .between(1, 64);
+  settings.declare(Effect::input, {"data.train", "data.valid"});
+  settings.declare(Effect::result, {"data.valid_"});
+  settings.declare(Effect::resolved,
+                   {"data.allow_overlap", "data.min_seconds", "data.max_seconds"});
+  settings.declare(Effect::none, {"data.micro_batch_seconds", "data.workers"});
 }
 
 void DataConfig::check() const {

@@ -32,6 +32,7 @@ struct DataConfig {
   NamedManifests valid;
   double valid_fraction = 0;
   bool valid_by_speaker = false;
+  bool allow_overlap = false;
   ReadConfig read;
   double min_seconds = 0;
   double max_seconds = 0;

@@ -1,7 +1,7 @@
 #include "data/corpus.h"
 
 #include <bit>
-#include <cmath>
+#include <unordered_map>
 
 #include "data/manifests/manifest.h"
 #include "engine/base/hash.h"
@@ -13,19 +13,6 @@ namespace {
 // The order of the data depends on these two, so a resumed run does.
 constexpr int64_t kRowGroupMemory = int64_t{1} << 30;
 constexpr int64_t kMostOpenRowGroups = 8;
-
-std::vector<Problem> doubts_in(const Reading& reading, const std::string& manifest,
-                               const ColumnConfig& roles) {
-  std::vector<Problem> doubts;
-  for (std::string& cause : doubts_about_columns(reading, roles))
-    doubts.push_back({.where = manifest, .reason = std::move(cause)});
-  for (const auto& [cause, doubt] : reading.doubts) {
-    const std::string count =
-        doubt.utterances > 1 ? fmt::format(" ({} utterances)", doubt.utterances) : "";
-    doubts.push_back({.where = doubt.where, .reason = cause + count});
-  }
-  return doubts;
-}
 
 bool may_not_fit(const IndexEntry& entry, const Demands& demands) {
   if (!demands.check) return false;
@@ -41,18 +28,34 @@ Corpus::Corpus(const std::vector<WeightedManifest>& manifests, const IndexConfig
     fs::path plain;  // absolute, since its parent is a base for audio
     shardvox::read_setting({path.string(), "MANIFEST", {}}, plain);
     Reading reading;
+    const int64_t first = totals_.utterances;
     for (const fs::path& manifest : expand_manifest(plain, config.manifest)) {
       add(Index::open(manifest, config, activity), weight, demands);
       reading.add(indexes_.back()->totals().reading);
       activity.tick();
     }
     manifest_ends_.push_back(totals_.utterances);
-    std::ranges::move(doubts_in(reading, plain, config.manifest.roles),
-                      std::back_inserter(doubts_));
+    add_doubts(reading, plain, totals_.utterances - first, config.manifest);
     readings_.emplace_back(plain, std::move(reading));
   }
   if (const int64_t bytes = totals_.reading.largest_row_group_bytes; bytes > 0)
     pool_.open_shards = std::clamp<int64_t>(kRowGroupMemory / bytes, 1, kMostOpenRowGroups);
+}
+
+void Corpus::add_doubts(const Reading& reading, const std::string& manifest, int64_t utterances,
+                        const ManifestConfig& config) {
+  std::vector<Problem>& grave = config.trust_manifest ? doubts_ : misreadings_;
+  for (std::string& cause : unused_column_settings(reading, config.roles))
+    doubts_.push_back({.where = manifest, .reason = std::move(cause)});
+  if (std::string cause = unused_times(reading, config.roles); !cause.empty())
+    grave.push_back({.where = manifest, .reason = std::move(cause)});
+  for (const auto& [cause, doubt] : reading.doubts) {
+    const std::string count =
+        doubt.utterances > 1 ? fmt::format(" ({} utterances)", doubt.utterances) : "";
+    const double share = static_cast<double>(doubt.utterances) / static_cast<double>(utterances);
+    const bool is_tolerated = std::min(1.0, share) <= doubt.tolerated_share;
+    (is_tolerated ? doubts_ : grave).push_back({.where = doubt.where, .reason = cause + count});
+  }
 }
 
 void Corpus::add(const std::shared_ptr<const Index>& index, double weight, const Demands& demands) {
@@ -67,6 +70,7 @@ void Corpus::add(const std::shared_ptr<const Index>& index, double weight, const
   for (const IndexEntry& entry : index->entries()) {
     const Item item{next, entry.samples};
     next += 1;
+    if ((entry.flags & IndexEntry::kSpeedCopy) != 0) has_speed_copies_ = true;
     if ((entry.flags & IndexEntry::kStartsShard) != 0)
       pool_.shards.push_back({.first = item.place,
                               .end = next,
@@ -111,55 +115,38 @@ std::vector<Utterance> Corpus::all() const {
   return utterances;
 }
 
-std::vector<bool> Corpus::choose_utterances(std::size_t wanted) const {
-  // Selection sampling: each has the chance `wanted` in the number that are left.
-  std::vector<bool> chosen;
-  for (const Item item : pool_.items) {
-    const std::size_t left = pool_.items.size() - chosen.size();
-    chosen.push_back(kernels::combine(0, item.place) % left < wanted);
-    if (chosen.back()) wanted -= 1;
+std::vector<SpeechSpan> Corpus::spans() const {
+  std::vector<SpeechSpan> spans;
+  spans.reserve(pool_.items.size());
+  auto item = pool_.items.begin();
+  for (std::size_t i = 0; i < indexes_.size(); ++i) {
+    const Pool::Span& places = pool_.weights[i];
+    const std::vector<SpeechSpan> all = indexes_[i]->spans();
+    for (; item != pool_.items.end() && item->place < places.end; ++item)
+      spans.push_back(all[item->place - places.first]);
   }
-  return chosen;
+  if (has_speed_copies_) link_speed_copies(spans);
+  return spans;
 }
 
-std::vector<bool> Corpus::choose_speakers(std::size_t wanted) const {
-  std::map<std::uint64_t, std::vector<std::size_t>> by_speaker;  // in the order of their hashes
-  for (std::size_t i = 0; i < pool_.items.size(); ++i) {
+void Corpus::link_speed_copies(std::vector<SpeechSpan>& spans) const {
+  std::unordered_map<std::string, SpeechSpan> originals;
+  std::vector<std::pair<std::size_t, std::string>> copies;
+  for (std::size_t i = 0; i < spans.size(); ++i) {
     const Utterance utterance = at(pool_.items[i]);
-    if (utterance.speaker.empty())
-      throw InputError("{}: data.valid_by_speaker needs a speaker for each utterance",
-                       utterance.where());
-    by_speaker[hash(utterance.speaker)].push_back(i);
+    if (is_named_as_speed_copy(utterance)) {
+      copies.emplace_back(i, name_of_original(utterance));
+    } else {
+      originals.emplace(name_of_original(utterance), spans[i]);
+    }
   }
-  const auto clips = [](const auto& speaker) { return speaker.second.size(); };
-  const std::size_t fewest = clips(*std::ranges::min_element(by_speaker, {}, clips));
-  // So that a speaker who has most of the corpus stays in the training data.
-  const std::size_t most = std::max(2 * wanted, fewest);
-
-  std::vector<bool> chosen(pool_.items.size());
-  std::size_t count = 0;
-  for (const auto& [speaker, places] : by_speaker) {
-    if (count >= wanted) break;
-    if (count + places.size() > most) continue;
-    for (const std::size_t place : places) chosen[place] = true;
-    count += places.size();
-  }
-  if (count == chosen.size())
-    throw InputError(
-        "data.valid_by_speaker leaves none of the {} speakers to train on; turn it off",
-        by_speaker.size());
-  return chosen;
+  for (const auto& [i, name] : copies) spans[i] = originals.emplace(name, spans[i]).first->second;
 }
 
-Corpus Corpus::hold_out(double share, bool by_speaker) {
-  const std::size_t wanted =
-      std::max<int64_t>(1, std::llround(share * static_cast<double>(size())));
-  if (wanted >= pool_.items.size())
-    throw InputError("data.valid_fraction leaves none of the {} utterances to train on; lower it",
-                     size());
-  const std::vector<bool> chosen = by_speaker ? choose_speakers(wanted) : choose_utterances(wanted);
+Corpus Corpus::take_out(const std::vector<bool>& chosen) {
   Corpus held;
   held.indexes_ = indexes_;
+  held.has_speed_copies_ = has_speed_copies_;
   held.manifest_ends_ = manifest_ends_;
   held.pool_.weights = pool_.weights;
   for (Pool::Span& span : held.pool_.weights) span.weight = 1;

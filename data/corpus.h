@@ -9,14 +9,15 @@ struct Problem {
   std::string key;
   std::string where;
   std::string reason;
+  bool is_wrong_audio = false;  ///< it can be read, but is silent or far out of range
 
   static Problem of(const Utterance& utterance) {
-    return {utterance.key, utterance.where(), utterance.problem};
+    return {utterance.key, utterance.where(), utterance.problem, utterance.has_wrong_audio};
   }
   std::string message() const { return where.empty() ? reason : where + ": " + reason; }
 };
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Problem, key, where, reason)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Problem, key, where, reason, is_wrong_audio)
 
 /// What a use of a corpus asks of its utterances.
 struct Demands {
@@ -48,15 +49,19 @@ class Corpus {
   const IndexTotals& totals() const { return totals_; }
   /// One for each manifest that the constructor was given, with its path.
   const std::vector<std::pair<std::string, Reading>>& readings() const { return readings_; }
-  /// What those readings give reason to doubt.
+  /// Signs that a manifest has been misread, unless data.trust_manifest is set.
+  const std::vector<Problem>& misreadings() const { return misreadings_; }
+  /// The lesser doubts about those readings.
   const std::vector<Problem>& doubts() const { return doubts_; }
   const std::vector<Problem>& problems() const { return problems_; }
   int64_t too_short() const { return too_short_; }
   int64_t too_long() const { return too_long_; }
 
-  /// Moves a share of the utterances, and at least one, to a corpus of their own. With `by_speaker`
-  /// it takes whole speakers until it has that many. The choice depends on the data alone.
-  Corpus hold_out(double share, bool by_speaker);
+  /// One for each item. A copy at another speed has its original's, if that is in the corpus.
+  std::vector<SpeechSpan> spans() const;
+
+  /// Moves the `chosen` items to a corpus of their own.
+  Corpus take_out(const std::vector<bool>& chosen);
 
   /// Changes with the utterances' keys, texts, lengths, order and weights, but not with where they
   /// are stored.
@@ -65,16 +70,18 @@ class Corpus {
  private:
   Corpus() = default;
   void add(const std::shared_ptr<const Index>& index, double weight, const Demands& demands);
-  /// For each item, whether it is held out.
-  std::vector<bool> choose_utterances(std::size_t wanted) const;
-  std::vector<bool> choose_speakers(std::size_t wanted) const;
+  void add_doubts(const Reading& reading, const std::string& manifest, int64_t utterances,
+                  const ManifestConfig& config);
+  void link_speed_copies(std::vector<SpeechSpan>& spans) const;
 
   std::vector<std::shared_ptr<const Index>> indexes_;  ///< one for each of the pool's weights
   std::vector<int64_t> manifest_ends_;
   Pool pool_;
   IndexTotals totals_;
   std::vector<std::pair<std::string, Reading>> readings_;
+  std::vector<Problem> misreadings_;
   std::vector<Problem> doubts_;
+  bool has_speed_copies_ = false;
   std::vector<Problem> problems_;
   int64_t too_short_ = 0;
   int64_t too_long_ = 0;

@@ -7,18 +7,30 @@
 namespace shardvox::data {
 
 void SkipList::add(const std::string& name, int64_t total, const Problem& problem) {
-  if (!allows_any())
+  constexpr double kShareOfWrongAudio = 0.01;
+  if (!allows_any() && !problem.is_wrong_audio)
     throw InputError("{}{}", problem.message(),
                      problem.where.empty() ? ""
                                            : " (`shardvox check-data` lists all bad utterances, "
                                              "and data.max_bad_share skips them)");
   std::set<std::string>& places = places_[name];
   if (!places.insert(problem.where + problem.key).second) return;
-  if (static_cast<double>(places.size()) > max_share_ * static_cast<double>(total) + 1e-9) {
+  int64_t& wrong_audio = wrong_audio_[name];
+  if (problem.is_wrong_audio) wrong_audio += 1;
+  const auto exceeds = [total](int64_t count, double share) {
+    constexpr double kRounding = 1e-9;
+    return static_cast<double>(count) > share * static_cast<double>(total) + kRounding;
+  };
+  const int64_t count = std::ssize(places);
+  const bool is_too_much_wrong_audio =
+      exceeds(wrong_audio, kShareOfWrongAudio) && exceeds(count, max_share_);
+  if (is_too_much_wrong_audio || exceeds(count - wrong_audio, max_share_)) {
+    const bool is_default_limit = is_too_much_wrong_audio && max_share_ < kShareOfWrongAudio;
     throw InputError(
-        "{}. That makes {} of the {} in {}, more than data.max_bad_share = {}; "
-        "`shardvox check-data` lists them all",
-        problem.message(), count_of(places.size(), "bad utterance"), total, name, max_share_);
+        "{}. That makes {} of the {} in {}, more than {}; `shardvox check-data` lists them all",
+        problem.message(), count_of(count, "bad utterance"), total, name,
+        is_default_limit ? "the 1% that are skipped unless data.max_bad_share allows more"
+                         : fmt::format("data.max_bad_share = {}", max_share_));
   }
   Json& line = lines_.emplace_back(problem);
   line["set"] = name;
@@ -29,11 +41,17 @@ void SkipList::read_from(const fs::path& path) {
   std::ifstream file(path);
   for (std::string text; std::getline(file, text);) {
     const Json line = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-    if (line.is_object() && places_[line.value("set", "")]
-                                .insert(line.value("where", "") + line.value("key", ""))
-                                .second)
-      lines_.push_back(line);
+    if (!line.is_object()) continue;
+    const std::string name = line.value("set", "");
+    const Problem problem = line;
+    if (!places_[name].insert(problem.where + problem.key).second) continue;
+    if (problem.is_wrong_audio) wrong_audio_[name] += 1;
+    lines_.push_back(line);
   }
+}
+
+bool SkipList::has(const std::string& name, const Utterance& utterance) const {
+  return places_.contains(name) && places_.at(name).contains(utterance.where() + utterance.key);
 }
 
 void SkipList::write_to(const fs::path& path) {

@@ -14,8 +14,10 @@ class SkipList {
   bool allows_any() const { return max_share_ > 0; }
 
   /// Counts a bad utterance of the set `name`, which lists `total`, once. Throws InputError if
-  /// that is one too many.
+  /// that is one too many. Up to 1% may have wrong audio, whatever the share.
   void add(const std::string& name, int64_t total, const Problem& problem);
+
+  bool has(const std::string& name, const Utterance& utterance) const;
 
   /// From now on each is also a line of this file.
   void write_to(const fs::path& path);
@@ -28,6 +30,7 @@ class SkipList {
  private:
   double max_share_;
   std::map<std::string, std::set<std::string>> places_;
+  std::map<std::string, int64_t> wrong_audio_;  ///< how many of those
   std::vector<Json> lines_;
   fs::path path_;
 };

@@ -37,7 +37,6 @@ Json summarise(const Corpus& corpus) {
   return {{"utterances", corpus.size()},
           {"manifests", manifests},
           {"seconds", corpus.seconds()},
-          {"problems", corpus.problems()},
           {"mixed_channels", corpus.totals().mixed},
           {"durations", duration_histogram(corpus)},
           {"sample_rates", rates}};

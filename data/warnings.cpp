@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "data/audio/effects.h"
 #include "io/unicode.h"
 
 namespace shardvox::data {
@@ -22,16 +23,24 @@ double spoken_letters(std::string_view text) {
 }
 
 /// Empty if nothing is wrong.
-std::string doubt_about(const Utterance& utterance) {
-  if (utterance.loudest_db > kBeyondFullScaleDb)
+std::string fault_of_level(double loudest_db, bool has_transcript) {
+  if (loudest_db > kBeyondFullScaleDb)
     return fmt::format(
         "its samples are {:.0f} dB above full scale, as when a float WAV holds 16-bit integers. "
         "Divide them by 32768",
-        utterance.loudest_db);
+        loudest_db);
+  if (loudest_db < kSilenceDb && has_transcript)
+    return "the audio is silent, and has a transcript. If it has channels that cancel, take one "
+           "with data.channel=0";
+  return "";
+}
+
+/// Empty if nothing is wrong.
+std::string doubt_about(const Utterance& utterance) {
   if (utterance.channels_cancel)
     return "its channels cancel when they are mixed; take one with data.channel=0";
-  if (utterance.text.empty()) return "";
-  if (utterance.loudest_db < kSilenceDb) return "the audio is silent, and has a transcript";
+  std::string fault = fault_of_level(utterance.loudest_db, !utterance.text.empty());
+  if (!fault.empty() || utterance.text.empty()) return fault;
   const double rate = spoken_letters(utterance.text) / utterance.seconds();
   const bool is_fast = rate > kMostLettersPerSecond;
   const bool is_slow = rate < kFewestLettersPerSecond && utterance.seconds() > kShortestSlowSeconds;
@@ -42,6 +51,18 @@ std::string doubt_about(const Utterance& utterance) {
 }
 
 }  // namespace
+
+void check_level(Utterance& utterance, std::span<const float> samples) {
+  // Ordinary audio is told by its extremes, which are quicker to find than its level.
+  constexpr float kLeastSwing = 0.1F;
+  constexpr float kMostSwing = 4;
+  const auto [lowest, highest] = std::ranges::minmax(samples);
+  if (highest - lowest > kLeastSwing && highest - lowest < kMostSwing) return;
+  const std::string fault = fault_of_level(loudest_level(samples), !utterance.text.empty());
+  if (fault.empty()) return;
+  utterance.has_wrong_audio = true;
+  throw InputError("{}", fault);
+}
 
 std::vector<Problem> find_warnings(const Corpus& corpus, Activity& activity) {
   std::vector<Problem> warnings = corpus.doubts();

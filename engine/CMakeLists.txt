@@ -1,7 +1,9 @@
 shardvox_library(base
   SOURCES base/byte_size.cpp base/controls.cpp base/error.cpp base/file.cpp base/file_lock.cpp
           base/foreign_keys.cpp base/shared_reads.cpp
-          base/hash.cpp base/json.cpp base/log.cpp base/new_folder.cpp base/pooled_file.cpp
+          base/hash.cpp base/json.cpp base/log.cpp base/pooled_file.cpp
+          base/outputs/folder.cpp base/outputs/gate.cpp base/outputs/receipts.cpp
+          base/outputs/staging.cpp
           base/process.cpp base/rclone.cpp base/safetensors.cpp base/settings.cpp
           base/text_decoder.cpp base/trace.cpp base/weights.cpp
   PUBLIC shardvox::kernels fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
@@ -23,7 +25,8 @@ shardvox_library(engine
           comm/watchdog.cpp
           checkpoint/checkpoint.cpp checkpoint/mirror.cpp checkpoint/ranking.cpp
           checkpoint/store.cpp
-          train/ballot.cpp train/config.cpp train/meter.cpp train/preflight.cpp train/progress.cpp
+          train/ballot.cpp train/config.cpp train/identity.cpp train/meter.cpp
+          train/preflight.cpp train/progress.cpp
           train/reporter.cpp train/results.cpp train/rules.cpp train/run.cpp
           train/run_folder.cpp train/saver.cpp train/tensorboard.cpp train/trainer.cpp
           optim/adam.cpp optim/config.cpp optim/loss_scaler.cpp optim/schedule.cpp

@@ -113,6 +113,7 @@ void Config::describe(Settings& settings) {
       .above(0);
   settings.add("lora.init_from", init_from,
                "PEFT adapter folders to start from, with their rank, alpha and targets.");
+  settings.declare(Effect::input, {"lora.init_from"});
 }
 
 Specs plan(const Config& config, const Targets& targets, Specs existing) {

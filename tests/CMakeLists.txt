@@ -87,6 +87,11 @@ if(SHARDVOX_WITH_CUDA)
   endblock()
 endif()
 
+# Preloaded, it makes every file system one that has no locks and no extended attributes.
+add_library(shardvox_bare_file_system MODULE support/bare_file_system.cpp)
+set_target_properties(shardvox_bare_file_system PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
 add_executable(shardvox-probe support/probe.cpp)
 target_link_libraries(shardvox-probe PRIVATE shardvox::asr_task)
 shardvox_use_torch_header(shardvox-probe)

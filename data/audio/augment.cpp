@@ -17,6 +17,8 @@ void describe_acoustics(Augmentation& config, Settings& settings) {
       .between(-kMostDecibels, kMostDecibels);
   settings.add("augment.rooms", config.rooms,
                "Impulse responses to reverberate with: a folder, a manifest, or a list of those.");
+  settings.declare(Effect::input, {"augment.noise", "augment.rooms"});
+  settings.declare(Effect::result, {"augment.noise_share"});
   settings.add("augment.room_share", config.room_share, "The share of examples that get a room.")
       .between(0, 1);
   settings

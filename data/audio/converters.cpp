@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "data/audio/commands.h"
 #include "engine/base/error.h"
 #include "engine/base/process.h"
 #include "io/cache.h"
@@ -23,7 +24,7 @@ constexpr std::array kContainers{Container{4, "ftyp", "M4A or MP4", "mov"},
 }  // namespace
 
 fs::path run_command(const AudioReader& reader, const std::string& command) {
-  return io::make_once(reader.command_cache(), reader.command_folder.string() + "\n" + command,
+  return io::make_once(reader.command_cache(), reader.command_folder.string() + "\n" + command + stamps_in_command(command, reader.command_folder),
                        [&](const fs::path& to) {
                          const File output(to, File::Mode::create);
                          const ProcessResult result =

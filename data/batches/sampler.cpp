@@ -91,6 +91,14 @@ Epoch::Epoch(const Pool& pool, const DataConfig& config, std::uint64_t seed, int
             combine(key, kBatchOrder) + first);
 }
 
+void Epoch::rebatch_after(int64_t done, const DataConfig& config) {
+  std::vector<Item> rest;
+  for (int64_t batch = done; batch < size(); ++batch)
+    std::ranges::copy((*this)[batch], std::back_inserter(rest));
+  order_ = std::move(rest);
+  cut(config);
+}
+
 void Epoch::draw(const Pool& pool, std::uint64_t key) {
   order_.reserve(pool.items.size());
   for (const Pool::Span& source : pool.weights) {

@@ -35,6 +35,9 @@ class Epoch {
  public:
   Epoch(const Pool& pool, const DataConfig& config, std::uint64_t seed, int64_t number);
 
+  /// Drops the first `done` batches, and cuts the rest anew as `config` says.
+  void rebatch_after(int64_t done, const DataConfig& config);
+
   int64_t size() const { return std::ssize(batches_); }
   std::span<const Item> operator[](int64_t batch) const {
     return std::span(order_).subspan(batches_[batch].first, batches_[batch].second);

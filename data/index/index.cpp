@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include "data/audio/commands.h"
 #include "data/index/indexer.h"
 #include "data/manifests/manifest.h"
 #include "engine/base/file_lock.h"
@@ -19,12 +20,11 @@ constexpr int64_t kMaxStoredBytes = 8 * io::kMaxRecordBytes;  // its fields may 
 
 fs::path folder_of(const fs::path& manifest, IndexConfig config) {
   const fs::path root = config.root();
-  config.folder.clear();  // a prepared index may be mounted under another name
   Settings settings;
   config.describe(settings);
   const Json identity{kIndexVersion,
                       manifest,
-                      settings.to_json(),
+                      settings.to_json_without({Effect::none}),
                       config.decode,
                       config.manifest.audio_only,
                       config.manifest.columns};
@@ -39,12 +39,17 @@ IndexState read_state(const fs::path& folder, const std::string& source) {
       return bytes >= 0 && fs::file_size(folder / file) >= static_cast<std::uintmax_t>(bytes);
     };
     if (state.source == source && !moved && holds("records", state.totals.record_bytes) &&
+        holds("spans", state.totals.utterances * int64_t{sizeof(SpeechSpan)}) &&
         holds("entries", state.totals.utterances * int64_t{sizeof(IndexEntry)}))
       return state;
   } catch (const std::exception&) {
     return {source};  // it is absent or damaged
   }
   return {source};
+}
+
+bool lacks_identities(const IndexState& state, const IndexConfig& config) {
+  return config.identify && state.totals.unidentified > 0;
 }
 
 /// The cause may lie outside the files, as a missing ffmpeg does, so some are tried again.
@@ -99,6 +104,8 @@ void IndexConfig::describe(Settings& settings) {
   settings.add("data.trust_durations", trust_durations,
                "Plan batches by the durations that a manifest states, without opening its audio. "
                "By default, for manifests above 32 MB.");
+  settings.declare(Effect::none, {"data.index_dir"});
+  settings.declare(Effect::resolved, {"data.trust_durations"});
 }
 
 AudioReader IndexConfig::audio_reader() const {
@@ -107,14 +114,19 @@ AudioReader IndexConfig::audio_reader() const {
 }
 
 IndexConfig IndexConfig::for_audio_alone() const {
-  return {.manifest = {.allow_commands = manifest.allow_commands, .audio_only = true},
+  return {.manifest = {.allow_commands = manifest.allow_commands,
+                       .trust_manifest = true,
+                       .audio_only = true},
           .folder = folder,
           .trust_durations = false,  // a piece is cut by the length
           .rebuild = rebuild};
 }
 
-Index::Index(const fs::path& folder, std::string manifest, IndexTotals totals)
-    : manifest_(std::move(manifest)), totals_(std::move(totals)), records_(folder / "records") {
+Index::Index(const fs::path& folder, std::string manifest, const IndexState& state)
+    : manifest_(std::move(manifest)),
+      totals_(state.totals),
+      spans_checksum_(state.spans),
+      records_(folder / "records") {
   const File file(folder / "entries", File::Mode::read);
   const int64_t bytes = file.size();
   if (totals_.utterances <= 0 || bytes / int64_t{sizeof(IndexEntry)} != totals_.utterances ||
@@ -143,12 +155,22 @@ Utterance Index::at(std::size_t place) const {
   return *utterance;
 }
 
+std::vector<SpeechSpan> Index::spans() const {
+  std::vector<SpeechSpan> all(totals_.utterances);
+  const auto bytes = std::as_writable_bytes(std::span(all));
+  File(records_.path().parent_path() / "spans", File::Mode::read).read_at(0, bytes);
+  Hasher hasher;
+  hasher.add(bytes);
+  if (hasher.digest() != spans_checksum_) refuse();
+  return all;
+}
+
 void Index::refuse() const {
   throw InputError("the index of {} is damaged; remove {}", manifest_,
                    records_.path().parent_path().string());
 }
 
-std::string Index::audio_checksum() const {
+std::string Index::audio_checksum(const AudioReader& reader) const {
   Hasher hasher;
   const std::size_t stride = entries().size() / kFilesStamped + 1;
   std::size_t problems = 0;
@@ -157,7 +179,9 @@ std::string Index::audio_checksum() const {
     const bool suspect = !sampled && entries()[place].bad() && problems < kFilesStamped;
     if (suspect) problems += 1;
     if (!sampled && !suspect) continue;
-    hasher.add(io::stamp(at(place).audio.path));
+    const AudioSource audio = at(place).audio;
+    hasher.add(audio.command ? stamps_in_command(audio.path, reader.command_folder)
+                             : io::stamp(audio.path));
   }
   return to_hex(hasher.digest());
 }
@@ -172,12 +196,13 @@ std::shared_ptr<const Index> Index::open_if_current(const fs::path& folder,
                                                     const fs::path& manifest,
                                                     const IndexState& state,
                                                     const IndexConfig& config) {
-  if (!state.complete || config.rebuild) return nullptr;
+  if (!state.complete || config.rebuild || lacks_identities(state, config)) return nullptr;
   try {
-    auto index = std::make_shared<const Index>(folder, manifest, state.totals);
+    auto index = std::make_shared<const Index>(folder, manifest, state);
     if (index->entries_checksum() != state.entries) index->refuse();
     const bool is_current = checked_once(folder, [&] {
-      return index->audio_checksum() == state.audio && !became_readable(*index, config);
+      return index->audio_checksum(config.audio_reader()) == state.audio &&
+             !became_readable(*index, config);
     });
     return is_current ? index : nullptr;
   } catch (const InputError&) {
@@ -204,10 +229,11 @@ std::shared_ptr<const Index> Index::open(const fs::path& manifest, const IndexCo
   if (const bool another_job_built_it = Json(state) != Json(before); another_job_built_it) {
     if (auto index = open_if_current(folder, manifest, state, config)) return index;
   }
-  if (state.complete || config.rebuild) state = {state.source};
+  if (state.complete || config.rebuild || lacks_identities(state, config)) state = {state.source};
   build_index(manifest, config, folder, state, activity);
-  auto index = std::make_shared<const Index>(folder, manifest, state.totals);
-  state.audio = index->audio_checksum();
+  state.spans = hash_file(folder / "spans", [&] { activity.tick(); });
+  auto index = std::make_shared<const Index>(folder, manifest, state);
+  state.audio = index->audio_checksum(config.audio_reader());
   state.entries = index->entries_checksum();
   state.complete = true;
   write_atomically(folder / "index.json", dump_json(state));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "data/identity/speech_span.h"
 #include "data/index/index_format.h"
 #include "data/manifests/reader.h"
 #include "engine/base/activity.h"
@@ -12,7 +13,8 @@ struct IndexConfig {
   ManifestConfig manifest;
   fs::path folder;
   std::optional<bool> trust_durations;
-  bool decode = false;  ///< read all the audio, not only its headers
+  bool decode = false;    ///< read all the audio, not only its headers
+  bool identify = false;  ///< know each recording by its content, even if its duration is trusted
   bool rebuild = false;
 
   void describe(Settings& settings);
@@ -25,8 +27,8 @@ struct IndexConfig {
 /// A complete index's files, mapped. Any thread may use it.
 class Index {
  public:
-  /// Throws InputError if the files do not have the sizes that `totals` say.
-  Index(const fs::path& folder, std::string manifest, IndexTotals totals);
+  /// Throws InputError if the files do not have the sizes that `state` says.
+  Index(const fs::path& folder, std::string manifest, const IndexState& state);
 
   /// Builds the index of a manifest unless it is up to date, or waits for the process that does.
   static std::shared_ptr<const Index> open(const fs::path& manifest, const IndexConfig& config,
@@ -38,11 +40,13 @@ class Index {
     return {entries_.get(), static_cast<std::size_t>(totals_.utterances)};
   }
   Utterance at(std::size_t place) const;
+  /// One for each entry. They are read at each call, since most jobs need them once or never.
+  std::vector<SpeechSpan> spans() const;
 
  private:
   /// Changes with most audio files of a small corpus, with a sample of a large one's, and with
   /// those that had problems, so that mending one counts.
-  std::string audio_checksum() const;
+  std::string audio_checksum(const AudioReader& reader) const;
   std::uint64_t entries_checksum() const;
   /// Null unless `state` is complete, and still describes the audio and the index's own files.
   static std::shared_ptr<const Index> open_if_current(const fs::path& folder,
@@ -53,6 +57,7 @@ class Index {
 
   std::string manifest_;
   IndexTotals totals_;
+  std::uint64_t spans_checksum_;
   PooledFile records_;
   std::shared_ptr<const IndexEntry> entries_;
 };

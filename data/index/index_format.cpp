@@ -29,6 +29,8 @@ std::uint32_t checksum(std::string_view bytes) {
 
 void IndexTotals::add(const IndexTotals& later) {
   checksum = utterances == 0 ? later.checksum : kernels::combine(checksum, later.checksum);
+  audio_checksum += later.audio_checksum;
+  unidentified += later.unidentified;
   utterances += later.utterances;
   record_bytes += later.record_bytes;
   mixed += later.mixed;

@@ -7,7 +7,7 @@
 
 namespace shardvox::data {
 
-inline constexpr int kIndexVersion = 4;
+inline constexpr int kIndexVersion = 5;
 
 /// What planning an epoch needs of an utterance. The file "entries" is an array of these.
 struct IndexEntry {
@@ -17,7 +17,8 @@ struct IndexEntry {
     kPacked = 4,
     kStartsShard = 8,
     kUnreadable = 16,
-    kInRowGroup = 32
+    kInRowGroup = 32,
+    kSpeedCopy = 64  ///< by its name
   };
 
   int64_t record_end;  ///< in the file "records"
@@ -32,36 +33,39 @@ struct IndexEntry {
 struct IndexTotals {
   int64_t utterances = 0;
   int64_t record_bytes = 0;
-  int64_t mixed = 0;       ///< of several channels, with none chosen
-  int64_t unmeasured = 0;  ///< whose duration is the manifest's word
+  int64_t mixed = 0;         ///< of several channels, with none chosen
+  int64_t unmeasured = 0;    ///< whose duration is the manifest's word
+  int64_t unidentified = 0;  ///< whose recording is known only by its path
   int64_t prompts = 0;
   int64_t hotwords = 0;
   int64_t systems = 0;
   int64_t moved_prompts = 0;
   std::map<int64_t, int64_t> rates;
-  std::uint64_t checksum = 0;  ///< of keys, texts, lengths and order, but not of folders
+  std::uint64_t checksum = 0;        ///< of keys, texts, lengths and order, but not of folders
+  std::uint64_t audio_checksum = 0;  ///< of the measured recordings, and of stated languages
   Reading reading;
 
   void add(const IndexTotals& later);
 };
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(IndexTotals, utterances, record_bytes, mixed, unmeasured,
-                                   prompts, hotwords, systems, moved_prompts, rates, checksum,
-                                   reading)
+                                   unidentified, audio_checksum, prompts, hotwords, systems,
+                                   moved_prompts, rates, checksum, reading)
 
 /// The file "index.json", which says how much of the others is complete.
 struct IndexState {
-  std::string source;          ///< a checksum of the manifest's files' sizes and times
-  std::string audio;           ///< likewise for a sample of its audio files, once it is complete
-  std::uint64_t entries = 0;   ///< a checksum of that file, once it is complete
+  std::string source;         ///< a checksum of the manifest's files' sizes and times
+  std::string audio;          ///< likewise for a sample of its audio files, once it is complete
+  std::uint64_t entries = 0;  ///< a checksum of that file, once it is complete
+  std::uint64_t spans = 0;  ///< likewise of the file "spans", which has a SpeechSpan for each entry
   std::string working_folder;  ///< if that mattered
   int64_t chunks = 0;
   bool complete = false;
   IndexTotals totals;
 };
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(IndexState, source, audio, entries, working_folder, chunks,
-                                   complete, totals)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(IndexState, source, audio, entries, spans, working_folder,
+                                   chunks, complete, totals)
 
 /// `manifest` is left out where it is the utterance's file.
 void append_record(const Utterance& utterance, const std::string& manifest, std::string& records);

@@ -34,13 +34,18 @@ struct Part {
   std::string records;
   std::vector<std::uint64_t> keys;  ///< hashes, or 0 where a key may repeat
   std::vector<WholeUse> uses;
+  std::vector<SpeechSpan> spans;
   IndexTotals totals;
 };
 
 WholeUse whole_use_of(const Utterance& utterance) {
   const AudioSource& audio = utterance.audio;
   if (audio.end >= 0 || audio.in_row_group() || !utterance.problem.empty()) return {};
-  return {hash(audio.path, kernels::combine(audio.offset, audio.channel)), hash(utterance.text)};
+  // A recording may well have another text for another task or language.
+  const std::uint64_t task =
+      hash(utterance.prompt + utterance.system + utterance.language + utterance.stated_language);
+  const std::uint64_t place = kernels::combine(audio.offset, audio.channel);
+  return {hash(audio.path, kernels::combine(place, task)), hash(utterance.text)};
 }
 
 /// Whether the two lie in one tar, or in one row group.
@@ -58,6 +63,7 @@ std::uint16_t flags_of(const Utterance& utterance, bool is_well_formed, const Au
   std::uint16_t flags = 0;
   if (!utterance.problem.empty()) flags |= IndexEntry::kProblem;
   if (!utterance.problem.empty() && is_well_formed) flags |= IndexEntry::kUnreadable;
+  if (is_named_as_speed_copy(utterance)) flags |= IndexEntry::kSpeedCopy;
   if (!lies_in_a_shard(audio)) return flags;
   flags |= IndexEntry::kPacked;
   if (audio.in_row_group()) flags |= IndexEntry::kInRowGroup;
@@ -85,15 +91,16 @@ struct Work {
   const IndexConfig& config;
   bool trust;
 
-  void measure(Utterance& utterance, bool trusted, const AudioReader& reader,
-               IndexTotals& totals) const {
+  /// Empty if the manifest's duration was taken.
+  std::optional<AudioFacts> measure(Utterance& utterance, bool trusted, const AudioReader& reader,
+                                    IndexTotals& totals) const {
     if (utterance.times_are_samples) {
       const auto rate = static_cast<double>(reader.sample_rate(utterance.audio));
       set_segment(utterance, utterance.audio.start / rate, utterance.audio.end / rate);
     }
     if (trusted && utterance.samples > 0 && utterance.samples <= kTrustedSamples) {
       ++totals.unmeasured;
-      return;
+      return std::nullopt;
     }
     utterance.samples = 0;
     const AudioFacts facts = reader.measure(utterance.audio);
@@ -102,10 +109,26 @@ struct Work {
       totals.reading.doubt(
           "the segment is as long as its file and ends past it, so the audio is taken as cut "
           "already, and is used whole. To say so, list the times' columns in data.ignore_columns",
-          utterance.where());
+          {.where = utterance.where(), .tolerated_share = 1});
     utterance.samples = facts.samples;
     ++totals.rates[facts.rate];
     totals.mixed += facts.channels > 1 && utterance.audio.channel < 0 ? 1 : 0;
+    return facts;
+  }
+
+  SpeechSpan identify(Utterance utterance, const std::optional<AudioFacts>& facts,
+                      const AudioReader& reader, IndexTotals& totals) const {
+    if (!utterance.problem.empty()) return {};
+    std::uint64_t recording = recording_by_path(utterance.audio);
+    if (facts || config.identify) {
+      // Audio that has not been opened yet is reported as bad when it is used.
+      fill_or_note(utterance, [&] { recording = recording_by_content(utterance.audio, reader); });
+    } else {
+      totals.unidentified += 1;
+    }
+    totals.audio_checksum += hash(utterance.stated_language, facts ? recording : 0);
+    if (facts && facts->was_cut_already) utterance.audio.start = 0;
+    return span_of(utterance, recording);
   }
 
   Part operator()(const Chunk& chunk, bool first) const {
@@ -117,10 +140,10 @@ struct Work {
     for (Utterance& each : utterances) {
       const bool well_formed = each.problem.empty();
       // The first few are opened in any case, so that a wrong folder shows at once.
-      fill_or_note(each, [&] {
-        measure(each, trust && (!first || part.entries.size() >= kAlwaysMeasured), reader,
-                part.totals);
-      });
+      const bool trusted = trust && (!first || part.entries.size() >= kAlwaysMeasured);
+      std::optional<AudioFacts> facts;
+      fill_or_note(each, [&] { facts = measure(each, trusted, reader, part.totals); });
+      part.spans.push_back(identify(each, facts, reader, part.totals));
       append_record(each, manifest, part.records);
       const std::string extras = each.prompt + each.system + each.hotwords + each.language;
       part.entries.push_back({std::ssize(part.records), static_cast<std::int32_t>(each.samples),
@@ -162,7 +185,9 @@ class Writer {
         records_(cut(folder / "records", state.totals.record_bytes), File::Mode::append),
         keys_(cut(folder / "keys", state.totals.utterances * 8), File::Mode::update),
         uses_(cut(folder / "uses", state.totals.utterances * int64_t{sizeof(WholeUse)}),
-              File::Mode::update) {}
+              File::Mode::update),
+        spans_(cut(folder / "spans", state.totals.utterances * int64_t{sizeof(SpeechSpan)}),
+               File::Mode::append) {}
 
   void add(Part part) {
     const int64_t count = state_.totals.utterances;
@@ -171,12 +196,13 @@ class Writer {
     keys_.write_at(count * 8, std::as_bytes(std::span(part.keys)));
     uses_.write_at(count * int64_t{sizeof(WholeUse)}, std::as_bytes(std::span(part.uses)));
     records_.write(part.records);
+    spans_.write(std::as_bytes(std::span(part.spans)));
     state_.totals.add(part.totals);
     ++state_.chunks;
   }
 
   void sync() {
-    for (File* file : {&entries_, &records_, &keys_, &uses_}) file->sync();
+    for (File* file : {&entries_, &records_, &keys_, &uses_, &spans_}) file->sync();
   }
 
   void save() {
@@ -222,10 +248,15 @@ class Writer {
       first = end;
     }
     if (utterances == 0) return;
-    state_.totals.reading.doubt(
+    // A corpus may well list a few recordings twice, each time as another person heard it.
+    constexpr double kToleratedBesideNumbers = 0.05;
+    constexpr double kTolerated = 0.5;
+    Reading& reading = state_.totals.reading;
+    const bool may_have_times = reading.left_numbers.size() >= 2;
+    reading.doubt(
         "one recording is used to its end under several transcripts. If they are segments of it, "
         "name their times with data.start_column and data.end_column",
-        manifest, utterances);
+        {manifest, utterances, may_have_times ? kToleratedBesideNumbers : kTolerated});
   }
 
  private:
@@ -246,6 +277,7 @@ class Writer {
   File records_;
   File keys_;
   File uses_;
+  File spans_;
 };
 
 bool is_large(const fs::path& manifest) {

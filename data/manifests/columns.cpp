@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "data/manifests/flat_record.h"
 #include "data/manifests/table.h"
 #include "engine/base/ascii.h"
 #include "io/unicode.h"
@@ -59,6 +60,13 @@ bool looks_like_a_duration(const std::string& column) {
   return duration.occurs_in(column);
 }
 
+/// Also a clock time such as 00:01:02,500, but not a date.
+bool holds_number(const Json& value) {
+  if (!value.is_string()) return value.is_number();
+  const std::string_view text = trim(value.get_ref<const std::string&>());
+  return !text.empty() && text.find_first_not_of("0123456789.,:") == std::string_view::npos;
+}
+
 /// Whether the column of that name, or a key inside it, was taken.
 bool was_used(const std::string& name, const Reading& reading) {
   const auto inner = reading.taken.lower_bound(name + ".");
@@ -80,9 +88,11 @@ bool ColumnConfig::ignores(std::string_view name) const {
 
 void ColumnConfig::describe(Settings& settings) {
   for (std::size_t role = 0; role < kRoleCount; ++role) {
-    settings.add(fmt::format("data.{}_column", kRoles.at(role).key), named.at(role),
-                 fmt::format("The column or key with the {}, if it is not known by its name.",
-                             kRoles.at(role).purpose));
+    settings
+        .add(fmt::format("data.{}_column", kRoles.at(role).key), named.at(role),
+             fmt::format("The column or key with the {}, if it is not known by its name.",
+                         kRoles.at(role).purpose))
+        .effect = Effect::resolved;
   }
   settings.add(
       "data.ignore_columns", ignored,
@@ -90,16 +100,14 @@ void ColumnConfig::describe(Settings& settings) {
   settings.add(
       "data.time_unit", time_unit, {"seconds", "milliseconds", "samples"},
       "Of a segment's times in a table or a JSON line. Samples are at the file's own rate.");
+  settings.declare(Effect::resolved, {"data.ignore_columns", "data.time_unit"});
 }
 
-std::vector<std::string> doubts_about_columns(const Reading& reading, const ColumnConfig& config) {
-  const auto was_taken = [&](Role role) {
-    return std::ranges::any_of(reading.taken,
-                               [&](const auto& entry) { return entry.second == purpose_of(role); });
-  };
+std::vector<std::string> unused_column_settings(const Reading& reading,
+                                                const ColumnConfig& config) {
   const ColumnConfig as_in_tables = with_column_names(config);
   std::vector<std::string> doubts;
-  const bool has_columns = !reading.taken.empty();
+  const bool has_columns = !reading.taken.empty() && !reading.taken.contains(kWriterKey);
   for (std::size_t role = 0; role < kRoleCount && has_columns; ++role) {
     const std::string& name = config.named.at(role);
     if (name.empty() || was_used(name, reading) || was_used(as_in_tables.named.at(role), reading))
@@ -107,20 +115,29 @@ std::vector<std::string> doubts_about_columns(const Reading& reading, const Colu
     doubts.push_back(fmt::format("data.{}_column = {} has no effect on this manifest",
                                  kRoles.at(role).key, name));
   }
-  const bool has_start = was_taken(Role::start);
-  if (has_start && (was_taken(Role::end) || was_taken(Role::duration))) return doubts;
-
-  std::vector<std::string> times;
-  std::ranges::copy_if(reading.left, std::back_inserter(times), [&](const std::string& column) {
-    if (config.ignores(column) || as_in_tables.ignores(column)) return false;
-    return looks_like_a_time(column) || (has_start && looks_like_a_duration(column));
-  });
-  if (!times.empty())
-    doubts.push_back(fmt::format(
-        "what looks like a segment's time is not used: {}. Name it with data.start_column, "
-        "data.end_column or data.duration_column, or list it in data.ignore_columns",
-        list_some(times)));
   return doubts;
+}
+
+std::string unused_times(const Reading& reading, const ColumnConfig& config) {
+  const auto was_taken = [&](Role role) {
+    return std::ranges::any_of(reading.taken,
+                               [&](const auto& entry) { return entry.second == purpose_of(role); });
+  };
+  const bool has_start = was_taken(Role::start);
+  if (has_start && (was_taken(Role::end) || was_taken(Role::duration))) return "";
+
+  const ColumnConfig as_in_tables = with_column_names(config);
+  std::vector<std::string> times;
+  std::ranges::copy_if(
+      reading.left_numbers, std::back_inserter(times), [&](const std::string& column) {
+        if (config.ignores(column) || as_in_tables.ignores(column)) return false;
+        return looks_like_a_time(column) || (has_start && looks_like_a_duration(column));
+      });
+  if (times.empty()) return "";
+  return fmt::format(
+      "what looks like a segment's time is not used: {}. Name it with data.start_column, "
+      "data.end_column or data.duration_column, or list it in data.ignore_columns",
+      list_some(times));
 }
 
 std::string Field::text() const {
@@ -194,7 +211,7 @@ void Fields::leave(const Json& object, const std::string& start) {
     if (item.value().is_object() || (item.value().is_array() && was_used(name, reading_))) {
       leave(item.value(), name + ".");
     } else {
-      reading_.leave(name);
+      reading_.leave(name, reading_.left_numbers.contains(name) || holds_number(item.value()));
     }
   }
 }

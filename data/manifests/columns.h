@@ -46,8 +46,10 @@ struct ColumnConfig {
   void describe(Settings& settings);
 };
 
-/// What is worth a warning in the columns that were taken and left.
-std::vector<std::string> doubts_about_columns(const Reading& reading, const ColumnConfig& config);
+/// A sentence for each data.*_column that names no column which was read.
+std::vector<std::string> unused_column_settings(const Reading& reading, const ColumnConfig& config);
+/// A sentence on the columns that look like a segment's times and were not read; empty for none.
+std::string unused_times(const Reading& reading, const ColumnConfig& config);
 
 /// A value with its name. Its methods throw InputError.
 struct Field {

@@ -265,11 +265,16 @@ void read_flat(Fields& fields, Origin origin, Utterance& utterance) {
   read_times(fields, origin, /*is_nemo=*/audio == "audio_filepath", utterance);
 }
 
+void require_path_as_text(const AudioSource& audio) {
+  if (valid_utf8_length(audio.path) < audio.path.size())
+    throw InputError("the path {} is not UTF-8, so no manifest can name it; rename it", audio.path);
+}
+
 Json to_record(const Utterance& utterance) {
   const AudioSource& audio = utterance.audio;
   const std::string prefix =
       utterance.language.empty() ? "" : "language " + utterance.language + "<asr_text>";
-  Json record{{"source", audio.path}, {"target", prefix + utterance.text}};
+  Json record{{"source", audio.path}, {"target", prefix + utterance.text}, {kWriterKey, kWriter}};
   if (utterance.keyed) record["key"] = utterance.key;
   if (audio.command) record["command"] = true;
   if (audio.bytes >= 0) record["tar_member"] = {audio.offset, audio.bytes};

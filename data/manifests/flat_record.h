@@ -30,6 +30,13 @@ void read_segment(Fields& fields, Utterance& utterance);
 /// FunASR states a length in frames of 10 ms.
 void read_length_in_frames(Fields& fields, std::string_view key, Utterance& utterance);
 
+/// Throws InputError if a manifest, which is UTF-8, cannot name that audio.
+void require_path_as_text(const AudioSource& audio);
+
+/// Marks what to_record() writes.
+inline constexpr const char* kWriterKey = "written_by";
+inline constexpr const char* kWriter = "shardvox";
+
 /// A line of FunASR's format, with the extra keys that give this same utterance back.
 Json to_record(const Utterance& utterance);
 

@@ -1,5 +1,7 @@
 #include "data/manifests/json_records.h"
 
+#include <ranges>
+
 #include "data/manifests/chat.h"
 #include "data/manifests/lhotse.h"
 #include "engine/base/ascii.h"
@@ -19,6 +21,36 @@ void keep_columns(Fields& fields, const std::vector<std::string>& names, Utteran
     Fields inner = fields.for_part(supervision);
     keep_columns(inner, names, utterance);
   }
+}
+
+/// The settings describe the user's own manifests. What Shardvox wrote from those has its own keys
+/// and units, and must read the same under them.
+ColumnConfig for_own_record(const JsonObject& record, ColumnConfig roles) {
+  for (std::string& name : roles.named) {
+    if (!record.has(name)) name.clear();
+  }
+  for (const Role time : {Role::start, Role::end, Role::duration}) roles[time].clear();
+  std::erase_if(roles.ignored, [](const std::string& name) {
+    return is_time_name(name) || name == "source" || name == "target";
+  });
+  roles.time_unit = TimeUnit::seconds;
+  return roles;
+}
+
+void doubt_rival_texts(const Fields& fields, const Utterance& utterance, Reading& reading) {
+  std::map<std::string_view, std::string_view> names_by_text;
+  for (const std::string_view name : text_names()) {
+    const std::optional<Field> field = fields.find(Role::text, Names(&name, 1));
+    if (!field || !field->value->is_string()) continue;
+    const std::string_view text = trim(field->value->get_ref<const std::string&>());
+    if (!text.empty()) names_by_text.emplace(text, name);
+  }
+  if (names_by_text.size() < 2) return;
+  const auto names = names_by_text | std::views::values;
+  reading.doubt(fmt::format("the keys {} differ, and each can be the text; name one with "
+                            "data.text_column",
+                            fmt::join(std::set(names.begin(), names.end()), " and ")),
+                {.where = utterance.where()});
 }
 
 }  // namespace
@@ -41,7 +73,13 @@ void read_any_record(Fields& fields, Origin origin, Utterance& utterance) {
 
 void read_fields(const JsonObject& record, const ManifestConfig& config, const RecordReader& read,
                  Reading& reading, Utterance& utterance) {
-  Fields fields(record, config.roles, reading);
+  std::optional<ColumnConfig> own_roles;
+  if (record.has(kWriterKey) && record.at(kWriterKey) == kWriter) {
+    own_roles = for_own_record(record, config.roles);
+    reading.take(kWriterKey, "mark of Shardvox's own manifests");
+  }
+  Fields fields(record, own_roles ? *own_roles : config.roles, reading);
+  if (!config.audio_only) doubt_rival_texts(fields, utterance, reading);
   keep_columns(fields, config.columns, utterance);
   read(fields, utterance);
   fields.leave_the_rest();

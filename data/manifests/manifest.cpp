@@ -73,13 +73,39 @@ bool looks_like_a_file(std::string_view text) {
          file.occurs_in(text);
 }
 
-void complete_text(Utterance& utterance, const ManifestConfig& config, Reading& reading) {
+/// Someone may also dictate a file's name, so one that is not clearly the recording's own counts
+/// only if most transcripts are so.
+void check_text_is_no_path(const Utterance& utterance, const fs::path& base, Reading& reading) {
+  constexpr double kToleratedShare = 0.5;
+  constexpr const char* kCause =
+      "the transcript is a file's path. Put the words in the manifest, or give the folder if each "
+      "text file lies beside its audio";
+  if (!looks_like_a_file(trim(utterance.text))) return;
+  const fs::path named = portable(std::string(trim(utterance.text)));
+  const fs::path audio = utterance.audio.path;
+  const bool is_clearly_a_path =
+      named.stem() == audio.stem() || present(base / named) || present(audio.parent_path() / named);
+  reading.doubt(
+      is_clearly_a_path ? kCause : std::string(kCause) + ", unless it was dictated",
+      {.where = utterance.where(), .tolerated_share = is_clearly_a_path ? 0 : kToleratedShare});
+}
+
+/// AISHELL's transcripts are cut into words for a lexicon, and Chinese is not written so.
+void join_chinese_words(Utterance& utterance, Reading& reading) {
+  constexpr std::string_view kStartOfAishellKeys = "BAC009";
+  if (!utterance.has_spaced_chinese && !utterance.key.starts_with(kStartOfAishellKeys)) return;
+  static const Cleanup join{.steps = {"chinese_spaces"}};
+  std::string joined = join(utterance.text);
+  if (joined.size() == tidy_spaces(utterance.text).size()) return;
+  utterance.text = std::move(joined);
+  reading.conversions.insert("AISHELL's spaces between words are removed");
+}
+
+void complete_text(Utterance& utterance, const ManifestConfig& config, const fs::path& base,
+                   Reading& reading) {
   take_language(utterance);
-  if (!config.audio_only && looks_like_a_file(trim(utterance.text)))
-    reading.doubt(
-        "the transcript is a file's path, and is trained on as it stands. Put the words in the "
-        "manifest, or give the folder if each text file lies beside its audio",
-        utterance.where());
+  if (!config.audio_only) check_text_is_no_path(utterance, base, reading);
+  if (!config.trust_manifest) join_chinese_words(utterance, reading);
   utterance.text = config.cleanup(trim(utterance.text));
   const auto visible = [](char letter) { return letter > ' ' && letter < '\x7F'; };
   if (std::ranges::any_of(utterance.text, visible) || !tidy_spaces(utterance.text).empty()) return;
@@ -188,7 +214,7 @@ Chunk Manifest::next() {
           throw InputError("{} is in none of {}. Correct the path, or set data.audio_root", written,
                            tried);
         complete_audio(utterance, config, base);
-        complete_text(utterance, config, reading);
+        complete_text(utterance, config, base, reading);
       });
     }
     return utterances;

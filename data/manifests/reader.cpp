@@ -25,6 +25,12 @@ void ManifestConfig::describe(Settings& settings) {
            "Changes to the transcripts: any of `tags`, `nfkc`, `lowercase`, `punctuation` and "
            "`chinese_spaces`.")
       .form = Settings::Form::words;
+  settings.add("data.trust_manifest", trust_manifest,
+               "Take the data as it is read, even if it looks misread: transcripts that are paths, "
+               "unused times or texts, AISHELL's spaces, and silent or out-of-range audio.");
+  settings.declare(Effect::input, {"data.audio_root"});
+  settings.declare(Effect::resolved,
+                   {"data.channel", "data.allow_", "data.clean", "data.trust_manifest"});
 }
 
 void fill_or_note(Utterance& utterance, const std::function<void()>& fill) {

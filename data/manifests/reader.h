@@ -18,6 +18,7 @@ struct ManifestConfig {
   std::optional<int64_t> channel;
   bool allow_commands = false;
   bool allow_empty = false;
+  bool trust_manifest = false;
   Cleanup cleanup;
   // No settings, but the reader's purpose:
   bool audio_only = false;           ///< no transcripts are needed, so a folder of audio will do

@@ -3,23 +3,28 @@
 namespace shardvox::data {
 
 void Reading::take(const std::string& column, std::string_view purpose) {
-  if (taken.try_emplace(column, purpose).second) left.erase(column);
+  if (!taken.try_emplace(column, purpose).second) return;
+  left.erase(column);
+  left_numbers.erase(column);
 }
 
-void Reading::leave(const std::string& column) {
+void Reading::leave(const std::string& column, bool holds_number) {
   constexpr std::size_t kMostNames = 100;  // some files have a key for each word or speaker
   if (left.size() < kMostNames && !taken.contains(column)) left.insert(column);
+  if (holds_number && left.contains(column)) left_numbers.insert(column);
 }
 
-void Reading::doubt(const std::string& cause, const std::string& where, int64_t utterances) {
-  doubts.try_emplace(cause, Doubt{where}).first->second.utterances += utterances;
+void Reading::doubt(const std::string& cause, const Doubt& more) {
+  const auto [entry, is_first] = doubts.try_emplace(cause, more);
+  if (!is_first) entry->second.utterances += more.utterances;
 }
 
 void Reading::add(const Reading& later) {
   formats.insert(later.formats.begin(), later.formats.end());
+  conversions.insert(later.conversions.begin(), later.conversions.end());
   for (const auto& [column, purpose] : later.taken) take(column, purpose);
-  for (const std::string& column : later.left) leave(column);
-  for (const auto& [cause, each] : later.doubts) doubt(cause, each.where, each.utterances);
+  for (const std::string& column : later.left) leave(column, later.left_numbers.contains(column));
+  for (const auto& [cause, each] : later.doubts) doubt(cause, each);
   largest_row_group_bytes = std::max(largest_row_group_bytes, later.largest_row_group_bytes);
 }
 
@@ -31,6 +36,7 @@ std::string Reading::sentence() const {
   for (const auto& [column, purpose] : taken)
     uses.push_back(fmt::format("{} is the {}", column, purpose));
   if (!uses.empty()) text += fmt::format("; {}", fmt::join(uses, ", "));
+  for (const std::string& conversion : conversions) text += "; " + conversion;
   if (!left.empty()) text += "; not used: " + list_some({left.begin(), left.end()}, kMostShown);
   return text;
 }

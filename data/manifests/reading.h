@@ -11,26 +11,30 @@ struct Reading {
   /// Something that can be trained on, but is probably not what was meant.
   struct Doubt {
     std::string where;  ///< of the first
-    int64_t utterances = 0;
+    int64_t utterances = 1;
+    double tolerated_share = 0;  ///< of a manifest's utterances; with more, it has been misread
 
-    NLOHMANN_DEFINE_TYPE_INTRUSIVE(Doubt, where, utterances)
+    NLOHMANN_DEFINE_TYPE_INTRUSIVE(Doubt, where, utterances, tolerated_share)
   };
 
   std::set<std::string> formats;
   std::map<std::string, std::string> taken;  ///< what each column or key was taken for
   std::set<std::string> left;                ///< the others
+  std::set<std::string> left_numbers;        ///< those of them that hold numbers or clock times
+  std::set<std::string> conversions;         ///< what is read otherwise than it is written
   std::map<std::string, Doubt> doubts;       ///< by their causes
   int64_t largest_row_group_bytes = 0;
 
   void take(const std::string& column, std::string_view purpose);
-  void leave(const std::string& column);
-  void doubt(const std::string& cause, const std::string& where, int64_t utterances = 1);
+  void leave(const std::string& column, bool holds_number = false);
+  void doubt(const std::string& cause, const Doubt& more);
   void add(const Reading& later);
 
   /// The formats and the columns, in one line.
   std::string sentence() const;
 };
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reading, formats, taken, left, doubts, largest_row_group_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reading, formats, taken, left, left_numbers, conversions, doubts,
+                                   largest_row_group_bytes)
 
 }  // namespace shardvox::data

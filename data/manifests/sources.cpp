@@ -13,8 +13,6 @@
 namespace shardvox::data {
 namespace {
 
-using Kind = Source::Kind;
-
 bool is_pattern(const fs::path& path) {
   return path.string().find('*') != std::string::npos && !present(path);
 }
@@ -55,16 +53,16 @@ std::vector<fs::path> listed_files(const fs::path& path, const ManifestConfig& c
 }
 
 /// What a file is, if its kind comes in numbers.
-std::optional<Kind> kind_of_part(const fs::path& file, const ManifestConfig& config) {
+std::optional<Source::Kind> kind_of_part(const fs::path& file, const ManifestConfig& config) {
   if (fs::is_directory(file)) return std::nullopt;
-  if (config.audio_only && has_audio_name(file)) return Kind::audio;
-  if (is_arrow_or_parquet(file)) return Kind::row_groups;
-  if (is_tar(file)) return Kind::tars;
+  if (config.audio_only && has_audio_name(file)) return Source::Kind::audio;
+  if (is_arrow_or_parquet(file)) return Source::Kind::row_groups;
+  if (is_tar(file)) return Source::Kind::tars;
   return std::nullopt;
 }
 
 Source source_of_list(std::vector<fs::path> files, const ManifestConfig& config) {
-  const Kind kind = kind_of_part(files.front(), config).value_or(Kind::manifests);
+  const Source::Kind kind = kind_of_part(files.front(), config).value_or(Source::Kind::manifests);
   return {kind, std::move(files)};
 }
 
@@ -80,12 +78,12 @@ bool has_tar_name(const fs::path& file) {
 
 Source source_of_folder(const fs::path& folder, const ManifestConfig& config) {
   std::vector<fs::path> audio = files_in(folder, has_audio_name);
-  if (config.audio_only && !audio.empty()) return {Kind::audio, std::move(audio)};
-  Source shards{Kind::row_groups, files_in(folder, has_row_group_name)};
+  if (config.audio_only && !audio.empty()) return {Source::Kind::audio, std::move(audio)};
+  Source shards{Source::Kind::row_groups, files_in(folder, has_row_group_name)};
   // Beside audio, tars are what it was unpacked from.
-  if (shards.files.empty() && audio.empty()) shards = {Kind::tars, files_in(folder, has_tar_name)};
+  if (shards.files.empty() && audio.empty()) shards = {Source::Kind::tars, files_in(folder, has_tar_name)};
   if (shards.files.empty())
-    return config.audio_only ? Source{Kind::audio} : Source{Kind::text_folder, {folder}};
+    return config.audio_only ? Source{Source::Kind::audio} : Source{Source::Kind::text_folder, {folder}};
   require_one_series(folder, shards.files);
   return shards;
 }
@@ -116,17 +114,17 @@ fs::path manifest_in(const fs::path& path, const ManifestConfig& config) {
 Source find_source(const fs::path& path, const ManifestConfig& config) {
   if (is_pattern(path)) return source_of_list(matches_of(path), config);
   if (fs::is_directory(path)) {
-    if (present(path / "wav.scp")) return {Kind::kaldi, {path / "wav.scp"}};
+    if (present(path / "wav.scp")) return {Source::Kind::kaldi, {path / "wav.scp"}};
     return source_of_folder(path, config);
   }
   if (present(path) && !fs::is_regular_file(path))
     throw InputError("{} is a pipe or a device; save the manifest to a file", path.string());
-  if (const std::optional<Kind> kind = kind_of_part(path, config)) return {*kind, {path}};
+  if (const std::optional<Source::Kind> kind = kind_of_part(path, config)) return {*kind, {path}};
   if (const auto pair = find_supervised_recordings(path))
-    return {Kind::supervisions, {pair->recordings, pair->supervisions}};
+    return {Source::Kind::supervisions, {pair->recordings, pair->supervisions}};
   if (std::vector<fs::path> listed = listed_files(path, config); !listed.empty())
     return source_of_list(std::move(listed), config);
-  return {is_recording_list(path) ? Kind::kaldi : Kind::text, {path}};
+  return {is_recording_list(path) ? Source::Kind::kaldi : Source::Kind::text, {path}};
 }
 
 std::vector<fs::path> bases_of(const fs::path& manifest, const ManifestConfig& config) {

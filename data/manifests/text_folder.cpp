@@ -74,6 +74,7 @@ class Transcripts {
       line.text = rest;
       line.keyed = true;
       line.has_text = true;
+      line.has_spaced_chinese = !is_chapter_list(file);
       fill_or_note(line, [&] { require_utf8(record->text); });
       if (!listed_.emplace(io::composed(line.key), line).second)
         throw InputError("{}: the key {:.80} is repeated; keep one", line.where(), line.key);
@@ -119,7 +120,8 @@ ChunkReader read_text_folder(const fs::path& folder) {
       any_has_text = true;
     } else if (transcripts.has_shared_list()) {
       // AISHELL is published so, and its recipes leave these out.
-      found.doubt("a recording is not in the list of transcripts, and is left out", audio);
+      found.doubt("a recording is not in the list of transcripts, and is left out",
+                  {.where = audio, .tolerated_share = 1});
     } else {
       utterances.push_back({.audio = {audio}, .file = audio, .problem = "it has no transcript"});
     }

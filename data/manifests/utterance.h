@@ -24,9 +24,11 @@ struct Utterance {
   bool keyed = false;         ///< the manifest gave the key, so it must not repeat
   bool prompt_moved = false;  ///< a chat had text after the audio; only the indexer sees this
   std::string problem;        ///< why it cannot be used
-  bool has_text = false;      ///< `text` was given, even if empty; only the readers see this
-  bool times_are_samples = false;              ///< not seconds yet; only the indexer sees this
-  std::string shard_id;                        ///< NeMo's; only the readers see this
+  bool has_wrong_audio = false;     ///< the problem is as Problem::is_wrong_audio says
+  bool has_text = false;            ///< `text` was given, even if empty; only the readers see this
+  bool times_are_samples = false;   ///< not seconds yet; only the indexer sees this
+  bool has_spaced_chinese = false;  ///< as AISHELL's; only the readers see this
+  std::string shard_id;             ///< NeMo's; only the readers see this
   std::map<std::string, std::string> columns;  ///< those of ManifestConfig::columns that it has
   // These are known only if the index has read all the audio.
   double loudest_db = 0;

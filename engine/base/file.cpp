@@ -164,27 +164,25 @@ void sync_folder(const fs::path& folder) {
 
 void publish_folder(const fs::path& from, const fs::path& to) {
   sync_folder(from);
-  // rename() cannot replace a folder that has content.
-  const fs::path replaced = from.string() + ".replaced";
-  if (fs::exists(to)) fs::rename(to, replaced);
   fs::rename(from, to);
   sync_folder(fs::absolute(to).parent_path());
-  fs::remove_all(replaced);
 }
 
-void write_folder(const fs::path& to, const std::function<void(const fs::path&)>& fill) {
-  const fs::path partial =
-      to.parent_path() / fmt::format(".{}.{}.partial", to.filename().string(), getpid());
+void require_local_path(std::string_view label, const std::string& text, const fs::path& base) {
+  if (is_url(text))
+    throw InputError("{}: {:.200} is a URL, and only a local path will do here", label, text);
+  const std::string first_name = text.substr(0, text.find('/'));
+  const std::size_t colon = first_name.find(':');
+  if (colon == std::string::npos) return;
+  const auto is_digit = [&](std::size_t at) { return text[at] >= '0' && text[at] <= '9'; };
+  const bool is_clock_time = colon > 0 && is_digit(colon - 1) && is_digit(colon + 1);
   std::error_code error;
-  if (fs::create_directories(partial, error); error)
-    throw InputError("cannot write in {}: {}", to.parent_path().string(), error.message());
-  try {
-    fill(partial);
-  } catch (...) {
-    fs::remove_all(partial, error);
-    throw;
-  }
-  publish_folder(partial, to);
+  if (is_clock_time || fs::exists(base / first_name, error)) return;
+  // Without the rest, since a remote may have keys in it.
+  throw InputError(
+      "{} takes a local path, and this one reads as an rclone remote. For a local name with a "
+      "colon, start it with ./",
+      label);
 }
 
 }  // namespace shardvox

@@ -69,10 +69,11 @@ void write_atomically(const fs::path& path, std::string_view content);
 /// Makes the names in a folder survive a crash.
 void sync_folder(const fs::path& folder);
 
-/// Moves a finished folder to `to`, in place of any that is there.
+/// Moves a finished folder to `to`, where there is none yet, so that a crash leaves all or nothing.
 void publish_folder(const fs::path& from, const fs::path& to);
 
-/// Has `fill` write into a hidden folder beside `to`, and publishes that. A failure leaves nothing.
-void write_folder(const fs::path& to, const std::function<void(const fs::path&)>& fill);
+/// Throws InputError if `text` is a URL or reads as an rclone remote, such as store:bucket/run. As
+/// a path, either would quietly name a local folder. A relative one starts at `base`.
+void require_local_path(std::string_view label, const std::string& text, const fs::path& base = {});
 
 }  // namespace shardvox

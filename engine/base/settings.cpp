@@ -10,7 +10,6 @@
 
 #include "engine/base/edit_distance.h"
 #include "engine/base/foreign_keys.h"
-#include "engine/base/log.h"
 
 namespace shardvox {
 namespace {
@@ -141,14 +140,6 @@ fs::path absolute_path(std::string text, const fs::path& base) {
   return plain.has_filename() ? plain : plain.parent_path();
 }
 
-/// Such as store:bucket/run, where there is no folder named store:bucket.
-bool looks_remote(const std::string& text, const fs::path& base) {
-  const std::size_t slash = text.find('/');
-  std::error_code error;
-  return slash != std::string::npos && text.find(':') < slash &&
-         !fs::exists(base / text.substr(0, slash), error);
-}
-
 }  // namespace
 
 void Given::refuse(std::string_view expected) const {
@@ -181,12 +172,8 @@ void read_setting(const Given& given, fs::path& field) {
   std::string text;
   read_setting(given, text);
   if (text.empty()) return field.clear();
-  if (is_url(text))
-    throw InputError("{}: {:.200} is a URL, and only a local path will do here", given.where, text);
+  require_local_path(given.where, text, given.base);
   field = absolute_path(text, given.base);
-  if (looks_remote(text, given.base))
-    log::warn("{} takes no rclone remote, so {} means the local {}", given.where, text,
-              field.string());
 }
 
 void read_setting(const Given& given, Location& field) {
@@ -227,6 +214,20 @@ Settings::Key& Settings::Key::one_of(std::vector<std::string> names) {
     }
   };
   return *this;
+}
+
+Settings::Key& Settings::add_key(Key key) {
+  key.default_value = key.write();
+  return keys_.emplace_back(std::move(key));
+}
+
+void Settings::declare(Effect effect, std::initializer_list<std::string_view> name_starts) {
+  for (const std::string_view start : name_starts) {
+    const auto matches = [start](const Key& key) { return key.name.starts_with(start); };
+    if (std::ranges::none_of(keys_, matches))
+      throw std::logic_error(fmt::format("no key starts with {}", start));
+    for (Key& key : keys_ | std::views::filter(matches)) key.effect = effect;
+  }
 }
 
 void Settings::explain(std::string_view name, std::string meaning) {
@@ -339,8 +340,13 @@ bool Settings::given(std::string_view name) const {
 }
 
 Json Settings::to_json() const {
+  return to_json_without({});
+}
+
+Json Settings::to_json_without(std::initializer_list<Effect> effects) const {
   Json values = Json::object();
   for (const Key& key : keys_) {
+    if (std::ranges::count(effects, key.effect) > 0) continue;
     if (Json value = key.write(); !value.is_null()) values[key.name] = std::move(value);
   }
   return values;
@@ -362,6 +368,13 @@ std::string Settings::to_commented_toml(const std::map<std::string, std::string>
   std::vector<Key> chosen = keys_;
   std::erase_if(
       chosen, [&](const Key& key) { return key.given_at.empty() && !comments.contains(key.name); });
+  for (const Key& key : chosen) {
+    const Json value = key.write();
+    const bool survives_as_text = Json::parse(dump_json(value)) == value;
+    if (!survives_as_text)
+      throw InputError("{} is not UTF-8, so no config can hold it; rename that file or folder",
+                       key.name);
+  }
   return write_toml(chosen, comments);
 }
 

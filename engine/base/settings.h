@@ -31,6 +31,17 @@ struct Given {
   Given with(Json other) const { return {std::move(other), where, base}; }
 };
 
+/// What changing a setting does to a result. Resuming, journals and model cards all go by this.
+enum class Effect : std::uint8_t {
+  result,      ///< it gives another model or transcript; the default
+  none,        ///< it changes speed, memory, logs or places, and a result only by rounding
+  precision,   ///< it changes the type of the arithmetic, which a run may do on its way
+  length,      ///< it decides when a run ends
+  validation,  ///< it changes scores, and through them which checkpoint is chosen
+  input,       ///< it names files. Their content counts, and not where they are
+  resolved,    ///< what it resolves to counts, such as the utterances that are read
+};
+
 class Settings;
 
 /// A struct that is an inline table: it has `void describe(Settings&)`.
@@ -103,6 +114,8 @@ class Settings {
     std::vector<std::string> choices;
     std::string given_at;  ///< where the user set it; empty if they did not
     bool is_open = false;
+    Effect effect = Effect::result;
+    Json default_value;
 
     /// Bounds a number, or each number of a list.
     Key& at_least(double lowest);
@@ -116,9 +129,9 @@ class Settings {
   /// `field` must outlive this object. What it holds now is the default.
   template <class T>
   Key& add(std::string name, T& field, std::string meaning) {
-    return keys_.emplace_back(Key{std::move(name), std::move(meaning), form_of(&field),
-                                  [&field](const Given& given) { read_setting(given, field); },
-                                  [&field] { return write_setting(field); }});
+    return add_key({std::move(name), std::move(meaning), form_of(&field),
+                    [&field](const Given& given) { read_setting(given, field); },
+                    [&field] { return write_setting(field); }});
   }
 
   /// A key for an enum whose values count from 0 in the order of `names`.
@@ -129,9 +142,12 @@ class Settings {
                                 names.begin());
     };
     const auto write = [&field, names] { return Json(names.at(static_cast<std::size_t>(field))); };
-    return keys_.emplace_back(Key{std::move(name), std::move(meaning), Form::text, read, write})
+    return add_key({std::move(name), std::move(meaning), Form::text, read, write})
         .one_of(std::move(names));
   }
+
+  /// Gives that effect to the keys, of those added so far, whose names start with one of these.
+  void declare(Effect effect, std::initializer_list<std::string_view> name_starts);
 
   /// Replaces the meaning of a key that another component added.
   void explain(std::string_view name, std::string meaning);
@@ -152,6 +168,8 @@ class Settings {
   const std::vector<Key>& keys() const { return keys_; }
   /// Every key that has a value, by its dotted name.
   Json to_json() const;
+  /// Those of them that have any effect but these.
+  Json to_json_without(std::initializer_list<Effect> effects) const;
   std::string to_toml() const;
   /// Only the keys that are in `comments` or that the user set, each with any comment.
   std::string to_commented_toml(const std::map<std::string, std::string>& comments) const;
@@ -173,6 +191,7 @@ class Settings {
     return std::is_same_v<T, std::string> ? Form::words : Form::paths;
   }
 
+  Key& add_key(Key key);
   Key* find(std::string_view name);
   /// Sets a key, or each key of a table. `given.where` does not name the key yet.
   void set(const std::string& name, const Given& given);

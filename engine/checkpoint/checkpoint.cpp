@@ -91,6 +91,32 @@ std::vector<fs::path> list(const fs::path& parent) {
   return folders;
 }
 
+bool is_interim(const fs::path& folder) {
+  try {
+    return JsonObject::read(folder / kIndexFile).get("interim", false);
+  } catch (const InputError&) {
+    return false;  // whoever opens it reports the damage
+  }
+}
+
+std::vector<fs::path> list_lasting(const fs::path& parent) {
+  std::vector<fs::path> folders = list(parent);
+  std::erase_if(folders, is_interim);
+  return folders;
+}
+
+bool has_other_files(const fs::path& folder) {
+  try {
+    const Checksums listed = read_checksums(folder);
+    return std::ranges::any_of(fs::directory_iterator(folder), [&](const auto& entry) {
+      const std::string name = entry.path().filename();
+      return !listed.contains(name) && !name.starts_with(kChecksumFile) && !name.starts_with('.');
+    });
+  } catch (const InputError&) {
+    return true;
+  }
+}
+
 std::string rank_file(int rank) {
   return fmt::format("rank-{:05}.safetensors", rank);
 }
@@ -99,11 +125,13 @@ std::string piece_name(const char* kind, const std::string& name, int64_t first)
   return fmt::format("{}/{}@{}", kind, name, first);
 }
 
-void seal(const fs::path& folder, Json index, const Json& model, Checksums checksums) {
-  index["format_version"] = kFormatVersion;
-  index["ranks"] = checksums.size();
-  for (const auto& [name, text] :
-       {std::pair{kIndexFile, dump_json(index) + "\n"}, {kModelFile, dump_json(model, 2) + "\n"}}) {
+void seal(const fs::path& folder, Contents contents, Checksums checksums) {
+  contents.index["format_version"] = kFormatVersion;
+  contents.index["ranks"] = checksums.size();
+  std::map<std::string, std::string>& files = contents.attachments;
+  files[kIndexFile] = dump_json(contents.index) + "\n";
+  files[kModelFile] = dump_json(contents.model, 2) + "\n";
+  for (const auto& [name, text] : files) {
     write_atomically(folder / name, text);
     checksums[name] = to_hex(hash(text));
   }

@@ -27,12 +27,26 @@ std::optional<int64_t> step_of(const std::string& name);
 /// The checkpoint folders in `parent`, oldest first.
 std::vector<fs::path> list(const fs::path& parent);
 
+/// Whether it was saved only to bound the work that a kill loses. The next checkpoint replaces it.
+bool is_interim(const fs::path& folder);
+/// As list(), without interim ones.
+std::vector<fs::path> list_lasting(const fs::path& parent);
+/// Whether it has files that its checksums do not list, such as a user's notes.
+bool has_other_files(const fs::path& folder);
+
 std::string rank_file(int rank);
 /// The name, in a rank's file, of the elements of a tensor from `first` on.
 std::string piece_name(const char* kind, const std::string& name, int64_t first);
 
-/// Completes a folder that holds the ranks' files. `index` gains the format version.
-void seal(const fs::path& folder, Json index, const Json& model, Checksums checksums);
+/// What a checkpoint holds beside the ranks' files.
+struct Contents {
+  Json index;
+  Json model;
+  std::map<std::string, std::string> attachments;  ///< the task's own files, by name
+};
+
+/// Completes a folder that holds the ranks' files. The index gains the format version.
+void seal(const fs::path& folder, Contents contents, Checksums checksums);
 
 /// Replaces some fields of a complete checkpoint's index. A kill leaves the old index or the new.
 void amend(const fs::path& folder, const Json& fields);

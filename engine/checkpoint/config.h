@@ -11,6 +11,7 @@ struct Config {
   int64_t every_steps = 0;
   int64_t every_epochs = 0;
   double every_minutes = 30;
+  double time_share = 0.02;
   int64_t keep_last = 2;
   int64_t keep_best = 1;
   std::string best_by = "loss";
@@ -33,6 +34,11 @@ struct Config {
         .add("checkpoint.every_minutes", every_minutes,
              "Save when this long has passed since the last save; 0 for never.")
         .at_least(0);
+    settings
+        .add("checkpoint.time_share", time_share,
+             "Between the saves of `checkpoint.every_minutes`, also save as often as this share of "
+             "the time allows. Only the newest such checkpoint stays, and it is not mirrored.")
+        .between(0, 1);
     settings.add("checkpoint.keep_last", keep_last, "How many of the newest checkpoints stay.")
         .at_least(1);
     settings
@@ -53,7 +59,8 @@ struct Config {
                  "A checkpoint to continue from in place of the newest. Once the run has saved "
                  "past it, the newest is used again.");
     settings.add("checkpoint.on_change", on_change, {"stop", "keep_position", "restart_data"},
-                 "What a resume does if the data, the batching or the model has changed.");
+                 "What a resume does if the data, the model or a setting that changes the result "
+                 "is not as it was. The run records a change that it goes on with.");
     settings.add("checkpoint.mirror", mirror,
                  "An rclone remote, such as `store:bucket/run`, that checkpoints are copied to and "
                  "an empty `output_dir` resumes from.");
@@ -61,6 +68,10 @@ struct Config {
         .add("checkpoint.mirror_wait_seconds", mirror_wait_seconds,
              "The longest that the end of a run waits for uploads.")
         .between(0, 1e7);
+    settings.declare(Effect::none, {"checkpoint."});
+    settings.declare(Effect::validation,
+                     {"checkpoint.keep_best", "checkpoint.best_by", "checkpoint.final"});
+    settings.declare(Effect::input, {"checkpoint.resume_from"});
   }
 };
 

@@ -64,10 +64,10 @@ void Mirror::restore(const std::string& remote, const fs::path& folder, const fs
     try {
       names = with_retries([&] { return list_complete(remote, {}); });
     } catch (const std::runtime_error& error) {
-      log::warn(
-          "cannot look for checkpoints in {}, so this run does not resume from there, and will "
-          "leave any that it finds there later untouched: {}",
-          remote, error.what());
+      throw std::runtime_error(fmt::format(
+          "cannot look for checkpoints in {}: {}. Starting again could lose a run that is there, "
+          "so put that right, or leave out checkpoint.mirror",
+          remote, error.what()));
     }
     if (names.empty()) return;
     const fs::path staged = scratch / "restored";
@@ -77,7 +77,9 @@ void Mirror::restore(const std::string& remote, const fs::path& folder, const fs
     }
     if (const fs::path metrics = folder.parent_path() / kMetricsFile; !fs::exists(metrics))
       rclone({"copyto"}, {remote_child(remote, kMetricsFile), metrics});  // a resume needs none
-    publish_folder(staged, folder);
+    // The newest first, which is the one to go on from if a kill comes between them.
+    for (const std::string& name : names | std::views::reverse)
+      publish_folder(staged / name, folder / name);
   });
   while (done.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) tick();
   done.get();
@@ -108,9 +110,12 @@ void Mirror::flush(double seconds, const std::function<void()>& tick) {
     changed_.wait_for(lock, std::chrono::milliseconds(100));
     tick();
   }
-  if (dirty_ || busy_)
-    log::warn("{} is not up to date; the checkpoints in {} are complete", remote_,
-              folder_.string());
+  if (!dirty_ && !busy_) return;
+  throw std::runtime_error(fmt::format(
+      "{} is not up to date: {}. The checkpoints in {} are complete, so keep them, and run the "
+      "same command again",
+      remote_, failures_ > 0 ? last_failure_ : "checkpoint.mirror_wait_seconds has passed",
+      folder_.string()));
 }
 
 void Mirror::work(const std::stop_token& stop) {
@@ -130,6 +135,7 @@ void Mirror::work(const std::stop_token& stop) {
     busy_ = false;
     dirty_ = dirty_ || more;
     failures_ = failure ? failures_ + 1 : 0;
+    last_failure_ = failure.value_or("");
     changed_.notify_all();
     if (!failure || stop.stop_requested()) continue;
     const std::chrono::seconds pause(flushing_ ? 1 : 1 << std::min(failures_ - 1, 8));
@@ -149,13 +155,20 @@ void Mirror::survey(const std::stop_token& stop) {
     (known_.contains(identity_in(sums.output)) ? own_ : foreign).insert(name);
     uploaded_[name] = sums.output;
   }
-  if (!foreign.empty()) {
-    log::warn(
-        "{} holds checkpoints that this run does not have. They stay as they are, and this run's "
-        "of the same names are not copied: {}",
-        remote_, list_some({foreign.begin(), foreign.end()}));
-  }
   foreign_ = std::move(foreign);
+}
+
+void Mirror::require_no_rival(const std::vector<fs::path>& local) const {
+  if (local.empty()) return;
+  const auto is_rival = [&](const std::string& name) {
+    return step_of(name) > step_of(local.back().filename()) ||
+           std::ranges::count(local, folder_ / name) > 0;
+  };
+  if (std::ranges::any_of(*foreign_, is_rival))
+    throw std::runtime_error(fmt::format(
+        "it holds checkpoints that this run does not have, and that stay as they are: {}. Give "
+        "this run another checkpoint.mirror",
+        list_some({foreign_->begin(), foreign_->end()})));
 }
 
 void Mirror::remove(const std::string& name, bool marker_only, const std::stop_token& stop) const {
@@ -168,13 +181,14 @@ void Mirror::remove(const std::string& name, bool marker_only, const std::stop_t
 
 bool Mirror::advance(const std::stop_token& stop) {
   if (!foreign_) survey(stop);
-  const std::vector<fs::path> local = list(folder_);
+  const std::vector<fs::path> local = list_lasting(folder_);
   for (const fs::path& folder : local | std::views::reverse) {
     const std::string name = folder.filename();
     if (foreign_->contains(name) || uploaded_[name] == checksums_of(folder)) continue;
     upload(name, stop);
     return true;
   }
+  require_no_rival(local);
   // Only with all of the folder safe on the remote does anything there go.
   const auto gone = std::ranges::find_if(own_, [&](const std::string& name) {
     return std::ranges::count(local, folder_ / name) == 0;

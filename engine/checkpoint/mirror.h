@@ -13,12 +13,12 @@
 
 namespace shardvox::checkpoint {
 
-/// Keeps an rclone remote's checkpoints equal to a folder's, from a thread of its own. A store
-/// that fails is retried for as long as the run lasts, and never stops it.
+/// Keeps an rclone remote's checkpoints equal to a folder's lasting ones, from a thread of its own.
+/// A store that fails is retried for as long as the run lasts, and never stops it.
 class Mirror {
  public:
-  /// Copies the remote's complete checkpoints into the empty `folder`, all of them or none.
-  /// `scratch` is on the same disk.
+  /// Copies the remote's complete checkpoints into `folder`, which has none. `scratch` is on the
+  /// same disk. Throws if the remote cannot be read.
   static void restore(const std::string& remote, const fs::path& folder, const fs::path& scratch,
                       const std::function<void()>& tick);
 
@@ -29,6 +29,7 @@ class Mirror {
   /// The folder has changed.
   void notify();
   /// Waits until the remote is up to date, it has failed a few more times, or `seconds` pass.
+  /// Throws unless a resume from the remote would then find the folder's checkpoints.
   void flush(double seconds, const std::function<void()>& tick);
 
  private:
@@ -37,6 +38,8 @@ class Mirror {
   bool advance(const std::stop_token& stop);
   /// Tells this run's checkpoints on the remote from any others, by their checksums.
   void survey(const std::stop_token& stop);
+  /// Throws if another run's checkpoint would be taken for one of these, or for a later one.
+  void require_no_rival(const std::vector<fs::path>& local) const;
   void upload(const std::string& name, const std::stop_token& stop);
   void remove(const std::string& name, bool marker_only, const std::stop_token& stop) const;
 
@@ -56,6 +59,7 @@ class Mirror {
   bool busy_ = false;
   bool flushing_ = false;
   int failures_ = 0;
+  std::string last_failure_;
   std::jthread thread_;
 };
 

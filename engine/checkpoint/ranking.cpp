@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "engine/base/log.h"
 
@@ -35,21 +36,23 @@ std::optional<double> Metric::badness(const std::vector<Score>& scores) const {
   return score->maximised.contains(name) ? -value : value;
 }
 
-std::string Metric::basis(const std::vector<Score>& scores) const {
+Basis Metric::basis(const std::vector<Score>& scores) const {
   const auto score = set.empty() ? scores.begin() : std::ranges::find(scores, set, &Score::set);
-  return score == scores.end() ? "" : name + " on " + score->data;
+  if (score == scores.end()) return {};
+  const bool comes_from_the_engine = name == "loss" || name == "accuracy";
+  return {name + " on " + score->data, comes_from_the_engine ? "" : score->method};
 }
 
 std::vector<Checkpoint> rank_by(const fs::path& parent, const Metric& metric) {
   std::map<std::pair<double, int64_t>, Checkpoint> ranked;
-  std::string basis;
+  Basis basis;
   for (const fs::path& folder : list(parent)) {
     try {
       const Checkpoint each(folder);
       const auto scores = each.index().get<std::vector<Score>>("scores");
       const auto badness = metric.badness(scores);
       if (!badness) continue;
-      if (metric.basis(scores) != basis) ranked.clear();
+      if (!metric.basis(scores).matches(basis)) ranked.clear();
       basis = metric.basis(scores);
       ranked.emplace(std::pair{*badness, -each.step()}, each);
     } catch (const InputError& error) {
@@ -65,7 +68,10 @@ std::vector<Checkpoint> rank_by(const fs::path& parent, const Metric& metric) {
 std::vector<fs::path> surplus(const fs::path& parent, const Metric& metric, int64_t last,
                               int64_t best) {
   std::vector<fs::path> folders = list(parent);
-  folders.resize(std::max<int64_t>(0, std::ssize(folders) - last));
+  const std::vector<fs::path> lasting = list_lasting(parent);
+  if (!folders.empty()) folders.pop_back();
+  for (const fs::path& kept : lasting | std::views::reverse | std::views::take(last))
+    std::erase(folders, kept);
   if (folders.empty() || best == 0) return folders;
   const std::vector<Checkpoint> ranked = rank_by(parent, metric);
   for (int64_t place = 0; place < std::min(best, std::ssize(ranked)); ++place)

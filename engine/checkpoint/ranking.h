@@ -21,24 +21,35 @@ struct Score {
 void to_json(Json& json, const Score& score);
 void from_json(const Json& json, Score& score);
 
+/// What was measured, and how. Only results with matching bases can be compared.
+struct Basis {
+  std::string measure;  ///< the metric and the data
+  std::string method;   ///< empty if the metric depends on none, or if it was not recorded
+
+  bool matches(const Basis& other) const {
+    return measure == other.measure &&
+           (method.empty() || other.method.empty() || method == other.method);
+  }
+};
+
 /// "loss" for the first validation set, or "set/loss". The prefix "valid_" is optional.
 struct Metric {
   explicit Metric(const std::string& text);
 
   /// Lower is better. There is none if the metric was not measured or is not finite.
   std::optional<double> badness(const std::vector<Score>& scores) const;
-  /// Only results with the same basis can be compared.
-  std::string basis(const std::vector<Score>& scores) const;
+  Basis basis(const std::vector<Score>& scores) const;
 
   std::string set;
   std::string name;
 };
 
 /// The checkpoints in `parent` that have the metric, best first; of equals, the later. Those that
-/// were validated on other data than the newest are left out.
+/// were validated on another basis than the newest are left out.
 std::vector<Checkpoint> rank_by(const fs::path& parent, const Metric& metric);
 
 /// The checkpoints in `parent` that are among neither the `last` newest nor the `best` best.
+/// An interim one does not count, and stays only while it is the newest of all.
 std::vector<fs::path> surplus(const fs::path& parent, const Metric& metric, int64_t last,
                               int64_t best);
 

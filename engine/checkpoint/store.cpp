@@ -81,13 +81,41 @@ void Store::continue_from(int64_t step) {
     for (const fs::path& folder : list(folder_)) {
       if (step_of(folder.filename()) == step) settle(folder);
       if (step_of(folder.filename()) <= step) continue;
-      const fs::path aside = folder_.parent_path() / kSetAside / scratch_.filename();
-      fs::create_directories(aside);
-      fs::rename(folder, aside / folder.filename());
-      log::warn("moved {} to {}", folder.filename().string(), aside.string());
+      log::warn("moved {} to {}", folder.filename().string(), set_aside(folder).string());
     }
   }
   job_.barrier();
+}
+
+fs::path Store::set_aside(const fs::path& checkpoint) {
+  fs::path aside = folder_.parent_path() / kSetAside / scratch_.filename();
+  fs::create_directories(aside);
+  fs::rename(checkpoint, aside / checkpoint.filename());
+  return aside;
+}
+
+bool Store::take_best_before(const Checkpoint& start) {
+  return job_.leader_decides([&] {
+    std::vector<Checkpoint> ranked = rank_by(start.folder().parent_path(), Metric(config_.best_by));
+    std::erase_if(ranked, [&](const Checkpoint& each) {
+      return each.step() > start.step() || each.index().at("shapes") != start.index().at("shapes");
+    });
+    for (const Checkpoint& each : ranked | std::views::take(config_.keep_best)) {
+      const fs::path staged = scratch_ / each.folder().filename();
+      fs::create_directories(staged);
+      for (const fs::directory_entry& file : fs::directory_iterator(each.folder())) {
+        if (!file.is_regular_file()) continue;
+        const fs::path copy = staged / file.path().filename();
+        std::error_code other_disk;
+        fs::create_hard_link(file, copy, other_disk);
+        if (other_disk) fs::copy_file(file, copy);
+        tick();
+      }
+      publish_folder(staged, folder_ / staged.filename());
+      log::info("took {}, which is among the best so far", each.folder().string());
+    }
+    return fs::exists(folder_ / folder_name(start.step()));
+  });
 }
 
 void Store::start_mirror() {
@@ -100,23 +128,30 @@ void Store::start_mirror() {
   mirror_.emplace(config_.mirror, folder_, scratch_, former);
 }
 
-void Store::begin(Json index, Json model, Weights pieces) {
+void Store::begin(Contents contents, Weights pieces) {
   finish();
-  const fs::path folder = scratch_ / folder_name(index.at("step"));
-  auto checksum = std::async(std::launch::async, [this, folder, pieces = std::move(pieces)] {
+  const fs::path folder = scratch_ / folder_name(contents.index.at("step"));
+  auto part = std::async(std::launch::async, [this, folder, pieces = std::move(pieces)] {
+    const auto start = std::chrono::steady_clock::now();
     fs::create_directories(folder);
-    return write_safetensors(folder / rank_file(job_.rank()), pieces, [this] { tick(); });
+    const std::uint64_t checksum =
+        write_safetensors(folder / rank_file(job_.rank()), pieces, [this] { tick(); });
+    return WrittenPart{checksum, seconds_since(start)};
   });
-  pending_ = {std::move(index), std::move(model), folder, std::move(checksum)};
+  pending_ = {std::move(contents), folder, std::move(part)};
 }
 
 void Store::finish() {
   if (!pending_) return;
   const Trace::Span span(job_.trace(), Trace::Lane::checkpoint, "checkpoint");
   job_.activity().set("saving " + pending_->folder.filename().string());
+  double seconds = 0;
   try {
-    const std::vector<std::string> sums = job_.to_leader(to_hex(pending_->checksum.get()));
+    const WrittenPart part = pending_->part.get();
+    const std::vector<std::string> sums = job_.to_leader(to_hex(part.checksum));
+    const auto commit_start = std::chrono::steady_clock::now();
     if (job_.leads()) commit(*pending_, sums);
+    seconds = part.seconds + seconds_since(commit_start);
   } catch (const std::system_error& error) {
     std::error_code ignored;
     fs::remove_all(pending_->folder, ignored);  // on a full disk, its space matters
@@ -125,13 +160,14 @@ void Store::finish() {
         error.what()));
   }
   pending_.reset();
-  job_.barrier();
+  seconds_of_last_save_ =
+      static_cast<double>(job_.most(std::llround(seconds * std::milli::den))) / std::milli::den;
 }
 
 void Store::commit(const Pending& pending, const std::vector<std::string>& sums) {
   Checksums checksums;
   for (int rank = 0; rank < job_.size(); ++rank) checksums[rank_file(rank)] = sums[rank];
-  seal(pending.folder, pending.index, pending.model, checksums);
+  seal(pending.folder, pending.contents, checksums);
   publish_folder(pending.folder, folder_ / pending.folder.filename());
   log::info("saved checkpoints/{}", pending.folder.filename().string());
   prune();
@@ -148,6 +184,11 @@ void Store::amend(int64_t step, const Json& fields) {
 void Store::prune() {
   for (const fs::path& old :
        surplus(folder_, Metric(config_.best_by), config_.keep_last, config_.keep_best)) {
+    if (has_other_files(old)) {
+      log::info("{} has files of someone else's, so it is moved to {} and not removed",
+                old.filename().string(), set_aside(old).string());
+      continue;
+    }
     // Renamed first, so that a kill never leaves half of one in checkpoints/.
     fs::rename(old, scratch_ / old.filename());
     std::error_code still_open;  // on NFS; the scratch folder's removal tries again
@@ -165,7 +206,7 @@ bool Store::would_keep(const std::vector<Score>& scores) {
     const std::vector<Checkpoint> ranked = rank_by(folder_, metric);
     if (std::ssize(ranked) < config_.keep_best) return true;
     const auto rival = ranked[config_.keep_best - 1].index().get<std::vector<Score>>("scores");
-    return metric.basis(rival) != metric.basis(scores) || badness <= metric.badness(rival);
+    return !metric.basis(rival).matches(metric.basis(scores)) || badness <= metric.badness(rival);
   });
 }
 

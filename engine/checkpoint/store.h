@@ -22,35 +22,43 @@ class Store {
   std::optional<Checkpoint> find_start();
   /// Sets aside any checkpoints past `step`, which the run is about to replace.
   void continue_from(int64_t step);
+  /// Links or copies the best checkpoints of the run that `start` is from, up to its step, into
+  /// this one. Returns whether `start` was among them.
+  bool take_best_before(const Checkpoint& start);
   void start_mirror();
 
   /// Starts writing this rank's pieces in the background. They must not change until finish().
-  void begin(Json index, Json model, Weights pieces);
+  void begin(Contents contents, Weights pieces);
   /// Whether one was begun, and has not been finished.
   bool is_pending() const { return pending_.has_value(); }
   /// Whether one was begun, and finish() would not have to wait for this rank.
   bool part_is_written() const {
     return pending_ &&
-           pending_->checksum.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+           pending_->part.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
   }
   /// Waits for the writing, makes the checkpoint visible, and prunes. Does nothing if none was
   /// begun.
   void finish();
+  /// What the slowest rank spent on the last checkpoint, if this job has finished one.
+  std::optional<double> seconds_of_last_save() const { return seconds_of_last_save_; }
   /// Replaces some fields of a finished checkpoint's index, and prunes.
   void amend(int64_t step, const Json& fields);
 
   /// Whether a checkpoint with these scores would be kept as one of the best.
   bool would_keep(const std::vector<Score>& scores);
 
-  /// Waits for the mirror.
+  /// Waits for the mirror, and throws if that does not come to hold the checkpoints.
   void flush();
 
  private:
+  struct WrittenPart {
+    std::uint64_t checksum;
+    double seconds;
+  };
   struct Pending {
-    Json index;
-    Json model;
+    Contents contents;
     fs::path folder;
-    std::future<std::uint64_t> checksum;
+    std::future<WrittenPart> part;
   };
 
   /// What is wrong with a checkpoint, which all ranks check together.
@@ -59,6 +67,8 @@ class Store {
   void commit(const Pending& pending, const std::vector<std::string>& sums);
   /// Removes the checkpoints that are not to be kept, and tells the mirror.
   void prune();
+  /// Returns where it went.
+  fs::path set_aside(const fs::path& checkpoint);
   void tick() { job_.activity().tick(); }
 
   Config config_;
@@ -66,6 +76,7 @@ class Store {
   fs::path scratch_;
   comm::Job& job_;
   std::optional<Pending> pending_;
+  std::optional<double> seconds_of_last_save_;
   std::optional<Mirror> mirror_;
 };
 

@@ -39,6 +39,7 @@ void Rates::describe(Settings& settings) {
   add("rates.host_memory", host_memory, "Those that a rank copies from host memory to its device.");
   add("rates.disk", disk, "Those that it reads from the disk of `zero.offload_dir`.");
   add("rates.latency", latency, "The seconds of a small collective.");
+  settings.declare(Effect::none, {"rates."});
 }
 
 Rates Rates::completed(bool cuda, bool has_16_bit_products) const {

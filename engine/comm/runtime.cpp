@@ -87,6 +87,8 @@ void RuntimeConfig::describe(Settings& settings) {
   settings.add("cuda.tf32", tf32, "Let fp32 matrix products round their operands to TF32.");
   settings.add("cuda.deterministic", deterministic,
                "Use only GPU algorithms that repeat bit for bit. On a CPU, runs always do.");
+  settings.declare(Effect::none, {"device", "threads", "cuda."});
+  settings.declare(Effect::precision, {"cuda.tf32"});
 }
 
 Runtime::Runtime(Job& owner, const RuntimeConfig& config)

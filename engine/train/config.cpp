@@ -6,10 +6,15 @@ void Config::describe(Settings& settings) {
   settings.add(
       "output_dir", output_dir,
       "The run's folder. By default, `runs/` and the config's name, in the working folder.");
-  settings
-      .add("train.max_steps", max_steps,
-           "Stop after this many steps, running as many epochs as that takes.")
-      .at_least(0);
+  Settings::Key& steps =
+      settings
+          .add("train.max_steps", max_steps,
+               "Stop after this many steps, running as many epochs as that takes.")
+          .at_least(0);
+  steps.read = [this, read = steps.read](const Given& given) {
+    read(given);
+    longest_max_steps = std::max(longest_max_steps, max_steps.value_or(0));
+  };
   settings
       .add("train.epochs", epochs, "Stop after this many epochs. With neither limit, one epoch.")
       .at_least(1);
@@ -55,6 +60,12 @@ void Config::describe(Settings& settings) {
       "valid.at_start", valid_at_start,
       "Also validate before the first step, to say at the end whether the run helped. That "
       "result is in `summary.json`, and is not ranked with the others.");
+  settings.declare(Effect::none,
+                   {"output_dir", "train.max_skipped_steps", "train.max_hours",
+                    "train.timeout_seconds", "train.log_every", "train.read_loss_late",
+                    "train.tensorboard", "train.trace", "valid.at_start"});
+  settings.declare(Effect::length, {"train.max_steps", "train.epochs", "valid.patience"});
+  settings.declare(Effect::validation, {"valid.every_"});
   zero.describe(settings);
   optim.describe(settings);
   schedule.describe(settings);

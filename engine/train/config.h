@@ -33,6 +33,11 @@ struct Config {
   checkpoint::Config checkpoint;
   bool valid_at_start = false;
 
+  // No settings:
+  int64_t longest_max_steps = 0;  ///< of those given, before an override cut the run short
+  bool overwrite = false;         ///< files in the run's way may go, whoever wrote them
+  std::vector<fs::path> inputs;   ///< files that the run reads, and so never replaces
+
   void describe(Settings& settings);
   /// Throws InputError if keys contradict each other.
   void check() const;

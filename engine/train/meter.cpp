@@ -19,7 +19,7 @@ void Meter::add(double work, int64_t bytes_sent) {
 }
 
 void Meter::finish_trace() {
-  if (job_.trace().recording()) write_trace(config_.trace, job_);
+  if (job_.trace().recording()) write_trace(folder_, job_);
 }
 
 }  // namespace shardvox::train

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "engine/comm/job.h"
-#include "engine/train/config.h"
+#include "engine/train/run_folder.h"
 
 namespace shardvox::train {
 
@@ -9,7 +8,8 @@ namespace shardvox::train {
 /// is warm-up, and counts in neither the speed nor the trace. All ranks must make the same calls.
 class Meter {
  public:
-  Meter(const Config& config, comm::Job& job) : config_(config), job_(job) {}
+  Meter(const Config& config, RunFolder& folder, comm::Job& job)
+      : config_(config), folder_(folder), job_(job) {}
 
   /// Whether the trace will start once the step under way has been added.
   bool trace_is_next() const { return steps_ == 0 && !config_.trace.empty(); }
@@ -30,6 +30,7 @@ class Meter {
 
  private:
   const Config& config_;
+  RunFolder& folder_;
   comm::Job& job_;
   int64_t steps_ = 0;
   std::chrono::steady_clock::time_point last_ended_;

@@ -50,4 +50,15 @@ void check_metric(const Config& config, const Task& task) {
                    advice);
 }
 
+void check_warmup(const Config& config, const Task& task, int64_t last_step) {
+  const int64_t warmup = config.schedule.warmup_length(last_step);
+  if (last_step == 0 || last_step >= warmup || config.longest_max_steps >= warmup) return;
+  if (task.steps_left({}, config.epochs.value_or(1)) >= warmup) return;
+  throw InputError(
+      "the run would end at step {}, within its warm-up of {} steps, and never reach optim.lr. "
+      "Train for more epochs, or set schedule.warmup_steps=0 and a schedule.warmup_share such as "
+      "0.1",
+      last_step, warmup);
+}
+
 }  // namespace shardvox::train

@@ -2,6 +2,8 @@
 
 #include <fstream>
 
+#include "engine/train/run_folder.h"
+
 namespace shardvox::train {
 namespace {
 
@@ -40,7 +42,7 @@ Reporter::Reporter(const Config& config, const Trace& trace, const Progress& don
       terms_(std::move(terms)),
       first_(done.step + 1),
       total_(total),
-      metrics_(trimmed(config.output_dir / "metrics.jsonl", done), File::Mode::append),
+      metrics_(trimmed(config.output_dir / RunFolder::kMetricsFile, done), File::Mode::append),
       progress_(std::in_place, "step", static_cast<double>(total), static_cast<double>(done.step)) {
   if (config.tensorboard) events_.emplace(config.output_dir / "tensorboard", first_);
 }

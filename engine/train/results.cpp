@@ -5,7 +5,7 @@
 namespace shardvox::train {
 
 std::vector<int64_t> write_final(const Config& config, const Task& task,
-                                 const fs::path& checkpoints, const fs::path& scratch,
+                                 const fs::path& checkpoints, RunFolder& folder,
                                  const std::function<void()>& tick) {
   using Final = checkpoint::Config::Final;
   std::vector<checkpoint::Checkpoint> chosen;
@@ -27,9 +27,8 @@ std::vector<int64_t> write_final(const Config& config, const Task& task,
   }
   if (chosen.empty()) chosen.emplace_back(checkpoint::list(checkpoints).back());
 
-  fs::create_directories(scratch / "final");
-  task.write_model(scratch / "final", task.average(checkpoint::weights_to_average(chosen)));
-  publish_folder(scratch / "final", config.output_dir / "final");
+  const Weights weights = task.average(checkpoint::weights_to_average(chosen));
+  folder.final_folder().write([&](const fs::path& staged) { task.write_model(staged, weights); });
   std::vector<int64_t> steps;
   std::ranges::transform(chosen, std::back_inserter(steps), &checkpoint::Checkpoint::step);
   return steps;
@@ -45,14 +44,13 @@ Json largest_rank(zero::Engine& engine, comm::Runtime& runtime, int64_t bytes_se
   return figures;
 }
 
-void write_trace(const fs::path& path, comm::Job& job) {
+void write_trace(RunFolder& folder, comm::Job& job) {
   const std::vector<std::string> parts = job.to_leader(job.trace().finish_recording(job.rank()));
   if (!job.leads()) return;
   try {
-    fs::create_directories(path.parent_path());
-    write_atomically(path, fmt::format("{{\"traceEvents\":[{}]}}\n", fmt::join(parts, ",")));
-    log::info("wrote the trace {}", path.string());
-  } catch (const std::system_error& error) {
+    folder.write_trace(fmt::format("{{\"traceEvents\":[{}]}}\n", fmt::join(parts, ",")));
+    log::info("wrote the trace");
+  } catch (const std::runtime_error& error) {
     log::warn("train.trace: {}", error.what());  // not worth a run
   }
 }

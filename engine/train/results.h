@@ -1,20 +1,19 @@
 // What a run leaves after its last step.
 #pragma once
 
-#include "engine/train/config.h"
-#include "engine/train/task.h"
+#include "engine/train/run_folder.h"
 
 namespace shardvox::train {
 
 /// Writes `final/` from the checkpoints, one tensor at a time, and returns the steps it is made of.
 std::vector<int64_t> write_final(const Config& config, const Task& task,
-                                 const fs::path& checkpoints, const fs::path& scratch,
+                                 const fs::path& checkpoints, RunFolder& folder,
                                  const std::function<void()>& tick);
 
 /// The figures of summary.json that are those of the largest rank. All ranks must call.
 Json largest_rank(zero::Engine& engine, comm::Runtime& runtime, int64_t bytes_sent_per_step);
 
 /// Writes the spans that all ranks recorded as one Chrome trace. All ranks must call.
-void write_trace(const fs::path& path, comm::Job& job);
+void write_trace(RunFolder& folder, comm::Job& job);
 
 }  // namespace shardvox::train

@@ -14,6 +14,7 @@ bool count_step(Progress& progress, const Config& config, bool skipped) {
     progress.skipped_in_a_row += 1;
   } else {
     progress.updates += 1;
+    progress.scheduled_steps += 1;
     progress.skipped_in_a_row = 0;
   }
   const bool scale_is_dynamic = scales_loss(config) && config.fp16.fixed == 0;
@@ -25,11 +26,11 @@ bool count_step(Progress& progress, const Config& config, bool skipped) {
 void count_validation(Progress& progress, const Config& config,
                       const std::vector<checkpoint::Score>& scores) {
   const checkpoint::Metric metric(config.checkpoint.best_by);
-  if (const std::string basis = metric.basis(scores); basis != progress.best_basis) {
-    // The best so far is of another metric or other data, so it cannot be compared.
-    progress.best_basis = basis;
-    progress.best = Progress().best;
-  }
+  const checkpoint::Basis basis = metric.basis(scores);
+  // A best of another metric, other data or another method cannot be compared.
+  if (!basis.matches({progress.best_basis, progress.best_method})) progress.best = Progress().best;
+  progress.best_basis = basis.measure;
+  progress.best_method = basis.method;
   const std::optional<double> badness = metric.badness(scores);
   if (badness && *badness < progress.best) {
     progress.best = *badness;
@@ -57,6 +58,13 @@ int64_t last_step(const Progress& progress, const Config& config, const Task& ta
   const int64_t end_of_epochs =
       progress.step + task.steps_left(progress.position, config.epochs.value_or(1));
   return std::min(end_of_epochs, config.max_steps.value_or(end_of_epochs));
+}
+
+bool is_past_its_end(const Progress& progress, const Config& config) {
+  if (config.max_steps && progress.step > *config.max_steps) return true;
+  if (config.max_steps && !config.epochs) return false;
+  const int64_t epochs_begun = progress.position.epoch + (progress.position.batch > 0 ? 1 : 0);
+  return epochs_begun > config.epochs.value_or(1);
 }
 
 }  // namespace shardvox::train

@@ -24,4 +24,7 @@ bool is_due(const Progress& progress, int64_t every_steps, int64_t every_epochs)
 /// The step at which the run ends, unless it stops early.
 int64_t last_step(const Progress& progress, const Config& config, const Task& task);
 
+/// Whether the run has taken more steps than the config now asks for.
+bool is_past_its_end(const Progress& progress, const Config& config);
+
 }  // namespace shardvox::train

@@ -1,12 +1,15 @@
 #include "engine/train/run.h"
 
 #include "engine/base/log.h"
+#include "engine/train/preflight.h"
 #include "engine/train/results.h"
 
 namespace shardvox::train {
 namespace {
 
-constexpr const char* kSummaryFile = "summary.json";
+constexpr const char* kSummaryFile = RunFolder::kSummaryFile;
+/// Says which run a summary is of, for when its checkpoints have been deleted.
+constexpr const char* kIdentityFile = ".identity.json";
 
 Json values_by_set(const std::vector<checkpoint::Score>& scores) {
   Json values;
@@ -32,7 +35,7 @@ Run::Run(const Config& config, const Settings& settings, Task& task, comm::Runti
       settings_(settings),
       task_(task),
       runtime_(runtime),
-      folder_(config.output_dir, runtime.job),
+      folder_(config, task.files(), runtime.job),
       store_(config.checkpoint, config.output_dir, folder_.scratch(), runtime.job) {}
 
 void Run::restore() {
@@ -60,23 +63,91 @@ void Run::restore() {
 
   progress_.scaler = optim::LossScaler::start(config_.fp16);
   if (start) {
-    progress_ = restore_progress(*start, invariants_, settings_.to_json(), config_, terms);
+    resume(*start);
     engine_->state().load_moments(means, variances);
-    start_scores_ = still_comparable(start->index().get("start_scores", start_scores_), task_);
-    const bool is_our_own = fs::equivalent(start->folder().parent_path(), store_.folder());
-    if (is_our_own) saved_step_ = progress_.step;
   } else if (const std::optional<Handover> handover = task_.handover()) {
-    progress_.step = handover->step;
-    progress_.updates = handover->updates;
-    progress_.position = handover->position;
-    engine_->state().load_moments(handover->means, handover->variances);
-    if (train::last_step(progress_, config_, task_) <= progress_.step)
-      throw InputError(
-          "the run to go on from is at step {}, which leaves none to take; raise train.epochs or "
-          "train.max_steps",
-          progress_.step);
+    take_over(*handover);
+  } else {
+    last_step_ = train::last_step(progress_, config_, task_);
+    check_warmup(config_, task_, last_step_);
   }
+}
+
+void Run::resume(const checkpoint::Checkpoint& start) {
+  const JsonObject& index = start.index();
+  progress_ = stored_progress(start);
+  changes_ = index.get("changes", Json::array());
+  Resumption from{progress_.position, index.at("settings"), index.get("task", Json()), changes_};
+  const auto place_in_data = [&] {
+    progress_.position = task_.resume(from);
+    last_step_ = train::last_step(progress_, config_, task_);
+  };
+  place_in_data();
+
+  const Comparison comparison(index, invariants_, settings_, finished());
+  if (!comparison.changes().empty()) {
+    admit(comparison, start.folder());
+    from.changes = changes_;
+    const bool restarts =
+        config_.checkpoint.on_change == checkpoint::Config::OnChange::restart_data;
+    if (restarts && comparison.changes_training()) from = {.changes = changes_};
+    place_in_data();
+    if (finished() && comparison.changes_training())
+      throw InputError(
+          "{} since {} was saved, and the run has no step left for that to act on. Give it more "
+          "steps, or choose another output_dir",
+          comparison.describe(), start.folder().string());
+    if (finished() && !task_.validation_sets().empty()) progress_.owes_validation = true;
+  }
+  if (is_past_its_end(progress_, config_))
+    throw InputError(
+        "{} has had more steps than train.max_steps and train.epochs now ask for. Raise them, "
+        "choose another output_dir, or go back with checkpoint.resume_from",
+        start.folder().string());
+
+  if (comparison.differs("train.precision") || comparison.differs("fp16.loss_scale"))
+    progress_.scaler = optim::LossScaler::start(config_.fp16);
+  const checkpoint::Basis basis =
+      checkpoint::Metric(config_.checkpoint.best_by).basis(task_.validation_sets());
+  if (!basis.matches({progress_.best_basis, progress_.best_method}))
+    progress_.validations_since_best = 0;
+  start_scores_ = still_comparable(index.get("start_scores", start_scores_), task_);
+  if (fs::equivalent(start.folder().parent_path(), store_.folder())) {
+    saved_step_ = progress_.step;
+    saved_step_is_interim_ = index.get("interim", false);
+  } else {
+    foreign_start_ = start;
+  }
+}
+
+void Run::admit(const Comparison& comparison, const fs::path& stored_in) {
+  const std::string what =
+      fmt::format("{} since {} was saved", comparison.describe(), stored_in.string());
+  if (std::ranges::any_of(comparison.changes(), &Change::is_fixed))
+    throw InputError("{}. Undo that, or {}", what, task_.terms().to_start_from_a_result);
+  if (config_.checkpoint.on_change == checkpoint::Config::OnChange::stop)
+    throw InputError(
+        "{}. Undo that, choose another output_dir, or set checkpoint.on_change to keep_position "
+        "or restart_data",
+        what);
+  log::info("{}", what);
+  for (const Change& change : comparison.changes())
+    changes_.push_back({{"step", progress_.step}, {"what", change.what}});
+  has_new_changes_ = true;
+}
+
+void Run::take_over(const Handover& handover) {
+  progress_.step = handover.step;
+  progress_.updates = handover.updates;
+  progress_.scheduled_steps = handover.updates;
+  progress_.position = handover.position;
+  engine_->state().load_moments(handover.means, handover.variances);
   last_step_ = train::last_step(progress_, config_, task_);
+  if (last_step_ <= progress_.step)
+    throw InputError(
+        "the run to go on from is at step {}, which leaves none to take; raise train.epochs or "
+        "train.max_steps",
+        progress_.step);
 }
 
 bool Run::already_concluded() {
@@ -85,7 +156,7 @@ bool Run::already_concluded() {
 
 bool Run::summary_says_concluded() const {
   const fs::path path = config_.output_dir / kSummaryFile;
-  if (!fs::exists(path) || !fs::exists(config_.output_dir / "final")) return false;
+  if (!fs::exists(path) || !fs::exists(config_.output_dir / RunFolder::kFinal)) return false;
   const Json content = Json::parse(read_file(path), nullptr, /*allow_exceptions=*/false);
   if (!content.is_object()) {
     log::warn("{} is damaged, and will be written again", path.string());
@@ -95,40 +166,76 @@ bool Run::summary_says_concluded() const {
   if (!summary.get("finished", false)) return false;
 
   const auto steps = summary.get<int64_t>("steps");
-  const bool resumed = progress_.step > 0 || is_saved();
-  if (resumed)
-    return finished() && steps == progress_.step && summary.at("final") == final_choice();
-  if (steps >= last_step_ || summary.get("stopped_early", false)) return true;
+  if (is_saved()) return is_complete() && steps == progress_.step && !has_new_changes_;
+
+  // The finished run has no checkpoint, or the job goes on from another run's.
+  const fs::path identity_file = config_.output_dir / kIdentityFile;
+  if (foreign_start_ && !checkpoint::list(store_.folder()).empty()) return false;
+  std::string difference = "it does not record how it was made";
+  if (fs::exists(identity_file)) {
+    const Comparison comparison(JsonObject::read(identity_file), invariants_, settings_,
+                                /*is_finished=*/true);
+    const bool is_as_long = summary.get("stopped_early", false)
+                                ? steps <= last_step_ && !comparison.differs("valid.patience")
+                                : steps == last_step_;
+    if (comparison.changes().empty() && is_as_long) return true;
+    difference = comparison.changes().empty() ? "its length changed" : comparison.describe();
+  }
   throw InputError(
-      "{} holds a finished run but no checkpoint to continue from. To go on from its final/, {}",
-      config_.output_dir.string(), task_.terms().to_start_from_a_result);
+      "{} holds a finished run but no checkpoint to continue from, and {}. To go on from its "
+      "final/, {}",
+      config_.output_dir.string(), difference, task_.terms().to_start_from_a_result);
 }
 
 void Run::begin() {
   constexpr int64_t kBeforeAnyStep = -1;
+  if (runtime_.job.leads()) folder_.check_results();
   store_.continue_from(saved_step_.value_or(kBeforeAnyStep));
+  const bool needs_the_best = config_.checkpoint.final != checkpoint::Config::Final::last;
+  if (foreign_start_ && needs_the_best && store_.take_best_before(*foreign_start_))
+    saved_step_ = progress_.step;
   store_.start_mirror();
   if (progress_.step > 0) log::info("resuming after step {}", progress_.step);
   if (!runtime_.job.leads()) return;
-  fs::remove(config_.output_dir / kSummaryFile);
-  write_atomically(config_.output_dir / "config.toml", settings_.to_toml());
+  folder_.files().remove_file(kSummaryFile);
+  folder_.write_config(settings_.to_toml());
+  for (const auto& [name, content] : task_.files().fixed)
+    folder_.files().write_file(name, content());
 }
 
-void Run::save(const std::vector<checkpoint::Score>& scores, bool is_last) {
-  const Json index{{"step", progress_.step},
-                   {"progress", progress_},
-                   {"scores", scores},
-                   {"start_scores", start_scores_},
-                   {"identity", to_identity(invariants_)},
-                   {"settings", settings_.to_json()},
-                   {"shapes", stored_shapes(task_.model())},
-                   {"resumed_from", config_.checkpoint.resume_from}};
-  saver_->begin(index, task_.description(), is_last);
+void Run::save(const std::vector<checkpoint::Score>& scores, bool is_last, bool interim) {
+  checkpoint::Contents contents{identity(), task_.description()};
+  contents.index.update({{"step", progress_.step},
+                         {"progress", progress_},
+                         {"scores", scores},
+                         {"start_scores", start_scores_},
+                         {"changes", changes_},
+                         {"task", task_.state()},
+                         {"interim", interim},
+                         {"shapes", stored_shapes(task_.model())},
+                         {"resumed_from", config_.checkpoint.resume_from}});
+  if (runtime_.job.leads()) contents.attachments = task_.attachments();
+  saver_->begin(std::move(contents), is_last);
   saved_step_ = progress_.step;
+  saved_step_is_interim_ = interim;
+  has_new_changes_ = false;
 }
 
-void Run::add_scores(const std::vector<checkpoint::Score>& scores) {
-  store_.amend(progress_.step, {{"progress", progress_}, {"scores", scores}});
+void Run::add_scores(const std::vector<checkpoint::Score>& scores, bool is_worth_keeping) {
+  if (is_worth_keeping) saved_step_is_interim_ = false;
+  store_.amend(progress_.step,
+               {{"progress", progress_}, {"scores", scores}, {"interim", saved_step_is_interim_}});
+}
+
+void Run::finish_saving() {
+  store_.finish();
+  Json fields = Json::object();
+  if (saved_step_is_interim_) fields["interim"] = false;
+  if (has_new_changes_ && finished()) {  // no step was left, so no new checkpoint records them
+    fields.update(identity());
+    fields["changes"] = changes_;
+  }
+  if (!fields.empty()) store_.amend(progress_.step, fields);
 }
 
 std::vector<checkpoint::Score> Run::final_scores(const std::vector<int64_t>& steps) {
@@ -146,17 +253,20 @@ void Run::conclude(const Meter& meter) {
   std::vector<checkpoint::Score> scores;
   if (is_complete() && job.leads()) {
     job.activity().set("writing final/");
-    const std::vector<int64_t> steps = write_final(
-        config_, task_, store_.folder(), folder_.scratch(), [&job] { job.activity().tick(); });
+    const std::vector<int64_t> steps =
+        write_final(config_, task_, store_.folder(), folder_, [&job] { job.activity().tick(); });
     scores = final_scores(steps);
     summary.update({{"final", final_choice()}, {"final_steps", steps}});
     if (!start_scores_.empty()) summary["before"] = values_by_set(start_scores_);
     if (!scores.empty()) summary["after"] = values_by_set(scores);
-    log::info("the trained model is in {}", (config_.output_dir / "final").string());
+    log::info("the trained model is in {}", (config_.output_dir / RunFolder::kFinal).string());
   }
   summary.update(largest_rank(*engine_, runtime_, meter.most_bytes_sent()));
-  if (job.leads())
-    write_atomically(config_.output_dir / kSummaryFile, dump_json(summary, 2) + "\n");
+  if (!changes_.empty()) summary["changes"] = changes_;
+  if (job.leads()) {
+    folder_.files().write_file(kIdentityFile, dump_json(identity()) + "\n");
+    folder_.files().write_file(kSummaryFile, dump_json(summary, 2) + "\n");
+  }
   if (is_complete() && progress_.step > 0) task_.review(*engine_, start_scores_, scores);
   store_.flush();
 }

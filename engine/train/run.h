@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/train/identity.h"
 #include "engine/train/meter.h"
 #include "engine/train/rules.h"
 #include "engine/train/run_folder.h"
@@ -14,10 +15,12 @@ class Run {
   /// Claims the folder, and removes nothing from it. The arguments must outlive the run.
   Run(const Config& config, const Settings& settings, Task& task, comm::Runtime& runtime);
 
-  /// Loads the model and any checkpoint. It comes before any other call.
+  /// Loads the model and any checkpoint. It comes before any other call. Throws InputError if
+  /// the job is not one of the run that the folder holds.
   void restore();
 
   zero::Engine& engine() { return *engine_; }
+  RunFolder& folder() { return folder_; }
   checkpoint::Store& store() { return store_; }
   Saver& saver() { return *saver_; }
   Progress& progress() { return progress_; }
@@ -45,14 +48,25 @@ class Run {
   /// Whether the current step has a checkpoint in this run's folder, or one under way.
   bool is_saved() const { return saved_step_ == progress_.step; }
   /// Starts a checkpoint. `is_last` says that no update will follow.
-  void save(const std::vector<checkpoint::Score>& scores, bool is_last);
-  /// Gives them, and the progress, to the current step's checkpoint, which must be finished.
-  void add_scores(const std::vector<checkpoint::Score>& scores);
+  void save(const std::vector<checkpoint::Score>& scores, bool is_last, bool interim);
+  /// Gives them, and the progress, to the current step's checkpoint, which must be finished. An
+  /// interim one becomes lasting if it `is_worth_keeping`.
+  void add_scores(const std::vector<checkpoint::Score>& scores, bool is_worth_keeping);
+  /// Completes the current step's checkpoint, as a lasting one.
+  void finish_saving();
 
   /// Writes `final/` if the run is complete, and then summary.json.
   void conclude(const Meter& meter);
 
  private:
+  void resume(const checkpoint::Checkpoint& start);
+  /// Throws InputError unless checkpoint.on_change lets the run go on with the changes.
+  void admit(const Comparison& comparison, const fs::path& stored_in);
+  void take_over(const Handover& handover);
+  /// What a later job is compared with.
+  Json identity() const {
+    return {{"identity", to_identity(invariants_)}, {"settings", settings_.to_json()}};
+  }
   /// For rank 0.
   bool summary_says_concluded() const;
   /// For rank 0: those of `final/`, which is made of these steps.
@@ -72,6 +86,10 @@ class Run {
   std::vector<checkpoint::Score> start_scores_;
   int64_t last_step_ = 0;
   std::optional<int64_t> saved_step_;
+  bool saved_step_is_interim_ = false;
+  std::optional<checkpoint::Checkpoint> foreign_start_;  ///< if it lies in another folder
+  Json changes_ = Json::array();                         ///< as Resumption has them
+  bool has_new_changes_ = false;
 };
 
 }  // namespace shardvox::train

@@ -1,15 +1,17 @@
 #include "engine/train/run_folder.h"
 
 #include <random>
+#include <regex>
 
 #include "engine/base/error.h"
-#include "engine/base/file_lock.h"
-#include "engine/base/log.h"
+#include "engine/checkpoint/checkpoint.h"
 
 namespace shardvox::train {
 namespace {
 
 constexpr const char* kScratch = ".scratch";
+constexpr const char* kConfigFile = "config.toml";
+constexpr const char* kResolvedFile = "resolved.toml";
 constexpr std::chrono::seconds kPatience{5};
 
 /// A network file system may take a moment to show a new name.
@@ -26,49 +28,114 @@ bool appears(const fs::path& path, Activity& activity) {
   return false;
 }
 
+bool is_among(const fs::path& file, const std::vector<fs::path>& files) {
+  std::error_code absent;
+  return std::ranges::any_of(
+      files, [&](const fs::path& each) { return fs::equivalent(file, each, absent); });
+}
+
 }  // namespace
 
-RunFolder::RunFolder(fs::path path, comm::Job& job) : path_(std::move(path)), job_(job) {
+RunFolder::RunFolder(const Config& config, Task::Files task_files, comm::Job& job)
+    : config_(config),
+      task_files_(std::move(task_files)),
+      job_(job),
+      gate_(config.overwrite, [&job] { job.activity().tick(); }) {
   job.activity().set("opening output_dir");
   scratch_ = job.from_leader([this] {
-    claim();
-    return scratch_.string();
+    lock();
+    claim_files();
+    clear_scratch();
+    // Each job has its own name, in case a rank of a killed job is still writing.
+    const fs::path own = config_.output_dir / kScratch /
+                         fmt::format("{}-{:08x}", std::time(nullptr), std::random_device()());
+    fs::create_directories(own);
+    return own.string();
   });
   if (!appears(scratch_, job.activity())) {
     throw InputError(
         "{} does not see the files that {} writes in output_dir ({}). Put it on a file system that "
         "all hosts share",
-        job.name(job.rank()), job.name(0), path_.string());
+        job.name(job.rank()), job.name(0), config.output_dir.string());
   }
   job.barrier();
 }
 
-void RunFolder::claim() {
-  try {
-    fs::create_directories(path_);
-    // The system drops this lock when its holder dies, which a job just killed may not have yet.
-    lock_ =
-        std::make_unique<FileLock>(path_ / ".lock", [this] { job_.activity().tick(); }, kPatience);
-  } catch (const std::system_error& error) {
-    throw InputError("cannot write in output_dir ({}): {}", path_.string(), error.code().message());
-  }
-  if (lock_->state() == FileLock::State::unsupported)
-    log::warn("{} has no file locks, so nothing stops a second job from writing there",
-              path_.string());
-  if (lock_->state() == FileLock::State::busy)
-    throw InputError("another job is using output_dir ({}). Wait for it, or choose another folder",
-                     path_.string());
-  // Each job has its own name, in case a rank of a killed job is still writing.
-  std::error_code still_in_use;
-  fs::remove_all(path_ / kScratch, still_in_use);
-  scratch_ =
-      path_ / kScratch / fmt::format("{}-{:08x}", std::time(nullptr), std::random_device()());
-  fs::create_directories(scratch_);
+RunFolder::~RunFolder() {
+  if (job_.leads()) clear_scratch();
 }
 
-RunFolder::~RunFolder() {
-  std::error_code ignored;
-  if (job_.leads()) fs::remove_all(path_ / kScratch, ignored);
+void RunFolder::lock() {
+  const fs::path& path = config_.output_dir;
+  try {
+    fs::create_directories(path);
+    // The system drops this lock when its holder dies, which a job just killed may not have yet.
+    lock_.emplace(path / ".lock", gate_.tick(), kPatience);
+  } catch (const std::system_error& error) {
+    throw InputError("cannot write in output_dir ({}): {}", path.string(), error.code().message());
+  }
+  if (lock_->state() == FileLock::State::busy)
+    throw InputError("another job is using output_dir ({}). Wait for it, or choose another folder",
+                     path.string());
+}
+
+void RunFolder::claim_files() {
+  const fs::path& path = config_.output_dir;
+  gate_.protect(config_.inputs);
+  files_.emplace(gate_, Output{"output_dir", path, "train"});
+  const auto has_index = [](const fs::path& each) {
+    return fs::exists(each / checkpoint::kIndexFile);
+  };
+  if (!files_->is_own() && std::ranges::any_of(checkpoint::list(path / "checkpoints"), has_index)) {
+    // The run is from a release that kept no receipts.
+    const bool has_final = fs::exists(path / kFinal / checkpoint::kModelFile) ||
+                           (fs::exists(path / kSummaryFile) && fs::is_directory(path / kFinal));
+    if (has_final) final_folder().adopt();
+    files_->adopt();
+  }
+  if (!files_->is_own()) {
+    check_results();
+    if (!is_among(path / kConfigFile, config_.inputs)) files_->check_file(kConfigFile);
+    files_->check_file(kMetricsFile);
+    for (const std::string& name : task_files_.logs) files_->check_file(name);
+  }
+  files_->claim_log(kMetricsFile);
+  for (const std::string& name : task_files_.logs) files_->claim_log(name);
+}
+
+void RunFolder::clear_scratch() const {
+  static const std::regex name_of_a_job("[0-9]+-[0-9a-f]{8}");
+  const fs::path scratch = config_.output_dir / kScratch;
+  std::error_code still_in_use;
+  const std::vector<fs::path> entries(fs::directory_iterator(scratch, still_in_use), {});
+  for (const fs::path& entry : entries) {
+    if (std::regex_match(entry.filename().string(), name_of_a_job))
+      fs::remove_all(entry, still_in_use);
+  }
+  if (fs::is_directory(fs::symlink_status(scratch, still_in_use)))
+    fs::remove(scratch, still_in_use);
+}
+
+void RunFolder::check_results() {
+  final_folder().check();
+  files_->check_file(kSummaryFile);
+  for (const auto& [name, content] : task_files_.fixed) files_->check_file(name);
+  if (!config_.trace.empty()) gate_.check_file(trace());
+}
+
+void RunFolder::write_config(const std::string& text) {
+  if (!files_->obstacle(kConfigFile).empty()) {
+    if (!is_among(config_.output_dir / kResolvedFile, config_.inputs))
+      files_->write_file(kResolvedFile, text);
+    return;
+  }
+  files_->write_file(kConfigFile, text);
+  if (files_->obstacle(kResolvedFile).empty()) files_->remove_file(kResolvedFile);
+}
+
+void RunFolder::write_trace(const std::string& text) {
+  fs::create_directories(config_.trace.parent_path());
+  gate_.write_file(trace(), text);
 }
 
 }  // namespace shardvox::train

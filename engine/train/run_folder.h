@@ -1,19 +1,23 @@
 #pragma once
 
-#include "engine/base/file.h"
+#include "engine/base/outputs/folder.h"
 #include "engine/comm/job.h"
-
-namespace shardvox {
-class FileLock;
-}
+#include "engine/train/config.h"
+#include "engine/train/task.h"
 
 namespace shardvox::train {
 
-/// This job's sole use of `output_dir`. All ranks must construct and destroy it.
+/// This job's sole use of `output_dir`, and all that it writes there beside checkpoints. All ranks
+/// must construct and destroy it, and rank 0 alone calls the methods that write.
 class RunFolder {
  public:
-  /// Throws InputError if another job is using the folder, or if some rank cannot see it.
-  RunFolder(fs::path path, comm::Job& job);
+  static constexpr const char* kMetricsFile = "metrics.jsonl";
+  static constexpr const char* kSummaryFile = "summary.json";
+  static constexpr const char* kFinal = "final";
+
+  /// Throws InputError if another job is using the folder, if some rank cannot see it, or if it
+  /// holds someone else's files where the run's will go. The arguments must outlive it.
+  RunFolder(const Config& config, Task::Files task_files, comm::Job& job);
   ~RunFolder();
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
@@ -21,13 +25,29 @@ class RunFolder {
   /// For what is not complete yet. It goes with the job or, after a kill, at the next start.
   const fs::path& scratch() const { return scratch_; }
 
- private:
-  void claim();
+  /// Throws InputError now, rather than after the training, if a result may not be written.
+  void check_results();
+  /// To config.toml or, if that is the user's own, to resolved.toml.
+  void write_config(const std::string& text);
+  OutputFolder& files() { return *files_; }
+  OutputFolder final_folder() {
+    return {gate_, {"output_dir", config_.output_dir / kFinal, "train"}};
+  }
+  void write_trace(const std::string& text);
 
-  fs::path path_;
-  fs::path scratch_;
+ private:
+  void lock();
+  void claim_files();
+  void clear_scratch() const;
+  Output trace() const { return {"train.trace", config_.trace, "train.trace"}; }
+
+  const Config& config_;
+  Task::Files task_files_;
   comm::Job& job_;
-  std::unique_ptr<FileLock> lock_;
+  fs::path scratch_;
+  OutputGate gate_;
+  std::optional<FileLock> lock_;
+  std::optional<OutputFolder> files_;
 };
 
 }  // namespace shardvox::train

@@ -35,7 +35,7 @@ bool Saver::prepare_snapshot() {
   return false;
 }
 
-void Saver::begin(Json index, Json model, bool is_last) {
+void Saver::begin(checkpoint::Contents contents, bool is_last) {
   store_.finish();  // the last one may still be reading the snapshot
   if (!is_last && snapshot_memory_ == Memory::not_asked_for_yet)
     snapshot_memory_ = prepare_snapshot() ? Memory::held : Memory::none;
@@ -43,7 +43,7 @@ void Saver::begin(Json index, Json model, bool is_last) {
   begun_at_ = std::chrono::steady_clock::now();
   all_written_ = false;
   if (from_snapshot_) state_.snapshot.take();
-  store_.begin(std::move(index), std::move(model),
+  store_.begin(std::move(contents),
                stored_pieces(from_snapshot_ ? state_.snapshot_pieces() : state_.saved_pieces()));
 }
 
@@ -52,6 +52,12 @@ double Saver::seconds_hidden() {
   if (writing) longest_write_ = std::max(longest_write_, seconds_since(begun_at_));
   // A stop completes the checkpoint under way, and then writes its own.
   return writing ? 2 * longest_write_ : longest_write_;
+}
+
+double Saver::seconds_to_save() const {
+  constexpr double kUsualBytesPerSecond = 1e9;
+  const double bytes = static_cast<double>(state_.snapshot.bytes()) * job_.size();
+  return store_.seconds_of_last_save().value_or(bytes / kUsualBytesPerSecond);
 }
 
 void Saver::before_update() {

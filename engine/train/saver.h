@@ -17,7 +17,7 @@ class Saver {
         const Config& config);
 
   /// The last update must have finished. `is_last` says that no other will follow.
-  void begin(Json index, Json model, bool is_last);
+  void begin(checkpoint::Contents contents, bool is_last);
   /// Returns once the state may change.
   void before_update();
 
@@ -28,6 +28,9 @@ class Saver {
 
   /// What a stop would spend on writing, beyond what the steps so far have included.
   double seconds_hidden();
+
+  /// What a checkpoint costs: as measured or, before the first, by its size.
+  double seconds_to_save() const;
 
  private:
   enum class Memory : std::uint8_t { not_asked_for_yet, held, none };

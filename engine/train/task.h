@@ -28,15 +28,13 @@ struct Step {
   double divisor() const { return static_cast<double>(std::max<int64_t>(1, labels)); }
 };
 
-/// A task's own words, for the run's records and for messages. The defaults of the first four are
+/// A task's own words, for the run's records and for messages. The defaults of the first three are
 /// what programs that do not set them have always had.
 struct Terms {
   /// The field of metrics.jsonl for Step::work. With "_per_second" it names the speed.
   std::string work = "audio_seconds";
   std::string speed_unit = "audio s/s";  ///< in the progress bar
   std::string examples = "utterances";   ///< the field for the size of a validation set
-  /// The key that names the validation sets. Changing it restarts early stopping's count.
-  std::string validation_key = "data.valid";
 
   // Advice, each of which completes a message.
   std::string to_train_something = "make some parameter trainable";
@@ -57,6 +55,17 @@ struct Invariant {
   /// Its value in a checkpoint that lacks it, such as a setting's default before that was added.
   std::string when_absent;
   std::string former_id;  ///< what older checkpoints store it under, if that was not the id
+  Effect effect = Effect::result;  ///< or `validation`, if it changes only scores
+  bool is_fixed = false;  ///< the checkpoint would be wrong under another value, so none is admitted
+};
+
+/// What a task is told of the checkpoint that its run goes on from.
+struct Resumption {
+  Position position;  ///< as it was saved
+  Json settings;      ///< those that it was saved under
+  Json state;         ///< Task::state() at that time; null if the data starts again
+  /// Those that checkpoint.on_change has admitted in this run: each has its "step" and "what".
+  Json changes;
 };
 
 /// Where another trainer left a run.
@@ -75,6 +84,13 @@ struct Interrupted : std::exception {};
 /// What is trained, and on what. Every rank gets the same calls.
 class Task {
  public:
+  /// The task's own files in the run's folder, by name.
+  struct Files {
+    /// What each holds, which is written before the first step. It is called on rank 0 alone.
+    std::map<std::string, std::function<std::string()>> fixed;
+    std::vector<std::string> logs;  ///< those that the task appends to itself
+  };
+
   virtual ~Task() = default;
 
   virtual nn::Model& model() = 0;
@@ -84,6 +100,13 @@ class Task {
   virtual std::optional<Handover> handover() const { return std::nullopt; }
   /// What a reader needs, beside the stored weights, to build the model again.
   virtual Json description() const { return Json::object(); }
+  virtual Files files() const { return {}; }
+  /// Files that each checkpoint holds beside that, by name. Rank 0 alone is asked.
+  virtual std::map<std::string, std::string> attachments() const { return {}; }
+  /// What resume() will need beyond the position.
+  virtual Json state() const { return nullptr; }
+  /// Returns where the data goes on, which is elsewhere if it is now cut into other batches.
+  virtual Position resume(const Resumption& from) { return from.position; }
   virtual Terms terms() const { return {}; }
 
   virtual std::vector<Invariant> invariants() const { return {}; }

@@ -34,7 +34,7 @@ class Trainer {
         run_(run),
         progress_(run.progress()),
         ballot_(config, runtime.job),
-        meter_(config, runtime.job) {}
+        meter_(config, run.folder(), runtime.job) {}
 
   int train() {
     begin();
@@ -47,8 +47,9 @@ class Trainer {
     }
     meter_.finish_trace();
     if (!run_.is_saved()) save(/*scores=*/{});
-    run_.store().finish();
+    run_.finish_saving();
     reporter_.reset();
+    report_skipped_steps();
     run_.conclude(meter_);
 
     if (run_.is_complete()) return kFinished;
@@ -87,7 +88,7 @@ class Trainer {
     stop_if_diverged();
 
     run_.saver().before_update();
-    step.lr_factor = config_.schedule.factor(progress_.step + 1, run_.last_step());
+    step.lr_factor = config_.schedule.factor(progress_.scheduled_steps + 1, run_.last_step());
     engine.update({.number = progress_.updates + 1,
                    .rate_factor = step.lr_factor,
                    .unscale = 1 / step.loss_scale,
@@ -117,7 +118,8 @@ class Trainer {
         is_due(progress_, config_.checkpoint.every_steps, config_.checkpoint.every_epochs);
     // A trace that started during the next step would miss half of it.
     const bool result_is_needed = validation_due || save_due || ballot_.save_asked() ||
-                                  ballot_.stop_asked() || run_.finished() || meter_.trace_is_next();
+                                  ballot_.interim_save_asked() || ballot_.stop_asked() ||
+                                  run_.finished() || meter_.trace_is_next();
     const bool reads_late = config_.read_loss_late.value_or(runtime_.device->torch().is_cuda());
     if (reads_late && !result_is_needed) return;
     read_result();
@@ -125,7 +127,11 @@ class Trainer {
 
     // The save comes first, so that nothing is lost if the validation fails.
     progress_.owes_validation = validation_due;
-    if (save_due || ballot_.save_asked() || run_.finished()) save(/*scores=*/{});
+    if (save_due || ballot_.save_asked() || run_.finished()) {
+      save(/*scores=*/{});
+    } else if (ballot_.interim_save_asked() && !ballot_.stop_asked()) {
+      save(/*scores=*/{}, /*interim=*/true);
+    }
     // A scheduler's grace period is for saving, so the next job validates instead.
     if (validation_due && (!ballot_.stop_asked() || run_.finished())) validate();
   }
@@ -199,18 +205,33 @@ class Trainer {
     progress_.owes_validation = false;
     if (reporter_) reporter_->add(progress_.step, *scores);
     if (!scores->empty()) count_validation(progress_, config_, *scores);
+    const bool is_worth_keeping = run_.finished() || run_.store().would_keep(*scores);
     if (run_.is_saved()) {
       if (reporter_) reporter_->sync();
-      run_.add_scores(*scores);
-    } else if (run_.finished() || run_.store().would_keep(*scores)) {
+      run_.add_scores(*scores, is_worth_keeping);
+    } else if (is_worth_keeping) {
       save(*scores);
     }
   }
 
-  void save(const std::vector<checkpoint::Score>& scores) {
+  void save(const std::vector<checkpoint::Score>& scores, bool interim = false) {
     if (reporter_) reporter_->sync();
-    run_.save(scores, /*is_last=*/run_.finished() || ballot_.stop_asked());
-    ballot_.note_saved();
+    run_.save(scores, /*is_last=*/run_.finished() || ballot_.stop_asked(), interim);
+    ballot_.note_saved(interim);
+  }
+
+  void report_skipped_steps() {
+    const int64_t skipped = progress_.step - progress_.updates;
+    if (skipped == 0) return;
+    if (progress_.updates == 0 && run_.finished())
+      runtime_.job.abort(
+          EXIT_FAILURE,
+          fmt::format("all {} were skipped, since their gradients were not finite, so the model "
+                      "has learnt nothing. Give the run more steps, lower "
+                      "fp16.initial_scale_power, or use a wider train.precision",
+                      count_of(skipped, "step")));
+    log::info("{} of {} skipped, since a gradient was not finite", skipped,
+              count_of(progress_.step, "step was", "steps were"));
   }
 
   const Config& config_;

@@ -34,8 +34,7 @@ void Config::describe(Settings& settings) {
       "The reduce-scatter: an exchange of chunks that are then summed in fp32, or MPI's or NCCL's "
       "own in fp32. `auto` takes NCCL's for fp32 gradients, and the exchange otherwise.");
   settings.add("zero.reduce_in_fp32", reduce_in_fp32,
-               "Send gradients as fp32 also when computing in 16 bits. In fp16, several ranks then "
-               "skip the same steps as one.");
+               "Send gradients as fp32, and not as bf16, when computing in 16 bits.");
   settings.add("zero.unit_major", unit_major,
                "Run all of a step's micro-batches through each unit in turn, so that it is "
                "gathered and reduced once. It implies `train.recompute`.");
@@ -54,6 +53,8 @@ void Config::describe(Settings& settings) {
   settings.add(
       "train.recompute_units", recompute_units,
       "Do so only for these units: prefixes or patterns, such as `decoder.model.layers.1?`.");
+  settings.declare(Effect::none, {"zero.", "train.recompute"});
+  settings.declare(Effect::precision, {"optim.moments"});
   describe_precision(settings);
 }
 
@@ -62,6 +63,7 @@ void Config::describe_inference(Settings& settings) {
   settings.add("zero.offload_parameters", offload_parameters, {"none", "cpu", "disk"},
                "Where they stay.");
   settings.add("zero.offload_dir", offload_dir, "A folder for quantised ones.");
+  settings.declare(Effect::none, {"zero."});
   describe_precision(settings);
 }
 
@@ -76,6 +78,7 @@ void Config::describe_precision(Settings& settings) {
         "model that overflows fp16. With it, a resumed run keeps its type.";
   }
   settings.add("train.precision", precision, std::move(names), std::move(meaning));
+  settings.declare(Effect::precision, {"train.precision"});
 }
 
 void Config::check(int ranks) const {

@@ -74,7 +74,9 @@ struct Partition {
             (config.reduce_in_fp32 || type == at::kFloat));
   }
   Format wire_format() const {
-    return {config.reduce_in_fp32 || reduces_by_library() ? at::kFloat : type};
+    const bool is_wide = config.reduce_in_fp32 || reduces_by_library() || type == at::kFloat;
+    // Never fp16: a rank's partial sum could overflow it, and skip a step that one rank takes.
+    return {is_wide ? at::kFloat : at::kBFloat16};
   }
 
   /// Of gathering a block through some levels, or of reducing it.

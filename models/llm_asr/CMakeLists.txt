@@ -35,6 +35,7 @@ shardvox_library(asr_task
           task/planner.cpp task/precision.cpp task/rank_decoder.cpp
           task/recogniser.cpp task/review.cpp task/run_config.cpp task/scores.cpp
           task/speech_task.cpp task/step_loader.cpp task/transcription.cpp task/window_mix.cpp
+          task/epochs.cpp task/lineage.cpp task/run_data.cpp task/stored_run.cpp
           task/draft.cpp task/import/command_line.cpp task/import/funasr.cpp
           task/import/funasr_model.cpp task/import/import.cpp task/import/optimizers.cpp
           task/import/recipe.cpp task/import/wenet.cpp

@@ -115,6 +115,11 @@ struct Architecture {
         .add("model.quantize", quantize,
              "Keep the frozen matrices of the decoder's layers in 8 or 4 bits, as QLoRA does.")
         .one_of({"none", "int8", "nf4"});
+    settings.declare(Effect::resolved, {"model.", "data.language"});
+    settings.declare(Effect::input, {"model.pretrained", "model.encoder", "model.decoder"});
+    settings.declare(Effect::resolved, {"model.encoder_window"});
+    settings.declare(Effect::result, {"model.no_speech"});
+    settings.declare(Effect::validation, {"model.cut_hotwords"});
   }
 };
 
@@ -202,6 +207,9 @@ struct StartConfig {
         "model.allow_missing", allow_missing,
         "Prefixes or patterns of parameters that may start at random because no file has them.");
     describe_base_check(settings);
+    settings.declare(Effect::input, {"model.from", "model.init"});
+    settings.declare(Effect::result, {"model.initializer"});
+    settings.declare(Effect::none, {"model.allow_"});
   }
 };
 

@@ -34,7 +34,8 @@ Description Description::read(const fs::path& folder) {
     file.refuse("format_version", "a newer Shardvox wrote it, so upgrade");
   return {file.object("settings").json(), file.get<lora::Specs>("adapters"),
           file.get<std::map<std::string, std::string>>("bases"),
-          file.get("history", Json::object()), file.get("starting_files", std::set<std::string>())};
+file.get("history", Json::object()), file.get("starting_files", std::set<std::string>()),
+ fs::exists(folder / kSpeechFile) ? read_file(folder / kSpeechFile) : ""};
 }
 
 Json Description::to_json() const {
@@ -55,8 +56,16 @@ fs::path Description::find(const fs::path& folder) {
 
 std::string base_name(const Location& location) {
   if (location.is_folder()) return location.text;
+  if (!hub::is_on_hub(location)) return public_name(location);  // they cannot open a remote
   const std::string name = location.text.substr(0, location.text.find('@'));
   return name.starts_with(hub::kModelScope) ? name.substr(hub::kModelScope.size()) : name;
+}
+
+std::string public_name(const Location& location) {
+  if (hub::is_on_hub(location)) return location.text;
+  std::string_view text = location.text;
+  while (text.ends_with('/')) text.remove_suffix(1);
+  return std::string(text.substr(text.find_last_of("/:") + 1));
 }
 
 std::optional<std::string> base_commit(const Location& location) {
@@ -85,6 +94,7 @@ void write_model(const fs::path& folder, const Description& description, Weights
         [start = scope.size() + 1](const std::string& name) { return name.substr(start); }, tick);
   }
   write_safetensors(folder / kWeightFile, weights, tick);
+  if (!description.speech.empty()) write_atomically(folder / kSpeechFile, description.speech);
   write_atomically(folder / kDescriptionFile, dump_json(description.to_json(), 2) + "\n");
 }
 

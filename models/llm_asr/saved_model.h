@@ -7,16 +7,20 @@
 namespace shardvox::asr {
 
 inline constexpr const char* kExportFolder = "shardvox";
+inline constexpr const char* kSpeechFile = "speech.bin";
 
 /// model.json: how to build the model that some stored weights belong to.
 struct Description {
   Json settings;  ///< the keys of Architecture
   lora::Specs adapters;
   std::map<std::string, std::string> bases;  ///< SpeechLlm::bases()
-  /// For the model card, if known: the data's size in `utterances` and `seconds`, and `settings`.
+  /// For the model card, if known: the data's size in `utterances` and `seconds`, and `settings`;
+  /// the same of `earlier` phases; the `changes` on the way; and the validation sets that are
+  /// `overlapping` with the training data.
   /// An export adds the `bases` that it was made from, the `scores` and any `blend`.
   Json history = Json::object();
   std::set<std::string> starting_files;  ///< SpeechLlm::starting_files()
+  std::string speech;  ///< kSpeechFile, a data::SpeechRecord; empty if the model has none
 
   static Description of(const SpeechLlm& llm);
   /// The folder with the model.json of a MODEL, which in an export lies inside; empty for none.
@@ -27,6 +31,9 @@ struct Description {
 
 /// As other libraries take it, with no commit.
 std::string base_name(const Location& location);
+
+/// Without the folders or the bucket that it lies in. A hub name stays whole.
+std::string public_name(const Location& location);
 
 /// The commit that a hub name is pinned to.
 std::optional<std::string> base_commit(const Location& location);

@@ -16,6 +16,7 @@ std::vector<nn::Parameter*> quantisable_weights(nn::Model& model);
 struct SavedModel {
   Description description;
   Weights weights;
+  fs::path folder;  ///< that holds the description
 };
 
 /// Adds the adapters, lays each source of weights over the base, and freezes. Later sources win:

@@ -45,7 +45,10 @@ class Manifests : public InAFolder {
   /// These two are of the last manifest.
   const data::Reading& reading() const { return reading_; }
   std::vector<std::string> doubts() const {
-    return data::doubts_about_columns(reading_, config_.roles);
+    std::vector<std::string> all = data::unused_column_settings(reading_, config_.roles);
+    const std::string times = data::unused_times(reading_, config_.roles);
+    if (!times.empty()) all.push_back(times);
+    return all;
   }
 
  private:
@@ -198,7 +201,7 @@ TEST_F(Manifests, EveryColumnCanBeNamedAlsoWhereItIsNested) {
                         R"("who":{"name":"Ann","tongue":"nl"},"text":"Say","s":"Be","h":["p"]})");
   EXPECT_EQ(data::to_record(all.front()), Json::parse(R"({"source":"/y","target":"hi","start":1,
       "end":3,"channel":3,"key":"7","speaker":"Ann","language":"nl","prompt":"Say","system":"Be",
-      "hotwords":"p"})"));
+      "hotwords":"p","written_by":"shardvox"})"));
   EXPECT_THAT(reading().left, ElementsAre("a.files.0"));
   EXPECT_THAT(doubts(), testing::IsEmpty());
 }

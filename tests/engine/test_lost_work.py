@@ -134,11 +134,11 @@ def test_averaging_and_resuming_need_few_open_files(toy: Path, tmp_path: Path) -
     assert (run.folder / "average/model.safetensors").read_bytes() == limited
 
 
-def test_with_fp32_on_the_wire_two_ranks_skip_the_fp16_steps_that_one_does(
+def test_two_ranks_skip_the_fp16_steps_that_one_does(
     toy: Path, tmp_path: Path
 ) -> None:
     settings = ["train.precision=fp16", "fp16.initial_scale_power=22", "fp16.hysteresis=1"]
-    settings += ["train.max_steps=12", "zero.reduce_in_fp32=true"]
+    settings += ["train.max_steps=12"]
 
     def skipped(ranks: int) -> list[int]:
         run = train(toy / "full.toml", tmp_path / str(ranks), *settings, ranks=ranks)

@@ -1,7 +1,7 @@
 // What a task tells the trainer: which way its metrics point, and what a resume must keep.
 #include <gmock/gmock.h>
 
-#include "engine/train/progress.h"
+#include "engine/train/identity.h"
 
 namespace shardvox::tests {
 namespace {
@@ -26,29 +26,37 @@ TEST(Metric, AStoredScoreThatDoesNotSayMaximisesAccuracyAlone) {
   EXPECT_EQ(checkpoint::Metric("wer").badness({score}), 31);
 }
 
+std::vector<std::string> labels_changed(const train::Identity& stored,
+                                        const std::vector<train::Invariant>& invariants) {
+  std::vector<std::string> labels;
+  for (const train::Change& change : train::changed_since(stored, invariants))
+    labels.push_back(change.what);
+  return labels;
+}
+
 TEST(Invariants, AreStoredByIdSoThatALabelMayChange) {
   const train::Identity stored = train::to_identity({{.id = "a", .label = "old", .value = "1"}});
-  EXPECT_THAT(train::changed_since(stored, {{.id = "a", .label = "new", .value = "1"}}), IsEmpty());
-  EXPECT_THAT(train::changed_since(stored, {{.id = "a", .label = "new", .value = "2"}}),
+  EXPECT_THAT(labels_changed(stored, {{.id = "a", .label = "new", .value = "1"}}), IsEmpty());
+  EXPECT_THAT(labels_changed(stored, {{.id = "a", .label = "new", .value = "2"}}),
               ElementsAre("new"));
 }
 
 TEST(Invariants, AreFoundUnderTheirFormerIds) {
   const train::Identity stored{{"a sentence", "1"}};
-  EXPECT_THAT(train::changed_since(stored, {{.id = "a", .value = "1", .former_id = "a sentence"}}),
+  EXPECT_THAT(labels_changed(stored, {{.id = "a", .value = "1", .former_id = "a sentence"}}),
               IsEmpty());
-  EXPECT_THAT(train::changed_since(stored, {{.id = "a", .value = "2", .former_id = "a sentence"}}),
+  EXPECT_THAT(labels_changed(stored, {{.id = "a", .value = "2", .former_id = "a sentence"}}),
               ElementsAre("a"));
 }
 
 TEST(Invariants, ANewOneStopsAnOldRunOnlyAwayFromItsDefault) {
-  EXPECT_THAT(train::changed_since({}, {{.id = "a", .value = "1", .when_absent = "1"}}), IsEmpty());
-  EXPECT_THAT(train::changed_since({}, {{.id = "a", .value = "2", .when_absent = "1"}}),
+  EXPECT_THAT(labels_changed({}, {{.id = "a", .value = "1", .when_absent = "1"}}), IsEmpty());
+  EXPECT_THAT(labels_changed({}, {{.id = "a", .value = "2", .when_absent = "1"}}),
               ElementsAre("a"));
 }
 
 TEST(Invariants, OneThatHasGoneIsAChange) {
-  EXPECT_THAT(train::changed_since({{"a", "1"}}, {}), ElementsAre("a"));
+  EXPECT_THAT(labels_changed({{"a", "1"}}, {}), ElementsAre("a"));
 }
 
 }  // namespace

@@ -162,3 +162,43 @@ def test_the_run_is_saved_when_python_is_interrupted_or_killed(
     assert run.checkpoints == [len(run.steps)]
     assert not run.summary["finished"]
     assert not is_running(run)
+
+
+def test_a_sweep_gives_each_arm_its_own_run_and_the_same_call_resumes_it(
+    own_toy: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.chdir(own_toy)
+    config = tomllib.loads((own_toy / "lora.toml").read_text())
+    config["train"]["max_steps"] = 2
+    with pytest.raises(shardvox.InputError):
+        shardvox.train(config, optim={"rate": 1})
+    runs = [shardvox.train(config, optim={"lr": lr}) for lr in (1e-5, 1e-2)]
+    assert runs[0].folder == own_toy / "runs/run"
+    assert [run.metrics[0]["lr"] for run in runs] == [1e-5, 1e-2]
+    assert shardvox.train(config, 2, **{"optim.lr": 1e-2, "zero.stage": 3}) == runs[1]
+
+    (runs[0].folder / ".call").unlink()  # as an earlier release left it
+    assert shardvox.train(config, optim={"lr": 1e-5}) == runs[0]
+    assert shardvox.train(config, seed=1) not in runs
+    assert len(list(own_toy.glob("runs/*"))) == 3
+
+
+def test_more_words_than_a_command_line_holds_reach_the_program(toy: Path, tuned: Run) -> None:
+    hotwords = [f"word{number}" for number in range(20_000)]
+    with pytest.raises(shardvox.InputError, match="would have no effect"):
+        shardvox.evaluate(tuned.final, toy / "held.jsonl", hotwords=hotwords)
+    long_name = f"{toy}/{'./' * 1900}audio/00000.wav"
+    assert len(shardvox.transcribe(tuned.final, [long_name] * 40, 2, **SHORT)) == 40
+
+
+def test_a_data_sets_copy_follows_its_audio_files(toy: Path, tuned: Run, tmp_path: Path) -> None:
+    import datasets
+
+    first, second = (Path(row["source"]) for row in rows_of(toy / "held.jsonl")[:2])
+    audio = tmp_path / "a.wav"
+    dataset = datasets.Dataset.from_dict({"audio": [{"path": str(audio), "bytes": None}]})
+    dataset = dataset.cast_column("audio", datasets.Audio(decode=False))
+    for source in (first, second):
+        audio.write_bytes(source.read_bytes())
+        (heard,), (expected,) = (shardvox.transcribe(tuned.final, x) for x in (dataset, source))
+        assert heard.pieces == expected.pieces

@@ -134,7 +134,11 @@ def test_uploads_are_retried_while_training_goes_on(
     )
     monkeypatch.setenv("RCLONE_CONFIG", str(settings))
     mirror = ["checkpoint.mirror=flaky:", "checkpoint.every_steps=5"]
-    dead = train(toy / "lora.toml", tmp_path / "dead", *mirror, ranks=2)
+    dead = train(toy / "lora.toml", tmp_path / "dead", *mirror, status=1)
+    assert "cannot look for checkpoints" in dead.log
+    assert not dead.checkpoints
+    train(toy / "lora.toml", dead.folder, "train.max_steps=5")
+    dead = train(toy / "lora.toml", dead.folder, *mirror, ranks=2, status=1)
     assert dead.summary["finished"]
     assert "is not up to date" in dead.log
 
@@ -178,11 +182,12 @@ def test_the_mirror_follows_a_run_that_goes_back_and_spares_other_runs(
     )
     run = train(config, tmp_path / "run", *settings)
     back = [f"checkpoint.resume_from={run.checkpoint(2)}", "optim.lr=1e-3", "train.max_steps=4"]
-    train(config, run.folder, *settings, *back)
+    train(config, run.folder, *settings, *back, "checkpoint.on_change=keep_position")
     assert mirrored(store) == [2, 4]
     assert rclone("check", run.checkpoint(4), f"{store}/step-00000004").returncode == 0
 
     train(config, tmp_path / "other", "train.max_steps=2", "optim.lr=0.1")
-    assert "does not have" in train(config, tmp_path / "other", *settings, "train.max_steps=3").log
+    other = train(config, tmp_path / "other", *settings, "train.max_steps=3", "optim.lr=0.1", status=1)
+    assert "does not have" in other.log
     assert mirrored(store) == [2, 3, 4]
     assert rclone("check", run.checkpoint(2), f"{store}/step-00000002").returncode == 0

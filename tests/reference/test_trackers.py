@@ -1,4 +1,4 @@
-"""The real wandb offline, MLflow on SQLite, and huggingface_hub against a mock on loopback."""
+"""The real wandb offline, and MLflow on SQLite."""
 
 import base64
 import json
@@ -141,77 +141,3 @@ def test_a_tracker_that_fails_does_not_end_the_run(
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "nonsense://")
     assert shardvox.train(toy / "lora.toml", track="mlflow", output_dir=tmp_path / "a").finished
     assert "warning: tracking failed" in capsys.readouterr().err
-
-
-class Hub(BaseHTTPRequestHandler):
-    """Keeps the last body that each path was sent."""
-
-    def do_GET(self) -> None:
-        """The files that the repository has already."""
-        names = ["notes.txt", "earlier.safetensors"]
-        if "/tree/" in self.path:
-            self.answer([{"type": "file", "path": name, "size": 1, "oid": "0"} for name in names])
-        else:
-            siblings = [{"rfilename": name} for name in names]
-            self.answer({"id": "lab/model", "siblings": siblings, **self.server.state})
-
-    def do_POST(self) -> None:
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        self.server.bodies[self.path] = body
-        self.server.tokens.add(self.headers["Authorization"])
-        repository = f"http://127.0.0.1:{self.server.server_port}/lab/model"
-        answer = {"url": repository, "commitUrl": f"{repository}/commit/abc", "commitOid": "abc"}
-        if "/preupload/" in self.path:
-            plain = {"uploadMode": "regular", "shouldIgnore": False}
-            answer["files"] = [{"path": f["path"], **plain} for f in json.loads(body)["files"]]
-        self.answer(answer)
-
-    def answer(self, answer: object) -> None:
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(json.dumps(answer).encode())
-
-
-def test_an_export_is_pushed_whole_and_private_and_a_run_is_not(tuned: Run, tmp_path: Path) -> None:
-    export = shardvox.export(tuned.final, tmp_path / "export")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
-        hub.bodies, hub.tokens = {}, set()
-        threading.Thread(target=hub.serve_forever, daemon=True).start()
-        environment = {**os.environ, "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}"}
-        environment |= {"HF_TOKEN": "mock", "HF_HUB_DISABLE_XET": "1", "no_proxy": "127.0.0.1"}
-
-        def push(folder: Path, *flags: str) -> subprocess.CompletedProcess[str]:
-            words = script("push", folder, "lab/model", *flags)
-            return subprocess.run(
-                words, env=environment, capture_output=True, text=True, timeout=60
-            )
-
-        assert push(tuned.folder).returncode == 2
-        assert not hub.bodies
-        for state, flag in (
-            ({"private": False, "tags": ["shardvox"]}, "--public"),
-            ({"private": True, "tags": []}, "--overwrite"),
-        ):
-            hub.state = state
-            refusal = push(export)
-            assert refusal.returncode == 2
-            assert flag in refusal.stderr
-            assert list(hub.bodies) == ["/api/repos/create"]
-            assert push(export, flag).returncode == 0
-            hub.bodies.clear()
-        hub.state = {"private": True, "tags": ["shardvox"]}
-        pushed = push(export)
-        hub.shutdown()
-    assert pushed.stdout.endswith("/lab/model/commit/abc\n"), pushed.stderr
-    assert hub.tokens == {"Bearer mock"}
-    assert json.loads(hub.bodies["/api/repos/create"])["visibility"] == "private"
-    commit = hub.bodies["/api/models/lab/model/commit/main"]
-    lines = [json.loads(line) for line in commit.splitlines()]
-    deleted = [line["value"]["path"] for line in lines if line["key"] == "deletedFile"]
-    assert deleted == ["earlier.safetensors"]
-    files = [line["value"] for line in lines if line["key"] == "file"]
-    assert {file["path"]: base64.b64decode(file["content"]) for file in files} == {
-        str(path.relative_to(export)): path.read_bytes()
-        for path in export.rglob("*")
-        if path.is_file()
-    }

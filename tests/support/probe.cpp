@@ -15,10 +15,10 @@
 #include "engine/base/safetensors.h"
 #include "hub/tokenizer/tekken.h"
 #include "models/llm_asr/features/log_mel.h"
-#include "models/llm_asr/task/data_sets.h"
 #include "models/llm_asr/task/example_maker.h"
 #include "models/llm_asr/task/joining.h"
 #include "models/llm_asr/task/recogniser.h"
+#include "models/llm_asr/task/run_data.h"
 
 namespace shardvox {
 namespace {
@@ -159,7 +159,7 @@ int examples(const std::vector<std::string>& words, comm::Job& job) {
   Settings settings;
   config.read(settings, words[0], {words.begin() + 1, words.end()}, /*ranks=*/1);
   const auto llm = asr::build_model(config, settings, asr::Hardware(), job);
-  const data::Corpus corpus = asr::RunData(config.data, *llm, job).train.corpus;
+  const data::Corpus corpus = asr::RunData(config, *llm, job).train.corpus;
   const asr::ExampleMaker maker(config, *llm, corpus, job.activity());
   const data::Epoch epoch(corpus.pool(), config.data, config.seed, /*number=*/0);
   for (int64_t step = 0; step < epoch.size(); ++step) {

@@ -24,17 +24,19 @@ std::string text_line(const data::Utterance& utterance, const asr::Audited& row)
                      io::printable(row.hypothesis.text));
 }
 
-void write_without_worst(const fs::path& output, const asr::Audit& audit, int64_t count) {
+void write_without_worst(OutputFile& file, const asr::Audit& audit, int64_t count) {
   if (count >= std::ssize(audit.ranked))
     throw InputError("--drop {} leaves none of the {} utterances; lower it", count,
                      audit.ranked.size());
   std::vector<bool> dropped(audit.utterances.size());
   for (const asr::Audited& row : std::span(audit.ranked).first(count)) dropped[row.place] = true;
-  File file(output, File::Mode::create);
   for (std::size_t place = 0; place < dropped.size(); ++place) {
-    if (!dropped[place]) file.write(dump_json(data::to_record(audit.utterances[place])) + "\n");
+    if (dropped[place]) continue;
+    data::require_path_as_text(audit.utterances[place].audio);
+    file.write(dump_json(data::to_record(audit.utterances[place])) + "\n");
   }
-  log::info("wrote {} to {}", count_of(dropped.size() - count, "utterance"), output.string());
+  file.finish();
+  log::info("wrote {} to --output", count_of(dropped.size() - count, "utterance"));
 }
 
 }  // namespace
@@ -44,19 +46,25 @@ int audit(const Arguments& arguments, comm::Job& job) {
     throw InputError("audit takes one MANIFEST, not {}; see `shardvox audit --help`",
                      arguments.files.size());
   asr::Recogniser recogniser(arguments.subject, arguments.overrides, job);
-  if (job.leads())
-    check_output_file("--output", arguments.output,
-                      files_of(arguments.files, recogniser.data().index.manifest));
+  OutputGate gate = gate_for(arguments, job);
+  std::optional<OutputFile> output;
+  if (job.leads() && !arguments.output.empty()) {
+    gate.protect(recogniser.files());
+    gate.protect(files_of(arguments.files, recogniser.data().index.manifest));
+    output.emplace(gate, named_output("audit", "--output", arguments.output));
+  }
   const asr::Audit result = asr::audit_manifest(recogniser, arguments.files.front());
   if (!job.leads()) return 0;
 
   if (result.ranked.empty()) throw InputError("no utterance could be audited");
+  // The file comes first, since whoever reads the list may close it early.
+  gate.protect(recordings_of(result.utterances));
+  if (output) write_without_worst(*output, result, arguments.drop);
   for (const asr::Audited& row : result.ranked) {
     const data::Utterance& utterance = result.utterances[row.place];
     fmt::print("{}\n",
                arguments.json ? dump_json(json_line(utterance, row)) : text_line(utterance, row));
   }
-  if (!arguments.output.empty()) write_without_worst(arguments.output, result, arguments.drop);
   return 0;
 }
 

@@ -1,7 +1,8 @@
 #include "lora/average.h"
+#include "engine/base/outputs/folder.h"
 #include "engine/checkpoint/ranking.h"
 #include "models/llm_asr/saved_model.h"
-#include "tools/cli/commands.h"
+#include "tools/cli/output_file.h"
 
 #include "engine/base/plural.h"
 
@@ -9,7 +10,7 @@ namespace shardvox::cli {
 namespace {
 
 std::vector<checkpoint::Checkpoint> choose(const Arguments& arguments, const fs::path& folder) {
-  const std::vector<fs::path> all = checkpoint::list(folder);
+  const std::vector<fs::path> all = checkpoint::list_lasting(folder);
   if (all.empty())
     throw InputError("there are no checkpoints in {}; give a run's output_dir", folder.string());
   if (arguments.last > 0) {
@@ -52,8 +53,15 @@ int average(const Arguments& arguments, comm::Job& job) {
       throw InputError("{} is damaged: {}. Move it away", each.folder().string(), damage);
     steps.push_back(each.step());
   }
-  write_folder(run / "average", [&](const fs::path& folder) {
-    const asr::Description description = asr::Description::read(chosen.front().folder());
+  OutputGate gate = gate_for(arguments, job);
+  OutputFolder average(gate, {"average", run / "average", "average"});
+  const bool is_a_model_of_ours = !asr::Description::find(average.path()).empty();
+  if (is_a_model_of_ours) average.adopt();
+  average.check();
+  average.write([&](const fs::path& folder) {
+    // The newest knows all the speech that any of them was trained on.
+    const auto newest = std::ranges::max_element(chosen, {}, &checkpoint::Checkpoint::step);
+    const asr::Description description = asr::Description::read(newest->folder());
     const Weights mean =
         lora::average(description.adapters, checkpoint::weights_to_average(chosen));
     asr::write_model(folder, description, mean, tick);

@@ -29,7 +29,8 @@ void print_problems(const std::vector<data::Problem>& problems, std::string_view
     fmt::print("{}\n", io::printable(problem.message()));
 }
 
-void print(const data::Corpus& corpus, const std::vector<data::Problem>& warnings) {
+void print(const data::Corpus& corpus, const std::vector<data::Problem>& warnings,
+           const std::vector<data::Problem>& problems) {
   for (const auto& [path, reading] : corpus.readings())
     fmt::print("{}\n", io::printable(path + ": " + reading.sentence()));
   fmt::print("{}, {:.2f} hours ({})\n\n", count_of(corpus.size(), "usable utterance"),
@@ -42,7 +43,7 @@ void print(const data::Corpus& corpus, const std::vector<data::Problem>& warning
     fmt::print("{} several channels, which are mixed\n",
                count_of(corpus.totals().mixed, "has", "have"));
   if (!warnings.empty()) print_problems(warnings, "warning");
-  print_problems(corpus.problems(), "problem");
+  print_problems(problems, "problem");
 }
 
 }  // namespace
@@ -71,18 +72,21 @@ int check_data(const Arguments& arguments, comm::Job& job) {
   const data::Corpus corpus(manifests, config, llm ? llm->demands() : data::Demands(),
                             job.activity());
   const std::vector<data::Problem> warnings = data::find_warnings(corpus, job.activity());
+  std::vector<data::Problem> problems = corpus.misreadings();
+  std::ranges::copy(corpus.problems(), std::back_inserter(problems));
 
   if (arguments.json) {
     Json summary = data::summarise(corpus);
+    summary["problems"] = problems;
     summary["warnings"] = warnings;
     fmt::print("{}\n", dump_json(summary));
   } else {
-    print(corpus, warnings);
+    print(corpus, warnings, problems);
   }
-  if (corpus.problems().empty()) return 0;
+  if (problems.empty()) return 0;
   std::fflush(stdout);
-  throw InputError("found {}, starting with {}", count_of(corpus.problems().size(), "problem"),
-                   corpus.problems().front().message());
+  throw InputError("found {}, starting with {}", count_of(problems.size(), "problem"),
+                   problems.front().message());
 }
 
 }  // namespace shardvox::cli

@@ -33,6 +33,7 @@ struct Arguments {
   int ranks = 1;
   int hosts = 0;
   std::int64_t memory = 0;
+  bool overwrite = false;
   bool rebuild = false;
   bool merge = false;
   bool round = false;

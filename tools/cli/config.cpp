@@ -2,6 +2,28 @@
 #include "tools/cli/commands.h"
 
 namespace shardvox::cli {
+namespace {
+
+std::string_view name_of(Effect effect) {
+  switch (effect) {
+    case Effect::none:
+      return "nothing";
+    case Effect::precision:
+      return "precision";
+    case Effect::length:
+      return "length";
+    case Effect::validation:
+      return "scores";
+    case Effect::input:
+    case Effect::resolved:
+      return "inputs";
+    case Effect::result:
+      break;
+  }
+  return "the model";
+}
+
+}  // namespace
 
 int config(const Arguments& /*arguments*/, comm::Job& job) {
   if (!job.leads()) return 0;
@@ -13,14 +35,14 @@ int config(const Arguments& /*arguments*/, comm::Job& job) {
     return key.name.substr(0, key.name.find('.') + 1);
   };
   std::ranges::stable_sort(keys, {}, table);
-  fmt::print("| Key | Default | Meaning |\n|---|---|---|\n");
+  fmt::print("| Key | Default | Meaning | Changes |\n|---|---|---|---|\n");
   for (const Settings::Key& key : keys) {
     const Json value = key.write();
     const std::string choices =
         key.choices.size() > 1 ? fmt::format(" One of `{}`.", fmt::join(key.choices, "`, `")) : "";
-    fmt::print("| `{}` | {} | {}{} |\n", key.name,
+    fmt::print("| `{}` | {} | {}{} | {} |\n", key.name,
                value.empty() || value == Json("") ? "" : "`" + dump_json(value) + "`", key.meaning,
-               choices);
+               choices, name_of(key.effect));
   }
   return 0;
 }

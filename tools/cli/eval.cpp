@@ -19,14 +19,29 @@ std::string hotword_list(const Arguments& arguments) {
   return fmt::format("{}", fmt::join(entries, ", "));
 }
 
-void check_outputs(const Arguments& arguments, const data::ManifestConfig& config) {
-  std::vector<fs::path> inputs = files_of(arguments.files, config);
-  inputs.emplace_back(arguments.hotwords_file);
-  check_output_file("--hypotheses", arguments.hypotheses, inputs);
-  check_output_file("--report", arguments.report, inputs);
-  if (!arguments.report.empty() && arguments.report == arguments.hypotheses)
-    throw InputError("--hypotheses and --report name one file; give each its own");
+/// out.jsonl has out.summary.json, and any other name keeps its suffix, as in hyp.dev.summary.json.
+Output summary_beside(const fs::path& hypotheses) {
+  fs::path path = hypotheses;
+  if (path.extension() == ".jsonl" || path.extension() == ".json") path.replace_extension();
+  return {"the summary of --hypotheses", path.concat(".summary.json"),
+          "eval --hypotheses " + hypotheses.filename().string()};
 }
+
+/// Those that the options ask for. They are claimed before the work.
+struct EvalFiles {
+  EvalFiles(OutputGate& gate, const Arguments& arguments) {
+    if (!arguments.hypotheses.empty()) {
+      hypotheses.emplace(gate, named_output("eval", "--hypotheses", arguments.hypotheses));
+      if (!hypotheses->is_stream()) summary.emplace(gate, summary_beside(arguments.hypotheses));
+    }
+    if (!arguments.report.empty())
+      report.emplace(gate, named_output("eval", "--report", arguments.report));
+  }
+
+  std::optional<OutputFile> hypotheses;
+  std::optional<OutputFile> summary;
+  std::optional<OutputFile> report;
+};
 
 /// A tuned model remembers its language. A stock one guesses, which would flatter the tuned one.
 void warn_if_only_first_knows_language(const asr::Recogniser& first, const asr::Recogniser& other) {
@@ -46,9 +61,7 @@ void add_options(const Arguments& arguments, const asr::EvaluationRequest& reque
         {{"list", request.hotwords}, {"withheld", request.withhold_hotwords}});
 }
 
-void write_hypotheses(const fs::path& output, const std::vector<asr::EvaluatedSet>& sets,
-                      const Json& summaries) {
-  File file(output, File::Mode::create);
+void write_hypotheses(OutputFile& file, const std::vector<asr::EvaluatedSet>& sets) {
   for (const asr::EvaluatedSet& set : sets) {
     const data::Evaluation& evaluation = set.evaluation;
     for (std::size_t i = 0; i < evaluation.rows.size(); ++i) {
@@ -59,24 +72,47 @@ void write_hypotheses(const fs::path& output, const std::vector<asr::EvaluatedSe
       file.write(dump_json(line) + "\n");
     }
   }
-  file.sync();  // a network file system reports a full disk only now
-  if (!fs::is_regular_file(output)) return;
-  write_atomically(fs::path(output).replace_extension(".summary.json"),
-                   dump_json(sets.size() == 1 ? summaries.front() : summaries, 2) + "\n");
+  file.finish();
 }
 
-void write_report(const Arguments& arguments, const std::vector<asr::EvaluatedSet>& sets,
-                  const data::AudioReader& reader, Activity& activity) {
+void write_summaries(OutputFile& file, const Json& summaries) {
+  file.write(dump_json(summaries.size() == 1 ? summaries.front() : summaries, 2) + "\n");
+  file.finish();
+}
+
+/// A report is passed around, so it names no folder.
+std::string name_in_report(const std::string& model) {
+  if (!fs::exists(model)) return asr::public_name({model});
+  const fs::path folder = fs::canonical(model);
+  const bool is_part_of_a_run = folder.filename() == "final" || folder.filename() == "average";
+  return is_part_of_a_run ? folder.parent_path().filename() / folder.filename() : folder.filename();
+}
+
+void write_report(OutputFile& file, const Arguments& arguments,
+                  const std::vector<asr::EvaluatedSet>& sets, const data::AudioReader& reader,
+                  Activity& activity) {
   activity.set("writing the report");
   const std::string blend =
       arguments.blend ? fmt::format(" with --blend {}", *arguments.blend) : "";
-  data::Report report(arguments.subject + blend, arguments.against, reader,
-                      [&] { activity.tick(); });
+  data::Report report(name_in_report(arguments.subject) + blend, name_in_report(arguments.against),
+                      reader, [&] { activity.tick(); });
   for (const asr::EvaluatedSet& set : sets)
     report.add(set.evaluation, arguments.columns, std::ssize(set.skipped.lines()));
-  File file(arguments.report, File::Mode::create);
   file.write(report.html());
-  file.sync();
+  file.finish();
+}
+
+void print_summaries(const Json& summaries, bool as_json) {
+  for (const Json& summary : summaries) {
+    if (as_json) {
+      fmt::print("{}\n", dump_json(summary));
+      continue;
+    }
+    if (summaries.size() > 1)
+      fmt::print("{}{}\n", &summary == &summaries.front() ? "" : "\n",
+                 io::printable(summary.at("manifest").get<std::string>()));
+    print_summary(summary);
+  }
 }
 
 }  // namespace
@@ -87,17 +123,25 @@ int eval(const Arguments& arguments, comm::Job& job) {
   const asr::EvaluationRequest request{arguments.files, arguments.columns, hotword_list(arguments),
                                        arguments.withhold_hotwords};
   asr::Recogniser model(arguments.subject, arguments.overrides, job);
-  if (job.leads()) check_outputs(arguments, model.data().index.manifest);
   if (arguments.blend) model.blend_with_base(*arguments.blend);
   std::optional<asr::Recogniser> other;
   if (!arguments.against.empty()) {
     other.emplace(arguments.against, arguments.overrides, job, &model);
     warn_if_only_first_knows_language(model, *other);
   }
-  asr::Journal journal(arguments.hypotheses, job);
+  OutputGate gate = gate_for(arguments, job);
+  std::optional<EvalFiles> files;
+  if (job.leads()) {
+    gate.protect(files_of(arguments.files, model.data().index.manifest));
+    gate.protect({arguments.hotwords_file});
+    gate.protect(model.files());
+    if (other) gate.protect(other->files());
+    files.emplace(gate, arguments);
+  }
+  asr::Journal journal(gate, arguments.hypotheses, job);
   const std::vector<asr::EvaluatedSet> sets =
       asr::evaluate(request, model, other ? &*other : nullptr, journal);
-  if (!job.leads()) return 0;
+  if (!files) return 0;
 
   Json summaries = Json::array();
   for (const auto& [evaluation, skipped] : sets) {
@@ -106,21 +150,17 @@ int eval(const Arguments& arguments, comm::Job& job) {
     add_options(arguments, request, summary);
     for (const Json& line : skipped.lines())
       log::warn("not scored: {}", line.get<data::Problem>().message());
-    if (arguments.json) {
-      fmt::print("{}\n", dump_json(summary));
-    } else {
-      if (sets.size() > 1)
-        fmt::print("{}{}\n", summaries.empty() ? "" : "\n", io::printable(evaluation.manifest));
-      print_summary(summary);
-    }
+    for (const data::Scored& row : evaluation.rows) gate.protect({row.utterance.audio.path});
     summaries.push_back(std::move(summary));
     job.activity().tick();
   }
-  if (!arguments.hypotheses.empty())
-    write_hypotheses(fs::absolute(arguments.hypotheses), sets, summaries);
-  if (!arguments.report.empty())
-    write_report(arguments, sets, model.transcriber().reader, job.activity());
+  // The files come first, since whoever reads the standard output may close it early.
+  if (files->hypotheses) write_hypotheses(*files->hypotheses, sets);
+  if (files->summary) write_summaries(*files->summary, summaries);
+  if (files->report)
+    write_report(*files->report, arguments, sets, model.transcriber().reader, job.activity());
   journal.remove();
+  print_summaries(summaries, arguments.json);
   return 0;
 }
 

@@ -2,11 +2,12 @@
 
 #include <csignal>
 
-#include "engine/base/new_folder.h"
+#include "engine/base/outputs/folder.h"
 #include "engine/comm/signals.h"
+#include "models/llm_asr/task/lineage.h"
 #include "models/llm_asr/task/model_card.h"
 #include "models/llm_asr/task/recogniser.h"
-#include "tools/cli/commands.h"
+#include "tools/cli/output_file.h"
 
 namespace shardvox::cli {
 
@@ -14,8 +15,31 @@ namespace {
 
 using Tick = std::function<void()>;
 
+/// A loader would take an earlier model's weights or adapter in place of the new ones.
+bool is_weights_or_adapter(const fs::path& file) {
+  const std::string name = file.filename();
+  const bool is_shard = name.starts_with("model") && name.find(".safetensors") != std::string::npos;
+  return is_shard || name == "adapter_config.json" || name.starts_with("adapter_model.");
+}
+
+/// An export in there would replace a part of the model, or go with it when the run goes on.
+void require_apart(const fs::path& out, const asr::Recogniser& recogniser) {
+  const fs::path folder = without_links(out);
+  const auto holds = [](const fs::path& outer, const fs::path& inner) {
+    return std::ranges::mismatch(outer, inner).in1 == outer.end();
+  };
+  const bool is_in_model =
+      recogniser.is_saved_model() && holds(without_links(recogniser.saved_folder()), folder);
+  const auto is_in_out = [&](const fs::path& file) {
+    return holds(folder, without_links(file.parent_path()));
+  };
+  if (is_in_model || std::ranges::any_of(recogniser.files(), is_in_out))
+    throw InputError("{} {} the model that is to be exported; name a folder elsewhere",
+                     out.string(), is_in_model ? "lies in" : "holds files of");
+}
+
 /// Has `fill` write the folder, and call its argument now and then. A signal to end leaves nothing.
-void write_unless_ended(const fs::path& out, comm::Job& job,
+void write_unless_ended(OutputFolder& out, comm::Job& job,
                         const std::function<void(const fs::path&, const Tick&)>& fill) {
   struct Ended {};
   constexpr int kStatusOfSignal = 128;     // plus its number, as a shell has it
@@ -27,7 +51,7 @@ void write_unless_ended(const fs::path& out, comm::Job& job,
     if (signal == SIGINT || signal == SIGTERM) throw Ended();
   };
   try {
-    fill_folder(out, [&](const fs::path& folder) { fill(folder, tick); });
+    out.write([&](const fs::path& folder) { fill(folder, tick); }, is_weights_or_adapter);
   } catch (const Ended&) {
     job.abort(kStatusOfSignal + comm::signals::stop_request(),
               "the export was interrupted, and nothing was written");
@@ -44,20 +68,31 @@ const asr::Family::Runtime& find_runtime(const asr::Family& family, const std::s
 }
 
 /// An export that is exported again keeps what it had.
-Json history_of(const asr::Recogniser& recogniser, const Arguments& arguments) {
+Json history_of(const asr::Recogniser& recogniser, const Arguments& arguments, Activity& activity) {
   const asr::SpeechLlm& llm = recogniser.llm();
   Json history = recogniser.history();
   if (!history.contains("bases")) {
     for (const asr::Base& base : llm.family().bases)
       history["bases"][base.key] = {{"location", base.files.pinned().text},
                                     {"checksum", llm.bases().at(base.key)}};
-    history["scores"] = asr::scores_in_run(arguments.subject);
+    history["scores"] =
+        asr::scores_in_run(arguments.subject, history, recogniser.data().index, activity);
   }
+  for (Json& base : history["bases"]) base["location"] = asr::public_name({base.at("location")});
+  if (recogniser.settings().at("model.allow_other_base") == true) history.erase("scores");
   if (arguments.blend.value_or(0) > 0) {
     history["blend"] = *arguments.blend;
     history.erase("scores");
   }
   return history;
+}
+
+/// That of a model from an earlier release can be found only while it is in its run's folder.
+std::string speech_of(const asr::Recogniser& recogniser, Activity& activity) {
+  const fs::path folder = fs::canonical(recogniser.saved_folder());
+  if (fs::exists(folder / asr::kSpeechFile)) return read_file(folder / asr::kSpeechFile);
+  const auto recovered = asr::recover_data(folder, recogniser.data().index, activity);
+  return recovered ? recovered->speech.to_bytes() : "";
 }
 
 }  // namespace
@@ -67,17 +102,26 @@ int export_model(const Arguments& arguments, comm::Job& job) {
     throw InputError("export takes one OUT folder; see `shardvox export --help`");
   fs::path out;
   read_setting({arguments.files.front(), "OUT", {}}, out);
-  if (job.leads() && !is_free_folder(out))
-    throw InputError("{} is there already; remove it, or name a new folder", out.string());
+  if (out.empty()) throw InputError("OUT is empty; name a folder");
   std::vector<std::string> overrides{"device=cpu"};
   overrides.insert(overrides.end(), arguments.overrides.begin(), arguments.overrides.end());
   asr::Recogniser recogniser(arguments.subject, overrides, job);
   if (arguments.blend) recogniser.blend_with_base(*arguments.blend);
   if (!job.leads()) return 0;
 
+  require_apart(out, recogniser);
+  OutputGate gate = gate_for(arguments, job);
+  gate.protect(recogniser.files());
+  // An export may be all that is left of a model, so only that model's next export replaces it.
+  const std::string source =
+      fs::exists(arguments.subject) ? without_links(arguments.subject).string() : arguments.subject;
+  OutputFolder folder_out(gate, {"OUT", out, "export " + source});
+  folder_out.check();
+
   asr::ExportOptions options{.merge = arguments.merge,
                              .round = arguments.round,
-                             .history = history_of(recogniser, arguments)};
+                             .history = history_of(recogniser, arguments, job.activity())};
+  if (recogniser.is_saved_model()) options.speech = speech_of(recogniser, job.activity());
   const asr::SpeechLlm& llm = recogniser.llm();
   const bool for_transformers = arguments.format.empty() || arguments.format == "transformers";
   if (arguments.round && (llm.family().as_one_model || !for_transformers))
@@ -88,7 +132,7 @@ int export_model(const Arguments& arguments, comm::Job& job) {
       throw InputError("--funasr is for Fun-ASR-Nano, and this is another model");
   }
   job.activity().set("exporting");
-  write_unless_ended(out, job, [&](const fs::path& folder, const Tick& tick) {
+  write_unless_ended(folder_out, job, [&](const fs::path& folder, const Tick& tick) {
     std::optional<asr::Family::Runtime> runtime = llm.family().as_one_model;
     if (for_transformers) {
       asr::export_model(llm, folder, options, tick);

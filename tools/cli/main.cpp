@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <csignal>
+#include <sstream>
 
 #include "engine/base/edit_distance.h"
 #include "engine/base/error.h"
@@ -53,6 +54,19 @@ struct Commands {
     return command;
   }
 
+  /// The command must write it through the OutputGate.
+  CLI::Option* add_output(CLI::App* command, const char* option, std::string& path,
+                          const char* meaning) {
+    if (command->get_option_no_throw("--overwrite") == nullptr) with_overwrite(command);
+    return command->add_option(option, path, meaning)->type_name("OUTPUT");
+  }
+
+  CLI::App* with_overwrite(CLI::App* command) {
+    command->add_flag("--overwrite", arguments.overwrite,
+                      "Also replace files that were edited, or that this command did not write");
+    return command;
+  }
+
   void add_training() {
     with_model(add("init", init, "Print a config that suits a model, a manifest and this machine",
                    "shardvox init openai/whisper-tiny train.csv > run.toml"),
@@ -82,13 +96,14 @@ struct Commands {
                      "Name the fastest settings that fit in this much per rank")
         ->transform(CLI::AsSizeValue(true));
 
-    with_config(add("train", train, "Train a model, or resume training it",
-                    "mpirun -n 2 shardvox train run.toml zero.stage=3 output_dir=runs/first"))
+    with_overwrite(
+        with_config(add("train", train, "Train a model, or resume training it",
+                        "mpirun -n 2 shardvox train run.toml zero.stage=3 output_dir=runs/first")))
         ->add_flag("--json", arguments.json, "Print the run's folder as JSON, before it starts");
 
     command = add("average", average, "Average a run's checkpoints into RUN/average/",
                   "shardvox average runs/first --best 3 --by wer");
-    command->add_option("RUN", arguments.subject, "A run's output_dir")->required();
+    with_overwrite(command)->add_option("RUN", arguments.subject, "A run's output_dir")->required();
     CLI::Option* best = command->add_option("--best", arguments.best, "The N best checkpoints")
                             ->check(CLI::PositiveNumber);
     command
@@ -131,18 +146,17 @@ struct Commands {
                                             "shardvox eval runs/first/final test.jsonl --against "
                                             "openai/whisper-tiny --report out.html"),
                                         "MANIFEST", "The manifests")));
-    command->add_option(
-        "--hypotheses", arguments.hypotheses,
-        "Write each transcript and alignment to this JSON Lines file, and the totals "
-        "and settings beside it");
+    add_output(command, "--hypotheses", arguments.hypotheses,
+               "Write each transcript and alignment to this JSON Lines file, and the totals "
+               "and settings beside it");
     command
         ->add_option("--by", arguments.columns,
                      "Also score each value of this column, or each range of duration")
         ->allow_extra_args(false);
     command->add_option("--against", arguments.against,
                         "Compare with this MODEL, utterance by utterance");
-    command->add_option("--report", arguments.report,
-                        "Write the scores and the worst utterances, with audio, to this HTML file");
+    add_output(command, "--report", arguments.report,
+               "Write the scores and the worst utterances, with audio, to this HTML file");
     CLI::Option* hotwords =
         command->add_option("--hotwords", arguments.hotwords,
                             "Give every utterance these, joined by commas, and score them");
@@ -160,8 +174,8 @@ struct Commands {
             "shardvox audit openai/whisper-small train.csv --drop 20 --output clean.jsonl"),
         "MANIFEST", "The manifest"));
     CLI::Option* output =
-        command->add_option("--output", arguments.output,
-                            "Write the manifest without the worst to this JSON Lines file");
+        add_output(command, "--output", arguments.output,
+                   "Write the manifest without the worst to this JSON Lines file");
     CLI::Option* drop =
         command->add_option("--drop", arguments.drop, "How many of the worst to leave out")
             ->check(CLI::NonNegativeNumber)
@@ -178,12 +192,11 @@ struct Commands {
         ->add_option("--format", arguments.format,
                      "With names, times and confidence. `jsonl` is a manifest to train on. By "
                      "default as the suffix of --output")
-        ->check(CLI::IsMember({"text", "jsonl", "srt", "vtt"}))
+        ->check(CLI::IsMember({"text", "csv", "json", "jsonl", "srt", "vtt"}))
         ->excludes("--json");
-    command
-        ->add_option("--output", arguments.output,
-                     "A file, or for the subtitles of several recordings a folder. An interrupted "
-                     "job then goes on where it was")
+    add_output(command, "--output", arguments.output,
+               "A file, or for the subtitles of several recordings a folder. An interrupted "
+               "job then goes on where it was")
         ->excludes("--json");
     command->add_option("--prompt", arguments.prompt, "For the {prompt} of the model's prompt");
     command->add_option("--hotwords", arguments.hotwords, "For its {hotwords}, joined by commas");
@@ -193,8 +206,9 @@ struct Commands {
                        "Write a model for transformers, PEFT, FunASR, whisper.cpp or llama.cpp",
                        "shardvox export runs/first/final my-model --merge"),
                    "OUT", "A new folder"));
-    command->add_flag("--merge", arguments.merge,
-                      "Write whole weights in the layout that came in, rather than adapters");
+    with_overwrite(command)->add_flag(
+        "--merge", arguments.merge,
+        "Write whole weights in the layout that came in, rather than adapters");
     command->add_flag("--round", arguments.round,
                       "Write changed weights in the base's type, rather than in fp32");
     command->add_flag("--funasr", arguments.funasr, "Write Fun-ASR-Nano as FunASR's model.pt");
@@ -236,8 +250,10 @@ void check_command(CLI::App& program, const std::string& word) {
 /// As a path, a URL would become a local folder named "https:". A MODEL has a message of its own,
 /// and `transcribe` goes on after a bad recording.
 void refuse_urls(const Arguments& arguments, Command command) {
-  std::vector<std::string> paths{arguments.output, arguments.hypotheses, arguments.report,
-                                 arguments.hotwords_file};
+  require_local_path("--output", arguments.output);
+  require_local_path("--hypotheses", arguments.hypotheses);
+  require_local_path("--report", arguments.report);
+  std::vector<std::string> paths{arguments.hotwords_file};
   if (command == train || command == prepare || command == plan || command == average)
     paths.push_back(arguments.subject);
   if (command != transcribe) std::ranges::copy(arguments.files, std::back_inserter(paths));
@@ -253,7 +269,18 @@ void flush_output() {
     throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
 }
 
-int dispatch(int argc, char** argv, comm::Job& job) {
+/// `shardvox --words-in FILE` takes the words, each ended by a NUL, from that file. It is for
+/// programs that have more of them than a command line holds.
+std::vector<std::string> command_line(int argc, char** argv) {
+  std::vector<std::string> words(argv + 1, argv + argc);
+  if (words.size() != 2 || words.front() != "--words-in") return words;
+  std::istringstream content(read_file(words.back()));
+  words.clear();
+  for (std::string word; std::getline(content, word, '\0');) words.push_back(word);
+  return words;
+}
+
+int dispatch(std::vector<std::string> words, comm::Job& job) {
   CLI::App program(
       "Fine-tunes LLM-based speech recognisers with ZeRO. Start it with mpirun, or alone as one "
       "rank.",
@@ -268,9 +295,10 @@ int dispatch(int argc, char** argv, comm::Job& job) {
   commands.add_inference();
   commands.add_help();
   Arguments& arguments = commands.arguments;
-  if (argc > 1) check_command(program, argv[1]);
+  if (!words.empty()) check_command(program, words.front());
+  std::ranges::reverse(words);  // as CLI11 takes them
   try {
-    program.parse(argc, argv);
+    program.parse(words);
   } catch (const CLI::Success& request) {
     return job.leads() ? program.exit(request) : 0;
   } catch (const CLI::ParseError& error) {
@@ -288,7 +316,7 @@ int dispatch(int argc, char** argv, comm::Job& job) {
 
 int run_job(int argc, char** argv) {
   comm::Job job;
-  return job.run([&] { return dispatch(argc, argv, job); });
+  return job.run([&] { return dispatch(command_line(argc, argv), job); });
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
 #include "engine/base/log.h"
 #include "engine/base/plural.h"
 #include "engine/device/cuda.h"
-#include "models/llm_asr/task/data_sets.h"
 #include "models/llm_asr/task/open_model.h"
 #include "models/llm_asr/task/planner.h"
+#include "models/llm_asr/task/run_data.h"
 #include "tools/cli/commands.h"
 
 namespace shardvox::cli {
@@ -154,7 +154,7 @@ int plan(const Arguments& arguments, comm::Job& job) {
   const bool cuda = plans_for_gpu(config.runtime.device);
   const asr::Hardware hardware = hardware_for(arguments, config, cuda);
   const auto llm = asr::build_model(config, settings, hardware, job);
-  const asr::RunData data(config.data, *llm, job);
+  const asr::RunData data(config, *llm, job);
   if (!job.leads()) return 0;
 
   const data::Corpus& corpus = data.train.corpus;

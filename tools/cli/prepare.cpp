@@ -1,5 +1,5 @@
-#include "models/llm_asr/task/data_sets.h"
 #include "models/llm_asr/task/open_model.h"
+#include "models/llm_asr/task/run_data.h"
 #include "tools/cli/commands.h"
 
 namespace shardvox::cli {
@@ -14,7 +14,7 @@ int prepare(const Arguments& arguments, comm::Job& job) {
   if (index.rebuild && job.leads()) fs::remove_all(index.audio_reader().command_cache());
   const auto llm = asr::build_model(config, settings, asr::Hardware(), job);
   for (const asr::Base& base : llm->family().bases) base.side_files();  // an export will want them
-  const asr::RunData data(config.data, *llm, job);
+  const asr::RunData data(config, *llm, job);
   asr::open_acoustics(config.augmentation, config.data.read, job);
   if (job.leads())
     fmt::print("The model is ready, and {} training utterances are indexed in {}\n",

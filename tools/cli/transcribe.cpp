@@ -1,3 +1,5 @@
+#include <ranges>
+
 #include "engine/base/ascii.h"
 #include "engine/base/log.h"
 #include "io/unicode.h"
@@ -24,14 +26,14 @@ bool lists_recordings(const std::string& given) {
 }
 
 TranscriptFormat format_of(const Arguments& arguments) {
-  const std::map<std::string, TranscriptFormat> by_name{{"text", TranscriptFormat::text},
-                                                        {"jsonl", TranscriptFormat::jsonl},
-                                                        {"srt", TranscriptFormat::srt},
-                                                        {"vtt", TranscriptFormat::vtt}};
+  const std::map<std::string, TranscriptFormat> by_name{
+      {"text", TranscriptFormat::text},       {"csv", TranscriptFormat::csv},
+      {"json", TranscriptFormat::json_array}, {"jsonl", TranscriptFormat::jsonl},
+      {"srt", TranscriptFormat::srt},         {"vtt", TranscriptFormat::vtt}};
   if (arguments.json) return TranscriptFormat::json;
   if (!arguments.format.empty()) return by_name.at(arguments.format);
   for (const auto& [name, format] : by_name) {
-    if (arguments.output.ends_with("." + name)) return format;
+    if (lower_case(arguments.output).ends_with("." + name)) return format;
   }
   const bool names_are_known =
       arguments.output.empty() && std::ranges::none_of(arguments.files, lists_recordings);
@@ -51,6 +53,7 @@ class Inputs {
         add_file(given);
       }
     }
+    make_keys_unique();
     for (data::Utterance& utterance : utterances_) {
       if (utterance.prompt.empty()) utterance.prompt = arguments.prompt;
       if (!utterance.hotwords.empty() && !arguments.hotwords.empty()) utterance.hotwords += ", ";
@@ -68,7 +71,32 @@ class Inputs {
     if (job_.leads()) log::write(log::Level::error, io::printable(problem.message()));
   }
 
+  /// All ranks must call, and the leader's `find` says which fail, by their places, and why.
+  void fail_some(const std::function<std::map<std::size_t, std::string>()>& find) {
+    const Json found = Json::parse(job_.from_leader([&] { return dump_json(find()); }));
+    std::set<std::string> reported;  // the segments of a recording share its problem
+    for (const auto& [place, problem] : found.get<std::map<std::size_t, std::string>>()) {
+      utterances_[place].problem = problem;
+      if (reported.insert(problem).second) report({.reason = problem});
+    }
+  }
+
  private:
+  /// Two manifests may share a key, and two Parquet files a name.
+  void make_keys_unique() {
+    const auto is_named_by_key = [](const data::Utterance& each) {
+      return each.keyed || each.audio.in_row_group();
+    };
+    std::map<std::string, std::set<std::string>> files_by_key;
+    for (const data::Utterance& each : utterances_ | std::views::filter(is_named_by_key))
+      files_by_key[each.key].insert(each.file);
+    std::set<std::string> taken;
+    for (data::Utterance& each : utterances_ | std::views::filter(is_named_by_key)) {
+      if (!each.keyed && files_by_key.at(each.key).size() > 1) each.key = each.where();
+      while (!taken.insert(each.key).second) each.key += "'";
+    }
+  }
+
   void add_file(const std::string& file) {
     const data::ManifestConfig& config = config_.manifest;
     data::Utterance& utterance = utterances_.emplace_back(data::Utterance{
@@ -141,14 +169,16 @@ int transcribe(const Arguments& arguments, comm::Job& job) {
   const std::vector<data::Utterance>& utterances = inputs.utterances();
   const auto is_bad = [](const data::Utterance& each) { return !each.problem.empty(); };
   if (std::ranges::all_of(utterances, is_bad)) return kBadInputStatus;
+  OutputGate gate = gate_for(arguments, job);
+  gate.protect(inputs.files());
+  gate.protect(recogniser.files());
+  inputs.fail_some(
+      [&] { return unwritable_utterances(format, arguments.output, gate, utterances); });
+  if (std::ranges::all_of(utterances, is_bad)) return kBadInputStatus;
   TranscriptWriter write;
-  if (job.leads()) {
-    if (!is_subtitles(format) || names_subtitle_file(format, arguments.output))
-      check_output_file("--output", arguments.output, inputs.files());
-    write = transcript_writer(format, arguments.output, utterances);
-  }
+  if (job.leads()) write = transcript_writer(format, arguments.output, gate, utterances);
 
-  asr::Journal journal(arguments.output, job);
+  asr::Journal journal(gate, arguments.output, job);
   journal.transcribe(recogniser, transcriber, utterances,
                      [&](std::size_t place, asr::Hypothesis heard) {
                        const data::Utterance& utterance = utterances[place];

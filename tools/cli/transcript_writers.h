@@ -1,15 +1,18 @@
 // The formats of `transcribe`.
 #pragma once
 
+#include "engine/base/outputs/gate.h"
 #include "models/llm_asr/decoding/recording.h"
 
 namespace shardvox::cli {
 
 enum class TranscriptFormat : std::uint8_t {
-  bare_text,  ///< a line for each utterance, with its text alone
-  json,       ///< likewise, with its pieces
-  text,       ///< a line for each piece, with its name, times and confidence
-  jsonl,      ///< a manifest
+  bare_text,   ///< a line for each utterance, with its text alone
+  json,        ///< likewise, with its pieces
+  json_array,  ///< those lines as one array
+  text,        ///< a line for each piece, with its name, times and confidence
+  csv,         ///< the fields of `text`, below a header
+  jsonl,       ///< a manifest
   srt,
   vtt,
 };
@@ -26,9 +29,16 @@ bool names_subtitle_file(TranscriptFormat format, const fs::path& output);
 using TranscriptWriter = std::function<void(std::size_t, asr::Hypothesis)>;
 
 /// Writes each utterance as soon as those before it are written, and each recording's subtitles
-/// once it is whole. An empty `output` is the standard output. `utterances` must outlive the
-/// result. Throws InputError if they do not suit the format or the output.
+/// once it is whole. An empty `output` is the standard output. The gate and `utterances` must
+/// outlive the result. Throws InputError if they do not suit the format or the output.
 TranscriptWriter transcript_writer(TranscriptFormat format, const fs::path& output,
+                                   OutputGate& gate,
                                    const std::vector<data::Utterance>& utterances);
+
+/// By their places, why some utterances cannot be written though the others can: a manifest cannot
+/// name them, or their subtitles would replace a file that may not go.
+std::map<std::size_t, std::string> unwritable_utterances(
+    TranscriptFormat format, const fs::path& output, OutputGate& gate,
+    const std::vector<data::Utterance>& utterances);
 
 }  // namespace shardvox::cli

@@ -80,6 +80,9 @@ struct DecodeConfig {
     settings.add("score.spellings", spellings,
                  "The Whisper model whose `normalizer.json` gives `whisper_english` its American "
                  "spellings. By default the model's own.");
+    settings.declare(Effect::validation, {"decode.", "score."});
+    settings.declare(Effect::none, {"decode.batch_size"});
+    settings.declare(Effect::precision, {"decode.merge_adapters"});
   }
 };
 

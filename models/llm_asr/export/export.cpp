@@ -31,6 +31,8 @@ struct Part {
       if (scope.empty() || entry.first == scope) adapters.insert(entry);
     }
   }
+
+  bool has_no_adapter_form() const { return adapters.empty() && !changed.empty(); }
 };
 
 bool is_quantised(const SpeechLlm& llm) {
@@ -85,6 +87,7 @@ class Exporter {
       write_bases();
     }
     description_.history = options_.history;
+    description_.speech = options_.speech;
     write_model(folder_ / kExportFolder, description_, kept_, tick_);
   }
 
@@ -95,6 +98,11 @@ class Exporter {
       warn_if_quantised(llm_);
       description_.settings.erase("model.quantize");
     }
+    if (options_.round && !options_.merge && options_.layout == nullptr &&
+        std::ranges::none_of(family.bases, [&](const Base& base) {
+          return Part(llm_, base.scope).has_no_adapter_form();
+        }))
+      throw InputError("--round is for whole weights, and this export has adapters; add --merge");
     WrittenBases written{.folder = folder_, .unbased = unbased_weights()};
     for (const Base& base : family.bases) written.places[base.scope] = write_base(base);
     kept_.insert(written.unbased.begin(), written.unbased.end());
@@ -114,8 +122,7 @@ class Exporter {
     const Part part(llm_, base.scope);
     const bool converts =
         options_.layout != nullptr && options_.layout->library != base.layout.library;
-    const bool has_no_adapter_form = part.adapters.empty() && !part.changed.empty();
-    if (!converts && (options_.merge || options_.layout != nullptr || has_no_adapter_form)) {
+    if (!converts && (options_.merge || options_.layout != nullptr || part.has_no_adapter_form())) {
       write_whole(base, part, folder_ / base.scope);
       refer_to_own_copy(base, part);
       return {{"model", base.scope}};

@@ -9,6 +9,7 @@ struct ExportOptions {
   bool round = false;  ///< changed weights go back to the base's type, rather than stay fp32
   const Layout* layout = nullptr;  ///< one of the family's, whatever layout came in
   Json history = Json::object();   ///< for the Description
+  std::string speech;              ///< for the Description
 };
 
 /// Writes the model for other libraries into an empty folder, a tensor at a time. docs/serving.md

@@ -39,12 +39,6 @@ void show(const DataSet& set, const Prompt& prompt) {
   }
 }
 
-data::Demands filtered(data::Demands demands, const data::DataConfig& config) {
-  demands.min_seconds = config.min_seconds;
-  demands.max_seconds = config.max_seconds;
-  return demands;
-}
-
 void check_response(const data::Utterance& room) {
   constexpr double kSilenceDb = -120;
   if (room.loudest_db < kSilenceDb)
@@ -90,6 +84,9 @@ data::Corpus open_corpus(const std::string& key,
   job.require_same({{key, corpus.fingerprint()}});
   for (const auto& [path, reading] : corpus.readings())
     log::info("{}: {}", path, reading.sentence());
+  if (!corpus.misreadings().empty())
+    throw InputError("{}. To take the manifest as it is read, set data.trust_manifest=true",
+                     corpus.misreadings().front().message());
   for (const data::Problem& doubt : corpus.doubts()) log::warn("{}", doubt.message());
   return corpus;
 }
@@ -106,8 +103,8 @@ DataSet open_set(const std::string& key, const std::vector<data::WeightedManifes
   return set;
 }
 
-void check_audio(const DataSet& set, const data::AudioReader& reader, data::SkipList& skipped,
-                 comm::Job& job) {
+void check_audio(const DataSet& set, const std::function<void(data::Utterance&)>& read,
+                 data::SkipList& skipped, comm::Job& job) {
   job.activity().set("reading the audio of " + set.key);
   const int64_t size = set.corpus.size();
   const int64_t end = size * (job.rank() + 1) / job.size();
@@ -115,7 +112,7 @@ void check_audio(const DataSet& set, const data::AudioReader& reader, data::Skip
   for (int64_t i = size * job.rank() / job.size(); i < end; ++i) {
     if (comm::signals::stop_request() != 0) break;
     data::Utterance utterance = set.corpus.at(set.corpus.pool().items[i]);
-    data::fill_or_note(utterance, [&] { reader.read(utterance.audio); });
+    data::fill_or_note(utterance, [&] { read(utterance); });
     if (!utterance.problem.empty()) own.push_back(data::Problem::of(utterance));
     job.activity().tick();
   }
@@ -137,23 +134,16 @@ data::Acoustics open_acoustics(const data::Augmentation& augmentation,
           open_recordings("augment.rooms", augmentation.rooms, config, job, check_response)};
 }
 
-RunData::RunData(const data::DataConfig& config, const SpeechLlm& llm, comm::Job& job)
-    : skipped(config.read.max_bad_share),
-      train(open_set("data.train", config.train, config.read.index, filtered(llm.demands(), config),
-                     llm, skipped, job)) {
-  for (const auto& [name, manifest] : config.valid.sets) {
-    valid.push_back(open_set(fmt::format("data.valid ({})", name), {{manifest}}, config.read.index,
-                             llm.demands(), llm, skipped, job));
-    valid.back().name = name;
-  }
-  if (config.valid_fraction == 0) return;
-  if (std::ranges::count(valid, "held_out", &DataSet::name) > 0)
-    throw InputError(
-        "data.valid_fraction makes the set held_out, and data.valid has one of that name; rename "
-        "it");
-  valid.push_back({"data.valid_fraction", "held_out",
-                   train.corpus.hold_out(config.valid_fraction, config.valid_by_speaker)});
-  log::info("held out {} of those for validation", valid.back().corpus.size());
+std::string fingerprint_of_recordings(const std::vector<fs::path>& paths,
+                                      const data::ReadConfig& config, comm::Job& job) {
+  if (paths.empty()) return "none";
+  return job.from_leader([&] {
+    std::vector<data::WeightedManifest> manifests;
+    manifests.reserve(paths.size());
+    for (const fs::path& path : paths) manifests.push_back({path});
+    const data::Corpus corpus(manifests, config.index.for_audio_alone(), {}, job.activity());
+    return fmt::format("{} {:x}", corpus.size(), corpus.totals().audio_checksum);
+  });
 }
 
 }  // namespace shardvox::asr

@@ -26,7 +26,8 @@ struct DataSet {
   void skip_aloud(const data::Problem& problem, data::SkipList& skipped) const;
 };
 
-/// Indexes the manifests if need be. `key` names them in messages.
+/// Indexes the manifests if need be. `key` names them in messages. Throws InputError if one has
+/// been misread.
 data::Corpus open_corpus(const std::string& key,
                          const std::vector<data::WeightedManifest>& manifests,
                          const data::IndexConfig& config, const data::Demands& demands,
@@ -37,22 +38,17 @@ DataSet open_set(const std::string& key, const std::vector<data::WeightedManifes
                  const data::IndexConfig& config, const data::Demands& demands,
                  const SpeechLlm& llm, data::SkipList& skipped, comm::Job& job);
 
-/// Reads all of a set's audio, and gives what cannot be read to `skipped`. It ends early if the job
+/// Reads all of a set's audio, and gives what cannot be used to `skipped`. It ends early if the job
 /// is asked to stop.
-void check_audio(const DataSet& set, const data::AudioReader& reader, data::SkipList& skipped,
-                 comm::Job& job);
+void check_audio(const DataSet& set, const std::function<void(data::Utterance&)>& read,
+                 data::SkipList& skipped, comm::Job& job);
+
+/// The fingerprint of some recordings of noise or of rooms, which open_acoustics() has indexed.
+std::string fingerprint_of_recordings(const std::vector<fs::path>& paths,
+                                      const data::ReadConfig& config, comm::Job& job);
 
 /// Opens the noise and the rooms. `augmentation` must outlive the result.
 data::Acoustics open_acoustics(const data::Augmentation& augmentation,
                                const data::ReadConfig& config, comm::Job& job);
-
-/// The sets of a run.
-struct RunData {
-  RunData(const data::DataConfig& config, const SpeechLlm& llm, comm::Job& job);
-
-  data::SkipList skipped;
-  DataSet train;
-  std::vector<DataSet> valid;  ///< any held-out part of `train` is the last
-};
 
 }  // namespace shardvox::asr

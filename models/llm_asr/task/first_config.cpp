@@ -1,18 +1,21 @@
 #include "models/llm_asr/task/first_config.h"
 
+#include "data/identity/overlap.h"
 #include "engine/base/log.h"
 #include "engine/base/plural.h"
 #include "engine/nn/product.h"
-#include "models/llm_asr/task/data_sets.h"
 #include "models/llm_asr/task/draft.h"
 #include "models/llm_asr/task/planner.h"
 #include "models/llm_asr/task/recogniser.h"
+#include "models/llm_asr/task/run_data.h"
 
 namespace shardvox::asr {
 namespace {
 
 constexpr int64_t kMostSampled = 1000;
 constexpr std::size_t kClipsForLanguage = 16;
+
+constexpr double kMostSpeechLeftOut = 0.03;
 
 constexpr double kValidShare = 0.05;
 constexpr double kMostValidatedOnCpu = 200;
@@ -99,10 +102,20 @@ data::Corpus choose_data(Draft& draft, const std::string& manifest, const Speech
         "every utterance of {} is longer than the {} s that the encoder takes; split the "
         "recordings, or give the times of their segments",
         manifest, seconds);
+  data::Corpus kept = open({.max_seconds = static_cast<double>(seconds)});
+  const double share_lost = 1 - kept.seconds() / all.seconds();
+  if (share_lost > kMostSpeechLeftOut && !draft.user_set("data.max_seconds"))
+    throw InputError(
+        "{:.0f}% of the speech in {} is in {} longer than the {} s that the encoder takes. Split "
+        "the "
+        "recordings, or give the times of their segments. To leave them out, give "
+        "data.max_seconds={}",
+        100 * share_lost, manifest, count_of(too_long, "utterance that is", "utterances that are"),
+        seconds, seconds);
   draft.choose("data.max_seconds", seconds,
                fmt::format("leaves out {} too long; split long recordings",
                            count_of(too_long, "utterance that is", "utterances that are")));
-  return open({.max_seconds = static_cast<double>(seconds)});
+  return kept;
 }
 
 bool suits_whole_weights(Draft& draft, const SpeechLlm& llm) {
@@ -155,8 +168,17 @@ void choose_language(Draft& draft, Recogniser& recogniser, const data::Corpus& c
                            count_of(clips.size(), "clip")));
 }
 
-void choose_split(Draft& draft, const data::Corpus& corpus, bool cuda) {
+bool was_trained_on_all(const data::Corpus& corpus, const Lineage& lineage) {
+  if (lineage.speech.trained.empty()) return false;
+  const data::Selection trained = data::OverlapFinder(corpus).own_items_in(lineage.speech.trained);
+  return std::ranges::count(trained, false) == 0;
+}
+
+void choose_split(Draft& draft, const data::Corpus& corpus, bool cuda, comm::Job& job) {
   if (draft.user_set("data.valid")) return;
+  if (was_trained_on_all(corpus, read_lineage(draft.config(), job)))
+    return draft.choose("data.valid_fraction", 0,
+                        "the model has been trained on all of this speech");
   const double most = cuda ? kMostValidatedOnGpu : kMostValidatedOnCpu;
   const auto size = static_cast<double>(corpus.size());
   const double share = std::min(kValidShare, most / size);
@@ -241,7 +263,7 @@ void choose_memory(Draft& draft, Hardware hardware, comm::Job& job) {
   config.train.zero.shard_ranks = 0;
   hardware.budget = config.budget_bytes();
   const auto llm = build_model(config, settings, hardware, job);
-  const RunData data(config.data, *llm, job);
+  const RunData data(config, *llm, job);
   const ExampleMaker examples(config, *llm, data.train.corpus, job.activity());
   const Estimator estimator(config, *llm, examples, data.train.corpus, data.valid, hardware,
                             job.activity());
@@ -274,7 +296,7 @@ std::string first_config(const std::string& model, const std::string& manifest,
   }
   if (!draft.user_set("train.max_steps"))
     draft.choose("train.epochs", epochs_for(corpus.seconds(), whole_weights));
-  choose_split(draft, corpus, cuda);
+  choose_split(draft, corpus, cuda, job);
   choose_language(draft, recogniser, corpus);
   choose_batches(draft, corpus, hardware);
   choose_validation(draft, corpus);

@@ -1,7 +1,8 @@
 #include "models/llm_asr/task/journal.h"
 
-#include <sstream>
+#include <fstream>
 
+#include "data/audio/commands.h"
 #include "data/manifests/flat_record.h"
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
@@ -11,28 +12,50 @@
 namespace shardvox::asr {
 namespace {
 
-std::string method_of(Recogniser& recogniser, DecodeConfig config) {
-  config.batch_size = 1;  // it changes no transcript
-  return recogniser.fingerprint() + dump_json(shardvox::write_setting(config));
+/// An entry's keys are sorted, and it starts a line of its own, even after one that was cut short.
+constexpr std::string_view kStartOfEntry = "\n{\"confidence\":";
+
+std::string method_of(Recogniser& recogniser, const Transcriber& transcriber) {
+  DecodeConfig config = transcriber.config;
+  Settings settings;
+  config.describe(settings);
+  return recogniser.fingerprint() + dump_json(settings.to_json_without({Effect::none}));
 }
 
-std::string id_of(data::Utterance utterance, const std::string& method) {
+std::string id_of(data::Utterance utterance, std::uint64_t method,
+                  const data::AudioReader& reader) {
+  const data::AudioSource& audio = utterance.audio;
   utterance.text.clear();
-  return to_hex(
-      hash(method + io::stamp(utterance.audio.path) + dump_json(data::to_record(utterance))));
+  Hasher hasher;
+  hasher.add(to_hex(method));
+  hasher.add(audio.path);  // as bytes, which JSON may not keep apart
+  hasher.add(audio.command ? data::stamps_in_command(audio.path, reader.command_folder)
+                           : io::stamp(audio.path));
+  hasher.add(dump_json(data::to_record(utterance)));
+  return to_hex(hasher.digest());
 }
 
 }  // namespace
 
-Journal::Journal(const fs::path& output, comm::Job& job) : job_(job) {
-  if (!job.leads() || output.empty() || fs::is_other(output)) return;
-  path_ = fs::is_directory(output) ? output / ".journal" : fs::path(output).concat(".journal");
-  if (!fs::exists(path_)) return;
-  std::istringstream lines(read_file(path_));
+Journal::Journal(OutputGate& gate, const fs::path& output, comm::Job& job) : job_(job) {
+  if (!job.leads() || output.empty() || is_stream(output)) return;
+  const bool is_folder = fs::is_directory(output);
+  const fs::path path = is_folder ? output / ".journal" : fs::path(output).concat(".journal");
+  try {
+    if (is_folder) lock_.emplace(path, gate.tick());
+  } catch (const InputError& error) {
+    log::info("this job keeps no journal: {}", error.what());
+    return;
+  }
+  log_.emplace(gate, Output{"the journal", path}, kStartOfEntry);
+  std::ifstream lines(path);
   for (std::string line; std::getline(lines, line);) {
-    // A line that was cut short is decoded again.
-    const Json entry = Json::parse(line, nullptr, /*allow_exceptions=*/false);
-    if (entry.contains("id")) known_[entry.at("id")] = entry.get<Hypothesis>();
+    try {
+      const Json entry = Json::parse(line);
+      known_[entry.at("id")] = entry.get<Hypothesis>();
+    } catch (const Json::exception&) {
+      continue;  // it was cut short or damaged, and is decoded again
+    }
   }
 }
 
@@ -41,12 +64,13 @@ void Journal::transcribe(Recogniser& recogniser, const Transcriber& transcriber,
                          const HypothesisSink& sink) {
   std::vector<std::string> ids(utterances.size());
   const std::string listed = job_.from_leader([&] {
-    const std::string method = path_.empty() ? "" : method_of(recogniser, transcriber.config);
+    const std::uint64_t method = log_ ? hash(method_of(recogniser, transcriber)) : 0;
     std::vector<std::size_t> missing;
     for (std::size_t place = 0; place < utterances.size(); ++place) {
       job_.activity().tick();
-      if (!path_.empty()) ids[place] = id_of(utterances[place], method);
-      if (const auto found = known_.find(ids[place]); found != known_.end()) {
+      if (log_) ids[place] = id_of(utterances[place], method, transcriber.reader);
+      const auto found = known_.find(ids[place]);
+      if (found != known_.end() && utterances[place].problem.empty()) {
         sink(place, found->second);
       } else {
         missing.push_back(place);
@@ -74,21 +98,19 @@ void Journal::transcribe(Recogniser& recogniser, const Transcriber& transcriber,
 }
 
 void Journal::keep(const std::string& id, const Hypothesis& heard) {
-  if (path_.empty()) return;
+  if (!log_) return;
   Json entry = heard;
   entry["id"] = id;
   try {
-    if (!file_) file_.emplace(path_, File::Mode::append);
-    file_->write("\n" + dump_json(entry));  // on a line of its own, even after one cut short
+    log_->append("\n" + dump_json(entry));
   } catch (const std::system_error& error) {
     log::warn("{}, so after an interruption this job will start again", error.what());
-    path_.clear();
+    log_.reset();
   }
 }
 
 void Journal::remove() {
-  file_.reset();
-  if (!path_.empty()) fs::remove(path_);
+  if (log_) log_->remove();
 }
 
 }  // namespace shardvox::asr

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/base/outputs/gate.h"
 #include "models/llm_asr/task/recogniser.h"
 
 namespace shardvox::asr {
@@ -10,8 +11,8 @@ namespace shardvox::asr {
 class Journal {
  public:
   /// For the job that writes the file or the folder `output`. It keeps nothing if that is empty or
-  /// a device.
-  Journal(const fs::path& output, comm::Job& job);
+  /// a device, or if another job is keeping that folder's.
+  Journal(OutputGate& gate, const fs::path& output, comm::Job& job);
 
   /// As Transcriber::stream(), for the hypotheses that it has too. `sink` is called on the leader.
   void transcribe(Recogniser& recogniser, const Transcriber& transcriber,
@@ -23,8 +24,8 @@ class Journal {
   void keep(const std::string& id, const Hypothesis& heard);
 
   comm::Job& job_;
-  fs::path path_;  ///< empty if nothing is kept
-  std::optional<File> file_;
+  std::optional<Staging> lock_;              ///< of a folder's journal
+  std::optional<OutputLog> log_;             ///< empty if nothing is kept
   std::map<std::string, Hypothesis> known_;  ///< by their ids
 };
 

@@ -1,14 +1,13 @@
 #include "models/llm_asr/task/open_model.h"
 
-#include <future>
 #include <ranges>
-#include <sstream>
 
 #include "engine/base/log.h"
-#include "engine/base/rclone.h"
+#include "engine/base/outputs/receipts.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "models/llm_asr/families/registry.h"
 #include "models/llm_asr/task/precision.h"
+#include "models/llm_asr/task/stored_run.h"
 
 namespace shardvox::asr {
 namespace {
@@ -20,51 +19,10 @@ constexpr std::array<std::pair<const char*, Location Architecture::*>, 3> kBases
      {"model.encoder", &Architecture::encoder},
      {"model.decoder", &Architecture::decoder}}};
 
-/// The settings in one file of a mirror's newest checkpoint. If the mirror fails there are none,
-/// and the trainer reports that.
-Json settings_in_mirror(const std::string& mirror, const char* name) {
-  const RcloneResult listed =
-      rclone({"lsf", "--recursive", "--files-only", "--max-depth=2"}, {mirror});
-  fs::path newest;
-  std::istringstream lines(listed.output);
-  for (std::string line; std::getline(lines, line);) {
-    const fs::path file(line);
-    const bool marks_complete = file.filename() == checkpoint::kChecksumFile;
-    if (marks_complete && checkpoint::step_of(file.parent_path()) > checkpoint::step_of(newest))
-      newest = file.parent_path();
-  }
-  if (newest.empty()) return Json::object();
-  const RcloneResult read = rclone({"cat"}, {remote_child(mirror, newest / name)});
-  const Json description = Json::parse(read.output, nullptr, /*allow_exceptions=*/false);
-  return description.contains("settings") ? description.at("settings") : Json::object();
-}
-
-/// Likewise in the checkpoint that a run would resume from; none for a new run.
-Json read_settings_of_run(const train::Config& config, const char* file, Activity& activity) {
-  std::vector<fs::path> folders = checkpoint::list(config.output_dir / "checkpoints");
-  if (!config.checkpoint.resume_from.empty()) folders.push_back(config.checkpoint.resume_from);
-  for (const fs::path& folder : folders | std::views::reverse) {
-    try {
-      return JsonObject::read(folder / file).at("settings");
-    } catch (const InputError&) {
-      continue;  // the trainer reports the damage
-    }
-  }
-  const std::string& mirror = config.checkpoint.mirror;
-  if (mirror.empty()) return Json::object();
-  check_remote("checkpoint.mirror", mirror);
-  activity.set("looking for checkpoints in the mirror");
-  constexpr std::chrono::milliseconds kTickPeriod{100};
-  auto settings = std::async(std::launch::async, settings_in_mirror, mirror, file);
-  while (settings.wait_for(kTickPeriod) != std::future_status::ready) activity.tick();
-  return settings.get();
-}
-
 /// The model's file has the architecture's keys, and the index has all.
 Json settings_of_run(const train::Config& config, comm::Job& job,
                      const char* file = checkpoint::kModelFile) {
-  return Json::parse(job.from_leader(
-      [&] { return dump_json(read_settings_of_run(config, file, job.activity())); }));
+  return json_of_run(config, file, job).value("settings", Json::object());
 }
 
 std::optional<zero::Precision> precision_of_run(const train::Config& config, comm::Job& job) {
@@ -145,7 +103,8 @@ void require_sound(const fs::path& folder, comm::Job& job) {
 /// A run's resolved config names a hub model with its commit.
 bool is_same_model(const Location& a, const Location& b) {
   std::error_code missing;
-  return base_name(a) == base_name(b) || fs::equivalent(a.text, b.text, missing);
+  const bool is_on_one_hub_page = is_on_hub(a) && is_on_hub(b) && base_name(a) == base_name(b);
+  return a == b || is_on_one_hub_page || fs::equivalent(a.text, b.text, missing);
 }
 
 Json read_spellings(const SpeechLlm& llm, const Location& location, Activity& activity) {
@@ -184,7 +143,7 @@ std::optional<SavedModel> open_saved_model(const std::string& key, const Locatio
     return std::nullopt;
   }
   const fs::path folder = described.empty() ? given : described;
-  SavedModel saved;
+  SavedModel saved{.folder = folder};
   job.read_once([&] { saved.description = Description::read(folder); });
   const bool is_checkpoint = fs::exists(folder / checkpoint::kIndexFile);
   if (is_checkpoint) require_sound(folder, job);
@@ -210,6 +169,30 @@ std::unique_ptr<SpeechLlm> build_model(Architecture& architecture, std::uint64_t
   architecture = llm->architecture();
   job.require_same(checksums);
   return llm;
+}
+
+std::vector<fs::path> files_of_model(const SpeechLlm& llm, const fs::path& saved) {
+  constexpr auto kSuffixes = std::to_array<std::string_view>(
+      {".json", ".safetensors", ".bin", ".pt", ".txt", ".model", ".yaml", ".jinja", ".tiktoken"});
+  std::set<fs::path> files;
+  const auto add = [&](const fs::path& file) {
+    const std::string name = file.filename();
+    // A run's folder, or a report, may lie among them.
+    const bool is_a_result_of_ours = name.starts_with('.') || name == "summary.json" || FileReceipt::read(file).has_value();
+    if (std::ranges::count(kSuffixes, file.extension().native()) > 0 && !is_a_result_of_ours)
+      files.insert(file);
+  };
+  std::error_code absent;
+  for (const Base& base : llm.family().bases) {
+    const fs::path folder = base.files.find(base.config_file).value_or("").parent_path();
+    for (const fs::path& part : {folder, folder / base.text_folder})
+      std::ranges::for_each(fs::directory_iterator(part, absent), add);
+  }
+  std::ranges::for_each(fs::recursive_directory_iterator(saved, absent), add);
+  for (const nn::Parameter& parameter : llm.model().parameters()) {
+    if (fs::path(parameter.source.origin).is_absolute()) files.insert(parameter.source.origin);
+  }
+  return {files.begin(), files.end()};
 }
 
 void prepare_decoding(const SpeechLlm& llm, DecodeConfig& config, comm::Job& job) {

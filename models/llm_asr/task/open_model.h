@@ -17,6 +17,9 @@ std::optional<SavedModel> open_saved_model(const std::string& key, const Locatio
 std::unique_ptr<SpeechLlm> build_model(Architecture& architecture, std::uint64_t seed,
                                        int64_t slice_elements, comm::Job& job);
 
+/// Those that it was read from. `saved` is SavedModel::folder, or empty. Any one rank may call.
+std::vector<fs::path> files_of_model(const SpeechLlm& llm, const fs::path& saved);
+
 /// Reads what the normalisers need. Throws InputError if `config` asks for what the model cannot
 /// do.
 void prepare_decoding(const SpeechLlm& llm, DecodeConfig& config, comm::Job& job);

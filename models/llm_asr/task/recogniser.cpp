@@ -3,6 +3,7 @@
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
 #include "engine/zero/footprint.h"
+#include "io/cache.h"
 #include "models/llm_asr/task/decoding_peak.h"
 #include "models/llm_asr/task/precision.h"
 
@@ -36,12 +37,14 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
     saved = open_saved_model("MODEL", location, settings, job);
   }
   if (saved) history_ = saved->description.history;
-  is_saved_model_ = saved.has_value();
+  if (saved) saved_folder_ = saved->folder;
   llm_ = build_model(architecture, /*seed=*/0, zero_.bucket(hardware_.cuda), job);
   zero_.precision = choose_precision(zero_.precision, hardware_, llm_->family().overflows_fp16);
   prepare_decoding(*llm_, decode_, job);
   if (model.empty()) start.allow_missing = {"projector"};
   set_starting_point(*llm_, saved, start, {}, job.activity());
+  if (job.leads()) files_ = files_of_model(*llm_, saved_folder_);
+  result_settings_ = settings.to_json_without({Effect::none});
   settings_ = settings.to_json();
   for (const char* key :
        {"zero.stage", "zero.offload_parameters", "zero.offload_dir", "model.allow_other_base"})
@@ -54,10 +57,11 @@ const std::string& Recogniser::fingerprint() {
   Weights weights;
   for (const nn::Parameter& parameter : llm_->model().parameters())
     weights[parameter.name] = parameter.source;
-  Json settings = settings_;
-  for (const char* key : {"device", "threads", "decode.batch_size", "data.max_bad_share"})
-    settings.erase(key);
-  fingerprint_ = to_hex(hash(sample_checksum(weights) + dump_json(settings)));
+  Hasher hasher;
+  hasher.add(sample_checksum(weights));  // for a blend, which no file holds
+  hasher.add(dump_json(result_settings_));
+  for (const fs::path& file : files_) hasher.add(io::stamp(file));
+  fingerprint_ = to_hex(hasher.digest());
   return fingerprint_;
 }
 

@@ -19,13 +19,17 @@ class Recogniser {
 
   const SpeechLlm& llm() const { return *llm_; }
   /// Whether MODEL is the result of a run, rather than a pretrained model.
-  bool is_saved_model() const { return is_saved_model_; }
+  bool is_saved_model() const { return !saved_folder_.empty(); }
+  /// As SavedModel has it.
+  const fs::path& saved_folder() const { return saved_folder_; }
   /// Description::history of the MODEL.
   const Json& history() const { return history_; }
+  /// Those that the model is read from.
+  const std::vector<fs::path>& files() const { return files_; }
   const data::ReadConfig& data() const { return data_; }
   /// Those that decide a transcript and its score.
   const Json& settings() const { return settings_; }
-  /// Changes with the weights, and with any setting that can change a transcript.
+  /// Changes with the model's files, and with any setting that can change a transcript. For rank 0.
   const std::string& fingerprint();
   comm::Runtime& runtime() { return *runtime_; }
   Transcriber transcriber() const {
@@ -62,7 +66,9 @@ class Recogniser {
   Json settings_;
   Json history_ = Json::object();
   std::string fingerprint_;
-  bool is_saved_model_ = false;
+  Json result_settings_;  ///< those that can change a transcript
+  fs::path saved_folder_;
+  std::vector<fs::path> files_;  ///< on rank 0
   std::shared_ptr<comm::Runtime> runtime_;
   std::unique_ptr<SpeechLlm> llm_;
   std::unique_ptr<zero::Engine> engine_;

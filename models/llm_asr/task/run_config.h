@@ -86,6 +86,9 @@ struct RunConfig {
         "For that, at stage 3, gather the whole model once, rather than each layer for each token, "
         "which is far slower. By default if it fits.");
     decode.describe(settings);
+    settings.declare(Effect::resolved, {"deepspeed_config"});
+    settings.declare(Effect::none, {"train.memory", "valid.gather"});
+    settings.declare(Effect::validation, {"valid.decode"});
   }
 };
 

@@ -24,6 +24,7 @@ Scores::Scores(const DataSet& set, const Transcriber& transcriber, data::SkipLis
   for (std::size_t i = 0; i < utterances.size(); ++i) {
     const data::Utterance& utterance = utterances[i];
     runtime.job.activity().tick();
+    if (skipped.has(set.key, utterance)) continue;
     if (!hypotheses[i].problem.empty()) {
       set.skip({utterance.key, utterance.where(), hypotheses[i].problem}, skipped);
       continue;

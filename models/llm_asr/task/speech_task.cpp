@@ -14,6 +14,7 @@
 namespace shardvox::asr {
 namespace {
 
+constexpr const char* kSkippedFile = "skipped.jsonl";
 constexpr std::size_t kWorstShown = 10;  // of a validation's transcripts, in TensorBoard
 constexpr std::size_t kTranscriptsLogged = 3;
 
@@ -39,23 +40,18 @@ SpeechTask::SpeechTask(const RunConfig& config, SpeechLlm& llm, comm::Runtime& r
       llm_(llm),
       runtime_(runtime),
       loader_(config, llm, runtime),
-      data_(config.data, llm, runtime.job),
-      examples_(config, llm, data_.train.corpus, runtime.job.activity()) {
+      data_(config, llm, runtime.job),
+      examples_(config, llm, data_.train.corpus, runtime.job.activity()),
+      epochs_(config, data_.train.corpus.pool()),
+      invariants_(invariants_of(config, llm, data_, runtime.job)) {
   if (config.decode_validation && data_.valid.empty())
     throw InputError("valid.decode needs validation; set data.valid");
-}
-
-std::shared_ptr<const data::Epoch> SpeechTask::epoch(int64_t number) const {
-  if (!epoch_.second || epoch_.first != number)
-    epoch_ = {number, std::make_shared<const data::Epoch>(corpus().pool(), config_.data,
-                                                          config_.seed, number)};
-  return epoch_.second;
 }
 
 void SpeechTask::initialise(const zero::Config& zero) {
   start_adapters(llm_, config_, zero, runtime_, [this] {
     std::vector<train::Step> steps;
-    const auto first = epoch(0);
+    const auto first = epochs_[0];
     for (int64_t batch = 0; batch < std::min(config_.lora.init_steps, first->size()); ++batch)
       steps.push_back(complete(load_plain(corpus(), (*first)[batch]), data_.train));
     return steps;
@@ -68,8 +64,8 @@ std::optional<train::Handover> SpeechTask::handover() const {
   if (!adam) return std::nullopt;
   // The data goes on as if those steps had been taken here.
   train::Position position{.epoch = 0, .batch = adam->steps};
-  while (position.batch >= epoch(position.epoch)->size()) {
-    position = {position.epoch + 1, position.batch - epoch(position.epoch)->size()};
+  while (position.batch >= epochs_[position.epoch]->size()) {
+    position = {position.epoch + 1, position.batch - epochs_[position.epoch]->size()};
     runtime_.job.activity().tick();
   }
   return train::Handover{.step = adam->steps,
@@ -83,8 +79,34 @@ Description SpeechTask::describe_model() const {
   Description description = Description::of(llm_);
   description.history = {{"utterances", corpus().size()},
                          {"seconds", corpus().seconds()},
-                         {"settings", settings_for_card(config_)}};
+                         {"settings", settings_for_card(config_)},
+                         {"earlier", data_.lineage.phases},
+                         {"changes", changes_},
+                         {"overlapping", data_.overlapping},
+                         {"split_by_row", data_.is_split_by_row}};
   return description;
+}
+
+const std::string& SpeechTask::speech() const {
+  if (speech_.empty()) speech_ = data_.speech().to_bytes();
+  return speech_;
+}
+
+std::map<std::string, std::string> SpeechTask::attachments() const {
+  return {{kSpeechFile, speech()}};
+}
+
+train::Task::Files SpeechTask::files() const {
+  Files files{.logs = {kSkippedFile}};
+  if (config_.data.valid_fraction > 0)
+    files.fixed["held_out.jsonl"] = [this] { return held_out_manifest(); };
+  return files;
+}
+
+train::Position SpeechTask::resume(const train::Resumption& from) {
+  changes_ = from.changes;
+  goes_on_in_the_data_ = from.position.epoch + from.position.batch > 0;
+  return epochs_.resume(from);
 }
 
 Json SpeechTask::description() const {
@@ -96,7 +118,6 @@ train::Terms SpeechTask::terms() const {
       .work = "audio_seconds",
       .speed_unit = "audio s/s",
       .examples = "utterances",
-      .validation_key = "data.valid",
       .to_train_something = "shorten model.freeze, or add a [lora] table",
       .to_validate = "set data.valid",
       .to_measure_more = "For wer and cer, set valid.decode=true",
@@ -105,29 +126,26 @@ train::Terms SpeechTask::terms() const {
       .percentages = {{"accuracy", "accuracy"}, {"cer", "CER"}, {"mer", "MER"}, {"wer", "WER"}}};
 }
 
-std::vector<train::Invariant> SpeechTask::invariants() const {
-  return invariants_of(config_, llm_, corpus());
-}
-
 int64_t SpeechTask::steps_left(train::Position position, int64_t epochs) const {
   int64_t steps = 0;
   int64_t batches = 0;
   for (; position.epoch < epochs; position = {position.epoch + 1, 0}) {
-    // Only batches cut by seconds vary in number.
-    if (batches == 0 || config_.data.batch_seconds > 0) batches = epoch(position.epoch)->size();
+    if (batches == 0 || !epochs_.next_has_same_size(position.epoch - 1))
+      batches = epochs_[position.epoch]->size();
     steps += std::max<int64_t>(0, batches - position.batch);
     runtime_.job.activity().tick();
   }
   return steps;
 }
 
-void SpeechTask::write_lists(bool resumed) {
-  const fs::path& folder = config_.train.output_dir;
-  if (resumed) runtime_.job.read_once([&] { data_.skipped.read_from(folder / "skipped.jsonl"); });
+void SpeechTask::open_skip_list() {
+  const fs::path file = config_.train.output_dir / kSkippedFile;
+  if (goes_on_in_the_data_) runtime_.job.read_once([&] { data_.skipped.read_from(file); });
   runtime_.job.barrier();
-  if (!runtime_.job.leads()) return;
-  data_.skipped.write_to(folder / "skipped.jsonl");
-  if (config_.data.valid_fraction == 0) return;
+  if (runtime_.job.leads()) data_.skipped.write_to(file);
+}
+
+std::string SpeechTask::held_out_manifest() const {
   std::string lines;
   std::set<std::string> keys;
   for (data::Utterance& utterance : data_.valid.back().corpus.all()) {
@@ -135,22 +153,33 @@ void SpeechTask::write_lists(bool resumed) {
       utterance.key += "'";  // two manifests may share one
     lines += dump_json(data::to_record(utterance)) + "\n";
   }
-  write_atomically(folder / "held_out.jsonl", lines);
+  return lines;
+}
+
+void SpeechTask::require_skipping_is_admitted(const data::Problem& problem) const {
+  using OnChange = checkpoint::Config::OnChange;
+  if (problem.is_wrong_audio && data_.is_split_by_row &&
+      config_.train.checkpoint.on_change == OnChange::stop)
+    throw InputError(
+        "{}. The release that began this run trained on such audio, and this one skips it. Set "
+        "checkpoint.on_change=keep_position to skip it, or data.trust_manifest=true to go on as "
+        "before",
+        problem.message());
 }
 
 void SpeechTask::seek(train::Position position, int64_t steps) {
-  write_lists(position.epoch + position.batch > 0);
+  open_skip_list();
   // Or a fault in one would show only at the first validation.
-  for (const DataSet& set : data_.valid)
-    check_audio(set, loader_.reader(), data_.skipped, runtime_.job);
+  const auto read = [this](data::Utterance& utterance) { loader_.read_samples(utterance); };
+  for (const DataSet& set : data_.valid) check_audio(set, read, data_.skipped, runtime_.job);
   steps_ = std::make_unique<Steps>(
       config_.data.workers, [this, position, steps]() mutable -> Steps::Producer {
         if (steps <= 0) return {};
         const int64_t to_go = steps;
         steps -= 1;
         // The data may have shrunk under a resumed run.
-        if (position.batch >= epoch(position.epoch)->size()) position = {position.epoch + 1, 0};
-        const auto batches = epoch(position.epoch);
+        if (position.batch >= epochs_[position.epoch]->size()) position = {position.epoch + 1, 0};
+        const auto batches = epochs_[position.epoch];
         const int64_t number = position.batch;
         const std::uint64_t random_key = kernels::combine(
             kernels::combine(hash("dropout", config_.seed), position.epoch), position.batch);
@@ -172,17 +201,17 @@ LoadedStep SpeechTask::load_plain(const data::Corpus& corpus,
 
 train::Step SpeechTask::complete(LoadedStep loaded, const DataSet& set) {
   loader_.join_teams(loaded);
-  // Without skipping, a failure ends the job, so the ranks need not compare notes.
-  const bool compares =
-      data_.skipped.allows_any() && !runtime_.job.all_agree(loaded.failures.empty());
-  const std::string own = dump_json(loaded.failures);
   std::map<int64_t, Json> failures;
-  for (const std::string& text : compares ? runtime_.job.all_gather(own) : std::vector{own}) {
-    for (const Json& failure : Json::parse(text)) failures[failure.at("place")] = failure;
+  if (!runtime_.job.all_agree(loaded.failures.empty())) {
+    for (const std::string& text : runtime_.job.all_gather(dump_json(loaded.failures))) {
+      for (const Json& failure : Json::parse(text)) failures[failure.at("place")] = failure;
+    }
   }
   train::Step& step = loaded.step;
   for (const auto& [place, failure] : failures) {
-    set.skip_aloud(failure.at("problem").get<data::Problem>(), data_.skipped);
+    const data::Problem problem = failure.at("problem");
+    require_skipping_is_admitted(problem);
+    set.skip_aloud(problem, data_.skipped);
     step.labels -= failure.at("labels").get<int64_t>();
     step.work -= failure.at("seconds").get<double>();
   }
@@ -262,7 +291,9 @@ Weights SpeechTask::average(const std::vector<Weights>& checkpoints) const {
 }
 
 void SpeechTask::write_model(const fs::path& folder, const Weights& weights) const {
-  asr::write_model(folder, describe_model(), weights, [this] { runtime_.job.activity().tick(); });
+  Description description = describe_model();
+  description.speech = speech();
+  asr::write_model(folder, description, weights, [this] { runtime_.job.activity().tick(); });
 }
 
 }  // namespace shardvox::asr

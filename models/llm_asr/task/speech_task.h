@@ -2,11 +2,11 @@
 
 #include "engine/train/task.h"
 #include "models/llm_asr/saved_model.h"
-#include "models/llm_asr/task/data_sets.h"
+#include "models/llm_asr/task/epochs.h"
 #include "models/llm_asr/task/example_maker.h"
 #include "models/llm_asr/task/prefetcher.h"
 #include "models/llm_asr/task/review.h"
-#include "models/llm_asr/task/run_config.h"
+#include "models/llm_asr/task/run_data.h"
 #include "models/llm_asr/task/step_loader.h"
 
 namespace shardvox::asr {
@@ -27,8 +27,12 @@ class SpeechTask final : public train::Task {
   void initialise(const zero::Config& zero) override;
   std::optional<train::Handover> handover() const override;
   Json description() const override;
+  Files files() const override;
+  std::map<std::string, std::string> attachments() const override;
+  Json state() const override { return epochs_.state(); }
+  train::Position resume(const train::Resumption& from) override;
   train::Terms terms() const override;
-  std::vector<train::Invariant> invariants() const override;
+  std::vector<train::Invariant> invariants() const override { return invariants_; }
   int64_t steps_left(train::Position position, int64_t epochs) const override;
   void seek(train::Position position, int64_t steps) override;
   train::Step next() override { return complete(steps_->take(), data_.train); }
@@ -43,15 +47,17 @@ class SpeechTask final : public train::Task {
   Description describe_model() const;
   using Steps = Prefetcher<LoadedStep>;
 
-  /// The last one asked for is kept, since a large corpus takes a second to shuffle.
-  std::shared_ptr<const data::Epoch> epoch(int64_t number) const;
+  /// RunData::speech() as bytes. For rank 0.
+  const std::string& speech() const;
   /// This rank's part of a batch, with no augmentation.
   LoadedStep load_plain(const data::Corpus& corpus, std::span<const data::Item> batch) const;
   /// Joins the teams' shares, and takes every rank's failures out.
   train::Step complete(LoadedStep loaded, const DataSet& set);
   checkpoint::Score score(const DataSet& set, zero::Engine& engine);
-  /// skipped.jsonl and held_out.jsonl.
-  void write_lists(bool resumed);
+  void open_skip_list();
+  std::string held_out_manifest() const;
+  /// A run from before such audio was skipped would now train otherwise than it began to.
+  void require_skipping_is_admitted(const data::Problem& problem) const;
 
   const RunConfig& config_;
   SpeechLlm& llm_;
@@ -61,7 +67,11 @@ class SpeechTask final : public train::Task {
   bool gathers_once_ = true;
   ExampleMaker examples_;
   TranscriptSymptoms symptoms_;  ///< of the first validation set
-  mutable std::pair<int64_t, std::shared_ptr<const data::Epoch>> epoch_;
+  Epochs epochs_;
+  std::vector<train::Invariant> invariants_;
+  Json changes_ = Json::array();
+  bool goes_on_in_the_data_ = false;
+  mutable std::string speech_;
   std::unique_ptr<Steps> steps_;
 };
 

@@ -1,5 +1,6 @@
 #include "models/llm_asr/task/step_loader.h"
 
+#include "data/warnings.h"
 #include "engine/base/log.h"
 #include "models/llm_asr/task/example_maker.h"
 
@@ -53,6 +54,12 @@ void StepLoader::join_teams(LoadedStep& loaded) const {
   step.rounds.resize(runtime_.job.most(std::ssize(step.rounds)));
 }
 
+std::vector<float> StepLoader::read_samples(data::Utterance& utterance) const {
+  std::vector<float> samples = reader_.read(utterance.audio);
+  if (!config_.data.read.index.manifest.trust_manifest) data::check_level(utterance, samples);
+  return samples;
+}
+
 void StepLoader::read_audio(Example& example) const {
   if (example.is_made_up) {
     example.samples.resize(example.utterance.samples);
@@ -79,7 +86,7 @@ void StepLoader::augment(Example& example) const {
 }
 
 void StepLoader::read_utterance(Example& example) const {
-  example.samples = reader_.read(example.utterance.audio);
+  example.samples = read_samples(example.utterance);
   // The index may have had only an estimate.
   example.utterance.samples = std::ssize(example.samples);
   llm_.check(example);
@@ -94,7 +101,7 @@ void StepLoader::read_clips(Example& example) const {
   int64_t length = 0;
   for (const Clip& clip : example.clips) {
     example.utterance = clip.utterance;  // so that a failure names the clip
-    const std::vector<float> samples = reader_.read(clip.utterance.audio);
+    const std::vector<float> samples = read_samples(example.utterance);
     // They are added, since one that is longer than its manifest said runs into the next.
     const int64_t count = std::min(std::ssize(samples), std::ssize(window) - clip.offset);
     for (int64_t i = 0; i < count; ++i) window[clip.offset + i] += samples[i];

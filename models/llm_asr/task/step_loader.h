@@ -33,6 +33,8 @@ class StepLoader {
   /// Makes a team's step that of all ranks: their labels and work, and equally many rounds. All
   /// ranks must call, on the main thread.
   void join_teams(LoadedStep& loaded) const;
+  /// Throws InputError if the audio cannot be read, or is wrong.
+  std::vector<float> read_samples(data::Utterance& utterance) const;
   const data::AudioReader& reader() const { return reader_; }
 
  private:

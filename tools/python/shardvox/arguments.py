@@ -1,13 +1,16 @@
 """Python's values as words of the program's command line."""
 
+import hashlib
 import json
 import numbers
 import os
 import stat
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+DIGEST_DIGITS = 8
 
 
 @runtime_checkable
@@ -15,6 +18,12 @@ class Dataset(Protocol):
     """What is used of a `datasets.Dataset`."""
 
     _fingerprint: str
+
+    @property
+    def features(self) -> Mapping[str, object]: ...
+
+    @property
+    def data(self) -> Any: ...
 
     def save_to_disk(self, dataset_path: str) -> None: ...
 
@@ -28,12 +37,30 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SHARDVOX_CACHE") or usual).absolute()
 
 
+def audio_files(dataset: Dataset) -> Iterator[str]:
+    """Those that its `Audio` columns name, and that saving it copies."""
+    for name, feature in dataset.features.items():
+        if type(feature).__name__ == "Audio":
+            for chunk in dataset.data.column(name).chunks:
+                yield from chunk.field("path").filter(chunk.field("bytes").is_null()).to_pylist()
+
+
+def version_of(dataset: Dataset) -> str:
+    """Its own fingerprint does not change with its audio files."""
+    stamps = hashlib.sha256()
+    for file in audio_files(dataset):
+        if file and os.path.exists(file):
+            status = os.stat(file)
+            stamps.update(f"{status.st_size} {status.st_mtime_ns} ".encode())
+    return f"{dataset._fingerprint}-{stamps.hexdigest()[:DIGEST_DIGITS]}"
+
+
 def saved(dataset: Dataset) -> Path:
-    """Its folder is named after its fingerprint, so that a resume finds the same files."""
+    """Its folder is named after its content, so that a resume finds the same files."""
     datasets = cache_folder() / "datasets"
     datasets.mkdir(parents=True, exist_ok=True)
     datasets.chmod(stat.S_IRWXU)  # the copies are the user's alone
-    folder = datasets / dataset._fingerprint / "dataset"
+    folder = datasets / version_of(dataset) / "dataset"
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:

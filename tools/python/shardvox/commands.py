@@ -3,17 +3,18 @@
 A model and its data are given by position, since `model` and `data` are tables of settings too.
 """
 
+import os
 import signal
-import tempfile
 import tomllib
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Literal
 
 from shardvox.arguments import Data, Location, file_word, option_words, setting_words
 from shardvox.job import InputError, Job
 from shardvox.results import Run, Scores, Suspect, Transcript
+from shardvox.run_folders import digest_of, folders_to_try, released_on_failure
 from shardvox.trackers import Service
 from shardvox.tracking import following
 
@@ -30,18 +31,31 @@ def train(
     ranks: int = 1,
     *,
     track: Service | None = None,
+    overwrite: bool = False,
     **settings: Any,
 ) -> Run:
     """Trains, or resumes. An interrupt saves the run before it is raised."""
+    words = [*setting_words(settings), *option_words(overwrite=overwrite)]
+    if not isinstance(config, Mapping):
+        return run_training([file_word(config), *words], ranks, track)
+    words = [os.devnull, *setting_words(config), *words]  # the program wants a file
+    if "output_dir" in config or "output_dir" in settings:
+        return run_training(words, ranks, track)
+
+    def train_in(folder: Path) -> Run:
+        with released_on_failure(folder):
+            return run_training([*words, *setting_words({"output_dir": folder})], ranks, track)
+
+    *doubtful, own = folders_to_try(digest_of(config, settings))
+    for folder in doubtful:
+        with suppress(InputError):  # it holds another run
+            return train_in(folder)
+    return train_in(own)
+
+
+def run_training(words: Sequence[str], ranks: int, track: Service | None) -> Run:
     with ExitStack() as stack:
-        if isinstance(config, Mapping):
-            # The program wants a file, whose name gives the default output_dir.
-            empty = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "run.toml"
-            empty.touch()
-            words = [str(empty), *setting_words(config)]
-        else:
-            words = [file_word(config)]
-        job = Job(["train", "--json", *words, *setting_words(settings)], ranks)
+        job = Job(["train", "--json", *words], ranks)
 
         def started_run() -> Run | None:
             lines = job.results()
@@ -67,6 +81,7 @@ def evaluate(
     blend: float | None = None,
     hypotheses: Location | None = None,
     report: Location | None = None,
+    overwrite: bool = False,
     **settings: Any,
 ) -> Scores:
     """The error rates on one manifest or data set."""
@@ -78,6 +93,7 @@ def evaluate(
         blend=blend,
         hypotheses=hypotheses,
         report=report,
+        overwrite=overwrite,
     )
     (line,) = Job(words, ranks).run().results()
     return Scores.of(line)
@@ -123,11 +139,12 @@ def export(
     funasr: bool = False,
     format: Literal["transformers", "gguf", "whisper-cpp"] | None = None,
     blend: float | None = None,
+    overwrite: bool = False,
     **settings: Any,
 ) -> Path:
     """Writes the model for another program into a new folder, and returns that."""
     words = ["export", file_word(model), file_word(out), *setting_words(settings)]
-    words += option_words(merge=merge, round=round, funasr=funasr, format=format, blend=blend)
+    words += option_words(merge=merge, round=round, funasr=funasr, format=format, blend=blend, overwrite=overwrite)
     return Path("\n".join(Job(words).run().output))
 
 

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any
 
 from shardvox import program
@@ -16,6 +16,7 @@ from shardvox import program
 BAD_INPUT = 2
 SAVED_BUT_UNFINISHED = 75
 POLL_SECONDS = 0.2
+LONGEST_COMMAND_LINE = 30_000  # bytes; mpirun also copies it into one variable
 LOG_LINES_IN_AN_ERROR = 30
 ERROR_LINE = re.compile(r"^(?:\d\d:\d\d:\d\d )?error: (.*)", re.MULTILINE)
 PR_SET_PDEATHSIG = 1  # of prctl(2)
@@ -63,12 +64,27 @@ def signal_when_orphaned(number: signal.Signals) -> Callable[[], object]:
     return lambda: prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(number))
 
 
+@contextlib.contextmanager
+def short_enough(words: Sequence[str]) -> Iterator[Sequence[str]]:
+    """The words themselves, or those that have the program read them from a file."""
+    content = b"".join(os.fsencode(word) + b"\0" for word in words)
+    if content.count(b"\0") > len(words):
+        raise InputError("a path or a text has a NUL character in it")
+    if len(content) <= LONGEST_COMMAND_LINE:
+        yield words
+        return
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(content)
+        file.flush()
+        yield ["--words-in", file.name]
+
+
 class Job:
     def __init__(self, words: Sequence[str], ranks: int = 1) -> None:
         if ranks < 1:
             raise InputError(f"ranks must be at least 1, not {ranks}")
-        start, self._environment = program.command(ranks)
-        self._words = [*start, *words]
+        self._start, self._environment = program.command(ranks)
+        self._words = words
         self._log: list[str] = []
         self.output: list[str] = []
         """The lines that it has printed so far."""
@@ -79,10 +95,14 @@ class Job:
 
     def run(self, stop_with: signal.Signals = signal.SIGTERM) -> "Job":
         """If Python is interrupted or ends, the program gets `stop_with`."""
-        with tempfile.TemporaryFile() as output_file, tempfile.TemporaryFile() as log_file:
+        with (
+            tempfile.TemporaryFile() as output_file,
+            tempfile.TemporaryFile() as log_file,
+            short_enough(self._words) as words,
+        ):
             output, log = Capture(output_file, self.output), Capture(log_file, self._log)
             process = subprocess.Popen(
-                self._words,
+                [*self._start, *words],
                 env=self._environment,
                 stdin=subprocess.DEVNULL,
                 stdout=output.file,

@@ -21,6 +21,12 @@ class Run:
         return self.folder / "final"
 
     @property
+    def config_file(self) -> Path:
+        """The resolved config, which has another name if config.toml is the user's own."""
+        resolved = self.folder / "resolved.toml"
+        return resolved if resolved.exists() else self.folder / "config.toml"
+
+    @property
     def summary(self) -> Figures:
         """summary.json, which is empty while the run is live."""
         try:

@@ -75,7 +75,7 @@ class Follower:
             return
         if self._tracker is None:
             self._tracker = self._open(run)
-        config = tomllib.loads((run.folder / "config.toml").read_text(encoding="utf-8"))
+        config = tomllib.loads(run.config_file.read_text(encoding="utf-8"))
         settings = dict(flattened(without_places(config)))
         if settings != self._settings:
             self._tracker.set_settings(settings)
@@ -154,7 +154,7 @@ def track(run: Run | Location, service: Service, *, follow: bool = True) -> None
     """Sends a run's metrics and settings. With `follow`, it goes on until the run has finished."""
     if not isinstance(run, Run):
         run = Run(Path(run).absolute())
-    if not (run.folder / "config.toml").exists():
+    if not run.config_file.exists():
         raise InputError(
             f"{run.folder} holds no run yet; give the output_dir of one that has begun"
         )

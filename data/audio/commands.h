@@ -1,0 +1,20 @@
+// What a manifest's shell command shows of its audio without being run.
+#pragma once
+
+#include <vector>
+
+#include "engine/base/file.h"
+
+namespace shardvox::data {
+
+/// The files that it names, other than programs. Relative ones start at `folder`.
+std::vector<fs::path> files_in_command(const std::string& command, const fs::path& folder);
+/// Their sizes and times.
+std::string stamps_in_command(const std::string& command, const fs::path& folder);
+
+/// The factor of sox's `speed` or `tempo`; 1 if it has none.
+double speed_in_command(const std::string& command);
+/// The words with which sox or ffmpeg is told to cut the recording; empty for none.
+std::string cut_in_command(const std::string& command);
+
+}  // namespace shardvox::data

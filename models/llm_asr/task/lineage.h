@@ -1,0 +1,29 @@
+// What the models that a run starts from were trained on.
+#pragma once
+
+#include "data/identity/speech_record.h"
+#include "models/llm_asr/task/run_config.h"
+
+namespace shardvox::asr {
+
+struct Lineage {
+  data::SpeechRecord speech;
+  Json phases = Json::array();  ///< the "utterances", "seconds" and "settings" of each, in order
+  bool is_known = true;         ///< false if some model has no record, and its data is gone
+};
+
+/// Of every result of Shardvox's that gives the run weights. All ranks must call.
+Lineage read_lineage(const RunConfig& config, comm::Job& job);
+
+/// The data of a run by a release that kept no record of its speech.
+struct RecoveredData {
+  data::SpeechRecord speech;
+  std::set<std::string> clean_sets;  ///< the validation sets that share no speech with the training
+};
+
+/// Reads the manifests that the run of `model`, its final/ or a checkpoint, names. Empty if the run
+/// or they are gone. Their commands run only if the user's own `config` allows that.
+std::optional<RecoveredData> recover_data(const fs::path& model, const data::IndexConfig& config,
+                                          Activity& activity);
+
+}  // namespace shardvox::asr
