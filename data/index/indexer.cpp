@@ -248,15 +248,14 @@ class Writer {
       first = end;
     }
     if (utterances == 0) return;
-    // A corpus may well list a few recordings twice, each time as another person heard it.
+    // With no columns that could be times, each text is as another person heard it.
     constexpr double kToleratedBesideNumbers = 0.05;
-    constexpr double kTolerated = 0.5;
     Reading& reading = state_.totals.reading;
     const bool may_have_times = reading.left_numbers.size() >= 2;
     reading.doubt(
         "one recording is used to its end under several transcripts. If they are segments of it, "
         "name their times with data.start_column and data.end_column",
-        {manifest, utterances, may_have_times ? kToleratedBesideNumbers : kTolerated});
+        {manifest, utterances, may_have_times ? kToleratedBesideNumbers : 1});
   }
 
  private:

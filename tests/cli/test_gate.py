@@ -330,6 +330,8 @@ def test_the_journal_never_gives_another_files_or_models_transcript(
     for name, gbk in (("a", b"\xbb\xe1.wav"), ("b", b"\xd2\xe9.wav")):
         content = bytearray((talks / f"{name}.wav").read_bytes()[:size])
         content[4:8], content[40:44] = (n.to_bytes(4, "little") for n in (size - 8, size - 44))
+        if name == "b":
+            content[44:] = bytes(size - 44)
         twins.append(Path(os.fsdecode(os.fsencode(talks) + b"/" + gbk)))
         twins[-1].write_bytes(content)
         os.utime(twins[-1], (1, 1))

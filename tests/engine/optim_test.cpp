@@ -46,7 +46,7 @@ class Ranking : public InAFolder {
   fs::path add(int64_t step, const std::vector<checkpoint::Score>& scores) const {
     fs::path path = folder() / checkpoint::folder_name(step);
     fs::create_directories(path);
-    checkpoint::seal(path, {{"step", step}, {"scores", scores}}, {}, {});
+    checkpoint::seal(path, {.index = {{"step", step}, {"scores", scores}}}, {});
     return path;
   }
 };

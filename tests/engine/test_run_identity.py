@@ -71,7 +71,7 @@ OTHER = {
 }
 # These read the manifest as before, so the run is rightly found finished.
 SAME_DATA = {
-    *("data.time_unit", "data.allow_commands", "data.allow_empty", "data.trust_durations"),
+    *("data.time_unit", "data.allow_commands", "data.trust_durations"),
     "data.allow_overlap",
 }
 # The job goes back to that checkpoint, which test_resume.py covers.

@@ -80,7 +80,8 @@ void read_all(const fs::path& path, const fs::path& folder) {
   data::Manifest manifest(path, config, folder / "cache");
   data::Reading reading;
   while (const data::Chunk chunk = manifest.next()) chunk(reading);
-  data::doubts_about_columns(reading, config.roles);
+  data::unused_column_settings(reading, config.roles);
+  data::unused_times(reading, config.roles);
 }
 
 /// A corpus of several files. The first byte picks one of these, and the rest is their content.
@@ -175,7 +176,8 @@ void parse_index(std::string_view bytes, const fs::path& folder) {
   put(folder / "records", bytes);
   const data::Index index(
       folder, "m",
-      {static_cast<int64_t>(entries.size() / sizeof(data::IndexEntry)), std::ssize(bytes)});
+      {.totals = {static_cast<int64_t>(entries.size() / sizeof(data::IndexEntry)),
+                  std::ssize(bytes)}});
   for (std::size_t place = 0; place < index.entries().size(); ++place) index.at(place);
 }
 

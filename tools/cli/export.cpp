@@ -79,7 +79,7 @@ Json history_of(const asr::Recogniser& recogniser, const Arguments& arguments, A
         asr::scores_in_run(arguments.subject, history, recogniser.data().index, activity);
   }
   for (Json& base : history["bases"]) base["location"] = asr::public_name({base.at("location")});
-  if (recogniser.settings().at("model.allow_other_base") == true) history.erase("scores");
+  if (recogniser.allows_other_base()) history.erase("scores");
   if (arguments.blend.value_or(0) > 0) {
     history["blend"] = *arguments.blend;
     history.erase("scores");

@@ -1,7 +1,6 @@
 #include "models/llm_asr/task/lineage.h"
 
 #include "data/identity/split.h"
-#include "engine/base/log.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "models/llm_asr/saved_model.h"
 
@@ -46,9 +45,7 @@ Lineage lineage_on_leader(const RunConfig& config, Activity& activity) {
     } else if (const auto recovered = recover_data(folder, config.data.read.index, activity)) {
       lineage.speech.add(recovered->speech);
     } else {
-      log::info("{} has no record of its training data, so the model card will give no scores",
-                folder.string());
-      lineage.is_known = false;
+      lineage.unrecorded.push_back(model.history);
     }
   }
   return lineage;
@@ -122,10 +119,11 @@ Lineage read_lineage(const RunConfig& config, comm::Job& job) {
   Lineage own;
   const Json facts = Json::parse(job.from_leader([&] {
     own = lineage_on_leader(config, job.activity());
-    return dump_json({{"phases", own.phases}, {"is_known", own.is_known}});
+    return dump_json({{"phases", own.phases}, {"unrecorded", own.unrecorded}});
   }));
   const std::string speech = job.from_leader([&] { return own.speech.to_bytes(); });
-  return {data::SpeechRecord::parse(speech, kSpeechFile), facts.at("phases"), facts.at("is_known")};
+  return {data::SpeechRecord::parse(speech, kSpeechFile), facts.at("phases"),
+          facts.at("unrecorded")};
 }
 
 std::optional<RecoveredData> recover_data(const fs::path& model, const data::IndexConfig& config,

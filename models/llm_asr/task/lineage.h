@@ -9,7 +9,8 @@ namespace shardvox::asr {
 struct Lineage {
   data::SpeechRecord speech;
   Json phases = Json::array();  ///< the "utterances", "seconds" and "settings" of each, in order
-  bool is_known = true;         ///< false if some model has no record, and its data is gone
+  /// The histories of the models that have no record of their speech, and whose data is gone.
+  std::vector<Json> unrecorded;
 };
 
 /// Of every result of Shardvox's that gives the run weights. All ranks must call.

@@ -37,6 +37,7 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
     saved = open_saved_model("MODEL", location, settings, job);
   }
   if (saved) history_ = saved->description.history;
+  allows_other_base_ = start.allow_other_base;
   if (saved) saved_folder_ = saved->folder;
   llm_ = build_model(architecture, /*seed=*/0, zero_.bucket(hardware_.cuda), job);
   zero_.precision = choose_precision(zero_.precision, hardware_, llm_->family().overflows_fp16);

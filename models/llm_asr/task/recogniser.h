@@ -20,6 +20,7 @@ class Recogniser {
   const SpeechLlm& llm() const { return *llm_; }
   /// Whether MODEL is the result of a run, rather than a pretrained model.
   bool is_saved_model() const { return !saved_folder_.empty(); }
+  bool allows_other_base() const { return allows_other_base_; }
   /// As SavedModel has it.
   const fs::path& saved_folder() const { return saved_folder_; }
   /// Description::history of the MODEL.
@@ -61,6 +62,7 @@ class Recogniser {
                          "Lower decode.batch_size, or set train.precision=bf16, model.quantize=nf4 "
                          "or zero.offload_parameters=disk"};
   Hardware hardware_;
+  bool allows_other_base_ = false;
   bool placement_is_given_ = false;
   bool batch_size_is_given_ = false;
   Json settings_;

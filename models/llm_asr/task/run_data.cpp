@@ -76,11 +76,16 @@ RunData::RunData(const RunConfig& config, const SpeechLlm& llm, comm::Job& job)
       return old ? old->speech.to_bytes() : "";
     });
     lineage.speech.add(data::SpeechRecord::parse(recovered, kSpeechFile));
-    if (recovered.empty()) lineage.is_known = false;
+    if (recovered.empty()) lineage.unrecorded.push_back(Json::object());
   }
+  recognise_unrecorded_data(config.data);
   if (!is_split_by_row) split_by_identity(config.data);
 
   if (valid.empty()) return;
+  if (!lineage.unrecorded.empty())
+    log::info(
+        "what the starting model was trained on is not known, so the model card will give no "
+        "scores");
   const std::vector<data::SpeechSpan> trained = speech().trained;
   for (const DataSet& set : valid) {
     const bool overlaps = count_chosen(data::OverlapFinder(set.corpus).own_items_in(trained)) > 0;
@@ -88,7 +93,7 @@ RunData::RunData(const RunConfig& config, const SpeechLlm& llm, comm::Job& job)
       log::info(
           "{} shares speech with the training data, so the model card will not give its scores",
           set.key);
-    if (overlaps || !lineage.is_known) overlapping.insert(set.name);
+    if (overlaps || !lineage.unrecorded.empty()) overlapping.insert(set.name);
   }
 }
 
@@ -114,6 +119,20 @@ bool RunData::split_as_stored(const data::DataConfig& config) {
   if (rest.fingerprint() != stored) return false;
   hold_out(chosen);
   return true;
+}
+
+void RunData::recognise_unrecorded_data(const data::DataConfig& config) {
+  if (lineage.unrecorded.empty()) return;
+  data::Corpus rest = train.corpus;
+  data::SpeechRecord as_split_then;
+  if (config.valid_fraction > 0 && !is_split_by_row)
+    as_split_then.held_out = rest.take_out(data::choose_held_out_by_row(rest, config)).spans();
+  as_split_then.trained = rest.spans();
+  const auto was_trained_on_it = [&](const Json& history) {
+    return history.value("utterances", 0) == rest.size() &&
+           history.value("seconds", 0.0) == rest.seconds();
+  };
+  if (std::erase_if(lineage.unrecorded, was_trained_on_it) > 0) lineage.speech.add(as_split_then);
 }
 
 void RunData::split_by_identity(const data::DataConfig& config) {

@@ -31,6 +31,9 @@ struct RunData {
   void hold_out(const data::Selection& chosen);
   /// Returns false, with nothing changed, unless that gives the stored run's training data.
   bool split_as_stored(const data::DataConfig& config);
+  /// A model of such a release knows only how much it was trained on. If the split of that time
+  /// leaves just that much of this corpus, the corpus is the same.
+  void recognise_unrecorded_data(const data::DataConfig& config);
   void split_by_identity(const data::DataConfig& config);
   void separate_from_training(DataSet& set);
 
