@@ -93,13 +93,21 @@ const PickleValue* adam_array(const PickleValue& optimizer, int64_t index, const
   return nullptr;
 }
 
+/// How many updates Adam made to a shard's first group. Empty for an optimizer that does not say.
+std::optional<int64_t> adam_step(const TorchArchive& file, const PickleValue& zero,
+                                 const PickleValue& adam) {
+  const PickleValue* step = adam_array(adam, /*index=*/0, "step");
+  if (step == nullptr) step = zero.find("base_optimizer_state_step");  // an elastic checkpoint's
+  return step == nullptr ? std::nullopt : file.count(*step);
+}
+
 class DeepSpeedCheckpoint {
  public:
   explicit DeepSpeedCheckpoint(const fs::path& folder)
       : folder_(folder),
         model_files_(shard_files(folder, kModelSuffix)),
         optimizer_files_(shard_files(folder, kOptimizerSuffix)),
-        model_(is_stage_3() ? model_files_.front() : folder / kWholeModelFile) {
+        model_(model_file()) {
     for (const PickleValue* group : optional_field(model_.root(), "param_shapes").items)
       groups_.push_back(named_shapes(model_, *group));
   }
@@ -138,10 +146,31 @@ class DeepSpeedCheckpoint {
           folder_.string(), files.size(), suffix, ranks);
   }
 
+  int64_t model_steps() const { return optional_field(model_.root(), "global_steps").integer; }
+  fs::path model_file() const {
+    return is_stage_3() ? model_files_.front() : folder_ / kWholeModelFile;
+  }
+
+  [[noreturn]] void refuse_mixed(const fs::path& one, int64_t its_step, const fs::path& other,
+                                 int64_t other_step) const {
+    throw InputError(
+        "{} mixes checkpoints: {} is from step {}, and {} from step {}. Copy every host's files of "
+        "one save into it",
+        folder_.string(), one.filename().string(), its_step, other.filename().string(), other_step);
+  }
+
+  /// Adam may rightly be behind, since it skips steps in fp16 and can be started anew. Some
+  /// versions of DeepSpeed put it one ahead, to make it allocate its state.
+  void require_no_later_than_model(const fs::path& shard, int64_t step) const {
+    if (step > 0 && step - 1 > model_steps())
+      refuse_mixed(model_file(), model_steps(), shard, step);
+  }
+
   /// Of Adam's `array`, or with null of the master weights.
   FlatParts read_parts(const char* array) const {
     require_all_ranks(optimizer_files_, kOptimizerSuffix);
     FlatParts parts;
+    std::optional<int64_t> first_step;
     for (const fs::path& path : optimizer_files_) {
       const TorchArchive file(path);
       const PickleValue& zero = field_of(file, file.root(), "optimizer_state_dict");
@@ -151,6 +180,11 @@ class DeepSpeedCheckpoint {
           optional_field(zero, is_stage_3() ? "optimizer_state_dict" : "base_optimizer_state");
       if (masters.items.empty() || (!is_stage_3() && masters.items.size() != groups_.size()))
         file.refuse("its groups of parameters are not the model's");
+      const std::optional<int64_t> step = adam_step(file, zero, adam);
+      if (parts.empty()) first_step = step;
+      if (step && first_step && *step != *first_step)
+        refuse_mixed(optimizer_files_.front(), *first_step, path, *step);
+      if (step) require_no_later_than_model(path, *step);
       std::vector<Weight>& own = parts.emplace_back();
       for (int64_t group = 0; group < std::ssize(masters.items); ++group) {
         const PickleValue* part =
@@ -237,6 +271,8 @@ class DeepSpeedCheckpoint {
     std::map<std::string, std::vector<Weight>> pieces;
     for (const fs::path& path : model_files_) {
       const TorchArchive file(path);
+      const int64_t steps = optional_field(file.root(), "global_steps").integer;
+      if (steps != model_steps()) refuse_mixed(model_file(), model_steps(), path, steps);
       for (const auto& [name, piece] :
            field_of(file, file.root(), "frozen_param_fragments").entries())
         pieces[without_ddp_prefix(name->text)].push_back(flat_tensor(file, *piece));

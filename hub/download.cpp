@@ -6,6 +6,7 @@
 #include "engine/base/error.h"
 #include "engine/base/log.h"
 #include "engine/base/safetensors.h"
+#include "io/check_once.h"
 #include "io/digest.h"
 
 namespace shardvox::hub {
@@ -134,6 +135,16 @@ std::optional<HttpResponse> download(const RemoteFile& file, const fs::path& pat
     if (fs::exists(path)) return std::nullopt;
     throw;
   }
+}
+
+bool is_copy_of(const RemoteFile& file, const fs::path& path, Activity& activity) {
+  std::error_code absent;
+  const auto bytes = static_cast<int64_t>(fs::file_size(path, absent));
+  if (absent || (file.size > 0 && bytes != file.size)) return false;
+  return io::check_once(
+      path, file.hash, bytes,
+      [&] { return matches_hash(file, File(path, File::Mode::read), activity); },
+      [&] { activity.tick(); });
 }
 
 std::optional<HttpResponse> receive_header(const RemoteFile& file, Weights& weights,

@@ -28,7 +28,11 @@ std::optional<HttpResponse> receive(const RemoteFile& file, File& to, int64_t by
 std::optional<HttpResponse> download(const RemoteFile& file, const fs::path& path,
                                      Activity& activity);
 
-/// Likewise only the header of a safetensors file, as `weights` whose values all read as 0.
+/// Whether a file has the size and the hash of the hub's. A large one is hashed only once, until it
+/// changes.
+bool is_copy_of(const RemoteFile& file, const fs::path& path, Activity& activity);
+
+/// As download(), only the header of a safetensors file, as `weights` whose values all read as 0.
 std::optional<HttpResponse> receive_header(const RemoteFile& file, Weights& weights,
                                            Activity& activity);
 

@@ -15,6 +15,8 @@
 namespace shardvox::hub {
 namespace {
 
+constexpr const char* kDefaultRevision = "master";
+
 std::string modelscope_endpoint() {
   std::string endpoint =
       variable("MODELSCOPE_ENDPOINT", variable("MODELSCOPE_DOMAIN", "modelscope.cn"));
@@ -31,8 +33,12 @@ fs::path modelscope_cache() {
   return fs::absolute(variable("MODELSCOPE_CACHE", variable("HOME") + "/.cache/modelscope"));
 }
 
-/// The client goes on using a folder that its versions before 1.38 made.
-fs::path cached_folder(const std::string& id, const std::string& revision) {
+fs::path snapshot_folder(const std::string& id, const std::string& revision) {
+  return modelscope_cache() / "models" / io::replace_all(id, "/", "--") / "snapshots" / revision;
+}
+
+/// The client's versions before 1.38 kept all revisions in one folder, and it goes on using that.
+std::optional<fs::path> legacy_folder(const std::string& id) {
   const fs::path cache = modelscope_cache();
   const fs::path name(id);
   const fs::path old_name =
@@ -40,18 +46,25 @@ fs::path cached_folder(const std::string& id, const std::string& revision) {
   for (const fs::path& old : {cache / "models" / old_name, cache / "hub/models" / old_name}) {
     if (fs::is_directory(old) && !fs::is_empty(old)) return old;
   }
-  return cache / "models" / io::replace_all(id, "/", "--") / "snapshots" / revision;
+  return std::nullopt;
+}
+
+/// Such a folder's .mv reads "Revision:v1.0,CreatedAt:1700000000".
+std::string revision_noted_in(const fs::path& legacy) {
+  constexpr std::string_view kLead = "Revision:";
+  const std::string note = fs::exists(legacy / ".mv") ? read_file(legacy / ".mv") : "";
+  if (!note.starts_with(kLead)) return kDefaultRevision;
+  return std::string(trim(note.substr(kLead.size(), note.find(',') - kLead.size())));
 }
 
 class ModelScopeModel final : public HostedModel {
  public:
   ModelScopeModel(std::string id, std::string revision, Activity& activity)
-      : id_(std::move(id)),
-        revision_(std::move(revision)),
-        folder_(cached_folder(id_, revision_)),
-        activity_(activity) {
+      : id_(std::move(id)), revision_(std::move(revision)), activity_(activity) {
     activity.set("fetching " + id_);
+    folder_ = choose_folder();  // all that is known if the hub does not answer
     read_listing(SharedReads::get(url("repo/files"), [this] { return remembered_listing(); }));
+    folder_ = choose_folder();
   }
 
   std::string pinned_name() const override {
@@ -64,14 +77,10 @@ class ModelScopeModel final : public HostedModel {
     if (!is_plain_name(file))
       throw InputError("{} names a file \"{}\", which is not a plain name", id_, file);
     const fs::path path = folder_ / file;
-    if (!files_.contains(file)) return fs::exists(path);
+    if (files_.empty()) return fs::exists(path);
+    if (!files_.contains(file)) return false;
     const RemoteFile& remote = files_.at(file);
-    if (fs::exists(path)) {
-      if (std::cmp_not_equal(fs::file_size(path), remote.size))
-        log::warn("the cached {} is not the hub's; to fetch the model anew, remove {}",
-                  remote.label, folder_.string());
-      return true;
-    }
+    if (is_copy_of(remote, path, activity_)) return true;
     const fs::path lock_path = lock_of(file);
     for (const fs::path& each : {lock_path, path}) fs::create_directories(each.parent_path());
     SlowNotice notice("waiting for another process that downloads " + remote.label);
@@ -79,7 +88,10 @@ class ModelScopeModel final : public HostedModel {
       activity_.tick();
       notice.tick();
     });
-    if (fs::exists(path)) return true;
+    if (is_copy_of(remote, path, activity_)) return true;
+    // It goes first, so that a failed download cannot leave it to be used without the hub.
+    if (fs::remove(path))
+      log::info("the cached {} is not the hub's, so it is fetched again", remote.label);
     if (const auto failure = download(remote, path, activity_)) refuse(*failure);
     return true;
   }
@@ -92,6 +104,22 @@ class ModelScopeModel final : public HostedModel {
   }
 
  private:
+  fs::path choose_folder() const {
+    const fs::path own = snapshot_folder(id_, revision_);
+    const std::optional<fs::path> legacy = legacy_folder(id_);
+    return legacy && !holds_weights(own) && holds_revision(*legacy) ? *legacy : own;
+  }
+
+  bool holds_revision(const fs::path& legacy) const {
+    if (files_.empty()) return revision_noted_in(legacy) == revision_;
+    return std::ranges::all_of(files_, [&](const auto& entry) {
+      const auto& [file, remote] = entry;
+      const bool is_unused = !is_plain_name(file) || file.ends_with(".md");
+      return is_unused || !fs::exists(legacy / file) ||
+             is_copy_of(remote, legacy / file, activity_);
+    });
+  }
+
   std::string url(std::string_view resource) const {
     return fmt::format("{}/api/v1/models/{}/{}?Revision={}", modelscope_endpoint(), id_, resource,
                        url_escape(revision_));
@@ -173,7 +201,7 @@ class ModelScopeModel final : public HostedModel {
   std::string id_;
   std::string revision_;
   fs::path folder_;
-  std::map<std::string, RemoteFile> files_;
+  std::map<std::string, RemoteFile> files_;  ///< empty if the hub does not answer
   Activity& activity_;
 };
 
@@ -182,7 +210,8 @@ class ModelScopeModel final : public HostedModel {
 std::unique_ptr<HostedModel> open_on_modelscope(const std::string& name, Activity& activity) {
   const std::string rest = name.substr(kModelScope.size());
   const std::string id = rest.substr(0, rest.find('@'));
-  const std::string revision = id.size() < rest.size() ? rest.substr(id.size() + 1) : "master";
+  const std::string revision =
+      id.size() < rest.size() ? rest.substr(id.size() + 1) : kDefaultRevision;
   if (!is_plain_name(id) || std::ranges::count(id, '/') != 1 || !is_plain_name(revision))
     throw InputError("{:.200} is not a name on ModelScope, such as ms://Qwen/Qwen3-0.6B", name);
   return std::make_unique<ModelScopeModel>(id, revision, activity);

@@ -8,11 +8,22 @@
 #include "engine/base/log.h"
 #include "engine/base/rclone.h"
 #include "hub/torch_file.h"
+#include "io/cache.h"
 
 namespace shardvox::hub {
 namespace {
 
 constexpr const char* kAdapterConfig = "adapter_config.json";
+
+/// Changes with any file's name, size or time.
+std::string state_of(const fs::path& folder) {
+  std::set<std::string> files;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    if (entry.is_regular_file())
+      files.insert(entry.path().lexically_relative(folder).string() + " " + io::stamp(entry));
+  }
+  return to_hex(hash(fmt::format("{}", fmt::join(files, "\n"))));
+}
 
 fs::path sync_from(const std::string& key, const std::string& remote) {
   const fs::path folder = private_cache_folder("remote") / to_hex(hash(remote));
@@ -22,8 +33,9 @@ fs::path sync_from(const std::string& key, const std::string& remote) {
   const fs::path complete = folder.string() + ".complete";
   const RcloneResult result = rclone({"sync"}, {remote, folder});
   if (result.ok() && !fs::is_empty(folder)) {
-    File(complete, File::Mode::create).sync();
-  } else if (fs::exists(complete) && !fs::is_empty(folder)) {
+    write_atomically(complete, state_of(folder));
+  } else if (fs::exists(complete) && read_file(complete) == state_of(folder)) {
+    // A sync that broke off would have left a mix of two versions, in another state.
     log::warn("cannot reach {}, so the cached copy is used: {}", remote, result.complaint);
   } else {
     throw InputError("{}: cannot fetch {}: {}", key, remote,

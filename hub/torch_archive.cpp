@@ -1,8 +1,12 @@
 #include "hub/torch_archive.h"
 
 #include <algorithm>
+#include <atomic>
+#include <cmath>
 
 #include "engine/base/error.h"
+#include "io/check_once.h"
+#include "io/zip_checksums.h"
 
 namespace shardvox::hub {
 namespace {
@@ -80,35 +84,64 @@ Shape dense_strides(const Shape& shape) {
   return strides;
 }
 
+class TorchArchive::Member {
+ public:
+  Member(std::shared_ptr<const PooledFile> file, io::ArchiveReader::Member place, std::uint32_t crc)
+      : file_(std::move(file)), place_(std::move(place)), crc_(crc) {}
+
+  const io::ArchiveReader::Member& place() const { return place_; }
+
+  /// Any thread may call.
+  void require_intact() {
+    // After torch.serialization.set_crc32_options(False), every CRC is 0.
+    if (is_checked_ || crc_ == 0) return;
+    const auto matches = [&] { return io::crc32_of(*file_, place_.offset, place_.size) == crc_; };
+    if (!io::check_once(file_->path(), place_.name, place_.size, matches, [] {}))
+      throw InputError("{} is damaged: {:.100} does not match its CRC. Fetch or copy it again",
+                       file_->path().string(), place_.name);
+    is_checked_ = true;
+  }
+
+ private:
+  std::shared_ptr<const PooledFile> file_;
+  io::ArchiveReader::Member place_;
+  std::uint32_t crc_;
+  std::atomic<bool> is_checked_ = false;
+};
+
 TorchArchive::TorchArchive(const fs::path& path)
     : file_(std::make_shared<const PooledFile>(path)),
       name_(path),
-      members_(list_members(path)),
+      members_(list_members()),
       pickle_(read_index(), name_) {}
 
-TorchArchive::Members TorchArchive::list_members(const fs::path& path) {
+TorchArchive::Members TorchArchive::list_members() const {
+  io::ArchiveReader zip(name_, io::ArchiveReader::Kind::zip);
+  std::map<std::string, std::uint32_t> checksums = io::read_zip_checksums(*file_);
   Members members;
-  io::ArchiveReader zip(path, io::ArchiveReader::Kind::zip);
-  while (const auto member = zip.next())
-    members[member->name.substr(member->name.find('/') + 1)] = *member;
+  while (const auto place = zip.next()) {
+    members[place->name.substr(place->name.find('/') + 1)] =
+        std::make_shared<Member>(file_, *place, checksums[place->name]);
+  }
   return members;
 }
 
 std::string TorchArchive::read_index() const {
-  const io::ArchiveReader::Member& index = member("data.pkl");
-  if (index.size > kMaxPickleBytes) refuse("its list of tensors is above 100 MB");
-  std::string bytes(index.size, '\0');
-  file_->read_at(index.offset, std::as_writable_bytes(std::span(bytes)));
+  const std::shared_ptr<Member> index = member("data.pkl");
+  if (index->place().size > kMaxPickleBytes) refuse("its list of tensors is above 100 MB");
+  index->require_intact();
+  std::string bytes(index->place().size, '\0');
+  file_->read_at(index->place().offset, std::as_writable_bytes(std::span(bytes)));
   return bytes;
 }
 
-const io::ArchiveReader::Member& TorchArchive::member(const std::string& name) const {
+std::shared_ptr<TorchArchive::Member> TorchArchive::member(const std::string& name) const {
   const auto found = members_.find(name);
   if (found == members_.end()) refuse(fmt::format("it has no {:.100}", name));
-  const io::ArchiveReader::Member& own = found->second;
+  const io::ArchiveReader::Member& own = found->second->place();
   if (!own.plain || own.offset < 0 || own.size < 0 || own.size > file_->size() - own.offset)
     refuse(name + " is compressed or cut");
-  return own;
+  return found->second;
 }
 
 Shape TorchArchive::sizes(const PickleValue& tuple) const {
@@ -152,16 +185,30 @@ std::optional<Weight> TorchArchive::tensor(const std::string& name,
                                      file, name, stored_as);
                   }};
   }
-  const io::ArchiveReader::Member& data =
+  const std::shared_ptr<Member> data =
       member("data/" + storage_id[kMember]->text.substr(0, kMaxQuotedBytes));
   const int64_t element = size_of(storage->second);
   if ((static_cast<double>(first) + reach) * static_cast<double>(element) >
-      static_cast<double>(data.size))
+      static_cast<double>(data->place().size))
     refuse(name + " is larger than its storage");
-  const int64_t offset = data.offset + first * element;
-  if (strides == dense_strides(shape)) return file_weight(file_, offset, shape, storage->second);
-  return gathered(file_weight(file_, offset, {static_cast<int64_t>(reach)}, storage->second), shape,
-                  strides);
+  const int64_t offset = data->place().offset + first * element;
+  const bool is_dense = strides == dense_strides(shape);
+  Weight stored = file_weight(file_, offset, is_dense ? shape : Shape{static_cast<int64_t>(reach)},
+                              storage->second);
+  stored.read = [data, read = stored.read](int64_t start, std::span<float> to) {
+    data->require_intact();
+    read(start, to);
+  };
+  return is_dense ? stored : gathered(stored, shape, strides);
+}
+
+std::optional<int64_t> TorchArchive::count(const PickleValue& value) const {
+  if (value.kind == Kind::integer) return value.integer;
+  const std::optional<Weight> scalar = tensor("a count", value);
+  if (!scalar || element_count(scalar->shape) != 1) return std::nullopt;
+  const std::string& stored_as = tensor_call(value).value().items[kStorage]->items[kType]->text;
+  if (stored_as != "torch.FloatStorage") return std::nullopt;
+  return std::llround(scalar->load().front());
 }
 
 Weights TorchArchive::tensors(const PickleValue& dictionary) const {

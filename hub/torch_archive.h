@@ -9,7 +9,8 @@
 
 namespace shardvox::hub {
 
-/// The zip archive that torch.save() writes: a pickle, and the tensors that it refers to.
+/// The zip archive that torch.save() writes: a pickle, and the tensors that it refers to. The first
+/// read of a tensor checks its storage's CRC, and throws InputError if that is damaged.
 class TorchArchive {
  public:
   explicit TorchArchive(const fs::path& path);
@@ -18,16 +19,19 @@ class TorchArchive {
 
   /// Empty if `value` is no tensor. `name` is for messages. The result outlives the archive.
   std::optional<Weight> tensor(const std::string& name, const PickleValue& value) const;
+  /// An integer, or a tensor of one whole number. Empty for anything else.
+  std::optional<int64_t> count(const PickleValue& value) const;
   /// The tensors of a dictionary, without the "module." that DDP puts before their names.
   Weights tensors(const PickleValue& dictionary) const;
 
   [[noreturn]] void refuse(std::string_view reason) const;
 
  private:
-  using Members = std::map<std::string, io::ArchiveReader::Member>;
+  class Member;
+  using Members = std::map<std::string, std::shared_ptr<Member>>;
 
-  static Members list_members(const fs::path& path);
-  const io::ArchiveReader::Member& member(const std::string& name) const;
+  Members list_members() const;
+  std::shared_ptr<Member> member(const std::string& name) const;
   std::string read_index() const;
   Shape sizes(const PickleValue& tuple) const;
 

@@ -119,6 +119,39 @@ def test_an_older_clients_folder_is_used(toy: Path, hub: ModelScope, tmp_path: P
     assert hub.downloads == []
 
 
+def with_other_values(weights: bytes) -> bytes:
+    """Of the same size, as another revision's are."""
+    return weights[:-4] + bytes(4)
+
+
+def test_a_cached_file_that_is_not_the_hubs_is_fetched_again(
+    toy: Path, hub: ModelScope, tmp_path: Path
+) -> None:
+    cached = shutil.copytree(toy / "decoder", hub.cache / CACHED) / "model.safetensors"
+    cached.write_bytes(with_other_values(cached.read_bytes()))
+    for name in ("first", "second"):
+        first_loss(toy, tmp_path / name, f"ms://{NAME}", env=hub.env)
+    assert hub.downloads == ["model.safetensors"]
+    assert cached.read_bytes() == hub.files["model.safetensors"]
+
+
+def test_an_older_clients_folder_of_another_revision_is_neither_used_nor_changed(
+    toy: Path, hub: ModelScope, tmp_path: Path
+) -> None:
+    old = shutil.copytree(toy / "decoder", hub.cache / "hub/models/some-one/toy-0___1B")
+    (old / ".mv").write_text("Revision:v0.9,CreatedAt:1700000000")
+    weights = hub.files["model.safetensors"]
+    hub.files["model.safetensors"] = with_other_values(weights)
+    first_loss(toy, tmp_path / "run", f"ms://{NAME}@v1.0", env=hub.env)
+    assert "model.safetensors" in hub.downloads
+    assert (old / "model.safetensors").read_bytes() == weights
+
+    # The hub has neither of these, so only the folder's own note tells them apart.
+    plan = ["plan", toy / "full.toml"]
+    refused(*plan, f"model.decoder=ms://{NAME}@v9", env=hub.env, saying="does not offer")
+    shardvox(*plan, f"model.decoder=ms://{NAME}@v0.9", env=hub.env)
+
+
 def test_a_token_a_wrong_name_and_a_damaged_file(toy: Path, hub: ModelScope) -> None:
     def prepare(name: str) -> list[str | Path]:
         return ["prepare", toy / "full.toml", f"model.decoder=ms://{name}"]
