@@ -26,13 +26,24 @@ namespace {
   throw std::system_error(errno, std::generic_category(), "cannot write " + path.string());
 }
 
+/// The largest tokenizers have a quarter of this.
+constexpr int64_t kMostTextMiB = 128;
+constexpr int64_t kMostTextBytes = kMostTextMiB << 20;
+
+[[noreturn]] void refuse_size(const fs::path& path) {
+  throw InputError("{} is above {} MiB, so it is not the text file that is expected here",
+                   path.string(), kMostTextMiB);
+}
+
 std::string read_to_end(const fs::path& path) {
   const File file(path, File::Mode::read);
+  const int64_t most_bytes = file.size() + kMostTextBytes;  // a device or a pipe may never end
   std::string content;
   std::array<char, 65536> chunk{};
   // Read to the end rather than by size, which a pipe does not have.
   while (const ssize_t count = read(file.descriptor(), chunk.data(), chunk.size())) {
     if (count < 0 && errno != EINTR) fail_to_read(path);
+    if (std::ssize(content) + count > most_bytes) refuse_size(path);
     if (count > 0) content.append(chunk.data(), count);
   }
   return content;
@@ -107,6 +118,9 @@ std::string read_file(const fs::path& path) {
 }
 
 std::string read_text(const fs::path& path) {
+  std::error_code has_no_size;
+  const std::uintmax_t bytes = fs::file_size(path, has_no_size);
+  if (!has_no_size && bytes > kMostTextBytes) refuse_size(path);
   std::string text = TextDecoder(path).decode(read_file(path), /*is_last=*/true);
   refuse_lfs_pointer(path, text);
   if (const std::size_t valid = valid_utf8_length(text); valid < text.size()) {

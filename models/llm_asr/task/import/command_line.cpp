@@ -23,6 +23,22 @@ Json parse_word(const std::string& word) {
   return value.is_number() || value.is_boolean() ? value : Json(word);
 }
 
+/// Whether a key or a flag names a file, a folder, a model or its revision.
+bool is_name_key(std::string_view key) {
+  constexpr std::array kEndings{"_dir",    "_path",      "_set_list",    "train_data",
+                                "cv_data", "init_param", "--checkpoint", "_revision"};
+  return key == "model" ||
+         std::ranges::any_of(kEndings, [&](const char* ending) { return key.ends_with(ending); });
+}
+
+/// A name such as 1.10, 007 or `on` stays as it is typed too.
+Json parse_value(std::string_view key, const std::string& word) {
+  const Json value = parse_word(word);
+  const bool only_looks_typed =
+      value.is_number() || (value.is_boolean() && lower_case(word) != dump_json(value));
+  return only_looks_typed && is_name_key(key) ? Json(word) : value;
+}
+
 /// Makes it, and the tables around it, if need be.
 Json& place_of(Json& tree, std::string_view key) {
   Json* place = &tree;
@@ -53,13 +69,16 @@ class References {
  public:
   explicit References(const JsonObject& root) : root_(root) {}
 
-  Json resolve(Json value, int depth) {
-    values_ += 1;
-    if (depth > kDeepest || values_ > kMostValues)
+  /// `key_bytes` are those of all the keys that lead to the value.
+  Json resolve(Json value, int depth, std::size_t key_bytes) {
+    if (depth > kDeepest)
       throw InputError("{}: its ${{...}} references go round in a circle", root_.where());
-    if (value.is_string()) return resolve_text(value.get<std::string>(), depth);
+    values_ += 1;
+    count(key_bytes);
+    if (value.is_string()) return resolve_text(value.get<std::string>(), depth, key_bytes);
     if (!value.is_structured()) return value;
-    for (Json& inner : value) inner = resolve(inner, depth + 1);
+    for (const auto& item : value.items())
+      item.value() = resolve(std::move(item.value()), depth + 1, key_bytes + item.key().size());
     return value;
   }
 
@@ -67,17 +86,29 @@ class References {
   static constexpr int kDeepest = 64;
   static constexpr int64_t kMostValues = 100'000;
 
-  Json resolve_text(std::string_view text, int depth) {
+  /// References let a short text stand for an endless one.
+  void count(std::size_t bytes) {
+    bytes_ += bytes;
+    if (values_ > kMostValues || bytes_ > hub::kMostExpandedBytes)
+      throw InputError("{} is too large for a config, with its ${{...}} references expanded",
+                       root_.where());
+  }
+
+  Json resolve_text(std::string_view text, int depth, std::size_t key_bytes) {
+    count(text.size());
     std::string done;
     while (true) {
       const std::size_t open = text.find("${");
       const std::size_t close = text.find('}', open);
       if (close == std::string_view::npos) return done + std::string(text);
-      Json target =
-          resolve(look_up(std::string(text.substr(open + 2, close - open - 2))), depth + 1);
+      const std::string name(text.substr(open + 2, close - open - 2));
+      Json target = resolve(look_up(name), depth + 1, key_bytes);
       if (done.empty() && open == 0 && close + 1 == text.size()) return target;
+      const std::string expanded =
+          target.is_string() ? target.get<std::string>() : dump_json(target);
+      count(expanded.size());  // escapes may double it at each level
       done += text.substr(0, open);
-      done += target.is_string() ? target.get<std::string>() : dump_json(target);
+      done += expanded;
       text.remove_prefix(close + 1);
     }
   }
@@ -106,6 +137,7 @@ class References {
 
   const JsonObject& root_;
   int64_t values_ = 0;
+  std::size_t bytes_ = 0;
 };
 
 class RecipeWords {
@@ -145,7 +177,7 @@ class RecipeWords {
       } else if (values.empty()) {
         tree[flag] = true;
       } else {
-        tree[flag] = values.size() == 1 ? parse_word(values.front()) : Json(values);
+        tree[flag] = values.size() == 1 ? parse_value(flag, values.front()) : Json(values);
       }
     }
     return tree;
@@ -161,7 +193,7 @@ class RecipeWords {
     if (start == 0 && is_ours) {
       own_settings_.push_back(word);
     } else {
-      place_of(overrides_, key) = parse_word(word.substr(equals + 1));
+      place_of(overrides_, key) = parse_value(key, word.substr(equals + 1));
     }
   }
 
@@ -169,7 +201,8 @@ class RecipeWords {
     const std::size_t space = entry.find(' ');
     if (space == std::string::npos)
       throw InputError("--override_config takes \"KEY VALUE\", not {:.100}", entry);
-    place_of(tree, std::string_view(entry).substr(0, space)) = parse_word(entry.substr(space + 1));
+    const std::string key = entry.substr(0, space);
+    place_of(tree, key) = parse_value(key, entry.substr(space + 1));
   }
 
   std::string take_one(const std::string& flag) {
@@ -205,7 +238,7 @@ Json over_models_own_config(Json recipe, Activity& activity) {
   if (!file)
     throw InputError(
         "{} has no config.yaml of FunASR's. For a config that suits it, try `shardvox init`", name);
-  Json whole = hub::read_yaml(*file).json();
+  Json whole = hub::read_yaml(*file, is_name_key).json();
   recipe.erase("model");
   merge_overrides(whole, recipe);
   // Fun-ASR-Nano's weights are its base. Any other model's go over its parts' own.
@@ -221,14 +254,15 @@ Json over_models_own_config(Json recipe, Activity& activity) {
 RecipeCommand read_recipe_command(const std::vector<std::string>& words, Activity& activity) {
   RecipeWords sorted(words);
   const fs::path file = sorted.take_file();
-  Json recipe = file.empty() ? Json::object() : hub::read_yaml(file).json();
+  Json recipe = file.empty() ? Json::object() : hub::read_yaml(file, is_name_key).json();
   merge_overrides(recipe, sorted.overrides());
   if (file.empty() && !recipe.contains("model"))
     throw InputError("import needs a recipe's YAML file, or FunASR's ++model=NAME");
   if (file.empty() && recipe.at("model").is_string())
     recipe = over_models_own_config(std::move(recipe), activity);
   const JsonObject whole(recipe, file.empty() ? kCommandLine : file.string());
-  return {{References(whole).resolve(recipe, 0), whole.where()}, sorted.own_settings()};
+  return {{References(whole).resolve(recipe, /*depth=*/0, /*key_bytes=*/0), whole.where()},
+          sorted.own_settings()};
 }
 
 }  // namespace shardvox::asr
