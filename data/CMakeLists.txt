@@ -2,7 +2,8 @@
 shardvox_library(data
   SOURCES arrow/arrow_file.cpp arrow/row_group_cache.cpp
           audio/audio_file.cpp audio/augment.cpp audio/byte_range.cpp audio/commands.cpp
-          audio/converters.cpp audio/effects.cpp audio/mp3.cpp audio/pauses.cpp
+          audio/converters.cpp audio/effects.cpp audio/impulse_response.cpp audio/mp3.cpp
+          audio/pauses.cpp
           batches/balance.cpp batches/sampler.cpp
           identity/overlap.cpp identity/speech_record.cpp identity/speech_span.cpp
           identity/split.cpp
@@ -15,8 +16,8 @@ shardvox_library(data
           manifests/text_folder.cpp
           scoring/evaluation.cpp scoring/hotwords.cpp scoring/report.cpp scoring/scored.cpp
           scoring/statistics.cpp scoring/suspicion.cpp
-          text/cleanup.cpp text/english_numbers.cpp text/error_rate.cpp text/rare_words.cpp
-          text/whisper_normalisers.cpp
+          text/cleanup.cpp text/english_numbers.cpp text/error_rate.cpp text/levenshtein.cpp
+          text/rare_words.cpp text/whisper_normalisers.cpp
           acoustics.cpp config.cpp corpus.cpp skip_list.cpp summary.cpp warnings.cpp
   PUBLIC shardvox::io
   PRIVATE csv::csv PkgConfig::kissfft-float PkgConfig::libmpg123 PkgConfig::sndfile PkgConfig::soxr

@@ -1,6 +1,7 @@
 #include "data/acoustics.h"
 
 #include "data/audio/effects.h"
+#include "data/audio/impulse_response.h"
 #include "data/random.h"
 #include "kernels/random.h"
 
@@ -15,10 +16,9 @@ Utterance draw_from(const Corpus& corpus, std::string_view choice, std::uint64_t
   return corpus.at(corpus.pool().items[below(choice, key, corpus.size())]);
 }
 
-std::vector<float> read_for(const char* setting, const AudioReader& reader,
-                            const AudioSource& source) {
+std::vector<float> read_for(const char* setting, const std::function<std::vector<float>()>& read) {
   try {
-    return reader.read(source);
+    return read();
   } catch (const InputError& error) {
     throw InputError("{}: {}", setting, error.what());
   }
@@ -36,15 +36,13 @@ std::vector<float> white_noise(int64_t samples, std::uint64_t key) {
 }  // namespace
 
 std::vector<float> Acoustics::draw_noise(int64_t samples, std::uint64_t key) const {
-  Utterance recording = draw_from(*noise_, "noise file", key);
-  AudioSource& source = recording.audio;
+  const Utterance recording = draw_from(*noise_, "noise file", key);
   const bool is_longer = recording.samples > samples;
-  if (is_longer) {
+  const std::vector<float> piece = read_for("augment.noise", [&] {
+    if (!is_longer) return reader_.read(recording.audio);
     const int64_t skipped = below("noise start", key, recording.samples - samples + 1);
-    source.start += source.speed * static_cast<double>(skipped) / kSampleRate;
-    source.end = source.start + source.speed * static_cast<double>(samples) / kSampleRate;
-  }
-  const std::vector<float> piece = read_for("augment.noise", reader_, source);
+    return reader_.read_piece(recording.audio, skipped, samples);
+  });
   const int64_t first = is_longer ? 0 : below("noise start", key, std::ssize(piece));
   std::vector<float> noise(samples);
   for (int64_t i = 0; i < samples; ++i) noise[i] = piece[(first + i) % piece.size()];
@@ -52,9 +50,12 @@ std::vector<float> Acoustics::draw_noise(int64_t samples, std::uint64_t key) con
 }
 
 void Acoustics::apply(std::span<float> samples, std::uint64_t key) const {
-  if (rooms_ && happens("room", key, config_.room_share))
-    reverberate(samples,
-                read_for("augment.rooms", reader_, draw_from(*rooms_, "room file", key).audio));
+  if (rooms_ && happens("room", key, config_.room_share)) {
+    const Utterance room = draw_from(*rooms_, "room file", key);
+    const std::vector<float> response = read_for(
+        "augment.rooms", [&] { return read_impulse_response(reader_, room.audio, room.samples); });
+    reverberate(samples, response);
+  }
   if (noise_ && happens("noise", key, config_.noise_share))
     add_noise(samples, draw_noise(std::ssize(samples), key), config_.snr_db.draw("snr", key));
   pass_through_channel(samples, key);

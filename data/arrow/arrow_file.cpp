@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <mutex>
 #include <optional>
 
 #include "engine/base/error.h"
@@ -68,14 +69,20 @@ bool is_arrow_or_parquet(const fs::path& path) {
   return format_of(path).has_value();
 }
 
+bool is_parquet(const fs::path& path) {
+  return format_of(path) == Format::parquet;
+}
+
 std::vector<int64_t> row_group_sizes(const fs::path& path) {
-  if (format_of(path) == Format::parquet) require_footer(path);
+  if (is_parquet(path)) require_footer(path);
   return with_plugin(
       path, [&](const ArrowPlugin& plugin, Format format) { return plugin.sizes(path, format); });
 }
 
 std::unique_ptr<const RowGroup> read_row_group(const fs::path& path, int64_t group,
                                                const std::string& column) {
+  static std::mutex decoding;
+  const std::scoped_lock lock(decoding);
   return with_plugin(path, [&](const ArrowPlugin& plugin, Format format) {
     return plugin.read(path, format, group, column);
   });

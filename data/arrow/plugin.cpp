@@ -6,7 +6,9 @@
 #include <arrow/util/byte_size.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/file_reader.h>
+#include <sys/mman.h>
 
+#include <algorithm>
 #include <ranges>
 
 namespace shardvox::data {
@@ -25,9 +27,49 @@ T value_of(arrow::Result<T> result) {
   return std::move(result).ValueUnsafe();
 }
 
-/// Arrow's own pool keeps what is freed, and a row group is large.
+/// Maps each large buffer by itself. Arrow's own pool keeps what is freed, and so does malloc() in
+/// each thread's heap, where dead row groups would add up.
+class MappingPool final : public arrow::ProxyMemoryPool {
+ public:
+  MappingPool() : ProxyMemoryPool(arrow::system_memory_pool()) {}
+
+  arrow::Status Allocate(int64_t bytes, int64_t alignment, std::uint8_t** out) override {
+    if (bytes < kLeastMappedBytes) return ProxyMemoryPool::Allocate(bytes, alignment, out);
+    void* mapped = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED) return arrow::Status::OutOfMemory("cannot map ", bytes, " bytes");
+    madvise(mapped, bytes, MADV_HUGEPAGE);  // or page faults would take longer than decoding
+    *out = static_cast<std::uint8_t*>(mapped);
+    return arrow::Status::OK();
+  }
+
+  arrow::Status Reallocate(int64_t old_bytes, int64_t bytes, int64_t alignment,
+                           std::uint8_t** buffer) override {
+    if (std::min(old_bytes, bytes) >= kLeastMappedBytes) {
+      void* moved = mremap(*buffer, old_bytes, bytes, MREMAP_MAYMOVE);
+      if (moved == MAP_FAILED) return arrow::Status::OutOfMemory("cannot map ", bytes, " bytes");
+      *buffer = static_cast<std::uint8_t*>(moved);
+      return arrow::Status::OK();
+    }
+    std::uint8_t* other = nullptr;
+    ARROW_RETURN_NOT_OK(Allocate(bytes, alignment, &other));
+    std::copy_n(*buffer, std::min(old_bytes, bytes), other);
+    Free(*buffer, old_bytes, alignment);
+    *buffer = other;
+    return arrow::Status::OK();
+  }
+
+  void Free(std::uint8_t* buffer, int64_t bytes, int64_t alignment) override {
+    if (bytes < kLeastMappedBytes) return ProxyMemoryPool::Free(buffer, bytes, alignment);
+    munmap(buffer, bytes);
+  }
+
+ private:
+  static constexpr int64_t kLeastMappedBytes = 1 << 20;
+};
+
 arrow::MemoryPool* memory() {
-  return arrow::system_memory_pool();
+  static auto* pool = new MappingPool;  // never destroyed: a row group may be freed at the exit
+  return pool;
 }
 
 /// For the types that hold text or bytes.

@@ -1,5 +1,7 @@
 #include "data/arrow/row_group_cache.h"
 
+#include <algorithm>
+
 #include "data/arrow/arrow_file.h"
 
 namespace shardvox::data {
@@ -19,6 +21,9 @@ std::shared_ptr<const RowGroup> RowGroupCache::get(const fs::path& path, int64_t
   const auto rows = entry.rows;
   std::erase_if(entries_,
                 [&](const auto& each) { return calls_ - each.second.last_call > calls_kept_for_; });
+  const auto last_call = [](const auto& each) { return each.second.last_call; };
+  while (std::ssize(entries_) > most_held_)
+    entries_.erase(std::ranges::min_element(entries_, {}, last_call));
   lock.unlock();
   return rows.get();
 }
@@ -26,6 +31,11 @@ std::shared_ptr<const RowGroup> RowGroupCache::get(const fs::path& path, int64_t
 void RowGroupCache::keep_for(int64_t calls) {
   const std::scoped_lock lock(mutex_);
   calls_kept_for_ = std::max(calls_kept_for_, calls);
+}
+
+void RowGroupCache::hold_at_most(int64_t row_groups) {
+  const std::scoped_lock lock(mutex_);
+  most_held_ = row_groups;
 }
 
 }  // namespace shardvox::data

@@ -20,19 +20,23 @@ class RowGroupCache {
 
   /// From now on, at least this many calls of get() may pass between two uses of a row group.
   void keep_for(int64_t calls);
+  /// From now on, one more than these drops the one that was used longest ago.
+  void hold_at_most(int64_t row_groups);
+
+  /// One of the eight that a sampler draws from is then passed over in 1 case of 5,000.
+  static constexpr int64_t kLeastCalls = 64;
 
  private:
   struct Entry {
     std::shared_future<std::shared_ptr<const RowGroup>> rows;
     int64_t last_call = 0;
   };
-  /// One of the eight that a sampler draws from is then passed over in 1 case of 5,000.
-  static constexpr int64_t kLeastCalls = 64;
 
   std::mutex mutex_;
   std::map<std::tuple<fs::path, int64_t, std::string>, Entry> entries_;
   int64_t calls_ = 0;
   int64_t calls_kept_for_ = kLeastCalls;
+  int64_t most_held_ = INT64_MAX;
 };
 
 }  // namespace shardvox::data

@@ -235,11 +235,22 @@ AudioFacts AudioReader::measure(const AudioSource& source) const {
 
 int64_t AudioReader::sample_rate(const AudioSource& source) const {
   require_regular_file(source);
-  return Sound(*this, source).rate();
+  AudioSource none_of_it = source;  // so that no length is refused
+  none_of_it.start = 0;
+  none_of_it.end = 0;
+  return Sound(*this, none_of_it).rate();
 }
 
 std::vector<float> AudioReader::read(const AudioSource& source) const {
   return Sound(*this, source).read();
+}
+
+std::vector<float> AudioReader::read_piece(AudioSource source, int64_t first, int64_t count) const {
+  // The times of a clip that is cut already are not those of its file.
+  if (source.start > 0 && measure(source).was_cut_already) source.start = 0;
+  source.start += source.speed * static_cast<double>(first) / kSampleRate;
+  source.end = source.start + source.speed * static_cast<double>(count) / kSampleRate;
+  return read(source);
 }
 
 std::vector<float> change_speed(const std::vector<float>& samples, double speed) {

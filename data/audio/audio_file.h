@@ -52,6 +52,8 @@ struct AudioReader {
   int64_t sample_rate(const AudioSource& source) const;
   /// Mono at kSampleRate. It refuses audio that is shorter than its header says, or not finite.
   std::vector<float> read(const AudioSource& source) const;
+  /// Likewise only about `count` of those samples from `first` on, which must all be there.
+  std::vector<float> read_piece(AudioSource source, int64_t first, int64_t count) const;
 };
 
 /// `samples` played `speed` times as fast, which also shifts their pitch.

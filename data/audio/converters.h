@@ -14,17 +14,19 @@ struct Container {
   std::size_t magic_offset;
   std::string_view magic;
   const char* name;
-  const char* demuxer;  ///< named, so that ffmpeg never takes a file for a list of others
+  const char* demuxer;          ///< named, so that ffmpeg never takes a file for a list of others
+  bool states_duration = true;  ///< or else ffprobe only guesses it from the bit rate
 };
 
-inline constexpr Container kVaryingMp3{
-    0, "", "an MP3 of varying bit rate with no header for its length", "mp3"};
+inline constexpr Container kVaryingMp3{0, "",
+                                       "an MP3 of varying bit rate with no header for its length",
+                                       "mp3", /*states_duration=*/false};
 
 /// By its first bytes. Null if it is none of them.
 const Container* find_container(ByteRange& bytes);
 
 /// A FLAC copy of the source's `bytes`, which are in `path`. Throws InputError naming the format if
-/// ffmpeg is not installed.
+/// ffmpeg is not installed, and keeps no copy if the source asks for more than kMaxAudioSeconds.
 fs::path convert_with_ffmpeg(const AudioReader& reader, const fs::path& path,
                              const AudioSource& source, const Container& container,
                              ByteRange& bytes);

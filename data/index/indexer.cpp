@@ -4,6 +4,7 @@
 #include <future>
 
 #include "data/audio/effects.h"
+#include "data/audio/impulse_response.h"
 #include "data/manifests/kaldi_archive.h"
 #include "data/manifests/manifest.h"
 #include "engine/base/hash.h"
@@ -104,7 +105,12 @@ struct Work {
     }
     utterance.samples = 0;
     const AudioFacts facts = reader.measure(utterance.audio);
-    if (config.decode) listen_to(utterance, facts, reader);
+    if (config.has_impulse_responses) {
+      utterance.loudest_db =
+          loudest_level(read_impulse_response(reader, utterance.audio, facts.samples));
+    } else if (config.decode) {
+      listen_to(utterance, facts, reader);
+    }
     if (facts.was_cut_already)
       totals.reading.doubt(
           "the segment is as long as its file and ends past it, so the audio is taken as cut "

@@ -105,10 +105,11 @@ Json score_no_speech(const std::vector<Scored>& rows) {
 }
 
 /// Those that the rows have the data for.
-void add_special_scores(const std::vector<Scored>& rows, const Cleanup& normalize, Json& summary) {
+void add_special_scores(const Evaluation& evaluation, const std::vector<Scored>& rows,
+                        Json& summary) {
   const Json no_speech = score_no_speech(rows);
   if (!no_speech.is_null()) summary["no_speech"] = no_speech;
-  const Json hotwords = score_hotwords(rows, normalize);
+  const Json hotwords = score_hotwords(rows, evaluation.hotwords, evaluation.normalize);
   if (!hotwords.is_null()) summary["hotwords"] = hotwords;
 }
 
@@ -129,8 +130,8 @@ Json Evaluation::summary(const std::vector<std::string>& columns) const {
   Json result = summary_of(*this, all);
   result["manifest"] = manifest;
   for (const std::string& column : columns) result["by"][column] = breakdown_of(*this, column);
-  add_special_scores(rows, normalize, result);
-  if (!other_rows.empty()) add_special_scores(other_rows, normalize, result["against"]);
+  add_special_scores(*this, rows, result);
+  if (!other_rows.empty()) add_special_scores(*this, other_rows, result["against"]);
   return result;
 }
 

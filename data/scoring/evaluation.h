@@ -17,6 +17,7 @@ struct Evaluation {
   std::vector<Scored> rows;
   std::vector<Scored> other_rows;  ///< another model's, of the same utterances; or none
   Cleanup normalize;
+  std::string hotwords;  ///< of every row, beside any of its own
 
   /// The totals, with a breakdown for each of `columns`. docs/scoring.md lists the fields.
   Json summary(const std::vector<std::string>& columns) const;

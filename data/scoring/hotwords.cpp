@@ -27,32 +27,39 @@ class HotwordList {
     }
   }
 
-  Mentions find_in(std::string_view text) const {
-    const std::vector<std::string_view> words = split_words(text, /*mixed=*/true);
-    Mentions mentions{.is_listed = std::vector<bool>(words.size())};
-    for (std::size_t first = 0; first < words.size(); ++first) {
-      const auto found = by_first_word_.find(words[first]);
-      if (found == by_first_word_.end()) continue;
-      for (const Phrase& phrase : found->second) {
-        const auto here =
-            std::span(words).subspan(first, std::min(phrase.size(), words.size() - first));
-        if (!std::ranges::equal(phrase, here)) continue;
-        mentions.counts[phrase] += 1;
-        for (std::size_t i = 0; i < phrase.size(); ++i) mentions.is_listed[first + i] = true;
-      }
+  /// Adds the entries that `words` start with.
+  void find_at_start(std::span<const std::string_view> words, std::set<Phrase>& found) const {
+    const auto candidates = by_first_word_.find(words.front());
+    if (candidates == by_first_word_.end()) return;
+    for (const Phrase& phrase : candidates->second) {
+      if (std::ranges::equal(phrase, words.first(std::min(phrase.size(), words.size()))))
+        found.insert(phrase);
     }
-    return mentions;
   }
 
  private:
   std::map<std::string, std::set<Phrase>, std::less<>> by_first_word_;
 };
 
+/// An entry of both lists counts once.
+Mentions find_mentions(std::string_view text, const HotwordList& own, const HotwordList& shared) {
+  const std::vector<std::string_view> words = split_words(text, /*mixed=*/true);
+  Mentions mentions{.is_listed = std::vector<bool>(words.size())};
+  for (std::size_t first = 0; first < words.size(); ++first) {
+    std::set<Phrase> found;
+    own.find_at_start(std::span(words).subspan(first), found);
+    shared.find_at_start(std::span(words).subspan(first), found);
+    for (const Phrase& phrase : found) {
+      mentions.counts[phrase] += 1;
+      for (std::size_t i = 0; i < phrase.size(); ++i) mentions.is_listed[first + i] = true;
+    }
+  }
+  return mentions;
+}
+
 class HotwordCounts {
  public:
-  void add(const HotwordList& list, const std::string& reference, const std::string& hypothesis) {
-    Mentions said = list.find_in(reference);
-    const Mentions heard = list.find_in(hypothesis);
+  void add(Mentions said, const Mentions& heard, const std::vector<Aligned>& alignment) {
     utterances_ += 1;
     for (const auto& [phrase, count] : said.counts) spoken_ += count;
     bool has_distractor = false;
@@ -63,7 +70,7 @@ class HotwordCounts {
       if (spoken == 0) has_distractor = true;
     }
     if (has_distractor) with_distractor_ += 1;
-    add_edits(align(reference, hypothesis, /*mixed=*/true), said, heard);
+    add_edits(alignment, said, heard);
   }
 
   Json to_json() const {
@@ -115,18 +122,25 @@ std::vector<std::string> split_hotwords(std::string_view list) {
   return entries;
 }
 
-Json score_hotwords(std::span<const Scored> rows, const Cleanup& normalize) {
+Json score_hotwords(std::span<const Scored> rows, std::string_view shared_list,
+                    const Cleanup& normalize) {
   HotwordCounts counts;
-  std::string_view listed;  // often one list serves all
-  HotwordList list(listed, normalize);
+  const HotwordList shared(shared_list, normalize);
+  std::string_view listed;  // rows that follow each other often have the same
+  HotwordList own(listed, normalize);
   for (const Scored& row : rows) {
-    if (row.utterance.hotwords.empty()) continue;
+    if (row.utterance.hotwords.empty() && shared_list.empty()) continue;
     if (row.utterance.hotwords != listed) {
       listed = row.utterance.hotwords;
-      list = HotwordList(listed, normalize);
+      own = HotwordList(listed, normalize);
     }
-    counts.add(list, plain_words(normalize(row.utterance.text)),
-               plain_words(normalize(row.hypothesis)));
+    const std::string scored_reference = normalize(row.utterance.text);
+    const std::string scored_hypothesis = normalize(row.hypothesis);
+    const std::string reference = plain_words(scored_reference);
+    const std::string hypothesis = plain_words(scored_hypothesis);
+    const bool is_aligned = reference == scored_reference && hypothesis == scored_hypothesis;
+    counts.add(find_mentions(reference, own, shared), find_mentions(hypothesis, own, shared),
+               is_aligned ? row.alignment : align(reference, hypothesis, /*mixed=*/true));
   }
   return counts.to_json();
 }

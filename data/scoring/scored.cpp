@@ -5,10 +5,7 @@ namespace shardvox::data {
 Scored::Scored(Utterance source, std::string transcript, double its_confidence,
                const Cleanup& normalize)
     : utterance(std::move(source)), hypothesis(std::move(transcript)), confidence(its_confidence) {
-  const std::string said = normalize(utterance.text);
-  const std::string heard = normalize(hypothesis);
-  alignment = align(said, heard, /*mixed=*/true);
-  counts.add(said, heard);
+  alignment = counts.add(normalize(utterance.text), normalize(hypothesis));
 }
 
 Json Scored::to_json() const {

@@ -1,7 +1,7 @@
 #include "data/scoring/suspicion.h"
 
 #include "data/text/cleanup.h"
-#include "engine/base/edit_distance.h"
+#include "data/text/levenshtein.h"
 #include "io/unicode.h"
 
 namespace shardvox::data {
@@ -34,7 +34,7 @@ Suspicion suspect_label(std::string_view label, std::string_view transcript, dou
   const std::vector<std::string_view> said = io::characters(label_letters);
   const std::vector<std::string_view> heard = io::characters(transcript_letters);
   const auto longest = static_cast<double>(std::max({said.size(), heard.size(), std::size_t{1}}));
-  const double distance = static_cast<double>(edit_distance(said, heard)) / longest;
+  const double distance = static_cast<double>(levenshtein_distance(said, heard)) / longest;
   const double length_gap =
       static_cast<double>(std::abs(std::ssize(said) - std::ssize(heard))) / longest;
   const double score = distance + kWeightOfLengthGap * length_gap + kWeightOfLoss * loss;

@@ -1,12 +1,26 @@
 #include "data/text/error_rate.h"
 
-#include "engine/base/edit_distance.h"
+#include "data/text/levenshtein.h"
 #include "io/unicode.h"
 
 namespace shardvox::data {
 namespace {
 
-enum class Move : std::uint8_t { both, deletion, insertion };
+std::vector<Aligned> align_words(Tokens reference, Tokens hypothesis) {
+  std::vector<Aligned> alignment;
+  for (const EditStep step : levenshtein_steps(reference, hypothesis)) {
+    Aligned& aligned = alignment.emplace_back();
+    if (step != EditStep::insertion) {
+      aligned.said = reference.front();
+      reference = reference.subspan(1);
+    }
+    if (step != EditStep::deletion) {
+      aligned.heard = hypothesis.front();
+      hypothesis = hypothesis.subspan(1);
+    }
+  }
+  return alignment;
+}
 
 }  // namespace
 
@@ -16,39 +30,7 @@ std::vector<std::string_view> split_words(std::string_view text, bool mixed) {
 }
 
 std::vector<Aligned> align(std::string_view reference, std::string_view hypothesis, bool mixed) {
-  const auto said = split_words(reference, mixed);
-  const auto heard = split_words(hypothesis, mixed);
-  std::vector moves(said.size() + 1, std::vector(heard.size() + 1, Move::insertion));
-  std::vector<int64_t> costs(heard.size() + 1);
-  std::iota(costs.begin(), costs.end(), 0);
-  for (std::size_t i = 1; i <= said.size(); ++i) {
-    int64_t diagonal = costs[0];
-    costs[0] += 1;
-    moves[i][0] = Move::deletion;
-    for (std::size_t j = 1; j <= heard.size(); ++j) {
-      const auto [cost, move] = std::min(
-          {std::pair{diagonal + (said[i - 1] == heard[j - 1] ? 0 : 1), Move::both},
-           std::pair{costs[j] + 1, Move::deletion}, std::pair{costs[j - 1] + 1, Move::insertion}});
-      diagonal = costs[j];
-      costs[j] = cost;
-      moves[i][j] = move;
-    }
-  }
-  std::vector<Aligned> alignment;
-  for (std::size_t i = said.size(), j = heard.size(); i + j > 0;) {
-    const Move move = moves[i][j];
-    Aligned& step = alignment.emplace_back();
-    if (move != Move::insertion) {
-      i -= 1;
-      step.said = said[i];
-    }
-    if (move != Move::deletion) {
-      j -= 1;
-      step.heard = heard[j];
-    }
-  }
-  std::ranges::reverse(alignment);
-  return alignment;
+  return align_words(split_words(reference, mixed), split_words(hypothesis, mixed));
 }
 
 void Edits::add(const std::vector<Aligned>& alignment) {
@@ -79,15 +61,27 @@ void ErrorCounts::add(const ErrorCounts& other) {
   character_errors += other.character_errors;
 }
 
-void ErrorCounts::add(std::string_view reference, std::string_view hypothesis) {
-  const std::string expected = tidy_spaces(reference);
-  const std::string heard = tidy_spaces(hypothesis);
-  const auto expected_letters = io::characters(expected);
+std::vector<Aligned> ErrorCounts::add(std::string_view reference, std::string_view hypothesis) {
   utterances += 1;
-  words.add(align(expected, heard, /*mixed=*/false));
-  mixed.add(align(expected, heard, /*mixed=*/true));
-  characters += std::ssize(expected_letters);
-  character_errors += edit_distance(expected_letters, io::characters(heard));
+  const auto reference_units = split_words(reference, /*mixed=*/true);
+  const auto hypothesis_units = split_words(hypothesis, /*mixed=*/true);
+  std::vector<Aligned> alignment = align_words(reference_units, hypothesis_units);
+  mixed.add(alignment);
+
+  const auto reference_words = split_words(reference, /*mixed=*/false);
+  const auto hypothesis_words = split_words(hypothesis, /*mixed=*/false);
+  if (reference_words == reference_units && hypothesis_words == hypothesis_units) {
+    words.add(alignment);
+  } else {
+    words.add(align_words(reference_words, hypothesis_words));
+  }
+
+  const std::string tidy_reference = tidy_spaces(reference);
+  const std::string tidy_hypothesis = tidy_spaces(hypothesis);
+  const auto reference_characters = io::characters(tidy_reference);
+  characters += std::ssize(reference_characters);
+  character_errors += levenshtein_distance(reference_characters, io::characters(tidy_hypothesis));
+  return alignment;
 }
 
 }  // namespace shardvox::data

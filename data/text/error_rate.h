@@ -38,7 +38,8 @@ struct ErrorCounts {
   int64_t characters = 0;
   int64_t character_errors = 0;
 
-  void add(std::string_view reference, std::string_view hypothesis);
+  /// Returns the alignment that it counted in `mixed`.
+  std::vector<Aligned> add(std::string_view reference, std::string_view hypothesis);
   void add(const ErrorCounts& other);
   /// Whether WER and MER are one, as they are without Chinese.
   bool mer_is_wer() const {

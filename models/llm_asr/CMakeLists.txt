@@ -29,7 +29,7 @@ shardvox_embed(shardvox_asr families/load.py load_py.inc)
 shardvox_library(asr_task
   SOURCES task/adapter_start.cpp task/audit.cpp task/data_sets.cpp task/deepspeed.cpp
           task/decoding_peak.cpp task/estimate.cpp task/evaluate.cpp task/example_maker.cpp
-          task/fit.cpp task/hardware.cpp task/survey.cpp
+          task/fit.cpp task/hardware.cpp task/loading_peak.cpp task/survey.cpp
           task/first_config.cpp task/invariants.cpp task/joining.cpp task/journal.cpp
           task/model_card.cpp task/open_model.cpp
           task/planner.cpp task/precision.cpp task/rank_decoder.cpp

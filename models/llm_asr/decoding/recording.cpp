@@ -6,8 +6,10 @@ namespace shardvox::asr {
 
 void append_text(std::string& text, const std::string& more) {
   if (!text.empty() && !more.empty()) {
+    constexpr std::size_t kMostCharacterBytes = 4;
+    const std::string end = text.substr(text.size() - std::min(text.size(), kMostCharacterBytes));
     const std::string seam =
-        fmt::format("{} {}", io::characters(text).back(), io::characters(more).front());
+        fmt::format("{} {}", io::characters(end).back(), io::characters(more).front());
     if (data::Cleanup{{"chinese_spaces"}}(seam) == seam) text += ' ';
   }
   text += more;

@@ -56,6 +56,7 @@ std::optional<data::Corpus> open_recordings(const std::string& key,
   for (const fs::path& path : paths) manifests.push_back({path});
   data::IndexConfig index = config.index.for_audio_alone();
   index.decode = check != nullptr;
+  index.has_impulse_responses = check == check_response;
   const data::Demands demands{.surely_fits = [](int64_t, int64_t) { return false; },
                               .check = check};
   data::Corpus corpus = open_corpus(key, manifests, index, demands, job);

@@ -50,7 +50,8 @@ int64_t largest_gpu_batch(const std::function<bool(int64_t)>& fits) {
 }
 
 std::vector<Example> longest_examples(std::vector<data::Utterance> utterances, const SpeechLlm& llm,
-                                      const DecodeConfig& decode, int ranks) {
+                                      const DecodeConfig& decode, int ranks,
+                                      const std::string& shared_hotwords) {
   std::ranges::stable_sort(utterances, std::greater{}, &data::Utterance::samples);
   const int64_t window = llm.encoder().max_samples();
   const int64_t piece = std::min(decode.piece_samples(), window);
@@ -59,7 +60,8 @@ std::vector<Example> longest_examples(std::vector<data::Utterance> utterances, c
   std::vector<Example> examples;
   for (std::size_t i = 0; i < utterances.size() && std::ssize(examples) < decode.batch_size;
        i += ranks) {
-    data::Utterance& utterance = utterances[i];
+    data::Utterance utterance = std::move(utterances[i]);
+    add_hotwords(utterance, shared_hotwords);
     const int64_t pieces = (utterance.samples + piece - 1) / piece;
     utterance.samples = std::min(utterance.samples, longest);
     // One that cannot be decoded takes no memory, and is reported when its turn comes.

@@ -65,7 +65,7 @@ double uncached_share(const Estimate& estimate, const zero::Partition& partition
     if (zero::is_streamed(partition.config, partition.blocks[block]))
       in_files += partition.parameter_format(block).bytes(partition.parameter_range(block).count);
   }
-  const int64_t taken = hardware.cuda ? estimate.state.host.total() : estimate.peak();
+  const int64_t taken = hardware.cuda ? estimate.host_bytes() : estimate.peak();
   return in_files <= hardware.usable_host_memory() - taken ? 0 : 1;
 }
 
@@ -77,7 +77,9 @@ Estimator::Estimator(const RunConfig& config, const SpeechLlm& llm, const Exampl
     : llm_(llm),
       hardware_(hardware),
       activity_(activity),
-      survey_(config, llm, examples, corpus, valid, hardware.placement.ranks, activity) {
+      survey_(config, llm, examples, corpus, valid, hardware.placement.ranks, activity),
+      row_groups_(plan_row_groups(config, corpus, valid, survey_.steps, hardware.placement.ranks,
+                                  activity)) {
   if (!config.decode_validation) return;
   DecodeConfig largest = config.decode;
   if (hardware.cuda) largest.batch_size = std::max(largest.batch_size, kLargestGpuBatch);
@@ -239,9 +241,10 @@ Estimate Estimator::operator()(const RunConfig& config) const {
   const int64_t most_loaded = config.data.workers + kStepsInTrainer;
   const int64_t steps_loaded = std::min(most_loaded, config.train.max_steps.value_or(most_loaded));
   estimate.gpu_libraries = zero::gpu_library_bytes(partition);
-  estimate.program =
-      (hardware_.cuda ? estimate.gpu_libraries : host_program_bytes(partition.type)) +
-      steps_loaded * features;
+  estimate.loading = row_groups_.bytes + augmentation_bytes(config, longest_seconds());
+  estimate.program = (hardware_.cuda ? estimate.gpu_libraries
+                                     : host_program_bytes(partition.type) + estimate.loading) +
+                     steps_loaded * features;
   if (!longest_decoded_.empty()) add_decoding(config, partition, estimate);
   add_time(config, partition, trained.most_work, estimate);
   return estimate;

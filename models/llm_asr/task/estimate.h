@@ -4,6 +4,7 @@
 #include "engine/zero/rehearse.h"
 #include "engine/zero/step_time.h"
 #include "models/llm_asr/task/hardware.h"
+#include "models/llm_asr/task/loading_peak.h"
 #include "models/llm_asr/task/survey.h"
 
 namespace shardvox::asr {
@@ -14,6 +15,8 @@ struct Estimate {
   int64_t activations = 0;
   int64_t program = 0;        ///< code, libraries, workspaces and the batches prepared ahead
   int64_t gpu_libraries = 0;  ///< the part of `program` that is CUDA's and NCCL's
+  /// Host memory for row groups and augmentation. On a CPU it is a part of `program`.
+  int64_t loading = 0;
   int64_t rounds = 1;
 
   /// What valid.decode takes in place of the activations and the pooled buffers.
@@ -28,6 +31,8 @@ struct Estimate {
 
   int64_t training_peak() const { return always() + state.pooled + activations; }
   int64_t peak() const { return std::max(training_peak(), always() + decoding); }
+  /// What a rank with a GPU needs of its host.
+  int64_t host_bytes() const { return state.host.total() + loading; }
   /// The share of a step in which the mean rank computes.
   double efficiency() const { return balance * time.compute / time.total(); }
 
@@ -49,6 +54,8 @@ class Estimator {
 
   const Hardware& hardware() const { return hardware_; }
   int64_t steps() const { return survey_.steps; }
+  /// The most that the estimates let a rank's cache hold of the speech's row groups.
+  int64_t row_groups_held() const { return row_groups_.held; }
   /// The audio that a rank holds at once with no limit on a micro-batch.
   double seconds_per_rank() const;
   /// That of the longest example.
@@ -90,6 +97,7 @@ class Estimator {
   Hardware hardware_;
   Activity& activity_;
   Survey survey_;
+  RowGroupPlan row_groups_;
   /// The longest utterances that rank 0 decodes, of each validation set.
   std::vector<std::vector<Example>> longest_decoded_;
 

@@ -29,22 +29,20 @@ OpenSet open_manifest(const std::string& manifest, const EvaluationRequest& requ
       throw InputError("--by: {} has no column, key or utt2* or spk2* file named {}", manifest,
                        column);
   }
-  for (data::Utterance& utterance : utterances) {
-    if (!utterance.hotwords.empty() && !request.hotwords.empty()) utterance.hotwords += ", ";
-    utterance.hotwords += request.hotwords;
-  }
   return {std::move(set), std::move(skipped), std::move(utterances)};
 }
 
-void transcribe_all(std::vector<OpenSet>& sets, bool withhold_hotwords, Recogniser& model,
+void transcribe_all(std::vector<OpenSet>& sets, const EvaluationRequest& request, Recogniser& model,
                     Journal& journal) {
+  Transcriber transcriber = model.transcriber();
+  if (!request.withhold_hotwords) transcriber.hotwords = request.hotwords;
   for (OpenSet& open : sets) {
     std::vector<data::Utterance> given = open.utterances;
     for (data::Utterance& utterance : given) {
-      if (withhold_hotwords) utterance.hotwords.clear();
+      if (request.withhold_hotwords) utterance.hotwords.clear();
     }
     std::vector<Hypothesis>& all = open.hypotheses.emplace_back(given.size());
-    journal.transcribe(model, model.transcriber(), given,
+    journal.transcribe(model, transcriber, given,
                        [&](std::size_t place, Hypothesis heard) { all[place] = std::move(heard); });
   }
   model.unload();
@@ -86,8 +84,8 @@ std::vector<EvaluatedSet> evaluate(const EvaluationRequest& request, Recogniser&
   for (const std::string& manifest : request.manifests)
     sets.push_back(open_manifest(manifest, request, model));
 
-  transcribe_all(sets, request.withhold_hotwords, model, journal);
-  if (other != nullptr) transcribe_all(sets, request.withhold_hotwords, *other, journal);
+  transcribe_all(sets, request, model, journal);
+  if (other != nullptr) transcribe_all(sets, request, *other, journal);
   if (!model.runtime().job.leads()) return {};
 
   std::vector<EvaluatedSet> results;
@@ -95,6 +93,7 @@ std::vector<EvaluatedSet> evaluate(const EvaluationRequest& request, Recogniser&
     data::Evaluation evaluation =
         score(sets[i], model.transcriber().config.normalize, model.runtime().job.activity());
     evaluation.manifest = request.manifests[i];
+    evaluation.hotwords = request.hotwords;
     results.push_back({std::move(evaluation), std::move(sets[i].skipped)});
   }
   return results;

@@ -123,8 +123,9 @@ class FitSearch {
   }
 
   bool fits(const Estimate& estimate) const {
-    return estimate.peak() <= memory_ &&
-           estimate.state.host.total() <= estimator_.hardware().usable_host_memory();
+    const Hardware& hardware = estimator_.hardware();
+    const int64_t on_host = hardware.cuda ? estimate.host_bytes() : estimate.state.host.total();
+    return estimate.peak() <= memory_ && on_host <= hardware.usable_host_memory();
   }
 
   /// Training takes most of a run's time, so validation gives way first.

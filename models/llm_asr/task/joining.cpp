@@ -19,12 +19,17 @@ double in_seconds(int64_t samples) {
   return static_cast<double>(samples) / data::kSampleRate;
 }
 
+auto recording_of(const data::AudioSource& audio) {
+  return std::tie(audio.path, audio.offset, audio.column, audio.row_group, audio.row,
+                  audio.channel);
+}
+
 bool follows(const data::Utterance& before, const data::Utterance& after) {
   const data::AudioSource& first = before.audio;
   const data::AudioSource& second = after.audio;
   const double pause = second.start - first.end;
-  return first.end >= 0 && first.path == second.path && first.offset == second.offset &&
-         first.channel == second.channel && pause >= 0 && pause <= kLongestOwnPause;
+  return first.end >= 0 && recording_of(first) == recording_of(second) && pause >= 0 &&
+         pause <= kLongestOwnPause;
 }
 
 /// Adds the segments that follow `item` in its recording, up to about `samples` in all.

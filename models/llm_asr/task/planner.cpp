@@ -68,9 +68,14 @@ Fit choose_aloud(const RunConfig& config, const Settings& settings, SpeechLlm& l
   const std::string advice = lossy_advice(config, llm, estimator, hardware.usable_memory(),
                                           keys_set_by_user(settings), fit);
   if (!fit.fits) {
+    const std::string of_row_groups =
+        estimator.row_groups_held() == 0 || hardware.cuda
+            ? ""
+            : fmt::format(", with {} for reading the data, which smaller row groups would lower",
+                          size(fit.estimate.loading));
     const std::string cause = fmt::format(
-        "train.memory: nothing fits in the {} that a plan may use; the least is {}. {}",
-        size(hardware.usable_memory()), size(fit.estimate.peak()),
+        "train.memory: nothing fits in the {} that a plan may use; the least is {}{}. {}",
+        size(hardware.usable_memory()), size(fit.estimate.peak()), of_row_groups,
         advice.empty() ? "Use more memory or ranks, or set fewer of the keys that it chooses"
                        : advice);
     if (hardware.budget > 0) throw InputError("{}", cause);
@@ -179,11 +184,13 @@ void plan_run(RunConfig& config, Settings& settings, SpeechLlm& llm, SpeechTask&
     if (hardware.cuda) warn_of_idle_gpu(estimator, estimate);
     return dump_json({{"settings", chosen},
                       {"decoding_batch", config.decode.batch_size},
+                      {"row_groups", estimator.row_groups_held()},
                       {"gathers_once", estimate.gathers_once}});
   }));
   apply(plan.at("settings"));
   config.decode.batch_size = plan.at("decoding_batch");
   task.set_gathers_once(plan.at("gathers_once"));
+  task.reader().row_groups->hold_at_most(plan.at("row_groups"));
   if (hardware.cuda)
     log::info("computing in {}", settings.to_json().at("train.precision").get<std::string>());
 }
@@ -209,6 +216,7 @@ Json to_json(const Estimate& estimate) {
        {"activation_bytes", estimate.activations},
        {"decoding_bytes", estimate.decoding},
        {"program_bytes", estimate.program},
+       {"loading_bytes", estimate.loading},
        {"gpu_library_bytes", estimate.gpu_libraries},
        {"bytes_sent_per_step", estimate.state.sent(estimate.rounds)},
        {"bytes_between_hosts_per_step", estimate.state.sent_between_hosts(estimate.rounds)},

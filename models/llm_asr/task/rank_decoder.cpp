@@ -36,6 +36,7 @@ RankDecoder::RankDecoder(const Transcriber& with, const std::vector<data::Uttera
 RankDecoder::Open RankDecoder::open(std::size_t place) const {
   Open opened{place};
   data::Utterance utterance = utterances_[place];
+  add_hotwords(utterance, with_.hotwords);
   data::fill_or_note(utterance, [&] {
     std::vector<float> samples = with_.reader.read(utterance.audio);
     opened.seconds = static_cast<double>(samples.size()) / data::kSampleRate;

@@ -86,7 +86,7 @@ Transcriber Recogniser::fitted_to_device(Transcriber transcriber,
     trial.piece_seconds = static_cast<double>(llm_->encoder().max_samples()) / data::kSampleRate;
   // Ranks share out audio and not utterances, so any one may get a full batch.
   const std::vector<std::vector<Example>> longest{
-      longest_examples(utterances, *llm_, trial, /*ranks=*/1)};
+      longest_examples(utterances, *llm_, trial, /*ranks=*/1, transcriber.hotwords)};
   trial.batch_size = largest_gpu_batch([&](int64_t batch_size) {
     runtime_->job.activity().tick();
     trial.batch_size = batch_size;

@@ -22,6 +22,7 @@ class SpeechTask final : public train::Task {
   /// As Transcriber takes it, for valid.decode. All ranks must set the same.
   void set_gathers_once(bool gathers) { gathers_once_ = gathers; }
   const ExampleMaker& examples() const { return examples_; }
+  const data::AudioReader& reader() const { return loader_.reader(); }
 
   nn::Model& model() override { return llm_.model(); }
   void initialise(const zero::Config& zero) override;

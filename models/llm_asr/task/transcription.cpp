@@ -86,6 +86,11 @@ void decode_in_order(const Transcriber& with, const std::vector<data::Utterance>
 
 }  // namespace
 
+void add_hotwords(data::Utterance& utterance, const std::string& shared) {
+  if (!utterance.hotwords.empty() && !shared.empty()) utterance.hotwords += ", ";
+  utterance.hotwords += shared;
+}
+
 std::vector<Hypothesis> Transcriber::operator()(const std::vector<data::Utterance>& utterances,
                                                 zero::Engine& engine,
                                                 comm::Runtime& runtime) const {

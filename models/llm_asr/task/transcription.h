@@ -8,6 +8,10 @@ namespace shardvox::asr {
 /// Takes the hypothesis for the utterance at this place.
 using HypothesisSink = std::function<void(std::size_t, Hypothesis)>;
 
+/// Adds a list that all utterances share to the own one of an utterance that is about to be
+/// decoded.
+void add_hotwords(data::Utterance& utterance, const std::string& shared);
+
 /// Decodes on all ranks, which share out the work. All ranks must make the same calls.
 struct Transcriber {
   const SpeechLlm& llm;
@@ -21,6 +25,7 @@ struct Transcriber {
   /// Whether what a model writes from NaN counts as its transcript, or else as a problem.
   bool takes_non_finite = false;
   int64_t readers = kReadersOnCpu;  ///< threads, each of which reads a group of utterances ahead
+  std::string hotwords;             ///< for every utterance, after any of its own
 
   static constexpr int64_t kReadersOnCpu = 2;
 
