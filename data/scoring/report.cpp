@@ -80,17 +80,31 @@ Json plot_of(const std::string& column, const Json& groups) {
   return plot;
 }
 
+/// A report is passed around, so it shows nothing of where its files lie.
+std::string without_folders(const std::string& name) {
+  return name.starts_with('/') ? fs::path(name).filename().string() : name;
+}
+
+Json without_folders(const Scored& row) {
+  Json line = row.to_json();
+  const AudioSource& audio = row.utterance.audio;
+  line["audio"] = audio.command ? "" : without_folders(audio.path);
+  line["key"] = without_folders(row.utterance.key);
+  return line;
+}
+
 Json listed_row(const Evaluation& evaluation, std::size_t place,
                 const std::vector<std::string>& columns) {
   const Scored& row = evaluation.rows[place];
-  Json result = row.to_json();
+  Json result = without_folders(row);
   result["seconds"] = row.utterance.seconds();
   result["columns"] = Json::object();
   for (const std::string& column : columns) {
     if (column != kDurationColumn)
       result["columns"][column] = column_of(row.utterance, column).value_or("");
   }
-  if (!evaluation.other_rows.empty()) result["against"] = evaluation.other_rows[place].to_json();
+  if (!evaluation.other_rows.empty())
+    result["against"] = without_folders(evaluation.other_rows[place]);
   return result;
 }
 
@@ -112,6 +126,7 @@ void Report::add(const Evaluation& evaluation, std::vector<std::string> columns,
   for (const std::string& column : columns)
     set["plots"].push_back(plot_of(column, set["by"][column]));
   set.erase("by");
+  set["manifest"] = without_folders(evaluation.manifest);
   set["skipped"] = skipped;
   set["normalize"] = evaluation.normalize.steps;
   set["confusions"] = commonest_confusions(evaluation.rows);

@@ -33,14 +33,26 @@ MISREAD = {
         "m.jsonl:8: the transcript is a file's path",
         TRUST,
     ),
-    "times": (lambda n, row: {"onset": 0.5, "tmax": 2}, "onset, tmax", "data.start_column=onset data.end_column=tmax"),
-    "clock times": (lambda n, row: {"from": "00:00:01,5"}, "not used: from", "data.ignore_columns=from"),
+    "times": (
+        lambda n, row: {"onset": 0.5, "tmax": 2},
+        "onset, tmax",
+        "data.start_column=onset data.end_column=tmax",
+    ),
+    "clock times": (
+        lambda n, row: {"from": "00:00:01,5"},
+        "not used: from",
+        "data.ignore_columns=from",
+    ),
     "foreign names": (
         lambda n, row: {"source": row["source"][:-5] + "0.wav", "debut": n / 9, "fin": 2},
         "under several transcripts",
         "data.start_column=debut data.end_column=fin",
     ),
-    "two texts": (lambda n, row: {"transcription": "A"}, "target and transcription", "data.text_column=target"),
+    "two texts": (
+        lambda n, row: {"transcription": "A"},
+        "target and transcription",
+        "data.text_column=target",
+    ),
     "two texts once": (
         lambda n, row: {"sentence": "A" if n == 3 else row["target"]},
         "m.jsonl:4: the keys sentence and target differ",
@@ -62,7 +74,9 @@ def test_a_misread_manifest_is_refused_until_the_user_says_what_it_means(
 
 
 def test_what_only_looks_like_those_trains(toy: Path, rows: Rows, tmp_path: Path) -> None:
-    rows = [row | {"from": "en", "start_date": "2020-01-02", "text": row["target"]} for row in rows[:30]]
+    rows = [
+        row | {"from": "en", "start_date": "2020-01-02", "text": row["target"]} for row in rows[:30]
+    ]
     rows[0] |= {"target": "readme.txt", "text": ""}
     rows.append(rows[1] | {"key": "again", "target": "as another heard it", "text": None})
     words = words_for(toy, tmp_path, rows)
@@ -118,13 +132,18 @@ def test_what_shardvox_writes_reads_the_same_under_the_settings_that_made_it(
     manifest = write_manifest(tmp_path / "m.jsonl", segments)
     settings = ["data.time_unit=milliseconds", "data.audio_column=a", "data.text_column=b"]
     settings += ["data.start_column=c", "data.end_column=d", "decode.max_tokens_per_second=1"]
-    shardvox("audit", tuned.final, manifest, *settings, "--drop=2", "--output=clean.jsonl", cwd=tmp_path)
+    shardvox(
+        "audit", tuned.final, manifest, *settings, "--drop=2", "--output=clean.jsonl", cwd=tmp_path
+    )
     clean = f"data.train={tmp_path / 'clean.jsonl'}"
     run = train(toy / "lora.toml", tmp_path / "run", *settings, clean, "data.valid_fraction=0.3")
     assert run.column("audio_seconds")[0] == 8 * 1.25
     held = shardvox("transcribe", tuned.final, run.folder / "held_out.jsonl", "--json", *settings)
     (piece,) = json.loads(held.stdout.splitlines()[0])["pieces"]
-    assert (piece["start"], piece["end"]) == (0.5, 1.75)  # in the recording, as other formats have it
+    assert (piece["start"], piece["end"]) == (
+        0.5,
+        1.75,
+    )  # in the recording, as other formats have it
 
 
 def test_a_commands_audio_follows_its_file(tuned: Run, rows: Rows, tmp_path: Path) -> None:

@@ -28,7 +28,9 @@ class Splitter:
     def run(self, data: Rows | Path, *settings: str) -> Run:
         self.runs += 1
         out = self.folder / f"run-{self.runs}"
-        manifest = data if isinstance(data, Path) else write_manifest(out.with_suffix(".jsonl"), data)
+        manifest = (
+            data if isinstance(data, Path) else write_manifest(out.with_suffix(".jsonl"), data)
+        )
         return train(self.config, out, f"data.train={manifest}", "train.max_steps=0", *settings)
 
     def held_out(self, data: Rows | Path, *settings: str) -> list[str]:
@@ -112,7 +114,9 @@ def test_copies_at_other_speeds_stay_with_their_original(
             soundfile.write(path, soxr.resample(samples, 0.9 * rate, rate), rate)
             copies.append({**row, "key": f"sp0.9-{row['key']}", "source": str(path)})
         elif kind == "piped":
-            copies.append({**row, "key": f"{row['key']}b", "source": f"cat {row['source']}", "command": True})
+            copies.append(
+                {**row, "key": f"{row['key']}b", "source": f"cat {row['source']}", "command": True}
+            )
         else:
             copies.append({**row, "key": f"{row['key']}b", "played_at_speed": 0.9})
     assert split.held_out(copies + rows, "data.allow_commands=true") == held + held
@@ -170,7 +174,11 @@ def test_a_second_phase_inherits_the_split_and_never_validates_on_what_the_first
 ) -> None:
     first = split.run(rows[:100], "data.valid_fraction=0.1", "train.max_steps=1")
     shardvox("export", first.final, tmp_path / "merged", "--merge")
-    models = {"final": first.final, "checkpoint": first.checkpoint(1), "merged": tmp_path / "merged"}
+    models = {
+        "final": first.final,
+        "checkpoint": first.checkpoint(1),
+        "merged": tmp_path / "merged",
+    }
     if start == "adapter":
         settings = [f"lora.init_from={first.final / 'adapter'}"]
     else:

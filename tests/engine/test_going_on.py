@@ -46,7 +46,9 @@ def test_another_batch_size_trains_on_the_rest_of_the_epoch_once(
     assert by_epoch == near([seconds, seconds])
 
 
-@pytest.mark.parametrize("final", [["checkpoint.final=best"], ["checkpoint.final=average", "checkpoint.keep_best=2"]])
+@pytest.mark.parametrize(
+    "final", [["checkpoint.final=best"], ["checkpoint.final=average", "checkpoint.keep_best=2"]]
+)
 def test_another_folder_keeps_the_best_checkpoints(
     toy: Path, tmp_path: Path, final: list[str]
 ) -> None:
@@ -66,7 +68,12 @@ def test_another_folder_keeps_the_best_checkpoints(
 
 @pytest.mark.parametrize("late", ["false", "true"])
 def test_a_skipped_step_does_not_use_up_the_schedule(toy: Path, tmp_path: Path, late: str) -> None:
-    settings = [*FP16, "data.batch_size=2", "schedule.warmup_steps=10", f"train.read_loss_late={late}"]
+    settings = [
+        *FP16,
+        "data.batch_size=2",
+        "schedule.warmup_steps=10",
+        f"train.read_loss_late={late}",
+    ]
     train(toy / "lora.toml", tmp_path, *settings, "train.max_steps=10")
     run = train(toy / "lora.toml", tmp_path, *settings, "train.max_steps=14")
     rates = [line["lr"] for line in run.steps if "skipped" not in line]
@@ -97,7 +104,9 @@ def test_a_run_that_ends_in_its_warm_up_is_refused_unless_it_was_cut_short(
 def test_cheap_saves_bound_what_a_kill_loses_and_take_one_slot(toy: Path, tmp_path: Path) -> None:
     settings = ["checkpoint.time_share=1", "data.batch_size=1"]
     config = toy / "lora.toml"
-    run = train(config, tmp_path / "run", *settings, "train.max_steps=2", "checkpoint.every_steps=1")
+    run = train(
+        config, tmp_path / "run", *settings, "train.max_steps=2", "checkpoint.every_steps=1"
+    )
     with started(config, run.folder, *settings, "train.max_steps=100000") as job:
         wait_until(lambda: job.log.read_text().count("saved checkpoints/") >= 3)
         job.signal_rank(0, signal.SIGSTOP)

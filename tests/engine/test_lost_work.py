@@ -134,9 +134,7 @@ def test_averaging_and_resuming_need_few_open_files(toy: Path, tmp_path: Path) -
     assert (run.folder / "average/model.safetensors").read_bytes() == limited
 
 
-def test_two_ranks_skip_the_fp16_steps_that_one_does(
-    toy: Path, tmp_path: Path
-) -> None:
+def test_two_ranks_skip_the_fp16_steps_that_one_does(toy: Path, tmp_path: Path) -> None:
     settings = ["train.precision=fp16", "fp16.initial_scale_power=22", "fp16.hysteresis=1"]
     settings += ["train.max_steps=12"]
 

@@ -121,7 +121,9 @@ def copy_scaled(source: Path, target: Path) -> None:
     """A model's folder or a file of weights, with other values."""
     (shutil.copytree if source.is_dir() else shutil.copy)(source, target)
     for file in target.glob("*.safetensors") if target.is_dir() else [target]:
-        save_file({name: value * 1.5 for name, value in load_file(file).items()}, file, {"format": "pt"})
+        save_file(
+            {name: value * 1.5 for name, value in load_file(file).items()}, file, {"format": "pt"}
+        )
 
 
 @pytest.fixture
@@ -131,7 +133,11 @@ def small_run(toy: Path, tmp_path: Path) -> list[str]:
     rows = [{**row, "target": row["target"].upper(), "language": "nl"} for row in rows]
     (tmp_path / "audio").symlink_to(toy / "audio")
     write_manifest(tmp_path / "train.jsonl", rows)
-    return [f"data.train={tmp_path}/train.jsonl", f"data.valid={toy}/held.jsonl", "train.max_steps=3"]
+    return [
+        f"data.train={tmp_path}/train.jsonl",
+        f"data.valid={toy}/held.jsonl",
+        "train.max_steps=3",
+    ]
 
 
 def test_on_a_finished_run_every_setting_is_refused_or_allowed_or_has_no_effect(
@@ -139,7 +145,9 @@ def test_on_a_finished_run_every_setting_is_refused_or_allowed_or_has_no_effect(
 ) -> None:
     for name in ("encoder", "decoder", "adapter", "projector.safetensors"):
         copy_scaled(toy / name, tmp_path / name)
-    (tmp_path / "deepspeed.json").write_text('{"zero_optimization": {"stage": 1}, "optimizer": {"params": {"betas": [0.9, 0.999]}}, "scheduler": {"type": "WarmupLR", "params": {"warmup_num_steps": 2}}}')
+    (tmp_path / "deepspeed.json").write_text(
+        '{"zero_optimization": {"stage": 1}, "optimizer": {"params": {"betas": [0.9, 0.999]}}, "scheduler": {"type": "WarmupLR", "params": {"warmup_num_steps": 2}}}'
+    )
     write_manifest(tmp_path / "other.jsonl", rows_of(toy / "train.jsonl")[20:23])
     (tmp_path / "quieter/audio").mkdir(parents=True)
     for row in rows_of(tmp_path / "train.jsonl"):

@@ -82,7 +82,9 @@ class Hub(ThreadingHTTPServer):
     def push(self, folder: Path, *flags: str, status: int = 0) -> subprocess.CompletedProcess[str]:
         script = [sys.executable, "-c", "from shardvox.scripts import push; push()"]
         words = [*script, str(folder), "lab/model", *flags]
-        result = subprocess.run(words, env=self.environment, capture_output=True, text=True, timeout=60)
+        result = subprocess.run(
+            words, env=self.environment, capture_output=True, text=True, timeout=60
+        )
         assert result.returncode == status, result.stderr
         return result
 

@@ -1,15 +1,12 @@
 """The real wandb offline, and MLflow on SQLite."""
 
-import base64
 import json
 import os
 import struct
 import subprocess
 import sys
-import threading
 from collections import defaultdict
 from collections.abc import Iterator
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest

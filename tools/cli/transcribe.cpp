@@ -56,8 +56,6 @@ class Inputs {
     make_keys_unique();
     for (data::Utterance& utterance : utterances_) {
       if (utterance.prompt.empty()) utterance.prompt = arguments.prompt;
-      if (!utterance.hotwords.empty() && !arguments.hotwords.empty()) utterance.hotwords += ", ";
-      utterance.hotwords += arguments.hotwords;
     }
   }
 
@@ -162,6 +160,7 @@ int transcribe(const Arguments& arguments, comm::Job& job) {
   check_prompt_options(arguments, recogniser.llm().prompt());
   asr::Transcriber transcriber = recogniser.transcriber();
   transcriber.skips = true;
+  transcriber.hotwords = arguments.hotwords;
   if (is_subtitles(format) && recogniser.llm().prompt().timestamps() != nullptr)
     transcriber.config.timestamps = true;
 

@@ -19,7 +19,8 @@ std::string method_of(Recogniser& recogniser, const Transcriber& transcriber) {
   DecodeConfig config = transcriber.config;
   Settings settings;
   config.describe(settings);
-  return recogniser.fingerprint() + dump_json(settings.to_json_without({Effect::none}));
+  return recogniser.fingerprint() + transcriber.hotwords +
+         dump_json(settings.to_json_without({Effect::none}));
 }
 
 std::string id_of(data::Utterance utterance, std::uint64_t method,

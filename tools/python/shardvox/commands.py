@@ -144,7 +144,9 @@ def export(
 ) -> Path:
     """Writes the model for another program into a new folder, and returns that."""
     words = ["export", file_word(model), file_word(out), *setting_words(settings)]
-    words += option_words(merge=merge, round=round, funasr=funasr, format=format, blend=blend, overwrite=overwrite)
+    words += option_words(
+        merge=merge, round=round, funasr=funasr, format=format, blend=blend, overwrite=overwrite
+    )
     return Path("\n".join(Job(words).run().output))
 
 

@@ -17,7 +17,12 @@ RECEIPT = ".shardvox-files.json"
 PUSHED = ".shardvox-pushed.json"
 """Lists what pushes have put into a repository."""
 # A loader might prefer these, beside the new weights, to those.
-WEIGHTS = ["model*.safetensors", "*.safetensors.index.json", "adapter_config.json", "adapter_model.*"]
+WEIGHTS = [
+    "model*.safetensors",
+    "*.safetensors.index.json",
+    "adapter_config.json",
+    "adapter_model.*",
+]
 # What a release that kept no receipts may have exported.
 EARLIER_EXPORTS = [
     *WEIGHTS,
