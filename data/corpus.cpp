@@ -130,17 +130,33 @@ std::vector<SpeechSpan> Corpus::spans() const {
 }
 
 void Corpus::link_speed_copies(std::vector<SpeechSpan>& spans) const {
-  std::unordered_map<std::string, SpeechSpan> originals;
-  std::vector<std::pair<std::size_t, std::string>> copies;
-  for (std::size_t i = 0; i < spans.size(); ++i) {
-    const Utterance utterance = at(pool_.items[i]);
-    if (is_named_as_speed_copy(utterance)) {
-      copies.emplace_back(i, name_of_original(utterance));
-    } else {
-      originals.emplace(name_of_original(utterance), spans[i]);
+  struct Namesake {
+    std::size_t item;
+    fs::path folder;  ///< empty if a key names it, which is unique
+    double speed;
+    bool is_copy;
+  };
+  std::unordered_map<std::string, std::vector<Namesake>> by_name;
+  for (std::size_t item = 0; item < spans.size(); ++item) {
+    const Utterance utterance = at(pool_.items[item]);
+    const std::optional<double> speed = speed_in_name(utterance);
+    const fs::path folder = utterance.keyed ? "" : fs::path(utterance.audio.path).parent_path();
+    by_name[name_of_original(utterance)].push_back(
+        {item, folder, speed.value_or(1), speed.has_value()});
+  }
+  const std::vector<SpeechSpan> own = spans;
+  for (const auto& [name, namesakes] : by_name) {
+    for (const Namesake& copy : namesakes) {
+      if (!copy.is_copy) continue;
+      // No choice depends on the order of the rows.
+      const auto unlikeness = [&](const Namesake& each) {
+        const bool is_at_another_speed = each.speed != 1;
+        return std::tuple(is_at_another_speed, each.folder != copy.folder, each.is_copy, each.speed,
+                          own[each.item]);
+      };
+      spans[copy.item] = own[std::ranges::min(namesakes, {}, unlikeness).item];
     }
   }
-  for (const auto& [i, name] : copies) spans[i] = originals.emplace(name, spans[i]).first->second;
 }
 
 Corpus Corpus::take_out(const std::vector<bool>& chosen) {

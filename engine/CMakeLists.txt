@@ -24,7 +24,7 @@ shardvox_library(engine
           comm/signals.cpp comm/measure_rates.cpp comm/placement.cpp comm/rates.cpp comm/staged.cpp
           comm/watchdog.cpp
           checkpoint/checkpoint.cpp checkpoint/mirror.cpp checkpoint/ranking.cpp
-          checkpoint/store.cpp
+          checkpoint/set_aside.cpp checkpoint/store.cpp
           train/ballot.cpp train/config.cpp train/identity.cpp train/meter.cpp
           train/preflight.cpp train/progress.cpp
           train/reporter.cpp train/results.cpp train/rules.cpp train/run.cpp

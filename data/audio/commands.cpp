@@ -10,8 +10,8 @@ namespace shardvox::data {
 std::vector<fs::path> files_in_command(const std::string& command, const fs::path& folder) {
   // A word in quotes, or a bare one.
   static const io::Regex word(R"re("[^"]*"|'[^']*'|[^\s|<>;&"']+)re");
-  static const io::Regex program(R"re((^|\|)\s*[^\s|]+)re");
-  const std::string arguments = program.replace(command, " ");
+  static const io::Regex program_or_output(R"re((^|[|;>]+)\s*[^\s|;]+)re");
+  const std::string arguments = program_or_output.replace(command, " ");
   std::vector<fs::path> files;
   for (std::string_view name : word.find_all(arguments)) {
     if (name.starts_with('"') || name.starts_with('\'')) name = name.substr(1, name.size() - 2);

@@ -7,7 +7,8 @@
 
 namespace shardvox::data {
 
-/// The files that it names, other than programs. Relative ones start at `folder`.
+/// The files that it names, other than programs and what it writes. Relative ones start at
+/// `folder`.
 std::vector<fs::path> files_in_command(const std::string& command, const fs::path& folder);
 /// Their sizes and times.
 std::string stamps_in_command(const std::string& command, const fs::path& folder);

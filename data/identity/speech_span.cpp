@@ -27,6 +27,11 @@ std::uint64_t hash_of_sample(ByteRange bytes) {
   return hash(is_digital_silence(sample) ? bytes.text(0, kMostBytes) : sample, bytes.size());
 }
 
+const io::Regex& speed_mark() {
+  static const io::Regex mark(R"(^sp(eed)?\d\.\d+[-_]|[-_]sp(eed)?_?\d\.\d+$)");
+  return mark;
+}
+
 std::string name_of(const Utterance& utterance) {
   return utterance.keyed ? utterance.key : fs::path(utterance.audio.path).stem().string();
 }
@@ -72,17 +77,19 @@ SpeechSpan span_of(const Utterance& utterance, std::uint64_t recording) {
 }
 
 std::string without_speed_mark(std::string_view name) {
-  static const io::Regex mark(R"(^sp(eed)?\d\.\d+[-_]|[-_]sp(eed)?_?\d\.\d+$)");
-  return name.find("sp") == std::string_view::npos ? std::string(name) : mark.replace(name, "");
+  return speed_mark().replace(name, "");
 }
 
 std::string name_of_original(const Utterance& utterance) {
   return without_speed_mark(name_of(utterance));
 }
 
-bool is_named_as_speed_copy(const Utterance& utterance) {
+std::optional<double> speed_in_name(const Utterance& utterance) {
   const std::string name = name_of(utterance);
-  return without_speed_mark(name) != name;
+  if (name.find("sp") == std::string::npos) return std::nullopt;  // most, and far quicker
+  const std::vector<std::string_view> marks = speed_mark().find_all(name);
+  if (marks.empty()) return std::nullopt;
+  return std::stod(std::string(marks.front().substr(marks.front().find('.') - 1)));
 }
 
 }  // namespace shardvox::data

@@ -29,7 +29,8 @@ SpeechSpan span_of(const Utterance& utterance, std::uint64_t recording);
 
 /// Its key or its file's name, without any mark of speed perturbation such as Kaldi's "sp0.9-".
 std::string name_of_original(const Utterance& utterance);
-bool is_named_as_speed_copy(const Utterance& utterance);
+/// The factor in that mark, if it has one.
+std::optional<double> speed_in_name(const Utterance& utterance);
 std::string without_speed_mark(std::string_view name);
 
 }  // namespace shardvox::data

@@ -115,7 +115,7 @@ AudioReader IndexConfig::audio_reader() const {
 
 IndexConfig IndexConfig::for_audio_alone() const {
   return {.manifest = {.allow_commands = manifest.allow_commands,
-                       .trust_manifest = true,
+
                        .audio_only = true},
           .folder = folder,
           .trust_durations = false,  // a piece is cut by the length

@@ -64,7 +64,7 @@ std::uint16_t flags_of(const Utterance& utterance, bool is_well_formed, const Au
   std::uint16_t flags = 0;
   if (!utterance.problem.empty()) flags |= IndexEntry::kProblem;
   if (!utterance.problem.empty() && is_well_formed) flags |= IndexEntry::kUnreadable;
-  if (is_named_as_speed_copy(utterance)) flags |= IndexEntry::kSpeedCopy;
+  if (speed_in_name(utterance)) flags |= IndexEntry::kSpeedCopy;
   if (!lies_in_a_shard(audio)) return flags;
   flags |= IndexEntry::kPacked;
   if (audio.in_row_group()) flags |= IndexEntry::kInRowGroup;
@@ -254,14 +254,14 @@ class Writer {
       first = end;
     }
     if (utterances == 0) return;
-    // With no columns that could be times, each text is as another person heard it.
-    constexpr double kToleratedBesideNumbers = 0.05;
+    // The fewer columns could be times, the likelier each text is as another person heard it.
+    constexpr std::array kToleratedShares{1.0, 0.5, 0.05};
     Reading& reading = state_.totals.reading;
-    const bool may_have_times = reading.left_numbers.size() >= 2;
+    const std::size_t columns = std::min(reading.left_numbers.size(), kToleratedShares.size() - 1);
     reading.doubt(
         "one recording is used to its end under several transcripts. If they are segments of it, "
         "name their times with data.start_column and data.end_column",
-        {manifest, utterances, may_have_times ? kToleratedBesideNumbers : 1});
+        {manifest, utterances, kToleratedShares.at(columns)});
   }
 
  private:

@@ -60,11 +60,13 @@ bool looks_like_a_duration(const std::string& column) {
   return duration.occurs_in(column);
 }
 
-/// Also a clock time such as 00:01:02,500, but not a date.
+/// Also a clock time such as 00:01:02,500, one with a unit, a pair or a range, but not a date.
 bool holds_number(const Json& value) {
+  if (value.is_array()) return value.size() == 2 && value[0].is_number() && value[1].is_number();
   if (!value.is_string()) return value.is_number();
-  const std::string_view text = trim(value.get_ref<const std::string&>());
-  return !text.empty() && text.find_first_not_of("0123456789.,:") == std::string_view::npos;
+  static const io::Regex time(R"(^\s*(\d[\d.,:]*\s*(m?s|sec)?)(\s*(-|-->)\s*(?1))?\s*$)");
+  const auto& text = value.get_ref<const std::string&>();
+  return text.find_first_of("0123456789") < 2 && time.occurs_in(text);
 }
 
 /// Whether the column of that name, or a key inside it, was taken.

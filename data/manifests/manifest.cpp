@@ -80,11 +80,15 @@ void check_text_is_no_path(const Utterance& utterance, const fs::path& base, Rea
   constexpr const char* kCause =
       "the transcript is a file's path. Put the words in the manifest, or give the folder if each "
       "text file lies beside its audio";
-  if (!looks_like_a_file(trim(utterance.text))) return;
-  const fs::path named = portable(std::string(trim(utterance.text)));
+  const std::string text(trim(utterance.text));
+  const bool has_known_suffix = looks_like_a_file(text);
+  if (!has_known_suffix && (text.find(' ') != std::string::npos || text.ends_with('.'))) return;
+  const fs::path named = portable(text);
   const fs::path audio = utterance.audio.path;
+  const bool is_named_as_audio = named.has_extension() && named.stem() == audio.stem();
+  if (!has_known_suffix && !is_named_as_audio) return;
   const bool is_clearly_a_path =
-      named.stem() == audio.stem() || present(base / named) || present(audio.parent_path() / named);
+      is_named_as_audio || present(base / named) || present(audio.parent_path() / named);
   reading.doubt(
       is_clearly_a_path ? kCause : std::string(kCause) + ", unless it was dictated",
       {.where = utterance.where(), .tolerated_share = is_clearly_a_path ? 0 : kToleratedShare});

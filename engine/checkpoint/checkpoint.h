@@ -64,6 +64,8 @@ class Checkpoint {
 
   const fs::path& folder() const { return folder_; }
   const JsonObject& index() const { return index_; }
+  /// Equal for all the checkpoints of a run; empty if its release gave it none.
+  std::string run_id() const { return index_.get<std::string>("run", ""); }
   int64_t step() const { return index_.get<int64_t>("step"); }
 
   /// Whole tensors of one kind, each read from whichever ranks' files hold the range asked for.

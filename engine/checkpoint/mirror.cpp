@@ -85,9 +85,12 @@ void Mirror::restore(const std::string& remote, const fs::path& folder, const fs
   done.get();
 }
 
-Mirror::Mirror(std::string remote, fs::path folder, fs::path scratch,
+Mirror::Mirror(std::string remote, std::string run_id, fs::path folder, fs::path scratch,
                const std::vector<fs::path>& former)
-    : remote_(std::move(remote)), folder_(std::move(folder)), scratch_(std::move(scratch)) {
+    : remote_(std::move(remote)),
+      run_id_(std::move(run_id)),
+      folder_(std::move(folder)),
+      scratch_(std::move(scratch)) {
   for (const auto& folders : {list(folder_), former}) {
     for (const fs::path& each : folders) known_.insert(identity_in(checksums_of(each)));
   }
@@ -154,6 +157,15 @@ void Mirror::survey(const std::stop_token& stop) {
     require(sums);
     (known_.contains(identity_in(sums.output)) ? own_ : foreign).insert(name);
     uploaded_[name] = sums.output;
+  }
+  for (const std::string& name : foreign) {
+    const RcloneResult index =
+        rclone({"cat"}, {remote_child(remote_, name + "/" + kIndexFile)}, stop);
+    require(index);
+    const bool is_another_runs = Json::parse(index.output).value("run", run_id_) != run_id_;
+    if (is_another_runs)
+      throw std::runtime_error(
+          fmt::format("it holds {} of another run. Give this run another checkpoint.mirror", name));
   }
   foreign_ = std::move(foreign);
 }

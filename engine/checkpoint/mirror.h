@@ -23,7 +23,7 @@ class Mirror {
                       const std::function<void()>& tick);
 
   /// `former` are checkpoints that the run has set aside; their copies on the remote may go.
-  Mirror(std::string remote, fs::path folder, fs::path scratch,
+  Mirror(std::string remote, std::string run_id, fs::path folder, fs::path scratch,
          const std::vector<fs::path>& former);
 
   /// The folder has changed.
@@ -36,14 +36,16 @@ class Mirror {
   void work(const std::stop_token& stop);
   /// Does one upload or deletion, and returns false if there was none to do. Throws on failure.
   bool advance(const std::stop_token& stop);
-  /// Tells this run's checkpoints on the remote from any others, by their checksums.
+  /// Tells this run's checkpoints on the remote from any others, by their checksums. Throws if the
+  /// remote is another run's.
   void survey(const std::stop_token& stop);
-  /// Throws if another run's checkpoint would be taken for one of these, or for a later one.
+  /// Throws if a resume would take a foreign checkpoint for one of these, or for a later one.
   void require_no_rival(const std::vector<fs::path>& local) const;
   void upload(const std::string& name, const std::stop_token& stop);
   void remove(const std::string& name, bool marker_only, const std::stop_token& stop) const;
 
   std::string remote_;
+  std::string run_id_;
   fs::path folder_;
   fs::path scratch_;
 

@@ -6,12 +6,11 @@
 #include "engine/base/log.h"
 #include "engine/base/rclone.h"
 #include "engine/base/safetensors.h"
+#include "engine/checkpoint/set_aside.h"
 
 namespace shardvox::checkpoint {
 
 namespace {
-
-constexpr const char* kSetAside = "set-aside";
 
 std::optional<Checkpoint> open(const fs::path& folder, comm::Job& job) {
   std::optional<Checkpoint> checkpoint;
@@ -118,14 +117,14 @@ bool Store::take_best_before(const Checkpoint& start) {
   });
 }
 
-void Store::start_mirror() {
+void Store::start_mirror(const std::string& run_id) {
   if (!job_.leads() || config_.mirror.empty()) return;
   std::vector<fs::path> former;
   if (const fs::path aside = folder_.parent_path() / kSetAside; fs::exists(aside)) {
     for (const auto& job : fs::directory_iterator(aside))
       std::ranges::copy(list(job), std::back_inserter(former));
   }
-  mirror_.emplace(config_.mirror, folder_, scratch_, former);
+  mirror_.emplace(config_.mirror, run_id, folder_, scratch_, former);
 }
 
 void Store::begin(Contents contents, Weights pieces) {

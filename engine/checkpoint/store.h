@@ -25,7 +25,7 @@ class Store {
   /// Links or copies the best checkpoints of the run that `start` is from, up to its step, into
   /// this one. Returns whether `start` was among them.
   bool take_best_before(const Checkpoint& start);
-  void start_mirror();
+  void start_mirror(const std::string& run_id);
 
   /// Starts writing this rank's pieces in the background. They must not change until finish().
   void begin(Contents contents, Weights pieces);

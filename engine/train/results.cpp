@@ -28,7 +28,7 @@ std::vector<int64_t> write_final(const Config& config, const Task& task,
   if (chosen.empty()) chosen.emplace_back(checkpoint::list(checkpoints).back());
 
   const Weights weights = task.average(checkpoint::weights_to_average(chosen));
-  folder.final_folder().write([&](const fs::path& staged) { task.write_model(staged, weights); });
+  folder.write_final([&](const fs::path& staged) { task.write_model(staged, weights); });
   std::vector<int64_t> steps;
   std::ranges::transform(chosen, std::back_inserter(steps), &checkpoint::Checkpoint::step);
   return steps;

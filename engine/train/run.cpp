@@ -1,5 +1,7 @@
 #include "engine/train/run.h"
 
+#include <random>
+
 #include "engine/base/log.h"
 #include "engine/train/preflight.h"
 #include "engine/train/results.h"
@@ -10,6 +12,11 @@ namespace {
 constexpr const char* kSummaryFile = RunFolder::kSummaryFile;
 /// Says which run a summary is of, for when its checkpoints have been deleted.
 constexpr const char* kIdentityFile = ".identity.json";
+
+std::string new_run_id() {
+  std::random_device random;
+  return fmt::format("{:08x}{:08x}", random(), random());
+}
 
 Json values_by_set(const std::vector<checkpoint::Score>& scores) {
   Json values;
@@ -45,6 +52,9 @@ void Run::restore() {
   if (zero.memory_advice.empty()) zero.memory_advice = terms.to_save_memory;
 
   const std::optional<checkpoint::Checkpoint> start = store_.find_start();
+  run_id_ = runtime_.job.from_leader(
+      [&] { return start && !start->run_id().empty() ? start->run_id() : new_run_id(); });
+  folder_.set_run_id(run_id_);
   Weights means;
   Weights variances;
   if (start) {
@@ -194,7 +204,7 @@ void Run::begin() {
   const bool needs_the_best = config_.checkpoint.final != checkpoint::Config::Final::last;
   if (foreign_start_ && needs_the_best && store_.take_best_before(*foreign_start_))
     saved_step_ = progress_.step;
-  store_.start_mirror();
+  store_.start_mirror(run_id_);
   if (progress_.step > 0) log::info("resuming after step {}", progress_.step);
   if (!runtime_.job.leads()) return;
   folder_.files().remove_file(kSummaryFile);
@@ -218,7 +228,7 @@ void Run::save(const std::vector<checkpoint::Score>& scores, bool is_last, bool 
   saver_->begin(std::move(contents), is_last);
   saved_step_ = progress_.step;
   saved_step_is_interim_ = interim;
-  has_new_changes_ = false;
+  has_saved_ = true;
 }
 
 void Run::add_scores(const std::vector<checkpoint::Score>& scores, bool is_worth_keeping) {
@@ -231,7 +241,7 @@ void Run::finish_saving() {
   store_.finish();
   Json fields = Json::object();
   if (saved_step_is_interim_) fields["interim"] = false;
-  if (has_new_changes_ && finished()) {  // no step was left, so no new checkpoint records them
+  if (finished() && !has_saved_) {  // no step was left, so no new checkpoint has these
     fields.update(identity());
     fields["changes"] = changes_;
   }

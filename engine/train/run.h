@@ -20,6 +20,7 @@ class Run {
   void restore();
 
   zero::Engine& engine() { return *engine_; }
+  const std::string& id() const { return run_id_; }
   RunFolder& folder() { return folder_; }
   checkpoint::Store& store() { return store_; }
   Saver& saver() { return *saver_; }
@@ -65,7 +66,9 @@ class Run {
   void take_over(const Handover& handover);
   /// What a later job is compared with.
   Json identity() const {
-    return {{"identity", to_identity(invariants_)}, {"settings", settings_.to_json()}};
+    return {{"run", run_id_},
+            {"identity", to_identity(invariants_)},
+            {"settings", settings_.to_json()}};
   }
   /// For rank 0.
   bool summary_says_concluded() const;
@@ -82,6 +85,7 @@ class Run {
   std::optional<zero::Engine> engine_;
   std::optional<Saver> saver_;
   std::vector<Invariant> invariants_;
+  std::string run_id_;
   Progress progress_;
   std::vector<checkpoint::Score> start_scores_;
   int64_t last_step_ = 0;
@@ -90,6 +94,7 @@ class Run {
   std::optional<checkpoint::Checkpoint> foreign_start_;  ///< if it lies in another folder
   Json changes_ = Json::array();                         ///< as Resumption has them
   bool has_new_changes_ = false;
+  bool has_saved_ = false;  ///< in this job
 };
 
 }  // namespace shardvox::train

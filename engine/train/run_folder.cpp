@@ -1,10 +1,12 @@
 #include "engine/train/run_folder.h"
 
+#include <fstream>
 #include <random>
 #include <regex>
 
 #include "engine/base/error.h"
 #include "engine/checkpoint/checkpoint.h"
+#include "engine/checkpoint/set_aside.h"
 
 namespace shardvox::train {
 namespace {
@@ -26,6 +28,23 @@ bool appears(const fs::path& path, Activity& activity) {
     std::this_thread::sleep_for(kRetryPeriod);
   }
   return false;
+}
+
+bool starts_with_text(const fs::path& path, std::string_view start) {
+  std::string head(start.size(), '\0');
+  std::ifstream(path).read(head.data(), std::ssize(head));
+  return head == start;
+}
+
+/// By its checkpoints or, if it was killed before the first, by its metrics and resolved config.
+bool holds_earlier_run(const fs::path& folder) {
+  const auto has_index = [](const fs::path& each) {
+    return fs::exists(each / checkpoint::kIndexFile);
+  };
+  if (std::ranges::any_of(checkpoint::list(folder / "checkpoints"), has_index)) return true;
+  return fs::exists(folder / RunFolder::kMetricsFile) &&
+         fs::is_regular_file(folder / kConfigFile) &&
+         read_file(folder / kConfigFile).find("\nmirror_wait_seconds = ") != std::string::npos;
 }
 
 bool is_among(const fs::path& file, const std::vector<fs::path>& files) {
@@ -83,16 +102,7 @@ void RunFolder::claim_files() {
   const fs::path& path = config_.output_dir;
   gate_.protect(config_.inputs);
   files_.emplace(gate_, Output{"output_dir", path, "train"});
-  const auto has_index = [](const fs::path& each) {
-    return fs::exists(each / checkpoint::kIndexFile);
-  };
-  if (!files_->is_own() && std::ranges::any_of(checkpoint::list(path / "checkpoints"), has_index)) {
-    // The run is from a release that kept no receipts.
-    const bool has_final = fs::exists(path / kFinal / checkpoint::kModelFile) ||
-                           (fs::exists(path / kSummaryFile) && fs::is_directory(path / kFinal));
-    if (has_final) final_folder().adopt();
-    files_->adopt();
-  }
+  if (!files_->is_own() && holds_earlier_run(path)) adopt_files();
   if (!files_->is_own()) {
     check_results();
     if (!is_among(path / kConfigFile, config_.inputs)) files_->check_file(kConfigFile);
@@ -101,6 +111,31 @@ void RunFolder::claim_files() {
   }
   files_->claim_log(kMetricsFile);
   for (const std::string& name : task_files_.logs) files_->claim_log(name);
+}
+
+void RunFolder::adopt_files() {
+  const fs::path& path = config_.output_dir;
+  std::vector<std::string> replaced{kConfigFile};
+  for (const auto& [name, content] : task_files_.fixed) replaced.push_back(name);
+  for (const std::string& name : replaced) {
+    if (fs::is_regular_file(path / name)) checkpoint::keep_copy_aside(path / name);
+  }
+  if (starts_with_text(config_.trace, "{\"traceEvents\":["))
+    FileReceipt{trace().writer_id(), checksum_of(config_.trace, gate_.tick())}.attach(
+        config_.trace, without_links(config_.trace));
+  files_->adopt();
+}
+
+bool RunFolder::has_adopted_final() const {
+  const fs::path folder = config_.output_dir / kFinal;
+  const auto lies_in_it = [&](const fs::path& input) { return lies_in(input, folder); };
+  return files_->is_adopted() && fs::is_directory(folder) && !FolderReceipt::read(folder) &&
+         std::ranges::none_of(config_.inputs, lies_in_it);
+}
+
+void RunFolder::write_final(const OutputFolder::Fill& fill) {
+  if (has_adopted_final()) checkpoint::move_aside(config_.output_dir / kFinal);
+  final_folder().write(fill);
 }
 
 void RunFolder::clear_scratch() const {
@@ -117,7 +152,7 @@ void RunFolder::clear_scratch() const {
 }
 
 void RunFolder::check_results() {
-  final_folder().check();
+  if (!has_adopted_final()) final_folder().check();
   files_->check_file(kSummaryFile);
   for (const auto& [name, content] : task_files_.fixed) files_->check_file(name);
   if (!config_.trace.empty()) gate_.check_file(trace());

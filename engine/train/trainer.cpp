@@ -266,7 +266,7 @@ int train(const Config& config, const Settings& settings, Task& task, comm::Runt
     log::info(
         "{} is already finished, so nothing was done. For a new run, choose another output_dir",
         config.output_dir.string());
-    run.store().start_mirror();  // the last job may have ended before its uploads did
+    run.store().start_mirror(run.id());  // the last job may have ended before its uploads did
     run.store().flush();
     return kFinished;
   });

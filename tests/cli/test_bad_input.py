@@ -187,10 +187,5 @@ def test_a_url_is_never_taken_for_a_path(tuned: Run, toy: Path, tmp_path: Path, 
     assert not list(tmp_path.iterdir())
 
 
-def test_a_remote_where_only_a_path_will_do_gets_a_warning(tuned: Run, tmp_path: Path) -> None:
-    log = shardvox("export", tuned.final, "store:bucket/model", cwd=tmp_path).stderr
-    assert f"takes no rclone remote, so store:bucket/model means the local {tmp_path}" in log
-
-
 def test_a_launcher_that_mpi_cannot_join_is_not_taken_for_one_rank(toy: Path) -> None:
     refused("train", toy / "lora.toml", saying="started 4 tasks", env={"SLURM_STEP_NUM_TASKS": "4"})

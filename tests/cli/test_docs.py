@@ -27,7 +27,7 @@ def test_each_recipe_trains(
     pretrained = tomllib.loads(recipe.read_text())["model"].get("pretrained")
     stand_ins = [
         f"data.train={toy / 'held.jsonl'}",
-        f"data.valid={toy / 'held.jsonl'}",
+        f"data.valid={toy / 'few.jsonl'}",
         "decode.max_tokens_per_second=0",
     ]
     if pretrained:

@@ -110,7 +110,7 @@ def test_a_speaker_with_most_of_the_speech_is_trained_on(
     speakers = [*range(5), *[most] * 35]
     rows = [{**row, "speaker": who} for row, who in zip(rows_of(toy / "train.jsonl"), speakers)]
     manifest = write_manifest(tmp_path / "m", rows)
-    assert "held out 2 of" in shardvox("init", whispers["english"] / "model", manifest).stderr
+    assert "held out 1 of" in shardvox("init", whispers["english"] / "model", manifest).stderr
 
 
 def test_its_split_keeps_speakers_apart_and_long_audio_out(
@@ -121,8 +121,7 @@ def test_its_split_keeps_speakers_apart_and_long_audio_out(
     soundfile.write(tmp_path / "long.wav", np.zeros(16000 * 31), 16000)
     long = {"source": str(tmp_path / "long.wav"), "target": "a", "speaker": 0, "language": "de"}
     manifest = write_manifest(tmp_path / "m", [*rows, long])
-    config, values = init(tmp_path, whispers["turbo"] / "model", manifest)
-    assert values["data"]["max_seconds"] == 30
+    config, values = init(tmp_path, whispers["turbo"] / "model", manifest, "data.max_seconds=30")
     assert "language" not in values["data"]
 
     run = train(config, tmp_path / "run", *BRIEF)

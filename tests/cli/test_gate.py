@@ -168,7 +168,8 @@ def test_another_recordings_subtitles_of_the_same_name_are_not_replaced(
 ) -> None:
     options = [SHORT, "--format=srt", "--output", talks.parent / "subtitles"]
     shardvox("transcribe", tuned.final, talks / "a.wav", *options)
-    other = shutil.copy(talks / "b.wav", talks.parent / "a.wav")
+    content = (talks / "a.wav").read_bytes()
+    (other := talks.parent / "a.wav").write_bytes(content[:44] + content[-2:] + content[44:-2])
     refused("transcribe", tuned.final, other, *options, saying="did not write")
 
 
@@ -179,7 +180,7 @@ def test_no_input_is_replaced_even_with_overwrite(toy: Path, tuned: Run, talks: 
     (link := talks / "link.html").symlink_to(manifest)
     before = {path: path.read_bytes() for path in talks.parent.rglob("*") if path.is_file()}
     for words, saying in (
-        (["transcribe", model, "--output", *sorted(talks.glob("*.wav"))], "named as a recording"),
+        (["transcribe", model, "--output", *sorted(talks.glob("*.wav"))], "another recording"),
         (["transcribe", model, bare, "--output", model / "model.json"], "the input"),
         (["eval", model, manifest, "--hypotheses", bare], "the input"),
         (["eval", model, manifest, "--report", link], "the input"),
@@ -217,6 +218,42 @@ def test_a_run_lives_beside_its_users_config_and_notes(own_toy: Path) -> None:
     (run.final / "model.json").write_text(MINE)
     refused("train", config, f"output_dir={own_toy}", "train.max_steps=3", saying="been edited")
     assert len(run.steps) == 2
+
+
+def test_a_new_run_in_an_old_place_replaces_neither_its_model_nor_its_export(
+    toy: Path, tmp_path: Path
+) -> None:
+    config = toy / "lora.toml"
+    run = train(config, tmp_path / "run", "train.max_steps=1")
+    shardvox("export", run.final, out := tmp_path / "out")
+    shutil.rmtree(run.folder / "checkpoints")
+    (run.folder / "summary.json").unlink()
+    words = ["train", config, f"output_dir={run.folder}", "train.max_steps=2"]
+    refused(*words, saying="final is there already")
+    shardvox(*words, "--overwrite")
+    refused("export", run.final, out, saying="is there already")
+
+
+def test_what_an_earlier_release_wrote_is_set_aside_since_it_may_have_been_edited(
+    tmp_path: Path,
+) -> None:
+    for name in ("version_1", "394f51f"):
+        shutil.copytree(ROOT / "tests/release" / name, tmp_path / name)
+    folder = tmp_path / "394f51f/composed"
+    run = Run(folder / "run")
+    for name in ("final", "average"):
+        shutil.copytree(folder / "final", run.folder / name)
+        (run.folder / name / "adapter/adapter_config.json").write_text(MINE)
+    (run.folder / "config.toml").write_text(MINE)
+    (trace := run.folder / "trace.json").write_text('{"traceEvents":[]}')
+    train(folder / "config.toml", run.folder, f"train.trace={trace}")
+    shardvox("average", run.folder, "--last=1")
+    kept = [
+        path
+        for path in run.folder.rglob("*.*")
+        if path.is_file() and path.read_bytes() == MINE.encode()
+    ]
+    assert [path.relative_to(run.folder).parts[0] for path in kept] == ["set-aside"] * 3
 
 
 def test_an_export_and_an_average_replace_only_their_own(

@@ -20,6 +20,9 @@ from tests.support.recipes import (
     toy_in_place,
 )
 
+# The recipes warm up for longer than the toy's epochs last.
+ONE_STEP = ["train.max_steps=100000", "train.max_steps=1"]
+
 
 def settings_of(config: Path) -> dict:
     return tomllib.loads(config.read_text())
@@ -67,7 +70,7 @@ def test_a_funasr_recipe_with_overrides_and_references(toy: Path, tmp_path: Path
     assert (found["seed"], found["output_dir"]) == (15, str(tmp_path / "exp/adamw: a"))
     assert found["valid"]["every_steps"] == 1000
     assert "audio_adaptor_conf.dropout_rate = 0.1" in lacking(config)
-    data = [f"data.valid={toy / 'held.jsonl'}", "train.max_steps=1"]
+    data = [f"data.valid={toy / 'few.jsonl'}", *ONE_STEP]
     assert train(config, tmp_path / "run", *toy_in_place(toy), *data).validations
 
 
@@ -91,7 +94,7 @@ def test_a_funasr_command_with_no_file_takes_the_models_own(
     found = settings_of(config)
     assert found["model"] == {"pretrained": str(model), "freeze": ["*"]}
     assert found["lora"]["targets"] == ["q_proj", "v_proj"]
-    assert (train(config, tmp_path / "run", "train.max_steps=1").final / "adapter").exists()
+    assert (train(config, tmp_path / "run", *ONE_STEP).final / "adapter").exists()
 
 
 def test_a_wenet_recipe_with_its_flags(whispers: dict, tmp_path: Path) -> None:
@@ -123,7 +126,7 @@ def test_a_wenet_recipe_with_its_flags(whispers: dict, tmp_path: Path) -> None:
     for flagged in ("ctc_weight", "spec_sub"):
         assert flagged in lacking(config)
     assert "lsm_weight" not in lacking(config)
-    stand_in = [f"model.pretrained={folder / 'model'}", "train.max_steps=1"]
+    stand_in = [f"model.pretrained={folder / 'model'}", *ONE_STEP]
     assert train(config, tmp_path / "run", *stand_in).steps
 
 
@@ -144,7 +147,7 @@ def test_an_osum_recipe_trains_what_it_names(
         assert settings_of(config)["model"]["freeze"] == []
         return
     stand_ins = [*toy_in_place(toy), "model.projector.hidden=9", "model.allow_missing=projector"]
-    run = train(config, tmp_path / "run", *stand_ins, "train.max_steps=1")
+    run = train(config, tmp_path / "run", *stand_ins, *ONE_STEP)
     header = (run.checkpoint(1) / "rank-00000.safetensors").read_bytes()
     scopes = ("encoder", "projector", "decoder")
     assert {scope for scope in scopes if f'"mean/{scope}.'.encode() in header} == trained

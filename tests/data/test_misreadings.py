@@ -48,6 +48,16 @@ MISREAD = {
         "under several transcripts",
         "data.start_column=debut data.end_column=fin",
     ),
+    "a pair": (
+        lambda n, row: {"source": row["source"][:-5] + "0.wav", "stamp": [n / 9, 2]},
+        "under several transcripts",
+        "data.start_column=stamp.0 data.end_column=stamp.1",
+    ),
+    "another suffix": (
+        lambda n, row: {"target": Path(row["source"]).stem + ".wrd"},
+        "a file's path",
+        TRUST,
+    ),
     "two texts": (
         lambda n, row: {"transcription": "A"},
         "target and transcription",

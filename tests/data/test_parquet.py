@@ -44,8 +44,9 @@ def test_the_shuffled_order_is_the_same_on_any_ranks_and_across_a_resume(
 
     # The first epoch has each row once that was not held out, and the second has another order.
     held = check(one.folder / "held_out.jsonl")
-    assert sum(seconds[:4]) + held["seconds"] == pytest.approx(check(data)["seconds"])
-    assert seconds[4:] != seconds[:2]
+    steps = one.column("epoch").count(1)
+    assert sum(seconds[:steps]) + held["seconds"] == pytest.approx(check(data)["seconds"])
+    assert seconds[steps] != seconds[0]
     unpacked = sum(path.stat().st_size for path in tmp_path.glob("index/**/*"))
     assert unpacked < data.stat().st_size / 20
 

@@ -23,9 +23,9 @@ def test_the_log_and_check_data_say_once_which_keys_were_taken_and_left(
         "not used: clip.begin, transcription\n"
     )
     doubt = f"{manifest}: what looks like a segment's time is not used: clip.begin."
-    words = [f"data.train={manifest}", "train.max_steps=0"]
+    words = [f"data.train={manifest}", "train.max_steps=0", "data.trust_manifest=true"]
     log = train(toy / "lora.toml", tmp_path / "run", *words, ranks=2).log
-    for output in (log, shardvox("check-data", manifest).stdout):
+    for output in (log, shardvox("check-data", manifest, status=2).stdout):
         assert (output.count(reading), output.count(doubt)) == (1, 1)
 
     report = check(manifest, "data.text_column=transcription", "data.ignore_columns=clip")
@@ -102,8 +102,8 @@ def test_control_characters_from_a_manifest_never_reach_the_terminal(
         shardvox("check-data", manifest, status=2),
         shardvox("check-data", manifest, "--json", status=2),
         shardvox("train", toy / "lora.toml", f"data.train={manifest}", out, status=2),
-        shardvox("eval", tuned.final, manifest, skip, brief),
-        shardvox("audit", tuned.final, manifest, skip, brief),
+        shardvox("eval", tuned.final, manifest, skip, brief, "data.trust_manifest=true"),
+        shardvox("audit", tuned.final, manifest, skip, brief, "data.trust_manifest=true"),
     ):
         output = result.stdout + result.stderr
         assert "title" in output

@@ -122,6 +122,25 @@ def test_copies_at_other_speeds_stay_with_their_original(
     assert split.held_out(copies + rows, "data.allow_commands=true") == held + held
 
 
+def test_speed_copies_find_their_original_among_namesakes_or_without_one(
+    split: Splitter, rows: Rows, tmp_path: Path
+) -> None:
+    def copies(speeds: list[str]) -> Rows:
+        made = []
+        for number, row in enumerate(rows[:24]):
+            (folder := tmp_path / f"speaker{number}").mkdir(exist_ok=True)
+            samples, rate = soundfile.read(row["source"], frames=8000)
+            for place, mark in enumerate(speeds):
+                soundfile.write(path := folder / f"001{mark}.wav", samples[place:], rate)
+                made.append({"source": str(path), "target": row["target"]})
+        return made
+
+    for corpus in (copies(["", "_sp0.9"]), copies(["_sp0.9", "_sp1.0"])):
+        held = split.held_out(corpus)
+        assert held[::2] == held[1::2]
+        assert split.held_out(corpus[::-1]) == held[::-1]
+
+
 def test_segments_are_split_one_by_one_and_those_that_share_speech_stay_apart(
     split: Splitter, rows: Rows, tmp_path: Path
 ) -> None:
@@ -142,6 +161,9 @@ def test_segments_are_split_one_by_one_and_those_that_share_speech_stay_apart(
     sliding = split.run(segments(6), FRACTION)
     clear = [s for s in range(0, 150, 3) if not starts & {s - 3, s, s + 3}]
     assert utterances_trained(sliding) == len(clear)
+    allowed = split.run(segments(6), FRACTION, "data.allow_overlap=true")
+    for run in (sliding, allowed):
+        assert "already finished" in train(run.folder / "config.toml", run.folder).log
 
 
 @pytest.mark.parametrize("trusted", ["false", "true"])
@@ -150,7 +172,9 @@ def test_what_is_in_the_validation_set_is_left_out_of_training(
 ) -> None:
     rows = [{**row, "duration": soundfile.info(row["source"]).duration} for row in rows[:100]]
     copy = {**rows[0], "source": str(shutil.copy(rows[0]["source"], tmp_path / "copy.wav"))}
-    valid = write_manifest(tmp_path / "valid.jsonl", [copy, *rows[-4:]])
+    (tmp_path / "link").symlink_to(Path(rows[0]["source"]).parent)
+    linked = [{**row, "source": f"link/{Path(row['source']).name}"} for row in rows[-4:]]
+    valid = write_manifest(tmp_path / "valid.jsonl", [copy, *linked])
     settings = [f"data.valid={valid}", f"data.trust_durations={trusted}", "train.max_steps=1"]
     run = split.run(rows, *settings)
     assert utterances_trained(run) == 95
@@ -202,6 +226,30 @@ def utterances_by_phase(card: str) -> list[int]:
     return [int(line.split()[1]) for line in card.splitlines() if line.startswith("On ")]
 
 
+def test_a_model_with_no_record_is_traced_through_its_runs_unless_their_data_has_changed(
+    split: Splitter, rows: Rows, tmp_path: Path
+) -> None:
+    def without_record(run: Run) -> Run:
+        """As release 394f51f left its results."""
+        (run.final / "speech.bin").unlink()
+        model = json.loads((run.final / "model.json").read_text())
+        del model["history"]["overlapping"]
+        (run.final / "model.json").write_text(json.dumps(model))
+        return run
+
+    seen, new = (
+        write_manifest(tmp_path / f"{name}.jsonl", part)
+        for name, part in (("seen", rows[:3]), ("new", rows[50:53]))
+    )
+    first = without_record(split.run(rows[:20]))
+    settings = [f"model.from={first.final}", f"data.valid=[{seen},{new}]", "train.max_steps=1"]
+    second = without_record(split.run(rows[20:40], *settings, "data.allow_overlap=true"))
+    card = card_of(second.final)
+    assert ("| seen |" in card, "| new | This one |" in card) == (False, True)
+    write_manifest(first.folder.with_suffix(".jsonl"), rows[100:120])
+    assert "This one" not in card_of(second.final)
+
+
 def test_with_nothing_unseen_train_refuses_to_hold_out_and_init_does_not_try(
     split: Splitter, toy: Path, tmp_path: Path
 ) -> None:
@@ -227,7 +275,7 @@ def test_a_released_runs_split_holds_through_later_jobs_and_into_a_second_phase(
     expected = json.loads((released / "composed/expected.json").read_text())["held_out"]
     for steps in (5, 6):
         first = train(config, out, f"train.max_steps={steps}")
-    assert "| held_out | This one |" in card_of(first.final)
+    assert r"| held\_out | This one |" in card_of(first.final)
 
     for record in out.rglob("speech.bin"):  # as that release left its results
         record.unlink()

@@ -64,7 +64,7 @@ def test_audio_that_is_probably_misread_gets_a_warning_with_its_cause(tmp_path: 
         "zeros.wav,,,open the gate": "the audio is silent",
     }
     (table := tmp_path / "m.csv").write_text("\n".join(["file_name,start,end,text", *causes]))
-    report = check(table)
+    report = check(table, "data.trust_manifest=true")
     assert report["seconds"] == pytest.approx(1.1 * len(causes))  # the clip keeps its start
     reasons = {warning["where"]: warning["reason"] for warning in report["warnings"]}
     assert len(report["warnings"]) == len(causes)

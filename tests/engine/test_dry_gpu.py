@@ -56,6 +56,7 @@ def test_a_run_trains_validates_decodes_and_saves_with_no_fault(
     run = gpu.train(
         config,
         *(f"data.train={manifest}", f"data.valid={manifest}", "data.micro_batch_seconds=3"),
+        "data.allow_overlap=true",
         *(f"zero.stage={stage}", f"train.precision={precision}", "zero.bucket_elements=40000"),
         *("device=cuda", "model.freeze=[]", "train.max_steps=3", "valid.every_epochs=0"),
         *("valid.decode=true", "decode.max_tokens_per_second=0", "checkpoint.every_steps=2"),
@@ -245,6 +246,7 @@ def test_a_share_too_small_for_a_gpu_gets_a_warning_and_the_recipe_does_not(
 ) -> None:
     def log_of(*settings: str) -> str:
         data = [f"data.{name}={full_size.parent / 'train.jsonl'}" for name in ("train", "valid")]
+        data.append("data.allow_overlap=true")
         model = f"model.pretrained={full_size.parent / 'model'}"
         # The first launch fails, which spares loading the model.
         recipe = ROOT / "configs/qwen3_asr.toml"

@@ -153,7 +153,11 @@ def test_a_run_resumes_on_other_ranks_from_a_snapshot_and_validates_as_on_the_cp
     gpu: DryGpu, recipe: Recipe, sm: int
 ) -> None:
     config, settings = recipe("qwen3_asr")
-    settings += [f"data.valid={gpu.folder / 'clips.jsonl'}", "valid.decode=true"]
+    settings += [
+        f"data.valid={gpu.folder / 'clips.jsonl'}",
+        "valid.decode=true",
+        "data.allow_overlap=true",
+    ]
     settings += ["decode.max_tokens_per_second=1", "valid.every_epochs=0", "train.max_steps=5"]
     exact = train(config, gpu.folder / "cpu", *settings, "device=cpu")
     saves = ["checkpoint.every_steps=2", "checkpoint.keep_last=3", "zero.stage=3"]

@@ -76,6 +76,7 @@ def test_a_signal_ends_a_validation_and_the_resume_does_it(
     long = write_manifest(tmp_path / "long.jsonl", rows * (count // 200 + 1))
     settings = ["valid.at_start=false", "valid.every_steps=2", f"valid.decode={decodes}"]
     settings += ["train.max_steps=3", "decode.batch_size=1", "decode.max_repeats=0"]
+    settings.append("data.allow_overlap=true")
     with started(toy / "lora.toml", tmp_path / "run", *settings, f"data.valid={long}") as job:
         job.reach(2)
         job.process.send_signal(signal.SIGUSR1)

@@ -98,7 +98,7 @@ def test_in_16_bits_offload_and_a_late_loss_change_no_bit(
         "valid.decode=true",
         "decode.max_tokens_per_second=0",
     ]
-    settings += ["fp16.initial_scale_power=19", "fp16.loss_scale_window=2"] * (precision == "fp16")
+    settings += ["fp16.initial_scale_power=22", "fp16.loss_scale_window=2"] * (precision == "fp16")
     usual = train(toy / "lora.toml", tmp_path / "usual", *settings, ranks=2)
     lean = train(
         toy / "lora.toml",
@@ -132,8 +132,9 @@ def test_unit_major_traffic_does_not_grow_with_micro_batches(toy: Path, tmp_path
 def test_codes_do_not_depend_on_the_layout_and_survive_a_resume(
     toy: Path, tmp_path: Path, smaller: str
 ) -> None:
-    config, settings = toy / "lora.toml", [*BUSY, smaller, f"data.valid={toy / 'held.jsonl'}"]
-    exact = train(config, tmp_path / "exact", *BUSY, "zero.stage=0")
+    valid = f"data.valid={toy / 'held.jsonl'}"
+    config, settings = toy / "lora.toml", [*BUSY, smaller, valid]
+    exact = train(config, tmp_path / "exact", *BUSY, valid, "zero.stage=0")
     alone = train(config, tmp_path / "alone", *settings, "zero.stage=0")
     assert alone.losses != near(exact.losses, 1e-5)
     assert alone.losses == near(exact.losses, 0.1)

@@ -153,7 +153,7 @@ def test_a_finished_run_stays_as_it_is_unless_given_more_steps(toy: Path, tmp_pa
     assert longer.losses == near(train(config, tmp_path / "nine", "train.max_steps=9").losses)
 
     shutil.rmtree(out / "checkpoints")
-    assert "already finished" in train(config, out).log
+    assert "already finished" in train(config, out, "train.max_steps=9").log
     refused(
         "train",
         config,
@@ -247,6 +247,8 @@ def test_resuming_from_another_runs_checkpoint_sets_all_own_ones_aside(
     config, settings = toy / "lora.toml", ["checkpoint.every_steps=2", "checkpoint.keep_last=9"]
     other = train(config, tmp_path / "other", *settings, "optim.lr=1e-3")
     run = train(config, tmp_path / "run", *settings, "train.max_steps=4")
-    train(config, run.folder, *settings, f"checkpoint.resume_from={other.checkpoint(4)}")
+    settings += ["optim.lr=1e-3", f"checkpoint.resume_from={other.checkpoint(4)}"]
+    refused("train", config, f"output_dir={run.folder}", *settings, saying="final is there already")
+    train(config, run.folder, *settings, "--overwrite")
     assert run.checkpoints == [6]
     assert len(list(run.folder.glob("set-aside/*/step-*"))) == 2

@@ -27,6 +27,7 @@ OTHER = {
     "data.valid_by_speaker": ["true", "data.valid_fraction=0.5"],
     "data.audio_root": ["${own}/quieter"],
     "data.language": ["en"],
+    "data.trust_durations": ["true"],
     "data.channel": ["0"],
     "data.clean": ["lowercase"],
     "data.ignore_columns": ["language"],
@@ -109,6 +110,7 @@ def other_value(name: str, default: str, meaning: str) -> list[str]:
         return ["other"]
     if "One of" in meaning:
         return [re.findall(r"`(\w+)`", meaning)[-1]]
+    assert default, f"OTHER needs a value for {name}"
     value = json.loads(default)
     if isinstance(value, bool):
         return [json.dumps(not value)]
@@ -145,9 +147,8 @@ def test_on_a_finished_run_every_setting_is_refused_or_allowed_or_has_no_effect(
 ) -> None:
     for name in ("encoder", "decoder", "adapter", "projector.safetensors"):
         copy_scaled(toy / name, tmp_path / name)
-    (tmp_path / "deepspeed.json").write_text(
-        '{"zero_optimization": {"stage": 1}, "optimizer": {"params": {"betas": [0.9, 0.999]}}, "scheduler": {"type": "WarmupLR", "params": {"warmup_num_steps": 2}}}'
-    )
+    scheduler = {"type": "WarmupLR", "params": {"warmup_num_steps": 2}}
+    (tmp_path / "deepspeed.json").write_text(json.dumps({"scheduler": scheduler}))
     write_manifest(tmp_path / "other.jsonl", rows_of(toy / "train.jsonl")[20:23])
     (tmp_path / "quieter/audio").mkdir(parents=True)
     for row in rows_of(tmp_path / "train.jsonl"):

@@ -50,6 +50,7 @@ def test_named_sets_are_scored_as_transformers_and_eval_score_them(
         tmp_path / "run",
         f"data.train={sets['seen']}",
         "data.valid={" + ",".join(f"{k}='{v}'" for k, v in sets.items()) + "}",
+        "data.allow_overlap=true",
         "valid.decode=true",
         "valid.every_epochs=20",
         "train.max_steps=30",
@@ -94,7 +95,13 @@ def test_the_best_and_the_last_are_kept_and_final_is_what_was_asked(
     assert run.checkpoints == sorted([*best, 24, 25])
     assert_is_mean(run.final, run, best)
     for choice, steps in (("best", best[:1]), ("last", [25])):
-        train(toy / "lora.toml", run.folder, *settings, f"checkpoint.final={choice}")
+        train(
+            toy / "lora.toml",
+            run.folder,
+            *settings,
+            f"checkpoint.final={choice}",
+            "checkpoint.on_change=keep_position",
+        )
         assert_is_mean(run.final, run, steps)
 
     shardvox("average", run.folder, "--best", "2", "--by", "valid_loss")
@@ -218,6 +225,7 @@ def test_a_validation_that_a_stop_put_off_is_done_on_resuming(toy: Path, tmp_pat
 
 def test_scores_on_other_data_are_not_compared(toy: Path, tmp_path: Path) -> None:
     config, settings = toy / "lora.toml", [*overfitting(toy), "checkpoint.final=best"]
+    settings += ["data.allow_overlap=true", "checkpoint.on_change=keep_position"]
     manifest = write_manifest(tmp_path / "valid.jsonl", rows_of(toy / "few.jsonl"))
     train(config, tmp_path / "run", *settings, f"data.valid={manifest}", "train.max_steps=20")
     write_manifest(manifest, rows_of(toy / "held.jsonl"))

@@ -52,7 +52,7 @@ def test_wrong_labels_come_first_with_their_reasons_and_can_be_left_out(
         rows[3]["key"]: "the label has words that the model does not hear",
     }
     assert [line["score"] < 0.1 for line in found] == [False] * 3 + [True] * 2
-    assert rows_of(tmp_path / "clean") == [rows[2], rows[4]]
+    assert rows_of(tmp_path / "clean") == [{**rows[n], "written_by": "shardvox"} for n in (2, 4)]
     on_three = audited(model, manifest, ranks=3)
     assert [line["score"] for line in on_three] == pytest.approx(
         [x["score"] for x in found], abs=1e-4

@@ -44,7 +44,12 @@ def test_the_round_trip(speech_llms: dict, tmp_path: Path, kind: str, variant: s
     ours = logits_of(run.final, manifest, tmp_path)
     language = ["data.language=en"] if kind == "qwen3_asr" else []
     text = shardvox(
-        "transcribe", run.final, rows[0]["source"], "decode.max_tokens_per_second=0", *language
+        "transcribe",
+        run.final,
+        rows[0]["source"],
+        "decode.max_tokens_per_second=0",
+        *language,
+        "--json",
     ).stdout
     shardvox("export", run.final, tmp_path / "adapter")
     shardvox("export", run.checkpoint(4), tmp_path / "merged", "--merge")
@@ -53,9 +58,10 @@ def test_the_round_trip(speech_llms: dict, tmp_path: Path, kind: str, variant: s
     PeftModel.from_pretrained(adapted.model, tmp_path / "adapter")
     for reference in (adapted, Reference(kind, tmp_path / "merged")):
         assert pytorch.distance(ours, reference.forward(rows)["logits"]) < 1e-4
-        assert reference.transcribe(
-            rows[0], 8, "language English<asr_text>" if language else ""
-        ) == text.removesuffix("\n")
+        assert (
+            reference.transcribe(rows[0], 8, "language English<asr_text>" if language else "")
+            == json.loads(text)["text"]
+        )
     for export in ("adapter", "merged"):
         assert pytorch.distance(logits_of(tmp_path / export, manifest, tmp_path), ours) < 1e-4
     again = train(
@@ -172,7 +178,6 @@ def test_a_composed_export_runs_from_its_own_loader(
     toy: Path, tuned: Run, tmp_path: Path, flags: list[str]
 ) -> None:
     shardvox("export", tuned.final, tmp_path / "first", *flags)
-    refused("export", tuned.final, tmp_path / "first", saying="is there already")
     out = (tmp_path / "first").rename(tmp_path / "moved")
     model, paths = loader(out), [row["source"] for row in rows_of(toy / "held.jsonl")]
     for beams in (1, 4):

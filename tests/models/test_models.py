@@ -157,7 +157,11 @@ def test_a_model_that_never_stops_is_cut_and_reported(toy: Path, tmp_path: Path)
 
 
 def test_a_second_phase_starts_where_the_first_ended(toy: Path, tmp_path: Path) -> None:
-    data = [f"data.train={toy / 'held.jsonl'}", f"data.valid={toy / 'held.jsonl'}"]
+    data = [
+        f"data.train={toy / 'held.jsonl'}",
+        f"data.valid={toy / 'held.jsonl'}",
+        "data.allow_overlap=true",
+    ]
     first = train(
         toy / "full.toml",
         tmp_path / "first",

@@ -64,7 +64,13 @@ def test_on_the_dry_gpu_a_larger_batch_takes_as_much_more_as_was_planned(
 def test_decoding_takes_what_was_planned(run_config: list[str], tmp_path: Path, beams: int) -> None:
     """With a step so small that validation sets the peak."""
     manifest = run_config[1].removeprefix("data.train=")
-    words = [*run_config, *TRAINED["adapters"], "data.batch_size=1", f"data.valid={manifest}"]
+    words = [
+        *run_config,
+        *TRAINED["adapters"],
+        "data.batch_size=1",
+        f"data.valid={manifest}",
+        "data.allow_overlap=true",
+    ]
     words += ["valid.decode=true", "valid.at_start=false", f"decode.beams={beams}"]
     words += ["decode.max_tokens_per_second=3", "decode.batch_size=20", "device=cpu"]
     peak = train(Path(words[0]), tmp_path / "run", *words[1:]).summary["peak_memory_bytes"]

@@ -17,7 +17,7 @@ def warnings(run: Run) -> set[str]:
 
 
 def on(manifest: Path) -> list[str]:
-    return [f"data.train={manifest}", f"data.valid={manifest}"]
+    return [f"data.train={manifest}", f"data.valid={manifest}", "data.allow_overlap=true"]
 
 
 def test_a_run_that_learns_shows_transcripts_and_its_gain_and_no_warning(
@@ -55,7 +55,11 @@ def test_a_resume_that_scores_another_way_claims_no_gain(toy: Path, tmp_path: Pa
 def test_a_result_that_is_worse_than_the_start(tuned: Run, toy: Path, tmp_path: Path) -> None:
     config = tmp_path / "phase.toml"
     config.write_text("data.batch_size = 8\noptim.lr = 0.1\ntrain.max_steps = 3\n")
-    data = [f"data.train={toy / 'few.jsonl'}", f"data.valid={toy / 'held.jsonl'}"]
+    data = [
+        f"data.train={toy / 'few.jsonl'}",
+        f"data.valid={toy / 'held.jsonl'}",
+        "data.allow_overlap=true",
+    ]
     assert WORSE in warnings(train(config, tmp_path / "run", f"model.from={tuned.final}", *data))
 
 
@@ -72,7 +76,11 @@ def test_a_model_that_ignores_the_audio(toy: Path, tmp_path: Path) -> None:
 def test_references_in_another_case(toy: Path, tmp_path: Path) -> None:
     rows = [{**row, "target": "a b"} for row in rows_of(toy / "held.jsonl")]
     shouted = write_manifest(tmp_path / "v", [{**row, "target": "A B!"} for row in rows])
-    settings = [f"data.train={write_manifest(tmp_path / 'm', rows)}", f"data.valid={shouted}"]
+    settings = [
+        f"data.train={write_manifest(tmp_path / 'm', rows)}",
+        f"data.valid={shouted}",
+        "data.allow_overlap=true",
+    ]
     settings += [*SHORT, "train.max_steps=20"]
     first = train(toy / "full.toml", tmp_path / "a", *settings)
     assert FORM in warnings(first)

@@ -146,7 +146,12 @@ def test_validation_is_at_the_whole_window_whatever_training_uses(
 ) -> None:
     folder = whispers["turbo"]
     own_length = ["window.whole_share=0", "window.finish_steps=0", "window.joined_share=0"]
-    settings = [*own_length, *ADAPTERS, f"data.valid={folder / 'clips.jsonl'}"]
+    settings = [
+        *own_length,
+        *ADAPTERS,
+        f"data.valid={folder / 'clips.jsonl'}",
+        "data.allow_overlap=true",
+    ]
     run = train(folder / "run.toml", tmp_path, *settings)
     served = Reference(folder / "model").loss(rows_of(folder / "clips.jsonl"), "en").item()
     assert [run.summary["before"]["clips"]["loss"]] == near([served])

@@ -180,7 +180,10 @@ def test_a_sweep_gives_each_arm_its_own_run_and_the_same_call_resumes_it(
     (runs[0].folder / ".call").unlink()  # as an earlier release left it
     assert shardvox.train(config, optim={"lr": 1e-5}) == runs[0]
     assert shardvox.train(config, seed=1) not in runs
-    assert len(list(own_toy.glob("runs/*"))) == 3
+    shorter = shardvox.train(config, optim={"lr": 1e-2}, train={"max_steps": 1})
+    narrower = shardvox.train(config, optim={"lr": 1e-5}, train={"precision": "bf16"})
+    assert (len(shorter.metrics), narrower.metrics != runs[0].metrics) == (1, True)
+    assert len(list(own_toy.glob("runs/*"))) == 5
 
 
 def test_more_words_than_a_command_line_holds_reach_the_program(toy: Path, tuned: Run) -> None:

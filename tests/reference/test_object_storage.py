@@ -190,6 +190,6 @@ def test_the_mirror_follows_a_run_that_goes_back_and_spares_other_runs(
     other = train(
         config, tmp_path / "other", *settings, "train.max_steps=3", "optim.lr=0.1", status=1
     )
-    assert "does not have" in other.log
-    assert mirrored(store) == [2, 3, 4]
+    assert "of another run" in other.log
+    assert mirrored(store) == [2, 4]
     assert rclone("check", run.checkpoint(2), f"{store}/step-00000002").returncode == 0

@@ -124,10 +124,8 @@ def test_only_what_export_wrote_is_uploaded_and_it_names_no_folder(
     (export / "decoder/.env").write_text("with a token")
     if not has_receipt:  # as an earlier release left it
         (export / ".shardvox-files.json").unlink()
-        (export / "shardvox/speech.bin").unlink()
-        written.remove("shardvox/speech.bin")
     hub.push(export)
-    assert set(hub.files) == written | {".shardvox-pushed.json"}
+    assert set(hub.files) == written - {"shardvox/speech.bin"} | {".shardvox-pushed.json"}
     assert hub.files["projector.safetensors"] == (export / "projector.safetensors").read_bytes()
     assert not [name for name, content in hub.files.items() if bytes(toy.parent) in content]
 

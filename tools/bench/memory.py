@@ -76,7 +76,11 @@ def training() -> None:
 def decoding() -> None:
     """With steps so small that validation matters."""
     with workload("small", 16) as folder:
-        common = [f"data.valid={folder / 'train.jsonl'}", "valid.decode=true"]
+        common = [
+            f"data.valid={folder / 'train.jsonl'}",
+            "valid.decode=true",
+            "data.allow_overlap=true",
+        ]
         common += ["valid.at_start=false", "decode.max_tokens_per_second=1"]
         common += ["data.batch_size=2", "train.max_steps=2"]
         rows = [

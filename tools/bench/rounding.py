@@ -38,7 +38,12 @@ def write_manifest(corpus: Path, clips: int, path: Path) -> Path:
 def train_adapter(model: str, manifest: Path, language: str, rate: float, work: Path) -> Path:
     """One step in fp32, on the layers that write to the residual stream. Returns its export."""
     settings = [f"model.pretrained={model}", f"data.language={language}", "device=cpu"]
-    settings += [f"data.train={manifest}", f"data.valid={manifest}", "valid.decode=false"]
+    settings += [
+        f"data.train={manifest}",
+        f"data.valid={manifest}",
+        "valid.decode=false",
+        "data.allow_overlap=true",
+    ]
     settings += ["lora.targets=out_proj,fc2,encoder.out_proj,encoder.fc2", "data.batch_size=2"]
     settings += [f"optim.lr={rate}", "schedule.kind=constant", "schedule.warmup_share=0"]
     settings += ["train.max_steps=1", "valid.at_start=false", "checkpoint.best_by=loss"]

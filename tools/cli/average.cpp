@@ -1,6 +1,7 @@
 #include "lora/average.h"
 #include "engine/base/outputs/folder.h"
 #include "engine/checkpoint/ranking.h"
+#include "engine/checkpoint/set_aside.h"
 #include "models/llm_asr/saved_model.h"
 #include "tools/cli/output_file.h"
 
@@ -54,9 +55,11 @@ int average(const Arguments& arguments, comm::Job& job) {
     steps.push_back(each.step());
   }
   OutputGate gate = gate_for(arguments, job);
-  OutputFolder average(gate, {"average", run / "average", "average"});
-  const bool is_a_model_of_ours = !asr::Description::find(average.path()).empty();
-  if (is_a_model_of_ours) average.adopt();
+  const fs::path place = run / "average";
+  const bool is_from_an_earlier_release =
+      !FolderReceipt::read(place) && !asr::Description::find(place).empty();
+  if (is_from_an_earlier_release) checkpoint::move_aside(place);
+  OutputFolder average(gate, {"average", place, "average"});
   average.check();
   average.write([&](const fs::path& folder) {
     // The newest knows all the speech that any of them was trained on.

@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "engine/base/outputs/folder.h"
+#include "engine/checkpoint/checkpoint.h"
 #include "engine/comm/signals.h"
 #include "models/llm_asr/task/lineage.h"
 #include "models/llm_asr/task/model_card.h"
@@ -24,18 +25,22 @@ bool is_weights_or_adapter(const fs::path& file) {
 
 /// An export in there would replace a part of the model, or go with it when the run goes on.
 void require_apart(const fs::path& out, const asr::Recogniser& recogniser) {
-  const fs::path folder = without_links(out);
-  const auto holds = [](const fs::path& outer, const fs::path& inner) {
-    return std::ranges::mismatch(outer, inner).in1 == outer.end();
-  };
-  const bool is_in_model =
-      recogniser.is_saved_model() && holds(without_links(recogniser.saved_folder()), folder);
-  const auto is_in_out = [&](const fs::path& file) {
-    return holds(folder, without_links(file.parent_path()));
-  };
+  const bool is_in_model = recogniser.is_saved_model() && lies_in(out, recogniser.saved_folder());
+  const auto is_in_out = [&](const fs::path& file) { return lies_in(file.parent_path(), out); };
   if (is_in_model || std::ranges::any_of(recogniser.files(), is_in_out))
     throw InputError("{} {} the model that is to be exported; name a folder elsewhere",
                      out.string(), is_in_model ? "lies in" : "holds files of");
+}
+
+/// An export may be all that is left of a model, so only an export of the same place in the same
+/// run replaces it.
+std::string writer_for(const std::string& model) {
+  if (!fs::exists(model)) return "export " + model;
+  const bool is_checkpoint = fs::exists(fs::path(model) / checkpoint::kIndexFile);
+  const std::string run = is_checkpoint
+                              ? checkpoint::Checkpoint(model).run_id()
+                              : FolderReceipt::read(model).value_or(FolderReceipt()).writer;
+  return fmt::format("export {} {}", without_links(model).string(), run);
 }
 
 /// Has `fill` write the folder, and call its argument now and then. A signal to end leaves nothing.
@@ -92,7 +97,7 @@ std::string speech_of(const asr::Recogniser& recogniser, Activity& activity) {
   const fs::path folder = fs::canonical(recogniser.saved_folder());
   if (fs::exists(folder / asr::kSpeechFile)) return read_file(folder / asr::kSpeechFile);
   const auto recovered = asr::recover_data(folder, recogniser.data().index, activity);
-  return recovered ? recovered->speech.to_bytes() : "";
+  return recovered && recovered->is_exact ? recovered->speech.to_bytes() : "";
 }
 
 }  // namespace
@@ -112,10 +117,7 @@ int export_model(const Arguments& arguments, comm::Job& job) {
   require_apart(out, recogniser);
   OutputGate gate = gate_for(arguments, job);
   gate.protect(recogniser.files());
-  // An export may be all that is left of a model, so only that model's next export replaces it.
-  const std::string source =
-      fs::exists(arguments.subject) ? without_links(arguments.subject).string() : arguments.subject;
-  OutputFolder folder_out(gate, {"OUT", out, "export " + source});
+  OutputFolder folder_out(gate, {"OUT", out, writer_for(arguments.subject)});
   folder_out.check();
 
   asr::ExportOptions options{.merge = arguments.merge,

@@ -26,8 +26,8 @@ std::vector<fs::path> recordings_of(const std::vector<data::Utterance>& utteranc
 }
 
 Output named_output(const std::string& command, const std::string& option, const fs::path& path) {
-  if (data::has_audio_name(path))
-    throw InputError("{} takes a file to write, and {} is named as a recording; name another file",
+  if (data::has_audio_name(path) && fs::exists(path))
+    throw InputError("{} would replace the input or another recording, {}; name another file",
                      option, path.string());
   return {option, path, command + " " + option};
 }

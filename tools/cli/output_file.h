@@ -14,7 +14,7 @@ std::vector<fs::path> files_of(const std::vector<std::string>& manifests,
                                const data::ManifestConfig& config);
 std::vector<fs::path> recordings_of(const std::vector<data::Utterance>& utterances);
 
-/// The file that the user gave to `option` of `command`. Throws InputError if it is named as audio,
+/// The file that the user gave to `option` of `command`. Throws InputError if that is a recording,
 /// as when the name after the option was forgotten.
 Output named_output(const std::string& command, const std::string& option, const fs::path& path);
 

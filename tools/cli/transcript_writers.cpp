@@ -1,5 +1,6 @@
 #include "tools/cli/transcript_writers.h"
 
+#include "data/identity/speech_span.h"
 #include "data/manifests/flat_record.h"
 #include "engine/base/ascii.h"
 #include "io/unicode.h"
@@ -198,10 +199,14 @@ fs::path common_folder(const fs::path& file, const fs::path& other) {
   return folder;
 }
 
-/// With its name, it tells one recording from another, even after a move.
-std::uintmax_t size_of(const fs::path& recording) {
-  std::error_code absent;
-  return fs::file_size(recording, absent);
+/// It tells one recording from another, even after a move. Empty if it cannot be read.
+std::string content_id_of(const fs::path& recording) {
+  if (!fs::is_regular_file(recording)) return "";
+  try {
+    return std::to_string(data::recording_by_content({.path = recording}, {}));
+  } catch (const InputError&) {
+    return "";
+  }
 }
 
 /// As the recordings lie below the folder that holds them all.
@@ -222,8 +227,7 @@ std::map<fs::path, Output> subtitles_in_folder(Format format, const fs::path& fo
     const bool is_ambiguous = stems.count(stem) > 1 || recordings.contains(stem);
     const fs::path name = (is_ambiguous ? recording : stem).lexically_relative(common);
     // The user did not name this file, so only the same recording's subtitles replace it.
-    const std::string writer =
-        fmt::format("transcribe {} {}", recording.filename().string(), size_of(recording));
+    const std::string writer = "transcribe " + content_id_of(recording);
     outputs[recording] = {"--output", (folder / name).concat(suffix_of(format)), writer};
   }
   return outputs;

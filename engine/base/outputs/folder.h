@@ -18,6 +18,7 @@ class OutputFolder {
   const fs::path& path() const { return output_.path; }
   /// Whether this writer has written there.
   bool is_own() const { return is_own_; }
+  bool is_adopted() const { return is_own_ && receipt_.adopted; }
   /// Takes the files that are there for this writer's, from a release that kept no receipts.
   void adopt();
 

@@ -38,6 +38,12 @@ fs::path without_links(const fs::path& path) {
   return target.has_filename() ? target : target.parent_path();
 }
 
+bool lies_in(const fs::path& path, const fs::path& folder) {
+  const fs::path outer = without_links(folder);
+  const fs::path inner = without_links(path);
+  return std::ranges::mismatch(outer, inner).in1 == outer.end();
+}
+
 bool is_stream(const fs::path& path) {
   constexpr std::array kOpenFiles{"/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/"};
   const auto starts_path = [&](const char* start) { return path.native().starts_with(start); };

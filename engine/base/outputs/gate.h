@@ -96,6 +96,9 @@ class OutputLog {
 /// Where a link leads, even if nothing is there yet.
 fs::path without_links(const fs::path& path);
 
+/// Whether `path` is `folder` or is below it, once links are followed.
+bool lies_in(const fs::path& path, const fs::path& folder);
+
 /// Whether it is a device or a pipe, or a name for an open file such as /dev/stdout.
 bool is_stream(const fs::path& path);
 

@@ -85,7 +85,8 @@ data::Corpus open_corpus(const std::string& key,
   job.require_same({{key, corpus.fingerprint()}});
   for (const auto& [path, reading] : corpus.readings())
     log::info("{}: {}", path, reading.sentence());
-  if (!corpus.misreadings().empty())
+  // With no texts, there are none to put on the wrong audio.
+  if (!corpus.misreadings().empty() && !config.manifest.audio_only)
     throw InputError("{}. To take the manifest as it is read, set data.trust_manifest=true",
                      corpus.misreadings().front().message());
   for (const data::Problem& doubt : corpus.doubts()) log::warn("{}", doubt.message());

@@ -13,9 +13,10 @@ struct DataSet {
   std::string key;
   std::string name;
   data::Corpus corpus;
+  int64_t split_from = 0;  ///< the utterances of the set that it was held out of, if it was
 
   void skip(const data::Problem& problem, data::SkipList& skipped) const {
-    skipped.add(key, corpus.totals().utterances, problem);
+    skipped.add(key, std::max(split_from, corpus.totals().utterances), problem);
   }
   /// As validation takes them.
   data::Epoch batches_in_order(data::DataConfig config) const {

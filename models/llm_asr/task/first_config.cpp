@@ -174,11 +174,18 @@ bool was_trained_on_all(const data::Corpus& corpus, const Lineage& lineage) {
   return std::ranges::count(trained, false) == 0;
 }
 
+bool is_one_utterance_repeated(const data::Corpus& corpus) {
+  const std::vector<data::SpeechSpan> spans = corpus.spans();
+  return std::ranges::count(spans, spans.front().key(), &data::SpeechSpan::key) == corpus.size();
+}
+
 void choose_split(Draft& draft, const data::Corpus& corpus, bool cuda, comm::Job& job) {
   if (draft.user_set("data.valid")) return;
   if (was_trained_on_all(corpus, read_lineage(draft.config(), job)))
     return draft.choose("data.valid_fraction", 0,
                         "the model has been trained on all of this speech");
+  if (corpus.size() > 1 && is_one_utterance_repeated(corpus))
+    return draft.choose("data.valid_fraction", 0, "all the rows have the same speech");
   const double most = cuda ? kMostValidatedOnGpu : kMostValidatedOnCpu;
   const auto size = static_cast<double>(corpus.size());
   const double share = std::min(kValidShare, most / size);

@@ -8,13 +8,17 @@ namespace shardvox::asr {
 namespace {
 
 /// The folders with the model.json of those that have one.
-std::set<fs::path> earlier_models(const RunConfig& config, Activity& activity) {
+std::set<fs::path> earlier_models(const RunConfig& config, bool may_fetch, Activity& activity) {
   std::vector<fs::path> sources = config.lora.init_from;
-  std::vector<Location> locations{config.start.from, config.architecture.pretrained};
+  std::vector<Location> locations{config.start.from, config.architecture.pretrained,
+                                  config.architecture.encoder, config.architecture.decoder};
   for (const InitFile& file : config.start.init) locations.push_back(file.path);
   for (const Location& location : locations) {
-    if (!location.text.empty() && !hub::is_on_hub(location))
+    if (location.is_folder()) {
+      sources.emplace_back(location.text);
+    } else if (may_fetch && location.is_remote() && !hub::is_on_hub(location)) {
       sources.push_back(hub::local_copy("model.from", location, activity));
+    }
   }
   std::set<fs::path> folders;
   for (const fs::path& source : sources) {
@@ -30,9 +34,14 @@ std::set<fs::path> earlier_models(const RunConfig& config, Activity& activity) {
   return folders;
 }
 
-Lineage lineage_on_leader(const RunConfig& config, Activity& activity) {
+std::optional<RecoveredData> recover(const fs::path& model, const data::IndexConfig& config,
+                                     int depth, Activity& activity);
+
+/// `depth` counts the later phases through which this one was reached.
+Lineage lineage_on_leader(const RunConfig& config, int depth, Activity& activity) {
+  constexpr int kMostPhases = 8;
   Lineage lineage;
-  for (const fs::path& folder : earlier_models(config, activity)) {
+  for (const fs::path& folder : earlier_models(config, /*may_fetch=*/depth == 0, activity)) {
     const Description model = Description::read(folder);
     for (const Json& phase : model.history.value("earlier", Json::array()))
       lineage.phases.push_back(phase);
@@ -42,17 +51,20 @@ Lineage lineage_on_leader(const RunConfig& config, Activity& activity) {
                                 {"settings", model.history.at("settings")}});
     if (!model.speech.empty()) {
       lineage.speech.add(data::SpeechRecord::parse(model.speech, (folder / kSpeechFile).string()));
-    } else if (const auto recovered = recover_data(folder, config.data.read.index, activity)) {
-      lineage.speech.add(recovered->speech);
-    } else {
-      lineage.unrecorded.push_back(model.history);
+      continue;
     }
+    // Stored runs name each other, and could do so in a circle.
+    const auto recovered = depth < kMostPhases
+                               ? recover(folder, config.data.read.index, depth + 1, activity)
+                               : std::nullopt;
+    if (recovered) lineage.speech.add(recovered->speech);
+    if (!recovered || !recovered->is_exact) lineage.unrecorded.push_back(model.history);
   }
   return lineage;
 }
 
 /// Empty if `model` is in no run's folder.
-std::optional<data::DataConfig> data_config_of(const fs::path& model, const fs::path& run) {
+std::optional<RunConfig> config_of(const fs::path& model, const fs::path& run) {
   std::vector<fs::path> checkpoints = checkpoint::list(run / "checkpoints");
   if (fs::exists(model / checkpoint::kIndexFile)) checkpoints.push_back(model);
   RunConfig stored;
@@ -64,7 +76,7 @@ std::optional<data::DataConfig> data_config_of(const fs::path& model, const fs::
   } else if (fs::exists(run / "summary.json")) {
     settings.read_file(run / "config.toml");
   }
-  return stored.data.train.empty() ? std::nullopt : std::optional(stored.data);
+  return stored.data.train.empty() ? std::nullopt : std::optional(stored);
 }
 
 /// One row for each that the run listed as held out. Any other copy of it was trained on.
@@ -77,8 +89,15 @@ data::Selection rows_listed_in(const data::Corpus& listed, const data::Corpus& c
   return chosen;
 }
 
-std::optional<RecoveredData> read_data_again(const fs::path& run, const data::DataConfig& config,
-                                             Activity& activity) {
+/// Whether the run of that config began from a model of ours that it can no longer be asked about.
+bool has_lost_start(const RunConfig& config) {
+  const Location& from = config.start.from;
+  return !from.text.empty() && !hub::is_on_hub(from) && !data::present(from.text);
+}
+
+std::optional<RecoveredData> read_data_again(const fs::path& run, const RunConfig& stored,
+                                             const Json& history, int depth, Activity& activity) {
+  const data::DataConfig& config = stored.data;
   const auto open = [&](const std::vector<data::WeightedManifest>& manifests,
                         const data::Demands& demands) {
     return data::Corpus(manifests, config.read.index, demands, activity);
@@ -103,6 +122,14 @@ std::optional<RecoveredData> read_data_again(const fs::path& run, const data::Da
         sets.emplace("held_out", train.take_out(chosen)).first->second.spans();
   }
   recovered.speech.trained = train.spans();
+  const bool is_unchanged = is_size_of(history, train);
+  // A manifest that has none of the held-out rows was rewritten, and says nothing of the run.
+  if (!is_unchanged && recovered.speech.held_out.empty()) return std::nullopt;
+  const Lineage earlier = lineage_on_leader(stored, depth, activity);
+  recovered.speech.add(earlier.speech);
+  recovered.is_exact = is_unchanged && earlier.unrecorded.empty() && !has_lost_start(stored);
+  if (!recovered.is_exact) return recovered;
+
   for (const auto& [name, manifest] : config.valid.sets) {
     if (data::present(manifest)) sets.emplace(name, open({{manifest}}, /*demands=*/{}));
   }
@@ -113,12 +140,35 @@ std::optional<RecoveredData> read_data_again(const fs::path& run, const data::Da
   return recovered;
 }
 
+std::optional<RecoveredData> recover(const fs::path& model, const data::IndexConfig& config,
+                                     int depth, Activity& activity) {
+  const bool is_checkpoint = checkpoint::step_of(model.filename()).has_value();
+  const fs::path run = is_checkpoint ? model.parent_path().parent_path() : model.parent_path();
+  try {
+    std::optional<RunConfig> stored = config_of(model, run);
+    if (!stored) return std::nullopt;
+    data::IndexConfig& index = stored->data.read.index;
+    index.manifest.allow_commands = config.manifest.allow_commands;
+    index.folder = config.folder;
+    index.identify = true;
+    const Json history = fs::exists(model) ? Description::read(model).history : Json::object();
+    return read_data_again(run, *stored, history, depth, activity);
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
+
+bool is_size_of(const Json& history, const data::Corpus& corpus) {
+  return history.value("utterances", 0) == corpus.size() &&
+         history.value("seconds", 0.0) == corpus.seconds();
+}
 
 Lineage read_lineage(const RunConfig& config, comm::Job& job) {
   Lineage own;
   const Json facts = Json::parse(job.from_leader([&] {
-    own = lineage_on_leader(config, job.activity());
+    own = lineage_on_leader(config, /*depth=*/0, job.activity());
     return dump_json({{"phases", own.phases}, {"unrecorded", own.unrecorded}});
   }));
   const std::string speech = job.from_leader([&] { return own.speech.to_bytes(); });
@@ -128,19 +178,7 @@ Lineage read_lineage(const RunConfig& config, comm::Job& job) {
 
 std::optional<RecoveredData> recover_data(const fs::path& model, const data::IndexConfig& config,
                                           Activity& activity) {
-  const bool is_checkpoint = checkpoint::step_of(model.filename()).has_value();
-  const fs::path run = is_checkpoint ? model.parent_path().parent_path() : model.parent_path();
-  try {
-    std::optional<data::DataConfig> stored = data_config_of(model, run);
-    if (!stored) return std::nullopt;
-    data::IndexConfig& index = stored->read.index;
-    index.manifest.allow_commands = config.manifest.allow_commands;
-    index.folder = config.folder;
-    index.identify = true;
-    return read_data_again(run, *stored, activity);
-  } catch (const InputError&) {
-    return std::nullopt;
-  }
+  return recover(model, config, /*depth=*/0, activity);
 }
 
 }  // namespace shardvox::asr

@@ -18,7 +18,7 @@ constexpr const char* kToAllowOverlap =
 DataSet open_training_set(const data::DataConfig& config, const SpeechLlm& llm,
                           data::SkipList& skipped, comm::Job& job) {
   data::IndexConfig index = config.read.index;
-  index.identify = config.valid_fraction > 0;
+  index.identify = config.valid_fraction > 0 || !config.valid.sets.empty();
   data::Demands demands = llm.demands();
   demands.min_seconds = config.min_seconds;
   demands.max_seconds = config.max_seconds;
@@ -105,7 +105,8 @@ data::SpeechRecord RunData::speech() const {
 }
 
 void RunData::hold_out(const data::Selection& chosen) {
-  valid.push_back({"data.valid_fraction", kHeldOut, train.corpus.take_out(chosen)});
+  valid.push_back({"data.valid_fraction", kHeldOut, train.corpus.take_out(chosen),
+                   train.corpus.totals().utterances});
   has_held_out_ = true;
   log::info("held out {} of those for validation", valid.back().corpus.size());
 }
@@ -128,10 +129,7 @@ void RunData::recognise_unrecorded_data(const data::DataConfig& config) {
   if (config.valid_fraction > 0 && !is_split_by_row)
     as_split_then.held_out = rest.take_out(data::choose_held_out_by_row(rest, config)).spans();
   as_split_then.trained = rest.spans();
-  const auto was_trained_on_it = [&](const Json& history) {
-    return history.value("utterances", 0) == rest.size() &&
-           history.value("seconds", 0.0) == rest.seconds();
-  };
+  const auto was_trained_on_it = [&](const Json& history) { return is_size_of(history, rest); };
   if (std::erase_if(lineage.unrecorded, was_trained_on_it) > 0) lineage.speech.add(as_split_then);
 }
 
@@ -140,9 +138,9 @@ void RunData::split_by_identity(const data::DataConfig& config) {
     for (DataSet& set : valid) separate_from_training(set);
   }
   if (config.valid_fraction == 0) return;
-  data::Selection chosen = data::choose_held_out(train.corpus, config, lineage.speech);
-  if (count_chosen(chosen) == 0 && config.allow_overlap)
-    chosen = data::choose_held_out(train.corpus, config, /*earlier=*/{});
+  const data::SpeechRecord held_out_alone{.held_out = lineage.speech.held_out};
+  const data::Selection chosen = data::choose_held_out(
+      train.corpus, config, config.allow_overlap ? held_out_alone : lineage.speech);
   if (count_chosen(chosen) == 0)
     throw InputError(
         "data.valid_fraction has nothing to hold out, since the model has been trained on all of "

@@ -14,7 +14,7 @@ from typing import Any, Literal
 from shardvox.arguments import Data, Location, file_word, option_words, setting_words
 from shardvox.job import InputError, Job
 from shardvox.results import Run, Scores, Suspect, Transcript
-from shardvox.run_folders import digest_of, folders_to_try, released_on_failure
+from shardvox.run_folders import folders_to_try, released_on_failure
 from shardvox.trackers import Service
 from shardvox.tracking import following
 
@@ -46,7 +46,7 @@ def train(
         with released_on_failure(folder):
             return run_training([*words, *setting_words({"output_dir": folder})], ranks, track)
 
-    *doubtful, own = folders_to_try(digest_of(config, settings))
+    *doubtful, own = folders_to_try(config, settings)
     for folder in doubtful:
         with suppress(InputError):  # it holds another run
             return train_in(folder)

@@ -14,6 +14,8 @@ OUR_CARD = re.compile(rb"---\s.*?\bshardvox\b.*?\n---", re.DOTALL)  # its tag, i
 OUR_TAG = "shardvox"
 RECEIPT = ".shardvox-files.json"
 """Lists what `export` wrote into a folder."""
+SPEECH_RECORD = "shardvox/speech.bin"
+"""With it, whoever has a recording could tell whether the model was trained on that."""
 PUSHED = ".shardvox-pushed.json"
 """Lists what pushes have put into a repository."""
 # A loader might prefer these, beside the new weights, to those.
@@ -56,7 +58,7 @@ def exported_files(export: Path) -> list[str]:
     listed = json.loads((export / RECEIPT).read_bytes())["files"]
     if missing := sorted(set(listed) - set(present)):
         raise InputError(f"{export} has lost {missing[0]}; export the model again")
-    return [name for name in present if name in listed]
+    return [name for name in present if name in listed and name != SPEECH_RECORD]
 
 
 def without_places(value: Any, key: str = "") -> Any:
@@ -96,8 +98,8 @@ def files_to_delete(
     at_risk = sorted((rivals | (there & names)) - ours)
     if at_risk and not overwrite:
         raise InputError(
-            f"{repository} holds {at_risk[0]}, which Shardvox did not put there and would replace or "
-            "delete. Name a new repository, or give --overwrite (in Python, overwrite=True)"
+            f"{repository} holds {at_risk[0]}, which Shardvox did not put there and would replace "
+            "or delete. Name a new repository, or give --overwrite (in Python, overwrite=True)"
         )
     # An export for another runtime, such as a GGUF file, goes beside the earlier weights.
     stale = {name for name in ours if folders and is_among(name, WEIGHTS)}

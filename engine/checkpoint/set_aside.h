@@ -1,0 +1,14 @@
+// What a run would otherwise have to remove or to replace, and that may not be its own to lose.
+#pragma once
+
+#include "engine/base/file.h"
+
+namespace shardvox::checkpoint {
+
+inline constexpr const char* kSetAside = "set-aside";
+
+/// These put an entry of a run's folder below its kSetAside, and log that.
+void move_aside(const fs::path& entry);
+void keep_copy_aside(const fs::path& file);
+
+}  // namespace shardvox::checkpoint
