@@ -98,7 +98,9 @@ void write_flac_within_limit(const Input& input, const AudioSource& source, cons
 }  // namespace
 
 fs::path run_command(const AudioReader& reader, const std::string& command) {
-  return io::make_once(reader.command_cache(), reader.command_folder.string() + "\n" + command + stamps_in_command(command, reader.command_folder),
+  return io::make_once(reader.command_cache(),
+                       reader.command_folder.string() + "\n" + command +
+                           stamps_in_command(command, reader.command_folder),
                        [&](const fs::path& to) {
                          const File output(to, File::Mode::create);
                          const ProcessResult result =

@@ -81,9 +81,11 @@ Source source_of_folder(const fs::path& folder, const ManifestConfig& config) {
   if (config.audio_only && !audio.empty()) return {Source::Kind::audio, std::move(audio)};
   Source shards{Source::Kind::row_groups, files_in(folder, has_row_group_name)};
   // Beside audio, tars are what it was unpacked from.
-  if (shards.files.empty() && audio.empty()) shards = {Source::Kind::tars, files_in(folder, has_tar_name)};
+  if (shards.files.empty() && audio.empty())
+    shards = {Source::Kind::tars, files_in(folder, has_tar_name)};
   if (shards.files.empty())
-    return config.audio_only ? Source{Source::Kind::audio} : Source{Source::Kind::text_folder, {folder}};
+    return config.audio_only ? Source{Source::Kind::audio}
+                             : Source{Source::Kind::text_folder, {folder}};
   require_one_series(folder, shards.files);
   return shards;
 }

@@ -68,8 +68,8 @@ std::vector<Change> changed_since(Identity stored, const std::vector<Invariant>&
     if (!entry) entry = stored.extract(invariant.former_id);
     const std::string before = entry ? entry.mapped() : invariant.when_absent;
     if (before != invariant.value)
-      changes.push_back(
-          {invariant.label.empty() ? invariant.id : invariant.label, invariant.effect, invariant.is_fixed});
+      changes.push_back({invariant.label.empty() ? invariant.id : invariant.label, invariant.effect,
+                         invariant.is_fixed});
   }
   // What is left held then and does not now, such as the weights of a module that was frozen.
   for (const auto& [id, value] : stored) changes.push_back({id, Effect::result});

@@ -56,7 +56,8 @@ struct Invariant {
   std::string when_absent;
   std::string former_id;  ///< what older checkpoints store it under, if that was not the id
   Effect effect = Effect::result;  ///< or `validation`, if it changes only scores
-  bool is_fixed = false;  ///< the checkpoint would be wrong under another value, so none is admitted
+  bool is_fixed =
+      false;  ///< the checkpoint would be wrong under another value, so none is admitted
 };
 
 /// What a task is told of the checkpoint that its run goes on from.

@@ -32,10 +32,12 @@ Description Description::read(const fs::path& folder) {
   const JsonObject file = JsonObject::read(folder / kDescriptionFile);
   if (file.size("format_version") > kFormatVersion)
     file.refuse("format_version", "a newer Shardvox wrote it, so upgrade");
-  return {file.object("settings").json(), file.get<lora::Specs>("adapters"),
+  return {file.object("settings").json(),
+          file.get<lora::Specs>("adapters"),
           file.get<std::map<std::string, std::string>>("bases"),
-file.get("history", Json::object()), file.get("starting_files", std::set<std::string>()),
- fs::exists(folder / kSpeechFile) ? read_file(folder / kSpeechFile) : ""};
+          file.get("history", Json::object()),
+          file.get("starting_files", std::set<std::string>()),
+          fs::exists(folder / kSpeechFile) ? read_file(folder / kSpeechFile) : ""};
 }
 
 Json Description::to_json() const {

@@ -178,7 +178,8 @@ std::vector<fs::path> files_of_model(const SpeechLlm& llm, const fs::path& saved
   const auto add = [&](const fs::path& file) {
     const std::string name = file.filename();
     // A run's folder, or a report, may lie among them.
-    const bool is_a_result_of_ours = name.starts_with('.') || name == "summary.json" || FileReceipt::read(file).has_value();
+    const bool is_a_result_of_ours =
+        name.starts_with('.') || name == "summary.json" || FileReceipt::read(file).has_value();
     if (std::ranges::count(kSuffixes, file.extension().native()) > 0 && !is_a_result_of_ours)
       files.insert(file);
   };
