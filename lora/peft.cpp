@@ -75,7 +75,7 @@ std::optional<std::string> infer_module(const std::string& layer, const Modules&
     return std::nullopt;
   const auto& [ours, theirs] = *neighbour;
   const auto [our_end, their_end] =
-      std::mismatch(ours.rbegin(), ours.rend(), theirs.rbegin(), theirs.rend());
+      std::ranges::mismatch(ours.rbegin(), ours.rend(), theirs.rbegin(), theirs.rend());
   const std::string our_start(ours.begin(), our_end.base());
   if (!layer.starts_with(our_start)) return std::nullopt;
   std::string module = std::string(theirs.begin(), their_end.base());

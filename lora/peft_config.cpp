@@ -26,7 +26,8 @@ constexpr auto kNoEffect = std::to_array<std::string_view>(
 
 /// PEFT's features are all off by default, and so it is taken to be with those of later versions.
 bool is_off(const Json& value) {
-  return value.empty() || value == false || value == 0 || value == "";
+  if (value.is_string()) return value.get_ref<const std::string&>().empty();
+  return value.empty() || value == false || value == 0;
 }
 
 void refuse_what_is_lacking(const JsonObject& file) {

@@ -312,7 +312,7 @@ class Translator {
     if (!keys_.contains(name) || !keys_.at(name).is_array()) return;
     const Json rates = keys_.at(name);
     const auto is_first = [&](const Json& rate) { return rate == rates.front(); };
-    if (rates.empty() || !std::all_of(rates.begin(), rates.end(), is_first))
+    if (rates.empty() || !std::ranges::all_of(rates, is_first))
       refuse(name, rates, "give one rate, and those of other parameters in optim.groups");
     keys_.at(name) = rates.front();
   }
