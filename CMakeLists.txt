@@ -12,7 +12,6 @@ include(Dependencies)
 
 add_subdirectory(kernels)
 add_subdirectory(engine)
-add_subdirectory(io)
 add_subdirectory(hub)
 add_subdirectory(data)
 add_subdirectory(lora)

@@ -4,7 +4,7 @@ include(EngineDependencies)
 find_package(CLI11 REQUIRED)
 find_package(CURL 7.85 REQUIRED)
 find_package(PyArrow 27)
-foreach(module kissfft-float libarchive libcrypto libmpg123 libpcre2-8 sndfile soxr yaml-cpp zlib)
+foreach(module kissfft-float libmpg123 sndfile soxr yaml-cpp)
   pkg_check_modules(${module} REQUIRED IMPORTED_TARGET ${module})
 endforeach()
 

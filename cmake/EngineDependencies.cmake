@@ -13,6 +13,6 @@ find_package(spdlog REQUIRED)
 find_package(tomlplusplus REQUIRED)
 
 find_package(PkgConfig REQUIRED)
-foreach(module libhwy libxxhash libutf8proc)
+foreach(module libarchive libcrypto libhwy libpcre2-8 libutf8proc libxxhash zlib)
   pkg_check_modules(${module} REQUIRED IMPORTED_TARGET ${module})
 endforeach()

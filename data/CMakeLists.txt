@@ -19,7 +19,7 @@ shardvox_library(data
           text/cleanup.cpp text/english_numbers.cpp text/error_rate.cpp text/levenshtein.cpp
           text/rare_words.cpp text/whisper_normalisers.cpp
           acoustics.cpp config.cpp corpus.cpp skip_list.cpp summary.cpp warnings.cpp
-  PUBLIC shardvox::io
+  PUBLIC shardvox::base
   PRIVATE csv::csv PkgConfig::kissfft-float PkgConfig::libmpg123 PkgConfig::sndfile PkgConfig::soxr
           ${CMAKE_DL_LIBS})
 shardvox_embed(shardvox_data scoring/report.html report_html.inc)

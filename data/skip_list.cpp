@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include "engine/base/plural.h"
+#include "engine/base/text/plural.h"
 
 namespace shardvox::data {
 

@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "data/audio/effects.h"
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
 namespace {

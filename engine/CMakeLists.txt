@@ -1,13 +1,18 @@
 shardvox_library(base
-  SOURCES base/byte_size.cpp base/controls.cpp base/error.cpp base/file.cpp base/file_lock.cpp
-          base/foreign_keys.cpp base/shared_reads.cpp
-          base/hash.cpp base/json.cpp base/log.cpp base/pooled_file.cpp
+  SOURCES base/byte_size.cpp base/error.cpp base/foreign_keys.cpp base/hash.cpp base/json.cpp
+          base/log.cpp base/process.cpp base/safetensors.cpp base/settings.cpp base/trace.cpp
+          base/weights.cpp
+          base/files/archive.cpp base/files/cache.cpp base/files/check_once.cpp
+          base/files/digest.cpp base/files/file.cpp base/files/file_lock.cpp
+          base/files/pooled_file.cpp base/files/rclone.cpp base/files/shared_reads.cpp
+          base/files/zip_checksums.cpp
           base/outputs/folder.cpp base/outputs/gate.cpp base/outputs/receipts.cpp
           base/outputs/staging.cpp
-          base/process.cpp base/rclone.cpp base/safetensors.cpp base/settings.cpp
-          base/text_decoder.cpp base/trace.cpp base/weights.cpp
+          base/text/base64.cpp base/text/controls.cpp base/text/text_decoder.cpp
+          base/text/text_stream.cpp base/text/unicode.cpp
   PUBLIC shardvox::kernels fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-  PRIVATE spdlog::spdlog tomlplusplus::tomlplusplus PkgConfig::libxxhash PkgConfig::libutf8proc)
+  PRIVATE spdlog::spdlog tomlplusplus::tomlplusplus PkgConfig::libarchive PkgConfig::libcrypto
+          PkgConfig::libpcre2-8 PkgConfig::libutf8proc PkgConfig::libxxhash PkgConfig::zlib)
 
 # All that a model or an adapter may see.
 shardvox_library(nn
@@ -20,21 +25,20 @@ shardvox_library(nn
 target_precompile_headers(shardvox_nn PRIVATE nn/precompiled.h)
 
 shardvox_library(engine
-  SOURCES comm/cores.cpp comm/health.cpp comm/job.cpp comm/lone.cpp comm/mpi.cpp comm/runtime.cpp
-          comm/signals.cpp comm/measure_rates.cpp comm/placement.cpp comm/rates.cpp comm/staged.cpp
-          comm/watchdog.cpp
-          checkpoint/checkpoint.cpp checkpoint/mirror.cpp checkpoint/ranking.cpp
+  SOURCES checkpoint/checkpoint.cpp checkpoint/mirror.cpp checkpoint/ranking.cpp
           checkpoint/set_aside.cpp checkpoint/store.cpp
-          train/ballot.cpp train/config.cpp train/identity.cpp train/meter.cpp
-          train/preflight.cpp train/progress.cpp
-          train/reporter.cpp train/results.cpp train/rules.cpp train/run.cpp
-          train/run_folder.cpp train/saver.cpp train/tensorboard.cpp train/trainer.cpp
+          comm/cores.cpp comm/health.cpp comm/job.cpp comm/lone.cpp comm/measure_rates.cpp
+          comm/mpi.cpp comm/placement.cpp comm/rates.cpp comm/runtime.cpp comm/signals.cpp
+          comm/staged.cpp comm/watchdog.cpp
           optim/adam.cpp optim/config.cpp optim/loss_scaler.cpp optim/schedule.cpp
-          zero/config.cpp zero/context.cpp zero/engine.cpp zero/footprint.cpp
-          zero/gradient_store.cpp zero/inference.cpp zero/layout.cpp zero/levels.cpp
-          zero/partition.cpp zero/rehearse.cpp zero/residency.cpp zero/step_time.cpp
-          zero/optimizer_store.cpp zero/parameter_store.cpp zero/schedule.cpp zero/stash.cpp
-          zero/snapshot.cpp zero/state.cpp zero/tape.cpp
+          plan/footprint.cpp plan/rehearse.cpp plan/step_time.cpp
+          train/config.cpp train/identity.cpp train/meter.cpp train/preflight.cpp train/progress.cpp
+          train/reporter.cpp train/results.cpp train/rules.cpp train/run.cpp train/run_folder.cpp
+          train/saver.cpp train/tensorboard.cpp train/trainer.cpp train/votes.cpp
+          zero/config.cpp zero/context.cpp zero/engine.cpp zero/gradient_store.cpp
+          zero/inference.cpp zero/layout.cpp zero/levels.cpp zero/optimizer_store.cpp
+          zero/parameter_store.cpp zero/partition.cpp zero/residency.cpp zero/schedule.cpp
+          zero/snapshot.cpp zero/stash.cpp zero/state.cpp zero/tape.cpp
   PUBLIC shardvox::nn
   PRIVATE MPI::MPI_C)
 target_compile_definitions(shardvox_engine PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)

@@ -5,5 +5,5 @@ shardvox_library(hub
           torch_file.cpp yaml.cpp
           tokenizer/bpe.cpp tokenizer/pipeline.cpp tokenizer/tekken.cpp tokenizer/tokenizer.cpp
           tokenizer/tokenizer_files.cpp
-  PUBLIC shardvox::io
+  PUBLIC shardvox::base
   PRIVATE CURL::libcurl PkgConfig::yaml-cpp)

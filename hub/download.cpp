@@ -6,8 +6,8 @@
 #include "engine/base/error.h"
 #include "engine/base/log.h"
 #include "engine/base/safetensors.h"
-#include "io/check_once.h"
-#include "io/digest.h"
+#include "engine/base/files/check_once.h"
+#include "engine/base/files/digest.h"
 
 namespace shardvox::hub {
 namespace {

@@ -10,9 +10,9 @@
 #include <optional>
 #include <thread>
 
-#include "engine/base/ascii.h"
+#include "engine/base/text/ascii.h"
 #include "engine/base/log.h"
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::hub {
 namespace {

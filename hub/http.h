@@ -6,7 +6,7 @@
 #include <string>
 
 #include "engine/base/activity.h"
-#include "engine/base/file.h"
+#include "engine/base/files/file.h"
 
 namespace shardvox::hub {
 

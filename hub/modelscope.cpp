@@ -2,15 +2,15 @@
 
 #include <utility>
 
-#include "engine/base/ascii.h"
-#include "engine/base/file_lock.h"
+#include "engine/base/text/ascii.h"
+#include "engine/base/files/file_lock.h"
 #include "engine/base/json.h"
 #include "engine/base/log.h"
-#include "engine/base/shared_reads.h"
+#include "engine/base/files/shared_reads.h"
 #include "engine/base/slow_notice.h"
 #include "hub/download.h"
-#include "io/digest.h"
-#include "io/unicode.h"
+#include "engine/base/files/digest.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::hub {
 namespace {

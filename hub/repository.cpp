@@ -3,12 +3,12 @@
 #include <future>
 #include <set>
 
-#include "engine/base/file_lock.h"
+#include "engine/base/files/file_lock.h"
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
-#include "engine/base/rclone.h"
+#include "engine/base/files/rclone.h"
 #include "hub/torch_file.h"
-#include "io/cache.h"
+#include "engine/base/files/cache.h"
 
 namespace shardvox::hub {
 namespace {

@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "engine/base/error.h"
-#include "io/check_once.h"
-#include "io/zip_checksums.h"
+#include "engine/base/files/check_once.h"
+#include "engine/base/files/zip_checksums.h"
 
 namespace shardvox::hub {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <optional>
 
-#include "engine/base/pooled_file.h"
+#include "engine/base/files/pooled_file.h"
 #include "engine/base/weights.h"
 #include "hub/pickle.h"
-#include "io/archive.h"
+#include "engine/base/files/archive.h"
 
 namespace shardvox::hub {
 

@@ -9,7 +9,7 @@
 #include "hub/pickle_opcodes.h"
 #include "hub/pickle_writer.h"
 #include "hub/torch_archive.h"
-#include "io/archive.h"
+#include "engine/base/files/archive.h"
 
 namespace shardvox::hub {
 namespace {

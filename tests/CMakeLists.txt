@@ -13,7 +13,7 @@ add_executable(shardvox-tests
   engine/schedule_test.cpp engine/train_test.cpp
   fuzz/targets.cpp fuzz/weight_targets.cpp
   lora/peft_test.cpp
-  io/text_test.cpp data/data_test.cpp data/levenshtein_test.cpp data/manifest_test.cpp)
+  engine/text_test.cpp data/data_test.cpp data/levenshtein_test.cpp data/manifest_test.cpp)
 target_link_libraries(shardvox-tests PRIVATE shardvox_kernel_tests shardvox::asr_task)
 shardvox_use_torch_header(shardvox-tests)
 # One process for each device, since most tests take less time than LibTorch does to load.

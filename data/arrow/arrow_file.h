@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/arrow/plugin.h"
-#include "engine/base/file.h"
+#include "engine/base/files/file.h"
 
 namespace shardvox::data {
 

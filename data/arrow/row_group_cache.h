@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "engine/base/file.h"
+#include "engine/base/files/file.h"
 
 namespace shardvox::data {
 

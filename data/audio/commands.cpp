@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "io/cache.h"
-#include "io/unicode.h"
+#include "engine/base/files/cache.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "engine/base/file.h"
+#include "engine/base/files/file.h"
 
 namespace shardvox::data {
 

@@ -7,7 +7,7 @@
 #include "data/audio/commands.h"
 #include "engine/base/error.h"
 #include "engine/base/process.h"
-#include "io/cache.h"
+#include "engine/base/files/cache.h"
 
 namespace shardvox::data {
 namespace {

@@ -6,7 +6,7 @@
 #include "data/audio/byte_range.h"
 #include "data/audio/commands.h"
 #include "engine/base/hash.h"
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 #include "kernels/random.h"
 
 namespace shardvox::data {

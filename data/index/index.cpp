@@ -5,11 +5,11 @@
 #include "data/audio/commands.h"
 #include "data/index/indexer.h"
 #include "data/manifests/manifest.h"
-#include "engine/base/file_lock.h"
+#include "engine/base/files/file_lock.h"
 #include "engine/base/hash.h"
-#include "engine/base/shared_reads.h"
+#include "engine/base/files/shared_reads.h"
 #include "engine/base/slow_notice.h"
-#include "io/cache.h"
+#include "engine/base/files/cache.h"
 
 namespace shardvox::data {
 namespace {

@@ -4,7 +4,7 @@
 #include "data/index/index_format.h"
 #include "data/manifests/reader.h"
 #include "engine/base/activity.h"
-#include "engine/base/pooled_file.h"
+#include "engine/base/files/pooled_file.h"
 
 namespace shardvox::data {
 

@@ -1,7 +1,7 @@
 #include "data/manifests/chat.h"
 
 #include "data/manifests/flat_record.h"
-#include "engine/base/ascii.h"
+#include "engine/base/text/ascii.h"
 
 namespace shardvox::data {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "data/manifests/flat_record.h"
 #include "data/manifests/table.h"
-#include "engine/base/ascii.h"
-#include "io/unicode.h"
+#include "engine/base/text/ascii.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
 namespace {

@@ -1,5 +1,5 @@
 #include "data/manifests/csv_parser.h"
-#include "engine/base/ascii.h"
+#include "engine/base/text/ascii.h"
 
 namespace shardvox::data {
 namespace {

@@ -1,6 +1,6 @@
 #include "data/manifests/flat_record.h"
 
-#include "engine/base/ascii.h"
+#include "engine/base/text/ascii.h"
 
 namespace shardvox::data {
 namespace {

@@ -5,9 +5,9 @@
 #include <map>
 #include <set>
 
-#include "engine/base/ascii.h"
+#include "engine/base/text/ascii.h"
 #include "engine/base/error.h"
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
 

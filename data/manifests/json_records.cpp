@@ -4,7 +4,7 @@
 
 #include "data/manifests/chat.h"
 #include "data/manifests/lhotse.h"
-#include "engine/base/ascii.h"
+#include "engine/base/text/ascii.h"
 
 namespace shardvox::data {
 namespace {

@@ -3,7 +3,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "engine/base/ascii.h"
+#include "engine/base/text/ascii.h"
 #include "engine/base/json.h"
 
 namespace shardvox::data {

@@ -4,7 +4,7 @@
 
 #include "data/manifests/flat_record.h"
 #include "data/manifests/json_records.h"
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
 namespace {

@@ -11,8 +11,8 @@
 #include "data/manifests/shard.h"
 #include "data/manifests/table.h"
 #include "data/manifests/text_folder.h"
-#include "engine/base/ascii.h"
-#include "io/unicode.h"
+#include "engine/base/text/ascii.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
 namespace {

@@ -3,7 +3,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "engine/base/ascii.h"
+#include "engine/base/text/ascii.h"
 
 namespace shardvox::data {
 

@@ -7,7 +7,7 @@
 #include "data/manifests/columns.h"
 #include "data/manifests/utterance.h"
 #include "data/text/cleanup.h"
-#include "io/text_stream.h"
+#include "engine/base/text/text_stream.h"
 
 namespace shardvox::data {
 

@@ -7,10 +7,10 @@
 #include "data/manifests/folders.h"
 #include "data/manifests/json_records.h"
 #include "data/manifests/sources.h"
-#include "engine/base/ascii.h"
-#include "engine/base/text_decoder.h"
-#include "io/cache.h"
-#include "io/unicode.h"
+#include "engine/base/text/ascii.h"
+#include "engine/base/text/text_decoder.h"
+#include "engine/base/files/cache.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
 namespace {

@@ -7,8 +7,8 @@
 #include "data/manifests/kaldi.h"
 #include "data/manifests/lhotse.h"
 #include "data/manifests/shard.h"
-#include "engine/base/ascii.h"
-#include "io/unicode.h"
+#include "engine/base/text/ascii.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
 namespace {

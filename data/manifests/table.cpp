@@ -6,9 +6,9 @@
 #include "data/manifests/csv_parser.h"
 #include "data/manifests/flat_record.h"
 #include "data/manifests/sources.h"
-#include "engine/base/ascii.h"
-#include "engine/base/plural.h"
-#include "io/unicode.h"
+#include "engine/base/text/ascii.h"
+#include "engine/base/text/plural.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
 namespace {

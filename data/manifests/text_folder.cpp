@@ -3,8 +3,8 @@
 #include <unordered_map>
 
 #include "data/manifests/folders.h"
-#include "engine/base/ascii.h"
-#include "io/unicode.h"
+#include "engine/base/text/ascii.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
 namespace {

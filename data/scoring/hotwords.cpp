@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "engine/base/ascii.h"
-#include "io/unicode.h"
+#include "engine/base/text/ascii.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
 namespace {

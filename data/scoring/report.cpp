@@ -5,8 +5,8 @@
 #include <set>
 
 #include "data/audio/mp3.h"
-#include "io/base64.h"
-#include "io/unicode.h"
+#include "engine/base/text/base64.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "data/text/cleanup.h"
 #include "data/text/levenshtein.h"
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
 namespace {

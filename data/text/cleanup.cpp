@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
 namespace {

@@ -6,7 +6,7 @@
 #include <map>
 #include <optional>
 
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
 namespace {

@@ -1,7 +1,7 @@
 #include "data/text/error_rate.h"
 
 #include "data/text/levenshtein.h"
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
 namespace {

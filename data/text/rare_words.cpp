@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "data/random.h"
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 #include "kernels/random.h"
 
 namespace shardvox::data {

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "data/text/english_numbers.h"
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <ranges>
 
-#include "engine/base/ascii.h"
+#include "engine/base/text/ascii.h"
 
 namespace shardvox {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "engine/base/edit_distance.h"
+#include "engine/base/text/edit_distance.h"
 
 namespace shardvox {
 

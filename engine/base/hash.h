@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/base/file.h"
+#include "engine/base/files/file.h"
 
 struct XXH3_state_s;
 

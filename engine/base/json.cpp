@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "engine/base/controls.h"
+#include "engine/base/text/controls.h"
 
 namespace shardvox {
 namespace {

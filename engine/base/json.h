@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "engine/base/error.h"
-#include "engine/base/file.h"
+#include "engine/base/files/file.h"
 
 namespace shardvox {
 

@@ -12,7 +12,7 @@
 #include <fstream>
 #include <mutex>
 
-#include "engine/base/controls.h"
+#include "engine/base/text/controls.h"
 #include "engine/base/launcher.h"
 
 namespace shardvox::log {

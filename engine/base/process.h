@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/base/file.h"
+#include "engine/base/files/file.h"
 
 namespace shardvox {
 

@@ -10,8 +10,8 @@
 #include <algorithm>
 #include "engine/base/hash.h"
 #include "engine/base/json.h"
-#include "engine/base/pooled_file.h"
-#include "engine/base/shared_reads.h"
+#include "engine/base/files/pooled_file.h"
+#include "engine/base/files/shared_reads.h"
 
 namespace shardvox {
 namespace {

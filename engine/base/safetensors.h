@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "engine/base/file.h"
+#include "engine/base/files/file.h"
 #include "engine/base/weights.h"
 
 namespace shardvox {

@@ -8,7 +8,7 @@
 #include <map>
 #include <ranges>
 
-#include "engine/base/edit_distance.h"
+#include "engine/base/text/edit_distance.h"
 #include "engine/base/foreign_keys.h"
 
 namespace shardvox {

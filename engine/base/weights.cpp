@@ -9,7 +9,7 @@
 #include <numeric>
 
 #include "engine/base/hash.h"
-#include "engine/base/pooled_file.h"
+#include "engine/base/files/pooled_file.h"
 #include "kernels/pack.h"
 #include "kernels/random.h"
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include <memory>
-#include "engine/base/file.h"
+#include "engine/base/files/file.h"
 #include "kernels/kernel.h"
 
 namespace shardvox {

@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "engine/base/log.h"
-#include "engine/base/rclone.h"
+#include "engine/base/files/rclone.h"
 #include "engine/base/trace.h"
 #include "engine/checkpoint/checkpoint.h"
 

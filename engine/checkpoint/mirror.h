@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "engine/base/file.h"
+#include "engine/base/files/file.h"
 
 namespace shardvox::checkpoint {
 

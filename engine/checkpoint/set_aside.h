@@ -1,7 +1,7 @@
 // What a run would otherwise have to remove or to replace, and that may not be its own to lose.
 #pragma once
 
-#include "engine/base/file.h"
+#include "engine/base/files/file.h"
 
 namespace shardvox::checkpoint {
 

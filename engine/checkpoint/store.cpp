@@ -4,7 +4,7 @@
 
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
-#include "engine/base/rclone.h"
+#include "engine/base/files/rclone.h"
 #include "engine/base/safetensors.h"
 #include "engine/checkpoint/set_aside.h"
 

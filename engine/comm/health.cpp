@@ -6,7 +6,7 @@
 #include <random>
 
 #include "engine/base/error.h"
-#include "engine/base/plural.h"
+#include "engine/base/text/plural.h"
 #include "engine/comm/cores.h"
 #include "engine/comm/measure_rates.h"
 #include "engine/comm/placement.h"

@@ -4,7 +4,7 @@
 
 #include <fstream>
 
-#include "engine/base/file.h"
+#include "engine/base/files/file.h"
 
 namespace shardvox::device {
 

@@ -1,7 +1,7 @@
 #include "engine/train/rules.h"
 
 #include "engine/base/log.h"
-#include "engine/base/plural.h"
+#include "engine/base/text/plural.h"
 
 namespace shardvox::train {
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "engine/base/file.h"
+#include "engine/base/files/file.h"
 
 namespace shardvox::train {
 

@@ -2,12 +2,12 @@
 
 #include <csignal>
 #include "engine/comm/signals.h"
-#include "engine/train/ballot.h"
+#include "engine/train/votes.h"
 #include "engine/train/preflight.h"
 #include "engine/train/reporter.h"
 #include "engine/train/run.h"
 
-#include "engine/base/plural.h"
+#include "engine/base/text/plural.h"
 
 namespace shardvox::train {
 namespace {

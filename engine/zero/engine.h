@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/zero/footprint.h"
+#include "engine/plan/footprint.h"
 #include "engine/zero/schedule.h"
 #include "engine/zero/state.h"
 

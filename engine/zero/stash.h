@@ -1,7 +1,7 @@
 // Flat state, wherever it stays and however it is coded.
 #pragma once
 
-#include "engine/base/file.h"
+#include "engine/base/files/file.h"
 #include "engine/zero/layout.h"
 
 namespace shardvox::zero {

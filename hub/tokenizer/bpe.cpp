@@ -3,7 +3,7 @@
 #include <queue>
 
 #include "hub/tokenizer/pipeline.h"
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::hub {
 

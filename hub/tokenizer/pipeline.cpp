@@ -4,7 +4,7 @@
 #include <charconv>
 #include <unordered_map>
 
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::hub {
 namespace {

@@ -1,7 +1,7 @@
 #include "hub/tokenizer/tekken.h"
 
 #include "hub/tokenizer/pipeline.h"
-#include "io/base64.h"
+#include "engine/base/text/base64.h"
 
 namespace shardvox::hub {
 namespace {

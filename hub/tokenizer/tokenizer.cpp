@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::hub {
 namespace {

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "hub/tokenizer/tekken.h"
-#include "io/text_stream.h"
+#include "engine/base/text/text_stream.h"
 
 namespace shardvox::hub {
 namespace {

@@ -1,9 +1,9 @@
 #include "models/llm_asr/init_files.h"
 
 #include "engine/base/log.h"
-#include "engine/base/plural.h"
+#include "engine/base/text/plural.h"
 #include "hub/torch_file.h"
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 #include "lora/peft_config.h"
 #include "models/llm_asr/saved_model.h"
 

@@ -1,7 +1,7 @@
 #include "models/llm_asr/starting_point.h"
 
 #include "engine/base/log.h"
-#include "engine/base/plural.h"
+#include "engine/base/text/plural.h"
 #include "engine/nn/linear.h"
 #include "hub/torch_file.h"
 #include "lora/adapter.h"

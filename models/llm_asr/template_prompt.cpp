@@ -4,8 +4,8 @@
 #include <array>
 
 #include "data/text/cleanup.h"
-#include "engine/base/ascii.h"
-#include "io/unicode.h"
+#include "engine/base/text/ascii.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::asr {
 namespace {

@@ -1,4 +1,4 @@
-#include "engine/base/file_lock.h"
+#include "engine/base/files/file_lock.h"
 #include "engine/base/safetensors.h"
 #include "engine/base/settings.h"
 #include "engine/optim/config.h"

@@ -5,7 +5,7 @@
 
 #include "data/batches/team.h"
 #include "engine/base/error.h"
-#include "engine/zero/footprint.h"
+#include "engine/plan/footprint.h"
 
 namespace shardvox::tests {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "data/index/index.h"
 #include "data/manifests/manifest.h"
-#include "engine/base/ascii.h"
+#include "engine/base/text/ascii.h"
 #include "hub/tokenizer/tokenizer.h"
 #include "tests/fuzz/weight_targets.h"
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include "engine/base/file.h"
+#include "engine/base/files/file.h"
 
 namespace shardvox::tests {
 

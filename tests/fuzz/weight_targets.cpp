@@ -7,7 +7,7 @@
 #include "hub/deepspeed_checkpoint.h"
 #include "hub/pickle_writer.h"
 #include "hub/torch_file.h"
-#include "io/archive.h"
+#include "engine/base/files/archive.h"
 
 namespace shardvox::tests {
 namespace {

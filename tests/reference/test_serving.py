@@ -13,7 +13,8 @@ import soundfile
 
 from tests.support.harness import edit_json, shardvox, train, write_manifest
 from tests.support.served import train_voxtral
-from tools.bench import runtimes, serving
+from tools.bench import runtimes
+from tools.bench import serving
 from tools.bench.decode import evaluate, word_error_rate
 from tools.bench.runs import ROOT
 

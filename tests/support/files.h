@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "engine/base/error.h"
-#include "engine/base/file.h"
+#include "engine/base/files/file.h"
 
 namespace shardvox::tests {
 

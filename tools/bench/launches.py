@@ -7,7 +7,9 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from tools.bench import dry_gpu, filler, qwen3_asr
+from tools.bench import dry_gpu
+from tools.bench import filler
+from tools.bench import qwen3_asr
 from tools.bench.runs import Figures, print_table, run_quietly
 
 # Enough tokens that the time to load the model does not hide theirs.

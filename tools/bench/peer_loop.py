@@ -21,7 +21,8 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend
 from torch.utils.data import DataLoader
 
-from tools.bench import filler, race
+from tools.bench import filler
+from tools.bench import race
 from tools.bench.runs import Figures
 
 Batch = dict[str, Any]

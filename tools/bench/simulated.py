@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from tools.bench import dry_gpu, filler, qwen3_asr
+from tools.bench import dry_gpu
+from tools.bench import filler
+from tools.bench import qwen3_asr
 from tools.bench.runs import plan, print_table, read_metrics
 
 MIB = 2**20

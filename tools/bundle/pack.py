@@ -14,7 +14,8 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
-from tools.bench import filler, weightless
+from tools.bench import filler
+from tools.bench import weightless
 from tools.bench.runs import ROOT, run_peer, run_quietly, workload
 
 LIMIT_BYTES = 50 << 20

@@ -2,8 +2,8 @@
 
 #include "data/manifests/flat_record.h"
 #include "engine/base/log.h"
-#include "engine/base/plural.h"
-#include "io/unicode.h"
+#include "engine/base/text/plural.h"
+#include "engine/base/text/unicode.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/output_file.h"
 

@@ -5,7 +5,7 @@
 #include "models/llm_asr/saved_model.h"
 #include "tools/cli/output_file.h"
 
-#include "engine/base/plural.h"
+#include "engine/base/text/plural.h"
 
 namespace shardvox::cli {
 namespace {

@@ -1,8 +1,8 @@
 #include "data/summary.h"
 #include "data/warnings.h"
 #include "engine/base/log.h"
-#include "engine/base/plural.h"
-#include "io/unicode.h"
+#include "engine/base/text/plural.h"
+#include "engine/base/text/unicode.h"
 #include "models/llm_asr/task/open_model.h"
 #include "tools/cli/commands.h"
 

@@ -1,7 +1,7 @@
 #include "data/scoring/hotwords.h"
 #include "data/scoring/report.h"
 #include "engine/base/log.h"
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 #include "models/llm_asr/task/evaluate.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/eval_text.h"

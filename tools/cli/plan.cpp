@@ -1,5 +1,5 @@
 #include "engine/base/log.h"
-#include "engine/base/plural.h"
+#include "engine/base/text/plural.h"
 #include "engine/device/cuda.h"
 #include "models/llm_asr/task/open_model.h"
 #include "models/llm_asr/task/planner.h"

@@ -1,8 +1,8 @@
 #include <ranges>
 
-#include "engine/base/ascii.h"
+#include "engine/base/text/ascii.h"
 #include "engine/base/log.h"
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 #include "models/llm_asr/task/data_sets.h"
 #include "models/llm_asr/task/journal.h"
 #include "tools/cli/commands.h"

@@ -2,8 +2,8 @@
 
 #include "data/identity/speech_span.h"
 #include "data/manifests/flat_record.h"
-#include "engine/base/ascii.h"
-#include "io/unicode.h"
+#include "engine/base/text/ascii.h"
+#include "engine/base/text/unicode.h"
 #include "tools/cli/output_file.h"
 
 namespace shardvox::cli {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <set>
 
-#include "engine/base/file.h"
+#include "engine/base/files/file.h"
 
 namespace shardvox {
 

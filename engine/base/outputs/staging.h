@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "engine/base/file_lock.h"
+#include "engine/base/files/file_lock.h"
 
 namespace shardvox {
 

@@ -1,6 +1,6 @@
 #include "models/llm_asr/decoding/recording.h"
 
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::asr {
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "engine/base/ascii.h"
+#include "engine/base/text/ascii.h"
 
 namespace shardvox::asr {
 

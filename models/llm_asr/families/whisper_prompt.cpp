@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "data/text/cleanup.h"
-#include "engine/base/ascii.h"
+#include "engine/base/text/ascii.h"
 #include "engine/base/log.h"
 #include "models/llm_asr/families/whisper_languages.h"
 #include "models/llm_asr/families/whisper_tokens.h"

@@ -1,7 +1,7 @@
 #include "models/llm_asr/task/adapter_start.h"
 
 #include "engine/base/log.h"
-#include "engine/base/plural.h"
+#include "engine/base/text/plural.h"
 #include "lora/initialise.h"
 
 namespace shardvox::asr {

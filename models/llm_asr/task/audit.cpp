@@ -1,7 +1,7 @@
 #include "models/llm_asr/task/audit.h"
 
 #include "engine/base/log.h"
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 #include "models/llm_asr/task/data_sets.h"
 
 namespace shardvox::asr {

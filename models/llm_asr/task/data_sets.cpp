@@ -1,7 +1,7 @@
 #include "models/llm_asr/task/data_sets.h"
 
 #include "engine/base/log.h"
-#include "engine/base/plural.h"
+#include "engine/base/text/plural.h"
 #include "engine/comm/signals.h"
 
 namespace shardvox::asr {

@@ -3,7 +3,7 @@
 #include <ranges>
 
 #include "data/manifests/reader.h"
-#include "engine/zero/rehearse.h"
+#include "engine/plan/rehearse.h"
 #include "models/llm_asr/decoding/running_batch.h"
 #include "models/llm_asr/task/transcription.h"
 

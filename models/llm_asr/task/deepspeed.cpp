@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 
-#include "engine/base/ascii.h"
+#include "engine/base/text/ascii.h"
 #include "engine/base/log.h"
 #include "engine/nn/model.h"
 #include "engine/zero/config.h"
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::asr {
 namespace {

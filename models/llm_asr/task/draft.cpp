@@ -1,6 +1,6 @@
 #include "models/llm_asr/task/draft.h"
 
-#include "engine/base/rclone.h"
+#include "engine/base/files/rclone.h"
 #include "hub/repository.h"
 #include "models/llm_asr/task/deepspeed.h"
 

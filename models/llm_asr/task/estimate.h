@@ -1,8 +1,8 @@
 #pragma once
 
-#include "engine/zero/footprint.h"
-#include "engine/zero/rehearse.h"
-#include "engine/zero/step_time.h"
+#include "engine/plan/footprint.h"
+#include "engine/plan/rehearse.h"
+#include "engine/plan/step_time.h"
 #include "models/llm_asr/task/hardware.h"
 #include "models/llm_asr/task/loading_peak.h"
 #include "models/llm_asr/task/survey.h"

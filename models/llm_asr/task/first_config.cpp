@@ -2,7 +2,7 @@
 
 #include "data/identity/overlap.h"
 #include "engine/base/log.h"
-#include "engine/base/plural.h"
+#include "engine/base/text/plural.h"
 #include "engine/nn/product.h"
 #include "models/llm_asr/task/draft.h"
 #include "models/llm_asr/task/planner.h"

@@ -6,8 +6,8 @@
 #include "data/manifests/flat_record.h"
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
-#include "engine/base/plural.h"
-#include "io/cache.h"
+#include "engine/base/text/plural.h"
+#include "engine/base/files/cache.h"
 
 namespace shardvox::asr {
 namespace {

@@ -1,9 +1,9 @@
 #include "models/llm_asr/task/model_card.h"
 
 #include "engine/base/log.h"
-#include "engine/base/plural.h"
+#include "engine/base/text/plural.h"
 #include "engine/checkpoint/ranking.h"
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 #include "models/llm_asr/saved_model.h"
 #include "models/llm_asr/task/lineage.h"
 

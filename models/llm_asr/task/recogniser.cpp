@@ -2,8 +2,8 @@
 
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
-#include "engine/zero/footprint.h"
-#include "io/cache.h"
+#include "engine/plan/footprint.h"
+#include "engine/base/files/cache.h"
 #include "models/llm_asr/task/decoding_peak.h"
 #include "models/llm_asr/task/precision.h"
 

@@ -2,7 +2,7 @@
 
 #include "data/identity/split.h"
 #include "engine/base/log.h"
-#include "engine/base/plural.h"
+#include "engine/base/text/plural.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "models/llm_asr/saved_model.h"
 #include "models/llm_asr/task/invariants.h"

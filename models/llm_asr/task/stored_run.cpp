@@ -4,7 +4,7 @@
 #include <ranges>
 #include <sstream>
 
-#include "engine/base/rclone.h"
+#include "engine/base/files/rclone.h"
 #include "engine/checkpoint/checkpoint.h"
 
 namespace shardvox::asr {

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "engine/base/log.h"
-#include "engine/base/plural.h"
+#include "engine/base/text/plural.h"
 #include "engine/comm/signals.h"
 #include "engine/train/task.h"
 #include "engine/zero/inference.h"

@@ -2,7 +2,7 @@
 
 #include <ranges>
 
-#include "engine/base/ascii.h"
+#include "engine/base/text/ascii.h"
 #include "hub/repository.h"
 #include "hub/yaml.h"
 #include "models/llm_asr/task/run_config.h"

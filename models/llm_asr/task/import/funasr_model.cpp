@@ -1,6 +1,6 @@
 #include <regex>
 
-#include "engine/base/ascii.h"
+#include "engine/base/text/ascii.h"
 #include "hub/modelscope.h"
 #include "models/llm_asr/task/import/trainers.h"
 

@@ -3,10 +3,10 @@
 #include <ranges>
 #include <regex>
 
-#include "engine/base/controls.h"
+#include "engine/base/text/controls.h"
 #include "engine/base/log.h"
 #include "engine/nn/model.h"
-#include "io/unicode.h"
+#include "engine/base/text/unicode.h"
 #include "models/llm_asr/task/deepspeed.h"
 
 namespace shardvox::asr {

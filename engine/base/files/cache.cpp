@@ -1,0 +1,42 @@
+#include "engine/base/files/cache.h"
+
+#include <fmt/format.h>
+#include <sys/stat.h>
+
+#include <random>
+#include <thread>
+
+#include "engine/base/files/file_lock.h"
+#include "engine/base/hash.h"
+
+namespace shardvox::io {
+
+std::string stamp(const fs::path& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) return "";
+  return fmt::format("{} {}.{}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+}
+
+fs::path make_once(const fs::path& cache, std::string_view identity,
+                   const std::function<void(const fs::path&)>& make) {
+  const std::string name = to_hex(hash(identity));
+  const fs::path folder = cache / name.substr(0, 2);
+  fs::path path = folder / name;
+  if (fs::exists(path)) return path;
+  fs::create_directories(folder);
+  const FileLock lock(folder / ".lock", [] {});
+  if (fs::exists(path)) return path;
+  const fs::path partial = folder / fmt::format("{}.{:08x}.partial", name, std::random_device()());
+  try {
+    make(partial);
+    File(partial, File::Mode::append).sync();
+  } catch (...) {
+    std::error_code ignored;
+    fs::remove(partial, ignored);
+    throw;
+  }
+  fs::rename(partial, path);
+  return path;
+}
+
+}  // namespace shardvox::io

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "engine/base/files/file.h"
+
+namespace shardvox::io {
+
+/// In hexadecimal, of `lead` and then the file. `algorithm` is OpenSSL's name, such as "sha256".
+/// Calls `tick` after each megabyte.
+std::string digest_of(const fs::path& path, const char* algorithm, std::string_view lead,
+                      const std::function<void()>& tick);
+
+/// In hexadecimal.
+std::string sha256_of(std::string_view bytes);
+
+}  // namespace shardvox::io

@@ -1,0 +1,191 @@
+#include "engine/plan/footprint.h"
+
+#include "engine/base/log.h"
+#include "engine/zero/optimizer_store.h"
+#include "engine/zero/schedule.h"
+
+namespace shardvox::zero {
+namespace {
+
+using Kind = Action::Kind;
+
+void count_state(Footprint& sum, const Partition& partition) {
+  const Config& config = partition.config;
+  const auto in = [&](Offload place) -> StateBytes& {
+    if (place == Offload::disk) return sum.disk;
+    return place == Offload::cpu && partition.cuda ? sum.host : sum.device;
+  };
+  for (std::size_t index = 0; index < partition.blocks.size(); ++index) {
+    const Block& block = partition.blocks[index];
+    if (!is_streamed(config, block))
+      in(partition.parameter_place(index)).parameters +=
+          partition.parameter_format(index).bytes(partition.parameter_range(index).count);
+    if (!block.trainable) continue;
+    in(config.offload_gradients()).gradients += kFloatBytes * partition.gradient_range(index).count;
+    const int64_t owned = partition.optimizer_range(index).count;
+    in(config.offload_optimizer).optimizer +=
+        2 * partition.moment_format(kernels::Code::mean8).bytes(owned) +
+        (partition.type == at::kFloat ? 0 : kFloatBytes * owned);
+  }
+}
+
+struct RoundCost {
+  int64_t pooled;
+  Traffic sent;
+};
+
+/// Takes from a pool of tensors without memory what the stores will take, and counts the gathers.
+RoundCost walk_round(const Partition& partition, const std::vector<Action>& schedule) {
+  device::Pool pool(at::kMeta);
+  Traffic sent;
+  struct Held {
+    int fetches = 0;
+    at::Tensor gathered;
+    at::Tensor decoded;
+    at::Tensor bucket;
+  };
+  const Config& config = partition.config;
+  std::map<std::size_t, Held> blocks;
+  std::deque<std::array<at::Tensor, 2>> in_flight;
+  const auto retire = [&](std::size_t keep) {
+    for (; in_flight.size() > keep; in_flight.pop_front()) {
+      for (at::Tensor& each : in_flight.front()) pool.give(each);
+    }
+  };
+  for (const auto& [kind, index] : schedule) {
+    if (kind == Kind::forward || kind == Kind::backward) continue;
+    Held& held = blocks[index];
+    const int64_t size = partition.blocks[index].size;
+    const int64_t shard = size / partition.shards;
+    const Format format = partition.parameter_format(index);
+    if (kind == Kind::fetch) held.fetches += 1;
+    if (kind == Kind::release) held.fetches -= 1;
+    if (kind == Kind::fetch && held.fetches == 1 && partition.is_fetched(index)) {
+      held.gathered = pool.take(format.bytes(size));
+      sent += partition.traffic_to_fetch(index);
+    } else if (kind == Kind::acquire && format.coded()) {
+      held.decoded = pool.take(Format{format.type}.bytes(size));
+    } else if (kind == Kind::release) {
+      pool.give(held.decoded);
+      if (held.fetches == 0) pool.give(held.gathered);
+    } else if (kind == Kind::open && partition.shards_gradients()) {
+      retire(kBucketsInFlight);
+      held.bucket = pool.take(kFloatBytes * size);
+    } else if ((kind == Kind::reduce || kind == Kind::finish) && partition.shards_gradients()) {
+      in_flight.push_back({held.bucket, config.offload_gradients() == Offload::none
+                                            ? at::Tensor()
+                                            : pool.take(kFloatBytes * shard)});
+      sent += partition.traffic_to_reduce(index);
+    }
+  }
+  retire(0);
+  return {pool.bytes(), sent};
+}
+
+/// All the blocks as they are stored, and one decoded.
+int64_t gathered_bytes(const Partition& partition) {
+  int64_t stored = 0;
+  int64_t decoded = 0;
+  for (std::size_t index = 0; index < partition.blocks.size(); ++index) {
+    const Format format = partition.parameter_format(index);
+    const int64_t size = partition.blocks[index].size;
+    if (partition.is_fetched(index)) stored += format.bytes(size);
+    if (format.coded()) decoded = std::max(decoded, Format{format.type}.bytes(size));
+  }
+  return stored + decoded;
+}
+
+/// What a GradientStore holds to reduce blocks of up to `elements`.
+int64_t reduction_bytes(const Partition& partition, int64_t elements) {
+  if (partition.placement.ranks == 1) return 0;
+  if (partition.reduces_by_library()) return kFloatBytes * elements / partition.levels.front().size;
+  const Format wire = partition.wire_format();
+  const int64_t received = wire.bytes(elements);
+  const int64_t packed = wire.type == at::kFloat ? 0 : wire.bytes(elements);
+  return received + packed;
+}
+
+/// What an OptimizerStore holds to update state that is offloaded or coded.
+int64_t optimizer_window_bytes(const Partition& partition) {
+  constexpr int64_t kWindows = 2;  // one is updated while the other is read or written
+  constexpr int64_t kMoments = 2;
+  constexpr int64_t kArrays = kMoments + 2;  // with the weights and the gradient
+  const Config& config = partition.config;
+  int64_t arrays = 0;
+  if (config.offload_optimizer == Offload::disk && !partition.cuda) arrays += kWindows * kArrays;
+  if (config.moments == Config::Moments::int8) arrays += kMoments;
+  return arrays * kFloatBytes * OptimizerStore::window_elements(partition);
+}
+
+}  // namespace
+
+Footprint::Footprint(const nn::Model& model, const Partition& partition, int64_t rounds)
+    : unit_major(partition.config.unit_major) {
+  const Config& config = partition.config;
+  count_state(*this, partition);
+  const std::vector<Action> schedule = plan_round(model, partition.blocks, config, true);
+  const RoundCost round = walk_round(partition, schedule);
+  pooled = round.pooled;
+  if (rounds > 1 && !unit_major) {
+    // A round starts while the last one's buckets are still in flight.
+    std::vector<Action> twice = schedule;
+    twice.insert(twice.end(), schedule.begin(), schedule.end());
+    pooled = walk_round(partition, twice).pooled;
+  }
+  per_round = round.sent;
+  inference_buffers =
+      walk_round(partition, plan_round(model, partition.blocks, config, false)).pooled;
+  gathered_inference_buffers = gathered_bytes(partition);
+
+  int64_t largest = 0;
+  for (std::size_t index = 0; index < partition.blocks.size(); ++index) {
+    if (!partition.blocks[index].trainable) continue;
+    largest = std::max(largest, partition.blocks[index].size);
+    if (!partition.shards_gradients()) per_step += partition.traffic_to_reduce(index);
+    per_step += partition.traffic_to_replicate(index);
+    per_step += partition.traffic_to_publish(index);
+  }
+  sent_per_round = per_round.bytes();
+  sent_per_step = per_step.bytes();
+  buffers = pooled + reduction_bytes(partition, largest) + optimizer_window_bytes(partition);
+}
+
+int64_t gpu_library_bytes(const Partition& partition) {
+  // The sizes follow a report on eight H100s with NVLink, where NCCL takes the most. It connects 32
+  // channels to each peer of an exchange within a host, whatever the message's size.
+  constexpr int64_t kMiB = 1 << 20;
+  constexpr int64_t kContext = 1024 * kMiB;
+  constexpr int64_t kCommunicator = 512 * kMiB;
+  constexpr int64_t kLocalPeer = 480 * kMiB;
+  constexpr int64_t kRemotePeer = 48 * kMiB;
+  if (!partition.cuda) return 0;
+  if (partition.placement.ranks == 1) return kContext;
+  const bool exchanges =
+      !partition.reduces_by_library() && std::ranges::any_of(partition.blocks, &Block::trainable);
+  int64_t bytes = kContext + kCommunicator;
+  for (const Level& level : partition.levels) {
+    if (level.size > 1 && level.size < partition.placement.ranks) bytes += kCommunicator;
+    if (exchanges) bytes += (level.size - 1) * (level.between_hosts ? kRemotePeer : kLocalPeer);
+  }
+  return bytes;
+}
+
+Json Footprint::to_json() const {
+  return {{"state_bytes",
+           {{"parameters", device.parameters},
+            {"gradients", device.gradients},
+            {"optimizer", device.optimizer}}},
+          {"offloaded_bytes", {{"host", host.total()}, {"disk", disk.total()}}}};
+}
+
+std::string Footprint::advice(const std::string& remedy) const {
+  const auto size = [](int64_t bytes) { return log::bytes(static_cast<double>(bytes)); };
+  return fmt::format(
+      "Parameters take {}, gradients {}, the optimizer {} and buffers {}; the rest is activations. "
+      "{}",
+      size(device.parameters), size(device.gradients), size(device.optimizer), size(buffers),
+      remedy.empty() ? "Use smaller micro-batches, set train.recompute=true, or raise zero.stage"
+                     : remedy);
+}
+
+}  // namespace shardvox::zero

@@ -1,0 +1,194 @@
+#include "engine/plan/step_time.h"
+
+#include "engine/zero/gradient_store.h"
+#include "engine/zero/schedule.h"
+
+namespace shardvox::zero {
+namespace {
+
+using Kind = Action::Kind;
+
+// These three were fitted to runs on a CPU.
+constexpr double kProductEfficiency = 0.9;  // a model's products over a large square one
+constexpr double kAttentionEfficiency = 0.6;
+constexpr double kPassesOverAnActivation = 2;  // it is written and read
+
+constexpr double kPassesToCopy = 2;
+constexpr double kPassesThroughAFile = 5;  // the page cache's copy, and converting or checking it
+
+/// Each walk charges for one more of these than the last, which shows what each adds.
+enum class Cost : std::uint8_t { compute, launches, within_host, between_hosts, offload };
+
+/// The times at which each stream will be free, as steps are queued.
+class Clocks {
+ public:
+  Clocks(const nn::Model& model, const Partition& partition, const StepWork& work,
+         const comm::Rates& rates, Cost last_charged)
+      : model_(model),
+        partition_(partition),
+        work_(work),
+        rates_(rates),
+        last_charged_(last_charged),
+        ready_(partition.blocks.size()) {}
+
+  /// Returns its seconds.
+  double step(const std::vector<Action>& schedule) {
+    const double start = compute_;
+    for (std::size_t round = 0; round < work_.rounds.size(); ++round) walk(schedule, round);
+    retire(0);
+    if (partition_.placement.ranks > 1 && charges(Cost::within_host)) compute_ += rates_.latency;
+    for (std::size_t block = 0; block < partition_.blocks.size(); ++block) {
+      if (partition_.blocks[block].trainable) update(block);
+    }
+    return compute_ - start;
+  }
+
+ private:
+  bool charges(Cost cost) const { return cost <= last_charged_; }
+
+  void walk(const std::vector<Action>& schedule, std::size_t round) {
+    auto visit = work_.visits.begin();
+    for (const auto& [kind, index] : schedule) {
+      if (kind == Kind::forward || kind == Kind::backward) {
+        run(model_.units()[index], *visit, work_.rounds[round]);
+        ++visit;
+      } else if (kind == Kind::fetch) {
+        fetch(index);
+      } else if (kind == Kind::acquire) {
+        acquire(index);
+      } else if (kind == Kind::open) {
+        open(index, /*is_first=*/round == 0);
+      } else if (kind == Kind::reduce || kind == Kind::finish) {
+        close(index, /*last=*/kind == Kind::finish && round + 1 == work_.rounds.size());
+      }
+    }
+  }
+
+  void touch(double bytes) { compute_ += bytes / rates_.memory; }
+
+  static double bytes_of(Format format, int64_t count) {
+    return static_cast<double>(format.bytes(count));
+  }
+
+  void run(const nn::Unit& unit, const nn::Work& visit, double scale) {
+    const double start = compute_;
+    const double flop =
+        visit.product_flop / kProductEfficiency + visit.attention_flop / kAttentionEfficiency;
+    compute_ += scale * flop / rates_.flops;
+    touch(scale * kPassesOverAnActivation * visit.bytes);
+    for (const nn::Unit::Use& use : unit.uses) {
+      if (!use.rows_only) touch(bytes_of({partition_.type}, use.parameter->count()));
+    }
+    if (partition_.cuda && charges(Cost::launches))
+      compute_ = std::max(compute_, start + kSecondsToLaunchAVisit);
+  }
+
+  /// Returns when it ends.
+  double send(const Traffic& traffic, double after) {
+    if (!charges(Cost::within_host)) return after;
+    const double local = static_cast<double>(traffic.within_host) / rates_.within_host +
+                         static_cast<double>(traffic.collectives) * rates_.latency;
+    const double own_link = rates_.between_hosts / partition_.placement.ranks_per_host();
+    const double remote =
+        charges(Cost::between_hosts) ? static_cast<double>(traffic.between_hosts) / own_link : 0;
+    wire_ = std::max(wire_, after) + local + remote;
+    if (!partition_.cuda) compute_ += local;  // the same cores do the copying
+    return wire_;
+  }
+
+  /// To or from where state is offloaded. Returns when it ends.
+  double move(double bytes, Offload place) {
+    if (place == Offload::none || !charges(Cost::offload)) return compute_;
+    io_ = std::max(io_, compute_);
+    if (place == Offload::disk) io_ += work_.uncached_share * bytes / rates_.disk;
+    if (partition_.cuda) {
+      io_ += bytes / rates_.host_memory;
+    } else {
+      touch(bytes * (place == Offload::disk ? kPassesThroughAFile : kPassesToCopy));
+    }
+    return io_;
+  }
+
+  void fetch(std::size_t block) {
+    if (!partition_.is_fetched(block)) return;
+    const double own =
+        bytes_of(partition_.parameter_format(block), partition_.parameter_range(block).count);
+    const double loaded = move(own, partition_.parameter_place(block));
+    if (partition_.blocks[block].resident) touch(kPassesToCopy * own);
+    ready_[block] = send(partition_.traffic_to_fetch(block), loaded);
+  }
+
+  void acquire(std::size_t block) {
+    compute_ = std::max(compute_, ready_[block]);
+    if (partition_.parameter_format(block).coded())
+      touch(kPassesToCopy * bytes_of({partition_.type}, partition_.blocks[block].size));
+  }
+
+  void open(std::size_t block, bool is_first) {
+    const bool sharded = partition_.shards_gradients();
+    if (sharded) retire(kBucketsInFlight);
+    const double bucket = bytes_of({}, partition_.blocks[block].size);
+    if (sharded || is_first) touch(bucket);  // zeros
+    touch(kPassesToCopy * bucket);           // the backward pass adds to it
+  }
+
+  void close(std::size_t block, bool last) {
+    if (!partition_.shards_gradients() && !last) return;
+    Traffic traffic = partition_.traffic_to_reduce(block);
+    if (last) traffic += partition_.traffic_to_replicate(block);
+    const double shard = bytes_of({}, partition_.shard(block).count);
+    touch(bytes_of({}, partition_.blocks[block].size) + shard);  // the sum of the chunks
+    const double sent = send(traffic, compute_);
+    in_flight_.push_back(std::max(sent, move(shard, partition_.config.offload_gradients())));
+  }
+
+  void retire(std::size_t keep) {
+    for (; in_flight_.size() > keep; in_flight_.pop_front())
+      compute_ = std::max(compute_, in_flight_.front());
+  }
+
+  void update(std::size_t block) {
+    constexpr double kArraysRead = 4;  // the weights, the gradient and two moments
+    constexpr double kArraysWritten = 3;
+    const double bytes =
+        (kArraysRead + kArraysWritten) * bytes_of({}, partition_.optimizer_range(block).count);
+    touch(bytes);
+    const double moved = move(bytes, partition_.config.offload_optimizer);
+    compute_ = std::max(compute_, moved);
+    ready_[block] = send(partition_.traffic_to_publish(block), compute_);
+  }
+
+  const nn::Model& model_;
+  const Partition& partition_;
+  const StepWork& work_;
+  const comm::Rates& rates_;
+  Cost last_charged_;
+
+  double compute_ = 0;
+  double wire_ = 0;
+  double io_ = 0;
+  std::vector<double> ready_;  ///< each block's values
+  std::deque<double> in_flight_;
+};
+
+}  // namespace
+
+StepTime estimate_step_time(const nn::Model& model, const Partition& partition,
+                            const StepWork& work, const comm::Rates& rates) {
+  const std::vector<Action> schedule =
+      plan_round(model, partition.blocks, partition.config, /*train=*/true);
+  StepTime time;
+  for (const auto& [cost, part] : {std::pair{Cost::compute, &StepTime::compute},
+                                   {Cost::launches, &StepTime::launches},
+                                   {Cost::within_host, &StepTime::within_host},
+                                   {Cost::between_hosts, &StepTime::between_hosts},
+                                   {Cost::offload, &StepTime::offload}}) {
+    Clocks clocks(model, partition, work, rates, cost);
+    clocks.step(schedule);  // the next one waits for the weights that this one publishes
+    const double seconds = clocks.step(schedule);
+    time.*part = std::max(0.0, seconds - time.total());
+  }
+  return time;
+}
+
+}  // namespace shardvox::zero

@@ -1,0 +1,58 @@
+#include "engine/base/text/text_stream.h"
+#include "engine/base/text/unicode.h"
+#include "tests/support/files.h"
+
+namespace shardvox::tests {
+namespace {
+
+TEST(Unicode, EachBrokenSequenceBecomesOneReplacementAsInPython) {
+  EXPECT_EQ(io::repair_utf8("\x84\x84"
+                            "a\xE4\xBD"
+                            "b\xF0\x9F\x98\xE0\x80"),
+            "\uFFFD\uFFFDa\uFFFDb\uFFFD\uFFFD\uFFFD");
+}
+
+class TextFile : public InAFolder {
+ protected:
+  /// In either byte order, with its mark.
+  static std::string utf16(const std::u16string& text, bool big_endian) {
+    std::string bytes;
+    for (const char16_t unit : u'\uFEFF' + text) {
+      const auto low = static_cast<char>(unit);
+      const auto high = static_cast<char>(unit >> CHAR_BIT);
+      bytes += big_endian ? std::string{high, low} : std::string{low, high};
+    }
+    return bytes;
+  }
+
+  std::vector<std::string> lines_of(const std::string& bytes) const {
+    io::TextStream stream(write("text", bytes));
+    std::vector<std::string> lines;
+    while (const auto line = stream.line()) lines.push_back(line->text);
+    return lines;
+  }
+};
+
+TEST_F(TextFile, GivesTheSameLinesInAnyEncodingWhereverItsPiecesAreCut) {
+  constexpr int kLines = 30'011;  // of an odd length, so that some read ends inside each character
+  std::u16string wide;
+  std::string narrow;
+  for (int line = 0; line < kLines; ++line) {
+    wide += u"aé音😀\r\n";
+    narrow += "aé音😀\r\n";
+  }
+  const std::vector<std::string> expected(kLines, "aé音😀");
+  for (const std::string& bytes :
+       {narrow, std::string(kByteOrderMark) + narrow, utf16(wide, /*big_endian=*/false),
+        utf16(wide, /*big_endian=*/true)})
+    EXPECT_TRUE(lines_of(bytes) == expected);
+}
+
+TEST_F(TextFile, BrokenUtf16IsRefusedByName) {
+  const std::string whole = utf16(u"a😀", /*big_endian=*/false);
+  for (const std::size_t missing : {1, 2})
+    EXPECT_THAT([&] { lines_of(whole.substr(0, whole.size() - missing)); }, refuses("UTF-16"));
+}
+
+}  // namespace
+}  // namespace shardvox::tests
