@@ -12,6 +12,7 @@ include(Dependencies)
 
 add_subdirectory(kernels)
 add_subdirectory(engine)
+add_subdirectory(formats)
 add_subdirectory(hub)
 add_subdirectory(data)
 add_subdirectory(lora)

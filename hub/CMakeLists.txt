@@ -1,9 +1,6 @@
-# Other people's model files.
+# The hubs, downloads and their caches.
 shardvox_library(hub
-  SOURCES deepspeed_checkpoint.cpp download.cpp ggml_files.cpp hosted_model.cpp http.cpp hub.cpp
-          modelscope.cpp pickle.cpp pickle_writer.cpp repository.cpp torch_archive.cpp
-          torch_file.cpp yaml.cpp
-          tokenizer/bpe.cpp tokenizer/pipeline.cpp tokenizer/tekken.cpp tokenizer/tokenizer.cpp
-          tokenizer/tokenizer_files.cpp
-  PUBLIC shardvox::base
-  PRIVATE CURL::libcurl PkgConfig::yaml-cpp)
+  SOURCES download.cpp hosted_model.cpp http.cpp hub.cpp modelscope.cpp repository.cpp
+          tokenizer_files.cpp
+  PUBLIC shardvox::formats
+  PRIVATE CURL::libcurl)

@@ -7,7 +7,7 @@
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
 #include "engine/base/files/rclone.h"
-#include "hub/torch_file.h"
+#include "formats/pytorch/torch_file.h"
 #include "engine/base/files/cache.h"
 
 namespace shardvox::hub {

@@ -2,7 +2,7 @@
 
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
-#include "hub/torch_file.h"
+#include "formats/pytorch/torch_file.h"
 #include "engine/base/text/unicode.h"
 #include "lora/peft_config.h"
 #include "models/llm_asr/saved_model.h"

@@ -1,7 +1,7 @@
 // model.init and model.initializer.
 #pragma once
 
-#include "hub/deepspeed_checkpoint.h"
+#include "formats/pytorch/deepspeed_checkpoint.h"
 #include "models/llm_asr/speech_llm.h"
 
 namespace shardvox::asr {

@@ -2,7 +2,7 @@
 
 #include "data/manifests/utterance.h"
 #include "engine/base/json.h"
-#include "hub/tokenizer/tokenizer.h"
+#include "formats/tokenizer/tokenizer.h"
 
 namespace shardvox::asr {
 

@@ -2,7 +2,7 @@
 
 #include "engine/base/hash.h"
 #include "engine/nn/linear.h"
-#include "hub/tokenizer/tokenizer_files.h"
+#include "hub/tokenizer_files.h"
 #include "lora/adapter.h"
 #include "lora/merge.h"
 #include "models/llm_asr/families/registry.h"

@@ -3,7 +3,7 @@
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
 #include "engine/nn/linear.h"
-#include "hub/torch_file.h"
+#include "formats/pytorch/torch_file.h"
 #include "lora/adapter.h"
 #include "lora/merge.h"
 #include "lora/peft.h"

@@ -32,7 +32,7 @@ BARE_FILE_SYSTEM = {"LD_PRELOAD": str(ROOT / "build/tests/libshardvox_bare_file_
 WRITERS = {
     "the gate": ["engine/base/outputs/", "engine/base/file"],
     "files in a folder that the gate has given them": [
-        *("engine/base/safetensors.cpp", "hub/ggml_files.cpp", "engine/base/files/archive.cpp", "lora/peft.cpp"),
+        *("engine/base/safetensors.cpp", "formats/ggml_files.cpp", "engine/base/files/archive.cpp", "lora/peft.cpp"),
         *("models/llm_asr/export/", "models/llm_asr/families/python_loader.cpp"),
         *("models/llm_asr/saved_model.cpp", "tools/cli/export.cpp"),
     ],

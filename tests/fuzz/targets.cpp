@@ -5,7 +5,7 @@
 #include "data/index/index.h"
 #include "data/manifests/manifest.h"
 #include "engine/base/text/ascii.h"
-#include "hub/tokenizer/tokenizer.h"
+#include "formats/tokenizer/tokenizer.h"
 #include "tests/fuzz/weight_targets.h"
 
 namespace shardvox::tests {

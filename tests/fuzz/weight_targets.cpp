@@ -4,9 +4,9 @@
 
 #include "engine/base/json.h"
 #include "engine/base/safetensors.h"
-#include "hub/deepspeed_checkpoint.h"
-#include "hub/pickle_writer.h"
-#include "hub/torch_file.h"
+#include "formats/pytorch/deepspeed_checkpoint.h"
+#include "formats/pytorch/pickle_writer.h"
+#include "formats/pytorch/torch_file.h"
 #include "engine/base/files/archive.h"
 
 namespace shardvox::tests {

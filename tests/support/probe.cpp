@@ -13,7 +13,7 @@
 
 #include "data/scoring/report.h"
 #include "engine/base/safetensors.h"
-#include "hub/tokenizer/tekken.h"
+#include "formats/tokenizer/tekken.h"
 #include "models/llm_asr/features/log_mel.h"
 #include "models/llm_asr/task/example_maker.h"
 #include "models/llm_asr/task/joining.h"

@@ -2,7 +2,7 @@
 
 #include "engine/base/log.h"
 #include "engine/base/safetensors.h"
-#include "hub/torch_file.h"
+#include "formats/pytorch/torch_file.h"
 #include "lora/merge.h"
 #include "lora/peft.h"
 #include "models/llm_asr/saved_model.h"

@@ -1,6 +1,6 @@
 #include "models/llm_asr/export/gguf_tokenizer.h"
 
-#include "hub/tokenizer/tokenizer_files.h"
+#include "hub/tokenizer_files.h"
 
 namespace shardvox::asr {
 namespace {

@@ -1,6 +1,6 @@
 #include "models/llm_asr/export/llama_cpp.h"
 
-#include "hub/ggml_files.h"
+#include "formats/ggml_files.h"
 #include "models/llm_asr/decoders/llama_config.h"
 #include "models/llm_asr/export/ggml_tensors.h"
 #include "models/llm_asr/export/gguf_tokenizer.h"

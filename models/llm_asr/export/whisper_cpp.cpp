@@ -1,6 +1,6 @@
 #include "models/llm_asr/export/whisper_cpp.h"
 
-#include "hub/ggml_files.h"
+#include "formats/ggml_files.h"
 #include "models/llm_asr/export/ggml_tensors.h"
 #include "models/llm_asr/features/log_mel.h"
 #include "models/llm_asr/speech_llm.h"

@@ -1,6 +1,6 @@
 // Fun-ASR-Nano, in transformers' layout or in FunASR's. Each is computed as its own library does.
 #include "data/audio/audio_file.h"
-#include "hub/yaml.h"
+#include "formats/yaml.h"
 #include "models/llm_asr/decoders/llama.h"
 #include "models/llm_asr/encoders/sanm.h"
 #include "models/llm_asr/families/registry.h"

@@ -4,7 +4,7 @@
 
 #include "engine/base/text/ascii.h"
 #include "hub/repository.h"
-#include "hub/yaml.h"
+#include "formats/yaml.h"
 #include "models/llm_asr/task/run_config.h"
 
 namespace shardvox::asr {

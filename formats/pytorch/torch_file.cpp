@@ -1,4 +1,4 @@
-#include "hub/torch_file.h"
+#include "formats/pytorch/torch_file.h"
 
 #include <algorithm>
 #include <array>
@@ -6,9 +6,9 @@
 #include "engine/base/error.h"
 #include "engine/base/log.h"
 #include "engine/base/safetensors.h"
-#include "hub/pickle_opcodes.h"
-#include "hub/pickle_writer.h"
-#include "hub/torch_archive.h"
+#include "formats/pytorch/pickle_opcodes.h"
+#include "formats/pytorch/pickle_writer.h"
+#include "formats/pytorch/torch_archive.h"
 #include "engine/base/files/archive.h"
 
 namespace shardvox::hub {

@@ -4,7 +4,7 @@
 
 #include "engine/base/files/pooled_file.h"
 #include "engine/base/weights.h"
-#include "hub/pickle.h"
+#include "formats/pytorch/pickle.h"
 #include "engine/base/files/archive.h"
 
 namespace shardvox::hub {

@@ -1,6 +1,6 @@
-#include "hub/tokenizer/tekken.h"
+#include "formats/tokenizer/tekken.h"
 
-#include "hub/tokenizer/pipeline.h"
+#include "formats/tokenizer/pipeline.h"
 #include "engine/base/text/base64.h"
 
 namespace shardvox::hub {

@@ -1,11 +1,11 @@
-#include "hub/deepspeed_checkpoint.h"
+#include "formats/pytorch/deepspeed_checkpoint.h"
 
 #include <algorithm>
 #include <set>
 
 #include "engine/base/text/ascii.h"
 #include "engine/base/error.h"
-#include "hub/torch_archive.h"
+#include "formats/pytorch/torch_archive.h"
 
 namespace shardvox::hub {
 namespace {

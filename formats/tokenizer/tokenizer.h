@@ -1,7 +1,7 @@
 #pragma once
 
-#include "hub/tokenizer/bpe.h"
-#include "hub/tokenizer/pipeline.h"
+#include "formats/tokenizer/bpe.h"
+#include "formats/tokenizer/pipeline.h"
 
 namespace shardvox::hub {
 

@@ -1,4 +1,4 @@
-#include "hub/torch_archive.h"
+#include "formats/pytorch/torch_archive.h"
 
 #include <algorithm>
 #include <atomic>

@@ -1,4 +1,4 @@
-#include "hub/tokenizer/pipeline.h"
+#include "formats/tokenizer/pipeline.h"
 
 #include <array>
 #include <charconv>

@@ -1,4 +1,4 @@
-#include "hub/yaml.h"
+#include "formats/yaml.h"
 
 #include <yaml-cpp/yaml.h>
 

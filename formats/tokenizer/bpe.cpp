@@ -1,8 +1,8 @@
-#include "hub/tokenizer/bpe.h"
+#include "formats/tokenizer/bpe.h"
 
 #include <queue>
 
-#include "hub/tokenizer/pipeline.h"
+#include "formats/tokenizer/pipeline.h"
 #include "engine/base/text/unicode.h"
 
 namespace shardvox::hub {

@@ -1,10 +1,10 @@
-#include "hub/pickle_writer.h"
+#include "formats/pytorch/pickle_writer.h"
 
 #include <algorithm>
 
 #include "engine/base/error.h"
-#include "hub/pickle_opcodes.h"
-#include "hub/torch_archive.h"
+#include "formats/pytorch/pickle_opcodes.h"
+#include "formats/pytorch/torch_archive.h"
 
 namespace shardvox::hub {
 namespace {

@@ -1,8 +1,8 @@
-#include "hub/tokenizer/tokenizer_files.h"
+#include "hub/tokenizer_files.h"
 
 #include <set>
 
-#include "hub/tokenizer/tekken.h"
+#include "formats/tokenizer/tekken.h"
 #include "engine/base/text/text_stream.h"
 
 namespace shardvox::hub {

@@ -1,4 +1,4 @@
-#include "hub/tokenizer/tokenizer.h"
+#include "formats/tokenizer/tokenizer.h"
 
 #include <algorithm>
 

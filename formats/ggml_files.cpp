@@ -1,4 +1,4 @@
-#include "hub/ggml_files.h"
+#include "formats/ggml_files.h"
 
 #include <ranges>
 

@@ -1,4 +1,4 @@
-#include "hub/pickle.h"
+#include "formats/pytorch/pickle.h"
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,7 @@
 
 #include <utility>
 #include "engine/base/error.h"
-#include "hub/pickle_opcodes.h"
+#include "formats/pytorch/pickle_opcodes.h"
 
 namespace shardvox::hub {
 namespace {
