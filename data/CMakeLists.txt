@@ -1,24 +1,27 @@
 # Other people's corpora.
 shardvox_library(data
   SOURCES arrow/arrow_file.cpp arrow/row_group_cache.cpp
-          audio/audio_file.cpp audio/augment.cpp audio/byte_range.cpp audio/commands.cpp
-          audio/converters.cpp audio/effects.cpp audio/impulse_response.cpp audio/mp3.cpp
-          audio/pauses.cpp
+          audio/audio_file.cpp audio/byte_range.cpp audio/commands.cpp audio/converters.cpp
+          audio/mp3.cpp audio/pauses.cpp
+          augment/acoustics.cpp augment/augmentation.cpp augment/effects.cpp
+          augment/impulse_response.cpp augment/rare_words.cpp
           batches/balance.cpp batches/sampler.cpp
+          corpus/config.cpp corpus/corpus.cpp corpus/skip_list.cpp corpus/summary.cpp
+          corpus/warnings.cpp
           identity/overlap.cpp identity/speech_record.cpp identity/speech_span.cpp
           identity/split.cpp
           index/index.cpp index/index_format.cpp index/indexer.cpp
-          manifests/chat.cpp manifests/columns.cpp manifests/csv_parser.cpp
-          manifests/flat_record.cpp manifests/folders.cpp manifests/json_records.cpp
-          manifests/kaldi.cpp manifests/kaldi_archive.cpp manifests/lhotse.cpp
-          manifests/manifest.cpp manifests/reader.cpp manifests/reading.cpp
-          manifests/row_groups.cpp manifests/shard.cpp manifests/sources.cpp manifests/table.cpp
-          manifests/text_folder.cpp
-          scoring/evaluation.cpp scoring/hotwords.cpp scoring/report.cpp scoring/scored.cpp
-          scoring/statistics.cpp scoring/suspicion.cpp
-          text/cleanup.cpp text/english_numbers.cpp text/error_rate.cpp text/levenshtein.cpp
-          text/rare_words.cpp text/whisper_normalisers.cpp
-          acoustics.cpp config.cpp corpus.cpp skip_list.cpp summary.cpp warnings.cpp
+          manifests/columns.cpp manifests/flat_record.cpp manifests/folders.cpp
+          manifests/manifest.cpp manifests/parse_report.cpp manifests/reader.cpp
+          manifests/sources.cpp
+          manifests/readers/chat.cpp manifests/readers/csv_parser.cpp
+          manifests/readers/json_records.cpp manifests/readers/kaldi.cpp
+          manifests/readers/kaldi_archive.cpp manifests/readers/lhotse.cpp
+          manifests/readers/row_groups.cpp manifests/readers/shard.cpp manifests/readers/table.cpp
+          manifests/readers/text_folder.cpp
+          scoring/error_rate.cpp scoring/evaluation.cpp scoring/hotwords.cpp scoring/levenshtein.cpp
+          scoring/report.cpp scoring/scored.cpp scoring/statistics.cpp scoring/suspicion.cpp
+          text/cleanup.cpp text/english_numbers.cpp text/whisper_normalisers.cpp
   PUBLIC shardvox::base
   PRIVATE csv::csv PkgConfig::kissfft-float PkgConfig::libmpg123 PkgConfig::sndfile PkgConfig::soxr
           ${CMAKE_DL_LIBS})

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/config.h"
+#include "data/corpus/config.h"
 
 namespace shardvox::data {
 

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "data/corpus.h"
+#include "data/corpus/corpus.h"
 
 namespace shardvox::data {
 

@@ -1,7 +1,7 @@
 // An index is a cache, so its layout may change: kIndexVersion then makes old ones be built again.
 #pragma once
 
-#include "data/manifests/reading.h"
+#include "data/manifests/parse_report.h"
 #include "data/manifests/utterance.h"
 #include "engine/base/json.h"
 

@@ -3,9 +3,9 @@
 #include <deque>
 #include <future>
 
-#include "data/audio/effects.h"
-#include "data/audio/impulse_response.h"
-#include "data/manifests/kaldi_archive.h"
+#include "data/augment/effects.h"
+#include "data/augment/impulse_response.h"
+#include "data/manifests/readers/kaldi_archive.h"
 #include "data/manifests/manifest.h"
 #include "engine/base/hash.h"
 #include "engine/base/log.h"

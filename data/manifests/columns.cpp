@@ -3,7 +3,7 @@
 #include <charconv>
 
 #include "data/manifests/flat_record.h"
-#include "data/manifests/table.h"
+#include "data/manifests/readers/table.h"
 #include "engine/base/text/ascii.h"
 #include "engine/base/text/unicode.h"
 

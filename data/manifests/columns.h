@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "data/manifests/reading.h"
+#include "data/manifests/parse_report.h"
 #include "engine/base/settings.h"
 
 namespace shardvox::data {

@@ -3,14 +3,14 @@
 #include <algorithm>
 
 #include "data/manifests/folders.h"
-#include "data/manifests/json_records.h"
-#include "data/manifests/kaldi.h"
-#include "data/manifests/kaldi_archive.h"
-#include "data/manifests/lhotse.h"
-#include "data/manifests/row_groups.h"
-#include "data/manifests/shard.h"
-#include "data/manifests/table.h"
-#include "data/manifests/text_folder.h"
+#include "data/manifests/readers/json_records.h"
+#include "data/manifests/readers/kaldi.h"
+#include "data/manifests/readers/kaldi_archive.h"
+#include "data/manifests/readers/lhotse.h"
+#include "data/manifests/readers/row_groups.h"
+#include "data/manifests/readers/shard.h"
+#include "data/manifests/readers/table.h"
+#include "data/manifests/readers/text_folder.h"
 #include "engine/base/text/ascii.h"
 #include "engine/base/text/unicode.h"
 

@@ -4,9 +4,9 @@
 
 #include "data/arrow/arrow_file.h"
 #include "data/manifests/folders.h"
-#include "data/manifests/kaldi.h"
-#include "data/manifests/lhotse.h"
-#include "data/manifests/shard.h"
+#include "data/manifests/readers/kaldi.h"
+#include "data/manifests/readers/lhotse.h"
+#include "data/manifests/readers/shard.h"
 #include "engine/base/text/ascii.h"
 #include "engine/base/text/unicode.h"
 

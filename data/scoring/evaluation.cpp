@@ -4,7 +4,7 @@
 
 #include "data/scoring/hotwords.h"
 #include "data/scoring/statistics.h"
-#include "data/summary.h"
+#include "data/corpus/summary.h"
 
 namespace shardvox::data {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "data/manifests/utterance.h"
-#include "data/text/error_rate.h"
+#include "data/scoring/error_rate.h"
 
 namespace shardvox::data {
 

@@ -1,7 +1,7 @@
 #include "data/scoring/suspicion.h"
 
 #include "data/text/cleanup.h"
-#include "data/text/levenshtein.h"
+#include "data/scoring/levenshtein.h"
 #include "engine/base/text/unicode.h"
 
 namespace shardvox::data {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "data/audio/augment.h"
+#include "data/augment/augmentation.h"
 #include "data/batches/balance.h"
-#include "data/corpus.h"
+#include "data/corpus/corpus.h"
 #include "lora/config.h"
 #include "models/llm_asr/families/family.h"
 

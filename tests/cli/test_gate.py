@@ -37,12 +37,12 @@ WRITERS = {
         *("models/llm_asr/saved_model.cpp", "tools/cli/export.cpp"),
     ],
     "a run's claimed logs, checkpoints and scratch": [
-        *("data/skip_list.cpp", "engine/checkpoint/", "engine/train/reporter.cpp"),
+        *("data/corpus/skip_list.cpp", "engine/checkpoint/", "engine/train/reporter.cpp"),
         *("engine/train/run_folder.cpp", "engine/train/tensorboard.cpp", "engine/zero/stash.cpp"),
         *("engine/comm/health.cpp", "engine/comm/measure_rates.cpp"),
     ],
     "caches": [
-        *("data/audio/converters.cpp", "data/index/", "data/manifests/shard.cpp", "hub/", "io/"),
+        *("data/audio/converters.cpp", "data/index/", "data/manifests/readers/shard.cpp", "hub/", "io/"),
         "tools/cli/prepare.cpp",
     ],
 }

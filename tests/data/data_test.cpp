@@ -1,11 +1,11 @@
 #include <numeric>
 #include <random>
 
-#include "data/audio/augment.h"
+#include "data/augment/augmentation.h"
 #include "data/audio/pauses.h"
 #include "data/batches/balance.h"
 #include "data/batches/sampler.h"
-#include "data/text/error_rate.h"
+#include "data/scoring/error_rate.h"
 #include "tests/support/files.h"
 
 namespace shardvox::tests {

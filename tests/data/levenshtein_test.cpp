@@ -1,4 +1,4 @@
-#include "data/text/levenshtein.h"
+#include "data/scoring/levenshtein.h"
 
 #include <gtest/gtest.h>
 

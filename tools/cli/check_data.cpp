@@ -1,5 +1,5 @@
-#include "data/summary.h"
-#include "data/warnings.h"
+#include "data/corpus/summary.h"
+#include "data/corpus/warnings.h"
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
 #include "engine/base/text/unicode.h"

@@ -1,8 +1,8 @@
 // Opening the data on all ranks at once. Every rank must make these calls.
 #pragma once
 
-#include "data/acoustics.h"
-#include "data/skip_list.h"
+#include "data/augment/acoustics.h"
+#include "data/corpus/skip_list.h"
 #include "engine/comm/job.h"
 #include "models/llm_asr/speech_llm.h"
 

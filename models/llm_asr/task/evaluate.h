@@ -1,7 +1,7 @@
 #pragma once
 
 #include "data/scoring/evaluation.h"
-#include "data/skip_list.h"
+#include "data/corpus/skip_list.h"
 #include "models/llm_asr/task/journal.h"
 
 namespace shardvox::asr {

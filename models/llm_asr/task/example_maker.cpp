@@ -1,6 +1,6 @@
 #include "models/llm_asr/task/example_maker.h"
 
-#include "data/random.h"
+#include "data/augment/random.h"
 #include "kernels/random.h"
 
 namespace shardvox::asr {

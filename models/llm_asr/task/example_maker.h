@@ -1,7 +1,7 @@
 #pragma once
 
 #include "data/batches/team.h"
-#include "data/text/rare_words.h"
+#include "data/augment/rare_words.h"
 #include "models/llm_asr/task/run_config.h"
 
 namespace shardvox::asr {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "data/audio/augment.h"
-#include "data/config.h"
+#include "data/augment/augmentation.h"
+#include "data/corpus/config.h"
 #include "engine/comm/rates.h"
 #include "engine/comm/runtime.h"
 #include "engine/train/config.h"

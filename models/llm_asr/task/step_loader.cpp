@@ -1,6 +1,6 @@
 #include "models/llm_asr/task/step_loader.h"
 
-#include "data/warnings.h"
+#include "data/corpus/warnings.h"
 #include "engine/base/log.h"
 #include "models/llm_asr/task/example_maker.h"
 

@@ -1,6 +1,6 @@
 #include "models/llm_asr/task/window_mix.h"
 
-#include "data/random.h"
+#include "data/augment/random.h"
 #include "kernels/random.h"
 #include "models/llm_asr/task/joining.h"
 

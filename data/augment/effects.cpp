@@ -1,4 +1,4 @@
-#include "data/audio/effects.h"
+#include "data/augment/effects.h"
 
 #include <kiss_fftr.h>
 

@@ -1,7 +1,7 @@
 // Myers' bit-parallel algorithm, in Hyyrö's form. The table has a row for each token of the
 // reference and a column for each of the hypothesis. Neighbouring cells differ by at most 1, so a
 // column is kept as bits that say where it rises and falls.
-#include "data/text/levenshtein.h"
+#include "data/scoring/levenshtein.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "data/manifests/kaldi_archive.h"
+#include "data/manifests/readers/kaldi_archive.h"
 
 #include <charconv>
 #include <cstring>

@@ -1,8 +1,8 @@
-#include "data/acoustics.h"
+#include "data/augment/acoustics.h"
 
-#include "data/audio/effects.h"
-#include "data/audio/impulse_response.h"
-#include "data/random.h"
+#include "data/augment/effects.h"
+#include "data/augment/impulse_response.h"
+#include "data/augment/random.h"
 #include "kernels/random.h"
 
 namespace shardvox::data {

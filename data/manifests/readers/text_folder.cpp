@@ -1,4 +1,4 @@
-#include "data/manifests/text_folder.h"
+#include "data/manifests/readers/text_folder.h"
 
 #include <unordered_map>
 

@@ -1,4 +1,4 @@
-#include "data/manifests/reading.h"
+#include "data/manifests/parse_report.h"
 
 namespace shardvox::data {
 

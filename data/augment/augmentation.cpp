@@ -1,6 +1,6 @@
-#include "data/audio/augment.h"
+#include "data/augment/augmentation.h"
 
-#include "data/random.h"
+#include "data/augment/random.h"
 #include "kernels/random.h"
 
 namespace shardvox::data {

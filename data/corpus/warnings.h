@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/corpus.h"
+#include "data/corpus/corpus.h"
 
 namespace shardvox::data {
 

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "data/audio/augment.h"
-#include "data/corpus.h"
+#include "data/augment/augmentation.h"
+#include "data/corpus/corpus.h"
 
 namespace shardvox::data {
 

@@ -1,6 +1,6 @@
-#include "data/text/error_rate.h"
+#include "data/scoring/error_rate.h"
 
-#include "data/text/levenshtein.h"
+#include "data/scoring/levenshtein.h"
 #include "engine/base/text/unicode.h"
 
 namespace shardvox::data {

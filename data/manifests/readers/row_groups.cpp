@@ -1,9 +1,9 @@
-#include "data/manifests/row_groups.h"
+#include "data/manifests/readers/row_groups.h"
 
 #include <deque>
 
 #include "data/arrow/arrow_file.h"
-#include "data/manifests/json_records.h"
+#include "data/manifests/readers/json_records.h"
 
 namespace shardvox::data {
 namespace {

@@ -1,9 +1,9 @@
-#include "data/manifests/table.h"
+#include "data/manifests/readers/table.h"
 
 #include <algorithm>
 #include <deque>
 
-#include "data/manifests/csv_parser.h"
+#include "data/manifests/readers/csv_parser.h"
 #include "data/manifests/flat_record.h"
 #include "data/manifests/sources.h"
 #include "engine/base/text/ascii.h"

@@ -1,4 +1,4 @@
-#include "data/manifests/kaldi.h"
+#include "data/manifests/readers/kaldi.h"
 
 #include <map>
 #include <unordered_map>

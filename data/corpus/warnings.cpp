@@ -1,8 +1,8 @@
-#include "data/warnings.h"
+#include "data/corpus/warnings.h"
 
 #include <unordered_map>
 
-#include "data/audio/effects.h"
+#include "data/augment/effects.h"
 #include "engine/base/text/unicode.h"
 
 namespace shardvox::data {

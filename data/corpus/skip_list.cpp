@@ -1,4 +1,4 @@
-#include "data/skip_list.h"
+#include "data/corpus/skip_list.h"
 
 #include <fstream>
 

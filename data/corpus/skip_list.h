@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "data/corpus.h"
+#include "data/corpus/corpus.h"
 
 namespace shardvox::data {
 

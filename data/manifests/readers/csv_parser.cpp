@@ -1,4 +1,4 @@
-#include "data/manifests/csv_parser.h"
+#include "data/manifests/readers/csv_parser.h"
 #include "engine/base/text/ascii.h"
 
 namespace shardvox::data {

@@ -1,9 +1,9 @@
-#include "data/manifests/json_records.h"
+#include "data/manifests/readers/json_records.h"
 
 #include <ranges>
 
-#include "data/manifests/chat.h"
-#include "data/manifests/lhotse.h"
+#include "data/manifests/readers/chat.h"
+#include "data/manifests/readers/lhotse.h"
 #include "engine/base/text/ascii.h"
 
 namespace shardvox::data {

@@ -1,4 +1,4 @@
-#include "data/summary.h"
+#include "data/corpus/summary.h"
 
 namespace shardvox::data {
 namespace {

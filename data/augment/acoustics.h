@@ -1,7 +1,7 @@
 #pragma once
 
-#include "data/audio/augment.h"
-#include "data/corpus.h"
+#include "data/augment/augmentation.h"
+#include "data/corpus/corpus.h"
 
 namespace shardvox::data {
 

@@ -1,11 +1,11 @@
-#include "data/manifests/shard.h"
+#include "data/manifests/readers/shard.h"
 
 #include <algorithm>
 #include <array>
 #include <unordered_map>
 
 #include "data/manifests/folders.h"
-#include "data/manifests/json_records.h"
+#include "data/manifests/readers/json_records.h"
 #include "data/manifests/sources.h"
 #include "engine/base/text/ascii.h"
 #include "engine/base/text/text_decoder.h"

@@ -1,4 +1,4 @@
-#include "data/config.h"
+#include "data/corpus/config.h"
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
-#include "data/audio/impulse_response.h"
+#include "data/augment/impulse_response.h"
 
-#include "data/audio/effects.h"
+#include "data/augment/effects.h"
 #include "engine/base/error.h"
 
 namespace shardvox::data {

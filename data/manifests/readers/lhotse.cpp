@@ -1,9 +1,9 @@
-#include "data/manifests/lhotse.h"
+#include "data/manifests/readers/lhotse.h"
 
 #include <unordered_map>
 
 #include "data/manifests/flat_record.h"
-#include "data/manifests/json_records.h"
+#include "data/manifests/readers/json_records.h"
 #include "engine/base/text/unicode.h"
 
 namespace shardvox::data {

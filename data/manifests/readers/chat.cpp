@@ -1,4 +1,4 @@
-#include "data/manifests/chat.h"
+#include "data/manifests/readers/chat.h"
 
 #include "data/manifests/flat_record.h"
 #include "engine/base/text/ascii.h"

@@ -1,8 +1,8 @@
-#include "data/text/rare_words.h"
+#include "data/augment/rare_words.h"
 
 #include <unordered_map>
 
-#include "data/random.h"
+#include "data/augment/random.h"
 #include "engine/base/text/unicode.h"
 #include "kernels/random.h"
 
