@@ -17,6 +17,7 @@ add_subdirectory(hub)
 add_subdirectory(data)
 add_subdirectory(lora)
 add_subdirectory(models/llm_asr)
+add_subdirectory(workflows)
 add_subdirectory(tools)
 include(Install)
 

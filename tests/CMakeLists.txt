@@ -14,7 +14,7 @@ add_executable(shardvox-tests
   fuzz/targets.cpp fuzz/weight_targets.cpp
   lora/peft_test.cpp
   engine/text_test.cpp data/data_test.cpp data/levenshtein_test.cpp data/manifest_test.cpp)
-target_link_libraries(shardvox-tests PRIVATE shardvox_kernel_tests shardvox::asr_task)
+target_link_libraries(shardvox-tests PRIVATE shardvox_kernel_tests shardvox::workflows)
 shardvox_use_torch_header(shardvox-tests)
 # One process for each device, since most tests take less time than LibTorch does to load.
 add_test(NAME units.cpu COMMAND shardvox-tests --gtest_filter=-*/CUDA)
@@ -93,7 +93,7 @@ set_target_properties(shardvox_bare_file_system PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 add_executable(shardvox-probe support/probe.cpp)
-target_link_libraries(shardvox-probe PRIVATE shardvox::asr_task)
+target_link_libraries(shardvox-probe PRIVATE shardvox::workflows)
 shardvox_use_torch_header(shardvox-probe)
 
 add_executable(shardvox-released-program release/version_1/program/main.cpp)

@@ -33,8 +33,8 @@ WRITERS = {
     "the gate": ["engine/base/outputs/", "engine/base/file"],
     "files in a folder that the gate has given them": [
         *("engine/base/safetensors.cpp", "formats/ggml_files.cpp", "engine/base/files/archive.cpp", "lora/peft.cpp"),
-        *("models/llm_asr/export/", "models/llm_asr/families/python_loader.cpp"),
-        *("models/llm_asr/saved_model.cpp", "tools/cli/export.cpp"),
+        *("models/llm_asr/export/", "models/llm_asr/export/python_loader.cpp"),
+        *("models/llm_asr/weights/saved_model.cpp", "tools/cli/export.cpp"),
     ],
     "a run's claimed logs, checkpoints and scratch": [
         *("data/corpus/skip_list.cpp", "engine/checkpoint/", "engine/train/reporter.cpp"),

@@ -15,10 +15,10 @@
 #include "engine/base/safetensors.h"
 #include "formats/tokenizer/tekken.h"
 #include "models/llm_asr/features/log_mel.h"
-#include "models/llm_asr/task/example_maker.h"
-#include "models/llm_asr/task/joining.h"
-#include "models/llm_asr/task/recogniser.h"
-#include "models/llm_asr/task/run_data.h"
+#include "workflows/train/example_maker.h"
+#include "models/llm_asr/families/whisper/joining.h"
+#include "workflows/transcribe/recogniser.h"
+#include "workflows/setup/run_data.h"
 
 namespace shardvox {
 namespace {

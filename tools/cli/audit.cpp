@@ -1,4 +1,4 @@
-#include "models/llm_asr/task/audit.h"
+#include "workflows/evaluate/audit.h"
 
 #include "data/manifests/flat_record.h"
 #include "engine/base/log.h"

@@ -2,7 +2,7 @@
 #include "engine/base/outputs/folder.h"
 #include "engine/checkpoint/ranking.h"
 #include "engine/checkpoint/set_aside.h"
-#include "models/llm_asr/saved_model.h"
+#include "models/llm_asr/weights/saved_model.h"
 #include "tools/cli/output_file.h"
 
 #include "engine/base/text/plural.h"

@@ -3,7 +3,7 @@
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
 #include "engine/base/text/unicode.h"
-#include "models/llm_asr/task/open_model.h"
+#include "workflows/setup/open_model.h"
 #include "tools/cli/commands.h"
 
 namespace shardvox::cli {

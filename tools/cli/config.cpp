@@ -1,4 +1,4 @@
-#include "models/llm_asr/task/run_config.h"
+#include "workflows/setup/run_config.h"
 #include "tools/cli/commands.h"
 
 namespace shardvox::cli {

@@ -5,7 +5,7 @@
 #include "engine/comm/health.h"
 #include "engine/comm/measure_rates.h"
 #include "engine/zero/partition.h"
-#include "models/llm_asr/task/precision.h"
+#include "workflows/setup/precision.h"
 #include "tools/cli/commands.h"
 
 namespace shardvox::cli {

@@ -2,7 +2,7 @@
 #include "data/scoring/report.h"
 #include "engine/base/log.h"
 #include "engine/base/text/unicode.h"
-#include "models/llm_asr/task/evaluate.h"
+#include "workflows/evaluate/evaluate.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/eval_text.h"
 #include "tools/cli/output_file.h"

@@ -5,9 +5,9 @@
 #include "engine/base/outputs/folder.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/comm/signals.h"
-#include "models/llm_asr/task/lineage.h"
-#include "models/llm_asr/task/model_card.h"
-#include "models/llm_asr/task/recogniser.h"
+#include "workflows/setup/lineage.h"
+#include "workflows/export/model_card.h"
+#include "workflows/transcribe/recogniser.h"
 #include "tools/cli/output_file.h"
 
 namespace shardvox::cli {

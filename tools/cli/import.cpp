@@ -1,4 +1,4 @@
-#include "models/llm_asr/task/import/import.h"
+#include "workflows/recipes/import/import.h"
 
 #include "tools/cli/commands.h"
 

@@ -1,5 +1,5 @@
 #include "engine/base/error.h"
-#include "models/llm_asr/task/first_config.h"
+#include "workflows/recipes/first_config.h"
 #include "tools/cli/commands.h"
 
 namespace shardvox::cli {

@@ -1,9 +1,9 @@
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
 #include "engine/device/cuda.h"
-#include "models/llm_asr/task/open_model.h"
-#include "models/llm_asr/task/planner.h"
-#include "models/llm_asr/task/run_data.h"
+#include "workflows/setup/open_model.h"
+#include "workflows/plan/planner.h"
+#include "workflows/setup/run_data.h"
 #include "tools/cli/commands.h"
 
 namespace shardvox::cli {

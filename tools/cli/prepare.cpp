@@ -1,5 +1,5 @@
-#include "models/llm_asr/task/open_model.h"
-#include "models/llm_asr/task/run_data.h"
+#include "workflows/setup/open_model.h"
+#include "workflows/setup/run_data.h"
 #include "tools/cli/commands.h"
 
 namespace shardvox::cli {

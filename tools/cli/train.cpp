@@ -1,7 +1,7 @@
 #include "engine/train/trainer.h"
-#include "models/llm_asr/task/open_model.h"
-#include "models/llm_asr/task/planner.h"
-#include "models/llm_asr/task/speech_task.h"
+#include "workflows/setup/open_model.h"
+#include "workflows/plan/planner.h"
+#include "workflows/train/speech_task.h"
 #include "tools/cli/output_file.h"
 
 namespace shardvox::cli {

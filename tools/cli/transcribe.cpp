@@ -3,11 +3,11 @@
 #include "engine/base/text/ascii.h"
 #include "engine/base/log.h"
 #include "engine/base/text/unicode.h"
-#include "models/llm_asr/task/data_sets.h"
-#include "models/llm_asr/task/journal.h"
+#include "workflows/setup/data_sets.h"
+#include "workflows/transcribe/journal.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/output_file.h"
-#include "tools/cli/transcript_writers.h"
+#include "workflows/transcribe/transcript_writers.h"
 
 namespace shardvox::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include "formats/pytorch/torch_file.h"
 #include "lora/merge.h"
 #include "lora/peft.h"
-#include "models/llm_asr/saved_model.h"
+#include "models/llm_asr/weights/saved_model.h"
 
 namespace shardvox::asr {
 namespace {

@@ -8,7 +8,7 @@
 #include "models/llm_asr/decoders/decoder.h"
 #include "models/llm_asr/families/naming.h"
 #include "models/llm_asr/projectors/projector.h"
-#include "models/llm_asr/prompt.h"
+#include "models/llm_asr/prompts/prompt.h"
 
 namespace shardvox::asr {
 

@@ -4,9 +4,9 @@
 #include "models/llm_asr/decoders/llama.h"
 #include "models/llm_asr/encoders/sanm.h"
 #include "models/llm_asr/families/registry.h"
-#include "models/llm_asr/families/trainer_names.h"
+#include "models/llm_asr/weights/trainer_names.h"
 #include "models/llm_asr/projectors/transformer.h"
-#include "models/llm_asr/template_prompt.h"
+#include "models/llm_asr/prompts/template_prompt.h"
 
 namespace shardvox::asr {
 namespace {

@@ -2,7 +2,7 @@
 #include "models/llm_asr/encoders/whisper.h"
 #include "models/llm_asr/families/registry.h"
 #include "models/llm_asr/projectors/stack.h"
-#include "models/llm_asr/template_prompt.h"
+#include "models/llm_asr/prompts/template_prompt.h"
 
 namespace shardvox::asr {
 namespace {

@@ -6,7 +6,7 @@
 #include "models/llm_asr/export/llama_cpp.h"
 #include "models/llm_asr/families/registry.h"
 #include "models/llm_asr/projectors/mlp.h"
-#include "models/llm_asr/template_prompt.h"
+#include "models/llm_asr/prompts/template_prompt.h"
 
 namespace shardvox::asr {
 namespace {

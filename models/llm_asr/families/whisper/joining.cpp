@@ -1,0 +1,152 @@
+#include "models/llm_asr/families/whisper/joining.h"
+
+#include "engine/base/hash.h"
+#include "kernels/random.h"
+
+namespace shardvox::asr {
+namespace {
+
+constexpr int64_t kLongestPause = data::kSampleRate * 8 / 10;
+constexpr double kLongestOwnPause = 3;  // seconds; a longer one may hold speech with no transcript
+
+/// An utterance, after a pause of so many samples.
+struct Spoken {
+  data::Utterance utterance;
+  int64_t pause;
+};
+
+double in_seconds(int64_t samples) {
+  return static_cast<double>(samples) / data::kSampleRate;
+}
+
+auto recording_of(const data::AudioSource& audio) {
+  return std::tie(audio.path, audio.offset, audio.column, audio.row_group, audio.row,
+                  audio.channel);
+}
+
+bool follows(const data::Utterance& before, const data::Utterance& after) {
+  const data::AudioSource& first = before.audio;
+  const data::AudioSource& second = after.audio;
+  const double pause = second.start - first.end;
+  return first.end >= 0 && recording_of(first) == recording_of(second) && pause >= 0 &&
+         pause <= kLongestOwnPause;
+}
+
+/// Adds the segments that follow `item` in its recording, up to about `samples` in all.
+void add_neighbours(std::vector<Spoken>& speech, const data::Corpus& corpus, data::Item item,
+                    int64_t samples) {
+  const std::vector<data::Item>& items = corpus.pool().items;
+  auto next = std::ranges::upper_bound(items, item.place, {}, &data::Item::place);
+  samples -= item.samples;
+  for (; next != items.end() && samples > 0; ++next) {
+    // The speech of one that is held out or left out would have no text.
+    const bool one_is_missing = next->place != std::prev(next)->place + 1;
+    if (one_is_missing) return;
+    const data::Utterance utterance = corpus.at(*next);
+    data::Utterance& before = speech.back().utterance;
+    if (!follows(before, utterance)) return;
+    const int64_t pause =
+        std::llround((utterance.audio.start - before.audio.end) * data::kSampleRate);
+    before.audio.end = utterance.audio.start;  // so that the pause has the recording's own sound
+    speech.push_back({utterance, pause});
+    samples -= pause + utterance.samples;
+  }
+}
+
+auto language_of(const data::Utterance& utterance) {
+  return std::tie(utterance.language, utterance.stated_language);
+}
+
+/// One window, as it fills.
+class Window {
+ public:
+  Window(const SpeechLlm& llm, const data::Utterance& first, const std::string& earlier_text)
+      : llm_(llm), example_{first} {
+    example_.utterance.samples = 0;
+    if (first.prompt.empty()) example_.utterance.prompt = earlier_text;
+  }
+
+  /// Returns false if it does not fit. If its audio is then heard in part, the text says so.
+  bool add(const Spoken& spoken) {
+    const data::Utterance& utterance = spoken.utterance;
+    const bool is_first = example_.clips.empty();
+    if (language_of(utterance) != language_of(example_.utterance)) return false;
+    const int64_t room = llm_.encoder().max_samples();
+    const int64_t pause =
+        is_first ? std::min({spoken.pause, kLongestPause, room - utterance.samples}) : spoken.pause;
+    const int64_t start = example_.utterance.samples + pause;
+    const int64_t end = start + utterance.samples;
+    if (start >= room) return false;
+
+    TimedText text = text_;
+    const bool has_speech = !utterance.text.empty();
+    if (has_speech && end > room) {
+      text.unfinished_from = in_seconds(start);
+    } else if (has_speech) {
+      text.segments.push_back({in_seconds(start), in_seconds(end), utterance.text});
+    }
+    data::Utterance whole = example_.utterance;
+    if (whole.hotwords.find(utterance.hotwords) == std::string::npos)
+      whole.hotwords += (whole.hotwords.empty() ? "" : ", ") + utterance.hotwords;
+    Turn turn = llm_.prompt().timestamps()->for_timed_training(whole, text);
+    if (std::ssize(turn.before) + std::ssize(turn.answer) > llm_.decoder().context()) return false;
+
+    text_ = std::move(text);
+    example_.utterance = std::move(whole);
+    example_.turn = std::move(turn);
+    example_.clips.push_back({utterance, start});
+    example_.utterance.samples = std::min(end, room);
+    return end <= room;
+  }
+
+  const Example& example() const { return example_; }
+
+  std::string text() const {
+    std::string all;
+    for (const Segment& segment : text_.segments) all += (all.empty() ? "" : " ") + segment.text;
+    return all;
+  }
+
+ private:
+  const SpeechLlm& llm_;
+  Example example_;
+  TimedText text_;
+};
+
+}  // namespace
+
+std::vector<Example> join_into_windows(const SpeechLlm& llm, const data::Corpus& corpus,
+                                       std::span<const data::Item> batch, std::uint64_t key) {
+  std::vector<Spoken> speech;
+  for (const data::Item item : batch) {
+    const std::uint64_t pause = hash("pause", kernels::combine(key, speech.size())) % kLongestPause;
+    speech.push_back({corpus.at(item), static_cast<int64_t>(pause)});
+    if (speech.size() == 1) add_neighbours(speech, corpus, item, llm.encoder().max_samples());
+  }
+  std::ranges::stable_sort(speech, {},
+                           [](const Spoken& spoken) { return language_of(spoken.utterance); });
+
+  std::vector<Example> examples;
+  std::string earlier_text;
+  auto next = speech.begin();
+  while (next != speech.end()) {
+    const std::uint64_t own_key = kernels::combine(key, examples.size());
+    const bool keeps_language =
+        !examples.empty() && language_of(examples.back().utterance) == language_of(next->utterance);
+    const bool hears_earlier_text = keeps_language && hash("earlier text", own_key) % 2 == 0;
+    Window window(llm, next->utterance, hears_earlier_text ? earlier_text : "");
+    const auto first = next;
+    while (next != speech.end() && window.add(*next)) ++next;
+    if (next == first) {  // its text fills the context even without timestamps
+      examples.push_back({next->utterance, llm.prompt().for_training(next->utterance)});
+      ++next;
+    } else {
+      examples.push_back(window.example());
+    }
+    examples.back().random_key = own_key;
+    earlier_text = window.text();
+  }
+  return examples;
+}
+
+}  // namespace shardvox::asr

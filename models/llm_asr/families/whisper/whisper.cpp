@@ -1,0 +1,61 @@
+// Whisper with its own decoder, in any size, and the models that were distilled or tuned from it.
+#include "models/llm_asr/encoders/whisper.h"
+
+#include "models/llm_asr/decoders/whisper_decoder.h"
+#include "models/llm_asr/export/whisper_cpp.h"
+#include "models/llm_asr/families/registry.h"
+#include "models/llm_asr/families/whisper/prompt.h"
+#include "models/llm_asr/projectors/none.h"
+
+namespace shardvox::asr {
+namespace {
+
+Layout whisper_layout() {
+  return {.naming = {{{"proj_out.", {"decoder.lm_head."}},
+                      {"model.encoder.", {"encoder."}},
+                      {"model.decoder.", {"decoder."}}}}};
+}
+
+void note_regularisers(const JsonObject& config) {
+  std::vector<std::string> keys = whisper_regularisers(config);
+  if (config.get("decoder_layerdrop", 0.0) != 0) keys.emplace_back("decoder_layerdrop");
+  log_unapplied(config, keys);
+}
+
+FirstRun first_run_of(int64_t width) {
+  // Adam's step changes a layer's output in proportion to its width.
+  constexpr double kTinyWidth = 384;
+  constexpr double kTinyLr = 6e-5;
+  // On layers up to whisper-base's, adapters save little work and learn less.
+  constexpr int64_t kBaseWidth = 512;
+  return {.lora_rank = 32,
+          .lora_targets = {"all-linear", "encoder.all-linear"},
+          .lr = 1e-3,
+          .whole_weights_lr = kTinyLr * std::min(1.0, kTinyWidth / static_cast<double>(width)),
+          .trains_whole_weights = width <= kBaseWidth};
+}
+
+}  // namespace
+
+Family open_whisper(const hub::Repository& files, const Architecture& /*architecture*/) {
+  const JsonObject config = files.json("config.json");
+  const JsonObject front_end = read_front_end(files);
+  const bool has_generation_config = files.find("generation_config.json").has_value();
+  note_regularisers(config);
+
+  Family family;
+  family.encoder = make_whisper_encoder(config, front_end, {.least_windows = 1});
+  family.unpadded_encoder = make_whisper_encoder(config, front_end, {});
+  family.projector = std::make_unique<NoProjector>(*family.encoder);
+  family.decoder = make_whisper_decoder(config);
+  family.prompt = whisper_prompt(
+      has_generation_config ? files.json("generation_config.json") : config, *family.decoder);
+  family.bases.push_back(whole_base(files, files.weights(), whisper_layout()));
+  family.layouts = {whisper_layout()};
+  family.runtimes = {whisper_cpp(config)};
+  family.adapter_scopes = {"decoder", "encoder"};
+  family.first_run = first_run_of(family.encoder->width());
+  return family;
+}
+
+}  // namespace shardvox::asr

@@ -1,0 +1,288 @@
+#include "models/llm_asr/prompts/template_prompt.h"
+
+#include <algorithm>
+#include <array>
+
+#include "data/text/cleanup.h"
+#include "engine/base/text/ascii.h"
+#include "engine/base/text/unicode.h"
+
+namespace shardvox::asr {
+namespace {
+
+using Specials = hub::Tokenizer::Specials;
+using Fields = std::map<std::string, std::string>;
+
+constexpr std::string_view kAudio = "{audio}";
+constexpr std::string_view kBos = "{bos}";
+constexpr std::string_view kValue = "%s";
+constexpr int kDeepestField = 4;
+
+struct Preset {
+  std::string_view name;
+  const char* text;
+  const char* stop_token;
+};
+
+constexpr std::array kPresets{
+    Preset{"chatml",
+           "<|im_start|>system\n{system:You are a helpful assistant.}<|im_end|>\n<|im_start|>user\n"
+           "{hotwords?Hotwords: %s\n}{prompt:Transcribe speech to "
+           "text.}{audio}<|im_end|>\n<|im_start|>assistant\n",
+           "<|im_end|>"},
+    Preset{"llama3",
+           "<|begin_of_text|>{system?<|start_header_id|>system<|end_header_id|>\n\n%s<|eot_id|>}<|"
+           "start_header_id|>user<|end_header_id|>\n\n"
+           "{hotwords?Hotwords: %s\n}{prompt:Transcribe speech to "
+           "text.}{audio}<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n",
+           "<|eot_id|>"},
+    Preset{"slam", "{audio}{bos}USER: {prompt:Transcribe speech to text. }\n ASSISTANT:", ""},
+    Preset{"funasr",
+           "{bos}USER: \nINSTRUCTION: {prompt:Transcribe speech to text.}\nINPUT: {audio}", ""}};
+
+/// A template's text. Its pieces are encoded together, as a chat template's output is, except for
+/// a user's value that spells a special token, which must stay text.
+class Builder {
+ public:
+  Builder(const hub::Tokenizer& tokenizer, const Fields& fields)
+      : tokenizer_(tokenizer), fields_(fields) {}
+
+  hub::TokenIds build(std::string_view text) {
+    ids_.clear();
+    add(text, /*value=*/nullptr, /*depth=*/0);
+    flush();
+    return ids_;
+  }
+
+ private:
+  /// `value` is what %s stands for.
+  void add(std::string_view text, const std::string* value, int depth) {
+    while (!text.empty()) {
+      if (value != nullptr && text.starts_with(kValue)) {
+        add_value(*value);
+        text.remove_prefix(kValue.size());
+      } else if (text.starts_with(kBos)) {
+        pending_ += tokenizer_.leading_token();
+        text.remove_prefix(kBos.size());
+      } else if (!text.starts_with('{') || !add_field(text, depth)) {
+        pending_ += text.front();
+        text.remove_prefix(1);
+      }
+    }
+  }
+
+  /// Takes "{name}", "{name:default}" or "{name?text}" off the front, if `text` starts with one.
+  bool add_field(std::string_view& text, int depth) {
+    const std::size_t sign = text.find_first_of("}:?");
+    const auto field = fields_.find(std::string(text.substr(1, sign - 1)));
+    if (sign == std::string_view::npos || field == fields_.end()) return false;
+    std::size_t end = sign;
+    for (int open = 1; end < text.size(); ++end) {
+      if (text[end] == '{') open += 1;
+      if (text[end] == '}') open -= 1;
+      if (open == 0) break;
+    }
+    if (end == text.size() || depth > kDeepestField)
+      throw InputError("model.prompt: {{{} has no closing brace, or {{audio}} inside it",
+                       field->first);
+    const std::string_view inner = end > sign ? text.substr(sign + 1, end - sign - 1) : "";
+    const std::string& value = field->second;
+    if (text[sign] == '?') {
+      if (!value.empty()) add(inner, &value, depth + 1);
+    } else if (value.empty()) {
+      add(inner, nullptr, depth + 1);
+    } else {
+      add_value(value);
+    }
+    text.remove_prefix(end + 1);
+    return true;
+  }
+
+  void add_value(const std::string& value) {
+    const hub::TokenIds plain = tokenizer_.encode(value, Specials::plain_text);
+    if (plain == tokenizer_.encode(value, Specials::recognised)) {
+      pending_ += value;
+      return;
+    }
+    flush();
+    ids_.insert(ids_.end(), plain.begin(), plain.end());
+  }
+
+  void flush() {
+    const hub::TokenIds encoded = tokenizer_.encode(pending_, Specials::recognised);
+    ids_.insert(ids_.end(), encoded.begin(), encoded.end());
+    pending_.clear();
+  }
+
+  const hub::Tokenizer& tokenizer_;
+  const Fields& fields_;
+  std::string pending_;
+  hub::TokenIds ids_;
+};
+
+void append(hub::TokenIds& to, const hub::TokenIds& more) {
+  to.insert(to.end(), more.begin(), more.end());
+}
+
+/// Makes the text and the stop token those of the preset `name`, if there is one.
+bool use_preset(PromptStyle& style, const std::string& name) {
+  const auto* preset = std::ranges::find(kPresets, name, &Preset::name);
+  if (preset == kPresets.end()) return false;
+  style.text = preset->text;
+  if (*preset->stop_token != '\0') style.stop_token = preset->stop_token;
+  return true;
+}
+
+class TemplatePrompt final : public Prompt {
+ public:
+  /// `language` is data.language.
+  TemplatePrompt(const hub::Tokenizer& tokenizer, PromptStyle style, const std::string& language);
+
+  Turn for_training(const data::Utterance& utterance) const override;
+  Turn for_decoding(const data::Utterance& utterance) const override;
+  Transcript read(const Turn& turn, hub::TokenIds output) const override;
+
+  bool stops(int64_t token) const override { return token == stop_ || token == other_stop_; }
+  bool has_place_for(std::string_view field) const override;
+  int64_t most_tokens() const override { return std::ssize(style_.text) + kMostForLanguage; }
+  int64_t lead_tokens(const Turn& /*turn*/) const override {
+    return mark_ && language_.empty() ? kUsualForLanguage : 0;
+  }
+
+ private:
+  // Tokens that name the language.
+  static constexpr int64_t kMostForLanguage = 32;
+  static constexpr int64_t kUsualForLanguage = 8;
+
+  Turn around_audio(const data::Utterance& utterance) const;
+  std::string language_of(const data::Utterance& utterance) const;
+  hub::TokenIds language_lead(const std::string& language) const;
+
+  const hub::Tokenizer& tokenizer_;
+  PromptStyle style_;
+  std::string language_;
+  int64_t stop_ = 0;
+  std::optional<int64_t> other_stop_;
+  std::optional<int64_t> mark_;
+  Turn plain_;  ///< for an utterance with no fields of its own
+};
+
+TemplatePrompt::TemplatePrompt(const hub::Tokenizer& tokenizer, PromptStyle style,
+                               const std::string& language)
+    : tokenizer_(tokenizer),
+      style_(std::move(style)),
+      other_stop_(tokenizer.find(style_.other_stop_token)),
+      mark_(tokenizer.find(style_.language_mark)) {
+  const std::size_t at = style_.text.find(kAudio);
+  if (at == std::string::npos || style_.text.rfind(kAudio) != at)
+    throw InputError(
+        "model.prompt must hold {{audio}} exactly once, where the speech goes, or be one of "
+        "chatml, llama3, slam and funasr");
+  const std::optional<int64_t> stop = tokenizer.find(style_.stop_token);
+  if (!stop)
+    throw InputError(
+        "model.stop_token: the decoder's tokenizer has no token \"{}\"; name one of its special "
+        "tokens, and check that model.prompt suits it",
+        style_.stop_token);
+  stop_ = *stop;
+  if (!style_.language_mark.empty() && !mark_)
+    throw InputError("the model's tokenizer has no token {}; use the one that came with it",
+                     style_.language_mark);
+  if (!language.empty() && !mark_ && !TemplatePrompt::has_place_for("language"))
+    throw InputError(
+        "data.language would have no effect; put {{language}} in model.prompt, or leave it out");
+  language_ = language_of({.language = language});
+  plain_ = around_audio({});
+}
+
+bool TemplatePrompt::has_place_for(std::string_view field) const {
+  return std::ranges::any_of(std::string_view("}:?"), [&](char sign) {
+    return style_.text.find(fmt::format("{{{}{}", field, sign)) != std::string::npos;
+  });
+}
+
+std::string TemplatePrompt::language_of(const data::Utterance& utterance) const {
+  const bool has_prefix = !utterance.language.empty();
+  const std::string& own = has_prefix ? utterance.language : utterance.stated_language;
+  const std::string name = lower_case(own);
+  if (name.empty() || name == "none") return language_;
+  if (style_.languages.contains(name)) return style_.languages.at(name);
+  if (has_prefix) return own;
+  // A column may hold a locale such as sv-SE, or something that is no language at all.
+  const std::string code = name.substr(0, name.find_first_of("-_"));
+  if (style_.languages.contains(code)) return style_.languages.at(code);
+  return language_.empty() ? own : language_;
+}
+
+Turn TemplatePrompt::around_audio(const data::Utterance& utterance) const {
+  const bool plain = utterance.prompt.empty() && utterance.system.empty() &&
+                     utterance.hotwords.empty() && language_of(utterance) == language_;
+  if (plain && !(plain_.before.empty() && plain_.after.empty())) return plain_;
+  const Fields fields{{"prompt", utterance.prompt},
+                      {"system", utterance.system},
+                      {"hotwords", utterance.hotwords},
+                      {"language", language_of(utterance)}};
+  const std::string_view text = style_.text;
+  const std::size_t at = text.find(kAudio);
+  Builder builder(tokenizer_, fields);
+  return {builder.build(text.substr(0, at)), builder.build(text.substr(at + kAudio.size()))};
+}
+
+hub::TokenIds TemplatePrompt::language_lead(const std::string& language) const {
+  hub::TokenIds ids =
+      tokenizer_.encode("language " + (language.empty() ? "None" : language), Specials::plain_text);
+  ids.push_back(*mark_);
+  return ids;
+}
+
+Turn TemplatePrompt::for_training(const data::Utterance& utterance) const {
+  Turn turn = around_audio(utterance);
+  const bool has_speech = !utterance.text.empty();
+  // No speech has no language, unless decoding will be told one.
+  if (mark_) turn.answer = language_lead(has_speech ? language_of(utterance) : language_);
+  append(turn.answer, tokenizer_.encode(has_speech ? utterance.text : style_.no_speech_text,
+                                        Specials::plain_text));
+  turn.answer.push_back(stop_);
+  return turn;
+}
+
+Turn TemplatePrompt::for_decoding(const data::Utterance& utterance) const {
+  Turn turn = around_audio(utterance);
+  if (mark_ && !language_.empty()) append(turn.after, language_lead(language_));
+  return turn;
+}
+
+Transcript TemplatePrompt::read(const Turn& /*turn*/, hub::TokenIds output) const {
+  std::string language = mark_ ? language_ : "";
+  if (const auto mark = std::ranges::find(output, mark_.value_or(-1)); mark != output.end()) {
+    const std::string lead = data::tidy_spaces(tokenizer_.decode({output.begin(), mark}));
+    language = lead.substr(lead.find(' ') + 1);
+    output.erase(output.begin(), mark + 1);
+  }
+  const std::string text = io::replace_all(tokenizer_.decode(output), style_.no_speech_text, " ");
+  return {data::tidy_spaces(text), language};
+}
+
+}  // namespace
+
+Family::PromptMaker template_prompt(PromptStyle style, const Decoder& decoder) {
+  return [family_style = std::move(style), eos = decoder.eos()](const hub::Tokenizer& tokenizer,
+                                                                Architecture& architecture) {
+    if (architecture.no_speech == false)
+      throw InputError(
+          "only Whisper can be kept from answering with no text; leave out model.no_speech");
+    PromptStyle chosen = family_style;
+    if (!architecture.prompt.empty() && !use_preset(chosen, architecture.prompt))
+      chosen.text = architecture.prompt;
+    if (!architecture.stop_token.empty()) chosen.stop_token = architecture.stop_token;
+    if (chosen.stop_token.empty()) chosen.stop_token = tokenizer.token(eos.value_or(-1));
+    if (chosen.stop_token.empty())
+      throw InputError(
+          "the decoder's config.json has no usable eos_token_id; set model.stop_token");
+    architecture.prompt = chosen.text;
+    architecture.stop_token = chosen.stop_token;
+    return std::make_unique<TemplatePrompt>(tokenizer, chosen, architecture.language.value_or(""));
+  };
+}
+
+}  // namespace shardvox::asr

@@ -1,0 +1,118 @@
+#include "models/llm_asr/weights/saved_model.h"
+
+#include "engine/base/safetensors.h"
+#include "lora/adapter.h"
+#include "lora/peft.h"
+
+namespace shardvox::asr {
+namespace {
+
+constexpr int kFormatVersion = 1;
+constexpr const char* kDescriptionFile = "model.json";
+constexpr const char* kWeightFile = "model.safetensors";
+
+std::string adapter_folder(const std::string& scope) {
+  return scope == "decoder" ? "adapter" : scope + "_adapter";
+}
+
+}  // namespace
+
+Description Description::of(const SpeechLlm& llm) {
+  return {llm.architecture().to_json(), llm.adapters(), llm.bases(), Json::object(),
+          llm.starting_files()};
+}
+
+Description Description::read(const fs::path& folder) {
+  if (!fs::exists(folder / kDescriptionFile)) {
+    throw InputError(
+        "{} is not a MODEL: it has no {}. Give a run's final/, a checkpoint, an average, an export "
+        "or a pretrained speech LLM",
+        folder.string(), kDescriptionFile);
+  }
+  const JsonObject file = JsonObject::read(folder / kDescriptionFile);
+  if (file.size("format_version") > kFormatVersion)
+    file.refuse("format_version", "a newer Shardvox wrote it, so upgrade");
+  return {file.object("settings").json(),
+          file.get<lora::Specs>("adapters"),
+          file.get<std::map<std::string, std::string>>("bases"),
+          file.get("history", Json::object()),
+          file.get("starting_files", std::set<std::string>()),
+          fs::exists(folder / kSpeechFile) ? read_file(folder / kSpeechFile) : ""};
+}
+
+Json Description::to_json() const {
+  return {{"format_version", kFormatVersion},
+          {"settings", settings},
+          {"adapters", adapters},
+          {"bases", bases},
+          {"history", history},
+          {"starting_files", starting_files}};
+}
+
+fs::path Description::find(const fs::path& folder) {
+  for (const fs::path& place : {folder, folder / kExportFolder}) {
+    if (fs::exists(place / kDescriptionFile)) return place;
+  }
+  return {};
+}
+
+std::string base_name(const Location& location) {
+  if (location.is_folder()) return location.text;
+  if (!hub::is_on_hub(location)) return public_name(location);  // they cannot open a remote
+  const std::string name = location.text.substr(0, location.text.find('@'));
+  return name.starts_with(hub::kModelScope) ? name.substr(hub::kModelScope.size()) : name;
+}
+
+std::string public_name(const Location& location) {
+  if (hub::is_on_hub(location)) return location.text;
+  std::string_view text = location.text;
+  while (text.ends_with('/')) text.remove_suffix(1);
+  return std::string(text.substr(text.find_last_of("/:") + 1));
+}
+
+std::optional<std::string> base_commit(const Location& location) {
+  const std::size_t at = location.text.find('@');
+  if (location.is_folder() || location.is_remote() || at == std::string::npos) return std::nullopt;
+  return location.text.substr(at + 1);
+}
+
+void write_model(const fs::path& folder, const Description& description, Weights weights,
+                 const std::function<void()>& tick) {
+  fs::create_directories(folder);
+  for (const auto& [scope, spec] : description.adapters) {
+    lora::PeftAdapter adapter{{{scope, spec}}, {}};
+    for (const auto& [name, weight] : weights) {
+      if (name.starts_with(scope + ".") &&
+          (name.find(".lora_") != std::string::npos || lora::trains_bias(adapter.specs, name)))
+        adapter.weights[name] = weight;
+    }
+    // PEFT's file has the start folded in, so going on from it would train that too.
+    if (!spec.subtracts())
+      std::erase_if(weights,
+                    [&](const auto& entry) { return adapter.weights.contains(entry.first); });
+    lora::write_peft(
+        folder / adapter_folder(scope), adapter,
+        base_name({description.settings.value("model." + scope, "")}),
+        [start = scope.size() + 1](const std::string& name) { return name.substr(start); }, tick);
+  }
+  write_safetensors(folder / kWeightFile, weights, tick);
+  if (!description.speech.empty()) write_atomically(folder / kSpeechFile, description.speech);
+  write_atomically(folder / kDescriptionFile, dump_json(description.to_json(), 2) + "\n");
+}
+
+Weights read_model_weights(const fs::path& folder, const Description& description) {
+  Weights weights = read_safetensors(folder / kWeightFile);
+  for (const auto& [scope, spec] : description.adapters) {
+    if (spec.subtracts()) continue;
+    lora::PeftAdapter adapter = lora::read_peft(
+        folder / adapter_folder(scope), {{}, {spec.modules.begin(), spec.modules.end()}},
+        [start = scope + "."](const std::string& name) { return start + name; });
+    if (adapter.specs.at(scope).modules != spec.modules)
+      throw InputError("{} lacks layers that {} lists; copy the model again",
+                       (folder / adapter_folder(scope)).string(), kDescriptionFile);
+    weights.merge(adapter.weights);
+  }
+  return weights;
+}
+
+}  // namespace shardvox::asr

@@ -1,0 +1,43 @@
+#include "workflows/evaluate/audit.h"
+
+#include "engine/base/log.h"
+#include "engine/base/text/unicode.h"
+#include "workflows/setup/data_sets.h"
+
+namespace shardvox::asr {
+
+Audit audit_manifest(Recogniser& recogniser, const fs::path& manifest) {
+  comm::Job& job = recogniser.runtime().job;
+  const data::Corpus corpus =
+      open_corpus(manifest.string(), {{manifest}}, recogniser.data().index, /*demands=*/{}, job);
+  if (corpus.size() == 0) throw InputError("{}", corpus.problems().front().message());
+  for (const data::Problem& problem : corpus.problems())
+    log::warn("left out, since it is bad: {}", io::printable(problem.message()));
+
+  Transcriber transcriber = recogniser.transcriber();
+  if (transcriber.config.timestamps)
+    throw InputError("audit asks for no timestamps; leave out decode.timestamps");
+  transcriber.skips = true;
+  transcriber.scores_labels = true;
+  Audit audit{.utterances = corpus.all()};
+  std::vector<Hypothesis> hypotheses = recogniser.fitted_to_device(transcriber, audit.utterances)(
+      audit.utterances, recogniser.engine(), recogniser.runtime());
+  for (std::size_t place = 0; place < hypotheses.size(); ++place) {
+    const data::Utterance& utterance = audit.utterances[place];
+    Hypothesis& heard = hypotheses[place];
+    job.activity().tick();
+    if (!heard.problem.empty()) {
+      log::warn("not ranked: {}", io::printable(utterance.where() + ": " + heard.problem));
+      continue;
+    }
+    const data::Cleanup& normalize = transcriber.config.normalize;
+    const data::Suspicion suspicion = data::suspect_label(
+        normalize(utterance.text), normalize(heard.text), heard.label_loss, heard.cut);
+    audit.ranked.push_back({place, std::move(heard), suspicion});
+  }
+  std::ranges::stable_sort(audit.ranked, std::greater{},
+                           [](const Audited& each) { return each.suspicion.score; });
+  return audit;
+}
+
+}  // namespace shardvox::asr

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <set>
+
+#include "workflows/setup/run_config.h"
+
+namespace shardvox::asr {
+
+/// A config that is being written.
+class Draft {
+ public:
+  /// `origin` is what a message blames for a value that is chosen.
+  Draft(const std::vector<std::string>& overrides, std::string origin);
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft() = default;
+
+  RunConfig& config() { return config_; }
+  bool user_set(const std::string& key) const { return users_keys_.contains(key); }
+  /// Whether the user set, or an earlier step chose, this key or any key of this table.
+  bool has(std::string_view table) const { return settings_.given(table); }
+
+  /// Unless the user has set it.
+  void choose(const std::string& key, const Json& value, const std::string& comment = "");
+  /// Its keys then count as the user's. It comes before any choice.
+  void take_deepspeed_config(const JsonObject& file, const std::string& comment);
+
+  /// The keys that the user set or that were chosen.
+  Json values() const;
+  std::string text() const { return settings_.to_commented_toml(comments_); }
+
+ private:
+  void note_users_keys();
+
+  std::string origin_;
+  RunConfig config_;
+  Settings settings_;
+  std::set<std::string> users_keys_;
+  std::map<std::string, std::string> comments_;
+};
+
+}  // namespace shardvox::asr

@@ -1,0 +1,318 @@
+#include "workflows/recipes/first_config.h"
+
+#include "data/identity/overlap.h"
+#include "engine/base/log.h"
+#include "engine/base/text/plural.h"
+#include "engine/nn/product.h"
+#include "workflows/recipes/config_builder.h"
+#include "workflows/plan/planner.h"
+#include "workflows/transcribe/recogniser.h"
+#include "workflows/setup/run_data.h"
+
+namespace shardvox::asr {
+namespace {
+
+constexpr int64_t kMostSampled = 1000;
+constexpr std::size_t kClipsForLanguage = 16;
+
+constexpr double kMostSpeechLeftOut = 0.03;
+
+constexpr double kValidShare = 0.05;
+constexpr double kMostValidatedOnCpu = 200;
+constexpr double kMostValidatedOnGpu = 2000;
+constexpr int64_t kFewestValidatedWell = 20;
+constexpr std::size_t kFewestSpeakersToSplit = 5;
+// Over fewer steps, a few clips' error rate cannot tell one checkpoint from the next.
+constexpr int64_t kFewestStepsBetweenValidations = 200;
+
+constexpr int64_t kSmallestBatch = 16;
+// The audio in a step that keeps an A100 busy. A faster card needs more.
+constexpr double kSecondsForAnA100 = 240;
+constexpr double kFlopsOfAnA100 = 312e12;
+constexpr int64_t kFewestStepsInEpoch = 50;
+constexpr double kWarmupShare = 0.08;
+
+/// Fewer for more hours of speech, and for whole weights, which learn it by heart sooner.
+int64_t epochs_for(double seconds, bool whole_weights) {
+  constexpr double kHour = 3600;
+  if (seconds < 10 * kHour && !whole_weights) return 3;
+  return seconds < 100 * kHour ? 2 : 1;
+}
+
+double to_two_digits(double value) {
+  return std::stod(fmt::format("{:.2g}", value));
+}
+
+/// Of the user's settings, those that decide how the model is opened and heard.
+std::vector<std::string> for_recogniser(const Draft& draft) {
+  std::vector<std::string> overrides;
+  const Json values = draft.values();
+  for (const auto& item : values.items()) {
+    const std::string& key = item.key();
+    if (key == "device" || key == "data.language" || key == "model.decoder" ||
+        key.starts_with("model.encoder") || key.starts_with("model.projector."))
+      overrides.push_back(fmt::format("{}={}", key, dump_json(item.value())));
+  }
+  return overrides;
+}
+
+/// For a new model of this encoder and model.decoder. Returns the choices as overrides.
+std::vector<std::string> choose_composition(Draft& draft, const std::string& encoder,
+                                            Activity& activity) {
+  draft.choose("model.encoder", encoder);
+  std::vector<std::string> chosen{"model.encoder=" + encoder};
+  if (draft.has("model.projector") || draft.user_set("model.encoder_window")) return chosen;
+  const hub::Repository files("MODEL", draft.config().architecture.encoder, /*shapes_only=*/true,
+                              activity);
+  if (files.json("config.json").at("model_type") != "whisper") return chosen;
+  draft.choose(
+      "model.projector.kind", "voxtral",
+      "transformers and llama.cpp serve it; `stack` trains many times faster on short clips");
+  chosen.emplace_back("model.projector.kind=voxtral");
+  return chosen;
+}
+
+/// From all over the corpus.
+std::vector<data::Utterance> sample_of(const data::Corpus& corpus, int64_t most) {
+  const int64_t count = std::min(most, corpus.size());
+  std::vector<data::Utterance> sample;
+  sample.reserve(count);
+  for (int64_t i = 0; i < count; ++i)
+    sample.push_back(corpus.at(corpus.pool().items[i * corpus.size() / count]));
+  return sample;
+}
+
+/// The training data, without the utterances that are too long for the encoder.
+data::Corpus choose_data(Draft& draft, const std::string& manifest, const SpeechLlm& llm,
+                         comm::Job& job) {
+  draft.choose("data.train", manifest);
+  const data::DataConfig& config = draft.config().data;
+  const auto open = [&](const data::Demands& demands) {
+    data::SkipList skipped(config.read.max_bad_share);
+    return open_set(manifest, config.train, config.read.index, demands, llm, skipped, job).corpus;
+  };
+  data::Corpus all = open({});
+  const int64_t longest = llm.encoder().max_samples();
+  const int64_t seconds = longest / data::kSampleRate;
+  const auto too_long = std::ranges::count_if(
+      all.pool().items, [&](data::Item item) { return item.samples > longest; });
+  if (too_long == 0) return all;
+  if (too_long == all.size())
+    throw InputError(
+        "every utterance of {} is longer than the {} s that the encoder takes; split the "
+        "recordings, or give the times of their segments",
+        manifest, seconds);
+  data::Corpus kept = open({.max_seconds = static_cast<double>(seconds)});
+  const double share_lost = 1 - kept.seconds() / all.seconds();
+  if (share_lost > kMostSpeechLeftOut && !draft.user_set("data.max_seconds"))
+    throw InputError(
+        "{:.0f}% of the speech in {} is in {} longer than the {} s that the encoder takes. Split "
+        "the "
+        "recordings, or give the times of their segments. To leave them out, give "
+        "data.max_seconds={}",
+        100 * share_lost, manifest, count_of(too_long, "utterance that is", "utterances that are"),
+        seconds, seconds);
+  draft.choose("data.max_seconds", seconds,
+               fmt::format("leaves out {} too long; split long recordings",
+                           count_of(too_long, "utterance that is", "utterances that are")));
+  return kept;
+}
+
+bool suits_whole_weights(Draft& draft, const SpeechLlm& llm) {
+  if (draft.has("lora")) return draft.config().lora.rank == 0;
+  const bool needs_adapters = !llm.adapters().empty() || draft.user_set("model.quantize");
+  return llm.family().first_run.trains_whole_weights && !needs_adapters;
+}
+
+void choose_whole_weights(Draft& draft, const SpeechLlm& llm) {
+  draft.choose("model.freeze", Json::array(), "nothing; for adapters, give init a lora.rank");
+  draft.choose("optim.lr", to_two_digits(llm.family().first_run.whole_weights_lr),
+               "for whole weights");
+}
+
+void choose_adapters(Draft& draft, const SpeechLlm& llm) {
+  const FirstRun& first_run = llm.family().first_run;
+  if (llm.family().base_of("projector") != nullptr)
+    draft.choose("model.freeze", Json::array({"*"}), "all but the adapters");
+  if (llm.adapters().empty() && draft.config().lora.init_from.empty()) {
+    draft.choose("lora.rank", first_run.lora_rank);
+    draft.choose("lora.targets", first_run.lora_targets);
+  }
+  draft.choose("optim.lr", first_run.lr, "for adapters");
+}
+
+void choose_language(Draft& draft, Recogniser& recogniser, const data::Corpus& corpus) {
+  if (const auto& inherited = recogniser.llm().architecture().language) {
+    draft.choose("data.language", *inherited, "as the model was last trained; check it");
+    return;
+  }
+  const auto states_its_own = [](const data::Utterance& utterance) {
+    return !utterance.language.empty() || !utterance.stated_language.empty();
+  };
+  if (!recogniser.llm().prompt().needs_language() ||
+      std::ranges::all_of(sample_of(corpus, kMostSampled), states_its_own))
+    return;
+  // A few words are often taken for a neighbouring language.
+  std::vector<data::Utterance> clips = sample_of(corpus, kMostSampled);
+  std::ranges::stable_sort(clips, std::greater{}, &data::Utterance::samples);
+  clips.resize(std::min(clips.size(), kClipsForLanguage));
+  Transcriber transcriber = recogniser.transcriber();
+  transcriber.reader = draft.config().data.read.index.audio_reader();
+  std::map<std::string, int64_t> votes;
+  for (const Hypothesis& heard : transcriber(clips, recogniser.engine(), recogniser.runtime()))
+    votes[heard.language] += 1;
+  const auto& [language, count] =
+      *std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; });
+  draft.choose("data.language", language,
+               fmt::format("the model heard this in {} of {}; check it", count,
+                           count_of(clips.size(), "clip")));
+}
+
+bool was_trained_on_all(const data::Corpus& corpus, const Lineage& lineage) {
+  if (lineage.speech.trained.empty()) return false;
+  const data::Selection trained = data::OverlapFinder(corpus).own_items_in(lineage.speech.trained);
+  return std::ranges::count(trained, false) == 0;
+}
+
+bool is_one_utterance_repeated(const data::Corpus& corpus) {
+  const std::vector<data::SpeechSpan> spans = corpus.spans();
+  return std::ranges::count(spans, spans.front().key(), &data::SpeechSpan::key) == corpus.size();
+}
+
+void choose_split(Draft& draft, const data::Corpus& corpus, bool cuda, comm::Job& job) {
+  if (draft.user_set("data.valid")) return;
+  if (was_trained_on_all(corpus, read_lineage(draft.config(), job)))
+    return draft.choose("data.valid_fraction", 0,
+                        "the model has been trained on all of this speech");
+  if (corpus.size() > 1 && is_one_utterance_repeated(corpus))
+    return draft.choose("data.valid_fraction", 0, "all the rows have the same speech");
+  const double most = cuda ? kMostValidatedOnGpu : kMostValidatedOnCpu;
+  const auto size = static_cast<double>(corpus.size());
+  const double share = std::min(kValidShare, most / size);
+  draft.choose("data.valid_fraction", to_two_digits(share));
+  const double fraction = draft.config().data.valid_fraction;
+  if (fraction == 0) return;
+  if (corpus.size() == 1)
+    throw InputError("one utterance is too few to train and to validate on; list more");
+  if (fraction * size < kFewestValidatedWell)
+    log::warn(
+        "fewer than {} utterances are held out, so the error rates will be rough; list more "
+        "speech, or set data.valid",
+        kFewestValidatedWell);
+
+  std::set<std::string> speakers;
+  for (const data::Utterance& utterance : sample_of(corpus, kMostSampled))
+    speakers.insert(utterance.speaker);
+  if (speakers.contains("")) return;
+  const bool enough = speakers.size() >= kFewestSpeakersToSplit;
+  draft.choose("data.valid_by_speaker", enough,
+               enough ? "no speaker is in both parts" : "there are too few speakers to spare one");
+}
+
+void choose_validation(Draft& draft, const data::Corpus& corpus) {
+  const RunConfig& config = draft.config();
+  if (config.data.valid.sets.empty() && config.data.valid_fraction == 0) return;
+  const int64_t steps_in_epoch = data::Epoch(corpus.pool(), config.data, config.seed, 0).size();
+  const int64_t epochs = (kFewestStepsBetweenValidations + steps_in_epoch - 1) / steps_in_epoch;
+  if (!draft.user_set("valid.every_steps"))
+    draft.choose("valid.every_epochs", epochs, "and at the start and the end");
+  draft.choose("checkpoint.final", "best");
+  draft.choose("valid.decode", true, "for error rates");
+  if (!config.decode_validation) return;
+  draft.choose("score.normalize", Json::array({"lowercase", "punctuation"}));
+  draft.choose("checkpoint.best_by", "mer", "WER, with each Chinese character as a word");
+}
+
+/// Some scripts take several tokens for each letter, and their transcripts must not be cut.
+void choose_token_limit(Draft& draft, const data::Corpus& corpus, const SpeechLlm& llm) {
+  constexpr double kFastestOverMean = 2;
+  double tokens = 0;
+  double seconds = 0;
+  for (const data::Utterance& utterance : sample_of(corpus, kMostSampled)) {
+    if (utterance.text.empty()) continue;
+    tokens += static_cast<double>(
+        llm.tokenizer().encode(utterance.text, hub::Tokenizer::Specials::all_added_plain).size());
+    seconds += utterance.seconds();
+  }
+  if (seconds == 0) return;
+  const double limit = std::ceil(kFastestOverMean * tokens / seconds);
+  if (limit > draft.config().decode.max_tokens_per_second)
+    draft.choose("decode.max_tokens_per_second", limit, "twice the mean of the transcripts");
+}
+
+void choose_batches(Draft& draft, const data::Corpus& corpus, const Hardware& hardware) {
+  int64_t batch = kSmallestBatch;
+  if (hardware.cuda) {
+    const double mean_seconds = corpus.seconds() / static_cast<double>(corpus.size());
+    const double seconds = kSecondsForAnA100 * hardware.peak_flops / kFlopsOfAnA100;
+    const auto to_fill_a_gpu = static_cast<int64_t>(seconds / mean_seconds);
+    batch = std::max(batch, std::min(to_fill_a_gpu, corpus.size() / kFewestStepsInEpoch));
+  }
+  if (!draft.user_set("data.batch_seconds"))
+    draft.choose("data.batch_size", batch, "of all ranks together");
+  draft.choose("schedule.kind", "linear");
+  if (!draft.user_set("schedule.warmup_steps")) draft.choose("schedule.warmup_share", kWarmupShare);
+  const bool cpu_multiplies_bf16 = nn::product_type(at::empty({0}, at::kBFloat16)) != at::kFloat;
+  draft.choose("train.precision", !hardware.cuda && cpu_multiplies_bf16 ? "bf16" : "auto");
+}
+
+/// The run itself chooses for its hardware, so this only says whether one rank here would fit.
+void choose_memory(Draft& draft, Hardware hardware, comm::Job& job) {
+  draft.choose("train.memory", "auto",
+               "picks the fastest stage, micro-batches and offload that fit");
+  RunConfig config;
+  config.train.output_dir = "runs";  // nothing is written there
+  Settings settings;
+  config.describe(settings);
+  settings.read_table({draft.values(), "init", {}});
+  config.complete(settings);
+  config.check(/*ranks=*/0);
+  config.train.zero.shard_ranks = 0;
+  hardware.budget = config.budget_bytes();
+  const auto llm = build_model(config, settings, hardware, job);
+  const RunData data(config, *llm, job);
+  const ExampleMaker examples(config, *llm, data.train.corpus, job.activity());
+  const Estimator estimator(config, *llm, examples, data.train.corpus, data.valid, hardware,
+                            job.activity());
+  if (!fit_to_budget(config, settings, estimator).fits)
+    log::warn("this will not fit in {} on one rank; see `shardvox plan`",
+              log::bytes(static_cast<double>(hardware.usable_memory())));
+}
+
+}  // namespace
+
+std::string first_config(const std::string& model, const std::string& manifest,
+                         const std::vector<std::string>& overrides, comm::Job& job) {
+  Draft draft(overrides, "init");
+  const bool composes = draft.user_set("model.decoder");
+  std::vector<std::string> own = for_recogniser(draft);
+  if (composes)
+    std::ranges::copy(choose_composition(draft, model, job.activity()), std::back_inserter(own));
+  Recogniser recogniser(composes ? "" : model, own, job);
+  const Hardware hardware = Hardware::of(*recogniser.runtime().device);
+  const bool cuda = hardware.cuda;
+
+  const data::Corpus corpus = choose_data(draft, manifest, recogniser.llm(), job);
+  if (!composes)
+    draft.choose(recogniser.is_saved_model() ? "model.from" : "model.pretrained", model);
+  const bool whole_weights = suits_whole_weights(draft, recogniser.llm());
+  if (whole_weights) {
+    choose_whole_weights(draft, recogniser.llm());
+  } else {
+    choose_adapters(draft, recogniser.llm());
+  }
+  if (!draft.user_set("train.max_steps"))
+    draft.choose("train.epochs", epochs_for(corpus.seconds(), whole_weights));
+  choose_split(draft, corpus, cuda, job);
+  choose_language(draft, recogniser, corpus);
+  choose_batches(draft, corpus, hardware);
+  choose_validation(draft, corpus);
+  choose_token_limit(draft, corpus, recogniser.llm());
+  choose_memory(draft, hardware, job);
+
+  return fmt::format("# For {}, {} of speech, on a {}. `shardvox config` lists every key.\n{}",
+                     count_of(corpus.size(), "utterance"), log::duration(corpus.seconds()),
+                     cuda ? "GPU" : "CPU", draft.text());
+}
+
+}  // namespace shardvox::asr

@@ -1,0 +1,95 @@
+#pragma once
+
+#include "data/augment/augmentation.h"
+#include "data/corpus/config.h"
+#include "engine/comm/rates.h"
+#include "engine/comm/runtime.h"
+#include "engine/train/config.h"
+#include "lora/config.h"
+#include "models/llm_asr/config.h"
+#include "models/llm_asr/decoding/config.h"
+#include "models/llm_asr/families/whisper/window_mix.h"
+
+namespace shardvox::asr {
+
+inline constexpr const char* kMemoryAdvice =
+    "Set train.memory=auto or a smaller size; or lower data.micro_batch_seconds, set "
+    "train.recompute=true or raise zero.stage";
+
+/// train.memory.
+struct MemoryBudget {
+  std::optional<ByteSize> size;  ///< none for what the rank has
+};
+
+void read_setting(const Given& given, MemoryBudget& field);
+Json write_setting(const MemoryBudget& field);
+
+/// Everything that `shardvox train` reads.
+struct RunConfig {
+  int64_t seed = 0;
+  bool decode_validation = false;
+  std::optional<bool> gather_for_validation;
+  std::optional<MemoryBudget> memory;
+  comm::Rates rates;
+  fs::path deepspeed_config;
+  comm::RuntimeConfig runtime;
+  Architecture architecture;
+  StartConfig start;
+  lora::Config lora;
+  data::DataConfig data;
+  data::Augmentation augmentation;
+  WindowConfig window;
+  DecodeConfig decode;
+  train::Config train{.zero = {.precision = zero::Precision::automatic}, .valid_at_start = true};
+
+  /// Binds `settings` to this object, and reads and checks the config of a run on `ranks` ranks.
+  void read(Settings& settings, const fs::path& file, const std::vector<std::string>& overrides,
+            int ranks);
+  /// Sets what follows from the keys that `settings`, which is bound to this object, has read.
+  void complete(Settings& settings);
+
+  /// The size in train.memory; 0 if it has none.
+  int64_t budget_bytes() const { return memory && memory->size ? memory->size->bytes : 0; }
+
+  /// Throws InputError if keys are missing or contradict each other, on that many ranks or, with 0,
+  /// on any.
+  void check(int ranks) const;
+
+  void describe(Settings& settings) {
+    settings
+        .add("seed", seed, "Decides new weights, the order of the data, augmentation and dropout.")
+        .at_least(0);
+    settings.add("deepspeed_config", deepspeed_config,
+                 "A DeepSpeed JSON file, whose keys become settings.");
+    runtime.describe(settings);
+    architecture.describe(settings);
+    start.describe(settings);
+    lora.describe(settings);
+    data.describe(settings);
+    augmentation.describe(settings);
+    window.describe(settings);
+    train.describe(settings);
+    settings.explain("checkpoint.best_by",
+                     "`loss`, `accuracy`, `wer`, `cer` or `mer` on the first validation set, or "
+                     "`SET/wer` for another. Early stopping follows it too.");
+    settings
+        .add("train.memory", memory,
+             "A limit on each rank's peak, such as `24GiB`, or `auto` for what it has. The fastest "
+             "stage, micro-batches, recomputation and offload that fit are then chosen, unless you "
+             "set them.")
+        .form = Settings::Form::text;
+    rates.describe(settings);
+    settings.add("valid.decode", decode_validation,
+                 "Also decode the validation sets, for WER and CER.");
+    settings.add(
+        "valid.gather", gather_for_validation,
+        "For that, at stage 3, gather the whole model once, rather than each layer for each token, "
+        "which is far slower. By default if it fits.");
+    decode.describe(settings);
+    settings.declare(Effect::resolved, {"deepspeed_config"});
+    settings.declare(Effect::none, {"train.memory", "valid.gather"});
+    settings.declare(Effect::validation, {"valid.decode"});
+  }
+};
+
+}  // namespace shardvox::asr

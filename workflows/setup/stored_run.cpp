@@ -1,0 +1,69 @@
+#include "workflows/setup/stored_run.h"
+
+#include <future>
+#include <ranges>
+#include <sstream>
+
+#include "engine/base/files/rclone.h"
+#include "engine/checkpoint/checkpoint.h"
+
+namespace shardvox::asr {
+namespace {
+
+std::string file_in_mirror(const std::string& mirror, const char* name) {
+  const RcloneResult listed =
+      rclone({"lsf", "--recursive", "--files-only", "--max-depth=2"}, {mirror});
+  fs::path newest;
+  std::istringstream lines(listed.output);
+  for (std::string line; std::getline(lines, line);) {
+    const fs::path file(line);
+    const bool marks_complete = file.filename() == checkpoint::kChecksumFile;
+    if (marks_complete && checkpoint::step_of(file.parent_path()) > checkpoint::step_of(newest))
+      newest = file.parent_path();
+  }
+  return newest.empty() ? "" : rclone({"cat"}, {remote_child(mirror, newest / name)}).output;
+}
+
+/// Empty for none.
+fs::path local_checkpoint(const train::Config& config) {
+  const fs::path& named = config.checkpoint.resume_from;
+  const std::vector<fs::path> folders = checkpoint::list(config.output_dir / "checkpoints");
+  for (const fs::path& folder : folders | std::views::reverse) {
+    try {
+      const JsonObject index = JsonObject::read(folder / checkpoint::kIndexFile);
+      JsonObject::read(folder / checkpoint::kModelFile);
+      const bool is_past_the_named = index.get<std::string>("resumed_from", "") == named;
+      return named.empty() || is_past_the_named ? folder : named;
+    } catch (const InputError&) {
+      continue;
+    }
+  }
+  return named;
+}
+
+std::string read_file_of_run(const train::Config& config, const char* name, Activity& activity) {
+  if (const fs::path folder = local_checkpoint(config); !folder.empty())
+    return fs::is_regular_file(folder / name) ? read_file(folder / name) : "";
+  const std::string& mirror = config.checkpoint.mirror;
+  if (mirror.empty()) return "";
+  check_remote("checkpoint.mirror", mirror);
+  activity.set("looking for checkpoints in the mirror");
+  constexpr std::chrono::milliseconds kTickPeriod{100};
+  auto content = std::async(std::launch::async, file_in_mirror, mirror, name);
+  while (content.wait_for(kTickPeriod) != std::future_status::ready) activity.tick();
+  return content.get();
+}
+
+}  // namespace
+
+std::string file_of_run(const train::Config& config, const char* name, comm::Job& job) {
+  return job.from_leader([&] { return read_file_of_run(config, name, job.activity()); });
+}
+
+Json json_of_run(const train::Config& config, const char* name, comm::Job& job) {
+  const Json content =
+      Json::parse(file_of_run(config, name, job), nullptr, /*allow_exceptions=*/false);
+  return content.is_object() ? content : Json::object();
+}
+
+}  // namespace shardvox::asr

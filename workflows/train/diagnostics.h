@@ -1,0 +1,41 @@
+// What a run says at its end: whether it helped, and if not, what is probably wrong.
+#pragma once
+
+#include "workflows/evaluate/scores.h"
+#include "workflows/train/step_loader.h"
+
+namespace shardvox::asr {
+
+/// Logs each set's error rate, or else its loss, before and after. Warns if that has got worse.
+void report_change(const std::vector<checkpoint::Score>& before,
+                   const std::vector<checkpoint::Score>& after);
+
+/// What a validation set's transcripts have shown.
+class TranscriptSymptoms {
+ public:
+  void observe(const Scores& scores);
+  void warn() const;
+  /// Whether the last transcripts were so good that the model cannot be ignoring the audio.
+  bool clearly_listens() const { return clearly_listens_; }
+
+ private:
+  struct ErrorRates {
+    double as_scored;
+    double plain;  ///< without case and punctuation
+  };
+
+  bool clearly_listens_ = false;
+  int64_t utterances_ = 0;
+  int64_t identical_ =
+      0;  ///< if most of the last transcripts are the same, unlike their references
+  /// Of the last validation at which case and punctuation were most of the errors. That may be the
+  /// first alone, since a model soon learns the references' style.
+  std::optional<ErrorRates> style_errors_;
+};
+
+/// Warns if the loss on some of `corpus` is no worse when each text has another's audio. All ranks
+/// must call.
+void warn_if_audio_is_ignored(const SpeechLlm& llm, const data::Corpus& corpus,
+                              const StepLoader& loader, zero::Engine& engine, comm::Job& job);
+
+}  // namespace shardvox::asr

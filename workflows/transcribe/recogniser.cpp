@@ -1,0 +1,148 @@
+#include "workflows/transcribe/recogniser.h"
+
+#include "engine/base/hash.h"
+#include "engine/base/log.h"
+#include "engine/plan/footprint.h"
+#include "engine/base/files/cache.h"
+#include "workflows/transcribe/decoding_peak.h"
+#include "workflows/setup/precision.h"
+
+namespace shardvox::asr {
+
+Recogniser::Recogniser(const std::string& model, const std::vector<std::string>& overrides,
+                       comm::Job& job, const Recogniser* first) {
+  Settings settings;
+  comm::RuntimeConfig runtime;
+  Architecture architecture;
+  StartConfig start{.freeze = {"*"}};
+  runtime.describe(settings);
+  architecture.describe(settings);
+  start.describe_base_check(settings);
+  data_.describe(settings);
+  decode_.describe(settings);
+  zero_.describe_inference(settings);
+  for (const std::string& assignment : overrides) settings.read_override(assignment);
+  placement_is_given_ = settings.given("zero.stage") || settings.given("zero.offload_parameters");
+  if (zero_.offload_parameters != zero::Offload::none && !settings.given("zero.stage"))
+    zero_.stage = 3;
+  batch_size_is_given_ = settings.given("decode.batch_size");
+  zero_.check(job.size());
+  runtime_ = first != nullptr ? first->runtime_ : std::make_shared<comm::Runtime>(job, runtime);
+  hardware_ = Hardware::of(*runtime_);
+
+  std::optional<SavedModel> saved;
+  if (!model.empty()) {
+    Location location;
+    read_setting({model, "MODEL", {}}, location);
+    saved = open_saved_model("MODEL", location, settings, job);
+  }
+  if (saved) history_ = saved->description.history;
+  allows_other_base_ = start.allow_other_base;
+  if (saved) saved_folder_ = saved->folder;
+  llm_ = build_model(architecture, /*seed=*/0, zero_.bucket(hardware_.cuda), job);
+  zero_.precision = choose_precision(zero_.precision, hardware_, llm_->family().overflows_fp16);
+  prepare_decoding(*llm_, decode_, job);
+  if (model.empty()) start.allow_missing = {"projector"};
+  set_starting_point(*llm_, saved, start, {}, job.activity());
+  if (job.leads()) files_ = files_of_model(*llm_, saved_folder_);
+  result_settings_ = settings.to_json_without({Effect::none});
+  settings_ = settings.to_json();
+  for (const char* key :
+       {"zero.stage", "zero.offload_parameters", "zero.offload_dir", "model.allow_other_base"})
+    settings_.erase(key);
+  for (nn::Parameter& parameter : llm_->model().parameters()) parameter.trainable = false;
+}
+
+const std::string& Recogniser::fingerprint() {
+  if (!fingerprint_.empty()) return fingerprint_;
+  Weights weights;
+  for (const nn::Parameter& parameter : llm_->model().parameters())
+    weights[parameter.name] = parameter.source;
+  Hasher hasher;
+  hasher.add(sample_checksum(weights));  // for a blend, which no file holds
+  hasher.add(dump_json(result_settings_));
+  for (const fs::path& file : files_) hasher.add(io::stamp(file));
+  fingerprint_ = to_hex(hasher.digest());
+  return fingerprint_;
+}
+
+zero::Partition Recogniser::partition() const {
+  return {llm_->model(), zero_, hardware_.cuda, /*own_rank=*/0, hardware_.placement};
+}
+
+Transcriber Recogniser::fitted_to_device(Transcriber transcriber,
+                                         const std::vector<data::Utterance>& utterances) {
+  if (!hardware_.cuda) return transcriber;
+  transcriber.readers = hardware_.gpu_workers();
+  if (batch_size_is_given_) return transcriber;
+
+  const zero::Footprint& weights = engine().footprint();
+  const zero::Partition layout = partition();
+  const int64_t room = hardware_.usable_memory() - weights.device.total() -
+                       weights.inference_buffers - zero::gpu_library_bytes(layout);
+  DecodeConfig trial = transcriber.config;
+  trial.batch_size = kLargestGpuBatch;
+  if (transcriber.scores_labels)  // then no utterance is cut
+    trial.piece_seconds = static_cast<double>(llm_->encoder().max_samples()) / data::kSampleRate;
+  // Ranks share out audio and not utterances, so any one may get a full batch.
+  const std::vector<std::vector<Example>> longest{
+      longest_examples(utterances, *llm_, trial, /*ranks=*/1, transcriber.hotwords)};
+  trial.batch_size = largest_gpu_batch([&](int64_t batch_size) {
+    runtime_->job.activity().tick();
+    trial.batch_size = batch_size;
+    return measure_decoding_peak(longest, *llm_, trial, layout) <= room;
+  });
+  // To score labels, a whole batch runs at once, as only a group otherwise does.
+  transcriber.config.batch_size = transcriber.scores_labels ? trial.group_size() : trial.batch_size;
+  log::info("decoding up to {} at once, in {}", transcriber.config.batch_size,
+            settings_.at("train.precision").get<std::string>());
+  return transcriber;
+}
+
+void Recogniser::choose_placement() {
+  constexpr const char* kOtherWays =
+      "Try train.precision=bf16 or model.quantize=nf4, or zero.stage=0 to load them whole all the "
+      "same";
+  const auto footprint = [&] { return zero::Footprint(llm_->model(), partition()); };
+  if (footprint().device.total() <= hardware_.usable_memory()) return;
+  zero_.stage = 3;
+  if (footprint().device.total() <= hardware_.usable_memory()) {
+    log::warn("the weights leave too little room, so the ranks share them, which is slow. {}",
+              kOtherWays);
+    return;
+  }
+  const bool fits_host = footprint().device.total() <= hardware_.usable_host_memory();
+  zero_.offload_parameters = fits_host ? zero::Offload::cpu : zero::Offload::disk;
+  log::warn(
+      "the weights leave too little room, so they are read from {} for each token, which is slow. "
+      "{}",
+      fits_host ? "host memory" : "their files", kOtherWays);
+}
+
+bool Recogniser::should_merge_adapters() const {
+  // A quantised weight would lose the adapter's small term, and one that is read from its file
+  // would be merged again for each token.
+  if (llm_->architecture().quantize.value_or("none") != "none" ||
+      zero_.offload_parameters == zero::Offload::disk)
+    return false;
+  return decode_.merge_adapters.value_or(zero_.precision == zero::Precision::fp32);
+}
+
+zero::Engine& Recogniser::engine() {
+  if (engine_) return *engine_;
+  if (!placement_is_given_) choose_placement();
+  if (zero_.offload_parameters == zero::Offload::disk && zero_.offload_dir.empty()) {
+    zero_.offload_dir = cache_folder();
+    fs::create_directories(zero_.offload_dir);
+  }
+  if (should_merge_adapters()) llm_->merge_adapters();
+  engine_ = std::make_unique<zero::Engine>(llm_->model(), zero_, optim::Config(), *runtime_);
+  return *engine_;
+}
+
+void Recogniser::unload() {
+  engine_.reset();
+  for (nn::Parameter& parameter : llm_->model().parameters()) parameter.value.reset();
+}
+
+}  // namespace shardvox::asr

@@ -1,0 +1,79 @@
+#pragma once
+
+#include "models/llm_asr/weights/blend.h"
+#include "workflows/setup/open_model.h"
+#include "workflows/transcribe/transcription.h"
+
+namespace shardvox::asr {
+
+/// A MODEL that only decodes. All ranks must make the same calls.
+class Recogniser {
+ public:
+  /// `overrides` are "table.key=value", and with an empty `model` they name its parts. A process
+  /// has one runtime, so a second recogniser shares the `first`'s.
+  Recogniser(const std::string& model, const std::vector<std::string>& overrides, comm::Job& job,
+             const Recogniser* first = nullptr);
+
+  /// Before the weights are loaded.
+  void blend_with_base(double share) { asr::blend_with_base(*llm_, share); }
+
+  const SpeechLlm& llm() const { return *llm_; }
+  /// Whether MODEL is the result of a run, rather than a pretrained model.
+  bool is_saved_model() const { return !saved_folder_.empty(); }
+  bool allows_other_base() const { return allows_other_base_; }
+  /// As SavedModel has it.
+  const fs::path& saved_folder() const { return saved_folder_; }
+  /// Description::history of the MODEL.
+  const Json& history() const { return history_; }
+  /// Those that the model is read from.
+  const std::vector<fs::path>& files() const { return files_; }
+  const data::ReadConfig& data() const { return data_; }
+  /// Those that decide a transcript and its score.
+  const Json& settings() const { return settings_; }
+  /// Changes with the model's files, and with any setting that can change a transcript. For rank 0.
+  const std::string& fingerprint();
+  comm::Runtime& runtime() { return *runtime_; }
+  Transcriber transcriber() const {
+    return {*llm_, decode_, data_.index.audio_reader(), data_.max_bad_share > 0};
+  }
+
+  /// On a GPU, gives it enough readers and, unless the settings have one, the largest batch of
+  /// these utterances that fits. It loads the weights.
+  Transcriber fitted_to_device(Transcriber transcriber,
+                               const std::vector<data::Utterance>& utterances);
+
+  /// Loads the weights on its first call, so that bad input is reported before that wait. Unless
+  /// the settings say otherwise, each rank holds them whole if they fit, or else a shard, or else
+  /// none.
+  zero::Engine& engine();
+  /// Frees them.
+  void unload();
+
+ private:
+  zero::Partition partition() const;
+  void choose_placement();
+  bool should_merge_adapters() const;
+
+  data::ReadConfig data_;
+  DecodeConfig decode_;
+  zero::Config zero_{.stage = 0,
+                     .precision = zero::Precision::automatic,
+                     .memory_advice =
+                         "Lower decode.batch_size, or set train.precision=bf16, model.quantize=nf4 "
+                         "or zero.offload_parameters=disk"};
+  Hardware hardware_;
+  bool allows_other_base_ = false;
+  bool placement_is_given_ = false;
+  bool batch_size_is_given_ = false;
+  Json settings_;
+  Json history_ = Json::object();
+  std::string fingerprint_;
+  Json result_settings_;  ///< those that can change a transcript
+  fs::path saved_folder_;
+  std::vector<fs::path> files_;  ///< on rank 0
+  std::shared_ptr<comm::Runtime> runtime_;
+  std::unique_ptr<SpeechLlm> llm_;
+  std::unique_ptr<zero::Engine> engine_;
+};
+
+}  // namespace shardvox::asr
