@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tests.support.harness import Run, edit_json, refused, rows_of, shardvox, train, write_manifest
-from tools.bench.runs import ROOT
+from tools.harness.runs import ROOT
 
 
 def refuse(toy: Path, out: Path, *settings: str, saying: str, ranks: int = 1) -> str:

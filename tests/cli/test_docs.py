@@ -11,7 +11,7 @@ import pytest
 import soundfile
 
 from tests.support.harness import refused, shardvox, train
-from tools.bench.runs import ROOT
+from tools.harness.runs import ROOT
 
 
 def test_the_table_of_settings_is_the_programs_own() -> None:

@@ -23,7 +23,7 @@ from tests.support.harness import (
     train,
     write_manifest,
 )
-from tools.bench.runs import ROOT
+from tools.harness.runs import ROOT
 
 SHORT = "decode.max_tokens_per_second=1"
 MINE = "made by hand\n"

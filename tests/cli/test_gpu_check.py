@@ -10,8 +10,8 @@ from typing import Any
 
 import pytest
 
-from tools.bench import weightless
-from tools.bench.runs import ROOT
+from tools.harness import weightless
+from tools.harness.runs import ROOT
 from tools.bundle import agreement
 from tools.bundle import gpu_check
 from tools.bundle import inputs

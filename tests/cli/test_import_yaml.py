@@ -8,7 +8,7 @@ import yaml
 
 from tests.support.harness import refused
 from tests.support.recipes import FUNASR, WENET, imported
-from tools.bench.capped import capped
+from tools.harness.capped import capped
 
 LONG = "x" * 50_000
 

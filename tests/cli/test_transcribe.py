@@ -19,7 +19,7 @@ from tests.support.harness import (
     wait_until,
     write_manifest,
 )
-from tools.bench.runs import mpirun
+from tools.harness.runs import mpirun
 
 SHORT = "decode.max_tokens_per_second=2"
 

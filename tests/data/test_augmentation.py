@@ -11,7 +11,7 @@ import soundfile
 from safetensors.numpy import load_file
 
 from tests.support.harness import first_is_quick, near, refused, shardvox, train, write_manifest
-from tools.bench.runs import run_quietly
+from tools.harness.runs import run_quietly
 
 RATE = 16000
 ALWAYS_NOISY = ["augment.noise_share=1", "augment.snr_db=7"]

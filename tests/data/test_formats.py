@@ -17,7 +17,7 @@ from tests.support.checks import check, losses_of_each
 from tests.support.corpora import FORMATS, Rows, kaldi_segments, members_of, write_tar
 from tests.support.harness import Run, refused, rows_of, shardvox, train, write_manifest
 from tests.support.library_corpora import LIBRARY_FORMATS, lhotse_sets
-from tools.bench.runs import ROOT
+from tools.harness.runs import ROOT
 
 SPEECH = ROOT.parent / "shared/speech"
 SHORT = ["train.max_steps=3", "data.batch_size=2"]

@@ -16,8 +16,8 @@ from tests.data.test_parquet import write_parquet
 from tests.support.checks import check
 from tests.support.harness import Run, refused, rows_of, shardvox, train, write_manifest
 from tools.bench import growth
-from tools.bench.capped import capped
-from tools.bench.runs import plan
+from tools.harness.capped import capped
+from tools.harness.runs import plan
 
 MIB = 2**20
 MEMORY_CAP = 350 * MIB

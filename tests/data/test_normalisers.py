@@ -10,7 +10,7 @@ from transformers.models.whisper import english_normalizer as theirs
 
 from tests.support.harness import refused, rows_of, shardvox, write_manifest
 from tests.support.texts import TEXTS
-from tools.bench.runs import run_quietly
+from tools.harness.runs import run_quietly
 
 SPELLINGS = {"colour": "color", "organise": "organize"}
 ODDITIES = (

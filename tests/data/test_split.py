@@ -13,7 +13,7 @@ import soundfile
 import soxr
 
 from tests.support.harness import Run, refused, rows_of, shardvox, train, write_manifest
-from tools.bench.runs import ROOT
+from tools.harness.runs import ROOT
 
 Rows = list[dict[str, Any]]
 FRACTION = "data.valid_fraction=0.2"

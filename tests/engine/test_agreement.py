@@ -12,8 +12,8 @@ from safetensors.torch import load_file, save_file
 from tests.conftest import made_once
 from tests.support import pytorch
 from tests.support.harness import edit_json, near, rows_of, train, write_manifest
-from tools.bench import mixes
-from tools.bench.runs import run_peer
+from tools.harness import mixes
+from tools.harness.runs import run_peer
 
 
 @pytest.fixture

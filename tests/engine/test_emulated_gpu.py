@@ -16,7 +16,7 @@ from tests.support.harness import (
     train,
     write_manifest,
 )
-from tools.bench.runs import mpirun
+from tools.harness.runs import mpirun
 
 pytestmark = needs_dry_gpu
 T4, H100 = 75, 90

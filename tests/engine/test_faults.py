@@ -13,7 +13,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from tests.support.harness import command, rows_of, started, train, write_manifest
-from tools.bench.runs import mpirun
+from tools.harness.runs import mpirun
 
 ENDLESS = ["train.max_steps=100000", "zero.stage=3"]
 SECOND_RANK = f"rank 1 on {socket.gethostname()}"

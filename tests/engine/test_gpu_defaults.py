@@ -10,8 +10,8 @@ from safetensors.torch import load_file, save_file
 
 from tests.support.dry_gpu import DryGpu, needs_dry_gpu
 from tests.support.harness import TIMEOUT, Run, rows_of, shardvox, train, write_manifest
-from tools.bench import filler
-from tools.bench.runs import mpirun
+from tools.harness import filler
+from tools.harness.runs import mpirun
 
 pytestmark = needs_dry_gpu
 T4, H100 = 75, 90

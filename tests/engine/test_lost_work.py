@@ -18,7 +18,7 @@ from tests.support.harness import (
     wait_until,
     write_manifest,
 )
-from tools.bench.runs import mpirun
+from tools.harness.runs import mpirun
 
 ENDLESS = "train.max_steps=100000"
 

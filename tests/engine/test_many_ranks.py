@@ -11,7 +11,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from tests.support.harness import edit_json, near, rows_of, train, write_manifest
-from tools.bench import dry_gpu
+from tools.harness import dry_gpu
 from tools.bench import simulated
 
 PARTS = 1024

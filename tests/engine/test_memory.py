@@ -10,7 +10,7 @@ import torch
 
 from tests.support import pytorch
 from tests.support.harness import Run, near, refused, rows_of, shardvox, started, train
-from tools.bench.runs import rank_processes
+from tools.harness.runs import rank_processes
 
 BUSY = [
     "lora.dropout=0.2",

@@ -17,7 +17,7 @@ from tests.support.harness import (
     wait_until,
     write_manifest,
 )
-from tools.bench.kills import survive
+from tools.harness.kills import survive
 
 
 def restless(toy: Path) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tools.bench.runs import ROOT
+from tools.harness.runs import ROOT
 
 pytestmark = pytest.mark.skipif(shutil.which("nvcc") is None, reason="needs nvcc")
 # The sum of the blocks' parts moves next to nothing.

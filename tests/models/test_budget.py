@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.harness import near, refused, rows_of, shardvox, train, write_manifest
-from tools.bench.runs import plan
+from tools.harness.runs import plan
 
 # A projector so wide that its state and activations outweigh the program.
 WIDE = ["model.init=[]", "model.projector.hidden=40000", "data.batch_size=16", "train.max_steps=2"]

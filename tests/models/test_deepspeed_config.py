@@ -7,7 +7,7 @@ import pytest
 
 from tests.conftest import made_once
 from tests.support.harness import refused, train
-from tools.bench.runs import ROOT, peer_environment, run_quietly, torchrun
+from tools.harness.runs import ROOT, peer_environment, run_quietly, torchrun
 
 SPEECH_RECIPE = {
     "train_micro_batch_size_per_gpu": 1,

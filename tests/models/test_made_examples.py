@@ -22,7 +22,7 @@ from tests.support.harness import (
     write_manifest,
 )
 from tests.support.whisper import Reference
-from tools.bench.runs import run_quietly
+from tools.harness.runs import run_quietly
 
 
 def examples_of(folder: Path, rows: list[dict], scratch: Path, *settings: str) -> list[dict]:

@@ -13,7 +13,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from tests.support import pytorch
 from tests.support.harness import Run, edit_json, near, rows_of, shardvox, train, write_manifest
-from tools.bench.make_workload import write_encoder
+from tools.harness.make_workload import write_encoder
 
 LLAMA3 = {
     "rope_type": "llama3",

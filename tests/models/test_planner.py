@@ -7,8 +7,8 @@ import pytest
 
 from tests.support.families import FAMILIES
 from tests.support.harness import Run, first_is_quick, rows_of, shardvox, train, write_manifest
-from tools.bench import dry_gpu
-from tools.bench.runs import run_quietly
+from tools.harness import dry_gpu
+from tools.harness.runs import run_quietly
 
 TRAINED = {"adapters": ["lora.rank=4", "lora.dropout=0.1"], "everything": ["model.freeze=[]"]}
 FEW, MANY = 4, 20  # clips of 30 s in the batch

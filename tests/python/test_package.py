@@ -17,7 +17,7 @@ from shardvox.arguments import toml
 from tests.support import harness
 from tests.support.harness import Run, near, rows_of, wait_until
 from tests.support.library_corpora import hugging_face_set
-from tools.bench.runs import ROOT
+from tools.harness.runs import ROOT
 
 SHORT = {"decode": {"max_tokens_per_second": 2}}
 

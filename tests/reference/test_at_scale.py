@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.harness import near, train
-from tools.bench.runs import run_peer
+from tools.harness.runs import run_peer
 
 pytestmark = pytest.mark.reference
 ENCODER, PROJECTOR, DECODER = 8_208_384, 5_114_432, 134_515_008

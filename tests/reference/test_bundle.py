@@ -11,8 +11,8 @@ import pytest
 from tests.conftest import made_once
 from tests.support.bare_tree import TORCH, BareTree
 from tests.support.dry_gpu import needs_dry_gpu
-from tools.bench import dry_gpu
-from tools.bench.runs import ROOT
+from tools.harness import dry_gpu
+from tools.harness.runs import ROOT
 
 pytestmark = pytest.mark.reference
 

@@ -9,7 +9,7 @@ import pytest
 from tests.conftest import made_once
 from tests.support.deepspeed_runs import RUNS, SAVED, STEPS, folder_of
 from tests.support.harness import near, refused, train
-from tools.bench.runs import ROOT, peer_environment, run_quietly, torchrun
+from tools.harness.runs import ROOT, peer_environment, run_quietly, torchrun
 
 pytestmark = pytest.mark.reference
 

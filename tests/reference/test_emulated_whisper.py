@@ -9,8 +9,8 @@ from tests.reference.test_real_whisper import DUTCH, sentences
 from tests.support.dry_gpu import needs_dry_gpu
 from tests.support.harness import TIMEOUT, Run, near, shardvox, train, write_manifest
 from tests.support.whisper import Reference
-from tools.bench import dry_gpu
-from tools.bench.runs import ROOT, mpirun, run_quietly
+from tools.harness import dry_gpu
+from tools.harness.runs import ROOT, mpirun, run_quietly
 
 pytestmark = [
     pytest.mark.reference,

@@ -13,8 +13,8 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from tests.support.harness import near, started, train, wait_until
-from tools.bench.hosts import Hosts, several_hosts
-from tools.bench.runs import rank_processes, run_shardvox
+from tools.harness.hosts import Hosts, several_hosts
+from tools.harness.runs import rank_processes, run_shardvox
 
 pytestmark = [pytest.mark.reference, pytest.mark.skipif(os.geteuid() != 0, reason="needs root")]
 SETTINGS = [

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.harness import Run, near, shardvox, train
-from tools.bench.runs import ROOT, mpirun, run_quietly
+from tools.harness.runs import ROOT, mpirun, run_quietly
 
 pytestmark = pytest.mark.reference
 

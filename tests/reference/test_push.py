@@ -15,7 +15,7 @@ import pytest
 
 import shardvox
 from tests.support.harness import Run
-from tools.bench.runs import ROOT
+from tools.harness.runs import ROOT
 
 pytestmark = pytest.mark.reference
 

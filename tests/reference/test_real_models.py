@@ -17,7 +17,7 @@ from tests.support.composed import Composed
 from tests.support.harness import near, rows_of, train, write_manifest
 from tests.support.parity import assert_same_outputs
 from tests.support.texts import assert_same_tokens
-from tools.bench.runs import ROOT
+from tools.harness.runs import ROOT
 
 pytestmark = pytest.mark.reference
 FSDD = ROOT.parent / "shared/speech/fsdd"

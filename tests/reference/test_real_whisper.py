@@ -10,7 +10,7 @@ import pytest
 from tests.support import pytorch
 from tests.support.harness import near, shardvox, train, write_manifest
 from tests.support.whisper import Reference
-from tools.bench.runs import ROOT
+from tools.harness.runs import ROOT
 
 DUTCH = ROOT.parent / "shared/speech/dutch"
 pytestmark = [

@@ -10,8 +10,8 @@ import pytest
 
 from tests.support.harness import TIMEOUT, Run, train, wait_until
 from tests.support.slurm import Slurm
-from tools.bench.hosts import several_hosts
-from tools.bench.runs import ROOT, rank_processes
+from tools.harness.hosts import several_hosts
+from tools.harness.runs import ROOT, rank_processes
 
 pytestmark = [
     pytest.mark.reference,

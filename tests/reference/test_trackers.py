@@ -14,7 +14,7 @@ import pytest
 import shardvox
 from shardvox.tracking import without_places
 from tests.support.harness import Run, started, train, wait_until
-from tools.bench.runs import ROOT
+from tools.harness.runs import ROOT
 
 pytestmark = pytest.mark.reference
 History = dict[str, list[tuple[int, float]]]

@@ -13,8 +13,8 @@ from tests.conftest import made_once
 from tests.support.bare_tree import TORCH, BareTree
 from tests.support.harness import TIMEOUT, Run, near, rows_of, train
 from tests.support.library_corpora import parquet_file
-from tools.bench import dry_gpu
-from tools.bench.runs import ROOT, mpirun, run_quietly
+from tools.harness import dry_gpu
+from tools.harness.runs import ROOT, mpirun, run_quietly
 
 pytestmark = pytest.mark.reference
 SITE_PACKAGES = sysconfig.get_path("purelib", vars={"base": "."}, scheme="venv")

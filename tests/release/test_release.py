@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.harness import TIMEOUT, Run, near, refused, shardvox, train
-from tools.bench.runs import ROOT, mpirun, run_quietly
+from tools.harness.runs import ROOT, mpirun, run_quietly
 
 RELEASES = Path(__file__).parent
 STORED = RELEASES / "version_1"

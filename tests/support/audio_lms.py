@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tests.support.families import TEXT, save_with_clips
 from tests.support.harness import edit_json
-from tools.bench.qwen3_asr import make_tokenizer
+from tools.harness.qwen3_asr import make_tokenizer
 
 AUDIO_LMS = {"voxtral": "Voxtral", "qwen2_audio": "Qwen2Audio"}
 SPECIALS = 40

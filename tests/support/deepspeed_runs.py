@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from tools.bench import peer_train
+from tools.peers import peer_train
 
 SAVED, STEPS = 3, 6
 # The recipe, the stage, and whether it computes in bf16.

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.harness import TIMEOUT, Run, Word
-from tools.bench import dry_gpu
-from tools.bench.runs import Figures, mpirun
+from tools.harness import dry_gpu
+from tools.harness.runs import Figures, mpirun
 
 needs_dry_gpu = pytest.mark.skipif(not dry_gpu.LIBRARY.exists(), reason="built without CUDA")
 ADAPTERS = ["lora.rank=4", "lora.dropout=0.1", "lora.targets=all-linear,encoder.all-linear"]

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from tests.support.harness import write_manifest
-from tools.bench.qwen3_asr import SENTENCES, make_tokenizer
+from tools.harness.qwen3_asr import SENTENCES, make_tokenizer
 
 FAMILIES = {"qwen3_asr": "Qwen3ASR", "fun_asr_nano": "FunAsrNano"}
 TEXT = {

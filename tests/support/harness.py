@@ -14,7 +14,7 @@ from typing import Any
 
 import pytest
 
-from tools.bench.runs import ROOT, mpirun, rank_processes, read_metrics
+from tools.harness.runs import ROOT, mpirun, rank_processes, read_metrics
 
 TIMEOUT = 300
 Word = str | Path
@@ -148,7 +148,7 @@ def started(
 
 
 def make_workload(shape: str, folder: Path, utterances: int) -> Path:
-    script = ROOT / "tools/bench/make_workload.py"
+    script = ROOT / "tools/harness/make_workload.py"
     words = [sys.executable, script, shape, folder, f"--utterances={utterances}"]
     subprocess.run(words, check=True, capture_output=True)
     return folder

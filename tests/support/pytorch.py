@@ -18,7 +18,7 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM, WhisperFeatureExtractor, WhisperModel
 from transformers.utils import cached_file
 
-from tools.bench import peer_train
+from tools.peers import peer_train
 
 Tensors = dict[str, Tensor]
 

@@ -7,7 +7,7 @@ import numpy as np
 import soundfile
 
 from tests.support.harness import write_manifest
-from tools.bench.runs import run_quietly
+from tools.harness.runs import run_quietly
 
 
 def score(rows: list[dict], folder: Path, audio: str = "tone.wav") -> dict:

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from tests.support.harness import wait_until
-from tools.bench.hosts import NAMES, Hosts
+from tools.harness.hosts import NAMES, Hosts
 
 # Each node claims more than it has, so that a script for real nodes is accepted.
 CPUS = 64

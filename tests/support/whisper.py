@@ -12,7 +12,7 @@ from torch import Tensor
 from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
 from tests.support.harness import write_manifest
-from tools.bench.qwen3_asr import SENTENCES
+from tools.harness.qwen3_asr import SENTENCES
 
 # Mel bins, languages and decoder layers, which are what the released sizes differ in besides width.
 SHAPES = {"large-v3": (128, 100, 3), "turbo": (128, 100, 1), "english": (80, 99, 2)}

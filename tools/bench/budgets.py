@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from statistics import median
 
-from tools.bench.runs import (
+from tools.harness.runs import (
     measure,
     measured_rates,
     mpirun,

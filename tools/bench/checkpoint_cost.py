@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 
-from tools.bench.runs import measure, mpirun, step_seconds, workload
+from tools.harness.runs import measure, mpirun, step_seconds, workload
 
 
 def disk_seconds(path: Path, size: int) -> float:

@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 
 from tools.bench.plot import plot
-from tools.bench.runs import (
+from tools.harness.runs import (
     Figures,
     measure,
     mpirun,

@@ -12,7 +12,7 @@ import wave
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.bench.runs import measure, mpirun, print_table, run_quietly, run_shardvox, workload
+from tools.harness.runs import measure, mpirun, print_table, run_quietly, run_shardvox, workload
 
 MIB = 2**20
 SHARD_COUNTS = (1, 10)

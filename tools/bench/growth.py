@@ -9,9 +9,9 @@ import wave
 from collections.abc import Callable
 from pathlib import Path
 
-from tools.bench.capped import MOST_ADDRESS_BYTES, MOST_SECONDS, TIMED_OUT, capped
+from tools.harness.capped import MOST_ADDRESS_BYTES, MOST_SECONDS, TIMED_OUT, capped
 from tools.bench.data import random_wav
-from tools.bench.runs import print_table, run_quietly, workload
+from tools.harness.runs import print_table, run_quietly, workload
 
 RATE = 16000
 MIB = 2**20

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from tools.bench.filler import BF16_BYTES, BF16_ONE
-from tools.bench.runs import (
+from tools.harness.filler import BF16_BYTES, BF16_ONE
+from tools.harness.runs import (
     measure,
     mpirun,
     peak_of,

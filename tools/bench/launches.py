@@ -7,10 +7,10 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from tools.bench import dry_gpu
-from tools.bench import filler
-from tools.bench import qwen3_asr
-from tools.bench.runs import Figures, print_table, run_quietly
+from tools.harness import dry_gpu
+from tools.harness import filler
+from tools.harness import qwen3_asr
+from tools.harness.runs import Figures, print_table, run_quietly
 
 # Enough tokens that the time to load the model does not hide theirs.
 TIMED_TOKENS_PER_SECOND = 200
@@ -19,7 +19,7 @@ TIMED_TOKENS_PER_SECOND = 200
 def peer_launches(config: Path, recipe: str) -> int:
     with tempfile.TemporaryDirectory() as work:
         gpu = Path(work) / "gpu"
-        words = [sys.executable, "-m", "tools.bench.peer_qwen3_asr", str(config.parent), recipe]
+        words = [sys.executable, "-m", "tools.peers.peer_qwen3_asr", str(config.parent), recipe]
         run_quietly([*dry_gpu.environment(gpu, checks=0), *words, "--dry", "--steps=3"])
         return int(dry_gpu.read_steps(gpu)[-1]["launches"])
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from tools.bench.checkpoint_cost import disk_seconds
-from tools.bench.runs import measure, mpirun, plan, print_table, step_seconds, workload
+from tools.harness.runs import measure, mpirun, plan, print_table, step_seconds, workload
 
 DISK = "zero.offload_optimizer=disk zero.offload_parameters=disk"
 HEAD = ["Recipe", "Ranks", "Settings", "Step, s", "Peak, GB", "Plan"]

@@ -9,8 +9,8 @@ from math import nan
 from pathlib import Path
 from statistics import mean
 
-from tools.bench.hosts import Hosts, several_hosts
-from tools.bench.runs import (
+from tools.harness.hosts import Hosts, several_hosts
+from tools.harness.runs import (
     PEER,
     measure,
     measured_rates,

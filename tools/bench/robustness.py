@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tools.bench import conditions
-from tools.bench.runs import ROOT, mpirun, print_table, read_metrics, run_quietly
+from tools.harness.runs import ROOT, mpirun, print_table, read_metrics, run_quietly
 
 SPEECH = ROOT.parent / "shared/speech"
 STOCK = "openai/whisper-tiny"

@@ -18,7 +18,7 @@ from peft import PeftModel
 from safetensors.torch import load_file
 from torch import Tensor
 
-from tools.bench.runs import ROOT, print_table, run_quietly
+from tools.harness.runs import ROOT, print_table, run_quietly
 
 SAMPLE_RATE = 16000
 Outputs = dict[str, Tensor]  # the encoder's states and the logits, of all clips end to end

@@ -5,7 +5,7 @@ import random
 import wave
 from pathlib import Path
 
-from tools.bench.runs import measure, mpirun, print_table, workload
+from tools.harness.runs import measure, mpirun, print_table, workload
 
 
 def write_clips(folder: Path, seconds: int, count: int) -> Path:

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from tools.bench import dry_gpu
-from tools.bench import filler
-from tools.bench import qwen3_asr
-from tools.bench.runs import plan, print_table, read_metrics
+from tools.harness import dry_gpu
+from tools.harness import filler
+from tools.harness import qwen3_asr
+from tools.harness.runs import plan, print_table, read_metrics
 
 MIB = 2**20
 CLIPS_PER_RANK = 12

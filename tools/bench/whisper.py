@@ -15,8 +15,8 @@ import numpy as np
 import soundfile
 import transformers
 
-from tools.bench import peer_whisper
-from tools.bench.runs import ROOT, Figures, first_steps, mpirun, print_table, run_quietly
+from tools.peers import peer_whisper
+from tools.harness.runs import ROOT, Figures, first_steps, mpirun, print_table, run_quietly
 
 RATE = 16000
 LONG_SECONDS = 300
@@ -25,7 +25,7 @@ LONGEST_RUN_SECONDS = 7200
 
 
 def peer(args: argparse.Namespace, model: str | Path, *options: str) -> Figures:
-    words = [sys.executable, "-m", "tools.bench.peer_whisper", str(model), *options]
+    words = [sys.executable, "-m", "tools.peers.peer_whisper", str(model), *options]
     figures: Figures = json.loads(run_quietly([*words, f"--language={args.language}"]))
     return figures
 

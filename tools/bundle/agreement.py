@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.bench.race import INITIAL_SCALE_POWER
-from tools.bench.runs import Figures, run_quietly
+from tools.harness.race import INITIAL_SCALE_POWER
+from tools.harness.runs import Figures, run_quietly
 from tools.bundle.verdicts import require
 
 BEAM_WIDTHS = (1, 3)

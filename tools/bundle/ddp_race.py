@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from tools.bench.runs import ROOT, Figures, measure, print_table, run_peer, run_quietly
+from tools.harness.runs import ROOT, Figures, measure, print_table, run_peer, run_quietly
 from tools.bundle.layouts import launcher
 from tools.bundle.node import Node
 from tools.bundle.races import require_peer_packages
@@ -27,7 +27,7 @@ def against_ddp(recipe: str, node: Node, work: Path) -> str:
     ranks = len(node.gpus) or CPU_RANKS
     folder = work / "ddp"
     if not (folder / "full.toml").exists():
-        script = ROOT / "tools/bench/make_workload.py"
+        script = ROOT / "tools/harness/make_workload.py"
         run_quietly([sys.executable, str(script), shape, str(folder)])
     config = folder / f"{recipe}.toml"
     settings = [f"device={node.device}", f"data.batch_size={batch}", f"train.precision={precision}"]

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tools.bench import filler
-from tools.bench.runs import print_table
+from tools.harness import filler
+from tools.harness.runs import print_table
 from tools.bundle import native_checks
 from tools.bundle import races
 from tools.bundle import toy_checks

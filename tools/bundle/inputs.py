@@ -4,15 +4,15 @@ import json
 import shutil
 from pathlib import Path
 
-from tools.bench import filler
-from tools.bench.runs import ROOT
+from tools.harness import filler
+from tools.harness.runs import ROOT
 
 SHAPES = ROOT / "shapes"
 TOY = ROOT / "toy"
 
 
 def model_with_weights(name: str, work: Path) -> Path:
-    """The folder of one of tools.bench.weightless.MODELS, which is made once for all checks."""
+    """The folder of one of tools.harness.weightless.MODELS, which is made once for all checks."""
     model = work / name / "model"
     if not (model / "model.safetensors").exists():
         shutil.copytree(SHAPES / name, model.parent, dirs_exist_ok=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tools.bench.runs import mpirun
+from tools.harness.runs import mpirun
 
 # Longer than any check may take, so that the check's own limit decides what a hang is.
 MPIRUN_SECONDS = 1800

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 
-from tools.bench.runs import print_table, run_quietly
+from tools.harness.runs import print_table, run_quietly
 from tools.bundle.layouts import Layout
 from tools.bundle.verdicts import NotRun, if_it_fits, require
 

@@ -4,7 +4,7 @@ import json
 import sys
 from dataclasses import dataclass
 
-from tools.bench.runs import run_quietly
+from tools.harness.runs import run_quietly
 
 FIRST_SM_WITH_BF16 = 80
 TERA = 1e12

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
-from tools.bench import filler
-from tools.bench import weightless
-from tools.bench.runs import ROOT, run_peer, run_quietly, workload
+from tools.harness import filler
+from tools.harness import weightless
+from tools.harness.runs import ROOT, run_peer, run_quietly, workload
 
 LIMIT_BYTES = 50 << 20
 PROGRAMS = ["shardvox", "shardvox-tests", "shardvox-rank-tests", "shardvox-bench"]

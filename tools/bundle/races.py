@@ -9,9 +9,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.bench import filler
-from tools.bench.race import LEARNING_RATE, WHISPER_LORA_RANK, Workload
-from tools.bench.runs import Figures, first_steps, plan, run_quietly
+from tools.harness import filler
+from tools.harness.race import LEARNING_RATE, WHISPER_LORA_RANK, Workload
+from tools.harness.runs import Figures, first_steps, plan, run_quietly
 from tools.bundle.agreement import computing_in
 from tools.bundle.inputs import model_with_weights
 from tools.bundle.node import Node, share_of_peak
@@ -51,7 +51,7 @@ class Variant:
 
 @dataclass(frozen=True)
 class Race:
-    model: str  # one of tools.bench.weightless.MODELS
+    model: str  # one of tools.harness.weightless.MODELS
     recipe: str
     settings: tuple[str, ...]
     workload: Workload
@@ -76,7 +76,7 @@ def qwen3_race(node: Node, recipe: str) -> Race:
         recipe=recipe,
         settings=tuple(filler.RECIPES[recipe]),
         workload=gpu_workload(QWEN3_BATCH_SIZE) if node.gpus else CPU_WORKLOAD,
-        peer=("tools.bench.peer_qwen3_asr", recipe),
+        peer=("tools.peers.peer_qwen3_asr", recipe),
         transformers_model="qwen3_asr",
         variants=(Variant("varied clips"),),
     )
@@ -88,7 +88,7 @@ def whisper_race(node: Node) -> Race:
         recipe="LoRA",
         settings=WHISPER_RECIPE,
         workload=gpu_workload(WHISPER_BATCH_SIZE) if node.gpus else CPU_WORKLOAD,
-        peer=("tools.bench.peer_whisper_race",),
+        peer=("tools.peers.peer_whisper_race",),
         transformers_model="whisper",
         variants=(
             Variant("whole 30 s windows", ("window.whole_share=1", "window.joined_share=0")),

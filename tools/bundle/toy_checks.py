@@ -4,7 +4,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from tools.bench.runs import Figures, run_shardvox
+from tools.harness.runs import Figures, run_shardvox
 from tools.bundle import agreement
 from tools.bundle.inputs import toy_with_audio
 from tools.bundle.layouts import Layout

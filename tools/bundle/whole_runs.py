@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.bench import filler
-from tools.bench.runs import Figures, run_shardvox
+from tools.harness import filler
+from tools.harness.runs import Figures, run_shardvox
 from tools.bundle import agreement
 from tools.bundle.inputs import TOY, model_with_weights
 from tools.bundle.node import Node
@@ -39,7 +39,7 @@ def fp32_and_half(node: Node) -> list[str]:
 @dataclass(frozen=True)
 class WholeRun:
     name: str
-    model: str  # one of tools.bench.weightless.MODELS
+    model: str  # one of tools.harness.weightless.MODELS
     settings: tuple[str, ...]
     precisions: Callable[[Node], list[str]] = fp32_and_half
     model_key: str = "model.pretrained"

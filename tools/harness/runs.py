@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
-PEER = ROOT / "tools/bench/peer_train.py"
+PEER = ROOT / "tools/peers/peer_train.py"
 Figures = dict[str, Any]
 
 
@@ -140,7 +140,7 @@ def run_peer(config: Path, ranks: int, *options: str, gpus: bool = False) -> Fig
 def workload(shape: str, utterances: int = 256) -> Iterator[Path]:
     """One of make_workload.py's, in a folder that is removed afterwards."""
     with tempfile.TemporaryDirectory() as work:
-        script = str(ROOT / "tools/bench/make_workload.py")
+        script = str(ROOT / "tools/harness/make_workload.py")
         run_quietly([sys.executable, script, shape, work, f"--utterances={utterances}"])
         yield Path(work)
 

@@ -15,9 +15,9 @@ from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 from transformers.models.qwen3_asr.modeling_qwen3_asr import get_audio_cu_seqlens
 
-from tools.bench import filler
-from tools.bench import peer_loop
-from tools.bench.peer_loop import Batch
+from tools.harness import filler
+from tools.peers import peer_loop
+from tools.peers.peer_loop import Batch
 
 PROMPT = (
     "<|im_start|>system\n<|im_end|>\n"

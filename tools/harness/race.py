@@ -3,8 +3,8 @@
 import random
 from dataclasses import dataclass
 
-from tools.bench.filler import Clip
-from tools.bench.runs import Figures
+from tools.harness.filler import Clip
+from tools.harness.runs import Figures
 
 # Each is one token after a space, so a transcript has as many tokens as a real one would.
 WORDS = ["the", "gate", "it", "now", "world", "two", "three", "end"]

@@ -67,7 +67,7 @@ def write_shapes(model_class: Any, config: Any, folder: Path) -> None:
 
 
 def describe(shape: str, folder: Path) -> Path:
-    """Writes model/, and shapes.json for tools.bench.filler to complete it from."""
+    """Writes model/, and shapes.json for tools.harness.filler to complete it from."""
     text, audio = SHAPES[shape]
     processor = transformers.Qwen3ASRProcessor(
         transformers.Qwen3ASRFeatureExtractor(), make_tokenizer()

@@ -25,7 +25,7 @@ import torch
 import transformers
 from torch.nn.utils.rnn import pad_sequence
 
-from tools.bench.runs import run_quietly
+from tools.harness.runs import run_quietly
 
 Transcriber = Callable[[list[Path]], list[str]]
 RATE = 16000

@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.bench.runs import mpirun, read_metrics, run_shardvox, workload
+from tools.harness.runs import mpirun, read_metrics, run_shardvox, workload
 
 TOLERANCE = 1e-4
 STEPS = 4

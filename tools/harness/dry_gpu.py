@@ -4,8 +4,8 @@ import json
 import tempfile
 from pathlib import Path
 
-from tools.bench import filler
-from tools.bench.runs import ROOT, Figures, first_steps, run_quietly
+from tools.harness import filler
+from tools.harness.runs import ROOT, Figures, first_steps, run_quietly
 
 LIBRARY = ROOT / "build/dry_gpu/libcuda.so.1"
 

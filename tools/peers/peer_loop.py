@@ -21,9 +21,9 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend
 from torch.utils.data import DataLoader
 
-from tools.bench import filler
-from tools.bench import race
-from tools.bench.runs import Figures
+from tools.harness import filler
+from tools.harness import race
+from tools.harness.runs import Figures
 
 Batch = dict[str, Any]
 Collate = Callable[[list[np.ndarray], list[str]], Batch]  # from samples and transcripts

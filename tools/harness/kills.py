@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from tools.bench.runs import (
+from tools.harness.runs import (
     mpirun,
     print_table,
     rank_processes,

@@ -1,6 +1,6 @@
 """The models that gpu-check trains, from transformers' own classes: all files but the weights.
 
-Each is a folder with model/, and shapes.json for tools.bench.filler to complete it from. The small
+Each is a folder with model/, and shapes.json for tools.harness.filler to complete it from. The small
 ones have the released head sizes, so that a GPU picks the kernels that it would for those.
 """
 
@@ -12,7 +12,7 @@ from typing import Any
 import transformers
 from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
-from tools.bench import qwen3_asr
+from tools.harness import qwen3_asr
 
 WHISPER_TASKS = ["translate", "transcribe"]
 WHISPER_CONTROLS = ["startoflm", "startofprev", "nospeech", "notimestamps"]
