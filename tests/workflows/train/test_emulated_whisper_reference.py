@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.reference.test_real_whisper import DUTCH, sentences
+from tests.models.test_real_whisper_reference import DUTCH, sentences
 from tests.support.dry_gpu import needs_dry_gpu
 from tests.support.harness import TIMEOUT, Run, near, shardvox, train, write_manifest
 from tests.support.whisper import Reference
