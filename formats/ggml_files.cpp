@@ -2,7 +2,7 @@
 
 #include <ranges>
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 namespace {
 
 enum class GgmlType : std::uint8_t { f32 = 0, f16 = 1 };
@@ -146,4 +146,4 @@ void write_whisper_cpp(const fs::path& path, const WhisperCppModel& model,
   file.sync();
 }
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

@@ -5,7 +5,7 @@
 #include "engine/base/json.h"
 #include "engine/base/weights.h"
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 
 /// GGUF, version 3. A value of `metadata` is a string, a boolean, a 32-bit number, or a list of
 /// strings or of integers.
@@ -36,4 +36,4 @@ struct WhisperCppModel {
 void write_whisper_cpp(const fs::path& path, const WhisperCppModel& model,
                        const std::function<void()>& tick);
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 namespace {
 
 Json scalar_to_json(const YAML::Node& node) {
@@ -89,4 +89,4 @@ JsonObject read_yaml(const fs::path& path, IsTextKey is_text) {
   return {content, path};
 }
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

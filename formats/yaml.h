@@ -2,7 +2,7 @@
 
 #include "engine/base/json.h"
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 
 /// What a config may come to once its aliases or references are expanded, with each value under its
 /// full dotted key.
@@ -17,4 +17,4 @@ Json parse_yaml(const std::string& text, const std::string& where, IsTextKey is_
 /// A YAML file's mapping.
 JsonObject read_yaml(const fs::path& path, IsTextKey is_text = nullptr);
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

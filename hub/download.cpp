@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "engine/base/error.h"
-#include "engine/base/log.h"
-#include "engine/base/safetensors.h"
 #include "engine/base/files/check_once.h"
 #include "engine/base/files/digest.h"
+#include "engine/base/log.h"
+#include "engine/base/safetensors.h"
 
 namespace shardvox::hub {
 namespace {
@@ -57,12 +57,12 @@ bool matches_hash(const RemoteFile& file, const File& content, Activity& activit
   constexpr std::size_t kSha1Digits = 40;
   const auto tick = [&] { activity.tick(); };
   if (file.hash.size() == kSha256Digits)
-    return io::digest_of(content.path(), "sha256", "", tick) == file.hash;
+    return digest_of(content.path(), "sha256", "", tick) == file.hash;
   if (file.hash.size() != kSha1Digits) return true;
   // The hub hashes a small file as git does, and some mirrors hash its content alone.
   const std::string blob_header = fmt::format("blob {}{}", content.size(), '\0');
-  return io::digest_of(content.path(), "sha1", blob_header, tick) == file.hash ||
-         io::digest_of(content.path(), "sha1", "", tick) == file.hash;
+  return digest_of(content.path(), "sha1", blob_header, tick) == file.hash ||
+         digest_of(content.path(), "sha1", "", tick) == file.hash;
 }
 
 /// Other partial files are then of no use, and one that a kill left would stay for good.
@@ -141,7 +141,7 @@ bool is_copy_of(const RemoteFile& file, const fs::path& path, Activity& activity
   std::error_code absent;
   const auto bytes = static_cast<int64_t>(fs::file_size(path, absent));
   if (absent || (file.size > 0 && bytes != file.size)) return false;
-  return io::check_once(
+  return check_once(
       path, file.hash, bytes,
       [&] { return matches_hash(file, File(path, File::Mode::read), activity); },
       [&] { activity.tick(); });

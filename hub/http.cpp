@@ -10,8 +10,8 @@
 #include <optional>
 #include <thread>
 
-#include "engine/base/text/ascii.h"
 #include "engine/base/log.h"
+#include "engine/base/text/ascii.h"
 #include "engine/base/text/unicode.h"
 
 namespace shardvox::hub {
@@ -72,10 +72,10 @@ void apply_environment(CURL* curl, const std::string& url) {
 /// By RateLimit, which has the requests left as r and the seconds to go as t, or by Retry-After,
 /// which has seconds or a date.
 std::optional<std::chrono::seconds> wait_asked_by(const HttpResponse& response) {
-  static const io::Regex spent_limit(R"(;\s*r\s*=\s*0\s*;\s*t\s*=\s*\K[0-9]{1,9})");
-  static const io::Regex seconds(R"(^[0-9]{1,9}$)");
-  const std::string limit = io::repair_utf8(response.header("ratelimit"));
-  const std::string after = io::repair_utf8(response.header("retry-after"));
+  static const Regex spent_limit(R"(;\s*r\s*=\s*0\s*;\s*t\s*=\s*\K[0-9]{1,9})");
+  static const Regex seconds(R"(^[0-9]{1,9}$)");
+  const std::string limit = repair_utf8(response.header("ratelimit"));
+  const std::string after = repair_utf8(response.header("retry-after"));
   if (const auto found = spent_limit.find_all(limit); !found.empty())
     return std::chrono::seconds(std::stoi(std::string(found.front())) + 1);  // t is rounded down
   if (seconds.occurs_in(after)) return std::chrono::seconds(std::stoi(after));

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <fstream>
 
-#include "engine/base/text/ascii.h"
 #include "engine/base/error.h"
 #include "engine/base/files/file_lock.h"
+#include "engine/base/files/shared_reads.h"
 #include "engine/base/json.h"
 #include "engine/base/log.h"
-#include "engine/base/files/shared_reads.h"
 #include "engine/base/slow_notice.h"
+#include "engine/base/text/ascii.h"
 #include "engine/base/text/unicode.h"
 
 namespace shardvox::hub {
@@ -91,7 +91,7 @@ HubModel::HubModel(const std::string& name, Activity& activity)
     throw InputError("{} is neither a folder nor a hub name such as openai/whisper-tiny", name);
   cache_ = fs::absolute(
                variable("HF_HUB_CACHE", variable("HUGGINGFACE_HUB_CACHE", hub_home() / "hub"))) /
-           ("models--" + io::replace_all(id_, "/", "--"));
+           ("models--" + replace_all(id_, "/", "--"));
   activity.set("fetching " + id_);
   if (is_commit(revision)) {
     commit_ = revision;
@@ -176,7 +176,7 @@ std::optional<RemoteFile> HubModel::look_up(const std::string& file) const {
     return response.headers.contains(own) ? response.header(own) : response.header(other);
   };
   const std::string etag =
-      io::replace_all(io::replace_all(linked("x-linked-etag", "etag"), "W/", ""), "\"", "");
+      replace_all(replace_all(linked("x-linked-etag", "etag"), "W/", ""), "\"", "");
   if (response.status != kOk || !is_plain_name(etag) || etag.find('/') != std::string::npos)
     refuse(response);
   return RemoteFile{

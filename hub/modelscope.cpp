@@ -2,15 +2,15 @@
 
 #include <utility>
 
-#include "engine/base/text/ascii.h"
+#include "engine/base/files/digest.h"
 #include "engine/base/files/file_lock.h"
+#include "engine/base/files/shared_reads.h"
 #include "engine/base/json.h"
 #include "engine/base/log.h"
-#include "engine/base/files/shared_reads.h"
 #include "engine/base/slow_notice.h"
-#include "hub/download.h"
-#include "engine/base/files/digest.h"
+#include "engine/base/text/ascii.h"
 #include "engine/base/text/unicode.h"
+#include "hub/download.h"
 
 namespace shardvox::hub {
 namespace {
@@ -34,15 +34,14 @@ fs::path modelscope_cache() {
 }
 
 fs::path snapshot_folder(const std::string& id, const std::string& revision) {
-  return modelscope_cache() / "models" / io::replace_all(id, "/", "--") / "snapshots" / revision;
+  return modelscope_cache() / "models" / replace_all(id, "/", "--") / "snapshots" / revision;
 }
 
 /// The client's versions before 1.38 kept all revisions in one folder, and it goes on using that.
 std::optional<fs::path> legacy_folder(const std::string& id) {
   const fs::path cache = modelscope_cache();
   const fs::path name(id);
-  const fs::path old_name =
-      name.parent_path() / io::replace_all(name.filename().string(), ".", "___");
+  const fs::path old_name = name.parent_path() / replace_all(name.filename().string(), ".", "___");
   for (const fs::path& old : {cache / "models" / old_name, cache / "hub/models" / old_name}) {
     if (fs::is_directory(old) && !fs::is_empty(old)) return old;
   }
@@ -130,7 +129,7 @@ class ModelScopeModel final : public HostedModel {
     const std::array<std::string_view, 5> fields{"modelscope-hub-download-lock-v2", "file", "model",
                                                  id_, file};
     const std::string key = fmt::format("{}", fmt::join(fields, std::string_view("\0", 1)));
-    return modelscope_cache() / ".lock" / fmt::format("file_{}.lock", io::sha256_of(key));
+    return modelscope_cache() / ".lock" / fmt::format("file_{}.lock", sha256_of(key));
   }
 
   /// A process opens a model several times, and waits for a silent hub only once.

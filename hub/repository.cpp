@@ -3,12 +3,12 @@
 #include <future>
 #include <set>
 
+#include "engine/base/files/cache.h"
 #include "engine/base/files/file_lock.h"
+#include "engine/base/files/rclone.h"
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
-#include "engine/base/files/rclone.h"
 #include "formats/pytorch/torch_file.h"
-#include "engine/base/files/cache.h"
 
 namespace shardvox::hub {
 namespace {
@@ -20,7 +20,7 @@ std::string state_of(const fs::path& folder) {
   std::set<std::string> files;
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
     if (entry.is_regular_file())
-      files.insert(entry.path().lexically_relative(folder).string() + " " + io::stamp(entry));
+      files.insert(entry.path().lexically_relative(folder).string() + " " + file_stamp(entry));
   }
   return to_hex(hash(fmt::format("{}", fmt::join(files, "\n"))));
 }
@@ -113,7 +113,7 @@ Weights Repository::read(const std::string& file) const {
   if (hub_ && shapes_only_ && file.ends_with(".safetensors") && !fs::exists(folder_ / file))
     return hub_->fetch_header(file);
   const auto path = find(file);
-  return path ? read_weight_file(*path) : Weights();
+  return path ? formats::read_weight_file(*path) : Weights();
 }
 
 Weights Repository::weights() const {

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "formats/tokenizer/tekken.h"
 #include "engine/base/text/text_stream.h"
+#include "formats/tokenizer/tekken.h"
 
 namespace shardvox::hub {
 namespace {
@@ -30,7 +30,7 @@ Json stages_of(const JsonObject& config) {
 
 Json read_merges(const fs::path& file) {
   Json merges = Json::array();
-  io::TextStream stream(file);
+  TextStream stream(file);
   while (const auto line = stream.line()) {
     if (line->line > 1 || !line->text.starts_with("#version")) merges.push_back(line->text);
   }
@@ -79,7 +79,7 @@ JsonObject read_tokenizer(const Repository& files, const std::string& folder) {
   if (files.find(folder + "tokenizer.json")) return with_all_added_tokens(files, folder);
   const auto merges_file = files.find(folder + "merges.txt");
   if (!merges_file && files.find(folder + "tekken.json"))
-    return from_tekken(files.json(folder + "tekken.json"));
+    return formats::from_tekken(files.json(folder + "tekken.json"));
   if (!merges_file && files.find(folder + "tokenizer.model"))
     throw InputError(
         "{} has its tokenizer only as SentencePiece's tokenizer.model. Write its tokenizer.json "

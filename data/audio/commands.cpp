@@ -9,8 +9,8 @@ namespace shardvox::data {
 
 std::vector<fs::path> files_in_command(const std::string& command, const fs::path& folder) {
   // A word in quotes, or a bare one.
-  static const io::Regex word(R"re("[^"]*"|'[^']*'|[^\s|<>;&"']+)re");
-  static const io::Regex program_or_output(R"re((^|[|;>]+)\s*[^\s|;]+)re");
+  static const Regex word(R"re("[^"]*"|'[^']*'|[^\s|<>;&"']+)re");
+  static const Regex program_or_output(R"re((^|[|;>]+)\s*[^\s|;]+)re");
   const std::string arguments = program_or_output.replace(command, " ");
   std::vector<fs::path> files;
   for (std::string_view name : word.find_all(arguments)) {
@@ -23,18 +23,18 @@ std::vector<fs::path> files_in_command(const std::string& command, const fs::pat
 
 std::string stamps_in_command(const std::string& command, const fs::path& folder) {
   std::string stamps;
-  for (const fs::path& file : files_in_command(command, folder)) stamps += io::stamp(file);
+  for (const fs::path& file : files_in_command(command, folder)) stamps += file_stamp(file);
   return stamps;
 }
 
 double speed_in_command(const std::string& command) {
-  static const io::Regex factor(R"((?<=\sspeed\s|\stempo\s)\s*\d{1,2}(\.\d+)?(?=[\s|]|$))");
+  static const Regex factor(R"((?<=\sspeed\s|\stempo\s)\s*\d{1,2}(\.\d+)?(?=[\s|]|$))");
   const std::vector<std::string_view> found = factor.find_all(command);
   return found.empty() ? 1 : std::stod(std::string(found.front()));
 }
 
 std::string cut_in_command(const std::string& command) {
-  static const io::Regex cut(R"(\s(trim|-ss|-to|-t)(\s+=?[\d.:]+s?)+(?=[\s|]|$))");
+  static const Regex cut(R"(\s(trim|-ss|-to|-t)(\s+=?[\d.:]+s?)+(?=[\s|]|$))");
   return fmt::format("{}", fmt::join(cut.find_all(command), ""));
 }
 

@@ -6,8 +6,8 @@
 
 #include "data/audio/commands.h"
 #include "engine/base/error.h"
-#include "engine/base/process.h"
 #include "engine/base/files/cache.h"
+#include "engine/base/process.h"
 
 namespace shardvox::data {
 namespace {
@@ -98,18 +98,18 @@ void write_flac_within_limit(const Input& input, const AudioSource& source, cons
 }  // namespace
 
 fs::path run_command(const AudioReader& reader, const std::string& command) {
-  return io::make_once(reader.command_cache(),
-                       reader.command_folder.string() + "\n" + command +
-                           stamps_in_command(command, reader.command_folder),
-                       [&](const fs::path& to) {
-                         const File output(to, File::Mode::create);
-                         const ProcessResult result =
-                             run_process({"bash", "-o", "pipefail", "-c", "--", command},
-                                         {&output, reader.command_folder});
-                         if (!result.ok())
-                           throw InputError("the command `{}` ended with status {}: {}", command,
-                                            result.status, result.complaint);
-                       });
+  return make_once(reader.command_cache(),
+                   reader.command_folder.string() + "\n" + command +
+                       stamps_in_command(command, reader.command_folder),
+                   [&](const fs::path& to) {
+                     const File output(to, File::Mode::create);
+                     const ProcessResult result =
+                         run_process({"bash", "-o", "pipefail", "-c", "--", command},
+                                     {&output, reader.command_folder});
+                     if (!result.ok())
+                       throw InputError("the command `{}` ended with status {}: {}", command,
+                                        result.status, result.complaint);
+                   });
 }
 
 const Container* find_container(ByteRange& bytes) {
@@ -132,27 +132,24 @@ fs::path convert_with_ffmpeg(const AudioReader& reader, const fs::path& path,
   const std::string cell =
       source.in_row_group() ? fmt::format("{} {} {}", source.column, source.row_group, source.row)
                             : "";
-  return io::make_once(
-      reader.cache, range_of(path) + io::stamp(path) + cell, [&](const fs::path& to) {
-        // ffmpeg must be able to seek, so a cell becomes a file for the while.
-        const fs::path copy = to.string() + ".input";
-        if (source.in_row_group())
-          File(copy, File::Mode::create).write(bytes.text(0, bytes.size()));
-        const Input input{container, range_of(source.in_row_group() ? copy : path), bytes.size()};
-        const bool is_short_segment =
-            source.end >= 0 && source.end - source.start <= kMaxAudioSeconds;
-        try {
-          if (is_short_segment) {
-            write_flac(input, source, /*options=*/{}, to);
-          } else {
-            write_flac_within_limit(input, source, to);
-          }
-        } catch (const InputError&) {
-          fs::remove(copy);
-          throw;
-        }
-        fs::remove(copy);
-      });
+  return make_once(reader.cache, range_of(path) + file_stamp(path) + cell, [&](const fs::path& to) {
+    // ffmpeg must be able to seek, so a cell becomes a file for the while.
+    const fs::path copy = to.string() + ".input";
+    if (source.in_row_group()) File(copy, File::Mode::create).write(bytes.text(0, bytes.size()));
+    const Input input{container, range_of(source.in_row_group() ? copy : path), bytes.size()};
+    const bool is_short_segment = source.end >= 0 && source.end - source.start <= kMaxAudioSeconds;
+    try {
+      if (is_short_segment) {
+        write_flac(input, source, /*options=*/{}, to);
+      } else {
+        write_flac_within_limit(input, source, to);
+      }
+    } catch (const InputError&) {
+      fs::remove(copy);
+      throw;
+    }
+    fs::remove(copy);
+  });
 }
 
 }  // namespace shardvox::data

@@ -17,8 +17,8 @@ constexpr double kShareOfLookAlikes = 0.3;
 constexpr std::size_t kMostOwnWords = 5;
 
 /// Short words make poor hotwords. A script with no spaces is cut into pieces of a word's size.
-const io::Regex& candidate() {
-  static const io::Regex word(fmt::format(
+const Regex& candidate() {
+  static const Regex word(fmt::format(
       R"((?:(?=\p{{L}})\p{{Han}}){{2,3}}|(?:(?=\p{{L}})[{0}]\p{{M}}*){{4,6}}|(?:[^\P{{L}}\p{{Han}}{0}]\p{{M}}*(?:['’-](?=\p{{L}}))?){{4,}})",
       R"(\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar})"));
   return word;
@@ -28,7 +28,7 @@ const io::Regex& candidate() {
 /// too short to have its sound survive that, and stays.
 std::string respell(const std::string& word, std::uint64_t key) {
   constexpr int64_t kFewestLetters = 4;
-  static const io::Regex grapheme(R"(\X)");
+  static const Regex grapheme(R"(\X)");
   std::vector<std::string_view> letters = grapheme.find_all(word);
   const int64_t count = std::ssize(letters);
   if (count < kFewestLetters) return word;
@@ -42,7 +42,7 @@ std::string respell(const std::string& word, std::uint64_t key) {
 
 std::string replace_word(std::string_view text, std::string_view word, std::string_view with) {
   std::string result;
-  for (const io::Regex::Piece& piece : candidate().cut(text))
+  for (const Regex::Piece& piece : candidate().cut(text))
     result += piece.text == word ? with : piece.text;
   return result;
 }
@@ -57,7 +57,7 @@ RareWords::RareWords(const Corpus& corpus, Activity& activity) {
   for (int64_t i = 0; i < counted; ++i) {
     const Utterance utterance = corpus.at(corpus.pool().items[i * corpus.size() / counted]);
     for (const std::string_view word : candidate().find_all(utterance.text)) {
-      int64_t& count = counts[io::lower(word)];
+      int64_t& count = counts[lower_case(word)];
       if (count == 0) spellings.emplace_back(word);
       count += 1;
       total += 1;
@@ -66,21 +66,21 @@ RareWords::RareWords(const Corpus& corpus, Activity& activity) {
   }
   const int64_t most_uses = std::max<int64_t>(1, total / kWordsPerRareOne);
   for (std::string& word : spellings) {
-    std::string lowered = io::lower(word);
+    std::string lowered = lower_case(word);
     if (counts.at(lowered) > most_uses) {
       common_.insert(std::move(lowered));
     } else {
       rare_.push_back(std::move(word));
     }
   }
-  std::ranges::sort(rare_, {}, io::lower);
+  std::ranges::sort(rare_, {}, lower_case);
 }
 
 std::vector<std::string> RareWords::draw_own_words(std::string_view text, std::uint64_t key) const {
   const std::vector<std::string_view> candidates = candidate().find_all(text);
   std::vector<std::string> words;
   for (const std::string_view word : candidates) {
-    if (!common_.contains(io::lower(word)) && std::ranges::count(words, word) == 0)
+    if (!common_.contains(lower_case(word)) && std::ranges::count(words, word) == 0)
       words.emplace_back(word);
   }
   // Where most words are rare, the list would otherwise be the transcript.
@@ -92,14 +92,14 @@ std::vector<std::string> RareWords::draw_own_words(std::string_view text, std::u
 
 const std::string& RareWords::draw_look_alike(std::string_view word, std::uint64_t key) const {
   constexpr int64_t kReach = 2;
-  const int64_t place = std::ranges::lower_bound(rare_, word, {}, io::lower) - rare_.begin();
+  const int64_t place = std::ranges::lower_bound(rare_, word, {}, lower_case) - rare_.begin();
   const int64_t neighbour = place - kReach + below("neighbour", key, 2 * kReach + 1);
   return rare_[std::clamp<int64_t>(neighbour, 0, std::ssize(rare_) - 1)];
 }
 
 std::vector<std::string> RareWords::draw_distractors(std::string_view text, int64_t count,
                                                      std::uint64_t key) const {
-  const std::string spoken = io::lower(text);
+  const std::string spoken = lower_case(text);
   const std::vector<std::string_view> spoken_words = candidate().find_all(spoken);
   std::vector<std::string> words;
   for (int64_t i = 0; i < count; ++i) {
@@ -111,7 +111,7 @@ std::vector<std::string> RareWords::draw_distractors(std::string_view text, int6
             ? draw_look_alike(spoken_words[below("spoken word", own_key, std::ssize(spoken_words))],
                               own_key)
             : rare_[below("distractor", own_key, std::ssize(rare_))];
-    if (spoken.find(io::lower(word)) == std::string::npos && std::ranges::count(words, word) == 0)
+    if (spoken.find(lower_case(word)) == std::string::npos && std::ranges::count(words, word) == 0)
       words.push_back(word);
   }
   return words;

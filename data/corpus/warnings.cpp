@@ -17,8 +17,8 @@ constexpr double kShortestSlowSeconds = 10;  // a shorter one may be a word betw
 
 /// A character that is a syllable counts as three.
 double spoken_letters(std::string_view text) {
-  static const io::Regex letter(R"([\p{L}\p{N}])");
-  static const io::Regex syllable(R"((?=\p{L})[\p{Han}\p{Hangul}\p{Hiragana}\p{Katakana}])");
+  static const Regex letter(R"([\p{L}\p{N}])");
+  static const Regex syllable(R"((?=\p{L})[\p{Han}\p{Hangul}\p{Hiragana}\p{Katakana}])");
   return static_cast<double>(letter.find_all(text).size() + 2 * syllable.find_all(text).size());
 }
 

@@ -27,8 +27,8 @@ std::uint64_t hash_of_sample(ByteRange bytes) {
   return hash(is_digital_silence(sample) ? bytes.text(0, kMostBytes) : sample, bytes.size());
 }
 
-const io::Regex& speed_mark() {
-  static const io::Regex mark(R"(^sp(eed)?\d\.\d+[-_]|[-_]sp(eed)?_?\d\.\d+$)");
+const Regex& speed_mark() {
+  static const Regex mark(R"(^sp(eed)?\d\.\d+[-_]|[-_]sp(eed)?_?\d\.\d+$)");
   return mark;
 }
 

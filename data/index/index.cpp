@@ -5,18 +5,18 @@
 #include "data/audio/commands.h"
 #include "data/index/indexer.h"
 #include "data/manifests/manifest.h"
-#include "engine/base/files/file_lock.h"
-#include "engine/base/hash.h"
-#include "engine/base/files/shared_reads.h"
-#include "engine/base/slow_notice.h"
 #include "engine/base/files/cache.h"
+#include "engine/base/files/file_lock.h"
+#include "engine/base/files/shared_reads.h"
+#include "engine/base/hash.h"
+#include "engine/base/slow_notice.h"
 
 namespace shardvox::data {
 namespace {
 
 constexpr std::size_t kFilesStamped = 4096;
 constexpr std::size_t kFilesRetried = 32;
-constexpr int64_t kMaxStoredBytes = 8 * io::kMaxRecordBytes;  // its fields may each be a line long
+constexpr int64_t kMaxStoredBytes = 8 * kMaxRecordBytes;  // its fields may each be a line long
 
 fs::path folder_of(const fs::path& manifest, IndexConfig config) {
   const fs::path root = config.root();
@@ -181,7 +181,7 @@ std::string Index::audio_checksum(const AudioReader& reader) const {
     if (!sampled && !suspect) continue;
     const AudioSource audio = at(place).audio;
     hasher.add(audio.command ? stamps_in_command(audio.path, reader.command_folder)
-                             : io::stamp(audio.path));
+                             : file_stamp(audio.path));
   }
   return to_hex(hasher.digest());
 }
@@ -216,7 +216,7 @@ std::shared_ptr<const Index> Index::open(const fs::path& manifest, const IndexCo
   activity.set("indexing " + manifest.string());
   Hasher source;
   for (const fs::path& file : manifest_files(manifest, config.manifest)) {
-    source.add(io::stamp(file));
+    source.add(file_stamp(file));
     activity.tick();
   }
   const fs::path folder = folder_of(manifest, config);

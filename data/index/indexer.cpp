@@ -5,8 +5,8 @@
 
 #include "data/augment/effects.h"
 #include "data/augment/impulse_response.h"
-#include "data/manifests/readers/kaldi_archive.h"
 #include "data/manifests/manifest.h"
+#include "data/manifests/readers/kaldi_archive.h"
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
 #include "kernels/random.h"

@@ -50,13 +50,13 @@ const Json* descend(const Json& parent, std::string_view name) {
 }
 
 bool looks_like_a_time(const std::string& column) {
-  static const io::Regex time(
+  static const Regex time(
       R"((?i)(^|[_.\- ]|segment|seg|time|audio)(start|begin|end|stop|onset|offset)($|[_.\- (]|time|sec|ms)|^(from|to|t0|t1|tmin|tmax|xmin|xmax)$)");
   return time.occurs_in(column);
 }
 
 bool looks_like_a_duration(const std::string& column) {
-  static const io::Regex duration(R"((?i)(^|[_.\- ])(duration|dur|length|seconds)($|[_.\- (]))");
+  static const Regex duration(R"((?i)(^|[_.\- ])(duration|dur|length|seconds)($|[_.\- (]))");
   return duration.occurs_in(column);
 }
 
@@ -64,7 +64,7 @@ bool looks_like_a_duration(const std::string& column) {
 bool holds_number(const Json& value) {
   if (value.is_array()) return value.size() == 2 && value[0].is_number() && value[1].is_number();
   if (!value.is_string()) return value.is_number();
-  static const io::Regex time(R"(^\s*(\d[\d.,:]*\s*(m?s|sec)?)(\s*(-|-->)\s*(?1))?\s*$)");
+  static const Regex time(R"(^\s*(\d[\d.,:]*\s*(m?s|sec)?)(\s*(-|-->)\s*(?1))?\s*$)");
   const auto& text = value.get_ref<const std::string&>();
   return text.find_first_of("0123456789") < 2 && time.occurs_in(text);
 }

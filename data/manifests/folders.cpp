@@ -5,8 +5,8 @@
 #include <map>
 #include <set>
 
-#include "engine/base/text/ascii.h"
 #include "engine/base/error.h"
+#include "engine/base/text/ascii.h"
 #include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
@@ -60,7 +60,7 @@ std::vector<fs::path> files_in(const fs::path& folder,
 }
 
 void require_one_split(const fs::path& folder, const std::vector<fs::path>& files) {
-  static const io::Regex split(R"((?i)^(train|dev|val|test|eval)(?=(id|idation|ing)?($|[-_.])))");
+  static const Regex split(R"((?i)^(train|dev|val|test|eval)(?=(id|idation|ing)?($|[-_.])))");
   std::map<std::string, std::string> folders;  // one for each split
   std::set<fs::path> parents;
   for (const fs::path& file : files) parents.insert(file.parent_path());
@@ -68,7 +68,7 @@ void require_one_split(const fs::path& folder, const std::vector<fs::path>& file
     fs::path place = folder;
     for (const fs::path& part : parent.lexically_relative(folder)) {
       place /= part;
-      const std::string name = io::repair_utf8(part.native());
+      const std::string name = repair_utf8(part.native());
       for (const std::string_view word : split.find_all(name))
         folders.emplace(lower_case(word), place);
     }
@@ -80,10 +80,10 @@ void require_one_split(const fs::path& folder, const std::vector<fs::path>& file
 
 void require_one_series(const fs::path& folder, const std::vector<fs::path>& shards) {
   // From Hugging Face's "-00001-of-00005" on, or else from the last number on.
-  static const io::Regex numbering(R"(\d+-of-\d+.*|\d+(?=[^\d]*$).*)");
+  static const Regex numbering(R"(\d+-of-\d+.*|\d+(?=[^\d]*$).*)");
   std::set<std::string> patterns;
   for (const fs::path& shard : shards) {
-    const std::string name = io::repair_utf8(shard.filename().native());
+    const std::string name = repair_utf8(shard.filename().native());
     patterns.insert(shard.parent_path() / numbering.replace(name, "*"));
   }
   if (patterns.size() > 1)

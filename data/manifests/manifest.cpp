@@ -49,7 +49,7 @@ ChunkReader open_reader(const Source& source, const ManifestConfig& config, cons
     case text:
       break;
   }
-  const auto stream = std::make_shared<io::TextStream>(files.front());
+  const auto stream = std::make_shared<TextStream>(files.front());
   if (!holds_json(*stream)) return read_table(stream, config);
   return in_nemo_tars(read_json(stream, config), files.front(), bases_of(files.front(), config));
 }
@@ -65,7 +65,7 @@ void take_language(Utterance& utterance) {
 }
 
 bool looks_like_a_file(std::string_view text) {
-  static const io::Regex file(
+  static const Regex file(
       R"((?i)^(\S+|.*/.*)\.(txt|lab|trn|json|srt|vtt|stm|textgrid|wav|flac|mp3)$)");
   constexpr std::size_t kLongestSuffix = 9;
   const std::size_t dot = text.rfind('.');

@@ -55,7 +55,7 @@ bool present(const fs::path& path) {
   return fs::exists(path, error);
 }
 
-bool holds_json(io::TextStream& stream) {
+bool holds_json(TextStream& stream) {
   const std::string_view start = trim(stream.peek());
   return start.starts_with('{') || start.starts_with('[');
 }

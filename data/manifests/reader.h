@@ -40,7 +40,7 @@ void fill_or_note(Utterance& utterance, const std::function<void()>& fill);
 
 /// Whether there is such a file or folder. A path that cannot be looked at counts as absent.
 bool present(const fs::path& path);
-bool holds_json(io::TextStream& stream);
+bool holds_json(TextStream& stream);
 std::optional<double> to_number(std::string_view text);
 /// Removes the key from the start of a line of Kaldi's `text`, and returns it. Chinese and Japanese
 /// keyboards put a full-width space after it.
@@ -66,7 +66,7 @@ template <class Record>
 ChunkReader read_records(const std::string& name,
                          const std::function<std::optional<Record>()>& next,
                          std::function<void(const Record&, Reading&, Utterance&)> parse) {
-  constexpr std::size_t kChunkBytes = 4 * io::kMaxRecordBytes;
+  constexpr std::size_t kChunkBytes = 4 * kMaxRecordBytes;
   return [name, next, parse = std::move(parse), ended = false]() mutable -> Chunk {
     std::vector<Record> records;
     std::size_t bytes = 0;

@@ -19,7 +19,7 @@ bool is_pattern(const fs::path& path) {
 
 /// Only * is special, since brackets and braces occur in the names of folders.
 std::vector<fs::path> matches_of(const fs::path& pattern) {
-  static const io::Regex special(R"([\\?\[])");
+  static const Regex special(R"([\\?\[])");
   glob_t found{};
   const std::unique_ptr<glob_t, void (*)(glob_t*)> owner(&found, globfree);
   if (glob(special.replace(pattern.string(), "\\$0").c_str(), GLOB_NOSORT, nullptr, &found) != 0)
@@ -31,7 +31,7 @@ std::vector<fs::path> matches_of(const fs::path& pattern) {
 
 /// The files that a text names, if it is a list of files.
 std::vector<fs::path> listed_files(const fs::path& path, const ManifestConfig& config) {
-  io::TextStream stream(path);
+  TextStream stream(path);
   if (holds_json(stream)) return {};
   std::vector<fs::path> places = bases_of(path, config);
   places.push_back(path.parent_path());
@@ -152,8 +152,8 @@ fs::path as_on_disk(const fs::path& path) {
   fs::path found;
   for (const fs::path& part : path) {
     const std::array<fs::path, 3> spellings{
-        found / part, found / io::composed(part.native()),
-        found / io::normalize(part.native(), /*compose=*/false, /*compatibility=*/false)};
+        found / part, found / to_nfc(part.native()),
+        found / normalize_unicode(part.native(), /*compose=*/false, /*compatibility=*/false)};
     const auto* spelling = std::ranges::find_if(spellings, present);
     if (spelling == spellings.end()) return path;
     found = *spelling;

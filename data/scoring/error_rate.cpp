@@ -25,8 +25,8 @@ std::vector<Aligned> align_words(Tokens reference, Tokens hypothesis) {
 }  // namespace
 
 std::vector<std::string_view> split_words(std::string_view text, bool mixed) {
-  static const io::Regex word_or_character(R"(\p{Han}|[^\s\p{Han}]+)");
-  return mixed ? word_or_character.find_all(text) : io::split_at_spaces(text);
+  static const Regex word_or_character(R"(\p{Han}|[^\s\p{Han}]+)");
+  return mixed ? word_or_character.find_all(text) : split_at_spaces(text);
 }
 
 std::vector<Aligned> align(std::string_view reference, std::string_view hypothesis, bool mixed) {
@@ -78,9 +78,9 @@ std::vector<Aligned> ErrorCounts::add(std::string_view reference, std::string_vi
 
   const std::string tidy_reference = tidy_spaces(reference);
   const std::string tidy_hypothesis = tidy_spaces(hypothesis);
-  const auto reference_characters = io::characters(tidy_reference);
+  const auto reference_characters = split_characters(tidy_reference);
   characters += std::ssize(reference_characters);
-  character_errors += levenshtein_distance(reference_characters, io::characters(tidy_hypothesis));
+  character_errors += levenshtein_distance(reference_characters, split_characters(tidy_hypothesis));
   return alignment;
 }
 

@@ -2,9 +2,9 @@
 
 #include <numeric>
 
+#include "data/corpus/summary.h"
 #include "data/scoring/hotwords.h"
 #include "data/scoring/statistics.h"
-#include "data/corpus/summary.h"
 
 namespace shardvox::data {
 namespace {

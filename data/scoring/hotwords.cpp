@@ -114,7 +114,7 @@ class HotwordCounts {
 }  // namespace
 
 std::vector<std::string> split_hotwords(std::string_view list) {
-  static const io::Regex entry(R"([^,，、\r\n]+)");
+  static const Regex entry(R"([^,，、\r\n]+)");
   std::vector<std::string> entries;
   for (const std::string_view text : entry.find_all(list)) {
     if (!trim(text).empty()) entries.emplace_back(trim(text));

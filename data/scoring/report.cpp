@@ -137,7 +137,7 @@ void Report::add(const Evaluation& evaluation, std::vector<std::string> columns,
     const Utterance& utterance = evaluation.rows[place].utterance;
     if (utterance.seconds() <= seconds_left) {
       seconds_left -= utterance.seconds();
-      row["mp3"] = io::to_base64(encode_mp3(reader_.read(utterance.audio)));
+      row["mp3"] = to_base64(encode_mp3(reader_.read(utterance.audio)));
     }
     set["rows"].push_back(std::move(row));
     tick_();
@@ -147,8 +147,8 @@ void Report::add(const Evaluation& evaluation, std::vector<std::string> columns,
 
 std::string Report::html() const {
   // With no "<" in it, no text can end the element that holds it.
-  const std::string content = io::replace_all(dump_json(content_), "<", R"(\u003c)");
-  return io::replace_all(kPage, "REPORT_CONTENT", content);
+  const std::string content = replace_all(dump_json(content_), "<", R"(\u003c)");
+  return replace_all(kPage, "REPORT_CONTENT", content);
 }
 
 }  // namespace shardvox::data

@@ -1,7 +1,7 @@
 #include "data/scoring/suspicion.h"
 
-#include "data/text/cleanup.h"
 #include "data/scoring/levenshtein.h"
+#include "data/text/cleanup.h"
 #include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
@@ -16,7 +16,7 @@ constexpr double kTellingDistance = 0.5;
 
 /// A model that mishears a word still gets most of its letters, though seldom its spaces.
 std::string letters_of(std::string_view text) {
-  return io::replace_all(plain_words(text), " ", "");
+  return replace_all(plain_words(text), " ", "");
 }
 
 }  // namespace
@@ -31,8 +31,8 @@ Suspicion suspect_label(std::string_view label, std::string_view transcript, dou
 
   const std::string label_letters = letters_of(label);
   const std::string transcript_letters = letters_of(transcript);
-  const std::vector<std::string_view> said = io::characters(label_letters);
-  const std::vector<std::string_view> heard = io::characters(transcript_letters);
+  const std::vector<std::string_view> said = split_characters(label_letters);
+  const std::vector<std::string_view> heard = split_characters(transcript_letters);
   const auto longest = static_cast<double>(std::max({said.size(), heard.size(), std::size_t{1}}));
   const double distance = static_cast<double>(levenshtein_distance(said, heard)) / longest;
   const double length_gap =

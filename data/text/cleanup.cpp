@@ -9,46 +9,46 @@ namespace shardvox::data {
 namespace {
 
 std::string drop_tags(std::string_view text) {
-  static const io::Regex tag(R"(\[[^\[\]]{1,64}\]|<[^<>]{1,64}>)");
+  static const Regex tag(R"(\[[^\[\]]{1,64}\]|<[^<>]{1,64}>)");
   return tag.replace(text, " ");
 }
 
 std::string nfkc(std::string_view text) {
-  return io::normalize(text, /*compose=*/true, /*compatibility=*/true);
+  return normalize_unicode(text, /*compose=*/true, /*compatibility=*/true);
 }
 
 std::string drop_punctuation(std::string_view text) {
-  static const io::Regex mark(R"(\p{P})");
+  static const Regex mark(R"(\p{P})");
   return mark.replace(text, "");
 }
 
 std::string join_chinese(std::string_view text) {
-  static const io::Regex gap(
+  static const Regex gap(
       R"((?<=[\p{Han}\x{3001}-\x{303F}\x{FF01}-\x{FF0F}\x{FF1A}-\x{FF1F}])\s+(?=[\p{Han}\x{3001}-\x{303F}\x{FF01}-\x{FF0F}\x{FF1A}-\x{FF1F}]))");
   return gap.replace(text, "");
 }
 
 using Step = std::pair<std::string_view, std::string (*)(std::string_view)>;
 constexpr std::array kSteps{Step{"tags", drop_tags}, Step{"nfkc", nfkc},
-                            Step{"lowercase", io::lower}, Step{"punctuation", drop_punctuation},
+                            Step{"lowercase", lower_case}, Step{"punctuation", drop_punctuation},
                             Step{"chinese_spaces", join_chinese}};
 
 }  // namespace
 
 std::string tidy_spaces(std::string_view text) {
-  static const io::Regex spaces(R"(\s+)");
+  static const Regex spaces(R"(\s+)");
   std::string tidy = spaces.replace(text, " ");
   if (tidy.ends_with(' ')) tidy.pop_back();
   return tidy.starts_with(' ') ? tidy.substr(1) : tidy;
 }
 
 std::string plain_words(std::string_view text) {
-  return tidy_spaces(drop_punctuation(io::lower(io::composed(text))));
+  return tidy_spaces(drop_punctuation(lower_case(to_nfc(text))));
 }
 
 std::string Cleanup::operator()(std::string_view text) const {
   // An accent may be one character with its letter or one of its own, and looks the same.
-  std::string result = for_scoring ? io::composed(text) : std::string(text);
+  std::string result = for_scoring ? to_nfc(text) : std::string(text);
   if (has(kWhisperBasic)) result = whisper_basic(result);
   if (has(kWhisperEnglish)) result = whisper_english(result, *spellings);
   for (const auto& [name, apply] : kSteps) {

@@ -41,11 +41,11 @@ using Kind = NumberWord::Kind;
 using Lexicon = std::map<std::string, NumberWord, std::less<>>;
 
 void add_small_numbers(Lexicon& lexicon) {
-  const auto cardinals = io::split_at_spaces(
+  const auto cardinals = split_at_spaces(
       "one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
       "sixteen seventeen eighteen nineteen");
   // "nineth" is the original's spelling, so "ninth" stays a word.
-  const auto ordinals = io::split_at_spaces(
+  const auto ordinals = split_at_spaces(
       "first second third fourth fifth sixth seventh eighth nineth tenth eleventh twelfth "
       "thirteenth fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth");
   for (std::size_t i = 0; i < cardinals.size(); ++i) {
@@ -76,8 +76,8 @@ void add_round_numbers(Lexicon& lexicon) {
   add_magnitude("hundred", "100");
   std::string digits = "1";
   for (const std::string_view name :
-       io::split_at_spaces("thousand million billion trillion quadrillion quintillion sextillion "
-                           "septillion octillion nonillion decillion")) {
+       split_at_spaces("thousand million billion trillion quadrillion quintillion sextillion "
+                       "septillion octillion nonillion decillion")) {
     digits += "000";
     add_magnitude(name, digits);
   }
@@ -113,7 +113,7 @@ bool is_cardinal(std::string_view word, std::initializer_list<Kind> kinds) {
 }
 
 bool is_numeral(std::string_view word) {
-  static const io::Regex numeral(R"(^[0-9]+(\.[0-9]+)?$)");
+  static const Regex numeral(R"(^[0-9]+(\.[0-9]+)?$)");
   return numeral.occurs_in(word);
 }
 
@@ -139,7 +139,7 @@ std::string add_decimals(std::string a, std::string b) {
 
 /// A decimal such as "2.5" with its point moved right, if that is a whole number.
 std::optional<std::string> shift_to_whole(const std::string& decimal, std::size_t places) {
-  static const io::Regex valid(R"(^([0-9]+\.?[0-9]*|\.[0-9]+)$)");
+  static const Regex valid(R"(^([0-9]+\.?[0-9]*|\.[0-9]+)$)");
   if (!valid.occurs_in(decimal)) return std::nullopt;
   const std::size_t point = std::min(decimal.find('.'), decimal.size());
   const std::string fraction =
@@ -153,7 +153,7 @@ class NumberReader {
  public:
   /// Returns whether it took `next` too. `before` and `next` are empty at the text's ends.
   bool read(std::string_view before, std::string_view word, std::string_view next) {
-    const std::string_view first = io::characters(word).front();
+    const std::string_view first = split_characters(word).front();
     const bool has_symbol = std::string_view("-+£€$¢").find(first) != std::string_view::npos;
     const std::string_view symbol = has_symbol ? first : "";
     if (is_numeral(word.substr(symbol.size()))) {
@@ -300,13 +300,13 @@ class NumberReader {
 
 /// "two and a half" becomes "two point five".
 std::string write_halves(std::string_view text) {
-  static const io::Regex half(R"(\band\s+a\s+half\b)");
+  static const Regex half(R"(\band\s+a\s+half\b)");
   std::string result;
   std::vector<std::string_view> words_before;
-  for (const io::Regex::Piece& piece : half.cut(text)) {
+  for (const Regex::Piece& piece : half.cut(text)) {
     if (!piece.matched) {
       result += piece.text;
-      words_before = io::split_at_spaces(piece.text);
+      words_before = split_at_spaces(piece.text);
     } else if (!words_before.empty()) {
       const bool follows_number =
           is_cardinal(words_before.back(), {Kind::zero, Kind::small, Kind::tens, Kind::magnitude});
@@ -320,17 +320,16 @@ std::string write_halves(std::string_view text) {
 }  // namespace
 
 std::string write_numbers_in_digits(std::string_view text) {
-  static const io::Rewrites separate_digits_from_letters{
-      {"([a-z])([0-9])", "$1 $2"},
-      {"([0-9])([a-z])", "$1 $2"},
-      {R"(([0-9])\s+(st|nd|rd|th|s)\b)", "$1$2"}};
-  static const io::Rewrites join_cents{{R"(([€£$][0-9]+) (?:and )?¢([0-9]{2})\b)", "$1.$2"},
-                                       {R"(([€£$][0-9]+) (?:and )?¢([0-9])\b)", "$1.0$2"},
-                                       {R"([€£$]0.(?|0([0-9])|([0-9]{1,2}))\b)", "¢$1"}};
-  static const io::Rewrites spell_one{{R"(\b1(s?)\b)", "one$1"}};
+  static const Rewrites separate_digits_from_letters{{"([a-z])([0-9])", "$1 $2"},
+                                                     {"([0-9])([a-z])", "$1 $2"},
+                                                     {R"(([0-9])\s+(st|nd|rd|th|s)\b)", "$1$2"}};
+  static const Rewrites join_cents{{R"(([€£$][0-9]+) (?:and )?¢([0-9]{2})\b)", "$1.$2"},
+                                   {R"(([€£$][0-9]+) (?:and )?¢([0-9])\b)", "$1.0$2"},
+                                   {R"([€£$]0.(?|0([0-9])|([0-9]{1,2}))\b)", "¢$1"}};
+  static const Rewrites spell_one{{R"(\b1(s?)\b)", "one$1"}};
 
   const std::string prepared = separate_digits_from_letters(write_halves(text));
-  const std::vector<std::string_view> words = io::split_at_spaces(prepared);
+  const std::vector<std::string_view> words = split_at_spaces(prepared);
   NumberReader reader;
   for (std::size_t i = 0; i < words.size();) {
     const std::string_view before = i > 0 ? words[i - 1] : "";

@@ -8,13 +8,13 @@
 namespace shardvox::data {
 namespace {
 
-using io::Rewrites;
+using Rewrites;
 
 /// As Python does it, which differs from a letter at a time in two cases.
 std::string full_lower_case(std::string_view text) {
   static const Rewrites special{{"İ", "i\u0307"},
                                 {R"((\p{L&}[\p{Mn}'’.:]*)Σ(?![\p{Mn}'’.:]*\p{L&}))", "$1ς"}};
-  return io::lower(special(text));
+  return lower_case(special(text));
 }
 
 std::string without_asides(std::string_view text) {
@@ -68,11 +68,11 @@ std::string plain_letters(std::string_view text) {
                                 {"[đð]", "d"}, {"[ĐÐ]", "D"}, {"[þÞ]", "th"}, {"ł", "l"},
                                 {"Ł", "L"}};
   static const Rewrites symbols{{R"(\p{Mn})", ""}, {R"((?![.%$¢€£])[\p{M}\p{S}\p{P}])", " "}};
-  return symbols(letters(io::normalize(text, /*compose=*/false, /*compatibility=*/true)));
+  return symbols(letters(normalize_unicode(text, /*compose=*/false, /*compatibility=*/true)));
 }
 
 std::string respell(std::string_view text, const Spellings& spellings) {
-  std::vector<std::string_view> words = io::split_at_spaces(text);
+  std::vector<std::string_view> words = split_at_spaces(text);
   for (std::string_view& word : words) {
     if (const auto found = spellings.find(word); found != spellings.end()) word = found->second;
   }
@@ -84,7 +84,8 @@ std::string respell(std::string_view text, const Spellings& spellings) {
 std::string whisper_basic(std::string_view text) {
   static const Rewrites symbols{{R"([\p{M}\p{S}\p{P}])", " "}};
   const std::string spoken = without_asides(full_lower_case(text));
-  return full_lower_case(symbols(io::normalize(spoken, /*compose=*/true, /*compatibility=*/true)));
+  return full_lower_case(
+      symbols(normalize_unicode(spoken, /*compose=*/true, /*compatibility=*/true)));
 }
 
 std::string whisper_english(std::string_view text, const Spellings& spellings) {

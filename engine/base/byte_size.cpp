@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "engine/base/text/ascii.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox {
 namespace {

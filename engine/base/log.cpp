@@ -12,8 +12,8 @@
 #include <fstream>
 #include <mutex>
 
-#include "engine/base/text/controls.h"
 #include "engine/base/launcher.h"
+#include "engine/base/text/controls.h"
 
 namespace shardvox::log {
 namespace {

@@ -8,10 +8,10 @@
 #include <optional>
 
 #include <algorithm>
-#include "engine/base/hash.h"
-#include "engine/base/json.h"
 #include "engine/base/files/pooled_file.h"
 #include "engine/base/files/shared_reads.h"
+#include "engine/base/hash.h"
+#include "engine/base/json.h"
 
 namespace shardvox {
 namespace {

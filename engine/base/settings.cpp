@@ -8,8 +8,8 @@
 #include <map>
 #include <ranges>
 
-#include "engine/base/text/edit_distance.h"
 #include "engine/base/foreign_keys.h"
+#include "engine/base/text/edit_distance.h"
 
 namespace shardvox {
 namespace {

@@ -8,8 +8,8 @@
 #include <numbers>
 #include <numeric>
 
-#include "engine/base/hash.h"
 #include "engine/base/files/pooled_file.h"
+#include "engine/base/hash.h"
 #include "kernels/pack.h"
 #include "kernels/random.h"
 

@@ -4,8 +4,8 @@
 #include <ranges>
 #include <sstream>
 
-#include "engine/base/log.h"
 #include "engine/base/files/rclone.h"
+#include "engine/base/log.h"
 #include "engine/base/trace.h"
 #include "engine/checkpoint/checkpoint.h"
 

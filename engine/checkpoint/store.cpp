@@ -2,9 +2,9 @@
 
 #include <ranges>
 
+#include "engine/base/files/rclone.h"
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
-#include "engine/base/files/rclone.h"
 #include "engine/base/safetensors.h"
 #include "engine/checkpoint/set_aside.h"
 

@@ -8,9 +8,9 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "engine/base/files/shared_reads.h"
 #include "engine/base/json.h"
 #include "engine/base/log.h"
-#include "engine/base/files/shared_reads.h"
 #include "engine/comm/signals.h"
 #include "engine/comm/transfers.h"
 #include "engine/comm/watchdog.h"

@@ -2,10 +2,10 @@
 
 #include <csignal>
 #include "engine/comm/signals.h"
-#include "engine/train/votes.h"
 #include "engine/train/preflight.h"
 #include "engine/train/reporter.h"
 #include "engine/train/run.h"
+#include "engine/train/votes.h"
 
 #include "engine/base/text/plural.h"
 

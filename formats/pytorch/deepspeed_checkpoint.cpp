@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <set>
 
-#include "engine/base/text/ascii.h"
 #include "engine/base/error.h"
+#include "engine/base/text/ascii.h"
 #include "formats/pytorch/torch_archive.h"
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 namespace {
 
 constexpr std::string_view kModelSuffix = "_model_states.pt";
@@ -361,4 +361,4 @@ AdamState read_deepspeed_optimizer(const fs::path& folder) {
   return DeepSpeedCheckpoint(folder).optimizer();
 }
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

@@ -6,7 +6,7 @@
 
 #include "engine/base/weights.h"
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 
 /// The checkpoint that `path` is, names in its file `latest`, or is one shard of.
 std::optional<fs::path> find_deepspeed_checkpoint(const fs::path& path);
@@ -23,4 +23,4 @@ struct AdamState {
 
 AdamState read_deepspeed_optimizer(const fs::path& folder);
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

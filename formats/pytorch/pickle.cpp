@@ -9,7 +9,7 @@
 #include "engine/base/error.h"
 #include "formats/pytorch/pickle_opcodes.h"
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 namespace {
 
 using Kind = PickleValue::Kind;
@@ -291,4 +291,4 @@ std::vector<std::pair<const PickleValue*, const PickleValue*>> PickleValue::entr
 Pickle::Pickle(std::string_view bytes, const std::string& where)
     : root_(Machine(bytes, where, values_).run()) {}
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 
 struct PickleValue {
   enum class Kind : std::uint8_t {
@@ -46,4 +46,4 @@ class Pickle {
   const PickleValue* root_;
 };
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

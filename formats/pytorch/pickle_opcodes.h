@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 
 /// Those of Python's pickle protocols 2 to 4 that PyTorch's files use, as pickletools names them.
 enum class Opcode : std::uint8_t {
@@ -52,4 +52,4 @@ enum class Opcode : std::uint8_t {
   frame = 0x95,
 };
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

@@ -6,7 +6,7 @@
 #include "formats/pytorch/pickle_opcodes.h"
 #include "formats/pytorch/torch_archive.h"
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 namespace {
 
 template <class T>
@@ -72,4 +72,4 @@ std::string whole_pickle(const std::string& root) {
   return raw(Opcode::proto) + raw(kProtocol) + root + raw(Opcode::stop);
 }
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

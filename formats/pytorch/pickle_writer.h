@@ -3,7 +3,7 @@
 
 #include "engine/base/weights.h"
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 
 using PickledEntries = std::vector<std::pair<std::string, std::string>>;
 
@@ -17,4 +17,4 @@ std::string pickled_tensor(const Weight& tensor, int64_t number);
 /// The content of data.pkl.
 std::string whole_pickle(const std::string& root);
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

@@ -8,7 +8,7 @@
 #include "engine/base/files/check_once.h"
 #include "engine/base/files/zip_checksums.h"
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 namespace {
 
 using Kind = PickleValue::Kind;
@@ -86,17 +86,17 @@ Shape dense_strides(const Shape& shape) {
 
 class TorchArchive::Member {
  public:
-  Member(std::shared_ptr<const PooledFile> file, io::ArchiveReader::Member place, std::uint32_t crc)
+  Member(std::shared_ptr<const PooledFile> file, ArchiveReader::Member place, std::uint32_t crc)
       : file_(std::move(file)), place_(std::move(place)), crc_(crc) {}
 
-  const io::ArchiveReader::Member& place() const { return place_; }
+  const ArchiveReader::Member& place() const { return place_; }
 
   /// Any thread may call.
   void require_intact() {
     // After torch.serialization.set_crc32_options(False), every CRC is 0.
     if (is_checked_ || crc_ == 0) return;
-    const auto matches = [&] { return io::crc32_of(*file_, place_.offset, place_.size) == crc_; };
-    if (!io::check_once(file_->path(), place_.name, place_.size, matches, [] {}))
+    const auto matches = [&] { return crc32_of(*file_, place_.offset, place_.size) == crc_; };
+    if (!check_once(file_->path(), place_.name, place_.size, matches, [] {}))
       throw InputError("{} is damaged: {:.100} does not match its CRC. Fetch or copy it again",
                        file_->path().string(), place_.name);
     is_checked_ = true;
@@ -104,7 +104,7 @@ class TorchArchive::Member {
 
  private:
   std::shared_ptr<const PooledFile> file_;
-  io::ArchiveReader::Member place_;
+  ArchiveReader::Member place_;
   std::uint32_t crc_;
   std::atomic<bool> is_checked_ = false;
 };
@@ -116,8 +116,8 @@ TorchArchive::TorchArchive(const fs::path& path)
       pickle_(read_index(), name_) {}
 
 TorchArchive::Members TorchArchive::list_members() const {
-  io::ArchiveReader zip(name_, io::ArchiveReader::Kind::zip);
-  std::map<std::string, std::uint32_t> checksums = io::read_zip_checksums(*file_);
+  ArchiveReader zip(name_, ArchiveReader::Kind::zip);
+  std::map<std::string, std::uint32_t> checksums = read_zip_checksums(*file_);
   Members members;
   while (const auto place = zip.next()) {
     members[place->name.substr(place->name.find('/') + 1)] =
@@ -138,7 +138,7 @@ std::string TorchArchive::read_index() const {
 std::shared_ptr<TorchArchive::Member> TorchArchive::member(const std::string& name) const {
   const auto found = members_.find(name);
   if (found == members_.end()) refuse(fmt::format("it has no {:.100}", name));
-  const io::ArchiveReader::Member& own = found->second->place();
+  const ArchiveReader::Member& own = found->second->place();
   if (!own.plain || own.offset < 0 || own.size < 0 || own.size > file_->size() - own.offset)
     refuse(name + " is compressed or cut");
   return found->second;
@@ -225,4 +225,4 @@ void TorchArchive::refuse(std::string_view reason) const {
   throw InputError("cannot read weights from {}: {}", name_, reason);
 }
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

@@ -2,12 +2,12 @@
 
 #include <optional>
 
+#include "engine/base/files/archive.h"
 #include "engine/base/files/pooled_file.h"
 #include "engine/base/weights.h"
 #include "formats/pytorch/pickle.h"
-#include "engine/base/files/archive.h"
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 
 /// The zip archive that torch.save() writes: a pickle, and the tensors that it refers to. The first
 /// read of a tensor checks its storage's CRC, and throws InputError if that is damaged.
@@ -59,4 +59,4 @@ inline constexpr std::size_t kMaxQuotedBytes = 100;
 
 Shape dense_strides(const Shape& shape);
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

@@ -4,14 +4,14 @@
 #include <array>
 
 #include "engine/base/error.h"
+#include "engine/base/files/archive.h"
 #include "engine/base/log.h"
 #include "engine/base/safetensors.h"
 #include "formats/pytorch/pickle_opcodes.h"
 #include "formats/pytorch/pickle_writer.h"
 #include "formats/pytorch/torch_archive.h"
-#include "engine/base/files/archive.h"
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 namespace {
 
 constexpr std::string_view kZipMagic = "PK\x03\x04";
@@ -92,7 +92,7 @@ Weights read_weight_file(const fs::path& path) {
 void write_torch_file(const fs::path& path, const Weights& tensors,
                       const std::function<void()>& tick) {
   const std::string index = pickled_checkpoint(tensors);
-  io::ZipWriter zip(path);
+  ZipWriter zip(path);
   for (const auto& [name, content] : {std::pair<std::string, std::string>{"data.pkl", index},
                                       {"byteorder", "little"},
                                       {"version", "3\n"}}) {
@@ -112,4 +112,4 @@ void write_torch_file(const fs::path& path, const Weights& tensors,
   zip.finish();
 }
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

@@ -3,7 +3,7 @@
 
 #include "engine/base/weights.h"
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 
 /// Safetensors or PyTorch's format, whichever the content is. Of the latter it gives the state
 /// dict, from inside any wrapper that FunASR, Lightning or DeepSpeed puts around it.
@@ -13,4 +13,4 @@ Weights read_weight_file(const fs::path& path);
 void write_torch_file(const fs::path& path, const Weights& tensors,
                       const std::function<void()>& tick);
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

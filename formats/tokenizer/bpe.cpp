@@ -2,10 +2,10 @@
 
 #include <queue>
 
-#include "formats/tokenizer/pipeline.h"
 #include "engine/base/text/unicode.h"
+#include "formats/tokenizer/pipeline.h"
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 
 Bpe::Bpe(const JsonObject& config)
     : fuse_unknown_(config.get("fuse_unk", false)),
@@ -68,7 +68,7 @@ void Bpe::reserve(const std::string& token) {
 
 std::vector<int> Bpe::spell(const std::string& word) const {
   std::vector<int> symbols;
-  for (const std::string_view letter : io::characters(word)) {
+  for (const std::string_view letter : split_characters(word)) {
     if (const auto found = ids_.find(std::string(letter)); found != ids_.end()) {
       symbols.push_back(found->second);
     } else if (byte_fallback_ && std::ranges::all_of(letter, [this](char byte) {
@@ -123,4 +123,4 @@ void Bpe::encode(const std::string& word, TokenIds& ids) const {
   for (int i = 0; i != end; i = next[i]) ids.push_back(symbols[i]);
 }
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

@@ -4,7 +4,7 @@
 
 #include "engine/base/json.h"
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 
 using TokenIds = std::vector<int64_t>;
 
@@ -44,4 +44,4 @@ class Bpe {
   bool whole_words_first_;
 };
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

@@ -6,7 +6,7 @@
 
 #include "engine/base/text/unicode.h"
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 namespace {
 
 Stage chain(std::vector<Stage> stages) {
@@ -29,17 +29,17 @@ Stage each(std::function<std::string(const std::string&)> change) {
   };
 }
 
-io::Regex read_pattern(const JsonObject& config) {
+Regex read_pattern(const JsonObject& config) {
   const JsonObject pattern = config.object("pattern");
-  return pattern.has("Regex") ? io::Regex(pattern.get<std::string>("Regex"))
-                              : io::Regex(pattern.get<std::string>("String"), true);
+  return pattern.has("Regex") ? Regex(pattern.get<std::string>("Regex"))
+                              : Regex(pattern.get<std::string>("String"), true);
 }
 
 Stage replace(const JsonObject& config) {
   return each([pattern = read_pattern(config),
                content = config.get<std::string>("content")](const std::string& text) {
     std::string result;
-    for (const io::Regex::Piece& piece : pattern.cut(text))
+    for (const Regex::Piece& piece : pattern.cut(text))
       result += piece.matched ? content : piece.text;
     return result;
   });
@@ -48,12 +48,12 @@ Stage replace(const JsonObject& config) {
 /// What becomes of the matches that a text is split at.
 enum class Delimiter : std::uint8_t { isolated, removed, joins_previous, joins_next };
 
-Stage split(io::Regex pattern, Delimiter delimiter, bool invert = false) {
+Stage split(Regex pattern, Delimiter delimiter, bool invert = false) {
   return [pattern = std::move(pattern), delimiter, invert](const Pieces& texts, bool) {
     Pieces pieces;
     for (const std::string& text : texts) {
       std::optional<bool> after_delimiter;
-      for (const io::Regex::Piece& piece : pattern.cut(text)) {
+      for (const Regex::Piece& piece : pattern.cut(text)) {
         const bool is_delimiter = piece.matched != invert;
         const bool joins = is_delimiter
                                ? delimiter == Delimiter::joins_previous && after_delimiter == false
@@ -87,7 +87,7 @@ std::array<std::string, 256> byte_alphabet() {
   char32_t spare = 256;
   for (char32_t byte = 0; byte < 256; ++byte) {
     const bool printable = (byte > 0x20 && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
-    letters.at(byte) = io::to_utf8(printable ? byte : spare++);
+    letters.at(byte) = to_utf8(printable ? byte : spare++);
   }
   return letters;
 }
@@ -100,7 +100,7 @@ Stage encode_bytes(const JsonObject& config) {
   }
   if (config.get("use_regex", true)) {
     stages.push_back(split(
-        io::Regex(R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)"),
+        Regex(R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)"),
         Delimiter::isolated));
   }
   stages.push_back(each(spell_bytes));
@@ -116,7 +116,7 @@ Stage encode_spaces(const JsonObject& config) {
   const auto mark = config.get<std::string>("replacement");
   Stage marked = [mark, scheme = prepend_scheme(config)](Pieces pieces, bool first) {
     for (std::string& piece : pieces) {
-      piece = io::replace_all(piece, " ", mark);
+      piece = replace_all(piece, " ", mark);
       if ((scheme == "always" || (scheme == "first" && first)) && !piece.starts_with(mark))
         piece.insert(0, mark);
       first = false;
@@ -124,14 +124,14 @@ Stage encode_spaces(const JsonObject& config) {
     return pieces;
   };
   if (!config.get("split", true)) return marked;
-  return chain({marked, split(io::Regex(mark, true), Delimiter::joins_next)});
+  return chain({marked, split(Regex(mark, true), Delimiter::joins_next)});
 }
 
 Stage decode_spaces(const JsonObject& config) {
   return [mark = config.get<std::string>("replacement"),
           prepended = prepend_scheme(config) != "never"](Pieces tokens, bool) {
     for (std::string& token : tokens)
-      token = io::replace_all(token, mark, prepended && &token == tokens.data() ? "" : " ");
+      token = replace_all(token, mark, prepended && &token == tokens.data() ? "" : " ");
     return tokens;
   };
 }
@@ -168,7 +168,7 @@ Stage decode_bytes() {
     bytes.emplace(letter, static_cast<char>(bytes.size()));
   return each([bytes](const std::string& token) {
     std::string raw;
-    for (const std::string_view letter : io::characters(token)) {
+    for (const std::string_view letter : split_characters(token)) {
       const auto found = bytes.find(std::string(letter));
       if (found == bytes.end()) return token;  // an added token, which is plain text
       raw += found->second;
@@ -192,7 +192,7 @@ Stage read_normalizer(const JsonObject& config) {
   }
   if (type != "NFC" && type != "NFD" && type != "NFKC" && type != "NFKD") config.refuse("type");
   return each([type](const std::string& text) {
-    return io::normalize(text, type.back() == 'C', type.size() == 4);
+    return normalize_unicode(text, type.back() == 'C', type.size() == 4);
   });
 }
 
@@ -203,7 +203,7 @@ Stage read_pre_tokenizer(const JsonObject& config) {
   if (type == "ByteLevel") return encode_bytes(config);
   if (type == "Metaspace") return encode_spaces(config);
   if (type != "Digits") config.refuse("type");
-  return split(io::Regex(config.get("individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)"),
+  return split(Regex(config.get("individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)"),
                Delimiter::isolated);
 }
 
@@ -217,8 +217,8 @@ Stage read_decoder(const JsonObject& config) {
   if (type == "Strip") return strip(config);
   if (type != "Fuse") config.refuse("type");
   return [](const Pieces& tokens, bool) {
-    return Pieces{io::repair_utf8(fmt::format("{}", fmt::join(tokens, "")))};
+    return Pieces{repair_utf8(fmt::format("{}", fmt::join(tokens, "")))};
   };
 }
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

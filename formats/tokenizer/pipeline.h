@@ -5,7 +5,7 @@
 
 #include "engine/base/json.h"
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 
 using Pieces = std::vector<std::string>;
 
@@ -25,4 +25,4 @@ Stage decode_bytes();
 /// The vocabulary's name for a raw byte, such as <0x0A>.
 std::string byte_token(unsigned char byte);
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

@@ -1,9 +1,9 @@
 #include "formats/tokenizer/tekken.h"
 
-#include "formats/tokenizer/pipeline.h"
 #include "engine/base/text/base64.h"
+#include "formats/tokenizer/pipeline.h"
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 namespace {
 
 /// Its ids follow those that are kept for special tokens, and the file may list more than are used.
@@ -12,7 +12,7 @@ Json tekken_vocabulary(const JsonObject& tekken, int64_t specials, int64_t size)
   for (const JsonObject& token : tekken.objects("vocab")) {
     const int64_t id = specials + token.get<int>("rank");
     if (id >= size) continue;
-    const std::optional<std::string> bytes = io::from_base64(token.get<std::string>("token_bytes"));
+    const std::optional<std::string> bytes = from_base64(token.get<std::string>("token_bytes"));
     if (!bytes) token.refuse("token_bytes", "expected base64");
     vocabulary[spell_bytes(*bytes)] = id;
   }
@@ -39,4 +39,4 @@ JsonObject from_tekken(const JsonObject& tekken) {
   return {std::move(tokenizer), tekken.where()};
 }
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

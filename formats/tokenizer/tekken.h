@@ -2,9 +2,9 @@
 
 #include "engine/base/json.h"
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 
 /// Mistral's tekken.json, in the form of a tokenizer.json.
 JsonObject from_tekken(const JsonObject& tekken);
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

@@ -4,7 +4,7 @@
 
 #include "engine/base/text/unicode.h"
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 namespace {
 
 Stage read_optional(const JsonObject& config, const std::string& key,
@@ -111,7 +111,7 @@ std::string Tokenizer::decode(const TokenIds& ids) const {
   for (const int64_t id : ids) {
     if (!token(id).empty() && !special_[id]) pieces.push_back(tokens_[id]);
   }
-  return io::repair_utf8(fmt::format("{}", fmt::join(decoder_(std::move(pieces), true), "")));
+  return repair_utf8(fmt::format("{}", fmt::join(decoder_(std::move(pieces), true), "")));
 }
 
 std::optional<int64_t> Tokenizer::find(const std::string& token) const {
@@ -120,4 +120,4 @@ std::optional<int64_t> Tokenizer::find(const std::string& token) const {
   return found - tokens_.begin();
 }
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

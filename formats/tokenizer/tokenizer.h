@@ -3,7 +3,7 @@
 #include "formats/tokenizer/bpe.h"
 #include "formats/tokenizer/pipeline.h"
 
-namespace shardvox::hub {
+namespace shardvox::formats {
 
 /// A Hugging Face tokenizer.json with a BPE model, byte-level or byte-fallback. It adds no tokens
 /// of its own, such as BOS. Any thread may use it.
@@ -57,4 +57,4 @@ class Tokenizer {
   std::string leading_token_;
 };
 
-}  // namespace shardvox::hub
+}  // namespace shardvox::formats

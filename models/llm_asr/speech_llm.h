@@ -44,7 +44,7 @@ class SpeechLlm {
   /// With the prompt and the stop token filled in, and hub names pinned to their commits.
   const Architecture& architecture() const { return architecture_; }
   const Family& family() const { return family_; }
-  const hub::Tokenizer& tokenizer() const { return tokenizer_; }
+  const formats::Tokenizer& tokenizer() const { return tokenizer_; }
   /// Checksums of the base's weights, by the key that names it.
   const std::map<std::string, std::string>& bases() const { return bases_; }
   /// Those, and checksums of its configs and tokenizer.
@@ -119,7 +119,7 @@ class SpeechLlm {
   nn::Model model_;
   std::size_t first_decoder_unit_ = 0;
 
-  hub::Tokenizer tokenizer_;
+  formats::Tokenizer tokenizer_;
   std::unique_ptr<Prompt> prompt_;
   lora::Specs adapters_;
   std::set<std::string> starting_files_;

@@ -1,8 +1,8 @@
 #include <numeric>
 #include <random>
 
-#include "data/augment/augmentation.h"
 #include "data/audio/pauses.h"
+#include "data/augment/augmentation.h"
 #include "data/batches/balance.h"
 #include "data/batches/sampler.h"
 #include "data/scoring/error_rate.h"

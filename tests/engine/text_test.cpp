@@ -6,9 +6,9 @@ namespace shardvox::tests {
 namespace {
 
 TEST(Unicode, EachBrokenSequenceBecomesOneReplacementAsInPython) {
-  EXPECT_EQ(io::repair_utf8("\x84\x84"
-                            "a\xE4\xBD"
-                            "b\xF0\x9F\x98\xE0\x80"),
+  EXPECT_EQ(repair_utf8("\x84\x84"
+                        "a\xE4\xBD"
+                        "b\xF0\x9F\x98\xE0\x80"),
             "\uFFFD\uFFFDa\uFFFDb\uFFFD\uFFFD\uFFFD");
 }
 
@@ -26,7 +26,7 @@ class TextFile : public InAFolder {
   }
 
   std::vector<std::string> lines_of(const std::string& bytes) const {
-    io::TextStream stream(write("text", bytes));
+    TextStream stream(write("text", bytes));
     std::vector<std::string> lines;
     while (const auto line = stream.line()) lines.push_back(line->text);
     return lines;

@@ -115,7 +115,7 @@ Seeds corpus_seeds(const fs::path& /*folder*/) {
 
 /// A list of files could lead out of the folder.
 bool may_list_files(const fs::path& path) {
-  const std::string line(trim(io::TextStream(path).peek()));
+  const std::string line(trim(TextStream(path).peek()));
   return line.starts_with('/') || line.starts_with('.') || line.starts_with('\\');
 }
 
@@ -154,8 +154,8 @@ Seeds tokenizer_seeds(const fs::path& /*folder*/) {
 }
 
 void parse_tokenizer(std::string_view bytes, const fs::path& /*folder*/) {
-  const hub::Tokenizer tokenizer({parse_json(bytes, "tokenizer"), "tokenizer"});
-  tokenizer.decode(tokenizer.encode("ab a <s>ba", hub::Tokenizer::Specials::recognised));
+  const formats::Tokenizer tokenizer({parse_json(bytes, "tokenizer"), "tokenizer"});
+  tokenizer.decode(tokenizer.encode("ab a <s>ba", formats::Tokenizer::Specials::recognised));
   tokenizer.decode({4, 3, 2, 1, 0});
 }
 

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "engine/base/files/archive.h"
 #include "engine/base/json.h"
 #include "engine/base/safetensors.h"
 #include "formats/pytorch/deepspeed_checkpoint.h"
 #include "formats/pytorch/pickle_writer.h"
 #include "formats/pytorch/torch_file.h"
-#include "engine/base/files/archive.h"
 
 namespace shardvox::tests {
 namespace {
@@ -40,12 +40,12 @@ Seeds safetensors_seeds(const fs::path& folder) {
 }
 
 void parse_weight_file(std::string_view bytes, const fs::path& folder) {
-  read_ends(hub::read_weight_file(put(folder / "weights", bytes)));
+  read_ends(formats::read_weight_file(put(folder / "weights", bytes)));
 }
 
 /// With two storages of zeros.
 void write_torch_archive(const fs::path& path, std::string_view pickle) {
-  io::ZipWriter zip(path);
+  ZipWriter zip(path);
   const std::string zeros(kStorageFloats * sizeof(float), '\0');
   for (const auto& [name, content] :
        {std::pair<const char*, std::string_view>{"m/data.pkl", pickle},
@@ -58,8 +58,8 @@ void write_torch_archive(const fs::path& path, std::string_view pickle) {
 }
 
 Seeds pickle_seeds(const fs::path& folder) {
-  hub::write_torch_file(folder / "seed", small_weights(), [] {});
-  io::ArchiveReader zip(folder / "seed", io::ArchiveReader::Kind::zip);
+  formats::write_torch_file(folder / "seed", small_weights(), [] {});
+  ArchiveReader zip(folder / "seed", ArchiveReader::Kind::zip);
   std::string index(zip.next()->size, '\0');
   zip.read(index);
   return {index, read_file(folder / "seed")};
@@ -69,7 +69,7 @@ Seeds pickle_seeds(const fs::path& folder) {
 void parse_torch_file(std::string_view bytes, const fs::path& folder) {
   if (bytes.starts_with("PK")) return parse_weight_file(bytes, folder);
   write_torch_archive(folder / "weights", bytes);
-  read_ends(hub::read_weight_file(folder / "weights"));
+  read_ends(formats::read_weight_file(folder / "weights"));
 }
 
 bool is_digit(char letter) {
@@ -79,35 +79,35 @@ bool is_digit(char letter) {
 /// A text such as "T23" stands for a tensor of the shape (2, 3).
 std::string pickled_text_or_tensor(const std::string& text) {
   constexpr std::size_t kLongestTensorText = 4;
-  if (!text.starts_with('T') || text.size() > kLongestTensorText) return hub::pickled(text);
+  if (!text.starts_with('T') || text.size() > kLongestTensorText) return formats::pickled(text);
   Shape shape;
   for (const char letter : text) {
     if (is_digit(letter)) shape.push_back(letter - '0');
   }
-  return hub::pickled_tensor(constant_weight(shape, 0), /*number=*/0);
+  return formats::pickled_tensor(constant_weight(shape, 0), /*number=*/0);
 }
 
 /// An optimizer's state has numbers as keys, which JSON lacks.
 std::string pickled_key(const std::string& key) {
   const bool is_number = key.size() == 1 && is_digit(key.front());
-  return is_number ? hub::pickled(std::stoi(key)) : hub::pickled(key);
+  return is_number ? formats::pickled(std::stoi(key)) : formats::pickled(key);
 }
 
 std::string pickled_json(const Json& value) {
-  if (value.is_number_integer()) return hub::pickled(value.get<int64_t>());
+  if (value.is_number_integer()) return formats::pickled(value.get<int64_t>());
   if (value.is_string()) return pickled_text_or_tensor(value.get<std::string>());
   if (value.is_array()) {
     std::vector<std::string> items;
     for (const Json& item : value) items.push_back(pickled_json(item));
-    return hub::pickled_tuple(items);
+    return formats::pickled_tuple(items);
   }
   if (value.is_object()) {
-    hub::PickledEntries entries;
+    formats::PickledEntries entries;
     for (const auto& [key, item] : value.items())
       entries.emplace_back(pickled_key(key), pickled_json(item));
-    return hub::pickled_dictionary(entries);
+    return formats::pickled_dictionary(entries);
   }
-  return hub::pickled(value.dump());
+  return formats::pickled(value.dump());
 }
 
 /// The files of a checkpoint of two ranks, by their keys in an input.
@@ -144,11 +144,11 @@ void parse_deepspeed(std::string_view bytes, const fs::path& parent) {
   fs::create_directory(folder);
   for (const auto& [key, name] : kDeepSpeedFiles) {
     if (files.contains(key))
-      write_torch_archive(folder / name, hub::whole_pickle(pickled_json(files.at(key))));
+      write_torch_archive(folder / name, formats::whole_pickle(pickled_json(files.at(key))));
   }
-  if (!hub::find_deepspeed_checkpoint(folder)) throw InputError("the input has no model");
-  read_ends(hub::read_deepspeed_weights(folder));
-  const hub::AdamState adam = hub::read_deepspeed_optimizer(folder);
+  if (!formats::find_deepspeed_checkpoint(folder)) throw InputError("the input has no model");
+  read_ends(formats::read_deepspeed_weights(folder));
+  const formats::AdamState adam = formats::read_deepspeed_optimizer(folder);
   read_ends(adam.means);
   read_ends(adam.variances);
 }

@@ -14,22 +14,23 @@
 #include "data/scoring/report.h"
 #include "engine/base/safetensors.h"
 #include "formats/tokenizer/tekken.h"
-#include "models/llm_asr/features/log_mel.h"
-#include "workflows/train/example_maker.h"
 #include "models/llm_asr/families/whisper/joining.h"
-#include "workflows/transcribe/recogniser.h"
+#include "models/llm_asr/features/log_mel.h"
 #include "workflows/setup/run_data.h"
+#include "workflows/train/example_maker.h"
+#include "workflows/transcribe/recogniser.h"
 
 namespace shardvox {
 namespace {
 
 int tokens(const fs::path& tokenizer_file, const fs::path& texts) {
-  using Specials = hub::Tokenizer::Specials;
+  using Specials = formats::Tokenizer::Specials;
   const JsonObject file = JsonObject::read(tokenizer_file);
-  const hub::Tokenizer tokenizer(tokenizer_file.stem() == "tekken" ? hub::from_tekken(file) : file);
+  const formats::Tokenizer tokenizer(tokenizer_file.stem() == "tekken" ? formats::from_tekken(file)
+                                                                       : file);
   Json results = Json::array();
   for (const std::string& text : Json::parse(read_file(texts)).get<std::vector<std::string>>()) {
-    const hub::TokenIds plain = tokenizer.encode(text, Specials::plain_text);
+    const formats::TokenIds plain = tokenizer.encode(text, Specials::plain_text);
     results.push_back({{"special", tokenizer.encode(text, Specials::recognised)},
                        {"plain", plain},
                        {"decoded", tokenizer.decode(plain)}});
@@ -80,8 +81,8 @@ int forward(const std::vector<std::string>& words, comm::Job& job) {
                         index.audio_reader().read(utterance.audio)});
     examples.back().utterance.samples = std::ssize(examples.back().samples);
     const asr::Turn& turn = examples.back().turn;
-    for (const hub::TokenIds& part :
-         {turn.before, hub::TokenIds(llm.audio_rows(utterance.samples), -1), turn.after,
+    for (const formats::TokenIds& part :
+         {turn.before, formats::TokenIds(llm.audio_rows(utterance.samples), -1), turn.after,
           turn.answer})
       ids.insert(ids.end(), part.begin(), part.end());
   }

@@ -19,9 +19,9 @@ Json json_line(const data::Utterance& utterance, const asr::Audited& row) {
 
 std::string text_line(const data::Utterance& utterance, const asr::Audited& row) {
   return fmt::format("{}\t{:.3f}\t{}: \"{}\" at {} is heard as \"{}\"",
-                     io::printable(utterance.audio.path), row.suspicion.score, row.suspicion.reason,
-                     io::printable(utterance.text), io::printable(utterance.where()),
-                     io::printable(row.hypothesis.text));
+                     printable(utterance.audio.path), row.suspicion.score, row.suspicion.reason,
+                     printable(utterance.text), printable(utterance.where()),
+                     printable(row.hypothesis.text));
 }
 
 void write_without_worst(OutputFile& file, const asr::Audit& audit, int64_t count) {

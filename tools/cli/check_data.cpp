@@ -3,8 +3,8 @@
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
 #include "engine/base/text/unicode.h"
-#include "workflows/setup/open_model.h"
 #include "tools/cli/commands.h"
+#include "workflows/setup/open_model.h"
 
 namespace shardvox::cli {
 namespace {
@@ -25,14 +25,13 @@ void print_durations(const data::Corpus& corpus) {
 
 void print_problems(const std::vector<data::Problem>& problems, std::string_view kind) {
   fmt::print("\n{}\n", count_of(problems.size(), kind));
-  for (const data::Problem& problem : problems)
-    fmt::print("{}\n", io::printable(problem.message()));
+  for (const data::Problem& problem : problems) fmt::print("{}\n", printable(problem.message()));
 }
 
 void print(const data::Corpus& corpus, const std::vector<data::Problem>& warnings,
            const std::vector<data::Problem>& problems) {
   for (const auto& [path, reading] : corpus.readings())
-    fmt::print("{}\n", io::printable(path + ": " + reading.sentence()));
+    fmt::print("{}\n", printable(path + ": " + reading.sentence()));
   fmt::print("{}, {:.2f} hours ({})\n\n", count_of(corpus.size(), "usable utterance"),
              corpus.seconds() / kSecondsPerHour, log::duration(corpus.seconds()));
   print_durations(corpus);

@@ -1,5 +1,5 @@
-#include "workflows/setup/run_config.h"
 #include "tools/cli/commands.h"
+#include "workflows/setup/run_config.h"
 
 namespace shardvox::cli {
 namespace {

@@ -5,8 +5,8 @@
 #include "engine/comm/health.h"
 #include "engine/comm/measure_rates.h"
 #include "engine/zero/partition.h"
-#include "workflows/setup/precision.h"
 #include "tools/cli/commands.h"
+#include "workflows/setup/precision.h"
 
 namespace shardvox::cli {
 namespace {

@@ -2,10 +2,10 @@
 #include "data/scoring/report.h"
 #include "engine/base/log.h"
 #include "engine/base/text/unicode.h"
-#include "workflows/evaluate/evaluate.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/eval_text.h"
 #include "tools/cli/output_file.h"
+#include "workflows/evaluate/evaluate.h"
 
 namespace shardvox::cli {
 namespace {
@@ -110,7 +110,7 @@ void print_summaries(const Json& summaries, bool as_json) {
     }
     if (summaries.size() > 1)
       fmt::print("{}{}\n", &summary == &summaries.front() ? "" : "\n",
-                 io::printable(summary.at("manifest").get<std::string>()));
+                 printable(summary.at("manifest").get<std::string>()));
     print_summary(summary);
   }
 }

@@ -75,9 +75,9 @@ void print_breakdown(const std::string& column, const Json& groups, std::string_
   };
   fmt::print("\n");
   fmt::print(kRow, "Utterances", rate == "WER" ? "Words" : "Units", rate, "95% interval",
-             cell("Difference"), io::printable(column));
+             cell("Difference"), printable(column));
   for (const Json& group : groups) {
-    const std::string value = io::printable(group.at("value").get<std::string>());
+    const std::string value = printable(group.at("value").get<std::string>());
     const bool has_speech = count(group, "mer_units") > 0;
     fmt::print(kRow, count(group, "utterances"), count(group, "mer_units"),
                has_speech ? percent(group.at("mer")) : "none", has_speech ? interval(group) : "",

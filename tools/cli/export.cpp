@@ -5,10 +5,10 @@
 #include "engine/base/outputs/folder.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/comm/signals.h"
-#include "workflows/setup/lineage.h"
-#include "workflows/export/model_card.h"
-#include "workflows/transcribe/recogniser.h"
 #include "tools/cli/output_file.h"
+#include "workflows/export/model_card.h"
+#include "workflows/setup/lineage.h"
+#include "workflows/transcribe/recogniser.h"
 
 namespace shardvox::cli {
 

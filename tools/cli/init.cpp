@@ -1,6 +1,6 @@
 #include "engine/base/error.h"
-#include "workflows/recipes/first_config.h"
 #include "tools/cli/commands.h"
+#include "workflows/recipes/first_config.h"
 
 namespace shardvox::cli {
 

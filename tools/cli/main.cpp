@@ -3,9 +3,9 @@
 #include <csignal>
 #include <sstream>
 
-#include "engine/base/text/edit_distance.h"
 #include "engine/base/error.h"
 #include "engine/base/files/file.h"
+#include "engine/base/text/edit_distance.h"
 #include "engine/comm/signals.h"
 #include "tools/cli/commands.h"
 

@@ -1,10 +1,10 @@
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
 #include "engine/device/cuda.h"
-#include "workflows/setup/open_model.h"
-#include "workflows/plan/planner.h"
-#include "workflows/setup/run_data.h"
 #include "tools/cli/commands.h"
+#include "workflows/plan/planner.h"
+#include "workflows/setup/open_model.h"
+#include "workflows/setup/run_data.h"
 
 namespace shardvox::cli {
 namespace {

@@ -1,6 +1,6 @@
+#include "tools/cli/commands.h"
 #include "workflows/setup/open_model.h"
 #include "workflows/setup/run_data.h"
-#include "tools/cli/commands.h"
 
 namespace shardvox::cli {
 

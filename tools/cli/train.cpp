@@ -1,8 +1,8 @@
 #include "engine/train/trainer.h"
-#include "workflows/setup/open_model.h"
-#include "workflows/plan/planner.h"
-#include "workflows/train/speech_task.h"
 #include "tools/cli/output_file.h"
+#include "workflows/plan/planner.h"
+#include "workflows/setup/open_model.h"
+#include "workflows/train/speech_task.h"
 
 namespace shardvox::cli {
 namespace {

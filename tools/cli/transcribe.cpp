@@ -1,12 +1,12 @@
 #include <ranges>
 
-#include "engine/base/text/ascii.h"
 #include "engine/base/log.h"
+#include "engine/base/text/ascii.h"
 #include "engine/base/text/unicode.h"
-#include "workflows/setup/data_sets.h"
-#include "workflows/transcribe/journal.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/output_file.h"
+#include "workflows/setup/data_sets.h"
+#include "workflows/transcribe/journal.h"
 #include "workflows/transcribe/transcript_writers.h"
 
 namespace shardvox::cli {
@@ -66,7 +66,7 @@ class Inputs {
 
   void report(const data::Problem& problem) {
     failures_ += 1;
-    if (job_.leads()) log::write(log::Level::error, io::printable(problem.message()));
+    if (job_.leads()) log::write(log::Level::error, printable(problem.message()));
   }
 
   /// All ranks must call, and the leader's `find` says which fail, by their places, and why.

@@ -12,7 +12,7 @@ Audit audit_manifest(Recogniser& recogniser, const fs::path& manifest) {
       open_corpus(manifest.string(), {{manifest}}, recogniser.data().index, /*demands=*/{}, job);
   if (corpus.size() == 0) throw InputError("{}", corpus.problems().front().message());
   for (const data::Problem& problem : corpus.problems())
-    log::warn("left out, since it is bad: {}", io::printable(problem.message()));
+    log::warn("left out, since it is bad: {}", printable(problem.message()));
 
   Transcriber transcriber = recogniser.transcriber();
   if (transcriber.config.timestamps)
@@ -27,7 +27,7 @@ Audit audit_manifest(Recogniser& recogniser, const fs::path& manifest) {
     Hypothesis& heard = hypotheses[place];
     job.activity().tick();
     if (!heard.problem.empty()) {
-      log::warn("not ranked: {}", io::printable(utterance.where() + ": " + heard.problem));
+      log::warn("not ranked: {}", printable(utterance.where() + ": " + heard.problem));
       continue;
     }
     const data::Cleanup& normalize = transcriber.config.normalize;

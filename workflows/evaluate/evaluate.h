@@ -1,7 +1,7 @@
 #pragma once
 
-#include "data/scoring/evaluation.h"
 #include "data/corpus/skip_list.h"
+#include "data/scoring/evaluation.h"
 #include "workflows/transcribe/journal.h"
 
 namespace shardvox::asr {

@@ -2,8 +2,8 @@
 
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
-#include "engine/checkpoint/ranking.h"
 #include "engine/base/text/unicode.h"
+#include "engine/checkpoint/ranking.h"
 #include "models/llm_asr/weights/saved_model.h"
 #include "workflows/setup/lineage.h"
 
@@ -40,7 +40,7 @@ Json all_scores_in_run(const fs::path& model) {
 /// So that no name becomes Markdown or HTML.
 std::string as_plain_text(const std::string& text) {
   std::string safe;
-  for (const char letter : io::printable(text)) {
+  for (const char letter : printable(text)) {
     if (std::string_view("\\`*_[]<>|&#!~").find(letter) != std::string_view::npos) safe += '\\';
     safe += letter;
   }

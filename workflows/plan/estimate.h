@@ -3,9 +3,9 @@
 #include "engine/plan/footprint.h"
 #include "engine/plan/rehearse.h"
 #include "engine/plan/step_time.h"
-#include "workflows/setup/hardware.h"
 #include "workflows/plan/loading_peak.h"
 #include "workflows/plan/step_samples.h"
+#include "workflows/setup/hardware.h"
 
 namespace shardvox::asr {
 

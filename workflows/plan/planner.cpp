@@ -2,8 +2,8 @@
 
 #include "engine/base/log.h"
 #include "models/llm_asr/weights/starting_point.h"
-#include "workflows/transcribe/decoding_peak.h"
 #include "workflows/train/speech_task.h"
+#include "workflows/transcribe/decoding_peak.h"
 
 namespace shardvox::asr {
 namespace {

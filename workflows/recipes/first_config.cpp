@@ -4,10 +4,10 @@
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
 #include "engine/nn/product.h"
-#include "workflows/recipes/config_builder.h"
 #include "workflows/plan/planner.h"
-#include "workflows/transcribe/recogniser.h"
+#include "workflows/recipes/config_builder.h"
 #include "workflows/setup/run_data.h"
+#include "workflows/transcribe/recogniser.h"
 
 namespace shardvox::asr {
 namespace {
@@ -231,7 +231,9 @@ void choose_token_limit(Draft& draft, const data::Corpus& corpus, const SpeechLl
   for (const data::Utterance& utterance : sample_of(corpus, kMostSampled)) {
     if (utterance.text.empty()) continue;
     tokens += static_cast<double>(
-        llm.tokenizer().encode(utterance.text, hub::Tokenizer::Specials::all_added_plain).size());
+        llm.tokenizer()
+            .encode(utterance.text, formats::Tokenizer::Specials::all_added_plain)
+            .size());
     seconds += utterance.seconds();
   }
   if (seconds == 0) return;

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 
-#include "engine/base/text/ascii.h"
 #include "engine/base/log.h"
+#include "engine/base/text/ascii.h"
+#include "engine/base/text/unicode.h"
 #include "engine/nn/model.h"
 #include "engine/zero/config.h"
-#include "engine/base/text/unicode.h"
 
 namespace shardvox::asr {
 namespace {
@@ -67,8 +67,8 @@ std::vector<const char*> parameters_foreign_to(const std::string& scheduler) {
 /// DeepSpeed's parser also takes comments, and a comma before a closing bracket.
 std::string as_plain_json(std::string_view text) {
   const std::string skip_strings = R"re("(?:[^"\\]|\\.)*+"(*SKIP)(*FAIL)|)re";
-  const io::Regex comment(skip_strings + R"(//.*|#.*|(?s:/\*.*?\*/))");
-  const io::Regex last_comma(skip_strings + R"(,(?=\s*[\]}]))");
+  const Regex comment(skip_strings + R"(//.*|#.*|(?s:/\*.*?\*/))");
+  const Regex last_comma(skip_strings + R"(,(?=\s*[\]}]))");
   std::string plain;
   for (const auto& [piece, is_comment] : comment.cut(text)) {
     // A comment leaves its line ends, so that an error names the right line.

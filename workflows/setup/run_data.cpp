@@ -5,8 +5,8 @@
 #include "engine/base/text/plural.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "models/llm_asr/weights/saved_model.h"
-#include "workflows/train/invariants.h"
 #include "workflows/setup/stored_run.h"
+#include "workflows/train/invariants.h"
 
 namespace shardvox::asr {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "data/batches/team.h"
 #include "data/augment/rare_words.h"
+#include "data/batches/team.h"
 #include "workflows/setup/run_config.h"
 
 namespace shardvox::asr {

@@ -6,10 +6,10 @@
 #include "kernels/random.h"
 #include "lora/average.h"
 #include "models/llm_asr/weights/init_files.h"
+#include "workflows/evaluate/scores.h"
+#include "workflows/export/model_card.h"
 #include "workflows/train/adapter_start.h"
 #include "workflows/train/invariants.h"
-#include "workflows/export/model_card.h"
-#include "workflows/evaluate/scores.h"
 
 namespace shardvox::asr {
 namespace {
@@ -59,7 +59,7 @@ void SpeechTask::initialise(const zero::Config& zero) {
 }
 
 std::optional<train::Handover> SpeechTask::handover() const {
-  std::optional<hub::AdamState> adam =
+  std::optional<formats::AdamState> adam =
       read_init_optimizer(llm_, config_.start.init, runtime_.job.activity());
   if (!adam) return std::nullopt;
   // The data goes on as if those steps had been taken here.

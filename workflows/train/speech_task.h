@@ -2,11 +2,11 @@
 
 #include "engine/train/task.h"
 #include "models/llm_asr/weights/saved_model.h"
+#include "workflows/setup/prefetcher.h"
+#include "workflows/setup/run_data.h"
+#include "workflows/train/diagnostics.h"
 #include "workflows/train/epochs.h"
 #include "workflows/train/example_maker.h"
-#include "workflows/setup/prefetcher.h"
-#include "workflows/train/diagnostics.h"
-#include "workflows/setup/run_data.h"
 #include "workflows/train/step_loader.h"
 
 namespace shardvox::asr {

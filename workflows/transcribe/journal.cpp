@@ -4,10 +4,10 @@
 
 #include "data/audio/commands.h"
 #include "data/manifests/flat_record.h"
+#include "engine/base/files/cache.h"
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
-#include "engine/base/files/cache.h"
 
 namespace shardvox::asr {
 namespace {
@@ -31,7 +31,7 @@ std::string id_of(data::Utterance utterance, std::uint64_t method,
   hasher.add(to_hex(method));
   hasher.add(audio.path);  // as bytes, which JSON may not keep apart
   hasher.add(audio.command ? data::stamps_in_command(audio.path, reader.command_folder)
-                           : io::stamp(audio.path));
+                           : file_stamp(audio.path));
   hasher.add(dump_json(data::to_record(utterance)));
   return to_hex(hasher.digest());
 }

@@ -1,11 +1,11 @@
 #include "workflows/transcribe/recogniser.h"
 
+#include "engine/base/files/cache.h"
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
 #include "engine/plan/footprint.h"
-#include "engine/base/files/cache.h"
-#include "workflows/transcribe/decoding_peak.h"
 #include "workflows/setup/precision.h"
+#include "workflows/transcribe/decoding_peak.h"
 
 namespace shardvox::asr {
 
@@ -61,7 +61,7 @@ const std::string& Recogniser::fingerprint() {
   Hasher hasher;
   hasher.add(sample_checksum(weights));  // for a blend, which no file holds
   hasher.add(dump_json(result_settings_));
-  for (const fs::path& file : files_) hasher.add(io::stamp(file));
+  for (const fs::path& file : files_) hasher.add(file_stamp(file));
   fingerprint_ = to_hex(hasher.digest());
   return fingerprint_;
 }

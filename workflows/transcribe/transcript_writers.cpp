@@ -71,19 +71,19 @@ std::string json_line(const Utterance& utterance, const asr::Hypothesis& heard) 
 }
 
 std::string name_of(const Utterance& utterance) {
-  return io::printable(utterance.keyed || utterance.audio.packed() ? utterance.key
-                                                                   : utterance.audio.path);
+  return printable(utterance.keyed || utterance.audio.packed() ? utterance.key
+                                                               : utterance.audio.path);
 }
 
 std::string csv_cell(const std::string& text) {
-  return '"' + io::replace_all(text, "\"", "\"\"") + '"';
+  return '"' + replace_all(text, "\"", "\"\"") + '"';
 }
 
 std::string csv_lines(const Utterance& utterance, const asr::Hypothesis& heard) {
   std::string lines;
   for (const asr::Piece& piece : pieces_of(utterance, heard))
     lines += fmt::format("{},{:.2f},{:.2f},{:.3f},{}\n", csv_cell(name_of(utterance)), piece.start,
-                         piece.end, piece.confidence, csv_cell(io::printable(piece.text)));
+                         piece.end, piece.confidence, csv_cell(printable(piece.text)));
   return lines;
 }
 
@@ -92,7 +92,7 @@ std::string text_lines(const Utterance& utterance, const asr::Hypothesis& heard)
   std::string lines;
   for (const asr::Piece& piece : pieces_of(utterance, heard))
     lines += fmt::format("{}\t{:.2f}\t{:.2f}\t{:.3f}\t{}\n", name, piece.start, piece.end,
-                         piece.confidence, io::printable(piece.text));
+                         piece.confidence, printable(piece.text));
   return lines;
 }
 
@@ -114,7 +114,7 @@ std::string manifest_lines(const Utterance& utterance, const asr::Hypothesis& he
 }
 
 std::string lines_of(Format format, const Utterance& utterance, const asr::Hypothesis& heard) {
-  if (format == Format::bare_text) return io::printable(heard.text) + "\n";
+  if (format == Format::bare_text) return printable(heard.text) + "\n";
   if (format == Format::json) return json_line(utterance, heard) + "\n";
   if (format == Format::json_array) return json_line(utterance, heard);
   if (format == Format::csv) return csv_lines(utterance, heard);
@@ -163,7 +163,7 @@ std::string escaped_for_vtt(const std::string& text) {
 std::string escaped_for_srt(std::string text) {
   for (const auto& [markup, broken] :
        {std::pair{"<", "<\u2060"}, {"{", "{\u2060"}, {"-->", "--\u2060>"}})
-    text = io::replace_all(text, markup, broken);
+    text = replace_all(text, markup, broken);
   return text;
 }
 
@@ -174,7 +174,7 @@ std::string subtitles_of(Format format, std::vector<asr::Piece> pieces) {
   std::erase_if(pieces, [](const asr::Piece& piece) { return piece.text.empty(); });
   std::string file = is_vtt ? "WEBVTT\n\n" : "";
   for (std::size_t i = 0; i < pieces.size(); ++i) {
-    const std::string text = io::printable(pieces[i].text);
+    const std::string text = printable(pieces[i].text);
     file += fmt::format("{}\n{} --> {}\n{}\n\n", i + 1, cue_time(pieces[i].start, decimal_mark),
                         cue_time(pieces[i].end, decimal_mark),
                         is_vtt ? escaped_for_vtt(text) : escaped_for_srt(text));

@@ -85,22 +85,22 @@ void read_fields(const JsonObject& record, const ManifestConfig& config, const R
   fields.leave_the_rest();
 }
 
-std::function<std::optional<io::TextStream::Record>()> json_records_of(
-    const std::shared_ptr<io::TextStream>& stream) {
+std::function<std::optional<TextStream::Record>()> json_records_of(
+    const std::shared_ptr<TextStream>& stream) {
   const bool is_array = trim(stream->peek()).starts_with('[');
   return [stream, is_array] { return is_array ? stream->object() : stream->line(); };
 }
 
-ChunkReader read_json(const std::shared_ptr<io::TextStream>& stream, const ManifestConfig& config) {
+ChunkReader read_json(const std::shared_ptr<TextStream>& stream, const ManifestConfig& config) {
   return read_json(stream, config, [](Fields& fields, Utterance& utterance) {
     fields.note_format("JSON");
     read_any_record(fields, Origin::json, utterance);
   });
 }
 
-ChunkReader read_json(const std::shared_ptr<io::TextStream>& stream, const ManifestConfig& config,
+ChunkReader read_json(const std::shared_ptr<TextStream>& stream, const ManifestConfig& config,
                       const RecordReader& read) {
-  using Record = io::TextStream::Record;
+  using Record = TextStream::Record;
   return read_records<Record>(
       stream->name(), json_records_of(stream),
       [config, read](const Record& record, Reading& reading, Utterance& utterance) {

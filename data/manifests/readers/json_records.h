@@ -15,11 +15,11 @@ void read_fields(const JsonObject& record, const ManifestConfig& config, const R
                  Reading& reading, Utterance& utterance);
 
 /// Gives each record's text in turn.
-std::function<std::optional<io::TextStream::Record>()> json_records_of(
-    const std::shared_ptr<io::TextStream>& stream);
+std::function<std::optional<TextStream::Record>()> json_records_of(
+    const std::shared_ptr<TextStream>& stream);
 
-ChunkReader read_json(const std::shared_ptr<io::TextStream>& stream, const ManifestConfig& config);
-ChunkReader read_json(const std::shared_ptr<io::TextStream>& stream, const ManifestConfig& config,
+ChunkReader read_json(const std::shared_ptr<TextStream>& stream, const ManifestConfig& config);
+ChunkReader read_json(const std::shared_ptr<TextStream>& stream, const ManifestConfig& config,
                       const RecordReader& read);
 
 }  // namespace shardvox::data

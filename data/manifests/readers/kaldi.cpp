@@ -3,8 +3,8 @@
 #include <map>
 #include <unordered_map>
 
-#include "engine/base/text/ascii.h"
 #include "engine/base/json.h"
+#include "engine/base/text/ascii.h"
 
 namespace shardvox::data {
 namespace {
@@ -70,7 +70,7 @@ class KeyedFile {
     return true;
   }
 
-  io::TextStream stream_;
+  TextStream stream_;
   Repeats repeats_;
   std::unordered_map<std::string, Line> held_;
 };

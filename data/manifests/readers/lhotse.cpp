@@ -76,8 +76,8 @@ using Recordings = std::unordered_map<std::string, std::string>;
 
 Recordings read_recordings(const fs::path& path) {
   Recordings recordings;
-  const auto next = json_records_of(std::make_shared<io::TextStream>(path));
-  while (std::optional<io::TextStream::Record> record = next()) {
+  const auto next = json_records_of(std::make_shared<TextStream>(path));
+  while (std::optional<TextStream::Record> record = next()) {
     const std::string where = fmt::format("{}:{}", path.string(), record->line);
     const JsonObject recording(parse_json(record->text, where), where);
     if (!recordings.emplace(text_of(recording, "id"), std::move(record->text)).second)
@@ -87,7 +87,7 @@ Recordings read_recordings(const fs::path& path) {
 }
 
 bool starts_with_a_supervision(const fs::path& path) {
-  const auto first = json_records_of(std::make_shared<io::TextStream>(path))();
+  const auto first = json_records_of(std::make_shared<TextStream>(path))();
   return first && first->text.find("\"recording_id\"") != std::string::npos;
 }
 
@@ -125,8 +125,8 @@ void read_cut(Fields& fields, Utterance& utterance) {
 std::optional<SupervisedRecordings> find_supervised_recordings(const fs::path& path) {
   const std::string name = path.filename();
   const SupervisedRecordings files{
-      path.parent_path() / io::replace_all(name, "supervisions", "recordings"),
-      path.parent_path() / io::replace_all(name, "recordings", "supervisions")};
+      path.parent_path() / replace_all(name, "supervisions", "recordings"),
+      path.parent_path() / replace_all(name, "recordings", "supervisions")};
   const bool is_pair = files.recordings != files.supervisions &&
                        name.find(".json") != std::string::npos && present(files.recordings) &&
                        present(files.supervisions) && starts_with_a_supervision(files.supervisions);
@@ -147,7 +147,7 @@ ChunkReader read_supervisions(const SupervisedRecordings& files, const ManifestC
     utterance.has_text = text.has_value();
     if (text) utterance.text = text->text();
   };
-  return read_json(std::make_shared<io::TextStream>(files.supervisions), config, read);
+  return read_json(std::make_shared<TextStream>(files.supervisions), config, read);
 }
 
 }  // namespace shardvox::data

@@ -7,22 +7,22 @@
 #include "data/manifests/folders.h"
 #include "data/manifests/readers/json_records.h"
 #include "data/manifests/sources.h"
+#include "engine/base/files/cache.h"
 #include "engine/base/text/ascii.h"
 #include "engine/base/text/text_decoder.h"
-#include "engine/base/files/cache.h"
 #include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
 namespace {
 
-using Reader = io::ArchiveReader;
+using Reader = ArchiveReader;
 
 constexpr int64_t kTarBlockBytes = 512;
 
 fs::path unpacked(const fs::path& path, const fs::path& cache) {
-  io::ArchiveReader stream(path, Reader::Kind::stream);
+  ArchiveReader stream(path, Reader::Kind::stream);
   if (!stream.compressed()) return path;
-  return io::make_once(cache, path.string() + io::stamp(path), [&](const fs::path& to) {
+  return make_once(cache, path.string() + file_stamp(path), [&](const fs::path& to) {
     File plain(to, File::Mode::create);
     std::string block(1 << 20, '\0');
     while (const std::size_t count = stream.read(block))
@@ -75,7 +75,7 @@ void place_audio(const Reader::Member& member, const fs::path& tar, AudioSource&
 
 std::string text_in(const File& tar, const Reader::Member& member) {
   require_plain(member);
-  if (member.size > static_cast<int64_t>(io::kMaxRecordBytes))
+  if (member.size > static_cast<int64_t>(kMaxRecordBytes))
     throw InputError("{} is longer than 1 MiB", member.name);
   std::string bytes(member.size, '\0');
   tar.read_at(member.offset, std::as_writable_bytes(std::span(bytes)));
@@ -107,7 +107,7 @@ std::vector<Sample> samples_of(const std::vector<Reader::Member>& members, KeyEn
     if (first_dot == std::string::npos) continue;
     const std::string suffix = lower_case(name.substr(name.rfind('.') + 1));
     if (suffix != "txt" && suffix != "json" && !is_audio_suffix(suffix)) {
-      reading.leave("*." + io::repair_utf8(suffix));
+      reading.leave("*." + repair_utf8(suffix));
       continue;
     }
     const std::string key =
@@ -185,11 +185,11 @@ class NemoTars {
     if (tar.empty()) return false;
     if (!members_.contains(tar)) {
       for (const Reader::Member& member : members_of(tar, tar))
-        members_[tar].emplace(io::composed(member.name), member);
+        members_[tar].emplace(to_nfc(member.name), member);
     }
     // Further segments of a recording are listed as NAME-sub1.wav and so on.
-    static const io::Regex segment_mark(R"(-sub\d+(?=\.\w+$))");
-    const std::string name = io::composed(utterance.audio.path);
+    static const Regex segment_mark(R"(-sub\d+(?=\.\w+$))");
+    const std::string name = to_nfc(utterance.audio.path);
     const auto& members = members_[tar];
     auto member = members.find(name);
     if (member == members.end()) member = members.find(segment_mark.replace(name, ""));
@@ -220,7 +220,7 @@ bool is_tar(const fs::path& path) {
   constexpr std::string_view kMagic = "ustar";
   constexpr std::size_t kMagicOffset = 257;
   std::string head(kMagicOffset + kMagic.size(), '\0');
-  io::ArchiveReader(path, Reader::Kind::stream).read(head);
+  ArchiveReader(path, Reader::Kind::stream).read(head);
   // A header pads its fields with zeros, which a text that happens to have the word there does not.
   return head.ends_with(kMagic) && head.find('\0') < kMagicOffset;
 }

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <deque>
 
-#include "data/manifests/readers/csv_parser.h"
 #include "data/manifests/flat_record.h"
+#include "data/manifests/readers/csv_parser.h"
 #include "data/manifests/sources.h"
 #include "engine/base/text/ascii.h"
 #include "engine/base/text/plural.h"
@@ -30,7 +30,7 @@ Cells split_line(std::string_view line, char delimiter) {
 
 /// Whether a spreadsheet has quoted a cell for the quotes in it, as no sentence is written.
 bool is_escaped(std::string_view cell) {
-  static const io::Regex escaped(R"re(^"(?:[^"]*+"")++[^"]*+"$)re");
+  static const Regex escaped(R"re(^"(?:[^"]*+"")++[^"]*+"$)re");
   return cell.starts_with('"') && escaped.cut(cell).front().matched;
 }
 
@@ -54,7 +54,7 @@ struct TableLayout {
 
   /// Spreadsheets that separate by semicolons write decimal commas.
   bool has_decimal_comma(const std::string& name, const std::string& cell) const {
-    static const io::Regex decimal(R"(^-?\d+,\d+$)");
+    static const Regex decimal(R"(^-?\d+,\d+$)");
     if (delimiter != ';') return false;
     const auto is_named = [&](Role role) { return roles[role] == name; };
     const bool is_time =
@@ -99,22 +99,22 @@ struct TableLayout {
 
 /// A cell may have several lines, but a row names only one audio file.
 bool swallows_rows(std::string_view row) {
-  static const io::Regex file(R"((?i)\.(wav|flac|mp3|ogg|opus|sph|m4a|aac|webm|wma|amr)\b)");
+  static const Regex file(R"((?i)\.(wav|flac|mp3|ogg|opus|sph|m4a|aac|webm|wma|amr)\b)");
   if (row.find('\n') == std::string_view::npos) return false;
-  return std::ranges::count(file.cut(row), true, &io::Regex::Piece::matched) > 1;
+  return std::ranges::count(file.cut(row), true, &Regex::Piece::matched) > 1;
 }
 
 /// The rows below a header.
 class Rows {
  public:
-  Rows(std::shared_ptr<io::TextStream> stream, const TableLayout& layout)
+  Rows(std::shared_ptr<TextStream> stream, const TableLayout& layout)
       : stream_(std::move(stream)),
         parser_(layout.delimiter, layout.quotes),
         quotes_(layout.quotes),
         filler_(std::string(" \t\"") + layout.delimiter) {}
 
   /// For a table with no header, whose first lines have been read.
-  void put_back(io::TextStream::Record record) { put_back_.push_back(std::move(record)); }
+  void put_back(TextStream::Record record) { put_back_.push_back(std::move(record)); }
 
   /// Leaves out the rows of empty cells that spreadsheets write.
   std::optional<Row> next() {
@@ -123,7 +123,7 @@ class Rows {
       put_back_.pop_front();
       return row;
     }
-    while (std::optional<io::TextStream::Record> record = stream_->line()) {
+    while (std::optional<TextStream::Record> record = stream_->line()) {
       Row row = complete(std::move(*record));
       if (row.text.find_first_not_of(filler_) != std::string::npos) return row;
     }
@@ -132,10 +132,10 @@ class Rows {
 
  private:
   /// Adds the further lines of any cell that has several.
-  Row complete(io::TextStream::Record record) {
+  Row complete(TextStream::Record record) {
     CsvParser::Outcome outcome = parser_.add_line(record.text);
     while (quotes_ && outcome == CsvParser::Outcome::open_quote) {
-      const std::optional<io::TextStream::Record> more = stream_->any_line();
+      const std::optional<TextStream::Record> more = stream_->any_line();
       if (!more) break;
       record.text += '\n' + more->text;
       stream_->check_size(record);
@@ -149,11 +149,11 @@ class Rows {
     return {std::move(record.text), record.line, parser_.take_row(), outcome};
   }
 
-  std::shared_ptr<io::TextStream> stream_;
+  std::shared_ptr<TextStream> stream_;
   CsvParser parser_;
   bool quotes_;
   std::string filler_;
-  std::deque<io::TextStream::Record> put_back_;
+  std::deque<TextStream::Record> put_back_;
 };
 
 std::string column_name(std::string_view cell) {
@@ -258,9 +258,8 @@ ColumnConfig with_column_names(ColumnConfig roles) {
   return roles;
 }
 
-ChunkReader read_table(const std::shared_ptr<io::TextStream>& stream,
-                       const ManifestConfig& config) {
-  std::vector<io::TextStream::Record> passed;
+ChunkReader read_table(const std::shared_ptr<TextStream>& stream, const ManifestConfig& config) {
+  std::vector<TextStream::Record> passed;
   while (std::ssize(passed) < kMaxTitleLines) {
     const auto line = stream->line();
     if (!line) break;
@@ -274,7 +273,7 @@ ChunkReader read_table(const std::shared_ptr<io::TextStream>& stream,
     choose_columns(*layout, config, fmt::format("{}:{}", stream->name(), line->line));
     const auto rows = std::make_shared<Rows>(stream, *layout);
     if (layout->names_ljspeech_clips) {
-      for (const io::TextStream::Record& above : passed) {
+      for (const TextStream::Record& above : passed) {
         if (is_ljspeech_row(above.text)) rows->put_back(above);
       }
       rows->put_back(*line);
@@ -284,7 +283,7 @@ ChunkReader read_table(const std::shared_ptr<io::TextStream>& stream,
         std::bind_front(&TableLayout::read, *layout));
   }
   if (passed.empty()) throw InputError("{} holds no utterances", stream->name());
-  const io::TextStream::Record& first = passed.front();
+  const TextStream::Record& first = passed.front();
   if (valid_utf8_length(first.text) < first.text.size())
     throw InputError(
         "{}:{}: this is not UTF-8 text. Give a manifest saved as UTF-8; a workbook must be saved "

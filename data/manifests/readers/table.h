@@ -9,6 +9,6 @@ ColumnConfig with_column_names(ColumnConfig roles);
 
 /// CSV or TSV with a header, which may lie below a few lines of title. Throws InputError if no
 /// line is a header.
-ChunkReader read_table(const std::shared_ptr<io::TextStream>& stream, const ManifestConfig& config);
+ChunkReader read_table(const std::shared_ptr<TextStream>& stream, const ManifestConfig& config);
 
 }  // namespace shardvox::data

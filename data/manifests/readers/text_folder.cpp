@@ -33,7 +33,7 @@ class Transcripts {
       if (is_chapter_list(file) || file.parent_path() == shared) {
         add_list(file);
       } else {
-        companions_.emplace(io::composed(file.string()), file);
+        companions_.emplace(to_nfc(file.string()), file);
       }
     }
   }
@@ -42,7 +42,7 @@ class Transcripts {
 
   /// A companion's text is read later. Empty if the recording has no transcript.
   std::optional<Utterance> take(const fs::path& audio, Reading& reading) {
-    if (auto line = listed_.extract(io::composed(audio.stem().string()))) {
+    if (auto line = listed_.extract(to_nfc(audio.stem().string()))) {
       Utterance& utterance = line.mapped();
       utterance.audio.path = audio;
       // LibriSpeech's keys start with the speaker, and AISHELL has a folder for each.
@@ -54,7 +54,7 @@ class Transcripts {
     }
     for (const char* suffix : kCompanionSuffixes) {
       const auto companion =
-          companions_.find(io::composed(fs::path(audio).replace_extension(suffix).string()));
+          companions_.find(to_nfc(fs::path(audio).replace_extension(suffix).string()));
       if (companion == companions_.end()) continue;
       reading.take(fmt::format("*{}", suffix), purpose_of(Role::text));
       return Utterance{.key = audio.filename(), .audio = {audio}, .file = companion->second};
@@ -67,7 +67,7 @@ class Transcripts {
 
  private:
   void add_list(const fs::path& file) {
-    io::TextStream stream(file);
+    TextStream stream(file);
     while (const auto record = stream.line()) {
       std::string_view rest = record->text;
       Utterance line{.key = std::string(take_key(rest)), .file = file, .line = record->line};
@@ -76,7 +76,7 @@ class Transcripts {
       line.has_text = true;
       line.has_spaced_chinese = !is_chapter_list(file);
       fill_or_note(line, [&] { require_utf8(record->text); });
-      if (!listed_.emplace(io::composed(line.key), line).second)
+      if (!listed_.emplace(to_nfc(line.key), line).second)
         throw InputError("{}: the key {:.80} is repeated; keep one", line.where(), line.key);
     }
   }
@@ -90,7 +90,7 @@ void read_companion(Utterance& utterance) {
   std::error_code error;
   const std::uintmax_t bytes = fs::file_size(utterance.file, error);
   if (error) throw InputError("it cannot be read: {}", error.message());
-  if (bytes > io::kMaxRecordBytes) throw InputError("it is longer than 1 MiB");
+  if (bytes > kMaxRecordBytes) throw InputError("it is longer than 1 MiB");
   utterance.text = tidy_spaces(read_text(utterance.file));
   utterance.has_text = true;
 }

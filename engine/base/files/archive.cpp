@@ -7,7 +7,7 @@
 
 #include "engine/base/error.h"
 
-namespace shardvox::io {
+namespace shardvox {
 namespace {
 
 std::string_view or_empty(const char* text) {
@@ -104,4 +104,4 @@ void ZipWriter::check(bool ok) const {
                             "cannot write " + file_.path().string());
 }
 
-}  // namespace shardvox::io
+}  // namespace shardvox

@@ -8,7 +8,7 @@
 
 struct archive;
 
-namespace shardvox::io {
+namespace shardvox {
 
 /// Its failures are InputErrors that name the file.
 class ArchiveReader {
@@ -58,4 +58,4 @@ class ZipWriter {
   std::unique_ptr<archive, int (*)(archive*)> handle_;
 };
 
-}  // namespace shardvox::io
+}  // namespace shardvox

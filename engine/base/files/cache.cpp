@@ -9,9 +9,9 @@
 #include "engine/base/files/file_lock.h"
 #include "engine/base/hash.h"
 
-namespace shardvox::io {
+namespace shardvox {
 
-std::string stamp(const fs::path& path) {
+std::string file_stamp(const fs::path& path) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) return "";
   return fmt::format("{} {}.{}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
@@ -39,4 +39,4 @@ fs::path make_once(const fs::path& cache, std::string_view identity,
   return path;
 }
 
-}  // namespace shardvox::io
+}  // namespace shardvox

@@ -7,7 +7,7 @@
 #include "engine/base/files/file_lock.h"
 #include "engine/base/hash.h"
 
-namespace shardvox::io {
+namespace shardvox {
 namespace {
 
 /// A copy can keep a file's time of modification, but not the time of its inode's last change.
@@ -38,4 +38,4 @@ bool check_once(const fs::path& path, std::string_view claim, int64_t bytes,
   return true;
 }
 
-}  // namespace shardvox::io
+}  // namespace shardvox

@@ -4,7 +4,7 @@
 
 #include "engine/base/files/file.h"
 
-namespace shardvox::io {
+namespace shardvox {
 
 /// Whether `check` passes, which reads `bytes` of a file to test a `claim`, such as its hash. A
 /// pass over many bytes is noted in the cache until the file changes, so other ranks wait for one
@@ -12,4 +12,4 @@ namespace shardvox::io {
 bool check_once(const fs::path& path, std::string_view claim, int64_t bytes,
                 const std::function<bool()>& check, const std::function<void()>& tick);
 
-}  // namespace shardvox::io
+}  // namespace shardvox

@@ -8,7 +8,7 @@
 #include <memory>
 #include <vector>
 
-namespace shardvox::io {
+namespace shardvox {
 
 std::string digest_of(const fs::path& path, const char* algorithm, std::string_view lead,
                       const std::function<void()>& tick) {
@@ -38,4 +38,4 @@ std::string sha256_of(std::string_view bytes) {
   return fmt::format("{:02x}", fmt::join(digest, ""));
 }
 
-}  // namespace shardvox::io
+}  // namespace shardvox

@@ -2,7 +2,7 @@
 
 #include "engine/base/files/file.h"
 
-namespace shardvox::io {
+namespace shardvox {
 
 /// In hexadecimal, of `lead` and then the file. `algorithm` is OpenSSL's name, such as "sha256".
 /// Calls `tick` after each megabyte.
@@ -12,4 +12,4 @@ std::string digest_of(const fs::path& path, const char* algorithm, std::string_v
 /// In hexadecimal.
 std::string sha256_of(std::string_view bytes);
 
-}  // namespace shardvox::io
+}  // namespace shardvox

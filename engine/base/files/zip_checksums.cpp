@@ -8,7 +8,7 @@
 
 #include "engine/base/error.h"
 
-namespace shardvox::io {
+namespace shardvox {
 namespace {
 
 /// A little-endian number in a record, as section 4.3 of PKWARE's APPNOTE lays it out.
@@ -105,4 +105,4 @@ std::uint32_t crc32_of(const PooledFile& file, int64_t offset, int64_t bytes) {
   return static_cast<std::uint32_t>(crc);
 }
 
-}  // namespace shardvox::io
+}  // namespace shardvox

@@ -6,11 +6,11 @@
 
 #include "engine/base/files/pooled_file.h"
 
-namespace shardvox::io {
+namespace shardvox {
 
 /// By the members' names, from the central directory. Throws InputError if that is damaged.
 std::map<std::string, std::uint32_t> read_zip_checksums(const PooledFile& zip);
 
 std::uint32_t crc32_of(const PooledFile& file, int64_t offset, int64_t bytes);
 
-}  // namespace shardvox::io
+}  // namespace shardvox

@@ -17,12 +17,4 @@ inline bool is_ascii(std::string_view text) {
   return std::ranges::all_of(text, [](unsigned char letter) { return letter <= '\x7F'; });
 }
 
-inline std::string lower_case(std::string_view text) {
-  std::string lowered(text);
-  std::ranges::transform(lowered, lowered.begin(), [](char letter) {
-    return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
-  });
-  return lowered;
-}
-
 }  // namespace shardvox

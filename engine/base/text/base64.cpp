@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace shardvox::io {
+namespace shardvox {
 
 std::string to_base64(std::string_view bytes) {
   std::string text(EVP_ENCODE_LENGTH(bytes.size()), '\0');
@@ -25,4 +25,4 @@ std::optional<std::string> from_base64(std::string_view text) {
   return bytes;
 }
 
-}  // namespace shardvox::io
+}  // namespace shardvox

@@ -1,9 +1,9 @@
 #include "engine/base/text/text_stream.h"
 
-#include "engine/base/text/ascii.h"
 #include "engine/base/error.h"
+#include "engine/base/text/ascii.h"
 
-namespace shardvox::io {
+namespace shardvox {
 namespace {
 
 /// Is shown the characters after a JSON object's opening brace, and spots the closing one.
@@ -111,4 +111,4 @@ std::optional<TextStream::Record> TextStream::object() {
   return record;
 }
 
-}  // namespace shardvox::io
+}  // namespace shardvox

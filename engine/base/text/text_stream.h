@@ -1,9 +1,9 @@
 #pragma once
 
-#include "engine/base/text/text_decoder.h"
 #include "engine/base/files/archive.h"
+#include "engine/base/text/text_decoder.h"
 
-namespace shardvox::io {
+namespace shardvox {
 
 /// The most bytes in a line, a table's row or a JSON record.
 inline constexpr std::size_t kMaxRecordBytes = 1 << 20;
@@ -50,4 +50,4 @@ class TextStream {
   bool after_return_ = false;
 };
 
-}  // namespace shardvox::io
+}  // namespace shardvox

@@ -11,7 +11,7 @@
 #include "engine/base/error.h"
 #include "engine/base/files/file.h"
 
-namespace shardvox::io {
+namespace shardvox {
 namespace {
 
 const std::uint8_t* bytes_of(std::string_view text) {
@@ -32,7 +32,7 @@ std::string pcre_message(int code) {
 
 }  // namespace
 
-std::vector<std::string_view> characters(std::string_view text) {
+std::vector<std::string_view> split_characters(std::string_view text) {
   std::vector<std::string_view> found;
   for (; !text.empty(); text.remove_prefix(found.back().size()))
     found.push_back(text.substr(0, std::max<std::size_t>(1, first_length(text))));
@@ -64,7 +64,7 @@ std::string repair_utf8(std::string_view bytes) {
   return text;
 }
 
-std::string normalize(std::string_view text, bool compose, bool compatibility) {
+std::string normalize_unicode(std::string_view text, bool compose, bool compatibility) {
   const auto options = static_cast<utf8proc_option_t>(
       UTF8PROC_STABLE | (compose ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE) |
       (compatibility ? UTF8PROC_COMPAT : 0));
@@ -75,14 +75,14 @@ std::string normalize(std::string_view text, bool compose, bool compatibility) {
   return {mapped, mapped + length};
 }
 
-std::string composed(std::string_view text) {
+std::string to_nfc(std::string_view text) {
   if (valid_utf8_length(text) < text.size()) return std::string(text);
-  return normalize(text, /*compose=*/true, /*compatibility=*/false);
+  return normalize_unicode(text, /*compose=*/true, /*compatibility=*/false);
 }
 
-std::string lower(std::string_view text) {
+std::string lower_case(std::string_view text) {
   std::string result;
-  for (const std::string_view letter : characters(text)) {
+  for (const std::string_view letter : split_characters(text)) {
     utf8proc_int32_t point = 0;
     const bool valid = utf8proc_iterate(bytes_of(letter), std::ssize(letter), &point) > 0;
     result += valid ? to_utf8(utf8proc_tolower(point)) : std::string(letter);
@@ -182,4 +182,4 @@ std::string Rewrites::operator()(std::string_view text) const {
   return result;
 }
 
-}  // namespace shardvox::io
+}  // namespace shardvox

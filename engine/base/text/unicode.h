@@ -6,10 +6,10 @@
 #include <string_view>
 #include <vector>
 
-namespace shardvox::io {
+namespace shardvox {
 
 /// The characters of `text`. A byte that belongs to none counts as one.
-std::vector<std::string_view> characters(std::string_view text);
+std::vector<std::string_view> split_characters(std::string_view text);
 
 std::string to_utf8(char32_t point);
 
@@ -17,13 +17,13 @@ std::string to_utf8(char32_t point);
 std::string repair_utf8(std::string_view bytes);
 
 /// NFC, NFD, NFKC or NFKD.
-std::string normalize(std::string_view text, bool compose, bool compatibility);
+std::string normalize_unicode(std::string_view text, bool compose, bool compatibility);
 
 /// NFC. Bytes that are not UTF-8, as a file's name may be, stay as they are.
-std::string composed(std::string_view text);
+std::string to_nfc(std::string_view text);
 
 /// A letter at a time.
-std::string lower(std::string_view text);
+std::string lower_case(std::string_view text);
 
 std::vector<std::string_view> split_at_spaces(std::string_view text);
 
@@ -70,4 +70,4 @@ class Rewrites {
   std::vector<std::pair<Regex, std::string>> rules_;
 };
 
-}  // namespace shardvox::io
+}  // namespace shardvox

@@ -7,7 +7,7 @@ namespace shardvox::asr {
 /// What a row of logits goes on from.
 struct Prefix {
   const Turn* turn;
-  const hub::TokenIds* tokens;
+  const formats::TokenIds* tokens;
 };
 
 /// The `count` likeliest tokens that the prompt allows for each row, the likeliest first. On a GPU

@@ -9,7 +9,7 @@ void append_text(std::string& text, const std::string& more) {
     constexpr std::size_t kMostCharacterBytes = 4;
     const std::string end = text.substr(text.size() - std::min(text.size(), kMostCharacterBytes));
     const std::string seam =
-        fmt::format("{} {}", io::characters(end).back(), io::characters(more).front());
+        fmt::format("{} {}", split_characters(end).back(), split_characters(more).front());
     if (data::Cleanup{{"chinese_spaces"}}(seam) == seam) text += ' ';
   }
   text += more;

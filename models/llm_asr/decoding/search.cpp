@@ -8,7 +8,7 @@ constexpr int64_t kLongestPhrase = 32;
 constexpr int64_t kSpareCandidates = 3;  // beams that end make room for others
 
 /// How many of the last tokens are further copies of a phrase that has come too often.
-int64_t looped_tokens(const hub::TokenIds& tokens, int64_t max_repeats) {
+int64_t looped_tokens(const formats::TokenIds& tokens, int64_t max_repeats) {
   if (max_repeats == 0) return 0;
   const int64_t longest = std::min(kLongestPhrase, std::ssize(tokens) / (max_repeats + 1));
   for (int64_t phrase = 1; phrase <= longest; ++phrase) {
@@ -56,7 +56,7 @@ void Search::extend(std::span<const Candidates> candidates) {
   int64_t place = 0;
   for (const auto& [score, option] : options) {
     if (std::ssize(beams_) == width || (place > 0 && score <= kImpossible)) break;
-    hub::TokenIds tokens = option.beam->tokens;
+    formats::TokenIds tokens = option.beam->tokens;
     tokens.push_back(option.token);
     const int64_t length = std::ssize(tokens);
     const bool stopped = prompt_->stops(option.token);

@@ -24,7 +24,7 @@ struct Likelihood {
 };
 
 struct Decoded {
-  hub::TokenIds tokens;
+  formats::TokenIds tokens;
   bool cut = false;  ///< it reached the length bound or a loop, not the stop token
   Likelihood likelihood;
 
@@ -45,7 +45,7 @@ using Candidates = std::vector<Candidate>;
 class Search {
  public:
   struct Beam {
-    hub::TokenIds tokens;
+    formats::TokenIds tokens;
     std::vector<int64_t> slots;  ///< in the cache, one for each token
     double score = 0;
   };

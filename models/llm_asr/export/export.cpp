@@ -214,7 +214,7 @@ class Exporter {
 
   void write_weight_file(const Layout& layout, const fs::path& to, const Weights& stored) const {
     if (layout.format == Layout::Format::torch) {
-      hub::write_torch_file(to / layout.weight_file, stored, tick_);
+      formats::write_torch_file(to / layout.weight_file, stored, tick_);
     } else {
       write_safetensors(to / layout.weight_file, stored, tick_);
     }

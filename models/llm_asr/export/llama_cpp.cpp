@@ -119,13 +119,13 @@ Json audio_metadata(const LlamaCppModel& model, int64_t outputs) {
 
 /// The model's prompt around the last message, which should be the audio alone.
 std::string chat_template(const LlamaCppModel& model, const SpeechLlm& llm) {
-  const hub::Tokenizer& tokenizer = llm.tokenizer();
+  const formats::Tokenizer& tokenizer = llm.tokenizer();
   const Turn turn = llm.prompt().for_decoding({});
   const auto encode = [&](const std::string& text) {
-    return tokenizer.encode(text, hub::Tokenizer::Specials::recognised);
+    return tokenizer.encode(text, formats::Tokenizer::Specials::recognised);
   };
-  const hub::TokenIds opening = encode(model.before_audio);
-  const hub::TokenIds closing = encode(model.after_audio);
+  const formats::TokenIds opening = encode(model.before_audio);
+  const formats::TokenIds closing = encode(model.after_audio);
   const std::span before(turn.before);
   const std::span after(turn.after);
   if (before.size() < opening.size() || after.size() < closing.size() ||
@@ -159,9 +159,9 @@ void write_for_llama_cpp(const LlamaCppModel& model, const SpeechLlm& llm, const
   Json metadata = decoder_metadata(config);
   metadata.update(gguf_tokenizer(llm));
   metadata["tokenizer.chat_template"] = chat_template(model, llm);
-  hub::write_gguf(folder / "model.gguf", metadata, decoder_tensors(config, text), tick);
-  hub::write_gguf(folder / "mmproj.gguf", audio_metadata(model, config.width),
-                  ggml_tensors(audio, audio_names()), tick);
+  formats::write_gguf(folder / "model.gguf", metadata, decoder_tensors(config, text), tick);
+  formats::write_gguf(folder / "mmproj.gguf", audio_metadata(model, config.width),
+                      ggml_tensors(audio, audio_names()), tick);
 }
 
 /// Not llama-mtmd-cli, which may exit before it has printed the last words.

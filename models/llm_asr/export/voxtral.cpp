@@ -75,7 +75,7 @@ void write_voxtral(const JsonObject& whisper_config, const JsonObject& llm_confi
 
   const Turn turn = llm.prompt().for_decoding({});
   const int64_t placeholder = audio_token(llm, turn);
-  hub::TokenIds prompt = turn.before;
+  formats::TokenIds prompt = turn.before;
   prompt.insert(prompt.end(), llm.audio_rows(llm.encoder().max_samples()), placeholder);
   prompt.insert(prompt.end(), turn.after.begin(), turn.after.end());
   const int64_t stacked_width = llm.architecture().stack * llm.encoder().width();

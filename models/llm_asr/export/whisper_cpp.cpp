@@ -28,11 +28,11 @@ Renames openai_names() {
 }
 
 /// whisper.cpp names the special tokens itself.
-std::vector<std::string> text_tokens(const hub::Tokenizer& tokenizer) {
-  hub::Pieces tokens;
+std::vector<std::string> text_tokens(const formats::Tokenizer& tokenizer) {
+  formats::Pieces tokens;
   const int64_t count = tokenizer.find("<|endoftext|>").value_or(tokenizer.size());
   for (int64_t id = 0; id < count; ++id) tokens.push_back(tokenizer.token(id));
-  return hub::decode_bytes()(tokens, /*first=*/true);
+  return formats::decode_bytes()(tokens, /*first=*/true);
 }
 
 void write_for_whisper_cpp(const JsonObject& config, const SpeechLlm& llm, const Weights& weights,
@@ -49,7 +49,7 @@ void write_for_whisper_cpp(const JsonObject& config, const SpeechLlm& llm, const
   const int64_t bins = config.size("num_mel_bins");
   const at::Tensor filters = slaney_filters(bins).t().contiguous();
   const std::span values(filters.const_data_ptr<float>(), filters.numel());
-  hub::write_whisper_cpp(
+  formats::write_whisper_cpp(
       folder / "ggml-model.bin",
       {.sizes = {.vocabulary = config.size("vocab_size"),
                  .audio_context = config.size("max_source_positions"),

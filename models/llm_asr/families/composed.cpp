@@ -3,15 +3,15 @@
 #include "models/llm_asr/encoders/waveform.h"
 #include "models/llm_asr/encoders/whisper.h"
 #include "models/llm_asr/export/llama_cpp.h"
-#include "models/llm_asr/export/voxtral.h"
 #include "models/llm_asr/export/python_loader.h"
+#include "models/llm_asr/export/voxtral.h"
 #include "models/llm_asr/families/registry.h"
-#include "models/llm_asr/weights/trainer_names.h"
 #include "models/llm_asr/projectors/osum.h"
 #include "models/llm_asr/projectors/stack.h"
 #include "models/llm_asr/projectors/transformer.h"
 #include "models/llm_asr/projectors/voxtral.h"
 #include "models/llm_asr/prompts/template_prompt.h"
+#include "models/llm_asr/weights/trainer_names.h"
 
 namespace shardvox::asr {
 namespace {

@@ -64,7 +64,8 @@ struct FirstRun {
 
 struct Family {
   /// It fills in the architecture's keys for the prompt. The tokenizer must outlive the result.
-  using PromptMaker = std::function<std::unique_ptr<Prompt>(const hub::Tokenizer&, Architecture&)>;
+  using PromptMaker =
+      std::function<std::unique_ptr<Prompt>(const formats::Tokenizer&, Architecture&)>;
 
   /// A program that serves the model from files of its own.
   struct Runtime {

@@ -4,9 +4,9 @@
 #include "models/llm_asr/decoders/llama.h"
 #include "models/llm_asr/encoders/sanm.h"
 #include "models/llm_asr/families/registry.h"
-#include "models/llm_asr/weights/trainer_names.h"
 #include "models/llm_asr/projectors/transformer.h"
 #include "models/llm_asr/prompts/template_prompt.h"
+#include "models/llm_asr/weights/trainer_names.h"
 
 namespace shardvox::asr {
 namespace {
@@ -177,7 +177,7 @@ PromptStyle nano_prompt() {
 Family open_fun_asr_nano(const hub::Repository& files, const Architecture& architecture) {
   const std::optional<fs::path> json = files.find("config.json");
   const bool came_from_funasr = !json || !JsonObject::read(*json).has("model_type");
-  const JsonObject whole = came_from_funasr ? hub::read_yaml(files.find("config.yaml").value())
+  const JsonObject whole = came_from_funasr ? formats::read_yaml(files.find("config.yaml").value())
                                             : JsonObject::read(*json);
   NanoConfig config =
       came_from_funasr ? from_funasr(whole) : from_transformers(whole, read_front_end(files));

@@ -1,4 +1,4 @@
-#include "engine/base/text/ascii.h"
+#include "engine/base/text/unicode.h"
 #include "models/llm_asr/decoders/llama.h"
 #include "models/llm_asr/encoders/layers.h"
 #include "models/llm_asr/encoders/qwen3_audio.h"

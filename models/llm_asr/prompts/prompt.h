@@ -11,10 +11,10 @@ inline constexpr float kImpossible = -1e30F;
 
 /// The tokens around the audio, and those that are scored.
 struct Turn {
-  hub::TokenIds before;
-  hub::TokenIds after;
-  hub::TokenIds answer;  ///< ends in the stop token; empty for decoding
-  bool timed = false;    ///< the answer has timestamps
+  formats::TokenIds before;
+  formats::TokenIds after;
+  formats::TokenIds answer;  ///< ends in the stop token; empty for decoding
+  bool timed = false;        ///< the answer has timestamps
   /// The target in place of the answer's first token, which stays the next input.
   std::optional<int64_t> first_label;
 };
@@ -60,19 +60,19 @@ class Prompt {
   /// trained as the family marks no speech.
   virtual Turn for_training(const data::Utterance& utterance) const = 0;
   virtual Turn for_decoding(const data::Utterance& utterance) const = 0;
-  virtual Transcript read(const Turn& turn, hub::TokenIds output) const = 0;
+  virtual Transcript read(const Turn& turn, formats::TokenIds output) const = 0;
   /// Null if the model writes no timestamps.
   virtual const TimedPrompt* timestamps() const { return nullptr; }
 
   virtual bool stops(int64_t token) const = 0;
   /// All that constrain() would rule out, which a GPU can then do itself. None if that takes more
   /// than a short list, so that every token's score is needed on the host.
-  virtual std::optional<std::span<const int64_t>> ruled_out(const Turn& /*turn*/,
-                                                            const hub::TokenIds& /*output*/) const {
+  virtual std::optional<std::span<const int64_t>> ruled_out(
+      const Turn& /*turn*/, const formats::TokenIds& /*output*/) const {
     return std::span<const int64_t>();
   }
   /// Sets to kImpossible the log-probabilities of the tokens that may not follow `output`.
-  virtual void constrain(const Turn& /*turn*/, const hub::TokenIds& /*output*/,
+  virtual void constrain(const Turn& /*turn*/, const formats::TokenIds& /*output*/,
                          std::span<float> /*scores*/) const {}
 
   /// Whether an utterance's "prompt", "system" or "hotwords" reaches the model.

@@ -10,7 +10,7 @@
 namespace shardvox::asr {
 namespace {
 
-using Specials = hub::Tokenizer::Specials;
+using Specials = formats::Tokenizer::Specials;
 using Fields = std::map<std::string, std::string>;
 
 constexpr std::string_view kAudio = "{audio}";
@@ -44,10 +44,10 @@ constexpr std::array kPresets{
 /// a user's value that spells a special token, which must stay text.
 class Builder {
  public:
-  Builder(const hub::Tokenizer& tokenizer, const Fields& fields)
+  Builder(const formats::Tokenizer& tokenizer, const Fields& fields)
       : tokenizer_(tokenizer), fields_(fields) {}
 
-  hub::TokenIds build(std::string_view text) {
+  formats::TokenIds build(std::string_view text) {
     ids_.clear();
     add(text, /*value=*/nullptr, /*depth=*/0);
     flush();
@@ -99,7 +99,7 @@ class Builder {
   }
 
   void add_value(const std::string& value) {
-    const hub::TokenIds plain = tokenizer_.encode(value, Specials::plain_text);
+    const formats::TokenIds plain = tokenizer_.encode(value, Specials::plain_text);
     if (plain == tokenizer_.encode(value, Specials::recognised)) {
       pending_ += value;
       return;
@@ -109,18 +109,18 @@ class Builder {
   }
 
   void flush() {
-    const hub::TokenIds encoded = tokenizer_.encode(pending_, Specials::recognised);
+    const formats::TokenIds encoded = tokenizer_.encode(pending_, Specials::recognised);
     ids_.insert(ids_.end(), encoded.begin(), encoded.end());
     pending_.clear();
   }
 
-  const hub::Tokenizer& tokenizer_;
+  const formats::Tokenizer& tokenizer_;
   const Fields& fields_;
   std::string pending_;
-  hub::TokenIds ids_;
+  formats::TokenIds ids_;
 };
 
-void append(hub::TokenIds& to, const hub::TokenIds& more) {
+void append(formats::TokenIds& to, const formats::TokenIds& more) {
   to.insert(to.end(), more.begin(), more.end());
 }
 
@@ -136,11 +136,12 @@ bool use_preset(PromptStyle& style, const std::string& name) {
 class TemplatePrompt final : public Prompt {
  public:
   /// `language` is data.language.
-  TemplatePrompt(const hub::Tokenizer& tokenizer, PromptStyle style, const std::string& language);
+  TemplatePrompt(const formats::Tokenizer& tokenizer, PromptStyle style,
+                 const std::string& language);
 
   Turn for_training(const data::Utterance& utterance) const override;
   Turn for_decoding(const data::Utterance& utterance) const override;
-  Transcript read(const Turn& turn, hub::TokenIds output) const override;
+  Transcript read(const Turn& turn, formats::TokenIds output) const override;
 
   bool stops(int64_t token) const override { return token == stop_ || token == other_stop_; }
   bool has_place_for(std::string_view field) const override;
@@ -156,9 +157,9 @@ class TemplatePrompt final : public Prompt {
 
   Turn around_audio(const data::Utterance& utterance) const;
   std::string language_of(const data::Utterance& utterance) const;
-  hub::TokenIds language_lead(const std::string& language) const;
+  formats::TokenIds language_lead(const std::string& language) const;
 
-  const hub::Tokenizer& tokenizer_;
+  const formats::Tokenizer& tokenizer_;
   PromptStyle style_;
   std::string language_;
   int64_t stop_ = 0;
@@ -167,7 +168,7 @@ class TemplatePrompt final : public Prompt {
   Turn plain_;  ///< for an utterance with no fields of its own
 };
 
-TemplatePrompt::TemplatePrompt(const hub::Tokenizer& tokenizer, PromptStyle style,
+TemplatePrompt::TemplatePrompt(const formats::Tokenizer& tokenizer, PromptStyle style,
                                const std::string& language)
     : tokenizer_(tokenizer),
       style_(std::move(style)),
@@ -228,8 +229,8 @@ Turn TemplatePrompt::around_audio(const data::Utterance& utterance) const {
   return {builder.build(text.substr(0, at)), builder.build(text.substr(at + kAudio.size()))};
 }
 
-hub::TokenIds TemplatePrompt::language_lead(const std::string& language) const {
-  hub::TokenIds ids =
+formats::TokenIds TemplatePrompt::language_lead(const std::string& language) const {
+  formats::TokenIds ids =
       tokenizer_.encode("language " + (language.empty() ? "None" : language), Specials::plain_text);
   ids.push_back(*mark_);
   return ids;
@@ -252,21 +253,21 @@ Turn TemplatePrompt::for_decoding(const data::Utterance& utterance) const {
   return turn;
 }
 
-Transcript TemplatePrompt::read(const Turn& /*turn*/, hub::TokenIds output) const {
+Transcript TemplatePrompt::read(const Turn& /*turn*/, formats::TokenIds output) const {
   std::string language = mark_ ? language_ : "";
   if (const auto mark = std::ranges::find(output, mark_.value_or(-1)); mark != output.end()) {
     const std::string lead = data::tidy_spaces(tokenizer_.decode({output.begin(), mark}));
     language = lead.substr(lead.find(' ') + 1);
     output.erase(output.begin(), mark + 1);
   }
-  const std::string text = io::replace_all(tokenizer_.decode(output), style_.no_speech_text, " ");
+  const std::string text = replace_all(tokenizer_.decode(output), style_.no_speech_text, " ");
   return {data::tidy_spaces(text), language};
 }
 
 }  // namespace
 
 Family::PromptMaker template_prompt(PromptStyle style, const Decoder& decoder) {
-  return [family_style = std::move(style), eos = decoder.eos()](const hub::Tokenizer& tokenizer,
+  return [family_style = std::move(style), eos = decoder.eos()](const formats::Tokenizer& tokenizer,
                                                                 Architecture& architecture) {
     if (architecture.no_speech == false)
       throw InputError(

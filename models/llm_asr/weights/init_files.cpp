@@ -2,8 +2,8 @@
 
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
-#include "formats/pytorch/torch_file.h"
 #include "engine/base/text/unicode.h"
+#include "formats/pytorch/torch_file.h"
 #include "lora/peft_config.h"
 #include "models/llm_asr/weights/saved_model.h"
 
@@ -69,7 +69,7 @@ Weights without_adapter_wrappers(const Weights& stored) {
                                          {".base_layer.", "."},
                                          {".lora_A.default.", ".lora_A."},
                                          {".lora_B.default.", ".lora_B."}})
-      name = io::replace_all(name, wrapped, plain);
+      name = replace_all(name, wrapped, plain);
     if (name.ends_with(".lora_A") || name.ends_with(".lora_B")) name += ".weight";
     weights[name] = weight;
   }
@@ -174,7 +174,7 @@ std::map<std::string, std::string> adapted_modules(const SpeechLlm& llm, const I
 lora::Specs recorded_adapters(const fs::path& path,
                               const std::map<std::string, std::string>& modules) {
   if (modules.empty()) return {};
-  const std::optional<fs::path> checkpoint = hub::find_deepspeed_checkpoint(path);
+  const std::optional<fs::path> checkpoint = formats::find_deepspeed_checkpoint(path);
   const fs::path folder =
       checkpoint ? fs::canonical(*checkpoint).parent_path() : path.parent_path();
   lora::Specs specs;
@@ -191,13 +191,13 @@ lora::Specs recorded_adapters(const fs::path& path,
 }
 
 Weights read_stored_tensors(const fs::path& path) {
-  if (const auto checkpoint = hub::find_deepspeed_checkpoint(path))
-    return hub::read_deepspeed_weights(*checkpoint);
+  if (const auto checkpoint = formats::find_deepspeed_checkpoint(path))
+    return formats::read_deepspeed_weights(*checkpoint);
   if (fs::is_directory(path))
     throw InputError(
         "model.init: {} is a folder, but no DeepSpeed checkpoint; give a file of weights in it",
         path.string());
-  return hub::read_weight_file(path);
+  return formats::read_weight_file(path);
 }
 
 /// Leaves only the moments of parameters that train.
@@ -271,23 +271,23 @@ std::vector<StartingWeights> read_init_files(const SpeechLlm& llm,
   return all;
 }
 
-std::optional<hub::AdamState> read_init_optimizer(const SpeechLlm& llm,
-                                                  const std::vector<InitFile>& files,
-                                                  Activity& activity) {
+std::optional<formats::AdamState> read_init_optimizer(const SpeechLlm& llm,
+                                                      const std::vector<InitFile>& files,
+                                                      Activity& activity) {
   const auto has_optimizer = [](const InitFile& file) { return file.optimizer.value_or(false); };
   const auto file = std::ranges::find_if(files, has_optimizer);
   if (file == files.end()) return std::nullopt;
   if (std::ranges::count_if(files, has_optimizer) > 1)
     throw InputError("model.init: only one entry can have `optimizer`");
   const std::optional<fs::path> checkpoint =
-      hub::find_deepspeed_checkpoint(hub::local_copy("model.init", file->path, activity));
+      formats::find_deepspeed_checkpoint(hub::local_copy("model.init", file->path, activity));
   if (!checkpoint)
     throw InputError(
         "model.init: `optimizer` needs a DeepSpeed checkpoint's folder, and {} is none",
         file->path.text);
 
-  const Naming scopes = scope_rules(*file, hub::read_deepspeed_weights(*checkpoint));
-  hub::AdamState adam = hub::read_deepspeed_optimizer(*checkpoint);
+  const Naming scopes = scope_rules(*file, formats::read_deepspeed_weights(*checkpoint));
+  formats::AdamState adam = formats::read_deepspeed_optimizer(*checkpoint);
   const Weights means = select_tensors(llm, *file, scopes, adam.means).weights;
   adam.means = means;
   adam.variances = select_tensors(llm, *file, scopes, adam.variances).weights;

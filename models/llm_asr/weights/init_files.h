@@ -28,9 +28,9 @@ std::vector<StartingWeights> read_init_files(const SpeechLlm& llm,
 
 /// From the one that asks for its optimizer's state, if any does: the moments of exactly the
 /// parameters that train.
-std::optional<hub::AdamState> read_init_optimizer(const SpeechLlm& llm,
-                                                  const std::vector<InitFile>& files,
-                                                  Activity& activity);
+std::optional<formats::AdamState> read_init_optimizer(const SpeechLlm& llm,
+                                                      const std::vector<InitFile>& files,
+                                                      Activity& activity);
 
 /// Gives the matrices that nothing has loaded another random start, and their biases zeros.
 void apply_initializer(nn::Model& model, const std::string& kind);

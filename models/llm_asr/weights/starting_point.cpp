@@ -33,7 +33,7 @@ lora::PeftAdapter read_adapter(const SpeechLlm& llm, const fs::path& folder) {
         "lora.init_from: {} has no adapter_model.safetensors or adapter_model.bin; give the folder "
         "that PEFT's save_pretrained() wrote",
         folder.string());
-  return lora::read_peft(file, hub::read_weight_file(file), llm.adapter_targets(),
+  return lora::read_peft(file, formats::read_weight_file(file), llm.adapter_targets(),
                          [&](const std::string& name) { return own_name(llm, name); });
 }
 

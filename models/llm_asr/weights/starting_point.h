@@ -1,7 +1,7 @@
 #pragma once
 
-#include "models/llm_asr/weights/saved_model.h"
 #include "models/llm_asr/speech_llm.h"
+#include "models/llm_asr/weights/saved_model.h"
 
 namespace shardvox::asr {
 

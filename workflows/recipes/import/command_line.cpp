@@ -2,9 +2,9 @@
 
 #include <ranges>
 
-#include "engine/base/text/ascii.h"
-#include "hub/repository.h"
+#include "engine/base/text/unicode.h"
 #include "formats/yaml.h"
+#include "hub/repository.h"
 #include "workflows/setup/run_config.h"
 
 namespace shardvox::asr {
@@ -15,11 +15,11 @@ constexpr const char* kCommandLine = "the command line";
 /// Text stays as it is typed, unless it is a number, a flag, nothing, or in brackets or quotes.
 Json parse_word(const std::string& word) {
   if (word == "None" || word == "null") return nullptr;
-  if (word.find_first_of("[{\"'") == 0) return hub::parse_yaml(word, kCommandLine);
+  if (word.find_first_of("[{\"'") == 0) return formats::parse_yaml(word, kCommandLine);
   const bool is_simple = std::ranges::all_of(word, [](unsigned char letter) {
     return std::isalnum(letter) != 0 || letter == '.' || letter == '-' || letter == '+';
   });
-  const Json value = is_simple ? hub::parse_yaml(word, kCommandLine) : Json();
+  const Json value = is_simple ? formats::parse_yaml(word, kCommandLine) : Json();
   return value.is_number() || value.is_boolean() ? value : Json(word);
 }
 
@@ -89,7 +89,7 @@ class References {
   /// References let a short text stand for an endless one.
   void count(std::size_t bytes) {
     bytes_ += bytes;
-    if (values_ > kMostValues || bytes_ > hub::kMostExpandedBytes)
+    if (values_ > kMostValues || bytes_ > formats::kMostExpandedBytes)
       throw InputError("{} is too large for a config, with its ${{...}} references expanded",
                        root_.where());
   }
@@ -238,7 +238,7 @@ Json over_models_own_config(Json recipe, Activity& activity) {
   if (!file)
     throw InputError(
         "{} has no config.yaml of FunASR's. For a config that suits it, try `shardvox init`", name);
-  Json whole = hub::read_yaml(*file, is_name_key).json();
+  Json whole = formats::read_yaml(*file, is_name_key).json();
   recipe.erase("model");
   merge_overrides(whole, recipe);
   // Fun-ASR-Nano's weights are its base. Any other model's go over its parts' own.
@@ -254,7 +254,7 @@ Json over_models_own_config(Json recipe, Activity& activity) {
 RecipeCommand read_recipe_command(const std::vector<std::string>& words, Activity& activity) {
   RecipeWords sorted(words);
   const fs::path file = sorted.take_file();
-  Json recipe = file.empty() ? Json::object() : hub::read_yaml(file, is_name_key).json();
+  Json recipe = file.empty() ? Json::object() : formats::read_yaml(file, is_name_key).json();
   merge_overrides(recipe, sorted.overrides());
   if (file.empty() && !recipe.contains("model"))
     throw InputError("import needs a recipe's YAML file, or FunASR's ++model=NAME");

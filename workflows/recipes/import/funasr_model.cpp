@@ -1,6 +1,6 @@
 #include <regex>
 
-#include "engine/base/text/ascii.h"
+#include "engine/base/text/unicode.h"
 #include "hub/modelscope.h"
 #include "workflows/recipes/import/trainers.h"
 

@@ -3,10 +3,10 @@
 #include <ranges>
 #include <regex>
 
-#include "engine/base/text/controls.h"
 #include "engine/base/log.h"
-#include "engine/nn/model.h"
+#include "engine/base/text/controls.h"
 #include "engine/base/text/unicode.h"
+#include "engine/nn/model.h"
 #include "workflows/setup/deepspeed_config.h"
 
 namespace shardvox::asr {
@@ -30,7 +30,7 @@ JsonObject with_dotted_keys(const JsonObject& tree) {
 
 /// A line end in a recipe's key would end the comment that quotes it.
 std::string on_one_line(const std::string& text) {
-  return io::replace_all(escape_controls(text), "\n", "\\n");
+  return replace_all(escape_controls(text), "\n", "\\n");
 }
 
 /// A recipe's value for a message. One that may be a secret, such as wandb_token, is left out.

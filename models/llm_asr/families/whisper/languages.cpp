@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "engine/base/text/ascii.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::asr {
 

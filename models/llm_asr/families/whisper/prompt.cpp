@@ -3,15 +3,15 @@
 #include <mutex>
 
 #include "data/text/cleanup.h"
-#include "engine/base/text/ascii.h"
 #include "engine/base/log.h"
+#include "engine/base/text/unicode.h"
 #include "models/llm_asr/families/whisper/languages.h"
 #include "models/llm_asr/families/whisper/tokens.h"
 
 namespace shardvox::asr {
 namespace {
 
-using hub::TokenIds;
+using formats::TokenIds;
 
 /// "nl" for <|nl|>.
 std::string without_brackets(std::string token) {
@@ -31,7 +31,7 @@ void take_defaults(const JsonObject& generation, Architecture& architecture) {
 
 class WhisperPrompt final : public Prompt, public TimedPrompt {
  public:
-  WhisperPrompt(const hub::Tokenizer& tokenizer, WhisperTokens tokens, int64_t context,
+  WhisperPrompt(const formats::Tokenizer& tokenizer, WhisperTokens tokens, int64_t context,
                 const Architecture& architecture)
       : tokenizer_(tokenizer),
         tokens_(std::move(tokens)),
@@ -183,7 +183,7 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
   /// Whisper writes a space before its first word.
   TokenIds words(const std::string& text) const {
     if (text.empty()) return {};
-    return tokenizer_.encode(" " + text, hub::Tokenizer::Specials::all_added_plain);
+    return tokenizer_.encode(" " + text, formats::Tokenizer::Specials::all_added_plain);
   }
 
   /// In scripts such as Chinese and Thai that space would be a token by itself, with which decoding
@@ -279,7 +279,7 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
     return timed;
   }
 
-  const hub::Tokenizer& tokenizer_;
+  const formats::Tokenizer& tokenizer_;
   WhisperTokens tokens_;
   int64_t context_;
   int64_t task_;
@@ -293,7 +293,7 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
 }  // namespace
 
 Family::PromptMaker whisper_prompt(const JsonObject& generation, const Decoder& decoder) {
-  return [generation, &decoder](const hub::Tokenizer& tokenizer, Architecture& architecture) {
+  return [generation, &decoder](const formats::Tokenizer& tokenizer, Architecture& architecture) {
     if (!architecture.prompt.empty() || !architecture.stop_token.empty())
       throw InputError(
           "Whisper's prompt is fixed, so leave out model.prompt and model.stop_token. An "

@@ -8,7 +8,7 @@ namespace {
 constexpr double kTimestampsPerSecond = 50;
 constexpr int64_t kEnglishOnlyVocabulary = 51864;
 
-int64_t id_of(const hub::Tokenizer& tokenizer, const std::string& token) {
+int64_t id_of(const formats::Tokenizer& tokenizer, const std::string& token) {
   if (const std::optional<int64_t> id = tokenizer.find(token)) return *id;
   throw InputError("the model's tokenizer has no token {}; use Whisper's own tokenizer.json",
                    token);
@@ -34,7 +34,7 @@ float log_sum_exp(std::span<const float> scores) {
 
 }  // namespace
 
-WhisperTokens::WhisperTokens(const hub::Tokenizer& tokenizer, const JsonObject& generation,
+WhisperTokens::WhisperTokens(const formats::Tokenizer& tokenizer, const JsonObject& generation,
                              int64_t size)
     : vocabulary(size),
       end_of_text(id_of(tokenizer, "<|endoftext|>")),

@@ -9,7 +9,7 @@ namespace shardvox::asr {
 /// controls, and from <|notimestamps|> on to the timestamps. large-v3 has one more language, so
 /// they are found by name.
 struct WhisperTokens {
-  WhisperTokens(const hub::Tokenizer& tokenizer, const JsonObject& generation, int64_t size);
+  WhisperTokens(const formats::Tokenizer& tokenizer, const JsonObject& generation, int64_t size);
 
   int64_t first_language() const { return start_of_transcript + 1; }
   int64_t likeliest_language(std::span<const float> scores) const;
