@@ -1,7 +1,7 @@
 shardvox_library(base
-  SOURCES base/byte_size.cpp base/error.cpp base/foreign_keys.cpp base/hash.cpp base/json.cpp
-          base/log.cpp base/process.cpp base/safetensors.cpp base/settings.cpp base/trace.cpp
-          base/weights.cpp
+  SOURCES base/byte_size.cpp base/error.cpp base/foreign_keys.cpp base/hash.cpp base/heartbeat.cpp
+          base/json.cpp base/log.cpp base/process.cpp base/safetensors.cpp base/settings.cpp
+          base/trace.cpp base/weights.cpp
           base/files/archive.cpp base/files/cache.cpp base/files/check_once.cpp
           base/files/digest.cpp base/files/file.cpp base/files/file_lock.cpp
           base/files/pooled_file.cpp base/files/rclone.cpp base/files/shared_reads.cpp

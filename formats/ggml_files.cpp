@@ -1,5 +1,7 @@
 #include "formats/ggml_files.h"
 
+#include "engine/base/heartbeat.h"
+
 #include <ranges>
 
 namespace shardvox::formats {
@@ -37,10 +39,10 @@ int64_t stored_bytes(const Weight& weight) {
   return element_count(weight.shape) * kernels::size_of(weight.type);
 }
 
-void write_elements(File& file, const Weight& weight, const std::function<void()>& tick) {
+void write_elements(File& file, const Weight& weight) {
   weight.stream_bytes([&](std::span<const std::byte> bytes) {
     file.write(bytes);
-    tick();
+    heartbeat();
   });
 }
 
@@ -82,8 +84,7 @@ std::string gguf_padding(int64_t bytes) {
 
 }  // namespace
 
-void write_gguf(const fs::path& path, const Json& metadata, const Weights& tensors,
-                const std::function<void()>& tick) {
+void write_gguf(const fs::path& path, const Json& metadata, const Weights& tensors) {
   constexpr uint32_t kVersion = 3;
   Fields header;
   header.add_bytes("GGUF");
@@ -107,14 +108,13 @@ void write_gguf(const fs::path& path, const Json& metadata, const Weights& tenso
   File file(path, File::Mode::create);
   file.write(header.bytes() + gguf_padding(std::ssize(header.bytes())));
   for (const auto& [name, weight] : tensors) {
-    write_elements(file, weight, tick);
+    write_elements(file, weight);
     file.write(gguf_padding(stored_bytes(weight)));
   }
   file.sync();
 }
 
-void write_whisper_cpp(const fs::path& path, const WhisperCppModel& model,
-                       const std::function<void()>& tick) {
+void write_whisper_cpp(const fs::path& path, const WhisperCppModel& model) {
   File file(path, File::Mode::create);
   const WhisperCppModel::Sizes& sizes = model.sizes;
   Fields header;
@@ -126,7 +126,7 @@ void write_whisper_cpp(const fs::path& path, const WhisperCppModel& model,
   header.add<int32_t>(GgmlType::f16);
   for (const int64_t size : model.mel_filters.shape) header.add<int32_t>(size);
   file.write(header.bytes());
-  write_elements(file, model.mel_filters, tick);
+  write_elements(file, model.mel_filters);
 
   Fields vocabulary;
   vocabulary.add<int32_t>(model.tokens.size());
@@ -141,7 +141,7 @@ void write_whisper_cpp(const fs::path& path, const WhisperCppModel& model,
     for (const int64_t size : weight.shape | std::views::reverse) tensor.add<int32_t>(size);
     tensor.add_bytes(name);
     file.write(tensor.bytes());
-    write_elements(file, weight, tick);
+    write_elements(file, weight);
   }
   file.sync();
 }

@@ -9,8 +9,7 @@ namespace shardvox::formats {
 
 /// GGUF, version 3. A value of `metadata` is a string, a boolean, a 32-bit number, or a list of
 /// strings or of integers.
-void write_gguf(const fs::path& path, const Json& metadata, const Weights& tensors,
-                const std::function<void()>& tick);
+void write_gguf(const fs::path& path, const Json& metadata, const Weights& tensors);
 
 struct WhisperCppModel {
   /// In the file's order.
@@ -33,7 +32,6 @@ struct WhisperCppModel {
   Weights tensors;                  ///< with the matrices in fp16
 };
 
-void write_whisper_cpp(const fs::path& path, const WhisperCppModel& model,
-                       const std::function<void()>& tick);
+void write_whisper_cpp(const fs::path& path, const WhisperCppModel& model);
 
 }  // namespace shardvox::formats

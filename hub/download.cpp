@@ -6,6 +6,7 @@
 #include "engine/base/error.h"
 #include "engine/base/files/check_once.h"
 #include "engine/base/files/digest.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/base/safetensors.h"
 
@@ -52,17 +53,16 @@ void take_head_start(const fs::path& path, const fs::path& own, int64_t size) {
   }
 }
 
-bool matches_hash(const RemoteFile& file, const File& content, Activity& activity) {
+bool matches_hash(const RemoteFile& file, const File& content) {
   constexpr std::size_t kSha256Digits = 64;
   constexpr std::size_t kSha1Digits = 40;
-  const auto tick = [&] { activity.tick(); };
   if (file.hash.size() == kSha256Digits)
-    return digest_of(content.path(), "sha256", "", tick) == file.hash;
+    return digest_of(content.path(), "sha256", "") == file.hash;
   if (file.hash.size() != kSha1Digits) return true;
   // The hub hashes a small file as git does, and some mirrors hash its content alone.
   const std::string blob_header = fmt::format("blob {}{}", content.size(), '\0');
-  return digest_of(content.path(), "sha1", blob_header, tick) == file.hash ||
-         digest_of(content.path(), "sha1", "", tick) == file.hash;
+  return digest_of(content.path(), "sha1", blob_header) == file.hash ||
+         digest_of(content.path(), "sha1", "") == file.hash;
 }
 
 /// Other partial files are then of no use, and one that a kill left would stay for good.
@@ -74,7 +74,7 @@ void publish(File& partial, const fs::path& path) {
 }
 
 std::optional<HttpResponse> download_through(const fs::path& own, const RemoteFile& file,
-                                             const fs::path& path, Activity& activity) {
+                                             const fs::path& path) {
   constexpr int kAttempts = 2;
   File partial(own, File::Mode::append);
   const auto total = static_cast<double>(file.size);
@@ -82,12 +82,12 @@ std::optional<HttpResponse> download_through(const fs::path& own, const RemoteFi
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     log::Progress bar(file.label, total, static_cast<double>(partial.size()));
     const auto show = [&] {
-      activity.tick();
+      heartbeat();
       const auto done = static_cast<double>(partial.size());
       bar.update(done, log::bytes(done));
     };
-    if (auto failure = receive(file, partial, file.size, activity, show)) return failure;
-    if (matches_hash(file, partial, activity)) {
+    if (auto failure = receive(file, partial, file.size, show)) return failure;
+    if (matches_hash(file, partial)) {
       publish(partial, path);
       return std::nullopt;
     }
@@ -107,8 +107,8 @@ fs::path new_temporary_path() {
 }  // namespace
 
 std::optional<HttpResponse> receive(const RemoteFile& file, File& to, int64_t bytes,
-                                    Activity& activity, const std::function<void()>& progress) {
-  Retries retries(file.label, activity);
+                                    const std::function<void()>& progress) {
+  Retries retries(file.label);
   // A server that ignores Range starts again each time, so only a new furthest byte is progress.
   int64_t furthest = to.size();
   while (bytes == 0 || to.size() != bytes) {
@@ -123,13 +123,12 @@ std::optional<HttpResponse> receive(const RemoteFile& file, File& to, int64_t by
   return std::nullopt;
 }
 
-std::optional<HttpResponse> download(const RemoteFile& file, const fs::path& path,
-                                     Activity& activity) {
+std::optional<HttpResponse> download(const RemoteFile& file, const fs::path& path) {
   const fs::path own =
       fmt::format("{}.{:08x}{}", path.string(), std::random_device()(), kPartialSuffix);
   take_head_start(path, own, file.size);
   try {
-    return download_through(own, file, path, activity);
+    return download_through(own, file, path);
   } catch (const std::exception&) {
     // A process that finished first has removed this one's partial file.
     if (fs::exists(path)) return std::nullopt;
@@ -137,23 +136,20 @@ std::optional<HttpResponse> download(const RemoteFile& file, const fs::path& pat
   }
 }
 
-bool is_copy_of(const RemoteFile& file, const fs::path& path, Activity& activity) {
+bool is_copy_of(const RemoteFile& file, const fs::path& path) {
   std::error_code absent;
   const auto bytes = static_cast<int64_t>(fs::file_size(path, absent));
   if (absent || (file.size > 0 && bytes != file.size)) return false;
-  return check_once(
-      path, file.hash, bytes,
-      [&] { return matches_hash(file, File(path, File::Mode::read), activity); },
-      [&] { activity.tick(); });
+  return check_once(path, file.hash, bytes,
+                    [&] { return matches_hash(file, File(path, File::Mode::read)); });
 }
 
-std::optional<HttpResponse> receive_header(const RemoteFile& file, Weights& weights,
-                                           Activity& activity) {
+std::optional<HttpResponse> receive_header(const RemoteFile& file, Weights& weights) {
   TemporaryFile sparse;
   const fs::path& path = sparse.file.path();
   const auto receive_first = [&](std::uint64_t bytes) {
     const int64_t wanted = std::min(file.size, static_cast<int64_t>(bytes));
-    return receive(file, sparse.file, wanted, activity, [&] { activity.tick(); });
+    return receive(file, sparse.file, wanted);
   };
   std::uint64_t length = 0;
   if (auto failure = receive_first(sizeof length)) return failure;

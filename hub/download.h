@@ -21,20 +21,18 @@ struct RemoteFile {
 /// Retries until `to` holds the file's first `bytes`, or with 0 all of it. Returns the response
 /// that made it give up, if any.
 std::optional<HttpResponse> receive(const RemoteFile& file, File& to, int64_t bytes,
-                                    Activity& activity, const std::function<void()>& progress);
+                                    const std::function<void()>& progress);
 
 /// Likewise all of it, going on from an earlier attempt. `path` appears once the hash matches, and
 /// an InputError says if it never does. No lock is needed, though one saves work.
-std::optional<HttpResponse> download(const RemoteFile& file, const fs::path& path,
-                                     Activity& activity);
+std::optional<HttpResponse> download(const RemoteFile& file, const fs::path& path);
 
 /// Whether a file has the size and the hash of the hub's. A large one is hashed only once, until it
 /// changes.
-bool is_copy_of(const RemoteFile& file, const fs::path& path, Activity& activity);
+bool is_copy_of(const RemoteFile& file, const fs::path& path);
 
 /// As download(), only the header of a safetensors file, as `weights` whose values all read as 0.
-std::optional<HttpResponse> receive_header(const RemoteFile& file, Weights& weights,
-                                           Activity& activity);
+std::optional<HttpResponse> receive_header(const RemoteFile& file, Weights& weights);
 
 /// For an answer that is not kept.
 struct TemporaryFile {

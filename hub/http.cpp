@@ -10,6 +10,7 @@
 #include <optional>
 #include <thread>
 
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/base/text/ascii.h"
 #include "engine/base/text/unicode.h"
@@ -159,7 +160,7 @@ bool Retries::wait_after(const HttpResponse& response) {
             failures_, kMostRetries);
   const auto end = std::chrono::steady_clock::now() + wait;
   while (std::chrono::steady_clock::now() < end) {
-    activity_.tick();
+    heartbeat();
     std::this_thread::sleep_for(kTickPeriod);
   }
   return true;

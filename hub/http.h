@@ -5,7 +5,6 @@
 #include <map>
 #include <string>
 
-#include "engine/base/activity.h"
 #include "engine/base/files/file.h"
 
 namespace shardvox::hub {
@@ -59,8 +58,7 @@ HttpResponse send(const HttpRequest& request);
 class Retries {
  public:
   /// `subject` is for the log.
-  Retries(std::string subject, Activity& activity)
-      : subject_(std::move(subject)), activity_(activity) {}
+  Retries(std::string subject) : subject_(std::move(subject)) {}
 
   /// Says how long it will wait, and waits. Returns false if another attempt is of no use.
   bool wait_after(const HttpResponse& response);
@@ -68,7 +66,6 @@ class Retries {
 
  private:
   std::string subject_;
-  Activity& activity_;
   int failures_ = 0;
 };
 

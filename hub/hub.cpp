@@ -6,6 +6,7 @@
 #include "engine/base/error.h"
 #include "engine/base/files/file_lock.h"
 #include "engine/base/files/shared_reads.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/json.h"
 #include "engine/base/log.h"
 #include "engine/base/slow_notice.h"
@@ -84,15 +85,14 @@ bool is_commit(std::string_view revision) {
          revision.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-HubModel::HubModel(const std::string& name, Activity& activity)
-    : id_(name.substr(0, name.find('@'))), activity_(activity) {
+HubModel::HubModel(const std::string& name) : id_(name.substr(0, name.find('@'))) {
   const std::string revision = id_.size() < name.size() ? name.substr(id_.size() + 1) : "main";
   if (!is_plain_name(id_) || !is_plain_name(revision))
     throw InputError("{} is neither a folder nor a hub name such as openai/whisper-tiny", name);
   cache_ = fs::absolute(
                variable("HF_HUB_CACHE", variable("HUGGINGFACE_HUB_CACHE", hub_home() / "hub"))) /
            ("models--" + replace_all(id_, "/", "--"));
-  activity.set("fetching " + id_);
+  heartbeat("fetching " + id_);
   if (is_commit(revision)) {
     commit_ = revision;
   } else {
@@ -115,11 +115,8 @@ HttpResponse HubModel::head(const std::string& revision, const std::string& file
       timeout("HF_HUB_ETAG_TIMEOUT", has_fallback ? kShortWait : kLongWait);
   SlowNotice notice(
       fmt::format("waiting up to {} s for the hub to answer about {}", patience.count(), id_));
-  const HttpRequest request{url(revision, file), {token()}, patience, [&] {
-                              activity_.tick();
-                              notice.tick();
-                            }};
-  Retries retries(id_, activity_);
+  const HttpRequest request{url(revision, file), {token()}, patience, [&] { notice.beat(); }};
+  Retries retries(id_);
   HttpResponse response = send(request);
   // The cache knows a branch's commit, but not whether a file that it lacks exists.
   const bool cache_answers = has_fallback && !is_commit(revision);
@@ -197,13 +194,9 @@ bool HubModel::fetch(const std::string& file) const {
       cache_.parent_path() / ".locks" / cache_.filename() / (remote->hash + ".lock");
   const fs::path blob = cache_ / "blobs" / remote->hash;
   for (const fs::path& path : {lock_path, blob, link}) fs::create_directories(path.parent_path());
-  SlowNotice notice("waiting for another process that downloads " + remote->label);
-  const FileLock lock(lock_path, [&] {
-    activity_.tick();
-    notice.tick();
-  });
+  const FileLock lock(lock_path, "waiting for another process that downloads " + remote->label);
   if (!fs::exists(blob)) {
-    if (const auto failure = download(*remote, blob, activity_)) refuse(*failure);
+    if (const auto failure = download(*remote, blob)) refuse(*failure);
   }
   std::error_code error;
   fs::create_symlink(blob.lexically_relative(link.parent_path()), link, error);
@@ -215,7 +208,7 @@ Weights HubModel::fetch_header(const std::string& file) const {
   const std::optional<RemoteFile> remote = look_up(file);
   Weights weights;
   if (!remote) return weights;
-  if (const auto failure = receive_header(*remote, weights, activity_)) refuse(*failure);
+  if (const auto failure = receive_header(*remote, weights)) refuse(*failure);
   return weights;
 }
 

@@ -2,7 +2,6 @@
 
 #include <optional>
 
-#include "engine/base/activity.h"
 #include "hub/download.h"
 #include "hub/hosted_model.h"
 
@@ -15,7 +14,7 @@ bool is_commit(std::string_view revision);
 class HubModel final : public HostedModel {
  public:
   /// `name` is owner/model or owner/model@revision. A commit that is cached needs no network.
-  HubModel(const std::string& name, Activity& activity);
+  HubModel(const std::string& name);
 
   /// owner/model@commit.
   std::string pinned_name() const override { return id_ + "@" + commit_; }
@@ -35,7 +34,6 @@ class HubModel final : public HostedModel {
   fs::path cache_;
   std::string commit_;
   bool was_cached_ = false;  ///< this commit's weights were there before
-  Activity& activity_;
 };
 
 }  // namespace shardvox::hub

@@ -5,6 +5,7 @@
 #include "engine/base/files/digest.h"
 #include "engine/base/files/file_lock.h"
 #include "engine/base/files/shared_reads.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/json.h"
 #include "engine/base/log.h"
 #include "engine/base/slow_notice.h"
@@ -58,9 +59,9 @@ std::string revision_noted_in(const fs::path& legacy) {
 
 class ModelScopeModel final : public HostedModel {
  public:
-  ModelScopeModel(std::string id, std::string revision, Activity& activity)
-      : id_(std::move(id)), revision_(std::move(revision)), activity_(activity) {
-    activity.set("fetching " + id_);
+  ModelScopeModel(std::string id, std::string revision)
+      : id_(std::move(id)), revision_(std::move(revision)) {
+    heartbeat("fetching " + id_);
     folder_ = choose_folder();  // all that is known if the hub does not answer
     read_listing(SharedReads::get(url("repo/files"), [this] { return remembered_listing(); }));
     folder_ = choose_folder();
@@ -79,26 +80,22 @@ class ModelScopeModel final : public HostedModel {
     if (files_.empty()) return fs::exists(path);
     if (!files_.contains(file)) return false;
     const RemoteFile& remote = files_.at(file);
-    if (is_copy_of(remote, path, activity_)) return true;
+    if (is_copy_of(remote, path)) return true;
     const fs::path lock_path = lock_of(file);
     for (const fs::path& each : {lock_path, path}) fs::create_directories(each.parent_path());
-    SlowNotice notice("waiting for another process that downloads " + remote.label);
-    const FileLock lock(lock_path, [&] {
-      activity_.tick();
-      notice.tick();
-    });
-    if (is_copy_of(remote, path, activity_)) return true;
+    const FileLock lock(lock_path, "waiting for another process that downloads " + remote.label);
+    if (is_copy_of(remote, path)) return true;
     // It goes first, so that a failed download cannot leave it to be used without the hub.
     if (fs::remove(path))
       log::info("the cached {} is not the hub's, so it is fetched again", remote.label);
-    if (const auto failure = download(remote, path, activity_)) refuse(*failure);
+    if (const auto failure = download(remote, path)) refuse(*failure);
     return true;
   }
 
   Weights fetch_header(const std::string& file) const override {
     Weights weights;
     if (!files_.contains(file)) return weights;
-    if (const auto failure = receive_header(files_.at(file), weights, activity_)) refuse(*failure);
+    if (const auto failure = receive_header(files_.at(file), weights)) refuse(*failure);
     return weights;
   }
 
@@ -114,8 +111,7 @@ class ModelScopeModel final : public HostedModel {
     return std::ranges::all_of(files_, [&](const auto& entry) {
       const auto& [file, remote] = entry;
       const bool is_unused = !is_plain_name(file) || file.ends_with(".md");
-      return is_unused || !fs::exists(legacy / file) ||
-             is_copy_of(remote, legacy / file, activity_);
+      return is_unused || !fs::exists(legacy / file) || is_copy_of(remote, legacy / file);
     });
   }
 
@@ -146,17 +142,13 @@ class ModelScopeModel final : public HostedModel {
     const std::chrono::seconds patience = is_cached ? kShortWait : kLongWait;
     SlowNotice notice(
         fmt::format("waiting up to {} s for ModelScope to answer about {}", patience.count(), id_));
-    Retries retries(id_, activity_);
+    Retries retries(id_);
     while (true) {
       TemporaryFile body;
       const HttpResponse response = send({.url = url("repo/files") + "&Recursive=True",
                                           .credentials = modelscope_credentials(),
                                           .patience = patience,
-                                          .progress =
-                                              [&] {
-                                                activity_.tick();
-                                                notice.tick();
-                                              },
+                                          .progress = [&] { notice.beat(); },
                                           .body = &body.file});
       if (response.error.empty()) return read_file(body.file.path());
       if (is_cached) {
@@ -201,19 +193,18 @@ class ModelScopeModel final : public HostedModel {
   std::string revision_;
   fs::path folder_;
   std::map<std::string, RemoteFile> files_;  ///< empty if the hub does not answer
-  Activity& activity_;
 };
 
 }  // namespace
 
-std::unique_ptr<HostedModel> open_on_modelscope(const std::string& name, Activity& activity) {
+std::unique_ptr<HostedModel> open_on_modelscope(const std::string& name) {
   const std::string rest = name.substr(kModelScope.size());
   const std::string id = rest.substr(0, rest.find('@'));
   const std::string revision =
       id.size() < rest.size() ? rest.substr(id.size() + 1) : kDefaultRevision;
   if (!is_plain_name(id) || std::ranges::count(id, '/') != 1 || !is_plain_name(revision))
     throw InputError("{:.200} is not a name on ModelScope, such as ms://Qwen/Qwen3-0.6B", name);
-  return std::make_unique<ModelScopeModel>(id, revision, activity);
+  return std::make_unique<ModelScopeModel>(id, revision);
 }
 
 }  // namespace shardvox::hub

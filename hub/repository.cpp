@@ -7,6 +7,7 @@
 #include "engine/base/files/file_lock.h"
 #include "engine/base/files/rclone.h"
 #include "engine/base/hash.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "formats/pytorch/torch_file.h"
 
@@ -29,7 +30,7 @@ fs::path sync_from(const std::string& key, const std::string& remote) {
   const fs::path folder = private_cache_folder("remote") / to_hex(hash(remote));
   fs::create_directories(folder);
   // The ranks of a host take turns, and later ones find it done.
-  const FileLock lock(folder.string() + ".lock", [] {});
+  const FileLock lock(folder.string() + ".lock");
   const fs::path complete = folder.string() + ".complete";
   const RcloneResult result = rclone({"sync"}, {remote, folder});
   if (result.ok() && !fs::is_empty(folder)) {
@@ -53,7 +54,7 @@ bool is_on_hub(const Location& location) {
   return !location.text.empty() && !location.is_folder() && !location.is_remote();
 }
 
-fs::path local_copy(const std::string& key, const Location& location, Activity& activity) {
+fs::path local_copy(const std::string& key, const Location& location) {
   if (is_url(location.text))
     throw InputError(
         "{}: {:.200} is a URL; give a local path, an rclone remote such as store:bucket/folder, or "
@@ -61,19 +62,17 @@ fs::path local_copy(const std::string& key, const Location& location, Activity& 
         key, location.text);
   if (!location.is_remote()) return location.text;
   check_remote(key, location.text);
-  activity.set("fetching " + location.text);
+  heartbeat("fetching " + location.text);
   auto copy = std::async(std::launch::async, sync_from, key, location.text);
-  while (copy.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready)
-    activity.tick();
+  while (copy.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) heartbeat();
   return copy.get();
 }
 
-Repository::Repository(const std::string& key, const Location& location, bool shapes_only,
-                       Activity& activity)
+Repository::Repository(const std::string& key, const Location& location, bool shapes_only)
     : key_(key), pinned_(location), shapes_only_(shapes_only) {
   if (location.text.empty()) throw InputError("{} is not set; give a folder or a hub name", key);
   if (!is_on_hub(location)) {
-    folder_ = local_copy(key, location, activity);
+    folder_ = local_copy(key, location);
     if (fs::is_regular_file(folder_))
       throw InputError(
           "{}: {} is a file, and a model is a folder with a config.json. OpenAI's .pt files of "
@@ -86,9 +85,9 @@ Repository::Repository(const std::string& key, const Location& location, bool sh
     return;
   }
   if (location.text.starts_with(kModelScope)) {
-    hub_ = open_on_modelscope(location.text, activity);
+    hub_ = open_on_modelscope(location.text);
   } else {
-    hub_ = std::make_shared<HubModel>(location.text, activity);
+    hub_ = std::make_shared<HubModel>(location.text);
   }
   pinned_.text = hub_->pinned_name();
   folder_ = hub_->snapshot();

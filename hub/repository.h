@@ -12,8 +12,7 @@ class Repository {
  public:
   /// `key` is the setting that named it, for messages. With `shapes_only`, weights on the hub that
   /// are not cached are not downloaded either, and read as 0.
-  Repository(const std::string& key, const Location& location, bool shapes_only,
-             Activity& activity);
+  Repository(const std::string& key, const Location& location, bool shapes_only);
 
   /// A location that will give these same files later.
   const Location& pinned() const { return pinned_; }
@@ -40,6 +39,6 @@ class Repository {
 bool is_on_hub(const Location& location);
 
 /// A folder or file as it is, or a remote one's copy in the user's cache.
-fs::path local_copy(const std::string& key, const Location& location, Activity& activity);
+fs::path local_copy(const std::string& key, const Location& location);
 
 }  // namespace shardvox::hub

@@ -1,5 +1,6 @@
 #include "lora/initialise.h"
 
+#include "engine/base/heartbeat.h"
 #include "engine/nn/linear.h"
 
 namespace shardvox::lora {
@@ -52,7 +53,7 @@ nn::Tensors share_out(const Team& team, const std::vector<Layer>& layers,
   nn::Tensors results;
   for (std::size_t i = 0; i < layers.size(); ++i) {
     results.push_back(std::cmp_equal(i % team.size, team.rank) ? compute(i) : at::zeros(shape(i)));
-    team.tick();
+    heartbeat("finding the adapters' start");
   }
   for (at::Tensor& result : results) result = team.sum(result);
   return results;

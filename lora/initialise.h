@@ -13,7 +13,6 @@ struct Team {
   int size = 1;
   /// The sum over ranks of a tensor, as fp32 on the host.
   std::function<at::Tensor(const at::Tensor&)> sum;
-  std::function<void()> tick;
 };
 
 /// Whether some adapter still waits for this kind of start.

@@ -165,7 +165,7 @@ PeftAdapter read_peft(const fs::path& path, const Weights& stored, const Targets
 }
 
 void write_peft(const fs::path& folder, PeftAdapter adapter, const std::string& base,
-                const Rename& to_base, const std::function<void()>& tick) {
+                const Rename& to_base) {
   fold(adapter.specs, adapter.weights);
   const auto module_name = [&](const std::string& module) {
     const std::string name = to_base(module + ".weight");
@@ -210,7 +210,7 @@ void write_peft(const fs::path& folder, PeftAdapter adapter, const std::string& 
       config["modules_to_save"].push_back(module_name(module));
   }
   fs::create_directories(folder);
-  write_safetensors(folder / kWeightFile, tensors, tick);
+  write_safetensors(folder / kWeightFile, tensors);
   write_atomically(folder / kPeftConfigFile, dump_json(config, 2) + "\n");
 }
 

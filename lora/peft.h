@@ -25,6 +25,6 @@ PeftAdapter read_peft(const fs::path& path, const Weights& stored, const Targets
 /// `base` names the model that it fits, and `to_base` gives the names there. A module that is not
 /// adapted must be in `adapter` whole, unless only its bias trained.
 void write_peft(const fs::path& folder, PeftAdapter adapter, const std::string& base,
-                const Rename& to_base, const std::function<void()>& tick);
+                const Rename& to_base);
 
 }  // namespace shardvox::lora

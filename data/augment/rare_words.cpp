@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "data/augment/random.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/text/unicode.h"
 #include "kernels/random.h"
 
@@ -49,7 +50,7 @@ std::string replace_word(std::string_view text, std::string_view word, std::stri
 
 }  // namespace
 
-RareWords::RareWords(const Corpus& corpus, Activity& activity) {
+RareWords::RareWords(const Corpus& corpus) {
   std::unordered_map<std::string, int64_t> counts;
   std::vector<std::string> spellings;
   int64_t total = 0;
@@ -62,7 +63,7 @@ RareWords::RareWords(const Corpus& corpus, Activity& activity) {
       count += 1;
       total += 1;
     }
-    activity.tick();
+    heartbeat();
   }
   const int64_t most_uses = std::max<int64_t>(1, total / kWordsPerRareOne);
   for (std::string& word : spellings) {

@@ -11,7 +11,7 @@ namespace shardvox::data {
 class RareWords {
  public:
   /// Counts the words of some utterances from all over it.
-  RareWords(const Corpus& corpus, Activity& activity);
+  RareWords(const Corpus& corpus);
 
   bool empty() const { return rare_.empty(); }
 

@@ -5,6 +5,7 @@
 
 #include "data/manifests/manifest.h"
 #include "engine/base/hash.h"
+#include "engine/base/heartbeat.h"
 #include "kernels/random.h"
 
 namespace shardvox::data {
@@ -23,16 +24,16 @@ bool may_not_fit(const IndexEntry& entry, const Demands& demands) {
 }  // namespace
 
 Corpus::Corpus(const std::vector<WeightedManifest>& manifests, const IndexConfig& config,
-               const Demands& demands, Activity& activity) {
+               const Demands& demands) {
   for (const auto& [path, weight] : manifests) {
     fs::path plain;  // absolute, since its parent is a base for audio
     shardvox::read_setting({path.string(), "MANIFEST", {}}, plain);
     Reading reading;
     const int64_t first = totals_.utterances;
     for (const fs::path& manifest : expand_manifest(plain, config.manifest)) {
-      add(Index::open(manifest, config, activity), weight, demands);
+      add(Index::open(manifest, config), weight, demands);
       reading.add(indexes_.back()->totals().reading);
-      activity.tick();
+      heartbeat();
     }
     manifest_ends_.push_back(totals_.utterances);
     add_doubts(reading, plain, totals_.utterances - first, config.manifest);

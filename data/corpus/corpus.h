@@ -33,7 +33,7 @@ struct Demands {
 class Corpus {
  public:
   Corpus(const std::vector<WeightedManifest>& manifests, const IndexConfig& config,
-         const Demands& demands, Activity& activity);
+         const Demands& demands);
 
   const Pool& pool() const { return pool_; }
   int64_t size() const { return std::ssize(pool_.items); }

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "data/augment/effects.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
@@ -64,11 +65,11 @@ void check_level(Utterance& utterance, std::span<const float> samples) {
   throw InputError("{}", fault);
 }
 
-std::vector<Problem> find_warnings(const Corpus& corpus, Activity& activity) {
+std::vector<Problem> find_warnings(const Corpus& corpus) {
   std::vector<Problem> warnings = corpus.doubts();
   std::unordered_map<std::uint64_t, Item> first_uses;  // by the hash of the samples
   for (const Item item : corpus.pool().items) {
-    activity.tick();
+    heartbeat();
     const Utterance utterance = corpus.at(item);
     const auto warn = [&](std::string reason) {
       warnings.push_back({utterance.key, utterance.where(), std::move(reason)});

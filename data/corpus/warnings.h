@@ -12,6 +12,6 @@ void check_level(Utterance& utterance, std::span<const float> samples);
 /// range, channels that cancel, silence under a transcript, an impossible speaking rate, one
 /// recording under two texts, and one in two of the manifests. The corpus must have been indexed
 /// with IndexConfig::decode.
-std::vector<Problem> find_warnings(const Corpus& corpus, Activity& activity);
+std::vector<Problem> find_warnings(const Corpus& corpus);
 
 }  // namespace shardvox::data

@@ -9,7 +9,7 @@
 #include "engine/base/files/file_lock.h"
 #include "engine/base/files/shared_reads.h"
 #include "engine/base/hash.h"
-#include "engine/base/slow_notice.h"
+#include "engine/base/heartbeat.h"
 
 namespace shardvox::data {
 namespace {
@@ -77,15 +77,11 @@ bool checked_once(const fs::path& folder, const std::function<bool()>& is_curren
   return Json::parse(answer);
 }
 
-std::unique_ptr<FileLock> lock_for_building(const fs::path& folder, const fs::path& manifest,
-                                            Activity& activity) {
-  SlowNotice notice("waiting for another job that is indexing " + manifest.string());
+std::unique_ptr<FileLock> lock_for_building(const fs::path& folder, const fs::path& manifest) {
+  const std::string notice = "waiting for another job that is indexing " + manifest.string();
   try {
     fs::create_directories(folder);
-    return std::make_unique<FileLock>(folder / ".lock", [&] {
-      activity.tick();
-      notice.tick();
-    });
+    return std::make_unique<FileLock>(folder / ".lock", notice);
   } catch (const std::system_error& error) {
     throw InputError(
         "{} has no current index, and Shardvox cannot write in {}: {}. Set data.index_dir to a "
@@ -211,27 +207,26 @@ std::shared_ptr<const Index> Index::open_if_current(const fs::path& folder,
   }
 }
 
-std::shared_ptr<const Index> Index::open(const fs::path& manifest, const IndexConfig& config,
-                                         Activity& activity) {
-  activity.set("indexing " + manifest.string());
+std::shared_ptr<const Index> Index::open(const fs::path& manifest, const IndexConfig& config) {
+  heartbeat("indexing " + manifest.string());
   Hasher source;
   for (const fs::path& file : manifest_files(manifest, config.manifest)) {
     source.add(file_stamp(file));
-    activity.tick();
+    heartbeat();
   }
   const fs::path folder = folder_of(manifest, config);
   // Without the lock, which a read-only mount would refuse.
   const IndexState before = read_state(folder, to_hex(source.digest()));
   if (auto index = open_if_current(folder, manifest, before, config)) return index;
 
-  const std::unique_ptr<FileLock> lock = lock_for_building(folder, manifest, activity);
+  const std::unique_ptr<FileLock> lock = lock_for_building(folder, manifest);
   IndexState state = read_state(folder, before.source);
   if (const bool another_job_built_it = Json(state) != Json(before); another_job_built_it) {
     if (auto index = open_if_current(folder, manifest, state, config)) return index;
   }
   if (state.complete || config.rebuild || lacks_identities(state, config)) state = {state.source};
-  build_index(manifest, config, folder, state, activity);
-  state.spans = hash_file(folder / "spans", [&] { activity.tick(); });
+  build_index(manifest, config, folder, state);
+  state.spans = hash_file(folder / "spans");
   auto index = std::make_shared<const Index>(folder, manifest, state);
   state.audio = index->audio_checksum(config.audio_reader());
   state.entries = index->entries_checksum();

@@ -3,7 +3,6 @@
 #include "data/identity/speech_span.h"
 #include "data/index/index_format.h"
 #include "data/manifests/reader.h"
-#include "engine/base/activity.h"
 #include "engine/base/files/pooled_file.h"
 
 namespace shardvox::data {
@@ -32,8 +31,7 @@ class Index {
   Index(const fs::path& folder, std::string manifest, const IndexState& state);
 
   /// Builds the index of a manifest unless it is up to date, or waits for the process that does.
-  static std::shared_ptr<const Index> open(const fs::path& manifest, const IndexConfig& config,
-                                           Activity& activity);
+  static std::shared_ptr<const Index> open(const fs::path& manifest, const IndexConfig& config);
 
   const std::string& manifest() const { return manifest_; }
   const IndexTotals& totals() const { return totals_; }

@@ -8,6 +8,7 @@
 #include "data/manifests/manifest.h"
 #include "data/manifests/readers/kaldi_archive.h"
 #include "engine/base/hash.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "kernels/random.h"
 
@@ -295,7 +296,7 @@ bool is_large(const fs::path& manifest) {
 }  // namespace
 
 void build_index(const fs::path& manifest, const IndexConfig& config, const fs::path& folder,
-                 IndexState& state, Activity& activity) {
+                 IndexState& state) {
   const Work work{manifest, config, config.trust_durations.value_or(is_large(manifest))};
   Manifest source(manifest, config.manifest, config.audio_reader().cache);
   if (source.depends_on_working_folder() || config.manifest.allow_commands)
@@ -304,7 +305,7 @@ void build_index(const fs::path& manifest, const IndexConfig& config, const fs::
   if (state.chunks > 0)
     log::info("going on with the index of {} after {} utterances", manifest.string(),
               state.totals.utterances);
-  for (int64_t done = 0; done < state.chunks && source.next(); ++done) activity.tick();
+  for (int64_t done = 0; done < state.chunks && source.next(); ++done) heartbeat();
 
   Writer writer(folder, state);
   // More threads than cores, since most of the time goes in waiting for files.
@@ -316,7 +317,7 @@ void build_index(const fs::path& manifest, const IndexConfig& config, const fs::
   auto saved = Clock::now();
   auto shown = saved;
   for (bool ended = false; !ended || !running.empty();) {
-    activity.tick();
+    heartbeat();
     if (!ended && running.size() < threads) {
       Chunk chunk = source.next();
       ended = !chunk;

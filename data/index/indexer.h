@@ -7,6 +7,6 @@ namespace shardvox::data {
 /// Writes an index's files in `folder`, on several threads, going on from `state`. It saves the
 /// state now and then, and counts as progress however long it takes.
 void build_index(const fs::path& manifest, const IndexConfig& config, const fs::path& folder,
-                 IndexState& state, Activity& activity);
+                 IndexState& state);
 
 }  // namespace shardvox::data

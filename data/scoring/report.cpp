@@ -5,6 +5,7 @@
 #include <set>
 
 #include "data/audio/mp3.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/text/base64.h"
 #include "engine/base/text/unicode.h"
 
@@ -110,11 +111,9 @@ Json listed_row(const Evaluation& evaluation, std::size_t place,
 
 }  // namespace
 
-Report::Report(const std::string& model, const std::string& other_model, AudioReader reader,
-               std::function<void()> tick)
+Report::Report(const std::string& model, const std::string& other_model, AudioReader reader)
     : content_{{"model", model}, {"other_model", other_model}, {"sets", Json::array()}},
-      reader_(std::move(reader)),
-      tick_(std::move(tick)) {}
+      reader_(std::move(reader)) {}
 
 void Report::add(const Evaluation& evaluation, std::vector<std::string> columns, int64_t skipped) {
   const bool names_speakers = std::ranges::any_of(
@@ -140,7 +139,7 @@ void Report::add(const Evaluation& evaluation, std::vector<std::string> columns,
       row["mp3"] = to_base64(encode_mp3(reader_.read(utterance.audio)));
     }
     set["rows"].push_back(std::move(row));
-    tick_();
+    heartbeat();
   }
   content_["sets"].push_back(std::move(set));
 }

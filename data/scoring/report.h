@@ -7,9 +7,8 @@ namespace shardvox::data {
 /// An evaluation as one HTML page that needs nothing else.
 class Report {
  public:
-  /// `other_model` is empty if there is no comparison. `tick` is called during long work.
-  Report(const std::string& model, const std::string& other_model, AudioReader reader,
-         std::function<void()> tick);
+  /// `other_model` is empty if there is no comparison.
+  Report(const std::string& model, const std::string& other_model, AudioReader reader);
 
   /// The totals cover every utterance. Only the worst are listed, and only the worst of those get
   /// their audio, so the page stays small however large the set.
@@ -19,7 +18,6 @@ class Report {
  private:
   Json content_;
   AudioReader reader_;
-  std::function<void()> tick_;
 };
 
 }  // namespace shardvox::data

@@ -1,5 +1,7 @@
 #include "engine/base/hash.h"
 
+#include "engine/base/heartbeat.h"
+
 #include <fmt/format.h>
 #include <xxhash.h>
 
@@ -34,7 +36,7 @@ std::uint64_t Hasher::digest() const {
   return XXH3_64bits_digest(state_.get());
 }
 
-std::uint64_t hash_file(const fs::path& path, const std::function<void()>& tick) {
+std::uint64_t hash_file(const fs::path& path) {
   const File file(path, File::Mode::read);
   const int64_t size = file.size();
   std::vector<std::byte> buffer(std::min<int64_t>(size, 4 << 20));
@@ -43,7 +45,7 @@ std::uint64_t hash_file(const fs::path& path, const std::function<void()>& tick)
     const auto chunk = std::span(buffer).first(std::min(std::ssize(buffer), size - at));
     file.read_at(at, chunk);
     hasher.add(chunk);
-    tick();
+    heartbeat();
   }
   return hasher.digest();
 }

@@ -29,7 +29,6 @@ class Hasher {
   std::shared_ptr<XXH3_state_s> state_;
 };
 
-/// Calls `tick` after each few megabytes.
-std::uint64_t hash_file(const fs::path& path, const std::function<void()>& tick);
+std::uint64_t hash_file(const fs::path& path);
 
 }  // namespace shardvox

@@ -11,6 +11,7 @@
 #include "engine/base/files/pooled_file.h"
 #include "engine/base/files/shared_reads.h"
 #include "engine/base/hash.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/json.h"
 
 namespace shardvox {
@@ -90,8 +91,7 @@ Weights read_safetensors(const fs::path& path) {
   return tensors;
 }
 
-std::uint64_t write_safetensors(const fs::path& path, const Weights& tensors,
-                                const std::function<void()>& tick) {
+std::uint64_t write_safetensors(const fs::path& path, const Weights& tensors) {
   Json header = {{"__metadata__", {{"format", "pt"}}}};
   int64_t offset = 0;
   for (const auto& [name, tensor] : tensors) {
@@ -118,7 +118,7 @@ std::uint64_t write_safetensors(const fs::path& path, const Weights& tensors,
       sync_file_range(file.descriptor(), started, written - started, SYNC_FILE_RANGE_WRITE);
       started = written;
     }
-    tick();
+    heartbeat();
   };
   put(std::as_bytes(std::span(&length, 1)));
   put(std::as_bytes(std::span(text)));

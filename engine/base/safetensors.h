@@ -15,8 +15,7 @@ inline constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // the format's o
 Weights read_safetensors(const fs::path& path);
 
 /// Streams the tensors into a new file, each as its own type, and returns the checksum of the file.
-/// The file is on the disk on return. `tick` is called after each few megabytes.
-std::uint64_t write_safetensors(
-    const fs::path& path, const Weights& tensors, const std::function<void()>& tick = [] {});
+/// The file is on the disk on return.
+std::uint64_t write_safetensors(const fs::path& path, const Weights& tensors);
 
 }  // namespace shardvox

@@ -1,16 +1,20 @@
 #pragma once
 
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 
 namespace shardvox {
 
-/// Says once in the log what is being waited for, if the wait turns out to be long.
+/// Says once in the log what is being waited for, if the wait turns out to be long. An empty
+/// message says nothing.
 class SlowNotice {
  public:
   explicit SlowNotice(std::string message) : message_(std::move(message)) {}
 
-  void tick() {
-    if (said_ || std::chrono::steady_clock::now() < due_) return;
+  /// A heartbeat of the wait.
+  void beat() {
+    heartbeat();
+    if (said_ || message_.empty() || std::chrono::steady_clock::now() < due_) return;
     said_ = true;
     log::info("{}", message_);
   }

@@ -155,15 +155,14 @@ void settle(const fs::path& folder) {
   fs::remove(folder / kNextChecksumFile);
 }
 
-std::string find_damage(const fs::path& folder, int part, int parts,
-                        const std::function<void()>& tick) {
+std::string find_damage(const fs::path& folder, int part, int parts) {
   try {
     const Checksums checksums = read_checksums(folder);
     int place = 0;
     for (const auto& [name, sum] : checksums) {
       const bool is_own = place % parts == part;
       place += 1;
-      if (is_own && to_hex(hash_file(folder / name, tick)) != sum)
+      if (is_own && to_hex(hash_file(folder / name)) != sum)
         return name + " does not match its checksum";
     }
     const int ranks = JsonObject::read(folder / kIndexFile).get<int>("ranks");

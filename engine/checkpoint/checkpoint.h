@@ -54,8 +54,7 @@ void amend(const fs::path& folder, const Json& fields);
 void settle(const fs::path& folder);
 
 /// What is wrong with the files whose place in the list is `part` modulo `parts`; empty if nothing.
-std::string find_damage(const fs::path& folder, int part, int parts,
-                        const std::function<void()>& tick);
+std::string find_damage(const fs::path& folder, int part, int parts);
 
 class Checkpoint {
  public:

@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "engine/base/files/rclone.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/base/trace.h"
 #include "engine/checkpoint/checkpoint.h"
@@ -57,8 +58,7 @@ std::string identity_in(const std::string& checksums) {
 
 }  // namespace
 
-void Mirror::restore(const std::string& remote, const fs::path& folder, const fs::path& scratch,
-                     const std::function<void()>& tick) {
+void Mirror::restore(const std::string& remote, const fs::path& folder, const fs::path& scratch) {
   auto done = std::async(std::launch::async, [&] {
     std::set<std::string> names;
     try {
@@ -81,7 +81,7 @@ void Mirror::restore(const std::string& remote, const fs::path& folder, const fs
     for (const std::string& name : names | std::views::reverse)
       publish_folder(staged / name, folder / name);
   });
-  while (done.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) tick();
+  while (done.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) heartbeat();
   done.get();
 }
 
@@ -103,7 +103,7 @@ void Mirror::notify() {
   changed_.notify_all();
 }
 
-void Mirror::flush(double seconds, const std::function<void()>& tick) {
+void Mirror::flush(double seconds) {
   const auto start = std::chrono::steady_clock::now();
   std::unique_lock lock(mutex_);
   flushing_ = true;
@@ -111,7 +111,7 @@ void Mirror::flush(double seconds, const std::function<void()>& tick) {
   changed_.notify_all();
   while ((dirty_ || busy_) && failures_ < kAttempts && seconds_since(start) < seconds) {
     changed_.wait_for(lock, std::chrono::milliseconds(100));
-    tick();
+    heartbeat();
   }
   if (!dirty_ && !busy_) return;
   throw std::runtime_error(fmt::format(

@@ -19,8 +19,7 @@ class Mirror {
  public:
   /// Copies the remote's complete checkpoints into `folder`, which has none. `scratch` is on the
   /// same disk. Throws if the remote cannot be read.
-  static void restore(const std::string& remote, const fs::path& folder, const fs::path& scratch,
-                      const std::function<void()>& tick);
+  static void restore(const std::string& remote, const fs::path& folder, const fs::path& scratch);
 
   /// `former` are checkpoints that the run has set aside; their copies on the remote may go.
   Mirror(std::string remote, std::string run_id, fs::path folder, fs::path scratch,
@@ -30,7 +29,7 @@ class Mirror {
   void notify();
   /// Waits until the remote is up to date, it has failed a few more times, or `seconds` pass.
   /// Throws unless a resume from the remote would then find the folder's checkpoints.
-  void flush(double seconds, const std::function<void()>& tick);
+  void flush(double seconds);
 
  private:
   void work(const std::stop_token& stop);

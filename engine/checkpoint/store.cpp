@@ -4,6 +4,7 @@
 
 #include "engine/base/files/rclone.h"
 #include "engine/base/hash.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/base/safetensors.h"
 #include "engine/checkpoint/set_aside.h"
@@ -27,10 +28,9 @@ Store::Store(Config config, const fs::path& run, fs::path scratch, comm::Job& jo
       job_(job) {}
 
 std::string Store::find_damage(const fs::path& folder) {
-  job_.activity().set("checking " + folder.filename().string());
+  heartbeat("checking " + folder.filename().string());
   std::string own;
-  job_.read_once(
-      [&] { own = checkpoint::find_damage(folder, job_.rank(), job_.size(), [this] { tick(); }); });
+  job_.read_once([&] { own = checkpoint::find_damage(folder, job_.rank(), job_.size()); });
   const std::vector<std::string> found = job_.all_gather(own);
   const auto first = std::ranges::find_if_not(found, &std::string::empty);
   return first == found.end() ? "" : *first;
@@ -50,9 +50,8 @@ std::optional<Checkpoint> Store::find_start() {
     fs::create_directories(folder_);
     if (!config_.mirror.empty()) {
       check_remote("checkpoint.mirror", config_.mirror);
-      job_.activity().set("fetching checkpoints from the mirror");
-      if (list(folder_).empty())
-        Mirror::restore(config_.mirror, folder_, scratch_, [this] { tick(); });
+      heartbeat("fetching checkpoints from the mirror");
+      if (list(folder_).empty()) Mirror::restore(config_.mirror, folder_, scratch_);
     }
     return dump_json(list(folder_));
   }));
@@ -108,7 +107,7 @@ bool Store::take_best_before(const Checkpoint& start) {
         std::error_code other_disk;
         fs::create_hard_link(file, copy, other_disk);
         if (other_disk) fs::copy_file(file, copy);
-        tick();
+        heartbeat();
       }
       publish_folder(staged, folder_ / staged.filename());
       log::info("took {}, which is among the best so far", each.folder().string());
@@ -133,8 +132,7 @@ void Store::begin(Contents contents, Weights pieces) {
   auto part = std::async(std::launch::async, [this, folder, pieces = std::move(pieces)] {
     const auto start = std::chrono::steady_clock::now();
     fs::create_directories(folder);
-    const std::uint64_t checksum =
-        write_safetensors(folder / rank_file(job_.rank()), pieces, [this] { tick(); });
+    const std::uint64_t checksum = write_safetensors(folder / rank_file(job_.rank()), pieces);
     return WrittenPart{checksum, seconds_since(start)};
   });
   pending_ = {std::move(contents), folder, std::move(part)};
@@ -143,7 +141,7 @@ void Store::begin(Contents contents, Weights pieces) {
 void Store::finish() {
   if (!pending_) return;
   const Trace::Span span(job_.trace(), Trace::Lane::checkpoint, "checkpoint");
-  job_.activity().set("saving " + pending_->folder.filename().string());
+  heartbeat("saving " + pending_->folder.filename().string());
   double seconds = 0;
   try {
     const WrittenPart part = pending_->part.get();
@@ -192,7 +190,7 @@ void Store::prune() {
     fs::rename(old, scratch_ / old.filename());
     std::error_code still_open;  // on NFS; the scratch folder's removal tries again
     fs::remove_all(scratch_ / old.filename(), still_open);
-    tick();
+    heartbeat();
   }
   if (mirror_) mirror_->notify();
 }
@@ -210,8 +208,8 @@ bool Store::would_keep(const std::vector<Score>& scores) {
 }
 
 void Store::flush() {
-  job_.activity().set("waiting for the mirror");
-  if (mirror_) mirror_->flush(config_.mirror_wait_seconds, [this] { tick(); });
+  heartbeat("waiting for the mirror");
+  if (mirror_) mirror_->flush(config_.mirror_wait_seconds);
   mirror_.reset();
   job_.barrier();
 }

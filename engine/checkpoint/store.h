@@ -69,7 +69,6 @@ class Store {
   void prune();
   /// Returns where it went.
   fs::path set_aside(const fs::path& checkpoint);
-  void tick() { job_.activity().tick(); }
 
   Config config_;
   fs::path folder_;

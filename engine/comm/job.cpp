@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "engine/base/files/shared_reads.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/json.h"
 #include "engine/base/log.h"
 #include "engine/comm/signals.h"
@@ -47,7 +48,7 @@ Job::Job()
         if (watching_) watchdog_->poll(false);
       }) {
   call([this] { start(); });
-  signals::report_crashes(name(rank_), &activity_);
+  signals::report_crashes(name(rank_));
   if (!leads()) log::set_level(log::Level::error);
 }
 
@@ -63,12 +64,12 @@ void Job::start() {
   hosts_ = exchange(host_name(), ranks, /*to_all=*/true);
   std::vector<std::string> names(ranks);
   for (int rank = 0; rank < ranks; ++rank) names[rank] = name(rank);
-  watchdog_ = std::make_unique<Watchdog>(rank_, std::move(names), activity_);
+  watchdog_ = std::make_unique<Watchdog>(rank_, std::move(names));
   watching_ = true;
 }
 
 Job::~Job() {
-  activity_.set("finishing");
+  heartbeat("finishing");
   barrier();
   alarm(60);  // nothing watches MPI's own shutdown
   call([this] {
@@ -77,7 +78,7 @@ Job::~Job() {
     if (uses_mpi_) MPI_Finalize();
   });
   alarm(0);
-  signals::report_crashes("", nullptr);
+  signals::stop_reporting_crashes();
 }
 
 int Job::local_rank() const {
@@ -262,7 +263,7 @@ void Job::abort(int status, const std::string& message) {
 
 void Job::fail() {
   const auto failed = [this](std::string_view cause) {
-    return fmt::format("{} failed while {}: {}", name(rank_), activity_.text(), cause);
+    return fmt::format("{} failed while {}: {}", name(rank_), current_activity(), cause);
   };
   try {
     throw;

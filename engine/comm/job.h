@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "engine/base/activity.h"
 #include "engine/base/trace.h"
 #include "engine/device/thread_stream.h"
 
@@ -34,7 +33,6 @@ class Job {
   /// "rank 1 on node7".
   std::string name(int rank) const;
 
-  Activity& activity() { return activity_; }
   Trace& trace() { return trace_; }
   void set_timeout(double seconds);
   /// The watchdog calls `probe` many times a second, on its own thread, and ends the job if that
@@ -100,7 +98,6 @@ class Job {
   std::vector<std::string> hosts_;
   bool uses_mpi_ = false;
   std::string memory_advice_;
-  Activity activity_;
   Trace trace_;
   std::unique_ptr<Watchdog> watchdog_;
   bool watching_ = false;  ///< the MPI thread's

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "engine/base/heartbeat.h"
 #include "engine/comm/communicator.h"
 #include "engine/device/cuda.h"
 #include "engine/device/timeline.h"
@@ -169,7 +170,7 @@ std::string nccl_version() {
 }
 
 std::unique_ptr<Communicator> make_nccl_communicator(Job& job) {
-  job.activity().set("starting NCCL");
+  heartbeat("starting NCCL");
   const auto family = std::make_shared<Family>(job);
   ncclUniqueId id{};
   const std::string shared = job.from_leader([&] {

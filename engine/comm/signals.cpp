@@ -10,6 +10,7 @@
 #include <csignal>
 #include <cstring>
 
+#include "engine/base/heartbeat.h"
 #include "engine/base/launcher.h"
 
 namespace shardvox::comm::signals {
@@ -17,7 +18,7 @@ namespace {
 
 std::atomic<int> requested = 0;
 std::atomic<const char*> interrupt_notice = "";
-std::atomic<const Activity*> crash_activity = nullptr;
+std::atomic<bool> has_crashed = false;
 std::array<char, 300> crash_subject{};
 
 void on_interrupt(int signal) {
@@ -27,7 +28,7 @@ void on_interrupt(int signal) {
 }
 
 void on_crash(int signal) {
-  if (const Activity* activity = crash_activity.exchange(nullptr)) {
+  if (!has_crashed.exchange(true)) {
     const auto part = [](const char* text) {
       return iovec{const_cast<char*>(text), std::strlen(text)};
     };
@@ -36,7 +37,7 @@ void on_crash(int signal) {
                            part(" crashed with SIG"),
                            part(sigabbrev_np(signal)),
                            part(" while "),
-                           part(activity->raw_text()),
+                           part(current_activity_unlocked()),
                            part("\n")};
     [[maybe_unused]] const ssize_t written = writev(STDERR_FILENO, parts.data(), parts.size());
   }
@@ -78,9 +79,8 @@ void end_launcher_within(double seconds) {
   _exit(0);
 }
 
-void report_crashes(const std::string& who, const Activity* activity) {
+void report_crashes(const std::string& who) {
   crash_subject.at(who.copy(crash_subject.data(), crash_subject.size() - 1)) = '\0';
-  crash_activity = activity;
   for (const int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT})
     install(signal, on_crash, SA_RESETHAND);
   std::signal(SIGXFSZ, SIG_IGN);  // a file size limit becomes a write error that names the file

@@ -3,8 +3,6 @@
 
 #include <string>
 
-#include "engine/base/activity.h"
-
 namespace shardvox::comm::signals {
 
 /// From now on this signal asks the job to save and stop, and no longer ends the process.
@@ -21,7 +19,7 @@ int stop_request();
 /// process, a detached child ends it should it still be there after this long.
 void end_launcher_within(double seconds);
 
-/// On a crash, prints `who` and the activity before the process dies. Null turns that off.
-void report_crashes(const std::string& who, const Activity* activity);
+/// On a crash, prints `who` and the activity before the process dies.
+void report_crashes(const std::string& who);
 
 }  // namespace shardvox::comm::signals

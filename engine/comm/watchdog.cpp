@@ -6,6 +6,7 @@
 #include <csignal>
 #include <thread>
 
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/base/trace.h"
 #include "engine/comm/signals.h"
@@ -13,11 +14,11 @@
 namespace shardvox::comm {
 namespace {
 
-enum Tag : std::uint8_t { kHeartbeat, kClosed, kFailure, kExit };
+enum Tag : std::uint8_t { kPing, kClosed, kFailure, kExit };
 
 // In seconds.
 constexpr double kPollPeriod = 0.01;
-constexpr double kHeartbeatPeriod = 0.1;
+constexpr double kPingPeriod = 0.1;
 constexpr double kLongestCountedGap = 1;      // a suspended job must not time out when it wakes
 constexpr double kSilenceOfKilledRank = 0.8;  // mpirun terminates the others a second after a kill
 constexpr double kLeaderSendsFor = 0.3;
@@ -46,8 +47,8 @@ void nap() {
 
 }  // namespace
 
-Watchdog::Watchdog(int rank, std::vector<std::string> names, const Activity& activity)
-    : rank_(rank), names_(std::move(names)), activity_(activity) {
+Watchdog::Watchdog(int rank, std::vector<std::string> names)
+    : rank_(rank), names_(std::move(names)) {
   if (size() == 1) return;
   MPI_Comm_dup(MPI_COMM_WORLD, &channel_);
   MPI_Comm_set_errhandler(channel_, MPI_ERRORS_RETURN);
@@ -66,18 +67,18 @@ void Watchdog::poll(bool waiting) {
   if (failure) conclude(*failure);
   ask_probe();
 
-  const auto ticks = activity_.ticks();
-  if (ticks != ticks_) progressed_ = now_;
-  ticks_ = ticks;
+  const auto heartbeats = heartbeat_count();
+  if (heartbeats != heartbeats_) progressed_ = now_;
+  heartbeats_ = heartbeats;
   if (now_ - progressed_ > timeout_ * kStallShare) {
     conclude({EXIT_FAILURE,
               fmt::format("{} made no progress for {:.0f} s while {}. If that is normal, raise "
                           "train.timeout_seconds",
-                          names_.at(rank_), now_ - progressed_, activity_.text())});
+                          names_.at(rank_), now_ - progressed_, current_activity())});
   }
   if (size() == 1) return;
 
-  beat();
+  ping();
   while (receive()) {
   }
   const double silence = watched_closed_ ? 0 : now_ - heard_;
@@ -105,7 +106,7 @@ void Watchdog::ask_probe() {
   lock.unlock();
   if (cause.empty()) return;
   conclude({EXIT_FAILURE,
-            fmt::format("{} failed while {}: {}", names_.at(rank_), activity_.text(), cause)});
+            fmt::format("{} failed while {}: {}", names_.at(rank_), current_activity(), cause)});
 }
 
 void Watchdog::check_transfer(double since, int peer) {
@@ -115,16 +116,16 @@ void Watchdog::check_transfer(double since, int peer) {
        fmt::format(
            "{} waited {:.0f} s for {} while {}. Check the network, or raise train.timeout_seconds",
            names_.at(rank_), now_ - since, peer < 0 ? "the other ranks" : names_.at(peer),
-           activity_.text())});
+           current_activity())});
 }
 
-void Watchdog::beat() {
+void Watchdog::ping() {
   int idle = 0;
   MPI_Test(&sending_, &idle, MPI_STATUS_IGNORE);
-  if (idle == 0 || now_ - sent_ < kHeartbeatPeriod) return;
+  if (idle == 0 || now_ - sent_ < kPingPeriod) return;
   sent_ = now_;
-  heartbeat_ = activity_.text();
-  sending_ = send(heartbeat_, (rank_ + 1) % size(), kHeartbeat, channel_);
+  ping_ = current_activity();
+  sending_ = send(ping_, (rank_ + 1) % size(), kPing, channel_);
 }
 
 bool Watchdog::receive() {

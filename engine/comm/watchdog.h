@@ -10,19 +10,17 @@
 #include <string>
 #include <vector>
 
-#include "engine/base/activity.h"
-
 namespace shardvox::comm {
 
 /// Ends the whole job, with one message, when any rank fails, stalls or falls silent.
 ///
-/// Each rank watches its own progress, and sends the next rank a heartbeat with its activity.
+/// Each rank watches its own heartbeat, and sends the next rank a ping with its activity.
 /// Failures go to rank 0, which prints the first and tells every rank to exit; a rank that gets no
 /// answer prints its own. All methods but fail() and the setters belong to the MPI thread.
 class Watchdog {
  public:
   /// `names` are "rank 1 on host". All ranks must call.
-  Watchdog(int rank, std::vector<std::string> names, const Activity& activity);
+  Watchdog(int rank, std::vector<std::string> names);
 
   void set_timeout(double seconds) { timeout_ = seconds; }
 
@@ -40,7 +38,7 @@ class Watchdog {
   /// From any other thread.
   [[noreturn]] void fail(int status, const std::string& message);
 
-  /// Stops the heartbeats. All ranks must call.
+  /// Stops the pings. All ranks must call.
   void close();
 
  private:
@@ -50,7 +48,7 @@ class Watchdog {
   };
 
   void ask_probe();
-  void beat();
+  void ping();
   /// Handles one waiting message, if there is one.
   bool receive();
   [[noreturn]] void conclude(const Failure& failure);
@@ -61,17 +59,16 @@ class Watchdog {
 
   int rank_;
   std::vector<std::string> names_;
-  const Activity& activity_;
   MPI_Comm channel_ = MPI_COMM_NULL;
   std::atomic<double> timeout_ = 900;
 
   std::chrono::steady_clock::time_point polled_ = std::chrono::steady_clock::now();
   double now_ = 0;
   double progressed_ = 0;
-  std::uint64_t ticks_ = 0;
+  std::uint64_t heartbeats_ = 0;
 
   double sent_ = 0;
-  std::string heartbeat_;
+  std::string ping_;
   MPI_Request sending_ = MPI_REQUEST_NULL;
   double heard_ = 0;
   std::string watched_activity_ = "starting";

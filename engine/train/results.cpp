@@ -5,8 +5,7 @@
 namespace shardvox::train {
 
 std::vector<int64_t> write_final(const Config& config, const Task& task,
-                                 const fs::path& checkpoints, RunFolder& folder,
-                                 const std::function<void()>& tick) {
+                                 const fs::path& checkpoints, RunFolder& folder) {
   using Final = checkpoint::Config::Final;
   std::vector<checkpoint::Checkpoint> chosen;
   if (config.checkpoint.final != Final::last) {
@@ -14,7 +13,7 @@ std::vector<int64_t> write_final(const Config& config, const Task& task,
     for (checkpoint::Checkpoint& each :
          rank_by(checkpoints, checkpoint::Metric(config.checkpoint.best_by))) {
       if (std::ssize(chosen) == wanted) break;
-      const std::string damage = checkpoint::find_damage(each.folder(), 0, 1, tick);
+      const std::string damage = checkpoint::find_damage(each.folder(), 0, 1);
       if (damage.empty()) {
         chosen.push_back(std::move(each));
       } else {

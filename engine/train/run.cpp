@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/train/preflight.h"
 #include "engine/train/results.h"
@@ -262,9 +263,8 @@ void Run::conclude(const Meter& meter) {
                {task_.terms().work + "_per_second", meter.speed()}};
   std::vector<checkpoint::Score> scores;
   if (is_complete() && job.leads()) {
-    job.activity().set("writing final/");
-    const std::vector<int64_t> steps =
-        write_final(config_, task_, store_.folder(), folder_, [&job] { job.activity().tick(); });
+    heartbeat("writing final/");
+    const std::vector<int64_t> steps = write_final(config_, task_, store_.folder(), folder_);
     scores = final_scores(steps);
     summary.update({{"final", final_choice()}, {"final_steps", steps}});
     if (!start_scores_.empty()) summary["before"] = values_by_set(start_scores_);

@@ -5,6 +5,7 @@
 #include <regex>
 
 #include "engine/base/error.h"
+#include "engine/base/heartbeat.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/checkpoint/set_aside.h"
 
@@ -17,14 +18,14 @@ constexpr const char* kResolvedFile = "resolved.toml";
 constexpr std::chrono::seconds kPatience{5};
 
 /// A network file system may take a moment to show a new name.
-bool appears(const fs::path& path, Activity& activity) {
+bool appears(const fs::path& path) {
   constexpr std::chrono::milliseconds kRetryPeriod{100};
   const auto deadline = std::chrono::steady_clock::now() + kPatience;
   while (std::chrono::steady_clock::now() < deadline) {
     std::error_code error;
     const fs::directory_iterator refresh(path.parent_path(), error);
     if (fs::exists(path, error)) return true;
-    activity.tick();
+    heartbeat();
     std::this_thread::sleep_for(kRetryPeriod);
   }
   return false;
@@ -56,11 +57,8 @@ bool is_among(const fs::path& file, const std::vector<fs::path>& files) {
 }  // namespace
 
 RunFolder::RunFolder(const Config& config, Task::Files task_files, comm::Job& job)
-    : config_(config),
-      task_files_(std::move(task_files)),
-      job_(job),
-      gate_(config.overwrite, [&job] { job.activity().tick(); }) {
-  job.activity().set("opening output_dir");
+    : config_(config), task_files_(std::move(task_files)), job_(job), gate_(config.overwrite) {
+  heartbeat("opening output_dir");
   scratch_ = job.from_leader([this] {
     lock();
     claim_files();
@@ -71,7 +69,7 @@ RunFolder::RunFolder(const Config& config, Task::Files task_files, comm::Job& jo
     fs::create_directories(own);
     return own.string();
   });
-  if (!appears(scratch_, job.activity())) {
+  if (!appears(scratch_)) {
     throw InputError(
         "{} does not see the files that {} writes in output_dir ({}). Put it on a file system that "
         "all hosts share",
@@ -89,7 +87,7 @@ void RunFolder::lock() {
   try {
     fs::create_directories(path);
     // The system drops this lock when its holder dies, which a job just killed may not have yet.
-    lock_.emplace(path / ".lock", gate_.tick(), kPatience);
+    lock_.emplace(path / ".lock", kPatience);
   } catch (const std::system_error& error) {
     throw InputError("cannot write in output_dir ({}): {}", path.string(), error.code().message());
   }
@@ -121,7 +119,7 @@ void RunFolder::adopt_files() {
     if (fs::is_regular_file(path / name)) checkpoint::keep_copy_aside(path / name);
   }
   if (starts_with_text(config_.trace, "{\"traceEvents\":["))
-    FileReceipt{trace().writer_id(), checksum_of(config_.trace, gate_.tick())}.attach(
+    FileReceipt{trace().writer_id(), checksum_of(config_.trace)}.attach(
         config_.trace, without_links(config_.trace));
   files_->adopt();
 }

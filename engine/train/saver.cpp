@@ -1,5 +1,6 @@
 #include "engine/train/saver.h"
 
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/device/memory_limits.h"
 #include "engine/train/progress.h"
@@ -19,7 +20,7 @@ Saver::Saver(checkpoint::Store& store, zero::Engine& engine, comm::Runtime& runt
 bool Saver::prepare_snapshot() {
   // The rest is for the data's workers, and for the page cache that the checkpoint goes through.
   constexpr double kShareOfFreeMemory = 0.5;
-  job_.activity().set("taking host memory for checkpoints");
+  heartbeat("taking host memory for checkpoints");
   zero::Snapshot& snapshot = state_.snapshot;
   const auto bytes = static_cast<double>(snapshot.bytes());
   const bool fits = bytes * job_.local_size() <=

@@ -7,6 +7,7 @@
 #include "engine/train/run.h"
 #include "engine/train/votes.h"
 
+#include "engine/base/heartbeat.h"
 #include "engine/base/text/plural.h"
 
 namespace shardvox::train {
@@ -103,7 +104,7 @@ class Trainer {
 
   Step next_batch() {
     comm::Job& job = runtime_.job;
-    job.activity().set(fmt::format("loading the data of step {}", progress_.step + 1));
+    heartbeat(fmt::format("loading the data of step {}", progress_.step + 1));
     const Trace::Span span(job.trace(), Trace::Lane::wait_for_data, "data");
     return task_.next();
   }

@@ -1,5 +1,6 @@
 #include "engine/zero/context.h"
 
+#include "engine/base/heartbeat.h"
 #include "engine/nn/transfer.h"
 
 namespace shardvox::zero {
@@ -28,7 +29,7 @@ comm::Communicator& Context::split_for(const Level& level) {
 }
 
 Stash Context::allocate(Format format, int64_t count, Offload place) {
-  runtime.job.activity().tick();
+  heartbeat();
   if (place == Offload::disk) {
     if (!scratch) scratch.emplace(config.offload_dir);
     return {format, count, *scratch};
@@ -56,7 +57,7 @@ void Context::transfer(const char* name, std::function<void()> task) {
   io.enqueue([this, name, task = std::move(task)](kernels::Stream) {
     const Trace::Span span(runtime.job.trace(), Trace::Lane::offload, name);
     nn::copy_aside(device.torch(), task);
-    runtime.job.activity().tick();
+    heartbeat();
   });
 }
 

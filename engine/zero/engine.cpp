@@ -3,6 +3,7 @@
 #include <c10/core/GradMode.h>
 
 #include <ranges>
+#include "engine/base/heartbeat.h"
 #include "engine/zero/tape.h"
 
 namespace shardvox::zero {
@@ -159,7 +160,7 @@ void Engine::visit(const Action& action, Tape& tape, bool train, double loss_sca
   const nn::Unit& unit = model_.units()[action.index];
   const bool forward = action.kind == Kind::forward;
   comm::Job& job = context_.runtime.job;
-  job.activity().set(fmt::format("running {} {}", unit.name, forward ? "forward" : "backward"));
+  heartbeat(fmt::format("running {} {}", unit.name, forward ? "forward" : "backward"));
   const auto span =
       context_.timeline.enter(Trace::Lane::compute, unit.name + (forward ? "" : ", backward"));
   const c10::AutoGradMode graph(train);
@@ -194,7 +195,7 @@ std::vector<nn::Activations> Engine::forward(nn::UnitRange units, const Rounds& 
 
 void Engine::update(const optim::Adam::Step& step, const std::vector<double>& votes) {
   comm::Job& job = context_.runtime.job;
-  job.activity().set("updating the weights");
+  heartbeat("updating the weights");
   state_.gradients.wait();
   reduce_totals(votes);
   const bool on_host = context_.config.offload_optimizer != Offload::none;

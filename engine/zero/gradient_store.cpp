@@ -2,6 +2,7 @@
 
 #include <c10/util/strides.h>
 
+#include "engine/base/heartbeat.h"
 #include "engine/nn/product.h"
 #include "kernels/pack.h"
 #include "kernels/sum_chunks.h"
@@ -26,7 +27,7 @@ void start_bucket(const Block& layout, const at::Tensor& bucket) {
 }  // namespace
 
 GradientStore::GradientStore(Context& context) : context_(context), slots_(context.blocks.size()) {
-  context.runtime.job.activity().set("allocating the gradients");
+  heartbeat("allocating the gradients");
   int64_t largest = 0;
   for (std::size_t block = 0; block < slots_.size(); ++block) {
     if (!context.blocks[block].trainable) continue;

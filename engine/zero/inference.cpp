@@ -1,5 +1,7 @@
 #include "engine/zero/inference.h"
 
+#include "engine/base/heartbeat.h"
+
 #include <c10/core/GradMode.h>
 
 namespace shardvox::zero {
@@ -80,7 +82,7 @@ void Inference::walk(nn::UnitRange units, const nn::Batch* batch, nn::Activation
         activations.put_outputs(unit, unit.forward(activations.take_inputs(unit), *batch));
       });
     }
-    context_.runtime.job.activity().tick();  // a pass of a large model takes a CPU minutes
+    heartbeat();  // a pass of a large model takes a CPU minutes
   }
   context_.timeline.report(context_.timeline.stop());
   if (!context_.cuda) context_.world.synchronize(context_.compute.record());

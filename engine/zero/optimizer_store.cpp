@@ -1,5 +1,7 @@
 #include "engine/zero/optimizer_store.h"
 
+#include "engine/base/heartbeat.h"
+
 namespace shardvox::zero {
 namespace {
 
@@ -26,7 +28,7 @@ OptimizerStore::OptimizerStore(Context& context, const nn::Model& model,
       offloaded_(context.config.offload_optimizer != Offload::none),
       place_(offloaded_ ? at::kCPU : context.device.torch()),
       worker_(offloaded_ ? context.device.host() : context.compute) {
-  context.runtime.job.activity().set("allocating the optimizer state");
+  heartbeat("allocating the optimizer state");
   const int64_t window = window_elements(context);
   for (std::size_t block = 0; block < context.blocks.size(); ++block) {
     if (!context.blocks[block].trainable) continue;

@@ -1,12 +1,13 @@
 #include "engine/zero/parameter_store.h"
 
+#include "engine/base/heartbeat.h"
 #include "engine/zero/schedule.h"
 
 namespace shardvox::zero {
 
 ParameterStore::ParameterStore(Context& context)
     : context_(context), slots_(context.blocks.size()) {
-  context.runtime.job.activity().set("allocating the parameters");
+  heartbeat("allocating the parameters");
   const at::Tensor like = at::empty({0}, context.device.options(context.type));
   for (std::size_t index = 0; index < slots_.size(); ++index) {
     const Block& block = context.blocks[index];

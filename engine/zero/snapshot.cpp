@@ -1,5 +1,7 @@
 #include "engine/zero/snapshot.h"
 
+#include "engine/base/heartbeat.h"
+
 namespace shardvox::zero {
 
 std::map<std::size_t, Snapshot::Arrays> Snapshot::live_arrays(const Partition& partition,
@@ -21,7 +23,7 @@ int64_t Snapshot::bytes() const {
 
 bool Snapshot::allocate() {
   const auto room_for = [this](const Stash& live) {
-    context_.runtime.job.activity().tick();
+    heartbeat();
     return Stash(live.format(), live.count(), context_.device.host_bytes(live.bytes()));
   };
   try {

@@ -1,6 +1,7 @@
 #include "engine/zero/state.h"
 
 #include "engine/base/hash.h"
+#include "engine/base/heartbeat.h"
 #include "engine/nn/transfer.h"
 #include "kernels/cpu.h"
 
@@ -31,7 +32,7 @@ State::State(Context& context, const nn::Model& model, const optim::Config& conf
       optimizer(context, model, config, parameters, gradients),
       snapshot(context, optimizer),
       context_(context) {
-  context.runtime.job.activity().set("loading weights");
+  heartbeat("loading weights");
   for (std::size_t block = 0; block < context.blocks.size(); ++block) {
     if (!context.blocks[block].trainable) load_frozen(block);
   }
@@ -48,7 +49,7 @@ void State::stream(std::size_t block, Range range, const Source& source, const T
     const auto values = std::span(buffer).first(std::min(std::ssize(buffer), range.count - at));
     context_.blocks[block].read(range.begin + at, values, source);
     take(at, values);
-    context_.runtime.job.activity().tick();
+    heartbeat();
   }
 }
 

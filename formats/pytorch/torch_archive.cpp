@@ -96,7 +96,7 @@ class TorchArchive::Member {
     // After torch.serialization.set_crc32_options(False), every CRC is 0.
     if (is_checked_ || crc_ == 0) return;
     const auto matches = [&] { return crc32_of(*file_, place_.offset, place_.size) == crc_; };
-    if (!check_once(file_->path(), place_.name, place_.size, matches, [] {}))
+    if (!check_once(file_->path(), place_.name, place_.size, matches))
       throw InputError("{} is damaged: {:.100} does not match its CRC. Fetch or copy it again",
                        file_->path().string(), place_.name);
     is_checked_ = true;

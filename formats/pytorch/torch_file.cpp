@@ -5,6 +5,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/files/archive.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/base/safetensors.h"
 #include "formats/pytorch/pickle_opcodes.h"
@@ -89,8 +90,7 @@ Weights read_weight_file(const fs::path& path) {
   return read_safetensors(path);
 }
 
-void write_torch_file(const fs::path& path, const Weights& tensors,
-                      const std::function<void()>& tick) {
+void write_torch_file(const fs::path& path, const Weights& tensors) {
   const std::string index = pickled_checkpoint(tensors);
   ZipWriter zip(path);
   for (const auto& [name, content] : {std::pair<std::string, std::string>{"data.pkl", index},
@@ -106,7 +106,7 @@ void write_torch_file(const fs::path& path, const Weights& tensors,
     number += 1;
     tensor.stream_bytes([&](std::span<const std::byte> bytes) {
       zip.write(bytes);
-      tick();
+      heartbeat();
     });
   }
   zip.finish();

@@ -10,7 +10,6 @@ namespace shardvox::formats {
 Weights read_weight_file(const fs::path& path);
 
 /// Streams the tensors into a file that holds {"state_dict": tensors}.
-void write_torch_file(const fs::path& path, const Weights& tensors,
-                      const std::function<void()>& tick);
+void write_torch_file(const fs::path& path, const Weights& tensors);
 
 }  // namespace shardvox::formats

@@ -9,10 +9,9 @@
 
 namespace shardvox::asr {
 
-SpeechLlm::SpeechLlm(const Architecture& architecture, std::uint64_t seed, int64_t slice_elements,
-                     Activity& activity)
+SpeechLlm::SpeechLlm(const Architecture& architecture, std::uint64_t seed, int64_t slice_elements)
     : architecture_(architecture),
-      family_(open_family(architecture, activity)),
+      family_(open_family(architecture)),
       model_(seed),
       tokenizer_(hub::read_tokenizer(text_base().files, text_base().text_folder)),
       prompt_(family_.prompt(tokenizer_, architecture_)) {

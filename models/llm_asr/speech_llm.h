@@ -33,8 +33,7 @@ struct Example {
 /// configs and tensor headers; the engine reads the weights. Const methods suit any thread.
 class SpeechLlm {
  public:
-  SpeechLlm(const Architecture& architecture, std::uint64_t seed, int64_t slice_elements,
-            Activity& activity);
+  SpeechLlm(const Architecture& architecture, std::uint64_t seed, int64_t slice_elements);
   SpeechLlm(const SpeechLlm&) = delete;
   SpeechLlm& operator=(const SpeechLlm&) = delete;
   ~SpeechLlm() = default;

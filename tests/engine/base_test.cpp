@@ -121,9 +121,11 @@ TEST_F(Safetensors, AHeaderThatLiesIsRefused) {
 using Locks = InAFolder;
 
 TEST_F(Locks, KeepOthersOutUntilTheyAreDestroyed) {
-  const auto try_once = [&] { return FileLock(folder() / "lock", [] {}, {}).state(); };
+  const auto try_once = [&] {
+    return FileLock(folder() / "lock", std::chrono::seconds(0)).state();
+  };
   {
-    const FileLock lock(folder() / "lock", [] {});
+    const FileLock lock(folder() / "lock");
     EXPECT_EQ(try_once(), FileLock::State::busy);
   }
   EXPECT_EQ(try_once(), FileLock::State::held);

@@ -58,7 +58,7 @@ void write_torch_archive(const fs::path& path, std::string_view pickle) {
 }
 
 Seeds pickle_seeds(const fs::path& folder) {
-  formats::write_torch_file(folder / "seed", small_weights(), [] {});
+  formats::write_torch_file(folder / "seed", small_weights());
   ArchiveReader zip(folder / "seed", ArchiveReader::Kind::zip);
   std::string index(zip.next()->size, '\0');
   zip.read(index);

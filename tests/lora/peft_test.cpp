@@ -21,7 +21,7 @@ TEST_F(PeftFolder, ALayersOwnRankDoesNotSpreadToOneWhoseNameEndsInIt) {
   const auto without_scope = [](const std::string& name) {
     return name.substr(name.find('.') + 1);
   };
-  lora::write_peft(folder(), adapter, "base", without_scope, [] {});
+  lora::write_peft(folder(), adapter, "base", without_scope);
 
   const lora::PeftAdapter read =
       lora::read_peft(folder(), {.layers = {"m.q", "m.inner.q"}},

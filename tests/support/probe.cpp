@@ -52,7 +52,7 @@ int nf4(const fs::path& file) {
 int load(const fs::path& manifest, comm::Job& job) {
   const comm::Runtime runtime(job, {.device = device::Kind::cpu, .threads = 1});
   const data::IndexConfig config;
-  const data::Corpus corpus({{manifest}}, config, {}, job.activity());
+  const data::Corpus corpus({{manifest}}, config, {});
   const asr::LogMel log_mel(80, {Json::object(), ""});
   const auto start = std::chrono::steady_clock::now();
   for (const data::Item item : corpus.pool().items)
@@ -75,8 +75,7 @@ int forward(const std::vector<std::string>& words, comm::Job& job) {
   const data::IndexConfig& index = recogniser.data().index;
   std::vector<asr::Example> examples;
   std::vector<int64_t> ids;  // with -1 for audio
-  for (const data::Utterance& utterance :
-       data::Corpus({{words[1]}}, index, llm.demands(), job.activity()).all()) {
+  for (const data::Utterance& utterance : data::Corpus({{words[1]}}, index, llm.demands()).all()) {
     examples.push_back({utterance, llm.prompt().for_training(utterance),
                         index.audio_reader().read(utterance.audio)});
     examples.back().utterance.samples = std::ssize(examples.back().samples);
@@ -111,7 +110,7 @@ int forward(const std::vector<std::string>& words, comm::Job& job) {
 
 int join(const std::vector<std::string>& words, comm::Job& job) {
   const asr::Recogniser recogniser(words[0], {words.begin() + 2, words.end()}, job);
-  const data::Corpus corpus({{words[1]}}, recogniser.data().index, {}, job.activity());
+  const data::Corpus corpus({{words[1]}}, recogniser.data().index, {});
   Json windows;
   for (const asr::Example& example :
        asr::join_into_windows(recogniser.llm(), corpus, corpus.pool().items, /*key=*/0)) {
@@ -161,7 +160,7 @@ int examples(const std::vector<std::string>& words, comm::Job& job) {
   config.read(settings, words[0], {words.begin() + 1, words.end()}, /*ranks=*/1);
   const auto llm = asr::build_model(config, settings, asr::Hardware(), job);
   const data::Corpus corpus = asr::RunData(config, *llm, job).train.corpus;
-  const asr::ExampleMaker maker(config, *llm, corpus, job.activity());
+  const asr::ExampleMaker maker(config, *llm, corpus);
   const data::Epoch epoch(corpus.pool(), config.data, config.seed, /*number=*/0);
   for (int64_t step = 0; step < epoch.size(); ++step) {
     for (asr::Example& example : maker.for_step(epoch[step], /*key=*/step, epoch.size() - step,
@@ -181,13 +180,12 @@ int report(const fs::path& manifest, const fs::path& out, comm::Job& job) {
   const data::IndexConfig config{.manifest = {.columns = {"own", "other", "group"}},
                                  .trust_durations = true};
   data::Evaluation evaluation{.manifest = manifest};
-  for (const data::Utterance& utterance :
-       data::Corpus({{manifest}}, config, {}, job.activity()).all()) {
+  for (const data::Utterance& utterance : data::Corpus({{manifest}}, config, {}).all()) {
     evaluation.rows.emplace_back(utterance, utterance.columns.at("own"), 1, data::Cleanup());
     evaluation.other_rows.emplace_back(utterance, utterance.columns.at("other"), 1,
                                        data::Cleanup());
   }
-  data::Report page("own", "other", config.audio_reader(), [&] { job.activity().tick(); });
+  data::Report page("own", "other", config.audio_reader());
   page.add(evaluation, {"group"}, /*skipped=*/0);
   write_atomically(out, page.html());
   fmt::print("{}\n", dump_json(evaluation.summary({"group"})));

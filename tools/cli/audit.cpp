@@ -46,7 +46,7 @@ int audit(const Arguments& arguments, comm::Job& job) {
     throw InputError("audit takes one MANIFEST, not {}; see `shardvox audit --help`",
                      arguments.files.size());
   asr::Recogniser recogniser(arguments.subject, arguments.overrides, job);
-  OutputGate gate = gate_for(arguments, job);
+  OutputGate gate(arguments.overwrite);
   std::optional<OutputFile> output;
   if (job.leads() && !arguments.output.empty()) {
     gate.protect(recogniser.files());

@@ -5,6 +5,7 @@
 #include "models/llm_asr/weights/saved_model.h"
 #include "tools/cli/output_file.h"
 
+#include "engine/base/heartbeat.h"
 #include "engine/base/text/plural.h"
 
 namespace shardvox::cli {
@@ -43,18 +44,17 @@ std::vector<checkpoint::Checkpoint> choose(const Arguments& arguments, const fs:
 
 int average(const Arguments& arguments, comm::Job& job) {
   if (!job.leads()) return 0;
-  job.activity().set("averaging");
-  const auto tick = [&job] { job.activity().tick(); };
+  heartbeat("averaging");
   const fs::path run = arguments.subject;
   const std::vector<checkpoint::Checkpoint> chosen = choose(arguments, run / "checkpoints");
   std::vector<int64_t> steps;
   for (const checkpoint::Checkpoint& each : chosen) {
-    const std::string damage = checkpoint::find_damage(each.folder(), 0, 1, tick);
+    const std::string damage = checkpoint::find_damage(each.folder(), 0, 1);
     if (!damage.empty())
       throw InputError("{} is damaged: {}. Move it away", each.folder().string(), damage);
     steps.push_back(each.step());
   }
-  OutputGate gate = gate_for(arguments, job);
+  OutputGate gate(arguments.overwrite);
   const fs::path place = run / "average";
   const bool is_from_an_earlier_release =
       !FolderReceipt::read(place) && !asr::Description::find(place).empty();
@@ -67,7 +67,7 @@ int average(const Arguments& arguments, comm::Job& job) {
     const asr::Description description = asr::Description::read(newest->folder());
     const Weights mean =
         lora::average(description.adapters, checkpoint::weights_to_average(chosen));
-    asr::write_model(folder, description, mean, tick);
+    asr::write_model(folder, description, mean);
   });
   fmt::print("{} is the mean of steps {}\n", (run / "average").string(), fmt::join(steps, ", "));
   return 0;

@@ -1,5 +1,6 @@
 #include <torch/headeronly/version.h>
 
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/base/process.h"
 #include "engine/comm/health.h"
@@ -93,7 +94,7 @@ int doctor(const Arguments& arguments, comm::Job& job) {
   if (folder.empty()) throw InputError("output_dir is empty; name a folder");
   comm::Runtime runtime(job, config);
   job.set_timeout(kTimeoutSeconds);
-  job.activity().set("checking the cluster");
+  heartbeat("checking the cluster");
   zero.precision =
       asr::choose_precision(zero.precision, asr::Hardware::of(runtime), /*overflows_fp16=*/false);
   comm::Advice advice;

@@ -1,5 +1,6 @@
 #include "data/scoring/hotwords.h"
 #include "data/scoring/report.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/base/text/unicode.h"
 #include "tools/cli/commands.h"
@@ -89,13 +90,12 @@ std::string name_in_report(const std::string& model) {
 }
 
 void write_report(OutputFile& file, const Arguments& arguments,
-                  const std::vector<asr::EvaluatedSet>& sets, const data::AudioReader& reader,
-                  Activity& activity) {
-  activity.set("writing the report");
+                  const std::vector<asr::EvaluatedSet>& sets, const data::AudioReader& reader) {
+  heartbeat("writing the report");
   const std::string blend =
       arguments.blend ? fmt::format(" with --blend {}", *arguments.blend) : "";
   data::Report report(name_in_report(arguments.subject) + blend, name_in_report(arguments.against),
-                      reader, [&] { activity.tick(); });
+                      reader);
   for (const asr::EvaluatedSet& set : sets)
     report.add(set.evaluation, arguments.columns, std::ssize(set.skipped.lines()));
   file.write(report.html());
@@ -129,7 +129,7 @@ int eval(const Arguments& arguments, comm::Job& job) {
     other.emplace(arguments.against, arguments.overrides, job, &model);
     warn_if_only_first_knows_language(model, *other);
   }
-  OutputGate gate = gate_for(arguments, job);
+  OutputGate gate(arguments.overwrite);
   std::optional<EvalFiles> files;
   if (job.leads()) {
     gate.protect(files_of(arguments.files, model.data().index.manifest));
@@ -152,13 +152,12 @@ int eval(const Arguments& arguments, comm::Job& job) {
       log::warn("not scored: {}", line.get<data::Problem>().message());
     for (const data::Scored& row : evaluation.rows) gate.protect({row.utterance.audio.path});
     summaries.push_back(std::move(summary));
-    job.activity().tick();
+    heartbeat();
   }
   // The files come first, since whoever reads the standard output may close it early.
   if (files->hypotheses) write_hypotheses(*files->hypotheses, sets);
   if (files->summary) write_summaries(*files->summary, summaries);
-  if (files->report)
-    write_report(*files->report, arguments, sets, model.transcriber().reader, job.activity());
+  if (files->report) write_report(*files->report, arguments, sets, model.transcriber().reader);
   journal.remove();
   print_summaries(summaries, arguments.json);
   return 0;

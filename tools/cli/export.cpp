@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "engine/base/heartbeat.h"
 #include "engine/base/outputs/folder.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/comm/signals.h"
@@ -13,8 +14,6 @@
 namespace shardvox::cli {
 
 namespace {
-
-using Tick = std::function<void()>;
 
 /// A loader would take an earlier model's weights or adapter in place of the new ones.
 bool is_weights_or_adapter(const fs::path& file) {
@@ -43,20 +42,23 @@ std::string writer_for(const std::string& model) {
   return fmt::format("export {} {}", without_links(model).string(), run);
 }
 
-/// Has `fill` write the folder, and call its argument now and then. A signal to end leaves nothing.
+/// Has `fill` write the folder. A signal to end leaves nothing.
 void write_unless_ended(OutputFolder& out, comm::Job& job,
-                        const std::function<void(const fs::path&, const Tick&)>& fill) {
+                        const std::function<void(const fs::path&)>& fill) {
   struct Ended {};
   constexpr int kStatusOfSignal = 128;     // plus its number, as a shell has it
   comm::signals::stop_on_interrupt("\n");  // the message then starts on a line after the ^C
   comm::signals::stop_on(SIGTERM);
-  const Tick tick = [&job] {
-    job.activity().tick();
+  const auto end_if_asked = [] {
     const int signal = comm::signals::stop_request();
     if (signal == SIGINT || signal == SIGTERM) throw Ended();
   };
+  const auto fill_unless_ended = [&](const fs::path& folder) {
+    const CancellationScope scope(end_if_asked);
+    fill(folder);
+  };
   try {
-    out.write([&](const fs::path& folder) { fill(folder, tick); }, is_weights_or_adapter);
+    out.write(fill_unless_ended, is_weights_or_adapter);
   } catch (const Ended&) {
     job.abort(kStatusOfSignal + comm::signals::stop_request(),
               "the export was interrupted, and nothing was written");
@@ -73,15 +75,14 @@ const asr::Family::Runtime& find_runtime(const asr::Family& family, const std::s
 }
 
 /// An export that is exported again keeps what it had.
-Json history_of(const asr::Recogniser& recogniser, const Arguments& arguments, Activity& activity) {
+Json history_of(const asr::Recogniser& recogniser, const Arguments& arguments) {
   const asr::SpeechLlm& llm = recogniser.llm();
   Json history = recogniser.history();
   if (!history.contains("bases")) {
     for (const asr::Base& base : llm.family().bases)
       history["bases"][base.key] = {{"location", base.files.pinned().text},
                                     {"checksum", llm.bases().at(base.key)}};
-    history["scores"] =
-        asr::scores_in_run(arguments.subject, history, recogniser.data().index, activity);
+    history["scores"] = asr::scores_in_run(arguments.subject, history, recogniser.data().index);
   }
   for (Json& base : history["bases"]) base["location"] = asr::public_name({base.at("location")});
   if (recogniser.allows_other_base()) history.erase("scores");
@@ -93,10 +94,10 @@ Json history_of(const asr::Recogniser& recogniser, const Arguments& arguments, A
 }
 
 /// That of a model from an earlier release can be found only while it is in its run's folder.
-std::string speech_of(const asr::Recogniser& recogniser, Activity& activity) {
+std::string speech_of(const asr::Recogniser& recogniser) {
   const fs::path folder = fs::canonical(recogniser.saved_folder());
   if (fs::exists(folder / asr::kSpeechFile)) return read_file(folder / asr::kSpeechFile);
-  const auto recovered = asr::recover_data(folder, recogniser.data().index, activity);
+  const auto recovered = asr::recover_data(folder, recogniser.data().index);
   return recovered && recovered->is_exact ? recovered->speech.to_bytes() : "";
 }
 
@@ -115,15 +116,15 @@ int export_model(const Arguments& arguments, comm::Job& job) {
   if (!job.leads()) return 0;
 
   require_apart(out, recogniser);
-  OutputGate gate = gate_for(arguments, job);
+  OutputGate gate(arguments.overwrite);
   gate.protect(recogniser.files());
   OutputFolder folder_out(gate, {"OUT", out, writer_for(arguments.subject)});
   folder_out.check();
 
   asr::ExportOptions options{.merge = arguments.merge,
                              .round = arguments.round,
-                             .history = history_of(recogniser, arguments, job.activity())};
-  if (recogniser.is_saved_model()) options.speech = speech_of(recogniser, job.activity());
+                             .history = history_of(recogniser, arguments)};
+  if (recogniser.is_saved_model()) options.speech = speech_of(recogniser);
   const asr::SpeechLlm& llm = recogniser.llm();
   const bool for_transformers = arguments.format.empty() || arguments.format == "transformers";
   if (arguments.round && (llm.family().as_one_model || !for_transformers))
@@ -133,14 +134,14 @@ int export_model(const Arguments& arguments, comm::Job& job) {
     if (options.layout == nullptr)
       throw InputError("--funasr is for Fun-ASR-Nano, and this is another model");
   }
-  job.activity().set("exporting");
-  write_unless_ended(folder_out, job, [&](const fs::path& folder, const Tick& tick) {
+  heartbeat("exporting");
+  write_unless_ended(folder_out, job, [&](const fs::path& folder) {
     std::optional<asr::Family::Runtime> runtime = llm.family().as_one_model;
     if (for_transformers) {
-      asr::export_model(llm, folder, options, tick);
+      asr::export_model(llm, folder, options);
     } else {
       runtime = find_runtime(llm.family(), arguments.format);
-      asr::export_for_runtime(llm, *runtime, folder, tick);
+      asr::export_for_runtime(llm, *runtime, folder);
     }
     write_atomically(folder / "README.md",
                      asr::model_card(options.history, runtime ? runtime->usage(llm) : ""));

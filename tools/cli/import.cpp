@@ -5,8 +5,7 @@
 namespace shardvox::cli {
 
 int import_recipe(const Arguments& arguments, comm::Job& job) {
-  if (job.leads())
-    fmt::print("{}", asr::import_recipe(arguments.recipe_words, arguments.ranks, job.activity()));
+  if (job.leads()) fmt::print("{}", asr::import_recipe(arguments.recipe_words, arguments.ranks));
   return 0;
 }
 

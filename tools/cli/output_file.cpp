@@ -4,10 +4,6 @@
 
 namespace shardvox::cli {
 
-OutputGate gate_for(const Arguments& arguments, comm::Job& job) {
-  return {arguments.overwrite, [&job] { job.activity().tick(); }};
-}
-
 std::vector<fs::path> files_of(const std::vector<std::string>& manifests,
                                const data::ManifestConfig& config) {
   std::vector<fs::path> files(manifests.begin(), manifests.end());

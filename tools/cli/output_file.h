@@ -7,8 +7,6 @@
 
 namespace shardvox::cli {
 
-OutputGate gate_for(const Arguments& arguments, comm::Job& job);
-
 /// Every file that these manifests are read from.
 std::vector<fs::path> files_of(const std::vector<std::string>& manifests,
                                const data::ManifestConfig& config);

@@ -158,9 +158,8 @@ int plan(const Arguments& arguments, comm::Job& job) {
   if (!job.leads()) return 0;
 
   const data::Corpus& corpus = data.train.corpus;
-  const asr::ExampleMaker examples(config, *llm, corpus, job.activity());
-  const asr::Estimator estimator(config, *llm, examples, corpus, data.valid, hardware,
-                                 job.activity());
+  const asr::ExampleMaker examples(config, *llm, corpus);
+  const asr::Estimator estimator(config, *llm, examples, corpus, data.valid, hardware);
   std::optional<asr::Fit> chosen;
   if (config.memory) chosen = asr::fit_to_budget(config, settings, estimator);
   std::optional<asr::Fit> fit;

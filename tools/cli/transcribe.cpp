@@ -1,5 +1,6 @@
 #include <ranges>
 
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/base/text/ascii.h"
 #include "engine/base/text/unicode.h"
@@ -100,7 +101,7 @@ class Inputs {
     data::Utterance& utterance = utterances_.emplace_back(data::Utterance{
         .key = file,
         .audio = {.path = config.audio_root / file, .channel = config.channel.value_or(-1)}});
-    job_.activity().set("reading the header of " + file);
+    heartbeat("reading the header of " + file);
     // The ranks share out the work by these lengths, so all must have the same.
     const Json measured = Json::parse(job_.from_leader([&] {
       data::fill_or_note(utterance, [&] {
@@ -168,7 +169,7 @@ int transcribe(const Arguments& arguments, comm::Job& job) {
   const std::vector<data::Utterance>& utterances = inputs.utterances();
   const auto is_bad = [](const data::Utterance& each) { return !each.problem.empty(); };
   if (std::ranges::all_of(utterances, is_bad)) return kBadInputStatus;
-  OutputGate gate = gate_for(arguments, job);
+  OutputGate gate(arguments.overwrite);
   gate.protect(inputs.files());
   gate.protect(recogniser.files());
   inputs.fail_some(

@@ -1,5 +1,6 @@
 #include "workflows/evaluate/audit.h"
 
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/base/text/unicode.h"
 #include "workflows/setup/data_sets.h"
@@ -25,7 +26,7 @@ Audit audit_manifest(Recogniser& recogniser, const fs::path& manifest) {
   for (std::size_t place = 0; place < hypotheses.size(); ++place) {
     const data::Utterance& utterance = audit.utterances[place];
     Hypothesis& heard = hypotheses[place];
-    job.activity().tick();
+    heartbeat();
     if (!heard.problem.empty()) {
       log::warn("not ranked: {}", printable(utterance.where() + ": " + heard.problem));
       continue;

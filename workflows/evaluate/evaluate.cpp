@@ -1,5 +1,6 @@
 #include "workflows/evaluate/evaluate.h"
 
+#include "engine/base/heartbeat.h"
 #include "workflows/setup/data_sets.h"
 
 namespace shardvox::asr {
@@ -49,10 +50,10 @@ void transcribe_all(std::vector<OpenSet>& sets, const EvaluationRequest& request
 }
 
 /// An utterance that either model could not take is scored for neither.
-data::Evaluation score(OpenSet& open, const data::Cleanup& normalize, Activity& activity) {
+data::Evaluation score(OpenSet& open, const data::Cleanup& normalize) {
   data::Evaluation evaluation{.normalize = normalize};
   for (std::size_t i = 0; i < open.utterances.size(); ++i) {
-    activity.tick();
+    heartbeat();
     const data::Utterance& utterance = open.utterances[i];
     const Hypothesis& own = open.hypotheses.front()[i];
     const Hypothesis& other = open.hypotheses.back()[i];
@@ -90,8 +91,7 @@ std::vector<EvaluatedSet> evaluate(const EvaluationRequest& request, Recogniser&
 
   std::vector<EvaluatedSet> results;
   for (std::size_t i = 0; i < sets.size(); ++i) {
-    data::Evaluation evaluation =
-        score(sets[i], model.transcriber().config.normalize, model.runtime().job.activity());
+    data::Evaluation evaluation = score(sets[i], model.transcriber().config.normalize);
     evaluation.manifest = request.manifests[i];
     evaluation.hotwords = request.hotwords;
     results.push_back({std::move(evaluation), std::move(sets[i].skipped)});

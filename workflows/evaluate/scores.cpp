@@ -1,5 +1,6 @@
 #include "workflows/evaluate/scores.h"
 #include <ranges>
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 
 namespace shardvox::asr {
@@ -23,7 +24,7 @@ Scores::Scores(const DataSet& set, const Transcriber& transcriber, data::SkipLis
   const std::vector<Hypothesis> hypotheses = transcriber(utterances, engine, runtime);
   for (std::size_t i = 0; i < utterances.size(); ++i) {
     const data::Utterance& utterance = utterances[i];
-    runtime.job.activity().tick();
+    heartbeat();
     if (skipped.has(set.key, utterance)) continue;
     if (!hypotheses[i].problem.empty()) {
       set.skip({utterance.key, utterance.where(), hypotheses[i].problem}, skipped);

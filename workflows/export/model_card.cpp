@@ -143,14 +143,13 @@ Json settings_for_card(RunConfig config) {
   return shown;
 }
 
-Json scores_in_run(const fs::path& model, const Json& history, const data::IndexConfig& config,
-                   Activity& activity) {
+Json scores_in_run(const fs::path& model, const Json& history, const data::IndexConfig& config) {
   const Json all = all_scores_in_run(model);
   if (all.empty()) return Json::object();
   // A model of an earlier release does not say which sets overlap, so its data must.
   const bool lists_them = history.contains("overlapping");
   const std::optional<RecoveredData> recovered =
-      lists_them ? std::nullopt : recover_data(fs::canonical(model), config, activity);
+      lists_them ? std::nullopt : recover_data(fs::canonical(model), config);
   const auto is_clean = [&](const std::string& set) {
     if (lists_them) return std::ranges::count(history.at("overlapping"), Json(set)) == 0;
     return recovered && recovered->clean_sets.contains(set);

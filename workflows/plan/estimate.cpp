@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "engine/base/heartbeat.h"
 #include "engine/nn/product.h"
 #include "engine/zero/schedule.h"
 #include "workflows/transcribe/decoding_peak.h"
@@ -73,13 +74,11 @@ double uncached_share(const Estimate& estimate, const zero::Partition& partition
 
 Estimator::Estimator(const RunConfig& config, const SpeechLlm& llm, const ExampleMaker& examples,
                      const data::Corpus& corpus, const std::vector<DataSet>& valid,
-                     Hardware hardware, Activity& activity)
+                     Hardware hardware)
     : llm_(llm),
       hardware_(hardware),
-      activity_(activity),
-      survey_(config, llm, examples, corpus, valid, hardware.placement.ranks, activity),
-      row_groups_(plan_row_groups(config, corpus, valid, survey_.steps, hardware.placement.ranks,
-                                  activity)) {
+      survey_(config, llm, examples, corpus, valid, hardware.placement.ranks),
+      row_groups_(plan_row_groups(config, corpus, valid, survey_.steps, hardware.placement.ranks)) {
   if (!config.decode_validation) return;
   DecodeConfig largest = config.decode;
   if (hardware.cuda) largest.batch_size = std::max(largest.batch_size, kLargestGpuBatch);
@@ -220,7 +219,7 @@ void Estimator::add_time(const RunConfig& config, const zero::Partition& partiti
 }
 
 Estimate Estimator::operator()(const RunConfig& config) const {
-  activity_.tick();
+  heartbeat();
   const zero::Partition partition(llm_.model(), config.train.zero, hardware_.cuda, /*own_rank=*/0,
                                   hardware_.placement);
 

@@ -44,10 +44,9 @@ struct Estimate {
 /// running the model on tensors without data, so no engine may be running it meanwhile.
 class Estimator {
  public:
-  /// `llm` and `activity` must outlive it.
+  /// `llm` must outlive it.
   Estimator(const RunConfig& config, const SpeechLlm& llm, const ExampleMaker& examples,
-            const data::Corpus& corpus, const std::vector<DataSet>& valid, Hardware hardware,
-            Activity& activity);
+            const data::Corpus& corpus, const std::vector<DataSet>& valid, Hardware hardware);
 
   /// `config` may differ from the first in keys that only decide speed and memory.
   Estimate operator()(const RunConfig& config) const;
@@ -95,7 +94,6 @@ class Estimator {
 
   const SpeechLlm& llm_;
   Hardware hardware_;
-  Activity& activity_;
   Survey survey_;
   RowGroupPlan row_groups_;
   /// The longest utterances that rank 0 decodes, of each validation set.

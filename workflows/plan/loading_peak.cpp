@@ -99,8 +99,7 @@ std::vector<data::WeightedManifest> with_row_groups(const std::vector<fs::path>&
 }  // namespace
 
 RowGroupPlan plan_row_groups(const RunConfig& config, const data::Corpus& corpus,
-                             const std::vector<DataSet>& valid, int64_t steps, int ranks,
-                             Activity& activity) {
+                             const std::vector<DataSet>& valid, int64_t steps, int ranks) {
   LargestRowGroup largest;
   largest.consider(corpus);
   int64_t all_groups = count_row_groups(corpus);
@@ -119,7 +118,7 @@ RowGroupPlan plan_row_groups(const RunConfig& config, const data::Corpus& corpus
        {config.augmentation.noise, config.augmentation.rooms}) {
     const std::vector<data::WeightedManifest> manifests = with_row_groups(paths, index.manifest);
     if (manifests.empty()) continue;
-    const data::Corpus recordings(manifests, index, /*demands=*/{}, activity);
+    const data::Corpus recordings(manifests, index, /*demands=*/{});
     LargestRowGroup own;
     own.consider(recordings);
     // They are drawn at random, so each of the calls that the cache looks back on may add one.

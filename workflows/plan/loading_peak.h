@@ -14,8 +14,7 @@ struct RowGroupPlan {
 
 /// For the first `steps` of a run.
 RowGroupPlan plan_row_groups(const RunConfig& config, const data::Corpus& corpus,
-                             const std::vector<DataSet>& valid, int64_t steps, int ranks,
-                             Activity& activity);
+                             const std::vector<DataSet>& valid, int64_t steps, int ranks);
 
 /// What all workers take to augment examples of up to that length.
 int64_t augmentation_bytes(const RunConfig& config, double longest_seconds);

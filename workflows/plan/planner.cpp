@@ -1,5 +1,6 @@
 #include "workflows/plan/planner.h"
 
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "models/llm_asr/weights/starting_point.h"
 #include "workflows/train/speech_task.h"
@@ -163,7 +164,7 @@ void plan_run(RunConfig& config, Settings& settings, SpeechLlm& llm, SpeechTask&
               Hardware hardware, comm::Job& job) {
   hardware.budget = std::min(config.budget_bytes(), hardware.memory);
   if (hardware.placement.irregular) log::warn("{}", comm::kIrregularPlacement);
-  job.activity().set("planning the memory");
+  heartbeat("planning the memory");
   for (const char* key : kSearchedKeys) {
     if (config.memory && !settings.given(key)) settings.leave_open(key);
   }
@@ -173,8 +174,7 @@ void plan_run(RunConfig& config, Settings& settings, SpeechLlm& llm, SpeechTask&
     for (const std::string& assignment : assignments) settings.read_override(assignment);
   };
   const Json plan = Json::parse(job.from_leader([&] {
-    const Estimator estimator(config, llm, task.examples(), task.corpus(), task.valid(), hardware,
-                              job.activity());
+    const Estimator estimator(config, llm, task.examples(), task.corpus(), task.valid(), hardware);
     std::vector<std::string> chosen;
     if (config.memory) chosen = choose_aloud(config, settings, llm, estimator).settings;
     apply(chosen);

@@ -1,5 +1,7 @@
 #include "workflows/plan/step_samples.h"
 
+#include "engine/base/heartbeat.h"
+
 #include <ranges>
 
 namespace shardvox::asr {
@@ -71,8 +73,7 @@ std::vector<TeamStep> typical_steps(const data::Epoch& epoch, int64_t steps,
 }
 
 /// Goes through the run's batches, and returns how many there are.
-int64_t scan_run(const RunConfig& config, const data::Corpus& corpus, HeaviestShares& heaviest,
-                 Activity& activity) {
+int64_t scan_run(const RunConfig& config, const data::Corpus& corpus, HeaviestShares& heaviest) {
   const train::Config& train = config.train;
   const int64_t most_steps = std::max<int64_t>(1, train.max_steps.value_or(INT64_MAX));
   const int64_t epochs =
@@ -81,7 +82,7 @@ int64_t scan_run(const RunConfig& config, const data::Corpus& corpus, HeaviestSh
       std::clamp<int64_t>(kMostUtterances / corpus.size(), 1, std::min(epochs, kMostEpochs));
   int64_t steps = 0;
   for (int64_t number = 0; number < scanned && steps < most_steps; ++number) {
-    activity.tick();
+    heartbeat();
     const data::Epoch epoch(corpus.pool(), config.data, config.seed, number);
     for (int64_t batch = 0; batch < epoch.size() && steps < most_steps; ++batch, ++steps)
       heaviest.consider(epoch[batch]);
@@ -92,10 +93,9 @@ int64_t scan_run(const RunConfig& config, const data::Corpus& corpus, HeaviestSh
 }  // namespace
 
 Survey::Survey(const RunConfig& config, const SpeechLlm& llm, const ExampleMaker& maker,
-               const data::Corpus& corpus, const std::vector<DataSet>& valid, int ranks,
-               Activity& activity) {
+               const data::Corpus& corpus, const std::vector<DataSet>& valid, int ranks) {
   HeaviestShares trained(maker, ranks);
-  steps = scan_run(config, corpus, trained, activity);
+  steps = scan_run(config, corpus, trained);
   for (const Share& share : trained.shares()) {
     for (std::vector<Example>& form : maker.heaviest_forms(share.items))
       heaviest.push_back(step_of(share.ranks, std::move(form), llm));

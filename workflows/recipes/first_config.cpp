@@ -57,13 +57,11 @@ std::vector<std::string> for_recogniser(const Draft& draft) {
 }
 
 /// For a new model of this encoder and model.decoder. Returns the choices as overrides.
-std::vector<std::string> choose_composition(Draft& draft, const std::string& encoder,
-                                            Activity& activity) {
+std::vector<std::string> choose_composition(Draft& draft, const std::string& encoder) {
   draft.choose("model.encoder", encoder);
   std::vector<std::string> chosen{"model.encoder=" + encoder};
   if (draft.has("model.projector") || draft.user_set("model.encoder_window")) return chosen;
-  const hub::Repository files("MODEL", draft.config().architecture.encoder, /*shapes_only=*/true,
-                              activity);
+  const hub::Repository files("MODEL", draft.config().architecture.encoder, /*shapes_only=*/true);
   if (files.json("config.json").at("model_type") != "whisper") return chosen;
   draft.choose(
       "model.projector.kind", "voxtral",
@@ -273,9 +271,8 @@ void choose_memory(Draft& draft, Hardware hardware, comm::Job& job) {
   hardware.budget = config.budget_bytes();
   const auto llm = build_model(config, settings, hardware, job);
   const RunData data(config, *llm, job);
-  const ExampleMaker examples(config, *llm, data.train.corpus, job.activity());
-  const Estimator estimator(config, *llm, examples, data.train.corpus, data.valid, hardware,
-                            job.activity());
+  const ExampleMaker examples(config, *llm, data.train.corpus);
+  const Estimator estimator(config, *llm, examples, data.train.corpus, data.valid, hardware);
   if (!fit_to_budget(config, settings, estimator).fits)
     log::warn("this will not fit in {} on one rank; see `shardvox plan`",
               log::bytes(static_cast<double>(hardware.usable_memory())));
@@ -288,8 +285,7 @@ std::string first_config(const std::string& model, const std::string& manifest,
   Draft draft(overrides, "init");
   const bool composes = draft.user_set("model.decoder");
   std::vector<std::string> own = for_recogniser(draft);
-  if (composes)
-    std::ranges::copy(choose_composition(draft, model, job.activity()), std::back_inserter(own));
+  if (composes) std::ranges::copy(choose_composition(draft, model), std::back_inserter(own));
   Recogniser recogniser(composes ? "" : model, own, job);
   const Hardware hardware = Hardware::of(*recogniser.runtime().device);
   const bool cuda = hardware.cuda;

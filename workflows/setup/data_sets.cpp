@@ -1,5 +1,6 @@
 #include "workflows/setup/data_sets.h"
 
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
 #include "engine/comm/signals.h"
@@ -80,7 +81,7 @@ data::Corpus open_corpus(const std::string& key,
   data::IndexConfig own = config;
   own.rebuild = config.rebuild && job.leads();
   std::optional<data::Corpus> opened;
-  job.leader_first([&] { opened.emplace(manifests, own, demands, job.activity()); });
+  job.leader_first([&] { opened.emplace(manifests, own, demands); });
   data::Corpus corpus = std::move(*opened);
   job.require_same({{key, corpus.fingerprint()}});
   for (const auto& [path, reading] : corpus.readings())
@@ -107,7 +108,7 @@ DataSet open_set(const std::string& key, const std::vector<data::WeightedManifes
 
 void check_audio(const DataSet& set, const std::function<void(data::Utterance&)>& read,
                  data::SkipList& skipped, comm::Job& job) {
-  job.activity().set("reading the audio of " + set.key);
+  heartbeat("reading the audio of " + set.key);
   const int64_t size = set.corpus.size();
   const int64_t end = size * (job.rank() + 1) / job.size();
   std::vector<data::Problem> own;
@@ -116,7 +117,7 @@ void check_audio(const DataSet& set, const std::function<void(data::Utterance&)>
     data::Utterance utterance = set.corpus.at(set.corpus.pool().items[i]);
     data::fill_or_note(utterance, [&] { read(utterance); });
     if (!utterance.problem.empty()) own.push_back(data::Problem::of(utterance));
-    job.activity().tick();
+    heartbeat();
   }
   for (const std::string& text : job.all_gather(dump_json(own))) {
     for (const data::Problem problem : Json::parse(text)) set.skip_aloud(problem, skipped);
@@ -143,7 +144,7 @@ std::string fingerprint_of_recordings(const std::vector<fs::path>& paths,
     std::vector<data::WeightedManifest> manifests;
     manifests.reserve(paths.size());
     for (const fs::path& path : paths) manifests.push_back({path});
-    const data::Corpus corpus(manifests, config.index.for_audio_alone(), {}, job.activity());
+    const data::Corpus corpus(manifests, config.index.for_audio_alone(), {});
     return fmt::format("{} {:x}", corpus.size(), corpus.totals().audio_checksum);
   });
 }

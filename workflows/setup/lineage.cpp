@@ -8,7 +8,7 @@ namespace shardvox::asr {
 namespace {
 
 /// The folders with the model.json of those that have one.
-std::set<fs::path> earlier_models(const RunConfig& config, bool may_fetch, Activity& activity) {
+std::set<fs::path> earlier_models(const RunConfig& config, bool may_fetch) {
   std::vector<fs::path> sources = config.lora.init_from;
   std::vector<Location> locations{config.start.from, config.architecture.pretrained,
                                   config.architecture.encoder, config.architecture.decoder};
@@ -17,7 +17,7 @@ std::set<fs::path> earlier_models(const RunConfig& config, bool may_fetch, Activ
     if (location.is_folder()) {
       sources.emplace_back(location.text);
     } else if (may_fetch && location.is_remote() && !hub::is_on_hub(location)) {
-      sources.push_back(hub::local_copy("model.from", location, activity));
+      sources.push_back(hub::local_copy("model.from", location));
     }
   }
   std::set<fs::path> folders;
@@ -35,13 +35,13 @@ std::set<fs::path> earlier_models(const RunConfig& config, bool may_fetch, Activ
 }
 
 std::optional<RecoveredData> recover(const fs::path& model, const data::IndexConfig& config,
-                                     int depth, Activity& activity);
+                                     int depth);
 
 /// `depth` counts the later phases through which this one was reached.
-Lineage lineage_on_leader(const RunConfig& config, int depth, Activity& activity) {
+Lineage lineage_on_leader(const RunConfig& config, int depth) {
   constexpr int kMostPhases = 8;
   Lineage lineage;
-  for (const fs::path& folder : earlier_models(config, /*may_fetch=*/depth == 0, activity)) {
+  for (const fs::path& folder : earlier_models(config, /*may_fetch=*/depth == 0)) {
     const Description model = Description::read(folder);
     for (const Json& phase : model.history.value("earlier", Json::array()))
       lineage.phases.push_back(phase);
@@ -54,9 +54,8 @@ Lineage lineage_on_leader(const RunConfig& config, int depth, Activity& activity
       continue;
     }
     // Stored runs name each other, and could do so in a circle.
-    const auto recovered = depth < kMostPhases
-                               ? recover(folder, config.data.read.index, depth + 1, activity)
-                               : std::nullopt;
+    const auto recovered =
+        depth < kMostPhases ? recover(folder, config.data.read.index, depth + 1) : std::nullopt;
     if (recovered) lineage.speech.add(recovered->speech);
     if (!recovered || !recovered->is_exact) lineage.unrecorded.push_back(model.history);
   }
@@ -96,11 +95,11 @@ bool has_lost_start(const RunConfig& config) {
 }
 
 std::optional<RecoveredData> read_data_again(const fs::path& run, const RunConfig& stored,
-                                             const Json& history, int depth, Activity& activity) {
+                                             const Json& history, int depth) {
   const data::DataConfig& config = stored.data;
   const auto open = [&](const std::vector<data::WeightedManifest>& manifests,
                         const data::Demands& demands) {
-    return data::Corpus(manifests, config.read.index, demands, activity);
+    return data::Corpus(manifests, config.read.index, demands);
   };
   data::Corpus train =
       open(config.train, {.min_seconds = config.min_seconds, .max_seconds = config.max_seconds});
@@ -115,9 +114,9 @@ std::optional<RecoveredData> read_data_again(const fs::path& run, const RunConfi
                      .audio_only = true},
         .folder = config.read.index.folder,
         .identify = true};
-    const data::Selection chosen =
-        fs::exists(listed) ? rows_listed_in(data::Corpus({{listed}}, plain, {}, activity), train)
-                           : data::choose_held_out_by_row(train, config);
+    const data::Selection chosen = fs::exists(listed)
+                                       ? rows_listed_in(data::Corpus({{listed}}, plain, {}), train)
+                                       : data::choose_held_out_by_row(train, config);
     recovered.speech.held_out =
         sets.emplace("held_out", train.take_out(chosen)).first->second.spans();
   }
@@ -125,7 +124,7 @@ std::optional<RecoveredData> read_data_again(const fs::path& run, const RunConfi
   const bool is_unchanged = is_size_of(history, train);
   // A manifest that has none of the held-out rows was rewritten, and says nothing of the run.
   if (!is_unchanged && recovered.speech.held_out.empty()) return std::nullopt;
-  const Lineage earlier = lineage_on_leader(stored, depth, activity);
+  const Lineage earlier = lineage_on_leader(stored, depth);
   recovered.speech.add(earlier.speech);
   recovered.is_exact = is_unchanged && earlier.unrecorded.empty() && !has_lost_start(stored);
   if (!recovered.is_exact) return recovered;
@@ -141,7 +140,7 @@ std::optional<RecoveredData> read_data_again(const fs::path& run, const RunConfi
 }
 
 std::optional<RecoveredData> recover(const fs::path& model, const data::IndexConfig& config,
-                                     int depth, Activity& activity) {
+                                     int depth) {
   const bool is_checkpoint = checkpoint::step_of(model.filename()).has_value();
   const fs::path run = is_checkpoint ? model.parent_path().parent_path() : model.parent_path();
   try {
@@ -152,7 +151,7 @@ std::optional<RecoveredData> recover(const fs::path& model, const data::IndexCon
     index.folder = config.folder;
     index.identify = true;
     const Json history = fs::exists(model) ? Description::read(model).history : Json::object();
-    return read_data_again(run, *stored, history, depth, activity);
+    return read_data_again(run, *stored, history, depth);
   } catch (const InputError&) {
     return std::nullopt;
   }
@@ -168,7 +167,7 @@ bool is_size_of(const Json& history, const data::Corpus& corpus) {
 Lineage read_lineage(const RunConfig& config, comm::Job& job) {
   Lineage own;
   const Json facts = Json::parse(job.from_leader([&] {
-    own = lineage_on_leader(config, /*depth=*/0, job.activity());
+    own = lineage_on_leader(config, /*depth=*/0);
     return dump_json({{"phases", own.phases}, {"unrecorded", own.unrecorded}});
   }));
   const std::string speech = job.from_leader([&] { return own.speech.to_bytes(); });
@@ -176,9 +175,8 @@ Lineage read_lineage(const RunConfig& config, comm::Job& job) {
           facts.at("unrecorded")};
 }
 
-std::optional<RecoveredData> recover_data(const fs::path& model, const data::IndexConfig& config,
-                                          Activity& activity) {
-  return recover(model, config, /*depth=*/0, activity);
+std::optional<RecoveredData> recover_data(const fs::path& model, const data::IndexConfig& config) {
+  return recover(model, config, /*depth=*/0);
 }
 
 }  // namespace shardvox::asr

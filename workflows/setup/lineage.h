@@ -30,7 +30,6 @@ struct RecoveredData {
 
 /// Reads the manifests that the run of `model`, its final/ or a checkpoint, names. Empty if the run
 /// or they are gone. Their commands run only if the user's own `config` allows that.
-std::optional<RecoveredData> recover_data(const fs::path& model, const data::IndexConfig& config,
-                                          Activity& activity);
+std::optional<RecoveredData> recover_data(const fs::path& model, const data::IndexConfig& config);
 
 }  // namespace shardvox::asr

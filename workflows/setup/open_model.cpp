@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/base/outputs/receipts.h"
 #include "engine/checkpoint/checkpoint.h"
@@ -72,7 +73,7 @@ void pin_hub_names(Architecture& architecture, comm::Job& job) {
   const auto on_hub = [&](const auto setting) { return is_on_hub(architecture.*setting); };
   if (std::ranges::none_of(kBases | std::views::values, on_hub)) return;
   const std::string pinned = job.from_leader([&] {
-    const Family family = open_family(architecture, job.activity());
+    const Family family = open_family(architecture);
     Json commits = Json::object();
     for (const Base& base : family.bases) {
       if (on_hub(base.setting)) commits[base.key] = base.files.pinned().text;
@@ -85,15 +86,14 @@ void pin_hub_names(Architecture& architecture, comm::Job& job) {
   if (job.local_size() == job.size()) return;
   // A host may have a cache of its own, which its first rank then fills for the others.
   job.leader_first([&] {
-    if (job.local_rank() == 0) open_family(architecture, job.activity());
+    if (job.local_rank() == 0) open_family(architecture);
   });
   job.barrier();
 }
 
 void require_sound(const fs::path& folder, comm::Job& job) {
   job.read_once([&] {
-    const std::string damage =
-        checkpoint::find_damage(folder, job.rank(), job.size(), [&] { job.activity().tick(); });
+    const std::string damage = checkpoint::find_damage(folder, job.rank(), job.size());
     if (!damage.empty())
       throw InputError("{} is damaged: {}. Use another checkpoint", folder.string(), damage);
   });
@@ -107,12 +107,10 @@ bool is_same_model(const Location& a, const Location& b) {
   return a == b || is_on_one_hub_page || fs::equivalent(a.text, b.text, missing);
 }
 
-Json read_spellings(const SpeechLlm& llm, const Location& location, Activity& activity) {
+Json read_spellings(const SpeechLlm& llm, const Location& location) {
   constexpr const char* kFile = "normalizer.json";
   if (!location.text.empty())
-    return hub::Repository("score.spellings", location, /*shapes_only=*/true, activity)
-        .json(kFile)
-        .json();
+    return hub::Repository("score.spellings", location, /*shapes_only=*/true).json(kFile).json();
   for (const Base& base : llm.family().bases) {
     if (base.files.find(kFile)) return base.files.json(kFile).json();
   }
@@ -126,9 +124,9 @@ Json read_spellings(const SpeechLlm& llm, const Location& location, Activity& ac
 
 std::optional<SavedModel> open_saved_model(const std::string& key, const Location& location,
                                            Settings& settings, comm::Job& job) {
-  const fs::path given = is_on_hub(location) ? fs::path(location.text)
-                                             : hub::local_copy(key, location, job.activity());
-  job.activity().set("opening " + location.text);
+  const fs::path given =
+      is_on_hub(location) ? fs::path(location.text) : hub::local_copy(key, location);
+  heartbeat("opening " + location.text);
   const fs::path described = Description::find(given);
   // Opening a single file as a pretrained model gives the advice for that.
   if (is_on_hub(location) || fs::is_regular_file(given) ||
@@ -159,11 +157,11 @@ std::optional<SavedModel> open_saved_model(const std::string& key, const Locatio
 std::unique_ptr<SpeechLlm> build_model(Architecture& architecture, std::uint64_t seed,
                                        int64_t slice_elements, comm::Job& job) {
   pin_hub_names(architecture, job);
-  job.activity().set("opening the model");
+  heartbeat("opening the model");
   std::unique_ptr<SpeechLlm> llm;
   std::map<std::string, std::string> checksums;
   job.read_once([&] {
-    llm = std::make_unique<SpeechLlm>(architecture, seed, slice_elements, job.activity());
+    llm = std::make_unique<SpeechLlm>(architecture, seed, slice_elements);
     checksums = llm->file_checksums();
   });
   architecture = llm->architecture();
@@ -207,8 +205,8 @@ void prepare_decoding(const SpeechLlm& llm, DecodeConfig& config, comm::Job& job
   if (!needs_spellings && !config.spellings.text.empty())
     throw InputError("score.spellings needs whisper_english in score.normalize");
   if (!needs_spellings) return;
-  const std::string text = job.from_leader(
-      [&] { return dump_json(read_spellings(llm, config.spellings, job.activity())); });
+  const std::string text =
+      job.from_leader([&] { return dump_json(read_spellings(llm, config.spellings)); });
   const JsonObject file(Json::parse(text), "normalizer.json");
   data::Spellings spellings;
   for (const auto& entry : file.json().items())
@@ -245,8 +243,7 @@ std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings,
   config.window.check(*llm);
   if (config.augmentation.frequency_masks > 0 && !llm->encoder().hears_spectrum())
     throw InputError("this encoder takes the waveform, so leave out augment.frequency_masks");
-  job.read_once(
-      [&] { set_starting_point(*llm, saved, config.start, config.lora, job.activity()); });
+  job.read_once([&] { set_starting_point(*llm, saved, config.start, config.lora); });
   return llm;
 }
 

@@ -71,8 +71,8 @@ RunData::RunData(const RunConfig& config, const SpeechLlm& llm, comm::Job& job)
   if (has_no_record && !is_split_by_row) {  // its data has changed, and the old split must hold
     const std::string recovered = job.from_leader([&] {
       const fs::path& named = config.train.checkpoint.resume_from;
-      const auto old = recover_data(named.empty() ? config.train.output_dir / "final" : named,
-                                    index, job.activity());
+      const auto old =
+          recover_data(named.empty() ? config.train.output_dir / "final" : named, index);
       return old ? old->speech.to_bytes() : "";
     });
     lineage.speech.add(data::SpeechRecord::parse(recovered, kSpeechFile));

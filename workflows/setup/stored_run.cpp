@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "engine/base/files/rclone.h"
+#include "engine/base/heartbeat.h"
 #include "engine/checkpoint/checkpoint.h"
 
 namespace shardvox::asr {
@@ -41,23 +42,23 @@ fs::path local_checkpoint(const train::Config& config) {
   return named;
 }
 
-std::string read_file_of_run(const train::Config& config, const char* name, Activity& activity) {
+std::string read_file_of_run(const train::Config& config, const char* name) {
   if (const fs::path folder = local_checkpoint(config); !folder.empty())
     return fs::is_regular_file(folder / name) ? read_file(folder / name) : "";
   const std::string& mirror = config.checkpoint.mirror;
   if (mirror.empty()) return "";
   check_remote("checkpoint.mirror", mirror);
-  activity.set("looking for checkpoints in the mirror");
+  heartbeat("looking for checkpoints in the mirror");
   constexpr std::chrono::milliseconds kTickPeriod{100};
   auto content = std::async(std::launch::async, file_in_mirror, mirror, name);
-  while (content.wait_for(kTickPeriod) != std::future_status::ready) activity.tick();
+  while (content.wait_for(kTickPeriod) != std::future_status::ready) heartbeat();
   return content.get();
 }
 
 }  // namespace
 
 std::string file_of_run(const train::Config& config, const char* name, comm::Job& job) {
-  return job.from_leader([&] { return read_file_of_run(config, name, job.activity()); });
+  return job.from_leader([&] { return read_file_of_run(config, name); });
 }
 
 Json json_of_run(const train::Config& config, const char* name, comm::Job& job) {

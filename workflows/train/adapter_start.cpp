@@ -26,8 +26,7 @@ void start_adapters(SpeechLlm& llm, const RunConfig& config, const zero::Config&
                     const std::function<std::vector<train::Step>()>& batches) {
   comm::Job& job = runtime.job;
   const lora::Team team{job.rank(), job.size(),
-                        [&](const at::Tensor& own) { return sum_over_ranks(own, runtime); },
-                        [&] { job.activity().set("finding the adapters' start"); }};
+                        [&](const at::Tensor& own) { return sum_over_ranks(own, runtime); }};
   if (lora::awaits(llm.model(), llm.adapters(), "pissa")) {
     log::info("finding the adapters' start from the weights");
     lora::start_from_weights(llm.model(), llm.adapters(), team);

@@ -1,5 +1,6 @@
 #include "workflows/train/diagnostics.h"
 
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 
 namespace shardvox::asr {
@@ -134,7 +135,7 @@ void warn_if_audio_is_ignored(const SpeechLlm& llm, const data::Corpus& corpus,
   for (std::size_t i = 0; i < own.size(); ++i)
     swapped[i].utterance = own[(i + 1) % own.size()].utterance;
 
-  job.activity().set("checking that the model listens");
+  heartbeat("checking that the model listens");
   const std::optional<double> right = mean_loss(own, loader, engine, job);
   const std::optional<double> wrong = mean_loss(swapped, loader, engine, job);
   if (right && wrong && *wrong < kLossFromWrongAudio * *right)

@@ -6,13 +6,13 @@
 namespace shardvox::asr {
 
 ExampleMaker::ExampleMaker(const RunConfig& config, const SpeechLlm& llm,
-                           const data::Corpus& corpus, Activity& activity)
+                           const data::Corpus& corpus)
     : config_(config.augmentation), llm_(llm), mix_(config.window, llm, corpus) {
   if (config_.hotword_share == 0) return;
   if (!llm.prompt().has_place_for("hotwords"))
     throw InputError(
         "augment.hotword_share would have no effect; put {{hotwords}} in model.prompt");
-  rare_words_.emplace(corpus, activity);
+  rare_words_.emplace(corpus);
   if (rare_words_->empty())
     throw InputError(
         "augment.hotword_share needs rare words, and the transcripts of data.train have none; "

@@ -12,8 +12,7 @@ namespace shardvox::asr {
 class ExampleMaker {
  public:
   /// The first three arguments must outlive it.
-  ExampleMaker(const RunConfig& config, const SpeechLlm& llm, const data::Corpus& corpus,
-               Activity& activity);
+  ExampleMaker(const RunConfig& config, const SpeechLlm& llm, const data::Corpus& corpus);
 
   /// Those that fall to `team`. `steps_left` counts this step too.
   std::vector<Example> for_step(std::span<const data::Item> batch, std::uint64_t key,

@@ -2,6 +2,7 @@
 
 #include "data/manifests/flat_record.h"
 #include "engine/base/hash.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "kernels/random.h"
 #include "lora/average.h"
@@ -41,7 +42,7 @@ SpeechTask::SpeechTask(const RunConfig& config, SpeechLlm& llm, comm::Runtime& r
       runtime_(runtime),
       loader_(config, llm, runtime),
       data_(config, llm, runtime.job),
-      examples_(config, llm, data_.train.corpus, runtime.job.activity()),
+      examples_(config, llm, data_.train.corpus),
       epochs_(config, data_.train.corpus.pool()),
       invariants_(invariants_of(config, llm, data_, runtime.job)) {
   if (config.decode_validation && data_.valid.empty())
@@ -59,14 +60,13 @@ void SpeechTask::initialise(const zero::Config& zero) {
 }
 
 std::optional<train::Handover> SpeechTask::handover() const {
-  std::optional<formats::AdamState> adam =
-      read_init_optimizer(llm_, config_.start.init, runtime_.job.activity());
+  std::optional<formats::AdamState> adam = read_init_optimizer(llm_, config_.start.init);
   if (!adam) return std::nullopt;
   // The data goes on as if those steps had been taken here.
   train::Position position{.epoch = 0, .batch = adam->steps};
   while (position.batch >= epochs_[position.epoch]->size()) {
     position = {position.epoch + 1, position.batch - epochs_[position.epoch]->size()};
-    runtime_.job.activity().tick();
+    heartbeat();
   }
   return train::Handover{.step = adam->steps,
                          .updates = adam->updates,
@@ -133,7 +133,7 @@ int64_t SpeechTask::steps_left(train::Position position, int64_t epochs) const {
     if (batches == 0 || !epochs_.next_has_same_size(position.epoch - 1))
       batches = epochs_[position.epoch]->size();
     steps += std::max<int64_t>(0, batches - position.batch);
-    runtime_.job.activity().tick();
+    heartbeat();
   }
   return steps;
 }
@@ -247,7 +247,7 @@ checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
   double labels = 0;
   while (!steps.done()) {
     if (runtime_.job.any_asked_to_stop()) throw train::Interrupted();
-    runtime_.job.activity().set("loading the validation set " + set.name);
+    heartbeat("loading the validation set " + set.name);
     const train::Step step = complete(steps.take(), set);
     const zero::Totals totals = engine.evaluate(step.rounds);
     loss += totals.loss;
@@ -293,7 +293,7 @@ Weights SpeechTask::average(const std::vector<Weights>& checkpoints) const {
 void SpeechTask::write_model(const fs::path& folder, const Weights& weights) const {
   Description description = describe_model();
   description.speech = speech();
-  asr::write_model(folder, description, weights, [this] { runtime_.job.activity().tick(); });
+  asr::write_model(folder, description, weights);
 }
 
 }  // namespace shardvox::asr

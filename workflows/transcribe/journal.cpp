@@ -6,6 +6,7 @@
 #include "data/manifests/flat_record.h"
 #include "engine/base/files/cache.h"
 #include "engine/base/hash.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
 
@@ -43,7 +44,7 @@ Journal::Journal(OutputGate& gate, const fs::path& output, comm::Job& job) : job
   const bool is_folder = fs::is_directory(output);
   const fs::path path = is_folder ? output / ".journal" : fs::path(output).concat(".journal");
   try {
-    if (is_folder) lock_.emplace(path, gate.tick());
+    if (is_folder) lock_.emplace(path);
   } catch (const InputError& error) {
     log::info("this job keeps no journal: {}", error.what());
     return;
@@ -68,7 +69,7 @@ void Journal::transcribe(Recogniser& recogniser, const Transcriber& transcriber,
     const std::uint64_t method = log_ ? hash(method_of(recogniser, transcriber)) : 0;
     std::vector<std::size_t> missing;
     for (std::size_t place = 0; place < utterances.size(); ++place) {
-      job_.activity().tick();
+      heartbeat();
       if (log_) ids[place] = id_of(utterances[place], method, transcriber.reader);
       const auto found = known_.find(ids[place]);
       if (found != known_.end() && utterances[place].problem.empty()) {

@@ -2,6 +2,7 @@
 
 #include "engine/base/files/cache.h"
 #include "engine/base/hash.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/plan/footprint.h"
 #include "workflows/setup/precision.h"
@@ -43,7 +44,7 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
   zero_.precision = choose_precision(zero_.precision, hardware_, llm_->family().overflows_fp16);
   prepare_decoding(*llm_, decode_, job);
   if (model.empty()) start.allow_missing = {"projector"};
-  set_starting_point(*llm_, saved, start, {}, job.activity());
+  set_starting_point(*llm_, saved, start, {});
   if (job.leads()) files_ = files_of_model(*llm_, saved_folder_);
   result_settings_ = settings.to_json_without({Effect::none});
   settings_ = settings.to_json();
@@ -88,7 +89,7 @@ Transcriber Recogniser::fitted_to_device(Transcriber transcriber,
   const std::vector<std::vector<Example>> longest{
       longest_examples(utterances, *llm_, trial, /*ranks=*/1, transcriber.hotwords)};
   trial.batch_size = largest_gpu_batch([&](int64_t batch_size) {
-    runtime_->job.activity().tick();
+    heartbeat();
     trial.batch_size = batch_size;
     return measure_decoding_peak(longest, *llm_, trial, layout) <= room;
   });

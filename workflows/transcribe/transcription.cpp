@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
 #include "engine/comm/signals.h"
@@ -56,7 +57,7 @@ void decode_in_order(const Transcriber& with, const std::vector<data::Utterance>
   std::size_t delivered = 0;
   std::size_t cut = 0;
   while (delivered < order.size()) {
-    job.activity().set("decoding");
+    heartbeat("decoding");
     decode_until_exchange(decoder, job, with.heeds_stop, [&] {
       const std::size_t done =
           std::min(order.size(), delivered + decoder.finished().size() * job.size());

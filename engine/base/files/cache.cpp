@@ -24,7 +24,7 @@ fs::path make_once(const fs::path& cache, std::string_view identity,
   fs::path path = folder / name;
   if (fs::exists(path)) return path;
   fs::create_directories(folder);
-  const FileLock lock(folder / ".lock", [] {});
+  const FileLock lock(folder / ".lock");
   if (fs::exists(path)) return path;
   const fs::path partial = folder / fmt::format("{}.{:08x}.partial", name, std::random_device()());
   try {

@@ -21,7 +21,7 @@ std::string identity_of(const fs::path& path) {
 }  // namespace
 
 bool check_once(const fs::path& path, std::string_view claim, int64_t bytes,
-                const std::function<bool()>& check, const std::function<void()>& tick) {
+                const std::function<bool()>& check) {
   constexpr int64_t kLeastBytesNoted = 1 << 20;
   if (bytes < kLeastBytesNoted) return check();
   const fs::path folder = private_cache_folder("checked") / to_hex(hash(identity_of(path)));
@@ -31,7 +31,7 @@ bool check_once(const fs::path& path, std::string_view claim, int64_t bytes,
   fs::create_directory(folder, read_only);
   if (access(folder.c_str(), W_OK) != 0) return check();
 
-  const FileLock lock(folder / ".lock", tick);
+  const FileLock lock(folder / ".lock");
   if (fs::exists(note)) return true;
   if (!check()) return false;
   const File empty(note, File::Mode::create);

@@ -10,6 +10,6 @@ namespace shardvox {
 /// pass over many bytes is noted in the cache until the file changes, so other ranks wait for one
 /// of them, and later starts do not read it again.
 bool check_once(const fs::path& path, std::string_view claim, int64_t bytes,
-                const std::function<bool()>& check, const std::function<void()>& tick);
+                const std::function<bool()>& check);
 
 }  // namespace shardvox

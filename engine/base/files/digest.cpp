@@ -1,5 +1,7 @@
 #include "engine/base/files/digest.h"
 
+#include "engine/base/heartbeat.h"
+
 #include <fmt/format.h>
 #include <openssl/evp.h>
 #include <openssl/sha.h>
@@ -10,8 +12,7 @@
 
 namespace shardvox {
 
-std::string digest_of(const fs::path& path, const char* algorithm, std::string_view lead,
-                      const std::function<void()>& tick) {
+std::string digest_of(const fs::path& path, const char* algorithm, std::string_view lead) {
   constexpr int64_t kBlockBytes = 1 << 20;
   const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> state(EVP_MD_CTX_new(), EVP_MD_CTX_free);
   if (EVP_DigestInit(state.get(), EVP_get_digestbyname(algorithm)) != 1)
@@ -24,7 +25,7 @@ std::string digest_of(const fs::path& path, const char* algorithm, std::string_v
     block.resize(std::min(kBlockBytes, size - at));
     file.read_at(at, block);
     EVP_DigestUpdate(state.get(), block.data(), block.size());
-    tick();
+    heartbeat();
   }
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
   unsigned length = 0;

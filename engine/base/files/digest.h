@@ -5,9 +5,7 @@
 namespace shardvox {
 
 /// In hexadecimal, of `lead` and then the file. `algorithm` is OpenSSL's name, such as "sha256".
-/// Calls `tick` after each megabyte.
-std::string digest_of(const fs::path& path, const char* algorithm, std::string_view lead,
-                      const std::function<void()>& tick);
+std::string digest_of(const fs::path& path, const char* algorithm, std::string_view lead);
 
 /// In hexadecimal.
 std::string sha256_of(std::string_view bytes);

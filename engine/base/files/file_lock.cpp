@@ -49,26 +49,26 @@ void renew_until_stopped(const std::stop_token& stop, const fs::path& lease) {
 
 }  // namespace
 
-FileLock::FileLock(const fs::path& path, const std::function<void()>& tick,
-                   std::chrono::seconds patience)
+FileLock::FileLock(const fs::path& path, std::chrono::seconds patience, const std::string& notice)
     : file_(path, File::Mode::append) {
   const Deadline deadline = Clock::now() + patience;
+  SlowNotice waiting(notice);
   while (flock(file_.descriptor(), LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK) {
-      state_ = take_lease(fs::path(path).concat(".lease"), tick, deadline);
+      state_ = take_lease(fs::path(path).concat(".lease"), deadline, waiting);
       return;
     }
     if (Clock::now() > deadline) {
       state_ = State::busy;
       return;
     }
-    tick();
+    waiting.beat();
     std::this_thread::sleep_for(kRetryPeriod);
   }
 }
 
-FileLock::State FileLock::take_lease(const fs::path& lease, const std::function<void()>& tick,
-                                     Deadline deadline) {
+FileLock::State FileLock::take_lease(const fs::path& lease, Deadline deadline,
+                                     SlowNotice& waiting) {
   constexpr std::chrono::milliseconds kWatchPeriod{50};
   std::string seen = read_lease(lease);
   Clock::time_point renewed_at = Clock::now();
@@ -81,7 +81,7 @@ FileLock::State FileLock::take_lease(const fs::path& lease, const std::function<
       fs::remove(lease);
       continue;
     }
-    tick();
+    waiting.beat();
     std::this_thread::sleep_for(kWatchPeriod);
   }
   renewal_ = std::jthread(renew_until_stopped, lease);

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "engine/base/files/file.h"
+#include "engine/base/slow_notice.h"
 
 namespace shardvox {
 
@@ -16,16 +17,19 @@ class FileLock {
  public:
   enum class State : std::uint8_t { held, busy };
 
-  /// Waits while someone else holds it, for at most `patience`, and calls `tick` meanwhile.
-  FileLock(const fs::path& path, const std::function<void()>& tick,
-           std::chrono::seconds patience = std::chrono::years(1));
+  /// Waits while someone else holds it, for at most `patience`.
+  FileLock(const fs::path& path, std::chrono::seconds patience) : FileLock(path, patience, "") {}
+  /// Waits for as long as it takes, and logs any `notice` if that is long.
+  explicit FileLock(const fs::path& path, const std::string& notice = "")
+      : FileLock(path, std::chrono::years(1), notice) {}
 
   State state() const { return state_; }
 
  private:
   using Deadline = std::chrono::steady_clock::time_point;
 
-  State take_lease(const fs::path& lease, const std::function<void()>& tick, Deadline deadline);
+  FileLock(const fs::path& path, std::chrono::seconds patience, const std::string& notice);
+  State take_lease(const fs::path& lease, Deadline deadline, SlowNotice& waiting);
 
   File file_;
   State state_ = State::held;

@@ -16,13 +16,12 @@ bool holds_anything(const fs::path& folder) {
   return fs::exists(folder) && std::ranges::any_of(fs::directory_iterator(folder), is_content);
 }
 
-FolderReceipt sync_and_list(const fs::path& staged, const Output& output,
-                            const std::function<void()>& tick) {
+FolderReceipt sync_and_list(const fs::path& staged, const Output& output) {
   FolderReceipt receipt{output.writer_id()};
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(staged)) {
     File(entry, File::Mode::read).sync();
     if (entry.is_regular_file())
-      receipt.files[entry.path().lexically_relative(staged)] = {checksum_of(entry, tick)};
+      receipt.files[entry.path().lexically_relative(staged)] = {checksum_of(entry)};
   }
   return receipt;
 }
@@ -73,7 +72,7 @@ std::string OutputFolder::obstacle(const std::string& name) {
     if (!receipt_.files.contains(name)) return receipt_.adopted ? Origin::own : Origin::foreign;
     const std::set<std::string>& checksums = receipt_.files.at(name);
     const bool is_log = checksums.empty();
-    const bool is_intact = is_log || checksums.contains(checksum_of(path() / name, gate_.tick()));
+    const bool is_intact = is_log || checksums.contains(checksum_of(path() / name));
     return is_intact ? Origin::own : Origin::edited;
   });
 }
@@ -93,11 +92,11 @@ void OutputFolder::check() {
 }
 
 void OutputFolder::write(const Fill& fill, const Shadows& shadows) {
-  const Staging staging(path(), gate_.tick());
+  const Staging staging(path());
   const fs::path staged = staging.content();
   fs::create_directory(staged);
   fill(staged);
-  const FolderReceipt receipt = sync_and_list(staged, output_, gate_.tick());
+  const FolderReceipt receipt = sync_and_list(staged, output_);
   if (fs::exists(path())) {
     move_in(staged, receipt, shadows);
   } else {
@@ -150,7 +149,7 @@ void OutputFolder::write_file(const std::string& name, std::string_view content)
   std::set<std::string>& checksums = receipt_.files[name];
   checksums = {to_hex(hash(content))};
   // A kill may leave either the old content or the new.
-  if (fs::exists(path() / name)) checksums.insert(checksum_of(path() / name, gate_.tick()));
+  if (fs::exists(path() / name)) checksums.insert(checksum_of(path() / name));
   write_receipt();
   write_atomically(path() / name, content);
 }

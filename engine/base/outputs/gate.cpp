@@ -6,6 +6,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/hash.h"
+#include "engine/base/heartbeat.h"
 
 namespace shardvox {
 namespace {
@@ -61,7 +62,7 @@ void OutputGate::protect(const std::vector<fs::path>& inputs) {
 bool OutputGate::is_input(const fs::path& file) {
   for (const fs::path& input : unresolved_inputs_) {
     if (const auto id = device_and_inode(input)) inputs_.insert(*id);
-    tick_();
+    heartbeat();
   }
   unresolved_inputs_.clear();
   const auto id = device_and_inode(file);
@@ -89,7 +90,7 @@ fs::path OutputGate::check_file(const Output& output) {
   const auto origin = [&] {
     const std::optional<FileReceipt> receipt = FileReceipt::read(file);
     if (!receipt || receipt->writer != output.writer_id()) return Origin::foreign;
-    return receipt->checksum == checksum_of(file, tick_) ? Origin::own : Origin::edited;
+    return receipt->checksum == checksum_of(file) ? Origin::own : Origin::edited;
   };
   refuse_if(output, obstacle(file, origin));
   return file;
@@ -117,7 +118,7 @@ OutputFile::OutputFile(OutputGate& gate, Output output) : gate_(gate), output_(s
   gate.reserve(output_);
   if (!fs::is_directory(file.parent_path()))
     throw InputError("{}: there is no folder {}", output_.label, file.parent_path().string());
-  staging_.emplace(file, gate.tick());
+  staging_.emplace(file);
   file_.emplace(staging_->content(), File::Mode::create);
 }
 
@@ -127,7 +128,7 @@ void OutputFile::finish() {
   if (!staging_) return;
   const fs::path file = gate_.check_file(output_);  // it may have been edited meanwhile
   const fs::path staged = staging_->content();
-  FileReceipt{output_.writer_id(), checksum_of(staged, gate_.tick())}.attach(staged, file);
+  FileReceipt{output_.writer_id(), checksum_of(staged)}.attach(staged, file);
   if (fs::exists(file)) fs::permissions(staged, fs::status(file).permissions());
   fs::rename(staged, file);
   staging_.reset();

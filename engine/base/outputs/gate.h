@@ -26,9 +26,7 @@ struct Output {
 
 class OutputGate {
  public:
-  /// `tick` is called during long work.
-  OutputGate(bool overwrite, std::function<void()> tick)
-      : overwrite_(overwrite), tick_(std::move(tick)) {}
+  explicit OutputGate(bool overwrite) : overwrite_(overwrite) {}
 
   void protect(const std::vector<fs::path>& inputs);
 
@@ -46,7 +44,6 @@ class OutputGate {
   void reserve(const Output& output);
 
   bool overwrites() const { return overwrite_; }
-  const std::function<void()>& tick() const { return tick_; }
 
  private:
   using FileId = std::pair<std::uint64_t, std::uint64_t>;  ///< device and inode
@@ -54,7 +51,6 @@ class OutputGate {
   bool is_input(const fs::path& file);
 
   bool overwrite_;
-  std::function<void()> tick_;
   std::vector<fs::path> unresolved_inputs_;  ///< a corpus has many, and most outputs are new
   std::set<FileId> inputs_;
   std::map<fs::path, std::string> labels_;  ///< of the reserved outputs

@@ -24,8 +24,8 @@ bool stays_inside(const fs::path& name) {
 
 }  // namespace
 
-std::string checksum_of(const fs::path& file, const std::function<void()>& tick) {
-  return to_hex(hash_file(file, tick));
+std::string checksum_of(const fs::path& file) {
+  return to_hex(hash_file(file));
 }
 
 std::optional<FileReceipt> FileReceipt::read(const fs::path& file) {

@@ -10,7 +10,7 @@
 namespace shardvox {
 
 /// Of a file's content.
-std::string checksum_of(const fs::path& file, const std::function<void()>& tick);
+std::string checksum_of(const fs::path& file);
 
 /// Of a file that stands alone. It is kept in an extended attribute or, on a file system that has
 /// none, in the user's cache, so that the user's folder gains no file.

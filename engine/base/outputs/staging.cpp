@@ -16,13 +16,12 @@ fs::path staging_folder_of(const fs::path& output) {
 
 }  // namespace
 
-Staging::Staging(const fs::path& output, const std::function<void()>& tick)
-    : folder_(staging_folder_of(output)) {
+Staging::Staging(const fs::path& output) : folder_(staging_folder_of(output)) {
   std::error_code error;
   fs::create_directories(folder_, error);
   if (error)
     throw InputError("cannot write in {}: {}", folder_.parent_path().string(), error.message());
-  lock_.emplace(folder_ / kLockFile, tick, /*patience=*/std::chrono::seconds(0));
+  lock_.emplace(folder_ / kLockFile, /*patience=*/std::chrono::seconds(0));
   if (lock_->state() == FileLock::State::busy)
     throw InputError("another job is writing {}; wait for it, or choose another name",
                      output.string());

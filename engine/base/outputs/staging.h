@@ -14,7 +14,7 @@ class Staging {
   static constexpr const char* kInside = ".shardvox.partial";
 
   /// Throws InputError if another job is writing `output`, or if nobody can.
-  Staging(const fs::path& output, const std::function<void()>& tick);
+  Staging(const fs::path& output);
   ~Staging();
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;

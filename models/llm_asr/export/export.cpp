@@ -69,17 +69,12 @@ void untie_in_config(const fs::path& file) {
 
 class Exporter {
  public:
-  Exporter(const SpeechLlm& llm, const fs::path& folder, const ExportOptions& options,
-           const std::function<void()>& tick)
-      : llm_(llm),
-        folder_(folder),
-        options_(options),
-        tick_(tick),
-        description_(Description::of(llm)) {}
+  Exporter(const SpeechLlm& llm, const fs::path& folder, const ExportOptions& options)
+      : llm_(llm), folder_(folder), options_(options), description_(Description::of(llm)) {}
 
   void run() {
     if (const std::optional<Family::Runtime>& library = llm_.family().as_one_model) {
-      export_for_runtime(llm_, *library, folder_, tick_);
+      export_for_runtime(llm_, *library, folder_);
       // As a MODEL, the export still refers to the bases as they came.
       kept_ = Part(llm_, "").changed;
       kept_.merge(unbased_weights());
@@ -88,7 +83,7 @@ class Exporter {
     }
     description_.history = options_.history;
     description_.speech = options_.speech;
-    write_model(folder_ / kExportFolder, description_, kept_, tick_);
+    write_model(folder_ / kExportFolder, description_, kept_);
   }
 
  private:
@@ -106,7 +101,7 @@ class Exporter {
     WrittenBases written{.folder = folder_, .unbased = unbased_weights()};
     for (const Base& base : family.bases) written.places[base.scope] = write_base(base);
     kept_.insert(written.unbased.begin(), written.unbased.end());
-    if (family.write_loader) family.write_loader(llm_, written, tick_);
+    if (family.write_loader) family.write_loader(llm_, written);
   }
 
   Weights unbased_weights() const {
@@ -157,9 +152,8 @@ class Exporter {
     llm_.decoder().add_tied_head(adapter.weights);
     const Naming naming = base.layout.peft_naming.value_or(base.layout.naming);
     if (!base.layout.peft_note.empty()) log::info("{}", base.layout.peft_note);
-    lora::write_peft(
-        to, adapter, base_name(base.files.pinned()),
-        [&](const std::string& name) { return naming.stored_name(name); }, tick_);
+    lora::write_peft(to, adapter, base_name(base.files.pinned()),
+                     [&](const std::string& name) { return naming.stored_name(name); });
     if (const auto commit = base_commit(base.files.pinned()))
       patch_json_file(to / "adapter_config.json", {{"revision", *commit}});
   }
@@ -214,33 +208,31 @@ class Exporter {
 
   void write_weight_file(const Layout& layout, const fs::path& to, const Weights& stored) const {
     if (layout.format == Layout::Format::torch) {
-      formats::write_torch_file(to / layout.weight_file, stored, tick_);
+      formats::write_torch_file(to / layout.weight_file, stored);
     } else {
-      write_safetensors(to / layout.weight_file, stored, tick_);
+      write_safetensors(to / layout.weight_file, stored);
     }
   }
 
   const SpeechLlm& llm_;
   const fs::path& folder_;
   const ExportOptions& options_;
-  const std::function<void()>& tick_;
   Description description_;  ///< of the export as a MODEL
   Weights kept_;             ///< what that needs beyond its bases
 };
 
 }  // namespace
 
-void export_model(const SpeechLlm& llm, const fs::path& folder, const ExportOptions& options,
-                  const std::function<void()>& tick) {
-  Exporter(llm, folder, options, tick).run();
+void export_model(const SpeechLlm& llm, const fs::path& folder, const ExportOptions& options) {
+  Exporter(llm, folder, options).run();
 }
 
 void export_for_runtime(const SpeechLlm& llm, const Family::Runtime& runtime,
-                        const fs::path& folder, const std::function<void()>& tick) {
+                        const fs::path& folder) {
   warn_if_quantised(llm);
   Part whole(llm, "");
   lora::merge(whole.adapters, whole.all);
-  runtime.write(llm, whole.all, folder, tick);
+  runtime.write(llm, whole.all, folder);
 }
 
 }  // namespace shardvox::asr

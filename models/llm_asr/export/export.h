@@ -14,11 +14,10 @@ struct ExportOptions {
 
 /// Writes the model for other libraries into an empty folder, a tensor at a time. docs/serving.md
 /// states what each kind holds. The folder is a MODEL too.
-void export_model(const SpeechLlm& llm, const fs::path& folder, const ExportOptions& options,
-                  const std::function<void()>& tick);
+void export_model(const SpeechLlm& llm, const fs::path& folder, const ExportOptions& options);
 
 /// Writes that runtime's files alone.
 void export_for_runtime(const SpeechLlm& llm, const Family::Runtime& runtime,
-                        const fs::path& folder, const std::function<void()>& tick);
+                        const fs::path& folder);
 
 }  // namespace shardvox::asr

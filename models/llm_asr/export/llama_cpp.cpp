@@ -148,7 +148,7 @@ std::string chat_template(const LlamaCppModel& model, const SpeechLlm& llm) {
 }
 
 void write_for_llama_cpp(const LlamaCppModel& model, const SpeechLlm& llm, const Weights& weights,
-                         const fs::path& folder, const std::function<void()>& tick) {
+                         const fs::path& folder) {
   Weights text;
   Weights audio;
   for (const auto& [name, weight] : weights)
@@ -159,9 +159,9 @@ void write_for_llama_cpp(const LlamaCppModel& model, const SpeechLlm& llm, const
   Json metadata = decoder_metadata(config);
   metadata.update(gguf_tokenizer(llm));
   metadata["tokenizer.chat_template"] = chat_template(model, llm);
-  formats::write_gguf(folder / "model.gguf", metadata, decoder_tensors(config, text), tick);
+  formats::write_gguf(folder / "model.gguf", metadata, decoder_tensors(config, text));
   formats::write_gguf(folder / "mmproj.gguf", audio_metadata(model, config.width),
-                      ggml_tensors(audio, audio_names()), tick);
+                      ggml_tensors(audio, audio_names()));
 }
 
 /// Not llama-mtmd-cli, which may exit before it has printed the last words.

@@ -14,8 +14,7 @@ constexpr std::string_view kLoader =
 
 }  // namespace
 
-void write_python_loader(const SpeechLlm& llm, const WrittenBases& written,
-                         const std::function<void()>& tick) {
+void write_python_loader(const SpeechLlm& llm, const WrittenBases& written) {
   const Architecture& architecture = llm.architecture();
   const Turn turn = llm.prompt().for_decoding({});
   const int64_t usual_heads = architecture.projector == "osum" ? kOsumHeads : kDefaultAdaptorHeads;
@@ -32,7 +31,7 @@ void write_python_loader(const SpeechLlm& llm, const WrittenBases& written,
        {"ids_before_audio", turn.before},
        {"ids_after_audio", turn.after},
        {"stop_token", architecture.stop_token}});
-  write_safetensors(written.folder / "projector.safetensors", written.unbased, tick);
+  write_safetensors(written.folder / "projector.safetensors", written.unbased);
   write_atomically(written.folder / "speech_llm.json", dump_json(recipe, 2) + "\n");
   write_atomically(written.folder / "load.py", kLoader);
 }

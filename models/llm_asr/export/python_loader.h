@@ -6,7 +6,6 @@ namespace shardvox::asr {
 
 /// For a composed model's export: load.py, which puts it together in transformers as
 /// speech_llm.json says, and the projector's weights.
-void write_python_loader(const SpeechLlm& llm, const WrittenBases& written,
-                         const std::function<void()>& tick);
+void write_python_loader(const SpeechLlm& llm, const WrittenBases& written);
 
 }  // namespace shardvox::asr

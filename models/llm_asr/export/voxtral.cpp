@@ -68,8 +68,7 @@ int64_t audio_token(const SpeechLlm& llm, const Turn& turn) {
 }
 
 void write_voxtral(const JsonObject& whisper_config, const JsonObject& llm_config,
-                   const SpeechLlm& llm, Weights weights, const fs::path& folder,
-                   const std::function<void()>& tick) {
+                   const SpeechLlm& llm, Weights weights, const fs::path& folder) {
   for (const auto& [name, file] : llm.family().base_of("decoder")->side_files())
     File(folder / name, File::Mode::create).write(read_file(file));
 
@@ -97,8 +96,7 @@ void write_voxtral(const JsonObject& whisper_config, const JsonObject& llm_confi
                                      {"feature_size", whisper_config.size("num_mel_bins")}});
   widen_feed_forward_layers(weights, stacked_width);
   llm.decoder().add_tied_head(weights);
-  write_safetensors(folder / "model.safetensors", transformers_layout().naming.to_stored(weights),
-                    tick);
+  write_safetensors(folder / "model.safetensors", transformers_layout().naming.to_stored(weights));
 }
 
 std::string voxtral_usage(const SpeechLlm& /*llm*/) {

@@ -36,7 +36,7 @@ std::vector<std::string> text_tokens(const formats::Tokenizer& tokenizer) {
 }
 
 void write_for_whisper_cpp(const JsonObject& config, const SpeechLlm& llm, const Weights& weights,
-                           const fs::path& folder, const std::function<void()>& tick) {
+                           const fs::path& folder) {
   constexpr int64_t kHiddenOverWidth = 4;
   const int64_t width = config.size("d_model");
   const bool is_usual = config.size("encoder_ffn_dim") == kHiddenOverWidth * width &&
@@ -63,8 +63,7 @@ void write_for_whisper_cpp(const JsonObject& config, const SpeechLlm& llm, const
                  .mel_bins = bins},
        .mel_filters = memory_weight(filters.sizes().vec(), {values.begin(), values.end()}),
        .tokens = text_tokens(llm.tokenizer()),
-       .tensors = ggml_tensors(weights, openai_names())},
-      tick);
+       .tensors = ggml_tensors(weights, openai_names())});
 }
 
 std::string whisper_cli_command(const SpeechLlm& llm) {

@@ -191,14 +191,12 @@ Naming join_waveform(const hub::Repository& files, const Weights& stored,
 
 }  // namespace
 
-Family open_composed(const Architecture& architecture, Activity& activity) {
+Family open_composed(const Architecture& architecture) {
   if (architecture.encoder.text.empty() && architecture.decoder.text.empty())
     throw InputError("no model is set; give model.pretrained, or model.encoder and model.decoder");
   check_projector_keys(architecture);
-  const hub::Repository encoder("model.encoder", architecture.encoder, architecture.shapes_only,
-                                activity);
-  const hub::Repository llm("model.decoder", architecture.decoder, architecture.shapes_only,
-                            activity);
+  const hub::Repository encoder("model.encoder", architecture.encoder, architecture.shapes_only);
+  const hub::Repository llm("model.decoder", architecture.decoder, architecture.shapes_only);
 
   Family family;
   const JsonObject llm_config = llm.json("config.json");

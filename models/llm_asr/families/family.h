@@ -71,9 +71,7 @@ struct Family {
   struct Runtime {
     std::string format;  ///< what `export --format` asks for it by
     /// From all the weights, by our names and with any adapters merged, into an empty folder.
-    std::function<void(const SpeechLlm&, const Weights&, const fs::path&,
-                       const std::function<void()>& tick)>
-        write;
+    std::function<void(const SpeechLlm&, const Weights&, const fs::path&)> write;
     std::function<std::string(const SpeechLlm&)> usage;  ///< Markdown, for the model card
   };
 
@@ -92,8 +90,7 @@ struct Family {
   /// The names that other trainers give its tensors, which `model.init` takes too.
   Naming trainers_naming;
   /// Adds to an export what loads it, if no library has a class for the whole model.
-  std::function<void(const SpeechLlm&, const WrittenBases&, const std::function<void()>& tick)>
-      write_loader;
+  std::function<void(const SpeechLlm&, const WrittenBases&)> write_loader;
   /// Or else writes the export in place of the bases, if a library's class takes them as one.
   std::optional<Runtime> as_one_model;
   std::vector<Runtime> runtimes;

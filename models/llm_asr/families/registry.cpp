@@ -83,14 +83,14 @@ const Pretrained& recognise(const hub::Repository& files) {
 
 }  // namespace
 
-Family open_family(const Architecture& architecture, Activity& activity) {
+Family open_family(const Architecture& architecture) {
   if (architecture.pretrained.text.empty()) {
     refuse_keys_of_others(architecture, nullptr);
-    return open_composed(architecture, activity);
+    return open_composed(architecture);
   }
   refuse_composed_keys(architecture);
-  const hub::Repository files("model.pretrained", architecture.pretrained, architecture.shapes_only,
-                              activity);
+  const hub::Repository files("model.pretrained", architecture.pretrained,
+                              architecture.shapes_only);
   const Pretrained& family = recognise(files);
   refuse_keys_of_others(architecture, &family);
   return family.open(files, architecture);

@@ -233,15 +233,14 @@ bool has_started_from(const SpeechLlm& llm, const Weights& weights) {
 }
 
 std::vector<StartingWeights> read_init_files(const SpeechLlm& llm,
-                                             const std::vector<InitFile>& files,
-                                             Activity& activity) {
+                                             const std::vector<InitFile>& files) {
   std::vector<StartingWeights> all;
   std::set<std::string> applied_excludes;
   std::set<std::string> prefixes;
   for (const InitFile& file : files) {
     const std::string& name = file.path.text;
     if (name.empty()) throw InputError("model.init: each entry needs a path");
-    const fs::path path = hub::local_copy("model.init", file.path, activity);
+    const fs::path path = hub::local_copy("model.init", file.path);
     const Weights stored = read_stored_tensors(path);
     if (stored.empty()) throw InputError("model.init: {} holds no tensors", name);
     const Naming scopes = scope_rules(file, stored);
@@ -272,15 +271,14 @@ std::vector<StartingWeights> read_init_files(const SpeechLlm& llm,
 }
 
 std::optional<formats::AdamState> read_init_optimizer(const SpeechLlm& llm,
-                                                      const std::vector<InitFile>& files,
-                                                      Activity& activity) {
+                                                      const std::vector<InitFile>& files) {
   const auto has_optimizer = [](const InitFile& file) { return file.optimizer.value_or(false); };
   const auto file = std::ranges::find_if(files, has_optimizer);
   if (file == files.end()) return std::nullopt;
   if (std::ranges::count_if(files, has_optimizer) > 1)
     throw InputError("model.init: only one entry can have `optimizer`");
   const std::optional<fs::path> checkpoint =
-      formats::find_deepspeed_checkpoint(hub::local_copy("model.init", file->path, activity));
+      formats::find_deepspeed_checkpoint(hub::local_copy("model.init", file->path));
   if (!checkpoint)
     throw InputError(
         "model.init: `optimizer` needs a DeepSpeed checkpoint's folder, and {} is none",

@@ -23,14 +23,12 @@ bool has_started_from(const SpeechLlm& llm, const Weights& weights);
 /// Each file's tensors, less those that it excludes. It logs both, and leaves out a file that the
 /// model has started from. Throws InputError for an entry of `excludes` that names nothing.
 std::vector<StartingWeights> read_init_files(const SpeechLlm& llm,
-                                             const std::vector<InitFile>& files,
-                                             Activity& activity);
+                                             const std::vector<InitFile>& files);
 
 /// From the one that asks for its optimizer's state, if any does: the moments of exactly the
 /// parameters that train.
 std::optional<formats::AdamState> read_init_optimizer(const SpeechLlm& llm,
-                                                      const std::vector<InitFile>& files,
-                                                      Activity& activity);
+                                                      const std::vector<InitFile>& files);
 
 /// Gives the matrices that nothing has loaded another random start, and their biases zeros.
 void apply_initializer(nn::Model& model, const std::string& kind);

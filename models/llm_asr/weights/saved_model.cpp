@@ -76,8 +76,7 @@ std::optional<std::string> base_commit(const Location& location) {
   return location.text.substr(at + 1);
 }
 
-void write_model(const fs::path& folder, const Description& description, Weights weights,
-                 const std::function<void()>& tick) {
+void write_model(const fs::path& folder, const Description& description, Weights weights) {
   fs::create_directories(folder);
   for (const auto& [scope, spec] : description.adapters) {
     lora::PeftAdapter adapter{{{scope, spec}}, {}};
@@ -93,9 +92,9 @@ void write_model(const fs::path& folder, const Description& description, Weights
     lora::write_peft(
         folder / adapter_folder(scope), adapter,
         base_name({description.settings.value("model." + scope, "")}),
-        [start = scope.size() + 1](const std::string& name) { return name.substr(start); }, tick);
+        [start = scope.size() + 1](const std::string& name) { return name.substr(start); });
   }
-  write_safetensors(folder / kWeightFile, weights, tick);
+  write_safetensors(folder / kWeightFile, weights);
   if (!description.speech.empty()) write_atomically(folder / kSpeechFile, description.speech);
   write_atomically(folder / kDescriptionFile, dump_json(description.to_json(), 2) + "\n");
 }

@@ -39,8 +39,7 @@ std::string public_name(const Location& location);
 std::optional<std::string> base_commit(const Location& location);
 
 /// Writes model.json, the adapters' PEFT folders, and the other weights as model.safetensors.
-void write_model(const fs::path& folder, const Description& description, Weights weights,
-                 const std::function<void()>& tick);
+void write_model(const fs::path& folder, const Description& description, Weights weights);
 
 /// The weights that write_model() wrote, adapters included.
 Weights read_model_weights(const fs::path& folder, const Description& description);

@@ -191,8 +191,8 @@ void log_scales(const StartingWeights& start, const lora::Specs& planned) {
 
 /// Adds the adapters, and returns what to load, in order.
 std::vector<StartingWeights> gather_weights(SpeechLlm& llm, const std::optional<SavedModel>& saved,
-                                            const StartConfig& config, const lora::Config& adapters,
-                                            Activity& activity) {
+                                            const StartConfig& config,
+                                            const lora::Config& adapters) {
   std::vector<StartingWeights> all;
   lora::Specs existing;
   if (saved) {
@@ -201,7 +201,7 @@ std::vector<StartingWeights> gather_weights(SpeechLlm& llm, const std::optional<
     for (const std::string& checksum : saved->description.starting_files)
       llm.add_starting_file(checksum);
   }
-  std::vector<StartingWeights> files = read_init_files(llm, config.init, activity);
+  std::vector<StartingWeights> files = read_init_files(llm, config.init);
   std::vector<StartingWeights> folders = read_adapters(llm, adapters, existing);
   for (const StartingWeights& folder : folders)
     llm.add_starting_file(sample_checksum(folder.weights));
@@ -351,14 +351,13 @@ std::vector<nn::Parameter*> quantisable_weights(nn::Model& model) {
 }
 
 void set_starting_point(SpeechLlm& llm, const std::optional<SavedModel>& saved,
-                        const StartConfig& config, const lora::Config& adapters,
-                        Activity& activity) {
+                        const StartConfig& config, const lora::Config& adapters) {
   for (const Base& base : llm.family().bases) log_unused_tensors(base);
   if (saved && !config.allow_other_base && !llm.architecture().shapes_only)
     check_bases(llm, *saved);
 
   nn::Model& model = llm.model();
-  for (const StartingWeights& start : gather_weights(llm, saved, config, adapters, activity))
+  for (const StartingWeights& start : gather_weights(llm, saved, config, adapters))
     load_all(model, start.weights);
   apply_initializer(model, config.initializer);
   const std::set<std::string> whole = trained_whole(llm.adapters());

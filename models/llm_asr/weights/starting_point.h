@@ -25,7 +25,6 @@ struct SavedModel {
 /// InputError if the base is not that of `saved`, if a tensor matches no parameter, or if a
 /// parameter that should be loaded would start at random.
 void set_starting_point(SpeechLlm& llm, const std::optional<SavedModel>& saved,
-                        const StartConfig& config, const lora::Config& adapters,
-                        Activity& activity);
+                        const StartConfig& config, const lora::Config& adapters);
 
 }  // namespace shardvox::asr

@@ -221,7 +221,7 @@ class RecipeWords {
 };
 
 /// For a recipe that only names its model. That model's files then say what class it is.
-Json over_models_own_config(Json recipe, Activity& activity) {
+Json over_models_own_config(Json recipe) {
   const std::string name = recipe.at("model");
   const bool is_local = fs::is_directory(name);
   const bool is_whisper = lower_case(fs::path(name).filename().string()).starts_with("whisper");
@@ -233,7 +233,7 @@ Json over_models_own_config(Json recipe, Activity& activity) {
   if (const Json revision = recipe.value("model_revision", Json());
       !is_local && revision.is_string())
     location.text += "@" + revision.get<std::string>();
-  const hub::Repository files("model", location, /*shapes_only=*/true, activity);
+  const hub::Repository files("model", location, /*shapes_only=*/true);
   const auto file = files.find("config.yaml");
   if (!file)
     throw InputError(
@@ -251,7 +251,7 @@ Json over_models_own_config(Json recipe, Activity& activity) {
 
 }  // namespace
 
-RecipeCommand read_recipe_command(const std::vector<std::string>& words, Activity& activity) {
+RecipeCommand read_recipe_command(const std::vector<std::string>& words) {
   RecipeWords sorted(words);
   const fs::path file = sorted.take_file();
   Json recipe = file.empty() ? Json::object() : formats::read_yaml(file, is_name_key).json();
@@ -259,7 +259,7 @@ RecipeCommand read_recipe_command(const std::vector<std::string>& words, Activit
   if (file.empty() && !recipe.contains("model"))
     throw InputError("import needs a recipe's YAML file, or FunASR's ++model=NAME");
   if (file.empty() && recipe.at("model").is_string())
-    recipe = over_models_own_config(std::move(recipe), activity);
+    recipe = over_models_own_config(std::move(recipe));
   const JsonObject whole(recipe, file.empty() ? kCommandLine : file.string());
   return {{References(whole).resolve(recipe, /*depth=*/0, /*key_bytes=*/0), whole.where()},
           sorted.own_settings()};

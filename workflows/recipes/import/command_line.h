@@ -1,6 +1,5 @@
 #pragma once
 
-#include "engine/base/activity.h"
 #include "engine/base/json.h"
 
 namespace shardvox::asr {
@@ -13,6 +12,6 @@ struct RecipeCommand {
 
 /// `words` are a YAML file, and what followed the trainer's name on its command line: Hydra's
 /// ++key=value, or WeNet's flags. As in FunASR, `++model=NAME` brings that model's own config.yaml.
-RecipeCommand read_recipe_command(const std::vector<std::string>& words, Activity& activity);
+RecipeCommand read_recipe_command(const std::vector<std::string>& words);
 
 }  // namespace shardvox::asr

@@ -31,8 +31,8 @@ std::string released_whisper(const WhisperShape& shape) {
   return start + (shape.decoder_layers == kTurboLayers ? "large-v3-turbo" : "large-v3");
 }
 
-std::string import_recipe(const std::vector<std::string>& words, int gpus, Activity& activity) {
-  const RecipeCommand command = read_recipe_command(words, activity);
+std::string import_recipe(const std::vector<std::string>& words, int gpus) {
+  const RecipeCommand command = read_recipe_command(words);
   Draft draft(command.own_settings, command.recipe.where());
   Recipe recipe(command.recipe, draft, gpus);
   // FunASR keeps these in train_conf.

@@ -3,12 +3,10 @@
 #include <string>
 #include <vector>
 
-#include "engine/base/activity.h"
-
 namespace shardvox::asr {
 
 /// The commented config for a recipe of FunASR, WeNet or OSUM that ran on that many GPUs. `words`
 /// are those of read_recipe_command().
-std::string import_recipe(const std::vector<std::string>& words, int gpus, Activity& activity);
+std::string import_recipe(const std::vector<std::string>& words, int gpus);
 
 }  // namespace shardvox::asr
