@@ -80,7 +80,7 @@ std::optional<HttpResponse> download_through(const fs::path& own, const RemoteFi
   const auto total = static_cast<double>(file.size);
   log::info("downloading {} ({})", file.label, log::bytes(total));
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    log::Progress bar(file.label, total, static_cast<double>(partial.size()));
+    log::ProgressBar bar(file.label, total, static_cast<double>(partial.size()));
     const auto show = [&] {
       heartbeat();
       const auto done = static_cast<double>(partial.size());

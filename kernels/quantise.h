@@ -7,7 +7,7 @@
 
 namespace shardvox::kernels {
 
-enum class Code : std::uint8_t {
+enum class Quantisation : std::uint8_t {
   none,
   int8,   ///< x / scale, in 255 even steps
   nf4,    ///< QLoRA's NormalFloat: a scale for each 64, and the earlier element in the high bits
@@ -18,27 +18,27 @@ enum class Code : std::uint8_t {
 inline constexpr int kGroup = 256;
 inline constexpr int kNf4Run = 64;
 
-SHARDVOX_HOST_DEVICE constexpr int code_bytes(Code code) {
-  return code == Code::nf4 ? kGroup / 2 : kGroup;
+SHARDVOX_HOST_DEVICE constexpr int code_bytes(Quantisation quantisation) {
+  return quantisation == Quantisation::nf4 ? kGroup / 2 : kGroup;
 }
 
-SHARDVOX_HOST_DEVICE constexpr std::int64_t group_bytes(Code code) {
-  return code_bytes(code) + 4 * (code == Code::nf4 ? kGroup / kNf4Run : 1);
+SHARDVOX_HOST_DEVICE constexpr std::int64_t group_bytes(Quantisation quantisation) {
+  return code_bytes(quantisation) + 4 * (quantisation == Quantisation::nf4 ? kGroup / kNf4Run : 1);
 }
 
 /// A byte is zero_byte() + levels() * a value in [-1, 1], or in [0, 1] for a variance.
-SHARDVOX_HOST_DEVICE constexpr float levels(Code code) {
-  return code == Code::variance8 ? 255 : 127;
+SHARDVOX_HOST_DEVICE constexpr float levels(Quantisation quantisation) {
+  return quantisation == Quantisation::variance8 ? 255 : 127;
 }
 
-SHARDVOX_HOST_DEVICE constexpr float zero_byte(Code code) {
-  return code == Code::variance8 ? 0 : 128;
+SHARDVOX_HOST_DEVICE constexpr float zero_byte(Quantisation quantisation) {
+  return quantisation == Quantisation::variance8 ? 0 : 128;
 }
 
 /// A switch, since a kernel would keep an indexed array on its stack.
-SHARDVOX_HOST_DEVICE constexpr float nf4_value(unsigned code) {
+SHARDVOX_HOST_DEVICE constexpr float nf4_value(unsigned quantisation) {
   // clang-format off
-  switch (code) {
+  switch (quantisation) {
     case 0: return -1;
     case 1: return -0.6961928009986877F;
     case 2: return -0.5250730514526367F;
@@ -60,8 +60,8 @@ SHARDVOX_HOST_DEVICE constexpr float nf4_value(unsigned code) {
 }
 
 /// What lies above this has a higher code.
-SHARDVOX_HOST_DEVICE constexpr float nf4_boundary(unsigned code) {
-  return (nf4_value(code) + nf4_value(code + 1)) / 2;
+SHARDVOX_HOST_DEVICE constexpr float nf4_boundary(unsigned quantisation) {
+  return (nf4_value(quantisation) + nf4_value(quantisation + 1)) / 2;
 }
 
 /// A scale is the largest magnitude that it serves, and NaN if any is not finite.
@@ -69,7 +69,7 @@ struct Quantise {
   const float* from;
   std::uint8_t* to;  ///< 4-byte aligned
   std::int64_t groups;
-  Code code;
+  Quantisation quantisation;
   /// 0 rounds to the nearest. Any other key rounds 8-bit codes at random, so that a moment moves
   /// even when each step changes it by less than a level.
   std::uint64_t dither = 0;
@@ -85,7 +85,7 @@ struct Dequantise {
   const std::uint8_t* from;
   Output to;
   std::int64_t groups;
-  Code code;
+  Quantisation quantisation;
 };
 
 void run_cpu(const Quantise& op);

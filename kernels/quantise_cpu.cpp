@@ -33,11 +33,12 @@ HWY_INLINE void encode_nf4(const float* from, std::uint8_t* to) {
     std::memcpy(to + kGroup / 2 + 4 * run, &scale, 4);
     for (int64_t at = run * kNf4Run; at < (run + 1) * kNf4Run; at += lanes()) {
       const Vec x = hn::Mul(hn::LoadU(kF32, from + at), splat(scale > 0x1p-126F ? 1 / scale : 0));
-      Vec code = splat(0);
+      Vec quantisation = splat(0);
 #pragma GCC unroll 15
       for (unsigned i = 0; i < 15; ++i)
-        code = hn::Add(code, hn::IfThenElseZero(hn::Gt(x, splat(nf4_boundary(i))), splat(1)));
-      store_bytes(code, &codes[at]);
+        quantisation =
+            hn::Add(quantisation, hn::IfThenElseZero(hn::Gt(x, splat(nf4_boundary(i))), splat(1)));
+      store_bytes(quantisation, &codes[at]);
     }
   }
   for (int64_t i = 0; i < kGroup / 2; ++i) to[i] = codes[2 * i] << 4U | codes[2 * i + 1];
@@ -46,8 +47,8 @@ HWY_INLINE void encode_nf4(const float* from, std::uint8_t* to) {
 void quantise_groups(const Quantise op, const float* offsets, int64_t begin, int64_t end) {
   for (int64_t group = begin; group < end; ++group) {
     const float* from = op.from + group * kGroup;
-    std::uint8_t* to = op.to + group * group_bytes(op.code);
-    if (op.code == Code::nf4) {
+    std::uint8_t* to = op.to + group * group_bytes(op.quantisation);
+    if (op.quantisation == Quantisation::nf4) {
       encode_nf4(from, to);
       continue;
     }
@@ -56,13 +57,13 @@ void quantise_groups(const Quantise op, const float* offsets, int64_t begin, int
     for (int64_t at = 0; at < kGroup; at += lanes()) {
       const Vec x = scale > 0 ? hn::Div(hn::LoadU(kF32, from + at), splat(scale)) : splat(0);
       Vec root = hn::Abs(x);
-      if (op.code != Code::int8) root = hn::Sqrt(root);
-      if (op.code == Code::variance8) root = hn::Sqrt(root);
-      Vec level =
-          hn::Floor(hn::MulAdd(root, splat(levels(op.code)), hn::LoadU(kF32, offsets + at)));
-      if (op.code == Code::variance8)
+      if (op.quantisation != Quantisation::int8) root = hn::Sqrt(root);
+      if (op.quantisation == Quantisation::variance8) root = hn::Sqrt(root);
+      Vec level = hn::Floor(
+          hn::MulAdd(root, splat(levels(op.quantisation)), hn::LoadU(kF32, offsets + at)));
+      if (op.quantisation == Quantisation::variance8)
         level = hn::Max(level, hn::IfThenElseZero(hn::Gt(x, splat(0)), splat(1)));
-      store_bytes(hn::Add(hn::CopySign(level, x), splat(zero_byte(op.code))), to + at);
+      store_bytes(hn::Add(hn::CopySign(level, x), splat(zero_byte(op.quantisation))), to + at);
     }
   }
 }
@@ -85,9 +86,9 @@ HWY_INLINE void decode_nf4(const std::uint8_t* from, Output to) {
 
 void dequantise_groups(const Dequantise op, int64_t begin, int64_t end) {
   for (int64_t group = begin; group < end; ++group) {
-    const std::uint8_t* from = op.from + group * group_bytes(op.code);
+    const std::uint8_t* from = op.from + group * group_bytes(op.quantisation);
     const Output to = op.to + group * kGroup;
-    if (op.code == Code::nf4) {
+    if (op.quantisation == Quantisation::nf4) {
       decode_nf4(from, to);
       continue;
     }
@@ -95,9 +96,10 @@ void dequantise_groups(const Dequantise op, int64_t begin, int64_t end) {
     std::memcpy(&scale, from + kGroup, 4);
     for (int64_t at = 0; at < kGroup; at += lanes()) {
       const Vec byte = hn::ConvertTo(kF32, hn::PromoteTo(kI32, hn::LoadU(kU8, from + at)));
-      Vec x = hn::Div(hn::Sub(byte, splat(zero_byte(op.code))), splat(levels(op.code)));
-      if (op.code != Code::int8) x = hn::Mul(x, hn::Abs(x));
-      if (op.code == Code::variance8) x = hn::Mul(x, x);
+      Vec x =
+          hn::Div(hn::Sub(byte, splat(zero_byte(op.quantisation))), splat(levels(op.quantisation)));
+      if (op.quantisation != Quantisation::int8) x = hn::Mul(x, hn::Abs(x));
+      if (op.quantisation == Quantisation::variance8) x = hn::Mul(x, x);
       store(hn::Mul(x, splat(scale)), to, at, lanes());
     }
   }

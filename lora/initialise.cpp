@@ -47,15 +47,16 @@ std::vector<Layer> waiting(nn::Model& model, const Specs& specs, const std::stri
 }
 
 /// One rank computes each result, since two might round their way to different singular vectors.
-nn::Tensors share_out(const Team& team, const std::vector<Layer>& layers,
+nn::Tensors share_out(const Ranks& ranks, const std::vector<Layer>& layers,
                       const std::function<Shape(std::size_t)>& shape,
                       const std::function<at::Tensor(std::size_t)>& compute) {
   nn::Tensors results;
   for (std::size_t i = 0; i < layers.size(); ++i) {
-    results.push_back(std::cmp_equal(i % team.size, team.rank) ? compute(i) : at::zeros(shape(i)));
+    results.push_back(std::cmp_equal(i % ranks.size, ranks.rank) ? compute(i)
+                                                                 : at::zeros(shape(i)));
     heartbeat("finding the adapters' start");
   }
-  for (at::Tensor& result : results) result = team.sum(result);
+  for (at::Tensor& result : results) result = ranks.sum(result);
   return results;
 }
 
@@ -66,7 +67,7 @@ at::Tensor with_fixed_signs(const at::Tensor& columns) {
 
 /// `factors` holds B above the transpose of A.
 void set_factors(nn::Model& model, const std::vector<Layer>& layers,
-                 const std::function<at::Tensor(std::size_t)>& factors, const Team& team) {
+                 const std::function<at::Tensor(std::size_t)>& factors, const Ranks& ranks) {
   const auto shape = [&](std::size_t i) {
     return Shape{layers[i].outputs() + layers[i].inputs(), layers[i].rank};
   };
@@ -75,7 +76,7 @@ void set_factors(nn::Model& model, const std::vector<Layer>& layers,
     return memory_weight(dense.sizes().vec(), {dense.const_data_ptr<float>(),
                                                dense.const_data_ptr<float>() + dense.numel()});
   };
-  const nn::Tensors all = share_out(team, layers, shape, factors);
+  const nn::Tensors all = share_out(ranks, layers, shape, factors);
   Weights weights;
   for (std::size_t i = 0; i < layers.size(); ++i) {
     const Layer& layer = layers[i];
@@ -108,7 +109,7 @@ at::Tensor principal_factors(const Layer& layer) {
 
 /// Each layer's gradient times its `factors`, or its transpose times them.
 nn::Tensors multiply_gradients(const std::vector<Layer>& layers, nn::Tensors factors,
-                               bool transposed, const Team& team,
+                               bool transposed, const Ranks& ranks,
                                const std::function<void()>& run_backward) {
   nn::Tensors products;
   std::map<nn::Linear*, std::vector<std::size_t>> by_linear;
@@ -136,7 +137,7 @@ nn::Tensors multiply_gradients(const std::vector<Layer>& layers, nn::Tensors fac
   }
   run_backward();
   for (const auto& [linear, places] : by_linear) linear->set_observer({});
-  for (at::Tensor& product : products) product = team.sum(product);
+  for (at::Tensor& product : products) product = ranks.sum(product);
   return products;
 }
 
@@ -146,17 +147,17 @@ bool awaits(nn::Model& model, const Specs& specs, const std::string& init) {
   return !waiting(model, specs, init).empty();
 }
 
-void start_from_weights(nn::Model& model, const Specs& specs, const Team& team) {
+void start_from_weights(nn::Model& model, const Specs& specs, const Ranks& ranks) {
   const std::vector<Layer> layers = waiting(model, specs, "pissa");
-  set_factors(model, layers, [&](std::size_t i) { return principal_factors(layers[i]); }, team);
+  set_factors(model, layers, [&](std::size_t i) { return principal_factors(layers[i]); }, ranks);
 }
 
-void start_from_gradients(nn::Model& model, const Specs& specs, double gamma, const Team& team,
+void start_from_gradients(nn::Model& model, const Specs& specs, double gamma, const Ranks& ranks,
                           const std::function<void()>& run_backward) {
   const std::vector<Layer> layers = waiting(model, specs, "lora_ga");
   const auto orthonormal = [&](const nn::Tensors& all) {
     return share_out(
-        team, layers, [&](std::size_t i) { return all[i].sizes().vec(); },
+        ranks, layers, [&](std::size_t i) { return all[i].sizes().vec(); },
         [&](std::size_t i) { return std::get<0>(at::linalg_qr(all[i].to(at::kDouble))); });
   };
   // A randomised SVD: `left` comes to span the leading left vectors, and `right` is G^T left.
@@ -169,8 +170,8 @@ void start_from_gradients(nn::Model& model, const Specs& specs, double gamma, co
   }
   for (int step = 0; step <= kPowerSteps; ++step) {
     left = orthonormal(
-        multiply_gradients(layers, orthonormal(right), /*transposed=*/false, team, run_backward));
-    right = multiply_gradients(layers, left, /*transposed=*/true, team, run_backward);
+        multiply_gradients(layers, orthonormal(right), /*transposed=*/false, ranks, run_backward));
+    right = multiply_gradients(layers, left, /*transposed=*/true, ranks, run_backward);
   }
   const auto factors = [&](std::size_t i) {
     const Layer& layer = layers[i];
@@ -186,7 +187,7 @@ void start_from_gradients(nn::Model& model, const Specs& specs, double gamma, co
                     with_fixed_signs(v.narrow(1, 0, layer.rank))}) *
            (std::pow(static_cast<double>(layer.outputs()), 0.25) / std::sqrt(gamma));
   };
-  set_factors(model, layers, factors, team);
+  set_factors(model, layers, factors, ranks);
 }
 
 }  // namespace shardvox::lora

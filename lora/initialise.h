@@ -8,7 +8,7 @@
 namespace shardvox::lora {
 
 /// The ranks that share the work.
-struct Team {
+struct Ranks {
   int rank = 0;
   int size = 1;
   /// The sum over ranks of a tensor, as fp32 on the host.
@@ -19,11 +19,11 @@ struct Team {
 bool awaits(nn::Model& model, const Specs& specs, const std::string& init);
 
 /// Each starts as the best approximation of its weight at its rank.
-void start_from_weights(nn::Model& model, const Specs& specs, const Team& team);
+void start_from_weights(nn::Model& model, const Specs& specs, const Ranks& ranks);
 
 /// Each starts from the leading singular vectors of its weight's gradient. `run_backward` runs the
 /// same batches each time, and returns once that is done. No gradient is ever held whole.
-void start_from_gradients(nn::Model& model, const Specs& specs, double gamma, const Team& team,
+void start_from_gradients(nn::Model& model, const Specs& specs, double gamma, const Ranks& ranks,
                           const std::function<void()>& run_backward);
 
 }  // namespace shardvox::lora

@@ -43,7 +43,7 @@ std::string respell(const std::string& word, std::uint64_t key) {
 
 std::string replace_word(std::string_view text, std::string_view word, std::string_view with) {
   std::string result;
-  for (const Regex::Piece& piece : candidate().cut(text))
+  for (const Regex::Span& piece : candidate().cut(text))
     result += piece.text == word ? with : piece.text;
   return result;
 }

@@ -15,23 +15,23 @@ namespace {
 constexpr int64_t kRowGroupMemory = int64_t{1} << 30;
 constexpr int64_t kMostOpenRowGroups = 8;
 
-bool may_not_fit(const IndexEntry& entry, const Demands& demands) {
-  if (!demands.check) return false;
+bool may_not_fit(const IndexEntry& entry, const Limits& limits) {
+  if (!limits.check) return false;
   const bool text_is_too_long_to_count = entry.text_bytes == UINT16_MAX;
-  return text_is_too_long_to_count || !demands.surely_fits(entry.samples, entry.text_bytes);
+  return text_is_too_long_to_count || !limits.surely_fits(entry.samples, entry.text_bytes);
 }
 
 }  // namespace
 
 Corpus::Corpus(const std::vector<WeightedManifest>& manifests, const IndexConfig& config,
-               const Demands& demands) {
+               const Limits& limits) {
   for (const auto& [path, weight] : manifests) {
     fs::path plain;  // absolute, since its parent is a base for audio
     shardvox::read_setting({path.string(), "MANIFEST", {}}, plain);
-    Reading reading;
+    ParseReport reading;
     const int64_t first = totals_.utterances;
     for (const fs::path& manifest : expand_manifest(plain, config.manifest)) {
-      add(Index::open(manifest, config), weight, demands);
+      add(Index::open(manifest, config), weight, limits);
       reading.add(indexes_.back()->totals().reading);
       heartbeat();
     }
@@ -43,7 +43,7 @@ Corpus::Corpus(const std::vector<WeightedManifest>& manifests, const IndexConfig
     pool_.open_shards = std::clamp<int64_t>(kRowGroupMemory / bytes, 1, kMostOpenRowGroups);
 }
 
-void Corpus::add_doubts(const Reading& reading, const std::string& manifest, int64_t utterances,
+void Corpus::add_doubts(const ParseReport& reading, const std::string& manifest, int64_t utterances,
                         const ManifestConfig& config) {
   std::vector<Problem>& grave = config.trust_manifest ? doubts_ : misreadings_;
   for (std::string& cause : unused_column_settings(reading, config.roles))
@@ -59,7 +59,7 @@ void Corpus::add_doubts(const Reading& reading, const std::string& manifest, int
   }
 }
 
-void Corpus::add(const std::shared_ptr<const Index>& index, double weight, const Demands& demands) {
+void Corpus::add(const std::shared_ptr<const Index>& index, double weight, const Limits& limits) {
   const auto first = static_cast<std::uint32_t>(totals_.utterances);
   totals_.add(index->totals());
   if (totals_.utterances > UINT32_MAX)
@@ -78,17 +78,17 @@ void Corpus::add(const std::shared_ptr<const Index>& index, double weight, const
                               .is_row_group = (entry.flags & IndexEntry::kInRowGroup) != 0});
     if ((entry.flags & IndexEntry::kPacked) != 0 && !pool_.shards.empty())
       pool_.shards.back().end = next;
-    if (!entry.bad() && item.seconds() < demands.min_seconds) {
+    if (!entry.bad() && item.seconds() < limits.min_seconds) {
       too_short_ += 1;
       continue;
     }
-    if (!entry.bad() && demands.max_seconds > 0 && item.seconds() > demands.max_seconds) {
+    if (!entry.bad() && limits.max_seconds > 0 && item.seconds() > limits.max_seconds) {
       too_long_ += 1;
       continue;
     }
-    if (entry.bad() || may_not_fit(entry, demands)) {
+    if (entry.bad() || may_not_fit(entry, limits)) {
       Utterance utterance = at(item);
-      if (demands.check) fill_or_note(utterance, [&] { demands.check(utterance); });
+      if (limits.check) fill_or_note(utterance, [&] { limits.check(utterance); });
       if (!utterance.problem.empty()) {
         problems_.push_back(Problem::of(utterance));
         continue;

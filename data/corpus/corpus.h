@@ -20,7 +20,7 @@ struct Problem {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Problem, key, where, reason, is_wrong_audio)
 
 /// What a use of a corpus asks of its utterances.
-struct Demands {
+struct Limits {
   double min_seconds = 0;
   double max_seconds = 0;  ///< 0 for no limit
   /// Whether an utterance with these samples and bytes of text fits the model, whatever it says.
@@ -33,7 +33,7 @@ struct Demands {
 class Corpus {
  public:
   Corpus(const std::vector<WeightedManifest>& manifests, const IndexConfig& config,
-         const Demands& demands);
+         const Limits& limits);
 
   const Pool& pool() const { return pool_; }
   int64_t size() const { return std::ssize(pool_.items); }
@@ -48,7 +48,7 @@ class Corpus {
   /// Of everything that the manifests list.
   const IndexTotals& totals() const { return totals_; }
   /// One for each manifest that the constructor was given, with its path.
-  const std::vector<std::pair<std::string, Reading>>& readings() const { return readings_; }
+  const std::vector<std::pair<std::string, ParseReport>>& readings() const { return readings_; }
   /// Signs that a manifest has been misread, unless data.trust_manifest is set.
   const std::vector<Problem>& misreadings() const { return misreadings_; }
   /// The lesser doubts about those readings.
@@ -69,8 +69,8 @@ class Corpus {
 
  private:
   Corpus() = default;
-  void add(const std::shared_ptr<const Index>& index, double weight, const Demands& demands);
-  void add_doubts(const Reading& reading, const std::string& manifest, int64_t utterances,
+  void add(const std::shared_ptr<const Index>& index, double weight, const Limits& limits);
+  void add_doubts(const ParseReport& reading, const std::string& manifest, int64_t utterances,
                   const ManifestConfig& config);
   void link_speed_copies(std::vector<SpeechSpan>& spans) const;
 
@@ -78,7 +78,7 @@ class Corpus {
   std::vector<int64_t> manifest_ends_;
   Pool pool_;
   IndexTotals totals_;
-  std::vector<std::pair<std::string, Reading>> readings_;
+  std::vector<std::pair<std::string, ParseReport>> readings_;
   std::vector<Problem> misreadings_;
   std::vector<Problem> doubts_;
   bool has_speed_copies_ = false;

@@ -43,7 +43,7 @@ struct IndexTotals {
   std::map<int64_t, int64_t> rates;
   std::uint64_t checksum = 0;        ///< of keys, texts, lengths and order, but not of folders
   std::uint64_t audio_checksum = 0;  ///< of the measured recordings, and of stated languages
-  Reading reading;
+  ParseReport reading;
 
   void add(const IndexTotals& later);
 };

@@ -257,7 +257,7 @@ class Writer {
     if (utterances == 0) return;
     // The fewer columns could be times, the likelier each text is as another person heard it.
     constexpr std::array kToleratedShares{1.0, 0.5, 0.05};
-    Reading& reading = state_.totals.reading;
+    ParseReport& reading = state_.totals.reading;
     const std::size_t columns = std::min(reading.left_numbers.size(), kToleratedShares.size() - 1);
     reading.doubt(
         "one recording is used to its end under several transcripts. If they are segments of it, "

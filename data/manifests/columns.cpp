@@ -70,7 +70,7 @@ bool holds_number(const Json& value) {
 }
 
 /// Whether the column of that name, or a key inside it, was taken.
-bool was_used(const std::string& name, const Reading& reading) {
+bool was_used(const std::string& name, const ParseReport& reading) {
   const auto inner = reading.taken.lower_bound(name + ".");
   return reading.taken.contains(name) ||
          (inner != reading.taken.end() && inner->first.starts_with(name + "."));
@@ -105,7 +105,7 @@ void ColumnConfig::describe(Settings& settings) {
   settings.declare(Effect::resolved, {"data.ignore_columns", "data.time_unit"});
 }
 
-std::vector<std::string> unused_column_settings(const Reading& reading,
+std::vector<std::string> unused_column_settings(const ParseReport& reading,
                                                 const ColumnConfig& config) {
   const ColumnConfig as_in_tables = with_column_names(config);
   std::vector<std::string> doubts;
@@ -120,7 +120,7 @@ std::vector<std::string> unused_column_settings(const Reading& reading,
   return doubts;
 }
 
-std::string unused_times(const Reading& reading, const ColumnConfig& config) {
+std::string unused_times(const ParseReport& reading, const ColumnConfig& config) {
   const auto was_taken = [&](Role role) {
     return std::ranges::any_of(reading.taken,
                                [&](const auto& entry) { return entry.second == purpose_of(role); });

@@ -47,9 +47,10 @@ struct ColumnConfig {
 };
 
 /// A sentence for each data.*_column that names no column which was read.
-std::vector<std::string> unused_column_settings(const Reading& reading, const ColumnConfig& config);
+std::vector<std::string> unused_column_settings(const ParseReport& reading,
+                                                const ColumnConfig& config);
 /// A sentence on the columns that look like a segment's times and were not read; empty for none.
-std::string unused_times(const Reading& reading, const ColumnConfig& config);
+std::string unused_times(const ParseReport& reading, const ColumnConfig& config);
 
 /// A value with its name. Its methods throw InputError.
 struct Field {
@@ -76,7 +77,7 @@ using Names = std::span<const std::string_view>;
 class Fields {
  public:
   /// The arguments must outlive it.
-  Fields(const JsonObject& record, const ColumnConfig& config, Reading& reading)
+  Fields(const JsonObject& record, const ColumnConfig& config, ParseReport& reading)
       : record_(record), config_(config), reading_(reading) {}
 
   const JsonObject& record() const { return record_; }
@@ -101,7 +102,7 @@ class Fields {
 
   const JsonObject& record_;
   const ColumnConfig& config_;
-  Reading& reading_;
+  ParseReport& reading_;
 };
 
 }  // namespace shardvox::data

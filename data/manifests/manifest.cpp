@@ -75,7 +75,7 @@ bool looks_like_a_file(std::string_view text) {
 
 /// Someone may also dictate a file's name, so one that is not clearly the recording's own counts
 /// only if most transcripts are so.
-void check_text_is_no_path(const Utterance& utterance, const fs::path& base, Reading& reading) {
+void check_text_is_no_path(const Utterance& utterance, const fs::path& base, ParseReport& reading) {
   constexpr double kToleratedShare = 0.5;
   constexpr const char* kCause =
       "the transcript is a file's path. Put the words in the manifest, or give the folder if each "
@@ -95,7 +95,7 @@ void check_text_is_no_path(const Utterance& utterance, const fs::path& base, Rea
 }
 
 /// AISHELL's transcripts are cut into words for a lexicon, and Chinese is not written so.
-void join_chinese_words(Utterance& utterance, Reading& reading) {
+void join_chinese_words(Utterance& utterance, ParseReport& reading) {
   constexpr std::string_view kStartOfAishellKeys = "BAC009";
   if (!utterance.has_spaced_chinese && !utterance.key.starts_with(kStartOfAishellKeys)) return;
   static const Cleanup join{.steps = {"chinese_spaces"}};
@@ -106,7 +106,7 @@ void join_chinese_words(Utterance& utterance, Reading& reading) {
 }
 
 void complete_text(Utterance& utterance, const ManifestConfig& config, const fs::path& base,
-                   Reading& reading) {
+                   ParseReport& reading) {
   take_language(utterance);
   if (!config.audio_only) check_text_is_no_path(utterance, base, reading);
   if (!config.trust_manifest) join_chinese_words(utterance, reading);
@@ -188,7 +188,7 @@ Manifest::Manifest(const fs::path& path, const ManifestConfig& config, const fs:
 /// One base serves the whole manifest, so that two folders' files are never mixed up.
 void Manifest::find_base(const std::vector<fs::path>& places) {
   std::size_t tried = 0;
-  Reading unused;
+  ParseReport unused;
   for (const Utterance& utterance : first_(unused)) {
     const std::string name = portable(utterance.audio.path);
     if (name.empty() || name.starts_with('/') || utterance.audio.command || is_url(name)) continue;
@@ -205,24 +205,25 @@ Chunk Manifest::next() {
   Chunk raw = first_ ? std::move(first_) : reader_();
   first_ = nullptr;
   if (!raw) return {};
-  return [raw = std::move(raw), config = config_, base = base_, tried = tried_](Reading& reading) {
-    std::vector<Utterance> utterances = raw(reading);
-    for (Utterance& utterance : utterances) {
-      fill_or_note(utterance, [&] {
-        const std::string written = utterance.audio.path;
-        const bool is_lost = !tried.empty() && !written.starts_with('/') &&
-                             !utterance.audio.command && !is_url(written) &&
-                             !is_below(base, portable(written));
-        if (is_lost && utterance.key.empty()) utterance.key = written;
-        if (is_lost)
-          throw InputError("{} is in none of {}. Correct the path, or set data.audio_root", written,
-                           tried);
-        complete_audio(utterance, config, base);
-        complete_text(utterance, config, base, reading);
-      });
-    }
-    return utterances;
-  };
+  return
+      [raw = std::move(raw), config = config_, base = base_, tried = tried_](ParseReport& reading) {
+        std::vector<Utterance> utterances = raw(reading);
+        for (Utterance& utterance : utterances) {
+          fill_or_note(utterance, [&] {
+            const std::string written = utterance.audio.path;
+            const bool is_lost = !tried.empty() && !written.starts_with('/') &&
+                                 !utterance.audio.command && !is_url(written) &&
+                                 !is_below(base, portable(written));
+            if (is_lost && utterance.key.empty()) utterance.key = written;
+            if (is_lost)
+              throw InputError("{} is in none of {}. Correct the path, or set data.audio_root",
+                               written, tried);
+            complete_audio(utterance, config, base);
+            complete_text(utterance, config, base, reading);
+          });
+        }
+        return utterances;
+      };
 }
 
 }  // namespace shardvox::data

@@ -2,24 +2,24 @@
 
 namespace shardvox::data {
 
-void Reading::take(const std::string& column, std::string_view purpose) {
+void ParseReport::take(const std::string& column, std::string_view purpose) {
   if (!taken.try_emplace(column, purpose).second) return;
   left.erase(column);
   left_numbers.erase(column);
 }
 
-void Reading::leave(const std::string& column, bool holds_number) {
+void ParseReport::leave(const std::string& column, bool holds_number) {
   constexpr std::size_t kMostNames = 100;  // some files have a key for each word or speaker
   if (left.size() < kMostNames && !taken.contains(column)) left.insert(column);
   if (holds_number && left.contains(column)) left_numbers.insert(column);
 }
 
-void Reading::doubt(const std::string& cause, const Doubt& more) {
+void ParseReport::doubt(const std::string& cause, const Warning& more) {
   const auto [entry, is_first] = doubts.try_emplace(cause, more);
   if (!is_first) entry->second.utterances += more.utterances;
 }
 
-void Reading::add(const Reading& later) {
+void ParseReport::add(const ParseReport& later) {
   formats.insert(later.formats.begin(), later.formats.end());
   conversions.insert(later.conversions.begin(), later.conversions.end());
   for (const auto& [column, purpose] : later.taken) take(column, purpose);
@@ -28,7 +28,7 @@ void Reading::add(const Reading& later) {
   largest_row_group_bytes = std::max(largest_row_group_bytes, later.largest_row_group_bytes);
 }
 
-std::string Reading::sentence() const {
+std::string ParseReport::sentence() const {
   constexpr std::size_t kMostShown = 20;
   std::string text = fmt::format("read as {}", fmt::join(formats, " and "));
   std::vector<std::string> uses;

@@ -7,14 +7,14 @@
 namespace shardvox::data {
 
 /// How a manifest was understood, so that a user can see a misreading.
-struct Reading {
+struct ParseReport {
   /// Something that can be trained on, but is probably not what was meant.
-  struct Doubt {
+  struct Warning {
     std::string where;  ///< of the first
     int64_t utterances = 1;
     double tolerated_share = 0;  ///< of a manifest's utterances; with more, it has been misread
 
-    NLOHMANN_DEFINE_TYPE_INTRUSIVE(Doubt, where, utterances, tolerated_share)
+    NLOHMANN_DEFINE_TYPE_INTRUSIVE(Warning, where, utterances, tolerated_share)
   };
 
   std::set<std::string> formats;
@@ -22,19 +22,19 @@ struct Reading {
   std::set<std::string> left;                ///< the others
   std::set<std::string> left_numbers;        ///< those of them that hold numbers or clock times
   std::set<std::string> conversions;         ///< what is read otherwise than it is written
-  std::map<std::string, Doubt> doubts;       ///< by their causes
+  std::map<std::string, Warning> doubts;     ///< by their causes
   int64_t largest_row_group_bytes = 0;
 
   void take(const std::string& column, std::string_view purpose);
   void leave(const std::string& column, bool holds_number = false);
-  void doubt(const std::string& cause, const Doubt& more);
-  void add(const Reading& later);
+  void doubt(const std::string& cause, const Warning& more);
+  void add(const ParseReport& later);
 
   /// The formats and the columns, in one line.
   std::string sentence() const;
 };
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reading, formats, taken, left, left_numbers, conversions, doubts,
-                                   largest_row_group_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ParseReport, formats, taken, left, left_numbers, conversions,
+                                   doubts, largest_row_group_bytes)
 
 }  // namespace shardvox::data

@@ -114,21 +114,21 @@ void set_speed(AudioSource& audio, double speed) {
   audio.speed = speed;
 }
 
-ChunkReader read_in_chunks(std::vector<Utterance> utterances, Reading found,
+ChunkReader read_in_chunks(std::vector<Utterance> utterances, ParseReport found,
                            const std::function<void(Utterance&)>& finish) {
   const auto all = std::make_shared<const std::vector<Utterance>>(std::move(utterances));
   return [all, found = std::move(found), finish, next = std::size_t{0}]() mutable -> Chunk {
     const std::size_t first = next;
     next = std::min(all->size(), first + kChunkRecords);
     if (first == next) return {};
-    return
-        [all, first, end = next, found = first == 0 ? found : Reading(), finish](Reading& reading) {
-          reading.add(found);
-          const auto some = std::span(*all).subspan(first, end - first);
-          std::vector<Utterance> chunk(some.begin(), some.end());
-          for (Utterance& utterance : chunk) fill_or_note(utterance, [&] { finish(utterance); });
-          return chunk;
-        };
+    return [all, first, end = next, found = first == 0 ? found : ParseReport(),
+            finish](ParseReport& reading) {
+      reading.add(found);
+      const auto some = std::span(*all).subspan(first, end - first);
+      std::vector<Utterance> chunk(some.begin(), some.end());
+      for (Utterance& utterance : chunk) fill_or_note(utterance, [&] { finish(utterance); });
+      return chunk;
+    };
   };
 }
 

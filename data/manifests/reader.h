@@ -29,7 +29,7 @@ struct ManifestConfig {
 
 /// Some consecutive utterances, to be parsed on any thread. A record that is wrong becomes an
 /// utterance with a `problem`. It notes in its argument how they were read.
-using Chunk = std::function<std::vector<Utterance>(Reading&)>;
+using Chunk = std::function<std::vector<Utterance>(ParseReport&)>;
 /// Gives a manifest's chunks in order, and then an empty one. It does only the splitting.
 using ChunkReader = std::function<Chunk()>;
 
@@ -57,7 +57,7 @@ void set_speed(AudioSource& audio, double speed);
 
 /// Chunks of utterances that are all known, and that `finish` completes. `found` goes with the
 /// first.
-ChunkReader read_in_chunks(std::vector<Utterance> utterances, Reading found,
+ChunkReader read_in_chunks(std::vector<Utterance> utterances, ParseReport found,
                            const std::function<void(Utterance&)>& finish);
 
 /// Chunks of the records that `next` takes from the file `name`, until it gives none. A Record has
@@ -65,7 +65,7 @@ ChunkReader read_in_chunks(std::vector<Utterance> utterances, Reading found,
 template <class Record>
 ChunkReader read_records(const std::string& name,
                          const std::function<std::optional<Record>()>& next,
-                         std::function<void(const Record&, Reading&, Utterance&)> parse) {
+                         std::function<void(const Record&, ParseReport&, Utterance&)> parse) {
   constexpr std::size_t kChunkBytes = 4 * kMaxRecordBytes;
   return [name, next, parse = std::move(parse), ended = false]() mutable -> Chunk {
     std::vector<Record> records;
@@ -78,7 +78,7 @@ ChunkReader read_records(const std::string& name,
       records.push_back(std::move(*record));
     }
     if (records.empty()) return {};
-    return [records = std::move(records), parse, name](Reading& reading) {
+    return [records = std::move(records), parse, name](ParseReport& reading) {
       std::vector<Utterance> utterances;
       utterances.reserve(records.size());
       for (const Record& record : records) {

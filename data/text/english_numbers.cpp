@@ -303,7 +303,7 @@ std::string write_halves(std::string_view text) {
   static const Regex half(R"(\band\s+a\s+half\b)");
   std::string result;
   std::vector<std::string_view> words_before;
-  for (const Regex::Piece& piece : half.cut(text)) {
+  for (const Regex::Span& piece : half.cut(text)) {
     if (!piece.matched) {
       result += piece.text;
       words_before = split_at_spaces(piece.text);

@@ -85,17 +85,17 @@ std::string duration(double seconds) {
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
-Progress::Progress(std::string label, double total, double done)
+ProgressBar::ProgressBar(std::string label, double total, double done)
     : label_(std::move(label)), total_(total), first_(done) {}
 
-Progress::~Progress() {
+ProgressBar::~ProgressBar() {
   Console& out = console();
   const std::scoped_lock lock(out.mutex);
   if (!out.bar.empty()) std::fputc('\n', stderr);
   out.bar.clear();
 }
 
-void Progress::update(double done, std::string_view detail, bool milestone) {
+void ProgressBar::update(double done, std::string_view detail, bool milestone) {
   Console& out = console();
   const auto now = Clock::now();
   const bool due = out.columns > 0 ? now - shown_ > std::chrono::milliseconds(100) || done >= total_

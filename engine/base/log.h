@@ -29,13 +29,13 @@ std::string bytes(double count);
 std::string duration(double seconds);
 
 /// A bar that is redrawn in place on a terminal, and plain lines anywhere else.
-class Progress {
+class ProgressBar {
  public:
   /// `done` is where a resumed task starts.
-  Progress(std::string label, double total, double done = 0);
-  ~Progress();
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
+  ProgressBar(std::string label, double total, double done = 0);
+  ~ProgressBar();
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
 
   /// Without a terminal, prints a line if `milestone` is set or none was printed for a while.
   void update(double done, std::string_view detail, bool milestone = false);

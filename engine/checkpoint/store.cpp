@@ -158,7 +158,7 @@ void Store::finish() {
   }
   pending_.reset();
   seconds_of_last_save_ =
-      static_cast<double>(job_.most(std::llround(seconds * std::milli::den))) / std::milli::den;
+      static_cast<double>(job_.max(std::llround(seconds * std::milli::den))) / std::milli::den;
 }
 
 void Store::commit(const Pending& pending, const std::vector<std::string>& sums) {

@@ -180,7 +180,7 @@ std::vector<int64_t> Job::sum(std::vector<int64_t> values) {
   return values;
 }
 
-int64_t Job::most(int64_t value) {
+int64_t Job::max(int64_t value) {
   transfer([&](Transfers& transfers) {
     MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_MAX, MPI_COMM_WORLD, transfers.add());
   });
@@ -189,7 +189,7 @@ int64_t Job::most(int64_t value) {
 
 std::string Job::from_leader(const std::function<std::string()>& produce) {
   std::string text = leads() ? produce() : "";
-  text.resize(most(std::ssize(text)));
+  text.resize(max(std::ssize(text)));
   if (text.empty()) return text;
   transfer([&](Transfers& transfers) {
     MPI_Ibcast(text.data(), static_cast<int>(text.size()), MPI_CHAR, /*root=*/0, MPI_COMM_WORLD,
@@ -203,7 +203,7 @@ bool Job::leader_decides(const std::function<bool()>& decide) {
 }
 
 bool Job::all_agree(bool own) {
-  return least(own ? 1 : 0) == 1;
+  return min(own ? 1 : 0) == 1;
 }
 
 void Job::leader_first(const std::function<void()>& body) {

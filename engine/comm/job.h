@@ -49,8 +49,8 @@ class Job {
   std::vector<std::string> to_leader(const std::string& text);
   /// Over all ranks. These and the calls below take a time that grows with their logarithm.
   std::vector<int64_t> sum(std::vector<int64_t> values);
-  int64_t most(int64_t value);
-  int64_t least(int64_t value) { return -most(-value); }
+  int64_t max(int64_t value);
+  int64_t min(int64_t value) { return -max(-value); }
   /// Rank 0 calls `produce`, and every rank returns its result.
   std::string from_leader(const std::function<std::string()>& produce);
   /// Likewise for a question.
@@ -59,7 +59,7 @@ class Job {
   bool all_agree(bool own);
   /// Whether a signal has asked any rank to stop.
   bool any_asked_to_stop();
-  void barrier() { most(0); }
+  void barrier() { max(0); }
 
   /// Rank 0 calls `body`, and then the others, who take the small files that it read from its
   /// memory. `body` must make no exchange between ranks.

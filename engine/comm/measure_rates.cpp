@@ -49,13 +49,13 @@ class Probes {
     const int64_t chunk = kBytes / among->size();
     const at::Tensor all = at::zeros({among->size(), chunk}, device_.options(at::kByte));
     const void* own = all[among->rank()].const_data_ptr();
-    const double seconds = on_wire([&] { among->all_gather(own, all.data_ptr(), chunk); });
+    const double seconds = on_comm_stream([&] { among->all_gather(own, all.data_ptr(), chunk); });
     return static_cast<double>(chunk * (among->size() - 1)) / seconds;
   }
 
   double latency() {
     const at::Tensor value = at::zeros({1}, device_.options(at::kDouble));
-    return on_wire([&] { world_.all_reduce(value.data_ptr<double>(), 1); });
+    return on_comm_stream([&] { world_.all_reduce(value.data_ptr<double>(), 1); });
   }
 
   double disk(const fs::path& folder) {
@@ -84,7 +84,7 @@ class Probes {
     });
   }
 
-  double on_wire(const std::function<void()>& queue) {
+  double on_comm_stream(const std::function<void()>& queue) {
     world_.stream().follow(device_.compute());
     return best_seconds(job_, [&] {
       queue();
@@ -109,7 +109,7 @@ double best_seconds(Job& job, const std::function<void()>& work) {
     const auto start = std::chrono::steady_clock::now();
     work();
     const nanoseconds own = std::chrono::steady_clock::now() - start;
-    best = std::min(best, nanoseconds(job.most(own.count())));
+    best = std::min(best, nanoseconds(job.max(own.count())));
   }
   return std::chrono::duration<double>(best).count();
 }

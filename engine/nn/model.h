@@ -35,7 +35,7 @@ struct Parameter {
   /// Asks to lie right after another parameter, so that one product can serve both.
   const Parameter* follows = nullptr;
   /// How a frozen one is kept between uses.
-  kernels::Code code = kernels::Code::none;
+  kernels::Quantisation quantisation = kernels::Quantisation::none;
   /// Set by the engine: a use that is `rows_only` must read its rows from `source`.
   bool streamed = false;
 

@@ -24,7 +24,7 @@ void count_state(Footprint& sum, const Partition& partition) {
     in(config.offload_gradients()).gradients += kFloatBytes * partition.gradient_range(index).count;
     const int64_t owned = partition.optimizer_range(index).count;
     in(config.offload_optimizer).optimizer +=
-        2 * partition.moment_format(kernels::Code::mean8).bytes(owned) +
+        2 * partition.moment_format(kernels::Quantisation::mean8).bytes(owned) +
         (partition.type == at::kFloat ? 0 : kFloatBytes * owned);
   }
 }
@@ -63,7 +63,7 @@ RoundCost walk_round(const Partition& partition, const std::vector<Action>& sche
     if (kind == Kind::fetch && held.fetches == 1 && partition.is_fetched(index)) {
       held.gathered = pool.take(format.bytes(size));
       sent += partition.traffic_to_fetch(index);
-    } else if (kind == Kind::acquire && format.coded()) {
+    } else if (kind == Kind::acquire && format.is_quantised()) {
       held.decoded = pool.take(Format{format.type}.bytes(size));
     } else if (kind == Kind::release) {
       pool.give(held.decoded);
@@ -90,7 +90,7 @@ int64_t gathered_bytes(const Partition& partition) {
     const Format format = partition.parameter_format(index);
     const int64_t size = partition.blocks[index].size;
     if (partition.is_fetched(index)) stored += format.bytes(size);
-    if (format.coded()) decoded = std::max(decoded, Format{format.type}.bytes(size));
+    if (format.is_quantised()) decoded = std::max(decoded, Format{format.type}.bytes(size));
   }
   return stored + decoded;
 }
@@ -99,9 +99,9 @@ int64_t gathered_bytes(const Partition& partition) {
 int64_t reduction_bytes(const Partition& partition, int64_t elements) {
   if (partition.placement.ranks == 1) return 0;
   if (partition.reduces_by_library()) return kFloatBytes * elements / partition.levels.front().size;
-  const Format wire = partition.wire_format();
-  const int64_t received = wire.bytes(elements);
-  const int64_t packed = wire.type == at::kFloat ? 0 : wire.bytes(elements);
+  const Format sent = partition.comm_format();
+  const int64_t received = sent.bytes(elements);
+  const int64_t packed = sent.type == at::kFloat ? 0 : sent.bytes(elements);
   return received + packed;
 }
 

@@ -91,9 +91,9 @@ class Clocks {
     const double own_link = rates_.between_hosts / partition_.placement.ranks_per_host();
     const double remote =
         charges(Cost::between_hosts) ? static_cast<double>(traffic.between_hosts) / own_link : 0;
-    wire_ = std::max(wire_, after) + local + remote;
+    comm_stream_ = std::max(comm_stream_, after) + local + remote;
     if (!partition_.cuda) compute_ += local;  // the same cores do the copying
-    return wire_;
+    return comm_stream_;
   }
 
   /// To or from where state is offloaded. Returns when it ends.
@@ -120,7 +120,7 @@ class Clocks {
 
   void acquire(std::size_t block) {
     compute_ = std::max(compute_, ready_[block]);
-    if (partition_.parameter_format(block).coded())
+    if (partition_.parameter_format(block).is_quantised())
       touch(kPassesToCopy * bytes_of({partition_.type}, partition_.blocks[block].size));
   }
 
@@ -165,7 +165,7 @@ class Clocks {
   Cost last_charged_;
 
   double compute_ = 0;
-  double wire_ = 0;
+  double comm_stream_ = 0;
   double io_ = 0;
   std::vector<double> ready_;  ///< each block's values
   std::deque<double> in_flight_;

@@ -51,7 +51,7 @@ class Reporter {
   int64_t total_;
   File metrics_;
   std::optional<EventFile> events_;
-  std::optional<log::Progress> progress_;
+  std::optional<log::ProgressBar> progress_;
   std::map<Trace::Lane, double> counted_;
 };
 

@@ -34,7 +34,7 @@ std::vector<int64_t> write_final(const Config& config, const Task& task,
 }
 
 Json largest_rank(zero::Engine& engine, comm::Runtime& runtime, int64_t bytes_sent_per_step) {
-  const int64_t peak = runtime.job.most(runtime.device->peak_memory_bytes());
+  const int64_t peak = runtime.job.max(runtime.device->peak_memory_bytes());
   Json figures = engine.footprint().to_json();  // shards are equal
   figures.update({{"peak_memory_bytes", peak},
                   {"bytes_sent_per_step", bytes_sent_per_step},

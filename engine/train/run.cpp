@@ -76,8 +76,8 @@ void Run::restore() {
   if (start) {
     resume(*start);
     engine_->state().load_moments(means, variances);
-  } else if (const std::optional<Handover> handover = task_.handover()) {
-    take_over(*handover);
+  } else if (const std::optional<ImportedState> imported_state = task_.imported_state()) {
+    take_over(*imported_state);
   } else {
     last_step_ = train::last_step(progress_, config_, task_);
     check_warmup(config_, task_, last_step_);
@@ -147,12 +147,12 @@ void Run::admit(const Comparison& comparison, const fs::path& stored_in) {
   has_new_changes_ = true;
 }
 
-void Run::take_over(const Handover& handover) {
-  progress_.step = handover.step;
-  progress_.updates = handover.updates;
-  progress_.scheduled_steps = handover.updates;
-  progress_.position = handover.position;
-  engine_->state().load_moments(handover.means, handover.variances);
+void Run::take_over(const ImportedState& imported_state) {
+  progress_.step = imported_state.step;
+  progress_.updates = imported_state.updates;
+  progress_.scheduled_steps = imported_state.updates;
+  progress_.position = imported_state.position;
+  engine_->state().load_moments(imported_state.means, imported_state.variances);
   last_step_ = train::last_step(progress_, config_, task_);
   if (last_step_ <= progress_.step)
     throw InputError(

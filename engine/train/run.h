@@ -63,7 +63,7 @@ class Run {
   void resume(const checkpoint::Checkpoint& start);
   /// Throws InputError unless checkpoint.on_change lets the run go on with the changes.
   void admit(const Comparison& comparison, const fs::path& stored_in);
-  void take_over(const Handover& handover);
+  void take_over(const ImportedState& imported_state);
   /// What a later job is compared with.
   Json identity() const {
     return {{"run", run_id_},

@@ -70,7 +70,7 @@ struct Resumption {
 };
 
 /// Where another trainer left a run.
-struct Handover {
+struct ImportedState {
   int64_t step = 0;
   int64_t updates = 0;  ///< steps that were not skipped
   Position position;
@@ -98,7 +98,7 @@ class Task {
   /// Sets starting weights that take work to find. A resumed run is not asked.
   virtual void initialise(const zero::Config& /*config*/) {}
   /// For a run that goes on from another trainer's. Likewise asked only if there is no checkpoint.
-  virtual std::optional<Handover> handover() const { return std::nullopt; }
+  virtual std::optional<ImportedState> imported_state() const { return std::nullopt; }
   /// What a reader needs, beside the stored weights, to build the model again.
   virtual Json description() const { return Json::object(); }
   virtual Files files() const { return {}; }

@@ -34,7 +34,7 @@ class Trainer {
         runtime_(runtime),
         run_(run),
         progress_(run.progress()),
-        ballot_(config, runtime.job),
+        votes_(config, runtime.job),
         meter_(config, run.folder(), runtime.job) {}
 
   int train() {
@@ -42,7 +42,7 @@ class Trainer {
     if (run_.owes_start_scores()) validate_start();
     if (progress_.owes_validation) validate();
     if (reporter_ && !run_.finished()) reporter_->show_first_step();
-    while (!run_.finished() && !ballot_.stop_asked()) {
+    while (!run_.finished() && !votes_.stop_asked()) {
       queue_step();
       do_what_is_due();
     }
@@ -94,7 +94,7 @@ class Trainer {
                    .rate_factor = step.lr_factor,
                    .unscale = 1 / step.loss_scale,
                    .max_norm = config_.clip_norm},
-                  ballot_.cast(seconds_since(start), run_.saver()));
+                  votes_.cast(seconds_since(start), run_.saver()));
 
     step.bytes_sent = engine.bytes_sent() - sent_before;
     progress_.step += 1;
@@ -118,8 +118,8 @@ class Trainer {
     const bool save_due =
         is_due(progress_, config_.checkpoint.every_steps, config_.checkpoint.every_epochs);
     // A trace that started during the next step would miss half of it.
-    const bool result_is_needed = validation_due || save_due || ballot_.save_asked() ||
-                                  ballot_.interim_save_asked() || ballot_.stop_asked() ||
+    const bool result_is_needed = validation_due || save_due || votes_.save_asked() ||
+                                  votes_.interim_save_asked() || votes_.stop_asked() ||
                                   run_.finished() || meter_.trace_is_next();
     const bool reads_late = config_.read_loss_late.value_or(runtime_.device->torch().is_cuda());
     if (reads_late && !result_is_needed) return;
@@ -128,13 +128,13 @@ class Trainer {
 
     // The save comes first, so that nothing is lost if the validation fails.
     progress_.owes_validation = validation_due;
-    if (save_due || ballot_.save_asked() || run_.finished()) {
+    if (save_due || votes_.save_asked() || run_.finished()) {
       save(/*scores=*/{});
-    } else if (ballot_.interim_save_asked() && !ballot_.stop_asked()) {
+    } else if (votes_.interim_save_asked() && !votes_.stop_asked()) {
       save(/*scores=*/{}, /*interim=*/true);
     }
     // A scheduler's grace period is for saving, so the next job validates instead.
-    if (validation_due && (!ballot_.stop_asked() || run_.finished())) validate();
+    if (validation_due && (!votes_.stop_asked() || run_.finished())) validate();
   }
 
   /// Waits for the step that was queued last, unless it has been read.
@@ -142,7 +142,7 @@ class Trainer {
     if (!unread_) return;
     const zero::Totals totals = run_.engine().totals();
     if (reporter_) reporter_->add(record_of(*unread_, totals));
-    ballot_.count(totals.votes, run_.saver());
+    votes_.count(totals.votes, run_.saver());
     meter_.add(unread_->batch.amount_of_work(), unread_->bytes_sent);
     const bool can_go_on = count_step(progress_, config_, totals.skipped);
     if (!can_go_on) diverged_ = std::move(unread_);
@@ -185,7 +185,7 @@ class Trainer {
     try {
       return task_.validate(run_.engine());
     } catch (const Interrupted&) {
-      ballot_.note_stop();
+      votes_.note_stop();
       return std::nullopt;
     }
   }
@@ -217,8 +217,8 @@ class Trainer {
 
   void save(const std::vector<checkpoint::Score>& scores, bool interim = false) {
     if (reporter_) reporter_->sync();
-    run_.save(scores, /*is_last=*/run_.finished() || ballot_.stop_asked(), interim);
-    ballot_.note_saved(interim);
+    run_.save(scores, /*is_last=*/run_.finished() || votes_.stop_asked(), interim);
+    votes_.note_saved(interim);
   }
 
   void report_skipped_steps() {
@@ -241,7 +241,7 @@ class Trainer {
   Run& run_;
   Progress& progress_;  ///< the run's
 
-  Ballot ballot_;
+  StopAndSaveVotes votes_;
   Meter meter_;
   std::optional<Reporter> reporter_;  ///< on rank 0
   std::optional<QueuedStep> unread_;

@@ -11,7 +11,7 @@ enum Vote : std::uint8_t { kStop, kSave, kSaveInterim, kWritten, kVoteCount };
 
 }  // namespace
 
-std::vector<double> Ballot::cast(double step_seconds, Saver& saver) {
+std::vector<double> StopAndSaveVotes::cast(double step_seconds, Saver& saver) {
   if (voted_at_) longest_gap_ = std::max(longest_gap_, seconds_since(*voted_at_));
   voted_at_ = Clock::now();
 
@@ -29,14 +29,14 @@ std::vector<double> Ballot::cast(double step_seconds, Saver& saver) {
   return votes;
 }
 
-void Ballot::count(const std::vector<double>& sums, Saver& saver) {
+void StopAndSaveVotes::count(const std::vector<double>& sums, Saver& saver) {
   if (sums[kStop] > 0) stop_asked_ = true;
   if (sums[kSave] > 0) save_asked_ = true;
   if (sums[kSaveInterim] > 0) interim_save_asked_ = true;
   if (sums[kWritten] == job_.size()) saver.note_all_written();
 }
 
-void Ballot::note_saved(bool interim) {
+void StopAndSaveVotes::note_saved(bool interim) {
   interim_save_asked_ = false;
   saved_at_ = Clock::now();
   if (interim) return;
@@ -44,13 +44,13 @@ void Ballot::note_saved(bool interim) {
   saved_lasting_at_ = saved_at_;
 }
 
-bool Ballot::can_afford_a_save(const Saver& saver) const {
+bool StopAndSaveVotes::can_afford_a_save(const Saver& saver) const {
   constexpr double kLeastSeconds = 0.6;  // however small, a save also breaks the steps' overlap
   const double cost = std::max(kLeastSeconds, saver.seconds_to_save());
   return config_.checkpoint.time_share * seconds_since(saved_at_) > cost;
 }
 
-bool Ballot::out_of_time(double step_seconds, Saver& saver) const {
+bool StopAndSaveVotes::out_of_time(double step_seconds, Saver& saver) const {
   const std::chrono::duration<double, std::chrono::hours::period> limit(config_.max_hours);
   const std::chrono::duration<double> would_end_at(job_.seconds() + longest_gap_ + step_seconds +
                                                    saver.seconds_hidden());

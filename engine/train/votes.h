@@ -6,9 +6,9 @@ namespace shardvox::train {
 
 /// Ranks have their own clocks and signals, so they vote with each step on whether to save and
 /// whether to stop. Any one rank's vote carries.
-class Ballot {
+class StopAndSaveVotes {
  public:
-  Ballot(const Config& config, const comm::Job& job) : config_(config), job_(job) {}
+  StopAndSaveVotes(const Config& config, const comm::Job& job) : config_(config), job_(job) {}
 
   /// This rank's votes, for Engine::update(). `step_seconds` is what the step has taken so far.
   std::vector<double> cast(double step_seconds, Saver& saver);

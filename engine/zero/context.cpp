@@ -12,7 +12,7 @@ Context::Context(const nn::Model& model, const Config& settings, comm::Runtime& 
       device(*owner.device),
       world(*owner.communicator),
       compute(device.compute()),
-      wire(world.stream()),
+      comm_stream(world.stream()),
       io(device.io()),
       own_group(replicas > 1 ? world.split(rank / shards) : nullptr),
       across(replicas > 1 ? world.split(rank % shards) : nullptr),

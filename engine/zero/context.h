@@ -37,7 +37,7 @@ struct Context : Partition {
   device::Device& device;
   comm::Communicator& world;
   device::Stream& compute;
-  device::Stream& wire;  ///< of all the communicators
+  device::Stream& comm_stream;  ///< of all the communicators
   device::Stream& io;
   std::unique_ptr<comm::Communicator> own_group;
   std::unique_ptr<comm::Communicator> across;  ///< this shard's replicas; null without any

@@ -78,7 +78,7 @@ Engine::~Engine() {
 
 void Engine::drain() {
   context_.timeline.stop();
-  for (device::Stream* stream : {&context_.compute, &context_.wire, &context_.io})
+  for (device::Stream* stream : {&context_.compute, &context_.comm_stream, &context_.io})
     context_.world.synchronize(stream->record());
 }
 
@@ -220,9 +220,9 @@ void Engine::reduce_totals(const std::vector<double>& votes) {
       if (votes[i] != 0) totals_[kVotes + i].fill_(votes[i]);
     }
   });
-  context_.wire.follow(context_.compute);
+  context_.comm_stream.follow(context_.compute);
   context_.world.all_reduce(totals_.data_ptr<double>(), kTotalCount);
-  context_.compute_after(context_.wire.record());
+  context_.compute_after(context_.comm_stream.record());
   device::copy(context_.compute, host_totals_.data_ptr(), totals_.data_ptr(),
                static_cast<int64_t>(totals_.nbytes()));
 }

@@ -36,11 +36,11 @@ GradientStore::GradientStore(Context& context) : context_(context), slots_(conte
     largest = std::max(largest, context.blocks[block].size);
   }
   if (context.placement.ranks == 1) largest = 0;  // nothing is sent or received
-  const at::ScalarType wire = context.wire_format().type;
+  const at::ScalarType comm_dtype = context.comm_format().type;
   const int64_t largest_part = largest / context.levels.front().size;
   received_ = at::empty({context.reduces_by_library() ? largest_part : largest},
-                        context.device.options(wire));
-  if (wire != at::kFloat) packed_ = at::empty({largest}, received_.options());
+                        context.device.options(comm_dtype));
+  if (comm_dtype != at::kFloat) packed_ = at::empty({largest}, received_.options());
   partial_norms_ =
       at::zeros({kernels::SumChunks::kPartialSums}, context.device.options(at::kDouble));
 }
@@ -93,9 +93,9 @@ void GradientStore::close(std::size_t block, bool last) {
   if (offloaded && accumulate) {
     context_.io.follow(context_.compute);
     context_.load(shard, bytes);
-    context_.wire.follow(context_.io);
+    context_.comm_stream.follow(context_.io);
   } else {
-    context_.wire.follow(context_.compute);
+    context_.comm_stream.follow(context_.compute);
   }
   const bool has_replicas = context_.replicas > 1;
   reduce_scatter(context_.sharding(), bucket, sum, accumulate, /*measure=*/last && !has_replicas);
@@ -103,10 +103,10 @@ void GradientStore::close(std::size_t block, bool last) {
   if (!context_.config.shards_optimizer())
     context_.all_gather(context_.sharding(), sum, bucket);  // an all-reduce
   if (offloaded) {
-    context_.io.follow(context_.wire);
+    context_.io.follow(context_.comm_stream);
     context_.store(bytes, shard);
   }
-  in_flight_.push_back({bucket, sum, (offloaded ? context_.io : context_.wire).record()});
+  in_flight_.push_back({bucket, sum, (offloaded ? context_.io : context_.comm_stream).record()});
 }
 
 void GradientStore::sum_replicas(const at::Tensor& sum) {
@@ -139,20 +139,20 @@ void GradientStore::reduce_scatter(comm::Communicator& among, const at::Tensor& 
   context_.bytes_sent += bytes * (among.size() - 1);
   if (context_.reduces_by_library() && among.size() > 1) {
     among.reduce_scatter(bucket.data_ptr<float>(), received_.data_ptr<float>(), count);
-    context_.wire.run(
+    context_.comm_stream.run(
         kernels::SumChunks{{}, received, 0, 1, sum.data_ptr<float>(), count, accumulate, squares});
     return;
   }
   const kernels::Input all = device::buffer(bucket);
   if (among.size() > 1) {
     if (packed_.defined())
-      context_.wire.run(kernels::Pack{all, device::buffer(packed_), bucket.numel()});
+      context_.comm_stream.run(kernels::Pack{all, device::buffer(packed_), bucket.numel()});
     among.all_to_all(packed_.defined() ? packed_.data_ptr() : all.data, received_.data_ptr(),
                      bytes);
   }
-  context_.wire.run(kernels::SumChunks{received, all + among.rank() * count, among.rank(),
-                                       among.size(), sum.data_ptr<float>(), count, accumulate,
-                                       squares});
+  context_.comm_stream.run(kernels::SumChunks{received, all + among.rank() * count, among.rank(),
+                                              among.size(), sum.data_ptr<float>(), count,
+                                              accumulate, squares});
 }
 
 void GradientStore::wait() {

@@ -47,7 +47,7 @@ std::optional<nn::UnitRange> Inference::vote(std::optional<nn::UnitRange> wanted
   const std::size_t base = engine_.model_.units().size() + 1;
   const auto none = static_cast<int64_t>(base * base);
   const int64_t own = wanted ? static_cast<int64_t>(wanted->first * base + wanted->end) : none;
-  const int64_t earliest = context_.runtime.job.least(own);
+  const int64_t earliest = context_.runtime.job.min(own);
   if (earliest == none) return std::nullopt;
   return nn::UnitRange{earliest / base, earliest % base};
 }

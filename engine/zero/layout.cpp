@@ -30,18 +30,20 @@ void append(Block& block, const Run& run) {
 /// Fills the blocks of one kind, frozen in one code or trainable.
 class Filler {
  public:
-  Filler(std::vector<Block>& blocks, bool trainable, kernels::Code code, bool aligned,
-         int64_t capacity)
+  Filler(std::vector<Block>& blocks, bool trainable, kernels::Quantisation quantisation,
+         bool aligned, int64_t capacity)
       : blocks_(blocks),
         trainable_(trainable),
-        code_(code),
+        quantisation_(quantisation),
         aligned_(aligned),
         capacity_(capacity) {}
 
   void add_unit(const std::vector<nn::Parameter*>& parameters) {
     std::vector<Run> runs;
     for (nn::Parameter* parameter : parameters) {
-      if (parameter->trainable != trainable_ || (!trainable_ && parameter->code != code_)) continue;
+      if (parameter->trainable != trainable_ ||
+          (!trainable_ && parameter->quantisation != quantisation_))
+        continue;
       if (runs.empty() || parameter->follows != runs.back().back() ||
           (aligned_ && parameter->follows->count() % kAlignment != 0))
         runs.emplace_back();
@@ -61,12 +63,12 @@ class Filler {
   void make_room(int64_t size) {
     if (open_ && (blocks_[*open_].size == 0 || blocks_[*open_].size + size <= capacity_)) return;
     open_ = blocks_.size();
-    blocks_.push_back({.trainable = trainable_, .code = code_});
+    blocks_.push_back({.trainable = trainable_, .quantisation = quantisation_});
   }
 
   std::vector<Block>& blocks_;
   bool trainable_;
-  kernels::Code code_;
+  kernels::Quantisation quantisation_;
   bool aligned_;
   int64_t capacity_;
   std::optional<std::size_t> open_;
@@ -74,8 +76,8 @@ class Filler {
 
 }  // namespace
 
-std::vector<Piece> Block::pieces(Range range) const {
-  std::vector<Piece> found;
+std::vector<ParameterSlice> Block::pieces(Range range) const {
+  std::vector<ParameterSlice> found;
   for (const auto& [parameter, offset] : members) {
     const int64_t begin = std::max(offset, range.begin);
     const int64_t end = std::min(offset + parameter->count(), range.begin + range.count);
@@ -89,7 +91,7 @@ std::vector<Piece> Block::pieces(Range range) const {
 void Block::read(int64_t begin, std::span<float> to,
                  const std::function<const Weight&(const nn::Parameter&)>& source) const {
   int64_t filled = 0;
-  for (const Piece& piece : pieces({begin, std::ssize(to)})) {
+  for (const ParameterSlice& piece : pieces({begin, std::ssize(to)})) {
     std::ranges::fill(to.subspan(filled, piece.offset - filled), 0);
     source(*piece.parameter).read(piece.first, to.subspan(piece.offset, piece.count));
     filled = piece.offset + piece.count;
@@ -98,18 +100,19 @@ void Block::read(int64_t begin, std::span<float> to,
 }
 
 std::vector<Block> lay_out(const nn::Model& model, int64_t bucket_elements, int ranks,
-                           bool coded_moments) {
+                           bool quantised_moments) {
   std::map<const nn::Parameter*, int> users;
   for (const nn::Unit& unit : model.units()) {
     for (const nn::Unit::Use& use : unit.uses) ++users[use.parameter];
   }
   std::vector<Block> blocks;
-  using kernels::Code;
+  using kernels::Quantisation;
   std::array fillers{
-      Filler(blocks, /*trainable=*/false, Code::none, /*aligned=*/false, bucket_elements),
-      Filler(blocks, /*trainable=*/false, Code::int8, /*aligned=*/true, bucket_elements),
-      Filler(blocks, /*trainable=*/false, Code::nf4, /*aligned=*/true, bucket_elements),
-      Filler(blocks, /*trainable=*/true, Code::none, /*aligned=*/coded_moments, bucket_elements)};
+      Filler(blocks, /*trainable=*/false, Quantisation::none, /*aligned=*/false, bucket_elements),
+      Filler(blocks, /*trainable=*/false, Quantisation::int8, /*aligned=*/true, bucket_elements),
+      Filler(blocks, /*trainable=*/false, Quantisation::nf4, /*aligned=*/true, bucket_elements),
+      Filler(blocks, /*trainable=*/true, Quantisation::none, /*aligned=*/quantised_moments,
+             bucket_elements)};
   for (const nn::Unit& unit : model.units()) {
     std::vector<nn::Parameter*> own;
     for (const nn::Unit::Use& use : unit.uses) {

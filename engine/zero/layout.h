@@ -9,7 +9,7 @@ namespace shardvox::zero {
 inline constexpr int64_t kAlignment = kernels::kGroup;
 
 /// Some elements of one parameter, and where they lie in a range of a block.
-struct Piece {
+struct ParameterSlice {
   nn::Parameter* parameter;
   int64_t first;   ///< in the parameter's named tensor
   int64_t offset;  ///< in the range
@@ -36,7 +36,7 @@ struct Block {
 
   bool trainable = false;
   bool shared = false;
-  kernels::Code code = kernels::Code::none;
+  kernels::Quantisation quantisation = kernels::Quantisation::none;
   std::vector<Member> members;
   int64_t size = 0;  ///< padded, so that every rank's shard is equal and aligned
 
@@ -46,15 +46,15 @@ struct Block {
 
   Range whole() const { return {0, size}; }
 
-  std::vector<Piece> pieces(Range range) const;
+  std::vector<ParameterSlice> pieces(Range range) const;
   /// Fills `to` with the elements from `begin` on, and the padding with zeros.
   void read(int64_t begin, std::span<float> to,
             const std::function<const Weight&(const nn::Parameter&)>& source) const;
 };
 
 /// Blocks in order of first use. They depend on the rank count only through their padding.
-/// With `coded_moments`, trainable tensors too keep their groups of codes to themselves.
+/// With `quantised_moments`, trainable tensors too keep their groups of codes to themselves.
 std::vector<Block> lay_out(const nn::Model& model, int64_t bucket_elements, int ranks,
-                           bool coded_moments = false);
+                           bool quantised_moments = false);
 
 }  // namespace shardvox::zero

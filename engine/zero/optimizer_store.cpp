@@ -40,11 +40,11 @@ OptimizerStore::OptimizerStore(Context& context, const nn::Model& model,
     const bool mixed = context.type != at::kFloat;
     arrays_[block] = {mixed ? allocate({}) : values,
                       gradients.kept(block).part(range.within(context.gradient_range(block))),
-                      allocate(context.moment_format(kernels::Code::mean8)),
-                      allocate(context.moment_format(kernels::Code::variance8)),
+                      allocate(context.moment_format(kernels::Quantisation::mean8)),
+                      allocate(context.moment_format(kernels::Quantisation::variance8)),
                       mixed ? values : Stash()};
     const Arrays& all = arrays_[block];
-    for (const Piece& piece : context.blocks[block].pieces(range))
+    for (const ParameterSlice& piece : context.blocks[block].pieces(range))
       adam_.add(block, piece.offset, piece.count, *piece.parameter);
     const int64_t stride = window > 0 ? window : range.count;
     for (int64_t begin = 0; begin < range.count; begin += stride) {
@@ -78,19 +78,20 @@ void OptimizerStore::check_out(Work& work, std::size_t window) {
 void OptimizerStore::apply(const Work& work, const optim::Adam::Step& step,
                            const kernels::NormTotals* norm) {
   const auto floats = [&](Array array) {
-    if (work.parts.at(array).format().coded()) return decoded_[array - kMean].data_ptr<float>();
+    if (work.parts.at(array).format().is_quantised())
+      return decoded_[array - kMean].data_ptr<float>();
     return static_cast<float*>(work.bytes.at(array).data_ptr());
   };
   const auto codes = [&](Array array) { return work.bytes.at(array).data_ptr<std::uint8_t>(); };
-  const auto code = [&](Array array) { return work.parts.at(array).format().code; };
+  const auto quantisation = [&](Array array) { return work.parts.at(array).format().quantisation; };
   const int64_t count = work.parts[kWeight].count();
-  const std::vector<Array> coded =
+  const std::vector<Array> is_quantised =
       decoded_.defined() ? std::vector{kMean, kVariance} : std::vector<Array>();
   const at::Tensor& copy = work.bytes[kCopy];
 
-  for (const Array array : coded)
-    worker_.run(
-        kernels::Dequantise{codes(array), {floats(array)}, count / kAlignment, code(array)});
+  for (const Array array : is_quantised)
+    worker_.run(kernels::Dequantise{
+        codes(array), {floats(array)}, count / kAlignment, quantisation(array)});
   adam_.update({work.block,
                 work.begin,
                 count,
@@ -100,9 +101,9 @@ void OptimizerStore::apply(const Work& work, const optim::Adam::Step& step,
                 floats(kVariance),
                 {copy.defined() ? copy.data_ptr() : nullptr, device::kernel_type(context_.type)}},
                step, norm, worker_);
-  for (const Array array : coded)
-    worker_.run(kernels::Quantise{floats(array), codes(array), count / kAlignment, code(array),
-                                  kernels::combine(step.number, array)});
+  for (const Array array : is_quantised)
+    worker_.run(kernels::Quantise{floats(array), codes(array), count / kAlignment,
+                                  quantisation(array), kernels::combine(step.number, array)});
 }
 
 void OptimizerStore::check_in(const Work& work) {

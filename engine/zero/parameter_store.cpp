@@ -35,7 +35,7 @@ ParameterStore::ParameterStore(Context& context)
 }
 
 bool ParameterStore::is_transient(std::size_t block) const {
-  return context_.is_fetched(block) || context_.parameter_format(block).coded();
+  return context_.is_fetched(block) || context_.parameter_format(block).is_quantised();
 }
 
 void ParameterStore::bind(const Slot& slot, void* memory) {
@@ -51,9 +51,10 @@ void ParameterStore::fetch(std::size_t block) {
   if (slot.fetches > 1) return;
   slot.gathered = context_.pool.take(slot.kept.format().bytes(context_.blocks[block].size));
   if (context_.blocks[block].resident) {
-    context_.wire.follow(context_.compute);  // the shard's last update, and the buffer's last user
+    context_.comm_stream.follow(
+        context_.compute);  // the shard's last update, and the buffer's last user
     context_.all_gather(fetched_levels(block), slot.kept.memory(), slot.gathered);
-    slot.ready = context_.wire.record();
+    slot.ready = context_.comm_stream.record();
     return;
   }
   context_.io.follow(context_.compute);
@@ -65,11 +66,11 @@ void ParameterStore::fetch(std::size_t block) {
 
 void ParameterStore::gather_loaded(std::size_t block) {
   Slot& slot = slots_[block];
-  context_.wire.wait(*slot.loading);
+  context_.comm_stream.wait(*slot.loading);
   slot.loading.reset();
   const LevelRange among = fetched_levels(block);
   context_.all_gather(among, context_.own_part(among, slot.gathered), slot.gathered);
-  slot.ready = context_.wire.record();
+  slot.ready = context_.comm_stream.record();
 }
 
 void ParameterStore::acquire(std::size_t block) {
@@ -83,14 +84,14 @@ void ParameterStore::acquire(std::size_t block) {
 
   const at::Tensor& stored = slot.gathered.defined() ? slot.gathered : slot.kept.memory();
   const Format format = slot.kept.format();
-  if (!format.coded()) return bind(slot, stored.data_ptr());
+  if (!format.is_quantised()) return bind(slot, stored.data_ptr());
   const int64_t count = context_.blocks[block].size;
   slot.decoded = context_.pool.take(Format{format.type}.bytes(count));
   context_.compute.run(
       kernels::Dequantise{stored.data_ptr<std::uint8_t>(),
                           {slot.decoded.data_ptr(), device::kernel_type(format.type)},
                           count / kernels::kGroup,
-                          format.code});
+                          format.quantisation});
   bind(slot, slot.decoded.data_ptr());
 }
 
@@ -121,9 +122,9 @@ void ParameterStore::publish(std::size_t block) {
   const LevelRange among{context_.blocks[block].depth, context_.shard_levels};
   if (!context_.config.shards_optimizer() || among.first == among.end) return;
   Slot& slot = slots_[block];
-  context_.wire.follow(context_.compute);
+  context_.comm_stream.follow(context_.compute);
   context_.all_gather(among, context_.own_part(among, slot.kept.memory()), slot.kept.memory());
-  slot.ready = context_.wire.record();
+  slot.ready = context_.comm_stream.record();
 }
 
 }  // namespace shardvox::zero

@@ -63,12 +63,12 @@ Traffic Partition::traffic_to_fetch(std::size_t block) const {
 }
 
 Traffic Partition::traffic_to_reduce(std::size_t block) const {
-  return traffic(block, wire_format(), sharding());
+  return traffic(block, comm_format(), sharding());
 }
 
 Traffic Partition::traffic_to_replicate(std::size_t block) const {
   const Format sums;
-  Traffic sum = traffic(block, wire_format(), replication());
+  Traffic sum = traffic(block, comm_format(), replication());
   sum += traffic(block, sums, replication());
   if (!config.shards_optimizer()) sum += traffic(block, sums, sharding());
   return sum;

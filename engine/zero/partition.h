@@ -63,9 +63,10 @@ struct Partition {
     return blocks[block].depth > 0 || !blocks[block].resident;
   }
 
-  Format parameter_format(std::size_t block) const { return {type, blocks[block].code}; }
-  Format moment_format(kernels::Code code) const {
-    return {at::kFloat, config.moments == Config::Moments::int8 ? code : kernels::Code::none};
+  Format parameter_format(std::size_t block) const { return {type, blocks[block].quantisation}; }
+  Format moment_format(kernels::Quantisation quantisation) const {
+    return {at::kFloat,
+            config.moments == Config::Moments::int8 ? quantisation : kernels::Quantisation::none};
   }
 
   bool reduces_by_library() const {
@@ -73,7 +74,7 @@ struct Partition {
            (config.reduce == Config::Reduce::automatic && cuda &&
             (config.reduce_in_fp32 || type == at::kFloat));
   }
-  Format wire_format() const {
+  Format comm_format() const {
     const bool is_wide = config.reduce_in_fp32 || reduces_by_library() || type == at::kFloat;
     // Never fp16: a rank's partial sum could overflow it, and skip a step that one rank takes.
     return {is_wide ? at::kFloat : at::kBFloat16};

@@ -43,7 +43,7 @@ class Budget {
   int64_t bytes_at(const Block& block, int depth) const {
     int64_t count = block.size;
     for (const Level& level : levels_.first(depth)) count /= level.size;
-    return Format{type_, block.code}.bytes(count);
+    return Format{type_, block.quantisation}.bytes(count);
   }
 
   int64_t bytes_on_device(const Block& block) const {

@@ -28,7 +28,7 @@ struct Action {
 /// Whether a parameter is read from its own file whenever it is needed, unless it is resident.
 inline bool is_streamed(const Config& config, const nn::Parameter& parameter) {
   return config.offload_parameters == Offload::disk && !parameter.trainable &&
-         parameter.code == kernels::Code::none;
+         parameter.quantisation == kernels::Quantisation::none;
 }
 
 inline bool is_streamed(const Config& config, const Block& block) {

@@ -46,7 +46,7 @@ ScratchFile::ScratchFile(const fs::path& folder) {
     fs::remove(path);
   } catch (const std::system_error& error) {
     throw InputError("cannot write in zero.offload_dir ({}): {}", folder.string(),
-                     error.code().message());
+                     error.quantisation().message());
   }
 }
 
@@ -77,7 +77,7 @@ void ScratchFile::write(int64_t offset, std::span<const std::byte> from) const {
   try {
     file_->write_at(offset, from);
   } catch (const std::system_error& error) {
-    fail(error.code().message());
+    fail(error.quantisation().message());
   }
 }
 
@@ -96,7 +96,7 @@ Stash::Stash(Format format, const Block& block, Range range)
 
 void Stash::check_unchanged(std::span<const std::byte> bytes) const {
   const std::string_view all(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  for (const Piece& piece : block_->pieces({start_, count_})) {
+  for (const ParameterSlice& piece : block_->pieces({start_, count_})) {
     const std::uint64_t sum =
         hash(all.substr(format_.bytes(piece.offset), format_.bytes(piece.count)));
     const std::pair range{start_ + piece.offset, piece.count};
@@ -154,7 +154,7 @@ void Stash::write(const at::Tensor& from) const {
 }
 
 void Stash::decode(int64_t begin, std::span<float> to) const {
-  if (!format_.coded()) {
+  if (!format_.is_quantised()) {
     TORCH_CHECK(format_.type == at::kFloat, "16-bit state is only ever a copy");
     return part({begin, std::ssize(to)}).read(as_tensor(to));
   }
@@ -164,18 +164,18 @@ void Stash::decode(int64_t begin, std::span<float> to) const {
   const at::Tensor codes = host_bytes(whole.bytes());
   whole.read(codes);
   std::vector<float> values(whole.count());
-  kernels::run(
-      kernels::Dequantise{codes.data_ptr<std::uint8_t>(), {values.data()}, groups, format_.code});
+  kernels::run(kernels::Dequantise{
+      codes.data_ptr<std::uint8_t>(), {values.data()}, groups, format_.quantisation});
   std::copy_n(values.begin() + skipped, to.size(), to.begin());
 }
 
 void Stash::encode(int64_t begin, std::span<const float> from) const {
   const Stash some = part({begin, std::ssize(from)});
-  if (!format_.coded() && format_.type == at::kFloat) return some.write(as_tensor(from));
+  if (!format_.is_quantised() && format_.type == at::kFloat) return some.write(as_tensor(from));
   const at::Tensor stored = host_bytes(some.bytes());
-  if (format_.coded()) {
+  if (format_.is_quantised()) {
     kernels::run(kernels::Quantise{from.data(), stored.data_ptr<std::uint8_t>(),
-                                   some.count() / kAlignment, format_.code});
+                                   some.count() / kAlignment, format_.quantisation});
   } else {
     kernels::run(kernels::Pack{
         {from.data()}, {stored.data_ptr(), device::kernel_type(format_.type)}, some.count()});

@@ -8,13 +8,13 @@ namespace shardvox::zero {
 
 struct Format {
   at::ScalarType type = at::kFloat;  ///< unless there is a code
-  kernels::Code code = kernels::Code::none;
+  kernels::Quantisation quantisation = kernels::Quantisation::none;
 
-  bool coded() const { return code != kernels::Code::none; }
+  bool is_quantised() const { return quantisation != kernels::Quantisation::none; }
   /// With a code, `elements` is a multiple of kAlignment.
   int64_t bytes(int64_t elements) const {
-    return coded() ? elements / kernels::kGroup * group_bytes(code)
-                   : elements * static_cast<int64_t>(at::elementSize(type));
+    return is_quantised() ? elements / kernels::kGroup * group_bytes(quantisation)
+                          : elements * static_cast<int64_t>(at::elementSize(type));
   }
 };
 

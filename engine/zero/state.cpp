@@ -68,7 +68,7 @@ void State::load_frozen(std::size_t block) {
     const int64_t start = range.begin + at;
     const int64_t begin = std::max(start, unique.begin);
     const int64_t end = std::min(start + std::ssize(values), unique.begin + unique.count);
-    for (const Piece& piece : layout.pieces({begin, end - begin})) {
+    for (const ParameterSlice& piece : layout.pieces({begin, end - begin})) {
       const std::string& name = piece.parameter->name;
       const std::uint64_t key = hash(name);
       const float* own = &values[begin - start + piece.offset];
@@ -105,7 +105,7 @@ std::vector<SavedPiece> State::pieces_of(const std::map<std::size_t, Snapshot::A
   std::vector<SavedPiece> saved;
   for (std::size_t block = 0; block < context_.blocks.size(); ++block) {
     const Range unique = context_.unique(block);
-    for (const Piece& piece : context_.blocks[block].pieces(unique)) {
+    for (const ParameterSlice& piece : context_.blocks[block].pieces(unique)) {
       const nn::Parameter& parameter = *piece.parameter;
       if (parameter.trainable) {
         const Snapshot::Arrays& own = arrays.at(block);

@@ -66,7 +66,7 @@ void Bpe::reserve(const std::string& token) {
   if (const auto found = ids_.find(token); found != ids_.end()) reserved_[found->second] = true;
 }
 
-std::vector<int> Bpe::spell(const std::string& word) const {
+std::vector<int> Bpe::initial_symbols(const std::string& word) const {
   std::vector<int> symbols;
   for (const std::string_view letter : split_characters(word)) {
     if (const auto found = ids_.find(std::string(letter)); found != ids_.end()) {
@@ -89,7 +89,7 @@ void Bpe::encode(const std::string& word, TokenIds& ids) const {
   }
   // A linked list and a heap, since without a pre-tokenizer a "word" is a whole transcript.
   constexpr int kGone = -1;
-  std::vector<int> symbols = spell(word);
+  std::vector<int> symbols = initial_symbols(word);
   const int end = static_cast<int>(symbols.size());
   std::vector<int> next(end);
   std::vector<int> previous(end);

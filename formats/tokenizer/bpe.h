@@ -33,7 +33,7 @@ class Bpe {
   }
   /// As tiktoken does: any two tokens that make a third, and the lowest id first.
   void merge_by_id();
-  std::vector<int> spell(const std::string& word) const;
+  std::vector<int> initial_symbols(const std::string& word) const;
 
   std::unordered_map<std::string, int> ids_;
   std::unordered_map<std::uint64_t, Merge> merges_;

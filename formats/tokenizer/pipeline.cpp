@@ -10,7 +10,7 @@ namespace shardvox::formats {
 namespace {
 
 Stage chain(std::vector<Stage> stages) {
-  return [stages = std::move(stages)](Pieces pieces, bool first) {
+  return [stages = std::move(stages)](Words pieces, bool first) {
     for (const Stage& stage : stages) pieces = stage(std::move(pieces), first);
     return pieces;
   };
@@ -23,7 +23,7 @@ Stage sequence(const JsonObject& config, const std::string& key, Stage (*read)(c
 }
 
 Stage each(std::function<std::string(const std::string&)> change) {
-  return [change = std::move(change)](Pieces pieces, bool) {
+  return [change = std::move(change)](Words pieces, bool) {
     for (std::string& piece : pieces) piece = change(piece);
     return pieces;
   };
@@ -39,7 +39,7 @@ Stage replace(const JsonObject& config) {
   return each([pattern = read_pattern(config),
                content = config.get<std::string>("content")](const std::string& text) {
     std::string result;
-    for (const Regex::Piece& piece : pattern.cut(text))
+    for (const Regex::Span& piece : pattern.cut(text))
       result += piece.matched ? content : piece.text;
     return result;
   });
@@ -49,11 +49,11 @@ Stage replace(const JsonObject& config) {
 enum class Delimiter : std::uint8_t { isolated, removed, joins_previous, joins_next };
 
 Stage split(Regex pattern, Delimiter delimiter, bool invert = false) {
-  return [pattern = std::move(pattern), delimiter, invert](const Pieces& texts, bool) {
-    Pieces pieces;
+  return [pattern = std::move(pattern), delimiter, invert](const Words& texts, bool) {
+    Words pieces;
     for (const std::string& text : texts) {
       std::optional<bool> after_delimiter;
-      for (const Regex::Piece& piece : pattern.cut(text)) {
+      for (const Regex::Span& piece : pattern.cut(text)) {
         const bool is_delimiter = piece.matched != invert;
         const bool joins = is_delimiter
                                ? delimiter == Delimiter::joins_previous && after_delimiter == false
@@ -114,7 +114,7 @@ std::string prepend_scheme(const JsonObject& config) {
 
 Stage encode_spaces(const JsonObject& config) {
   const auto mark = config.get<std::string>("replacement");
-  Stage marked = [mark, scheme = prepend_scheme(config)](Pieces pieces, bool first) {
+  Stage marked = [mark, scheme = prepend_scheme(config)](Words pieces, bool first) {
     for (std::string& piece : pieces) {
       piece = replace_all(piece, " ", mark);
       if ((scheme == "always" || (scheme == "first" && first)) && !piece.starts_with(mark))
@@ -129,7 +129,7 @@ Stage encode_spaces(const JsonObject& config) {
 
 Stage decode_spaces(const JsonObject& config) {
   return [mark = config.get<std::string>("replacement"),
-          prepended = prepend_scheme(config) != "never"](Pieces tokens, bool) {
+          prepended = prepend_scheme(config) != "never"](Words tokens, bool) {
     for (std::string& token : tokens)
       token = replace_all(token, mark, prepended && &token == tokens.data() ? "" : " ");
     return tokens;
@@ -216,8 +216,8 @@ Stage read_decoder(const JsonObject& config) {
   if (type == "Replace") return replace(config);
   if (type == "Strip") return strip(config);
   if (type != "Fuse") config.refuse("type");
-  return [](const Pieces& tokens, bool) {
-    return Pieces{repair_utf8(fmt::format("{}", fmt::join(tokens, "")))};
+  return [](const Words& tokens, bool) {
+    return Words{repair_utf8(fmt::format("{}", fmt::join(tokens, "")))};
   };
 }
 

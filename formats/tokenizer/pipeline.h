@@ -7,10 +7,10 @@
 
 namespace shardvox::formats {
 
-using Pieces = std::vector<std::string>;
+using Words = std::vector<std::string>;
 
 /// Maps pieces of text to others. `first` says that they start the whole text.
-using Stage = std::function<Pieces(Pieces, bool first)>;
+using Stage = std::function<Words(Words, bool first)>;
 
 Stage read_normalizer(const JsonObject& config);
 Stage read_pre_tokenizer(const JsonObject& config);

@@ -10,7 +10,7 @@ namespace {
 Stage read_optional(const JsonObject& config, const std::string& key,
                     Stage (*read)(const JsonObject&)) {
   if (config.has(key)) return read(config.object(key));
-  return [](Pieces pieces, bool) { return pieces; };
+  return [](Words pieces, bool) { return pieces; };
 }
 
 std::string read_leading_token(const JsonObject& processor) {
@@ -100,14 +100,14 @@ TokenIds Tokenizer::encode(std::string_view text, Specials specials) const {
   return ids;
 }
 
-std::string Tokenizer::spell(std::span<const int64_t> ids) const {
-  Pieces tokens;
+std::string Tokenizer::raw_text_of(std::span<const int64_t> ids) const {
+  Words tokens;
   for (const int64_t id : ids) tokens.push_back(token(id));
   return fmt::format("{}", fmt::join(decoder_(tokens, /*first=*/true), ""));
 }
 
 std::string Tokenizer::decode(const TokenIds& ids) const {
-  Pieces pieces;
+  Words pieces;
   for (const int64_t id : ids) {
     if (!token(id).empty() && !special_[id]) pieces.push_back(tokens_[id]);
   }

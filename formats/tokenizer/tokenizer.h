@@ -23,7 +23,7 @@ class Tokenizer {
   std::string decode(const TokenIds& ids) const;
 
   /// With the special tokens too.
-  std::string spell(std::span<const int64_t> ids) const;
+  std::string raw_text_of(std::span<const int64_t> ids) const;
 
   std::optional<int64_t> find(const std::string& token) const;
   /// Empty if the id names no token.

@@ -118,7 +118,7 @@ bool SpeechLlm::fits(const Example& example) const {
   }
 }
 
-data::Demands SpeechLlm::demands() const {
+data::Limits SpeechLlm::limits() const {
   // Assuming at most two tokens a byte spares most transcripts the tokenizer here.
   const auto surely_fits = [this](int64_t samples, int64_t text_bytes) {
     return !prompt_->needs_language() && samples <= encoder().max_samples() &&

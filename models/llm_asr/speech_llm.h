@@ -72,7 +72,7 @@ class SpeechLlm {
   void check(const Example& example) const;
   bool fits(const Example& example) const;
   /// That check, for the utterances of a corpus that is trained on.
-  data::Demands demands() const;
+  data::Limits limits() const;
   /// The rows that an utterance's audio takes in the decoder's sequence.
   int64_t audio_rows(int64_t samples) const {
     return decoder().cross_attends() ? 0 : projector().tokens(samples);

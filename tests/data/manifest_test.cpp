@@ -43,7 +43,7 @@ class Manifests : public InAFolder {
   }
 
   /// These two are of the last manifest.
-  const data::Reading& reading() const { return reading_; }
+  const data::ParseReport& reading() const { return reading_; }
   std::vector<std::string> doubts() const {
     std::vector<std::string> all = data::unused_column_settings(reading_, config_.roles);
     const std::string times = data::unused_times(reading_, config_.roles);
@@ -53,7 +53,7 @@ class Manifests : public InAFolder {
 
  private:
   data::ManifestConfig config_;
-  data::Reading reading_;
+  data::ParseReport reading_;
 };
 
 TEST_F(Manifests, OneBaseServesEveryLineAndNamesStayText) {

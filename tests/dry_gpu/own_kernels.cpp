@@ -79,7 +79,7 @@ Accesses of(const CachedAttention& op) {
 }
 
 Accesses of(const Dequantise& op) {
-  return {in(op.from, op.groups * group_bytes(op.code)), out(op.to, op.groups * kGroup)};
+  return {in(op.from, op.groups * group_bytes(op.quantisation)), out(op.to, op.groups * kGroup)};
 }
 
 Accesses of(const MultiDropout& op) {
@@ -136,7 +136,7 @@ Accesses of(const QkRopeBackward& op) {
 }
 
 Accesses of(const Quantise& op) {
-  return {in(op.from, op.groups * kGroup), out(op.to, op.groups * group_bytes(op.code))};
+  return {in(op.from, op.groups * kGroup), out(op.to, op.groups * group_bytes(op.quantisation))};
 }
 
 Accesses of(const SoftmaxSlice& op) {

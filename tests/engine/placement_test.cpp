@@ -93,7 +93,7 @@ TEST_F(Layers, ShardsAreAlignedAndHoldEveryElementOnce) {
       EXPECT_LE(block.size, 2100 + zero::kAlignment * ranks);
       for (int rank = 0; rank < ranks; ++rank) {
         EXPECT_EQ(block.whole().part(rank, ranks).begin % zero::kAlignment, 0);
-        for (const zero::Piece& piece : block.pieces(block.whole().part(rank, ranks))) {
+        for (const zero::ParameterSlice& piece : block.pieces(block.whole().part(rank, ranks))) {
           EXPECT_EQ(std::exchange(covered[piece.parameter], piece.first + piece.count),
                     piece.first);
         }

@@ -78,7 +78,7 @@ void read_all(const fs::path& path, const fs::path& folder) {
       .cleanup = {{"tags", "nfkc", "lowercase", "punctuation", "chinese_spaces"}},
       .columns = {"a"}};
   data::Manifest manifest(path, config, folder / "cache");
-  data::Reading reading;
+  data::ParseReport reading;
   while (const data::Chunk chunk = manifest.next()) chunk(reading);
   data::unused_column_settings(reading, config.roles);
   data::unused_times(reading, config.roles);

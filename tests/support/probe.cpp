@@ -44,8 +44,8 @@ int nf4(const fs::path& file) {
   std::vector<float> values(element_count(weight.shape));
   weight.read(0, values);
   const int64_t groups = std::ssize(values) / kernels::kGroup;
-  std::vector<std::uint8_t> codes(groups * group_bytes(kernels::Code::nf4));
-  kernels::run(kernels::Quantise{values.data(), codes.data(), groups, kernels::Code::nf4});
+  std::vector<std::uint8_t> codes(groups * group_bytes(kernels::Quantisation::nf4));
+  kernels::run(kernels::Quantise{values.data(), codes.data(), groups, kernels::Quantisation::nf4});
   return std::fwrite(codes.data(), 1, codes.size(), stdout) == codes.size() ? 0 : 1;
 }
 
@@ -75,7 +75,7 @@ int forward(const std::vector<std::string>& words, comm::Job& job) {
   const data::IndexConfig& index = recogniser.data().index;
   std::vector<asr::Example> examples;
   std::vector<int64_t> ids;  // with -1 for audio
-  for (const data::Utterance& utterance : data::Corpus({{words[1]}}, index, llm.demands()).all()) {
+  for (const data::Utterance& utterance : data::Corpus({{words[1]}}, index, llm.limits()).all()) {
     examples.push_back({utterance, llm.prompt().for_training(utterance),
                         index.audio_reader().read(utterance.audio)});
     examples.back().utterance.samples = std::ssize(examples.back().samples);

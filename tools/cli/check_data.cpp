@@ -68,7 +68,7 @@ int check_data(const Arguments& arguments, comm::Job& job) {
   std::vector<data::WeightedManifest> manifests;
   manifests.reserve(arguments.files.size());
   for (const std::string& file : arguments.files) manifests.push_back({file});
-  const data::Corpus corpus(manifests, config, llm ? llm->demands() : data::Demands());
+  const data::Corpus corpus(manifests, config, llm ? llm->limits() : data::Limits());
   const std::vector<data::Problem> warnings = data::find_warnings(corpus);
   std::vector<data::Problem> problems = corpus.misreadings();
   std::ranges::copy(corpus.problems(), std::back_inserter(problems));

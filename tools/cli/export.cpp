@@ -65,8 +65,10 @@ void write_unless_ended(OutputFolder& out, comm::Job& job,
   }
 }
 
-const asr::Family::Runtime& find_runtime(const asr::Family& family, const std::string& format) {
-  const auto found = std::ranges::find(family.runtimes, format, &asr::Family::Runtime::format);
+const asr::Family::ServingTarget& find_runtime(const asr::Family& family,
+                                               const std::string& format) {
+  const auto found =
+      std::ranges::find(family.runtimes, format, &asr::Family::ServingTarget::format);
   if (found != family.runtimes.end()) return *found;
   throw InputError(
       "this model has no {} format. whisper.cpp takes Whisper, and llama.cpp takes Qwen3-ASR or a "
@@ -136,7 +138,7 @@ int export_model(const Arguments& arguments, comm::Job& job) {
   }
   heartbeat("exporting");
   write_unless_ended(folder_out, job, [&](const fs::path& folder) {
-    std::optional<asr::Family::Runtime> runtime = llm.family().as_one_model;
+    std::optional<asr::Family::ServingTarget> runtime = llm.family().as_one_model;
     if (for_transformers) {
       asr::export_model(llm, folder, options);
     } else {

@@ -70,7 +70,7 @@ void print_stages(const std::vector<asr::Estimate>& stages, const asr::RunConfig
                  : "They follow [rates], and assume typical values for any that it lacks.");
 }
 
-void print_fit(const asr::Fit& fit, int64_t memory, const std::string& advice) {
+void print_fit(const asr::MemoryPlan& fit, int64_t memory, const std::string& advice) {
   const std::string peak = size(fit.estimate.peak());
   if (!fit.fits) {
     fmt::print("\nNothing fits in {}: the least is {}. {}.\n", size(memory), peak,
@@ -137,8 +137,9 @@ asr::Hardware hardware_for(const Arguments& arguments, const asr::RunConfig& con
 
 /// For --memory. A config that fits stays as it is, and any of another's keys may change.
 /// `chosen` is what its train.memory makes of it, if it has that key.
-asr::Fit fit_in(int64_t memory, const asr::RunConfig& config, const std::optional<asr::Fit>& chosen,
-                const asr::Estimator& estimator) {
+asr::MemoryPlan fit_in(int64_t memory, const asr::RunConfig& config,
+                       const std::optional<asr::MemoryPlan>& chosen,
+                       const asr::Estimator& estimator) {
   const asr::Estimate estimate = chosen ? chosen->estimate : estimator(config);
   if (estimate.peak() <= memory) return {.fits = true, .estimate = estimate};
   return asr::fastest_fit(config, estimator, memory, /*fixed=*/{});
@@ -160,9 +161,9 @@ int plan(const Arguments& arguments, comm::Job& job) {
   const data::Corpus& corpus = data.train.corpus;
   const asr::ExampleMaker examples(config, *llm, corpus);
   const asr::Estimator estimator(config, *llm, examples, corpus, data.valid, hardware);
-  std::optional<asr::Fit> chosen;
+  std::optional<asr::MemoryPlan> chosen;
   if (config.memory) chosen = asr::fit_to_budget(config, settings, estimator);
-  std::optional<asr::Fit> fit;
+  std::optional<asr::MemoryPlan> fit;
   std::string advice;
   if (arguments.memory > 0) {
     fit = fit_in(arguments.memory, config, chosen, estimator);

@@ -118,7 +118,7 @@ class Inputs {
 
   void add_listed(const std::string& given) {
     const data::Corpus corpus =
-        asr::open_corpus(given, {{fs::absolute(given)}}, config_, /*demands=*/{}, job_);
+        asr::open_corpus(given, {{fs::absolute(given)}}, config_, /*limits=*/{}, job_);
     for (const data::Problem& problem : corpus.problems()) report(problem);
     std::ranges::copy(files_of({given}, config_.manifest), std::back_inserter(files_));
     for (data::Utterance& utterance : corpus.all()) {

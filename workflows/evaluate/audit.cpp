@@ -10,7 +10,7 @@ namespace shardvox::asr {
 Audit audit_manifest(Recogniser& recogniser, const fs::path& manifest) {
   comm::Job& job = recogniser.runtime().job;
   const data::Corpus corpus =
-      open_corpus(manifest.string(), {{manifest}}, recogniser.data().index, /*demands=*/{}, job);
+      open_corpus(manifest.string(), {{manifest}}, recogniser.data().index, /*limits=*/{}, job);
   if (corpus.size() == 0) throw InputError("{}", corpus.problems().front().message());
   for (const data::Problem& problem : corpus.problems())
     log::warn("left out, since it is bad: {}", printable(problem.message()));

@@ -19,7 +19,7 @@ OpenSet open_manifest(const std::string& manifest, const EvaluationRequest& requ
   data::IndexConfig config = model.data().index;
   config.manifest.columns = request.columns;
   data::SkipList skipped(model.data().max_bad_share);
-  DataSet set = open_set(manifest, {{manifest}}, config, /*demands=*/{}, model.llm(), skipped,
+  DataSet set = open_set(manifest, {{manifest}}, config, /*limits=*/{}, model.llm(), skipped,
                          model.runtime().job);
   std::vector<data::Utterance> utterances = set.corpus.all();
   for (const std::string& column : request.columns) {

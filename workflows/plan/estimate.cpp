@@ -77,8 +77,9 @@ Estimator::Estimator(const RunConfig& config, const SpeechLlm& llm, const Exampl
                      Hardware hardware)
     : llm_(llm),
       hardware_(hardware),
-      survey_(config, llm, examples, corpus, valid, hardware.placement.ranks),
-      row_groups_(plan_row_groups(config, corpus, valid, survey_.steps, hardware.placement.ranks)) {
+      samples_(config, llm, examples, corpus, valid, hardware.placement.ranks),
+      row_groups_(
+          plan_row_groups(config, corpus, valid, samples_.steps, hardware.placement.ranks)) {
   if (!config.decode_validation) return;
   DecodeConfig largest = config.decode;
   if (hardware.cuda) largest.batch_size = std::max(largest.batch_size, kLargestGpuBatch);
@@ -90,14 +91,14 @@ Estimator::Estimator(const RunConfig& config, const SpeechLlm& llm, const Exampl
 
 double Estimator::seconds_per_rank() const {
   double most = 0;
-  for (const TeamStep& step : survey_.heaviest)
+  for (const TeamStep& step : samples_.heaviest)
     most = std::max(most, sum_of(step.loads).seconds / step.ranks);
   return most;
 }
 
 double Estimator::longest_seconds() const {
   double longest = 0;
-  for (const TeamStep& step : survey_.heaviest)
+  for (const TeamStep& step : samples_.heaviest)
     longest = std::max(longest, std::ranges::max(step.loads, {}, &data::Load::seconds).seconds);
   return longest;
 }
@@ -195,11 +196,11 @@ void Estimator::add_decoding(const RunConfig& config, const zero::Partition& par
 void Estimator::add_time(const RunConfig& config, const zero::Partition& partition,
                          const MicroBatches& rehearsed, Estimate& estimate) const {
   const double rehearsed_cost = rehearsed.load().cost;
-  const auto steps = static_cast<double>(survey_.typical.size());
+  const auto steps = static_cast<double>(samples_.typical.size());
   double mean_cost = 0;
   double busiest_cost = 0;
   double rounds = 0;
-  for (const TeamStep& step : survey_.typical) {
+  for (const TeamStep& step : samples_.typical) {
     mean_cost += sum_of(step.loads).cost / step.ranks / steps;
     for (const double cost : busiest_costs(step, config)) {
       busiest_cost += cost / steps;
@@ -224,13 +225,13 @@ Estimate Estimator::operator()(const RunConfig& config) const {
                                   hardware_.placement);
 
   // Rehearsing takes time, so only the micro-batches with the most work or audio are rehearsed.
-  const Extremes trained = extremes_of(survey_.heaviest, config);
+  const Extremes trained = extremes_of(samples_.heaviest, config);
   Estimate estimate{.state = {llm_.model(), partition, trained.rounds},
                     .rounds = trained.rounds,
                     .levels = partition.levels};
   estimate.activations = activation_bytes(trained, partition, /*train=*/true);
   int64_t features = trained.feature_bytes;
-  const Extremes validated = extremes_of(survey_.heaviest_validated, config);
+  const Extremes validated = extremes_of(samples_.heaviest_validated, config);
   if (validated.most_audio.load().seconds > trained.most_audio.load().seconds) {
     estimate.activations =
         std::max(estimate.activations, activation_bytes(validated, partition, /*train=*/false));

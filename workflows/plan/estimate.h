@@ -52,7 +52,7 @@ class Estimator {
   Estimate operator()(const RunConfig& config) const;
 
   const Hardware& hardware() const { return hardware_; }
-  int64_t steps() const { return survey_.steps; }
+  int64_t steps() const { return samples_.steps; }
   /// The most that the estimates let a rank's cache hold of the speech's row groups.
   int64_t row_groups_held() const { return row_groups_.held; }
   /// The audio that a rank holds at once with no limit on a micro-batch.
@@ -94,7 +94,7 @@ class Estimator {
 
   const SpeechLlm& llm_;
   Hardware hardware_;
-  Survey survey_;
+  StepSamples samples_;
   RowGroupPlan row_groups_;
   /// The longest utterances that rank 0 decodes, of each validation set.
   std::vector<std::vector<Example>> longest_decoded_;

@@ -118,7 +118,7 @@ RowGroupPlan plan_row_groups(const RunConfig& config, const data::Corpus& corpus
        {config.augmentation.noise, config.augmentation.rooms}) {
     const std::vector<data::WeightedManifest> manifests = with_row_groups(paths, index.manifest);
     if (manifests.empty()) continue;
-    const data::Corpus recordings(manifests, index, /*demands=*/{});
+    const data::Corpus recordings(manifests, index, /*limits=*/{});
     LargestRowGroup own;
     own.consider(recordings);
     // They are drawn at random, so each of the calls that the cache looks back on may add one.

@@ -189,8 +189,8 @@ class FitSearch {
 
 }  // namespace
 
-Fit fastest_fit(const RunConfig& config, const Estimator& estimator, int64_t memory,
-                const std::set<std::string>& fixed) {
+MemoryPlan fastest_fit(const RunConfig& config, const Estimator& estimator, int64_t memory,
+                       const std::set<std::string>& fixed) {
   FitSearch search(estimator, memory, fixed);
   const Trial chosen = search.run(config);
   return {search.found_one(), overrides_between(config, chosen.config), chosen.estimate};

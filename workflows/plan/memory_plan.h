@@ -18,7 +18,7 @@ inline constexpr std::array kSearchedKeys{"zero.stage",
                                           "decode.batch_size",
                                           "valid.gather"};
 
-struct Fit {
+struct MemoryPlan {
   bool fits = false;
   /// Overrides to add to the config. If nothing fits, they are those that take the least.
   std::vector<std::string> settings;
@@ -26,7 +26,7 @@ struct Fit {
 };
 
 /// For an estimate of at most `memory` bytes on each rank. The keys in `fixed` stay as they are.
-Fit fastest_fit(const RunConfig& config, const Estimator& estimator, int64_t memory,
-                const std::set<std::string>& fixed);
+MemoryPlan fastest_fit(const RunConfig& config, const Estimator& estimator, int64_t memory,
+                       const std::set<std::string>& fixed);
 
 }  // namespace shardvox::asr

@@ -23,12 +23,12 @@ class AsIfQuantised {
   explicit AsIfQuantised(SpeechLlm& llm) {
     for (nn::Parameter* weight : quantisable_weights(llm.model())) {
       if (weight->trainable) continue;
-      codes_.emplace_back(weight, weight->code);
-      weight->code = kernels::Code::nf4;
+      codes_.emplace_back(weight, weight->quantisation);
+      weight->quantisation = kernels::Quantisation::nf4;
     }
   }
   ~AsIfQuantised() {
-    for (const auto& [weight, code] : codes_) weight->code = code;
+    for (const auto& [weight, quantisation] : codes_) weight->quantisation = quantisation;
   }
   AsIfQuantised(const AsIfQuantised&) = delete;
   AsIfQuantised& operator=(const AsIfQuantised&) = delete;
@@ -36,7 +36,7 @@ class AsIfQuantised {
   bool applies() const { return !codes_.empty(); }
 
  private:
-  std::vector<std::pair<nn::Parameter*, kernels::Code>> codes_;
+  std::vector<std::pair<nn::Parameter*, kernels::Quantisation>> codes_;
 };
 
 void log_memory(const Estimate& estimate, const Hardware& hardware) {
@@ -62,10 +62,10 @@ void warn_of_idle_gpu(const Estimator& estimator, const Estimate& estimate) {
 }
 
 /// Throws InputError if nothing fits a size that the user gave.
-Fit choose_aloud(const RunConfig& config, const Settings& settings, SpeechLlm& llm,
-                 const Estimator& estimator) {
+MemoryPlan choose_aloud(const RunConfig& config, const Settings& settings, SpeechLlm& llm,
+                        const Estimator& estimator) {
   const Hardware& hardware = estimator.hardware();
-  Fit fit = fit_to_budget(config, settings, estimator);
+  MemoryPlan fit = fit_to_budget(config, settings, estimator);
   const std::string advice = lossy_advice(config, llm, estimator, hardware.usable_memory(),
                                           keys_set_by_user(settings), fit);
   if (!fit.fits) {
@@ -113,13 +113,14 @@ std::set<std::string> keys_set_by_user(const Settings& settings) {
   return given;
 }
 
-Fit fit_to_budget(const RunConfig& config, const Settings& settings, const Estimator& estimator) {
+MemoryPlan fit_to_budget(const RunConfig& config, const Settings& settings,
+                         const Estimator& estimator) {
   return fastest_fit(config, estimator, estimator.hardware().usable_memory(),
                      keys_set_by_user(settings));
 }
 
 std::string lossy_advice(const RunConfig& config, SpeechLlm& llm, const Estimator& estimator,
-                         int64_t memory, std::set<std::string> fixed, const Fit& fit) {
+                         int64_t memory, std::set<std::string> fixed, const MemoryPlan& fit) {
   const bool user_offloads = config.train.zero.offload_optimizer != zero::Offload::none ||
                              config.train.zero.offload_parameters != zero::Offload::none;
   if (fit.fits && (user_offloads || !offloads(fit.estimate))) return "";
@@ -234,7 +235,7 @@ Json to_json(const Estimate& estimate) {
   return figures;
 }
 
-Json to_json(const Fit& fit) {
+Json to_json(const MemoryPlan& fit) {
   Json figures{{"fits", fit.fits}, {"peak_memory_bytes", fit.estimate.peak()}};
   if (fit.fits)
     figures.update({{"settings", fit.settings}, {"step_seconds", fit.estimate.time.total()}});

@@ -92,8 +92,8 @@ int64_t scan_run(const RunConfig& config, const data::Corpus& corpus, HeaviestSh
 
 }  // namespace
 
-Survey::Survey(const RunConfig& config, const SpeechLlm& llm, const ExampleMaker& maker,
-               const data::Corpus& corpus, const std::vector<DataSet>& valid, int ranks) {
+StepSamples::StepSamples(const RunConfig& config, const SpeechLlm& llm, const ExampleMaker& maker,
+                         const data::Corpus& corpus, const std::vector<DataSet>& valid, int ranks) {
   HeaviestShares trained(maker, ranks);
   steps = scan_run(config, corpus, trained);
   for (const Share& share : trained.shares()) {

@@ -13,9 +13,9 @@ struct TeamStep {
 };
 
 /// The few steps of a run that stand for all of them.
-struct Survey {
-  Survey(const RunConfig& config, const SpeechLlm& llm, const ExampleMaker& maker,
-         const data::Corpus& corpus, const std::vector<DataSet>& valid, int ranks);
+struct StepSamples {
+  StepSamples(const RunConfig& config, const SpeechLlm& llm, const ExampleMaker& maker,
+              const data::Corpus& corpus, const std::vector<DataSet>& valid, int ranks);
 
   /// Those with the most audio, the heaviest first, and that with the longest utterance. Each is in
   /// the largest form that augmentation can give it.

@@ -23,7 +23,7 @@ void check_remotes(const RunConfig& config) {
 
 }  // namespace
 
-Draft::Draft(const std::vector<std::string>& overrides, std::string origin)
+ConfigBuilder::ConfigBuilder(const std::vector<std::string>& overrides, std::string origin)
     : origin_(std::move(origin)) {
   config_.describe(settings_);
   for (const std::string& assignment : overrides) settings_.read_override(assignment);
@@ -31,19 +31,19 @@ Draft::Draft(const std::vector<std::string>& overrides, std::string origin)
   note_users_keys();
 }
 
-void Draft::note_users_keys() {
+void ConfigBuilder::note_users_keys() {
   for (const Settings::Key& key : settings_.keys()) {
     if (!key.given_at.empty()) users_keys_.insert(key.name);
   }
 }
 
-void Draft::choose(const std::string& key, const Json& value, const std::string& comment) {
+void ConfigBuilder::choose(const std::string& key, const Json& value, const std::string& comment) {
   if (user_set(key)) return;
   settings_.read_table({{{key, value}}, origin_, fs::current_path()});
   comments_[key] = comment;
 }
 
-void Draft::take_deepspeed_config(const JsonObject& file, const std::string& comment) {
+void ConfigBuilder::take_deepspeed_config(const JsonObject& file, const std::string& comment) {
   apply_deepspeed_config(file, settings_);
   for (const Settings::Key& key : settings_.keys()) {
     if (!key.given_at.empty() && !user_set(key.name)) comments_[key.name] = comment;
@@ -51,7 +51,7 @@ void Draft::take_deepspeed_config(const JsonObject& file, const std::string& com
   note_users_keys();
 }
 
-Json Draft::values() const {
+Json ConfigBuilder::values() const {
   Json values = settings_.to_json();
   for (const Settings::Key& key : settings_.keys()) {
     if (key.given_at.empty()) values.erase(key.name);

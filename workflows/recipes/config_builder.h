@@ -7,13 +7,13 @@
 namespace shardvox::asr {
 
 /// A config that is being written.
-class Draft {
+class ConfigBuilder {
  public:
   /// `origin` is what a message blames for a value that is chosen.
-  Draft(const std::vector<std::string>& overrides, std::string origin);
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft() = default;
+  ConfigBuilder(const std::vector<std::string>& overrides, std::string origin);
+  ConfigBuilder(const ConfigBuilder&) = delete;
+  ConfigBuilder& operator=(const ConfigBuilder&) = delete;
+  ~ConfigBuilder() = default;
 
   RunConfig& config() { return config_; }
   bool user_set(const std::string& key) const { return users_keys_.contains(key); }

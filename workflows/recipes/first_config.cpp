@@ -44,9 +44,9 @@ double to_two_digits(double value) {
 }
 
 /// Of the user's settings, those that decide how the model is opened and heard.
-std::vector<std::string> for_recogniser(const Draft& draft) {
+std::vector<std::string> for_recogniser(const ConfigBuilder& builder) {
   std::vector<std::string> overrides;
-  const Json values = draft.values();
+  const Json values = builder.values();
   for (const auto& item : values.items()) {
     const std::string& key = item.key();
     if (key == "device" || key == "data.language" || key == "model.decoder" ||
@@ -57,13 +57,13 @@ std::vector<std::string> for_recogniser(const Draft& draft) {
 }
 
 /// For a new model of this encoder and model.decoder. Returns the choices as overrides.
-std::vector<std::string> choose_composition(Draft& draft, const std::string& encoder) {
-  draft.choose("model.encoder", encoder);
+std::vector<std::string> choose_composition(ConfigBuilder& builder, const std::string& encoder) {
+  builder.choose("model.encoder", encoder);
   std::vector<std::string> chosen{"model.encoder=" + encoder};
-  if (draft.has("model.projector") || draft.user_set("model.encoder_window")) return chosen;
-  const hub::Repository files("MODEL", draft.config().architecture.encoder, /*shapes_only=*/true);
+  if (builder.has("model.projector") || builder.user_set("model.encoder_window")) return chosen;
+  const hub::Repository files("MODEL", builder.config().architecture.encoder, /*shapes_only=*/true);
   if (files.json("config.json").at("model_type") != "whisper") return chosen;
-  draft.choose(
+  builder.choose(
       "model.projector.kind", "voxtral",
       "transformers and llama.cpp serve it; `stack` trains many times faster on short clips");
   chosen.emplace_back("model.projector.kind=voxtral");
@@ -81,13 +81,13 @@ std::vector<data::Utterance> sample_of(const data::Corpus& corpus, int64_t most)
 }
 
 /// The training data, without the utterances that are too long for the encoder.
-data::Corpus choose_data(Draft& draft, const std::string& manifest, const SpeechLlm& llm,
+data::Corpus choose_data(ConfigBuilder& builder, const std::string& manifest, const SpeechLlm& llm,
                          comm::Job& job) {
-  draft.choose("data.train", manifest);
-  const data::DataConfig& config = draft.config().data;
-  const auto open = [&](const data::Demands& demands) {
+  builder.choose("data.train", manifest);
+  const data::DataConfig& config = builder.config().data;
+  const auto open = [&](const data::Limits& limits) {
     data::SkipList skipped(config.read.max_bad_share);
-    return open_set(manifest, config.train, config.read.index, demands, llm, skipped, job).corpus;
+    return open_set(manifest, config.train, config.read.index, limits, llm, skipped, job).corpus;
   };
   data::Corpus all = open({});
   const int64_t longest = llm.encoder().max_samples();
@@ -102,7 +102,7 @@ data::Corpus choose_data(Draft& draft, const std::string& manifest, const Speech
         manifest, seconds);
   data::Corpus kept = open({.max_seconds = static_cast<double>(seconds)});
   const double share_lost = 1 - kept.seconds() / all.seconds();
-  if (share_lost > kMostSpeechLeftOut && !draft.user_set("data.max_seconds"))
+  if (share_lost > kMostSpeechLeftOut && !builder.user_set("data.max_seconds"))
     throw InputError(
         "{:.0f}% of the speech in {} is in {} longer than the {} s that the encoder takes. Split "
         "the "
@@ -110,38 +110,38 @@ data::Corpus choose_data(Draft& draft, const std::string& manifest, const Speech
         "data.max_seconds={}",
         100 * share_lost, manifest, count_of(too_long, "utterance that is", "utterances that are"),
         seconds, seconds);
-  draft.choose("data.max_seconds", seconds,
-               fmt::format("leaves out {} too long; split long recordings",
-                           count_of(too_long, "utterance that is", "utterances that are")));
+  builder.choose("data.max_seconds", seconds,
+                 fmt::format("leaves out {} too long; split long recordings",
+                             count_of(too_long, "utterance that is", "utterances that are")));
   return kept;
 }
 
-bool suits_whole_weights(Draft& draft, const SpeechLlm& llm) {
-  if (draft.has("lora")) return draft.config().lora.rank == 0;
-  const bool needs_adapters = !llm.adapters().empty() || draft.user_set("model.quantize");
+bool suits_whole_weights(ConfigBuilder& builder, const SpeechLlm& llm) {
+  if (builder.has("lora")) return builder.config().lora.rank == 0;
+  const bool needs_adapters = !llm.adapters().empty() || builder.user_set("model.quantize");
   return llm.family().first_run.trains_whole_weights && !needs_adapters;
 }
 
-void choose_whole_weights(Draft& draft, const SpeechLlm& llm) {
-  draft.choose("model.freeze", Json::array(), "nothing; for adapters, give init a lora.rank");
-  draft.choose("optim.lr", to_two_digits(llm.family().first_run.whole_weights_lr),
-               "for whole weights");
+void choose_whole_weights(ConfigBuilder& builder, const SpeechLlm& llm) {
+  builder.choose("model.freeze", Json::array(), "nothing; for adapters, give init a lora.rank");
+  builder.choose("optim.lr", to_two_digits(llm.family().first_run.whole_weights_lr),
+                 "for whole weights");
 }
 
-void choose_adapters(Draft& draft, const SpeechLlm& llm) {
+void choose_adapters(ConfigBuilder& builder, const SpeechLlm& llm) {
   const FirstRun& first_run = llm.family().first_run;
   if (llm.family().base_of("projector") != nullptr)
-    draft.choose("model.freeze", Json::array({"*"}), "all but the adapters");
-  if (llm.adapters().empty() && draft.config().lora.init_from.empty()) {
-    draft.choose("lora.rank", first_run.lora_rank);
-    draft.choose("lora.targets", first_run.lora_targets);
+    builder.choose("model.freeze", Json::array({"*"}), "all but the adapters");
+  if (llm.adapters().empty() && builder.config().lora.init_from.empty()) {
+    builder.choose("lora.rank", first_run.lora_rank);
+    builder.choose("lora.targets", first_run.lora_targets);
   }
-  draft.choose("optim.lr", first_run.lr, "for adapters");
+  builder.choose("optim.lr", first_run.lr, "for adapters");
 }
 
-void choose_language(Draft& draft, Recogniser& recogniser, const data::Corpus& corpus) {
+void choose_language(ConfigBuilder& builder, Recogniser& recogniser, const data::Corpus& corpus) {
   if (const auto& inherited = recogniser.llm().architecture().language) {
-    draft.choose("data.language", *inherited, "as the model was last trained; check it");
+    builder.choose("data.language", *inherited, "as the model was last trained; check it");
     return;
   }
   const auto states_its_own = [](const data::Utterance& utterance) {
@@ -155,15 +155,15 @@ void choose_language(Draft& draft, Recogniser& recogniser, const data::Corpus& c
   std::ranges::stable_sort(clips, std::greater{}, &data::Utterance::samples);
   clips.resize(std::min(clips.size(), kClipsForLanguage));
   Transcriber transcriber = recogniser.transcriber();
-  transcriber.reader = draft.config().data.read.index.audio_reader();
+  transcriber.reader = builder.config().data.read.index.audio_reader();
   std::map<std::string, int64_t> votes;
   for (const Hypothesis& heard : transcriber(clips, recogniser.engine(), recogniser.runtime()))
     votes[heard.language] += 1;
   const auto& [language, count] =
       *std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; });
-  draft.choose("data.language", language,
-               fmt::format("the model heard this in {} of {}; check it", count,
-                           count_of(clips.size(), "clip")));
+  builder.choose("data.language", language,
+                 fmt::format("the model heard this in {} of {}; check it", count,
+                             count_of(clips.size(), "clip")));
 }
 
 bool was_trained_on_all(const data::Corpus& corpus, const Lineage& lineage) {
@@ -177,18 +177,18 @@ bool is_one_utterance_repeated(const data::Corpus& corpus) {
   return std::ranges::count(spans, spans.front().key(), &data::SpeechSpan::key) == corpus.size();
 }
 
-void choose_split(Draft& draft, const data::Corpus& corpus, bool cuda, comm::Job& job) {
-  if (draft.user_set("data.valid")) return;
-  if (was_trained_on_all(corpus, read_lineage(draft.config(), job)))
-    return draft.choose("data.valid_fraction", 0,
-                        "the model has been trained on all of this speech");
+void choose_split(ConfigBuilder& builder, const data::Corpus& corpus, bool cuda, comm::Job& job) {
+  if (builder.user_set("data.valid")) return;
+  if (was_trained_on_all(corpus, read_lineage(builder.config(), job)))
+    return builder.choose("data.valid_fraction", 0,
+                          "the model has been trained on all of this speech");
   if (corpus.size() > 1 && is_one_utterance_repeated(corpus))
-    return draft.choose("data.valid_fraction", 0, "all the rows have the same speech");
+    return builder.choose("data.valid_fraction", 0, "all the rows have the same speech");
   const double most = cuda ? kMostValidatedOnGpu : kMostValidatedOnCpu;
   const auto size = static_cast<double>(corpus.size());
   const double share = std::min(kValidShare, most / size);
-  draft.choose("data.valid_fraction", to_two_digits(share));
-  const double fraction = draft.config().data.valid_fraction;
+  builder.choose("data.valid_fraction", to_two_digits(share));
+  const double fraction = builder.config().data.valid_fraction;
   if (fraction == 0) return;
   if (corpus.size() == 1)
     throw InputError("one utterance is too few to train and to validate on; list more");
@@ -203,26 +203,27 @@ void choose_split(Draft& draft, const data::Corpus& corpus, bool cuda, comm::Job
     speakers.insert(utterance.speaker);
   if (speakers.contains("")) return;
   const bool enough = speakers.size() >= kFewestSpeakersToSplit;
-  draft.choose("data.valid_by_speaker", enough,
-               enough ? "no speaker is in both parts" : "there are too few speakers to spare one");
+  builder.choose(
+      "data.valid_by_speaker", enough,
+      enough ? "no speaker is in both parts" : "there are too few speakers to spare one");
 }
 
-void choose_validation(Draft& draft, const data::Corpus& corpus) {
-  const RunConfig& config = draft.config();
+void choose_validation(ConfigBuilder& builder, const data::Corpus& corpus) {
+  const RunConfig& config = builder.config();
   if (config.data.valid.sets.empty() && config.data.valid_fraction == 0) return;
   const int64_t steps_in_epoch = data::Epoch(corpus.pool(), config.data, config.seed, 0).size();
   const int64_t epochs = (kFewestStepsBetweenValidations + steps_in_epoch - 1) / steps_in_epoch;
-  if (!draft.user_set("valid.every_steps"))
-    draft.choose("valid.every_epochs", epochs, "and at the start and the end");
-  draft.choose("checkpoint.final", "best");
-  draft.choose("valid.decode", true, "for error rates");
+  if (!builder.user_set("valid.every_steps"))
+    builder.choose("valid.every_epochs", epochs, "and at the start and the end");
+  builder.choose("checkpoint.final", "best");
+  builder.choose("valid.decode", true, "for error rates");
   if (!config.decode_validation) return;
-  draft.choose("score.normalize", Json::array({"lowercase", "punctuation"}));
-  draft.choose("checkpoint.best_by", "mer", "WER, with each Chinese character as a word");
+  builder.choose("score.normalize", Json::array({"lowercase", "punctuation"}));
+  builder.choose("checkpoint.best_by", "mer", "WER, with each Chinese character as a word");
 }
 
 /// Some scripts take several tokens for each letter, and their transcripts must not be cut.
-void choose_token_limit(Draft& draft, const data::Corpus& corpus, const SpeechLlm& llm) {
+void choose_token_limit(ConfigBuilder& builder, const data::Corpus& corpus, const SpeechLlm& llm) {
   constexpr double kFastestOverMean = 2;
   double tokens = 0;
   double seconds = 0;
@@ -236,11 +237,11 @@ void choose_token_limit(Draft& draft, const data::Corpus& corpus, const SpeechLl
   }
   if (seconds == 0) return;
   const double limit = std::ceil(kFastestOverMean * tokens / seconds);
-  if (limit > draft.config().decode.max_tokens_per_second)
-    draft.choose("decode.max_tokens_per_second", limit, "twice the mean of the transcripts");
+  if (limit > builder.config().decode.max_tokens_per_second)
+    builder.choose("decode.max_tokens_per_second", limit, "twice the mean of the transcripts");
 }
 
-void choose_batches(Draft& draft, const data::Corpus& corpus, const Hardware& hardware) {
+void choose_batches(ConfigBuilder& builder, const data::Corpus& corpus, const Hardware& hardware) {
   int64_t batch = kSmallestBatch;
   if (hardware.cuda) {
     const double mean_seconds = corpus.seconds() / static_cast<double>(corpus.size());
@@ -248,23 +249,24 @@ void choose_batches(Draft& draft, const data::Corpus& corpus, const Hardware& ha
     const auto to_fill_a_gpu = static_cast<int64_t>(seconds / mean_seconds);
     batch = std::max(batch, std::min(to_fill_a_gpu, corpus.size() / kFewestStepsInEpoch));
   }
-  if (!draft.user_set("data.batch_seconds"))
-    draft.choose("data.batch_size", batch, "of all ranks together");
-  draft.choose("schedule.kind", "linear");
-  if (!draft.user_set("schedule.warmup_steps")) draft.choose("schedule.warmup_share", kWarmupShare);
+  if (!builder.user_set("data.batch_seconds"))
+    builder.choose("data.batch_size", batch, "of all ranks together");
+  builder.choose("schedule.kind", "linear");
+  if (!builder.user_set("schedule.warmup_steps"))
+    builder.choose("schedule.warmup_share", kWarmupShare);
   const bool cpu_multiplies_bf16 = nn::product_type(at::empty({0}, at::kBFloat16)) != at::kFloat;
-  draft.choose("train.precision", !hardware.cuda && cpu_multiplies_bf16 ? "bf16" : "auto");
+  builder.choose("train.precision", !hardware.cuda && cpu_multiplies_bf16 ? "bf16" : "auto");
 }
 
 /// The run itself chooses for its hardware, so this only says whether one rank here would fit.
-void choose_memory(Draft& draft, Hardware hardware, comm::Job& job) {
-  draft.choose("train.memory", "auto",
-               "picks the fastest stage, micro-batches and offload that fit");
+void choose_memory(ConfigBuilder& builder, Hardware hardware, comm::Job& job) {
+  builder.choose("train.memory", "auto",
+                 "picks the fastest stage, micro-batches and offload that fit");
   RunConfig config;
   config.train.output_dir = "runs";  // nothing is written there
   Settings settings;
   config.describe(settings);
-  settings.read_table({draft.values(), "init", {}});
+  settings.read_table({builder.values(), "init", {}});
   config.complete(settings);
   config.check(/*ranks=*/0);
   config.train.zero.shard_ranks = 0;
@@ -282,35 +284,35 @@ void choose_memory(Draft& draft, Hardware hardware, comm::Job& job) {
 
 std::string first_config(const std::string& model, const std::string& manifest,
                          const std::vector<std::string>& overrides, comm::Job& job) {
-  Draft draft(overrides, "init");
-  const bool composes = draft.user_set("model.decoder");
-  std::vector<std::string> own = for_recogniser(draft);
-  if (composes) std::ranges::copy(choose_composition(draft, model), std::back_inserter(own));
+  ConfigBuilder builder(overrides, "init");
+  const bool composes = builder.user_set("model.decoder");
+  std::vector<std::string> own = for_recogniser(builder);
+  if (composes) std::ranges::copy(choose_composition(builder, model), std::back_inserter(own));
   Recogniser recogniser(composes ? "" : model, own, job);
   const Hardware hardware = Hardware::of(*recogniser.runtime().device);
   const bool cuda = hardware.cuda;
 
-  const data::Corpus corpus = choose_data(draft, manifest, recogniser.llm(), job);
+  const data::Corpus corpus = choose_data(builder, manifest, recogniser.llm(), job);
   if (!composes)
-    draft.choose(recogniser.is_saved_model() ? "model.from" : "model.pretrained", model);
-  const bool whole_weights = suits_whole_weights(draft, recogniser.llm());
+    builder.choose(recogniser.is_saved_model() ? "model.from" : "model.pretrained", model);
+  const bool whole_weights = suits_whole_weights(builder, recogniser.llm());
   if (whole_weights) {
-    choose_whole_weights(draft, recogniser.llm());
+    choose_whole_weights(builder, recogniser.llm());
   } else {
-    choose_adapters(draft, recogniser.llm());
+    choose_adapters(builder, recogniser.llm());
   }
-  if (!draft.user_set("train.max_steps"))
-    draft.choose("train.epochs", epochs_for(corpus.seconds(), whole_weights));
-  choose_split(draft, corpus, cuda, job);
-  choose_language(draft, recogniser, corpus);
-  choose_batches(draft, corpus, hardware);
-  choose_validation(draft, corpus);
-  choose_token_limit(draft, corpus, recogniser.llm());
-  choose_memory(draft, hardware, job);
+  if (!builder.user_set("train.max_steps"))
+    builder.choose("train.epochs", epochs_for(corpus.seconds(), whole_weights));
+  choose_split(builder, corpus, cuda, job);
+  choose_language(builder, recogniser, corpus);
+  choose_batches(builder, corpus, hardware);
+  choose_validation(builder, corpus);
+  choose_token_limit(builder, corpus, recogniser.llm());
+  choose_memory(builder, hardware, job);
 
   return fmt::format("# For {}, {} of speech, on a {}. `shardvox config` lists every key.\n{}",
                      count_of(corpus.size(), "utterance"), log::duration(corpus.seconds()),
-                     cuda ? "GPU" : "CPU", draft.text());
+                     cuda ? "GPU" : "CPU", builder.text());
 }
 
 }  // namespace shardvox::asr

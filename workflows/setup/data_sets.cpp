@@ -58,9 +58,8 @@ std::optional<data::Corpus> open_recordings(const std::string& key,
   data::IndexConfig index = config.index.for_audio_alone();
   index.decode = check != nullptr;
   index.has_impulse_responses = check == check_response;
-  const data::Demands demands{.surely_fits = [](int64_t, int64_t) { return false; },
-                              .check = check};
-  data::Corpus corpus = open_corpus(key, manifests, index, demands, job);
+  const data::Limits limits{.surely_fits = [](int64_t, int64_t) { return false; }, .check = check};
+  data::Corpus corpus = open_corpus(key, manifests, index, limits, job);
   data::SkipList skipped(config.max_bad_share);
   for (const data::Problem& problem : corpus.problems()) {
     skipped.add(key, corpus.totals().utterances, problem);
@@ -75,13 +74,13 @@ std::optional<data::Corpus> open_recordings(const std::string& key,
 
 data::Corpus open_corpus(const std::string& key,
                          const std::vector<data::WeightedManifest>& manifests,
-                         const data::IndexConfig& config, const data::Demands& demands,
+                         const data::IndexConfig& config, const data::Limits& limits,
                          comm::Job& job) {
   // Rank 0 goes first, so that one process builds an index even where files cannot be locked.
   data::IndexConfig own = config;
   own.rebuild = config.rebuild && job.leads();
   std::optional<data::Corpus> opened;
-  job.leader_first([&] { opened.emplace(manifests, own, demands); });
+  job.leader_first([&] { opened.emplace(manifests, own, limits); });
   data::Corpus corpus = std::move(*opened);
   job.require_same({{key, corpus.fingerprint()}});
   for (const auto& [path, reading] : corpus.readings())
@@ -95,9 +94,9 @@ data::Corpus open_corpus(const std::string& key,
 }
 
 DataSet open_set(const std::string& key, const std::vector<data::WeightedManifest>& manifests,
-                 const data::IndexConfig& config, const data::Demands& demands,
-                 const SpeechLlm& llm, data::SkipList& skipped, comm::Job& job) {
-  DataSet set{key, "", open_corpus(key, manifests, config, demands, job)};
+                 const data::IndexConfig& config, const data::Limits& limits, const SpeechLlm& llm,
+                 data::SkipList& skipped, comm::Job& job) {
+  DataSet set{key, "", open_corpus(key, manifests, config, limits, job)};
   for (const data::Problem& problem : set.corpus.problems()) set.skip(problem, skipped);
   if (set.corpus.size() == 0)
     throw InputError("{}: data.min_seconds and data.max_seconds leave no utterances; widen them",

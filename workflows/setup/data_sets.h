@@ -31,13 +31,13 @@ struct DataSet {
 /// been misread.
 data::Corpus open_corpus(const std::string& key,
                          const std::vector<data::WeightedManifest>& manifests,
-                         const data::IndexConfig& config, const data::Demands& demands,
+                         const data::IndexConfig& config, const data::Limits& limits,
                          comm::Job& job);
 
 /// Likewise, and it gives their bad utterances to `skipped`, and logs what is left.
 DataSet open_set(const std::string& key, const std::vector<data::WeightedManifest>& manifests,
-                 const data::IndexConfig& config, const data::Demands& demands,
-                 const SpeechLlm& llm, data::SkipList& skipped, comm::Job& job);
+                 const data::IndexConfig& config, const data::Limits& limits, const SpeechLlm& llm,
+                 data::SkipList& skipped, comm::Job& job);
 
 /// Reads all of a set's audio, and gives what cannot be used to `skipped`. It ends early if the job
 /// is asked to stop.

@@ -26,11 +26,11 @@ Hardware Hardware::of(comm::Runtime& runtime) {
   const Hardware own = of(*runtime.device);
   return {.cuda = own.cuda,
           .placement = comm::Placement::of(job.hosts()),
-          .memory = job.least(own.memory / runtime.ranks_on_device),
-          .host_memory = job.least(own.host_memory / job.local_size()),
-          .has_bf16 = job.least(own.has_bf16 ? 1 : 0) == 1,
-          .peak_flops = static_cast<double>(job.least(std::llround(own.peak_flops))),
-          .cores = job.least(runtime.cores)};
+          .memory = job.min(own.memory / runtime.ranks_on_device),
+          .host_memory = job.min(own.host_memory / job.local_size()),
+          .has_bf16 = job.min(own.has_bf16 ? 1 : 0) == 1,
+          .peak_flops = static_cast<double>(job.min(std::llround(own.peak_flops))),
+          .cores = job.min(runtime.cores)};
 }
 
 int64_t Hardware::gpu_workers() const {

@@ -98,8 +98,8 @@ std::optional<RecoveredData> read_data_again(const fs::path& run, const RunConfi
                                              const Json& history, int depth) {
   const data::DataConfig& config = stored.data;
   const auto open = [&](const std::vector<data::WeightedManifest>& manifests,
-                        const data::Demands& demands) {
-    return data::Corpus(manifests, config.read.index, demands);
+                        const data::Limits& limits) {
+    return data::Corpus(manifests, config.read.index, limits);
   };
   data::Corpus train =
       open(config.train, {.min_seconds = config.min_seconds, .max_seconds = config.max_seconds});
@@ -130,7 +130,7 @@ std::optional<RecoveredData> read_data_again(const fs::path& run, const RunConfi
   if (!recovered.is_exact) return recovered;
 
   for (const auto& [name, manifest] : config.valid.sets) {
-    if (data::present(manifest)) sets.emplace(name, open({{manifest}}, /*demands=*/{}));
+    if (data::present(manifest)) sets.emplace(name, open({{manifest}}, /*limits=*/{}));
   }
   for (const auto& [name, set] : sets) {
     const data::Selection trained = data::OverlapFinder(set).own_items_in(recovered.speech.trained);

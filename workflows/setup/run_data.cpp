@@ -19,15 +19,15 @@ DataSet open_training_set(const data::DataConfig& config, const SpeechLlm& llm,
                           data::SkipList& skipped, comm::Job& job) {
   data::IndexConfig index = config.read.index;
   index.identify = config.valid_fraction > 0 || !config.valid.sets.empty();
-  data::Demands demands = llm.demands();
-  demands.min_seconds = config.min_seconds;
-  demands.max_seconds = config.max_seconds;
-  return open_set("data.train", config.train, index, demands, llm, skipped, job);
+  data::Limits limits = llm.limits();
+  limits.min_seconds = config.min_seconds;
+  limits.max_seconds = config.max_seconds;
+  return open_set("data.train", config.train, index, limits, llm, skipped, job);
 }
 
 /// A name may be meant for only one of the manifests, but one that fits none is a mistake.
 void require_named_columns(const RunData& data, const data::ManifestConfig& config) {
-  data::Reading all;
+  data::ParseReport all;
   for (const auto& [path, reading] : data.train.corpus.readings()) all.add(reading);
   for (const DataSet& set : data.valid) all.add(set.corpus.readings().front().second);
   const std::vector<std::string> unused = data::unused_column_settings(all, config.roles);
@@ -57,7 +57,7 @@ RunData::RunData(const RunConfig& config, const SpeechLlm& llm, comm::Job& job)
           "data.valid_fraction makes the set held_out, and data.valid has one of that name; rename "
           "it");
     valid.push_back(open_set(fmt::format("data.valid ({})", name), {{manifest}}, index,
-                             llm.demands(), llm, skipped, job));
+                             llm.limits(), llm, skipped, job));
     valid.back().name = name;
   }
   require_named_columns(*this, index.manifest);

@@ -25,11 +25,11 @@ void start_adapters(SpeechLlm& llm, const RunConfig& config, const zero::Config&
                     comm::Runtime& runtime,
                     const std::function<std::vector<train::Step>()>& batches) {
   comm::Job& job = runtime.job;
-  const lora::Team team{job.rank(), job.size(),
-                        [&](const at::Tensor& own) { return sum_over_ranks(own, runtime); }};
+  const lora::Ranks ranks{job.rank(), job.size(),
+                          [&](const at::Tensor& own) { return sum_over_ranks(own, runtime); }};
   if (lora::awaits(llm.model(), llm.adapters(), "pissa")) {
     log::info("finding the adapters' start from the weights");
-    lora::start_from_weights(llm.model(), llm.adapters(), team);
+    lora::start_from_weights(llm.model(), llm.adapters(), ranks);
   }
   if (!lora::awaits(llm.model(), llm.adapters(), "lora_ga")) return;
   const std::vector<train::Step> steps = batches();
@@ -37,7 +37,7 @@ void start_adapters(SpeechLlm& llm, const RunConfig& config, const zero::Config&
             count_of(steps.size(), "batch", "batches"));
   zero::Engine engine(llm.model(), zero, config.train.optim, runtime);
   job.run([&] {
-    lora::start_from_gradients(llm.model(), llm.adapters(), config.lora.init_gamma, team, [&] {
+    lora::start_from_gradients(llm.model(), llm.adapters(), config.lora.init_gamma, ranks, [&] {
       for (const train::Step& step : steps) {
         engine.accumulate(step.rounds, [&] { return 1 / step.divisor(); });
         engine.update({.number = 1, .rate_factor = 0, .unscale = 1});

@@ -59,7 +59,7 @@ void SpeechTask::initialise(const zero::Config& zero) {
   });
 }
 
-std::optional<train::Handover> SpeechTask::handover() const {
+std::optional<train::ImportedState> SpeechTask::imported_state() const {
   std::optional<formats::AdamState> adam = read_init_optimizer(llm_, config_.start.init);
   if (!adam) return std::nullopt;
   // The data goes on as if those steps had been taken here.
@@ -68,11 +68,11 @@ std::optional<train::Handover> SpeechTask::handover() const {
     position = {position.epoch + 1, position.batch - epochs_[position.epoch]->size()};
     heartbeat();
   }
-  return train::Handover{.step = adam->steps,
-                         .updates = adam->updates,
-                         .position = position,
-                         .means = std::move(adam->means),
-                         .variances = std::move(adam->variances)};
+  return train::ImportedState{.step = adam->steps,
+                              .updates = adam->updates,
+                              .position = position,
+                              .means = std::move(adam->means),
+                              .variances = std::move(adam->variances)};
 }
 
 Description SpeechTask::describe_model() const {

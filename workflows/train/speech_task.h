@@ -26,7 +26,7 @@ class SpeechTask final : public train::Task {
 
   nn::Model& model() override { return llm_.model(); }
   void initialise(const zero::Config& zero) override;
-  std::optional<train::Handover> handover() const override;
+  std::optional<train::ImportedState> imported_state() const override;
   Json description() const override;
   Files files() const override;
   std::map<std::string, std::string> attachments() const override;

@@ -51,7 +51,7 @@ void StepLoader::join_teams(LoadedStep& loaded) const {
   const std::vector<int64_t> sums = runtime_.job.sum(own);
   step.labels = sums[0];
   step.work = static_cast<double>(sums[1]) / data::kSampleRate;
-  step.rounds.resize(runtime_.job.most(std::ssize(step.rounds)));
+  step.rounds.resize(runtime_.job.max(std::ssize(step.rounds)));
 }
 
 std::vector<float> StepLoader::read_samples(data::Utterance& utterance) const {

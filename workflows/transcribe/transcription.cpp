@@ -53,7 +53,7 @@ void decode_in_order(const Transcriber& with, const std::vector<data::Utterance>
   zero::Inference inference(engine, with.gathers_once);
   RankDecoder decoder(with, utterances, own_places(utterances, order, job), runtime.device->torch(),
                       std::bind_front(&zero::Inference::forward, &inference));
-  log::Progress bar("decoding", static_cast<double>(order.size()));
+  log::ProgressBar bar("decoding", static_cast<double>(order.size()));
   std::size_t delivered = 0;
   std::size_t cut = 0;
   while (delivered < order.size()) {

@@ -37,7 +37,7 @@ ColumnConfig for_own_record(const JsonObject& record, ColumnConfig roles) {
   return roles;
 }
 
-void doubt_rival_texts(const Fields& fields, const Utterance& utterance, Reading& reading) {
+void doubt_rival_texts(const Fields& fields, const Utterance& utterance, ParseReport& reading) {
   std::map<std::string_view, std::string_view> names_by_text;
   for (const std::string_view name : text_names()) {
     const std::optional<Field> field = fields.find(Role::text, Names(&name, 1));
@@ -72,7 +72,7 @@ void read_any_record(Fields& fields, Origin origin, Utterance& utterance) {
 }
 
 void read_fields(const JsonObject& record, const ManifestConfig& config, const RecordReader& read,
-                 Reading& reading, Utterance& utterance) {
+                 ParseReport& reading, Utterance& utterance) {
   std::optional<ColumnConfig> own_roles;
   if (record.has(kWriterKey) && record.at(kWriterKey) == kWriter) {
     own_roles = for_own_record(record, config.roles);
@@ -103,7 +103,7 @@ ChunkReader read_json(const std::shared_ptr<TextStream>& stream, const ManifestC
   using Record = TextStream::Record;
   return read_records<Record>(
       stream->name(), json_records_of(stream),
-      [config, read](const Record& record, Reading& reading, Utterance& utterance) {
+      [config, read](const Record& record, ParseReport& reading, Utterance& utterance) {
         read_fields({parse_json(record.text, "", Repeats::refused), ""}, config, read, reading,
                     utterance);
       });

@@ -40,7 +40,7 @@ std::deque<GroupPlace> groups_with_rows(const fs::path& file) {
 }
 
 std::vector<Utterance> read_group(const GroupPlace& place, const ManifestConfig& config,
-                                  Reading& reading) {
+                                  ParseReport& reading) {
   const fs::path& file = place.file;
   const std::unique_ptr<const RowGroup> group = read_row_group(file, place.group, /*column=*/"");
   const auto read = [](Fields& fields, Utterance& utterance) {
@@ -79,7 +79,7 @@ ChunkReader read_row_groups(std::vector<fs::path> files, const ManifestConfig& c
     if (groups.empty()) return {};
     const GroupPlace place = groups.front();
     groups.pop_front();
-    return [place, config](Reading& reading) { return read_group(place, config, reading); };
+    return [place, config](ParseReport& reading) { return read_group(place, config, reading); };
   };
 }
 

@@ -98,7 +98,7 @@ struct Sample {
 enum class KeyEnd : std::uint8_t { last_dot, first_dot };
 
 std::vector<Sample> samples_of(const std::vector<Reader::Member>& members, KeyEnd key_end,
-                               Reading& reading) {
+                               ParseReport& reading) {
   std::vector<Sample> samples;
   std::unordered_map<std::string, std::size_t> places;
   for (const Reader::Member& member : members) {
@@ -129,7 +129,7 @@ std::vector<Sample> samples_of(const std::vector<Reader::Member>& members, KeyEn
 }
 
 void read_sample(const Sample& sample, const File& tar, const ManifestConfig& config,
-                 Reading& reading, Utterance& utterance) {
+                 ParseReport& reading, Utterance& utterance) {
   if (sample.audio.size() > 1 || sample.texts.size() > 1)
     throw InputError("the key {} is repeated; keep one", utterance.key);
   if (sample.audio.empty()) throw InputError("it has a transcript and no audio");
@@ -150,7 +150,7 @@ void read_sample(const Sample& sample, const File& tar, const ManifestConfig& co
 }
 
 std::vector<Utterance> read_shard(const fs::path& path, const ManifestConfig& config,
-                                  const fs::path& cache, Reading& reading) {
+                                  const fs::path& cache, ParseReport& reading) {
   const File tar(unpacked(path, cache), File::Mode::read);
   const std::vector<Reader::Member> members = members_of(tar.path(), path);
   reading.formats.insert("tars of audio and text");
@@ -230,7 +230,7 @@ ChunkReader read_shards(std::vector<fs::path> tars, const ManifestConfig& config
   return [tars = std::move(tars), config, cache, next = std::size_t{0}]() mutable -> Chunk {
     if (next == tars.size()) return {};
     next += 1;
-    return [tar = tars[next - 1], config, cache](Reading& reading) {
+    return [tar = tars[next - 1], config, cache](ParseReport& reading) {
       return read_shard(tar, config, cache, reading);
     };
   };
@@ -241,7 +241,7 @@ ChunkReader in_nemo_tars(ChunkReader reader, const fs::path& manifest,
   return [reader = std::move(reader), manifest, bases]() -> Chunk {
     Chunk chunk = reader();
     if (!chunk) return {};
-    return [chunk = std::move(chunk), manifest, bases](Reading& reading) {
+    return [chunk = std::move(chunk), manifest, bases](ParseReport& reading) {
       std::vector<Utterance> utterances = chunk(reading);
       NemoTars tars(manifest);
       for (Utterance& utterance : utterances) {

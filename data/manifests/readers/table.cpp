@@ -63,7 +63,7 @@ struct TableLayout {
     return is_time && decimal.occurs_in(cell);
   }
 
-  void read(const Row& row, Reading& reading, Utterance& utterance) const {
+  void read(const Row& row, ParseReport& reading, Utterance& utterance) const {
     if (row.outcome == CsvParser::Outcome::open_quote) throw InputError("a quote is never closed");
     if (row.outcome == CsvParser::Outcome::text_after_quote)
       throw InputError(
@@ -101,7 +101,7 @@ struct TableLayout {
 bool swallows_rows(std::string_view row) {
   static const Regex file(R"((?i)\.(wav|flac|mp3|ogg|opus|sph|m4a|aac|webm|wma|amr)\b)");
   if (row.find('\n') == std::string_view::npos) return false;
-  return std::ranges::count(file.cut(row), true, &Regex::Piece::matched) > 1;
+  return std::ranges::count(file.cut(row), true, &Regex::Span::matched) > 1;
 }
 
 /// The rows below a header.

@@ -41,7 +41,7 @@ class Transcripts {
   bool has_shared_list() const { return has_shared_list_; }
 
   /// A companion's text is read later. Empty if the recording has no transcript.
-  std::optional<Utterance> take(const fs::path& audio, Reading& reading) {
+  std::optional<Utterance> take(const fs::path& audio, ParseReport& reading) {
     if (auto line = listed_.extract(to_nfc(audio.stem().string()))) {
       Utterance& utterance = line.mapped();
       utterance.audio.path = audio;
@@ -111,7 +111,7 @@ std::vector<fs::path> transcript_files_of(const fs::path& folder) {
 ChunkReader read_text_folder(const fs::path& folder) {
   const std::vector<fs::path> recordings = files_in(folder, has_audio_name);
   Transcripts transcripts(folder);
-  Reading found{.formats = {"a folder of audio and text files"}};
+  ParseReport found{.formats = {"a folder of audio and text files"}};
   std::vector<Utterance> utterances;
   bool any_has_text = false;
   for (const fs::path& audio : recordings) {

@@ -121,10 +121,10 @@ Regex::Regex(const std::string& pattern, bool literal) {
   pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // if that fails, it is interpreted
 }
 
-std::vector<Regex::Piece> Regex::cut(std::string_view text) const {
+std::vector<Regex::Span> Regex::cut(std::string_view text) const {
   const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-  std::vector<Piece> pieces;
+  std::vector<Span> pieces;
   std::size_t at = 0;
   while (at < text.size()) {
     // The first call checks the whole text.
@@ -146,7 +146,7 @@ std::vector<Regex::Piece> Regex::cut(std::string_view text) const {
 
 std::vector<std::string_view> Regex::find_all(std::string_view text) const {
   std::vector<std::string_view> matches;
-  for (const Piece& piece : cut(text)) {
+  for (const Span& piece : cut(text)) {
     if (piece.matched) matches.push_back(piece.text);
   }
   return matches;

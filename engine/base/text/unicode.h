@@ -35,7 +35,7 @@ std::string replace_all(std::string_view text, std::string_view from, std::strin
 /// A Perl-style pattern with Unicode classes. Any thread may use it.
 class Regex {
  public:
-  struct Piece {
+  struct Span {
     std::string_view text;
     bool matched;
   };
@@ -44,7 +44,7 @@ class Regex {
   explicit Regex(const std::string& pattern, bool literal = false);
 
   /// All of `text`, as the matches and what lies between them. No piece is empty.
-  std::vector<Piece> cut(std::string_view text) const;
+  std::vector<Span> cut(std::string_view text) const;
   std::vector<std::string_view> find_all(std::string_view text) const;
   bool occurs_in(std::string_view text) const { return !find_all(text).empty(); }
   /// Replaces every match. In `replacement`, $1 stands for the first group.

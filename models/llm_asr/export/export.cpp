@@ -73,7 +73,7 @@ class Exporter {
       : llm_(llm), folder_(folder), options_(options), description_(Description::of(llm)) {}
 
   void run() {
-    if (const std::optional<Family::Runtime>& library = llm_.family().as_one_model) {
+    if (const std::optional<Family::ServingTarget>& library = llm_.family().as_one_model) {
       export_for_runtime(llm_, *library, folder_);
       // As a MODEL, the export still refers to the bases as they came.
       kept_ = Part(llm_, "").changed;
@@ -170,7 +170,7 @@ class Exporter {
   }
 
   void write_whole(const Base& base, const Part& part, const fs::path& to) const {
-    const Layout& layout = base.layout;
+    const StoredFormat& layout = base.layout;
     Weights own = merged(base, part);
     if (layout.repeats_tied_table ||
         base.stored.contains(layout.naming.stored_name("decoder.lm_head.weight")))
@@ -194,7 +194,7 @@ class Exporter {
   }
 
   /// The weights alone, since the base's other files are not that library's.
-  void write_converted(const Base& base, const Part& part, const Layout& layout) const {
+  void write_converted(const Base& base, const Part& part, const StoredFormat& layout) const {
     if (!layout.conversion_warning.empty()) log::warn("{}", layout.conversion_warning);
     if (llm_.decoder().tables().was_untied())
       log::warn(
@@ -206,8 +206,9 @@ class Exporter {
     write_weight_file(layout, folder_, layout.naming.to_stored(own));
   }
 
-  void write_weight_file(const Layout& layout, const fs::path& to, const Weights& stored) const {
-    if (layout.format == Layout::Format::torch) {
+  void write_weight_file(const StoredFormat& layout, const fs::path& to,
+                         const Weights& stored) const {
+    if (layout.format == StoredFormat::Format::torch) {
       formats::write_torch_file(to / layout.weight_file, stored);
     } else {
       write_safetensors(to / layout.weight_file, stored);
@@ -227,7 +228,7 @@ void export_model(const SpeechLlm& llm, const fs::path& folder, const ExportOpti
   Exporter(llm, folder, options).run();
 }
 
-void export_for_runtime(const SpeechLlm& llm, const Family::Runtime& runtime,
+void export_for_runtime(const SpeechLlm& llm, const Family::ServingTarget& runtime,
                         const fs::path& folder) {
   warn_if_quantised(llm);
   Part whole(llm, "");

@@ -136,7 +136,7 @@ std::string chat_template(const LlamaCppModel& model, const SpeechLlm& llm) {
         "model.prompt, at the start of a line",
         model.before_audio, model.after_audio);
   const auto literal = [&](std::span<const int64_t> ids) {
-    return dump_json(tokenizer.spell(ids));
+    return dump_json(tokenizer.raw_text_of(ids));
   };
   // The message holds a marker for the audio. The server's endpoint for transcriptions adds an
   // instruction of its own, which the model has never seen, so only the marker is kept.
@@ -173,7 +173,7 @@ std::string llama_server_commands(const SpeechLlm& /*llm*/) {
 
 }  // namespace
 
-Family::Runtime llama_cpp(const LlamaCppModel& model) {
+Family::ServingTarget llama_cpp(const LlamaCppModel& model) {
   return {.format = "gguf",
           .write = std::bind_front(write_for_llama_cpp, model),
           .usage = llama_server_commands};

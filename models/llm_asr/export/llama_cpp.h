@@ -18,6 +18,6 @@ struct LlamaCppModel {
 };
 
 /// It writes the decoder as model.gguf, and the rest as mmproj.gguf.
-Family::Runtime llama_cpp(const LlamaCppModel& model);
+Family::ServingTarget llama_cpp(const LlamaCppModel& model);
 
 }  // namespace shardvox::asr

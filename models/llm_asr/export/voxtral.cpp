@@ -118,8 +118,8 @@ text = AutoTokenizer.from_pretrained(folder).decode(ids[0, prompt.shape[1] :], s
 
 }  // namespace
 
-Family::Runtime transformers_voxtral(const JsonObject& whisper_config,
-                                     const JsonObject& llm_config) {
+Family::ServingTarget transformers_voxtral(const JsonObject& whisper_config,
+                                           const JsonObject& llm_config) {
   return {.format = "transformers",
           .write = std::bind_front(write_voxtral, whisper_config, llm_config),
           .usage = voxtral_usage};

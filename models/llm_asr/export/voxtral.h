@@ -6,7 +6,7 @@ namespace shardvox::asr {
 
 /// For a composed model with the `voxtral` projector, and these configs of its two bases. It writes
 /// a folder for transformers' VoxtralForConditionalGeneration.
-Family::Runtime transformers_voxtral(const JsonObject& whisper_config,
-                                     const JsonObject& llm_config);
+Family::ServingTarget transformers_voxtral(const JsonObject& whisper_config,
+                                           const JsonObject& llm_config);
 
 }  // namespace shardvox::asr

@@ -29,7 +29,7 @@ Renames openai_names() {
 
 /// whisper.cpp names the special tokens itself.
 std::vector<std::string> text_tokens(const formats::Tokenizer& tokenizer) {
-  formats::Pieces tokens;
+  formats::Words tokens;
   const int64_t count = tokenizer.find("<|endoftext|>").value_or(tokenizer.size());
   for (int64_t id = 0; id < count; ++id) tokens.push_back(tokenizer.token(id));
   return formats::decode_bytes()(tokens, /*first=*/true);
@@ -74,7 +74,7 @@ std::string whisper_cli_command(const SpeechLlm& llm) {
 
 }  // namespace
 
-Family::Runtime whisper_cpp(const JsonObject& config) {
+Family::ServingTarget whisper_cpp(const JsonObject& config) {
   return {.format = "whisper-cpp",
           .write = std::bind_front(write_for_whisper_cpp, config),
           .usage = whisper_cli_command};

@@ -5,6 +5,6 @@
 namespace shardvox::asr {
 
 /// For a Whisper with this config.json. It writes ggml-model.bin.
-Family::Runtime whisper_cpp(const JsonObject& config);
+Family::ServingTarget whisper_cpp(const JsonObject& config);
 
 }  // namespace shardvox::asr

@@ -46,12 +46,12 @@ const Base* Family::base_of(std::string_view scope) const {
   return found == bases.end() ? nullptr : &*found;
 }
 
-const Layout* Family::layout_for(std::string_view library) const {
-  const auto found = std::ranges::find(layouts, library, &Layout::library);
+const StoredFormat* Family::layout_for(std::string_view library) const {
+  const auto found = std::ranges::find(layouts, library, &StoredFormat::library);
   return found == layouts.end() ? nullptr : &*found;
 }
 
-Base whole_base(const hub::Repository& files, Weights stored, Layout layout) {
+Base whole_base(const hub::Repository& files, Weights stored, StoredFormat layout) {
   return {.key = "model.pretrained",
           .setting = &Architecture::pretrained,
           .files = files,
@@ -59,14 +59,14 @@ Base whole_base(const hub::Repository& files, Weights stored, Layout layout) {
           .layout = std::move(layout)};
 }
 
-Layout transformers_layout() {
+StoredFormat transformers_layout() {
   return {.naming = {{{"model.audio_tower.", {"encoder."}},
                       {"model.multi_modal_projector.", {"projector."}},
                       {"model.language_model.", {"decoder.model."}},
                       {"lm_head.", {"decoder.lm_head."}}}}};
 }
 
-Layout older_transformers_layout() {
+StoredFormat older_transformers_layout() {
   return {
       .naming = {{{"audio_tower.", {"encoder."}},
                   {"multi_modal_projector.", {"projector."}},
@@ -75,9 +75,9 @@ Layout older_transformers_layout() {
       .peft_note = "the adapter has the names of transformers 5. For an older one, add --merge"};
 }
 
-Layout transformers_layout_of(const Weights& stored) {
+StoredFormat transformers_layout_of(const Weights& stored) {
   if (stored.contains("model.audio_tower.conv1.weight")) return transformers_layout();
-  Layout layout = older_transformers_layout();
+  StoredFormat layout = older_transformers_layout();
   // transformers 5.17 saves a model that it did not load with one "model." too many.
   const std::string doubled = "language_model.model.model.";
   if (stored.contains(doubled + "norm.weight"))

@@ -15,7 +15,7 @@ namespace shardvox::asr {
 class SpeechLlm;
 
 /// How one library stores a model's tensors.
-struct Layout {
+struct StoredFormat {
   enum class Format : std::uint8_t { safetensors, torch };
 
   std::string library = "transformers";  ///< what `export` asks for it by
@@ -38,7 +38,7 @@ struct Base {
   std::string scope;                 ///< the top-level module that it holds; empty for all of them
   hub::Repository files;
   Weights stored;  ///< by their names in the files
-  Layout layout;
+  StoredFormat layout;
   std::string config_file = "config.json";
   std::string text_folder;  ///< of the decoder's config and tokenizer: empty, or ending in "/"
 
@@ -68,7 +68,7 @@ struct Family {
       std::function<std::unique_ptr<Prompt>(const formats::Tokenizer&, Architecture&)>;
 
   /// A program that serves the model from files of its own.
-  struct Runtime {
+  struct ServingTarget {
     std::string format;  ///< what `export --format` asks for it by
     /// From all the weights, by our names and with any adapters merged, into an empty folder.
     std::function<void(const SpeechLlm&, const Weights&, const fs::path&)> write;
@@ -86,14 +86,14 @@ struct Family {
 
   /// Every layout of the whole model, in order of preference. `model.init` and adapters may use any
   /// one's names, and `export` can convert to any.
-  std::vector<Layout> layouts;
+  std::vector<StoredFormat> layouts;
   /// The names that other trainers give its tensors, which `model.init` takes too.
   Naming trainers_naming;
   /// Adds to an export what loads it, if no library has a class for the whole model.
   std::function<void(const SpeechLlm&, const WrittenBases&)> write_loader;
   /// Or else writes the export in place of the bases, if a library's class takes them as one.
-  std::optional<Runtime> as_one_model;
-  std::vector<Runtime> runtimes;
+  std::optional<ServingTarget> as_one_model;
+  std::vector<ServingTarget> runtimes;
 
   std::vector<std::string> adapter_scopes{"decoder", "encoder", "projector"};
   bool overflows_fp16 = false;
@@ -102,21 +102,21 @@ struct Family {
   /// The base that holds a top-level module; null if the module is new.
   const Base* base_of(std::string_view scope) const;
   /// Null if that library has no layout for this family.
-  const Layout* layout_for(std::string_view library) const;
+  const StoredFormat* layout_for(std::string_view library) const;
 };
 
 // Helpers for the families.
 
 /// `model.pretrained`, which holds the whole model.
-Base whole_base(const hub::Repository& files, Weights stored, Layout layout);
+Base whole_base(const hub::Repository& files, Weights stored, StoredFormat layout);
 
 /// transformers' layout for a model of an audio tower, a projector and a language model.
-Layout transformers_layout();
+StoredFormat transformers_layout();
 
 /// The one of its version 4, in which it still saves some models.
-Layout older_transformers_layout();
+StoredFormat older_transformers_layout();
 /// Whichever of the two `stored` has.
-Layout transformers_layout_of(const Weights& stored);
+StoredFormat transformers_layout_of(const Weights& stored);
 
 /// `config`, with `defaults` for the keys that it lacks.
 JsonObject with_defaults(const JsonObject& config, Json defaults);

@@ -122,16 +122,16 @@ void switch_front_end(NanoConfig& config, bool to_funasr) {
   config.adaptor.eps = to_funasr ? kFunAsrAdaptorEps : kLayerNormEps;
 }
 
-Layout funasr_layout(const NanoConfig& config, bool computes_as_funasr) {
-  Layout layout{.library = "funasr",
-                .naming = funasr_naming(config),
-                .weight_file = "model.pt",
-                .format = Layout::Format::torch,
-                .repeats_tied_table = true,
-                .peft_naming = transformers_layout().naming,
-                .peft_note =
-                    "PEFT cannot load FunASR's layout, so the adapter has the names of the "
-                    "-hf one. For FunASR, add --merge"};
+StoredFormat funasr_layout(const NanoConfig& config, bool computes_as_funasr) {
+  StoredFormat layout{.library = "funasr",
+                      .naming = funasr_naming(config),
+                      .weight_file = "model.pt",
+                      .format = StoredFormat::Format::torch,
+                      .repeats_tied_table = true,
+                      .peft_naming = transformers_layout().naming,
+                      .peft_note =
+                          "PEFT cannot load FunASR's layout, so the adapter has the names of the "
+                          "-hf one. For FunASR, add --merge"};
   if (!computes_as_funasr)
     layout.conversion_warning =
         "this model ran on transformers' features and frame rate, and FunASR's differ. To train "
@@ -139,7 +139,8 @@ Layout funasr_layout(const NanoConfig& config, bool computes_as_funasr) {
   return layout;
 }
 
-Base open_funasr_base(const hub::Repository& files, const JsonObject& yaml, const Layout& layout) {
+Base open_funasr_base(const hub::Repository& files, const JsonObject& yaml,
+                      const StoredFormat& layout) {
   const fs::path folder = yaml.object("llm_conf").get<std::string>("init_param_path", "Qwen3-0.6B");
   Base base = whole_base(files, files.weights(layout.weight_file), layout);
   base.config_file = "config.yaml";
@@ -185,7 +186,7 @@ Family open_fun_asr_nano(const hub::Repository& files, const Architecture& archi
       architecture.front_end ? architecture.front_end == "funasr" : came_from_funasr;
   if (computes_as_funasr != came_from_funasr) switch_front_end(config, computes_as_funasr);
 
-  const Layout funasr = funasr_layout(config, computes_as_funasr);
+  const StoredFormat funasr = funasr_layout(config, computes_as_funasr);
   const Base base = came_from_funasr ? open_funasr_base(files, whole, funasr)
                                      : whole_base(files, files.weights(), transformers_layout());
   Family family;

@@ -30,7 +30,7 @@ std::map<std::string, std::string> languages() {
 }
 
 /// The layout of Qwen's own package.
-Layout thinker_layout() {
+StoredFormat thinker_layout() {
   return {.library = "qwen-asr",
           .naming = {{{"thinker.audio_tower.proj1.", {"projector.linear_1."}},
                       {"thinker.audio_tower.proj2.", {"projector.linear_2."}},

@@ -15,7 +15,7 @@ constexpr std::string_view kPeftWrapper = "base_model.model.";
 /// The rules of all the family's layouts.
 Naming known_names(const SpeechLlm& llm) {
   Naming all;
-  for (const Layout& layout : llm.family().layouts)
+  for (const StoredFormat& layout : llm.family().layouts)
     std::ranges::copy(layout.naming.rules, std::back_inserter(all.rules));
   return all;
 }

@@ -263,8 +263,9 @@ void train_adapters(nn::Model& model, const lora::Specs& specs, const lora::Conf
     throw InputError("lora.bias = {}, but those layers have no biases; leave it out", *config.bias);
 }
 
-void quantise(nn::Model& model, const std::string& code, const std::set<std::string>& whole) {
-  if (code == "none") return;
+void quantise(nn::Model& model, const std::string& quantisation,
+              const std::set<std::string>& whole) {
+  if (quantisation == "none") return;
   for (nn::Parameter* weight : quantisable_weights(model)) {
     if (whole.contains(weight->name)) continue;
     if (weight->trainable)
@@ -272,7 +273,8 @@ void quantise(nn::Model& model, const std::string& code, const std::set<std::str
           "model.quantize needs a frozen decoder, and {} trains. Add it to model.freeze, or set "
           "model.quantize=none",
           weight->name);
-    weight->code = code == "nf4" ? kernels::Code::nf4 : kernels::Code::int8;
+    weight->quantisation =
+        quantisation == "nf4" ? kernels::Quantisation::nf4 : kernels::Quantisation::int8;
   }
 }
 

@@ -85,7 +85,7 @@ void translate_funasr_checkpoints(Recipe& recipe) {
   };
   recipe.set("checkpoint.every_steps", take_steps("train_conf.save_checkpoint_interval"));
   recipe.set("checkpoint.every_epochs", 1);
-  if (!recipe.draft().has("data.valid")) return;
+  if (!recipe.builder().has("data.valid")) return;
   recipe.set("valid.every_steps", take_steps("train_conf.validate_interval"));
   const bool by_loss = recipe.take_text("train_conf.avg_keep_nbest_models_type", "acc") == "loss";
   recipe.set("checkpoint.best_by", by_loss ? "loss" : "accuracy");

@@ -25,7 +25,7 @@ void translate_whisper(Recipe& recipe) {
                               .bins = recipe.take<int64_t>("dims.n_mels", 0),
                               .decoder_layers = recipe.take<int64_t>("dims.n_text_layer", 0),
                               .multilingual = recipe.take("tokenizer_conf.is_multilingual", true)});
-  if (model.empty() && !recipe.draft().user_set("model.pretrained"))
+  if (model.empty() && !recipe.builder().user_set("model.pretrained"))
     recipe.refuse("model", "its dims are no released Whisper's, so give model.pretrained=FOLDER");
   recipe.set("model.pretrained", model, kWhisperRemark);
   recipe.copy("tokenizer_conf.language", "data.language");
@@ -64,7 +64,7 @@ void translate_encoder(Recipe& recipe) {
   const std::string whisper = whisper_named_by(name);
   if (fs::exists(fs::path(name) / "config.json")) {
     recipe.set("model.encoder", fs::absolute(name).string());
-  } else if (!whisper.empty() || recipe.draft().user_set("model.encoder")) {
+  } else if (!whisper.empty() || recipe.builder().user_set("model.encoder")) {
     recipe.set("model.encoder", whisper, kWhisperRemark);
   } else {
     recipe.refuse(key,
@@ -114,7 +114,7 @@ void translate_prompt(Recipe& recipe) {
 void translate_composition(Recipe& recipe) {
   recipe.use("model");
   translate_encoder(recipe);
-  if (!recipe.keys().has("llm_conf.init_param_path") && !recipe.draft().user_set("model.decoder"))
+  if (!recipe.keys().has("llm_conf.init_param_path") && !recipe.builder().user_set("model.decoder"))
     recipe.refuse("llm_conf.init_param_path", "give the language model there, or as model.decoder");
   recipe.copy("llm_conf.init_param_path", "model.decoder");
   translate_adaptor(recipe);

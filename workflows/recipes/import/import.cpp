@@ -6,8 +6,9 @@
 namespace shardvox::asr {
 
 void set_global_batch(Recipe& recipe, int64_t size, bool counts_frames, int64_t accumulation) {
-  const Draft& draft = recipe.draft();
-  if (draft.has("data.batch_size") || draft.has("data.batch_seconds")) return recipe.drop_taken();
+  const ConfigBuilder& builder = recipe.builder();
+  if (builder.has("data.batch_size") || builder.has("data.batch_seconds"))
+    return recipe.drop_taken();
   const double all = static_cast<double>(size) * static_cast<double>(accumulation) *
                      static_cast<double>(recipe.gpus());
   if (counts_frames) {
@@ -33,8 +34,8 @@ std::string released_whisper(const WhisperShape& shape) {
 
 std::string import_recipe(const std::vector<std::string>& words, int gpus) {
   const RecipeCommand command = read_recipe_command(words);
-  Draft draft(command.own_settings, command.recipe.where());
-  Recipe recipe(command.recipe, draft, gpus);
+  ConfigBuilder builder(command.own_settings, command.recipe.where());
+  Recipe recipe(command.recipe, builder, gpus);
   // FunASR keeps these in train_conf.
   const bool is_wenets =
       std::ranges::any_of(std::array{"max_epoch", "accum_grad", "grad_clip"},
@@ -46,7 +47,7 @@ std::string import_recipe(const std::vector<std::string>& words, int gpus) {
   }
   recipe.drop_taken();
   recipe.set("train.memory", "auto", "in place of gradient accumulation");
-  draft.config().train.schedule.check();
+  builder.config().train.schedule.check();
   return recipe.finish(is_wenets ? "WeNet or OSUM" : "FunASR");
 }
 

@@ -28,7 +28,7 @@ void translate_rates(Recipe& recipe) {
 }
 
 double peak_rate(Recipe& recipe) {
-  return recipe.draft().config().train.optim.lr;
+  return recipe.builder().config().train.optim.lr;
 }
 
 /// For a scheduler that scales the optimizer's rate, or has one of its own.
@@ -62,7 +62,7 @@ void translate_warmuplr(Recipe& recipe) {
 void translate_noam(Recipe& recipe) {
   constexpr double kModelSize = 320;
   translate_warmuplr(recipe);
-  const auto warmup = static_cast<double>(recipe.draft().config().train.schedule.warmup_steps);
+  const auto warmup = static_cast<double>(recipe.builder().config().train.schedule.warmup_steps);
   const double size = recipe.take("scheduler_conf.model_size", kModelSize);
   replace_peak_rate(recipe, peak_rate(recipe) / std::sqrt(size * warmup));
 }
@@ -198,7 +198,7 @@ void translate_scheduler(Recipe& recipe) {
       {"cycliclr", translate_cyclic},
       {"onecyclelr", translate_one_cycle},
       {"NoamHoldAnnealing", translate_noam_hold}};
-  if (recipe.draft().user_set("schedule.kind"))
+  if (recipe.builder().user_set("schedule.kind"))
     return recipe.have_no_effect({"scheduler", "scheduler_conf"});
   const auto found = translators.find(recipe.keys().get<std::string>("scheduler", "warmuplr"));
   if (found == translators.end())

@@ -58,8 +58,8 @@ std::string wrapped_comment(const std::set<std::string>& words) {
 
 }  // namespace
 
-Recipe::Recipe(const JsonObject& tree, Draft& draft, int64_t gpus)
-    : draft_(draft), gpus_(gpus), keys_(with_dotted_keys(tree)) {
+Recipe::Recipe(const JsonObject& tree, ConfigBuilder& builder, int64_t gpus)
+    : builder_(builder), gpus_(gpus), keys_(with_dotted_keys(tree)) {
   for (const auto& item : keys_.json().items())
     (item.value().is_null() ? without_effect_ : left_).insert(item.key());
 }
@@ -91,9 +91,9 @@ void Recipe::set(const std::string& own_key, const Json& value, const std::strin
   std::vector<std::string> comment;
   if (!taken_.empty()) comment.push_back(fmt::format("{}", fmt::join(taken_, ", ")));
   if (!remark.empty()) comment.push_back(remark);
-  if (draft_.user_set(own_key)) return drop_taken();
+  if (builder_.user_set(own_key)) return drop_taken();
   taken_.clear();
-  draft_.choose(own_key, value, on_one_line(fmt::format("{}", fmt::join(comment, ": "))));
+  builder_.choose(own_key, value, on_one_line(fmt::format("{}", fmt::join(comment, ": "))));
 }
 
 void Recipe::drop_taken() {
@@ -108,7 +108,7 @@ void Recipe::take_deepspeed_config(const std::string& key) {
   Json used = deepspeed_.json();
   used.erase("train_batch_size");
   if (!deepspeed_.has("optimizer")) used.erase("scheduler");
-  draft_.take_deepspeed_config({used, deepspeed_.where()}, key);
+  builder_.take_deepspeed_config({used, deepspeed_.where()}, key);
 }
 
 void Recipe::copy(const std::string& key, const std::string& own_key) {
@@ -158,7 +158,7 @@ std::string Recipe::finish(const std::string& trainer) {
     lacking_.push_back(key + ": Shardvox does not know this key");
   std::string text = fmt::format(
       "# From a recipe of {}. A batch is that of all ranks, from a run with --gpus {}.\n{}",
-      trainer, gpus_, draft_.text());
+      trainer, gpus_, builder_.text());
   if (!lacking_.empty()) text += "\n# The run will differ in these:\n";
   for (const std::string& line : lacking_) {
     text += "#   " + on_one_line(line) + "\n";

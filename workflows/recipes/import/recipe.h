@@ -12,10 +12,10 @@ inline constexpr double kRecipeFramesPerSecond = 100;
 /// Keys are dotted, and patterns are those of nn::matches().
 class Recipe {
  public:
-  /// `draft` must outlive it. `gpus` are those that the recipe ran on.
-  Recipe(const JsonObject& tree, Draft& draft, int64_t gpus);
+  /// `builder` must outlive it. `gpus` are those that the recipe ran on.
+  Recipe(const JsonObject& tree, ConfigBuilder& builder, int64_t gpus);
 
-  Draft& draft() { return draft_; }
+  ConfigBuilder& builder() { return builder_; }
   int64_t gpus() const { return gpus_; }
   /// For reading a key without accounting for it.
   const JsonObject& keys() const { return keys_; }
@@ -60,7 +60,7 @@ class Recipe {
  private:
   std::vector<std::string> extract(const std::string& pattern);
 
-  Draft& draft_;
+  ConfigBuilder& builder_;
   int64_t gpus_;
   JsonObject keys_;
   JsonObject deepspeed_{Json::object(), ""};

@@ -22,7 +22,7 @@ void set_whisper(Recipe& recipe, const std::string& own_key) {
        .bins = recipe.take<int64_t>("dataset_conf.log_mel_spectrogram_conf.num_mel_bins", 0),
        .decoder_layers = recipe.take<int64_t>("decoder_conf.num_blocks", 0),
        .multilingual = recipe.take("tokenizer_conf.is_multilingual", true)});
-  if (model.empty() && !recipe.draft().user_set(own_key))
+  if (model.empty() && !recipe.builder().user_set(own_key))
     recipe.refuse("encoder_conf.output_size",
                   fmt::format("no released Whisper has that width, so give {}=FOLDER", own_key));
   recipe.set(own_key, model, "the released model of that shape");
@@ -80,7 +80,7 @@ void translate_wenet_whisper(Recipe& recipe) {
   if (languages.size() == 1) {
     recipe.use(languages_key);
     recipe.set("data.language", languages.front());
-  } else if (!recipe.draft().user_set("data.language")) {
+  } else if (!recipe.builder().user_set("data.language")) {
     recipe.lacks_by_default(languages_key,
                             "a guess at the language from the text; set data.language");
   }

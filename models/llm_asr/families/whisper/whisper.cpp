@@ -10,7 +10,7 @@
 namespace shardvox::asr {
 namespace {
 
-Layout whisper_layout() {
+StoredFormat whisper_layout() {
   return {.naming = {{{"proj_out.", {"decoder.lm_head."}},
                       {"model.encoder.", {"encoder."}},
                       {"model.decoder.", {"decoder."}}}}};
