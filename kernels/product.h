@@ -6,7 +6,7 @@
 namespace shardvox::kernels {
 
 /// How a matrix lies in memory.
-struct MatrixOrder {
+struct MatrixStrides {
   std::int64_t stride;      ///< elements from one row to the next
   bool transposed = false;  ///< `stride` is from one column to the next instead
 };
@@ -14,9 +14,9 @@ struct MatrixOrder {
 /// out = keep * out + scale * a b. If `keep` is 0, `out` is not read.
 struct Product {
   const float* a;  ///< [rows, depth]
-  MatrixOrder a_layout;
+  MatrixStrides a_layout;
   const float* b;  ///< [depth, columns]
-  MatrixOrder b_layout;
+  MatrixStrides b_layout;
   float* out;  ///< [rows, columns]
   std::int64_t out_stride;
   std::int64_t rows;

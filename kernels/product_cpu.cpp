@@ -36,7 +36,7 @@ constexpr int64_t even_piece(int64_t count, int64_t most, int64_t unit) {
   return pieces(pieces(count, pieces(count, most)), unit) * unit;
 }
 
-HWY_INLINE const float* element(const float* matrix, MatrixOrder layout, int64_t row,
+HWY_INLINE const float* element(const float* matrix, MatrixStrides layout, int64_t row,
                                 int64_t column) {
   return matrix + (layout.transposed ? column * layout.stride + row : row * layout.stride + column);
 }

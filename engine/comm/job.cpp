@@ -78,7 +78,6 @@ Job::~Job() {
     if (uses_mpi_) MPI_Finalize();
   });
   alarm(0);
-  signals::stop_reporting_crashes();
 }
 
 int Job::local_rank() const {

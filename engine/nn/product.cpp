@@ -32,9 +32,9 @@ bool suits_few_rows_kernel(const at::Tensor& out, const at::Tensor& x, const at:
          weight.is_contiguous() && out.stride(1) == 1;
 }
 
-std::optional<kernels::MatrixOrder> layout_of(const at::Tensor& matrix) {
-  if (matrix.stride(1) == 1) return kernels::MatrixOrder{matrix.stride(0)};
-  if (matrix.stride(0) == 1) return kernels::MatrixOrder{matrix.stride(1), true};
+std::optional<kernels::MatrixStrides> layout_of(const at::Tensor& matrix) {
+  if (matrix.stride(1) == 1) return kernels::MatrixStrides{matrix.stride(0)};
+  if (matrix.stride(0) == 1) return kernels::MatrixStrides{matrix.stride(1), true};
   return std::nullopt;
 }
 

@@ -22,7 +22,7 @@ at::Tensor framed(int64_t rows, int64_t columns, bool transposed) {
 void multiply(const at::Tensor& out, float keep, const at::Tensor& a, const at::Tensor& b) {
   const auto layout = [](const at::Tensor& matrix) {
     const bool transposed = matrix.stride(1) != 1;
-    return kernels::MatrixOrder{matrix.stride(transposed ? 1 : 0), transposed};
+    return kernels::MatrixStrides{matrix.stride(transposed ? 1 : 0), transposed};
   };
   kernels::run_cpu(kernels::Product{a.data_ptr<float>(), layout(a), b.data_ptr<float>(), layout(b),
                                     out.data_ptr<float>(), out.stride(0), a.size(0), b.size(1),
