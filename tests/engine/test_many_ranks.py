@@ -11,8 +11,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from tests.support.harness import edit_json, near, rows_of, train, write_manifest
-from tools.harness import dry_gpu
 from tools.bench import simulated
+from tools.harness import dry_gpu
 
 PARTS = 1024
 

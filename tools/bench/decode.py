@@ -17,9 +17,9 @@ from statistics import median
 import jiwer
 import soundfile
 
+from tools.harness.runs import ROOT, Figures, print_table, run_quietly
 from tools.peers import runtimes
 from tools.peers.peer_whisper import plain
-from tools.harness.runs import ROOT, Figures, print_table, run_quietly
 
 Peers = dict[str, runtimes.Transcriber]
 

@@ -9,8 +9,8 @@ import wave
 from collections.abc import Callable
 from pathlib import Path
 
-from tools.harness.capped import MOST_ADDRESS_BYTES, MOST_SECONDS, TIMED_OUT, capped
 from tools.bench.data import random_wav
+from tools.harness.capped import MOST_ADDRESS_BYTES, MOST_SECONDS, TIMED_OUT, capped
 from tools.harness.runs import print_table, run_quietly, workload
 
 RATE = 16000

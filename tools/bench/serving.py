@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from tools.peers import runtimes
 from tools.bench.decode import evaluate, word_error_rate
 from tools.harness.runs import ROOT, Figures, print_table, run_quietly
+from tools.peers import runtimes
 
 PAUSE_SECONDS = 0.4
 

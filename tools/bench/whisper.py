@@ -15,8 +15,8 @@ import numpy as np
 import soundfile
 import transformers
 
-from tools.peers import peer_whisper
 from tools.harness.runs import ROOT, Figures, first_steps, mpirun, print_table, run_quietly
+from tools.peers import peer_whisper
 
 RATE = 16000
 LONG_SECONDS = 300

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from tools.bundle.verdicts import require
 from tools.harness.race import INITIAL_SCALE_POWER
 from tools.harness.runs import Figures, run_quietly
-from tools.bundle.verdicts import require
 
 BEAM_WIDTHS = (1, 3)
 # A barely trained model never ends a transcript, and each token is one more chance of a near tie.

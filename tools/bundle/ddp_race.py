@@ -3,11 +3,11 @@
 import sys
 from pathlib import Path
 
-from tools.harness.runs import ROOT, Figures, measure, print_table, run_peer, run_quietly
 from tools.bundle.layouts import launcher
 from tools.bundle.node import Node
 from tools.bundle.races import require_peer_packages
 from tools.bundle.verdicts import NotRun, if_it_fits
+from tools.harness.runs import ROOT, Figures, measure, print_table, run_peer, run_quietly
 
 CPU_RANKS = 2
 GIGA = 1e9

@@ -10,16 +10,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tools.harness import filler
-from tools.harness.runs import print_table
-from tools.bundle import native_checks
-from tools.bundle import races
-from tools.bundle import toy_checks
-from tools.bundle import whole_runs
+from tools.bundle import native_checks, races, toy_checks, whole_runs
 from tools.bundle.ddp_race import against_ddp
 from tools.bundle.layouts import layouts
 from tools.bundle.node import Node, find_gpus
 from tools.bundle.verdicts import FAILED, NOT_RUN, attempt
+from tools.harness import filler
+from tools.harness.runs import print_table
 
 # A limit is there to end a hang, so it is many times what a healthy system needs.
 USUAL_SECONDS = 300

@@ -4,9 +4,9 @@ import json
 import os
 import shutil
 
-from tools.harness.runs import print_table, run_quietly
 from tools.bundle.layouts import Layout
 from tools.bundle.verdicts import NotRun, if_it_fits, require
+from tools.harness.runs import print_table, run_quietly
 
 PASSED_LINE = "[  PASSED  ] "
 TOOLKIT_PROGRAMS = "/usr/local/cuda/bin"

@@ -14,16 +14,16 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
-from tools.harness import filler
-from tools.harness import weightless
+from tools.harness import filler, weightless
 from tools.harness.runs import ROOT, run_peer, run_quietly, workload
 
 LIMIT_BYTES = 50 << 20
 PROGRAMS = ["shardvox", "shardvox-tests", "shardvox-rank-tests", "shardvox-bench"]
-BENCH_SCRIPTS = [
-    *("filler.py", "make_workload.py", "peer_loop.py", "peer_qwen3_asr.py", "peer_train.py"),
-    *("peer_whisper_race.py", "race.py", "runs.py"),
-]
+# What the checks import, by folder.
+SCRIPTS = {
+    "tools/harness": ["filler.py", "make_workload.py", "race.py", "runs.py"],
+    "tools/peers": ["peer_loop.py", "peer_qwen3_asr.py", "peer_train.py", "peer_whisper_race.py"],
+}
 TOY_CLIPS = 48  # as many as its six steps take
 # PyTorch's wheel needs these itself, or brings them.
 ON_THE_NODE = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|util|pthread|resolv|gcc_s|stdc\+\+|gomp))\.so")
@@ -119,7 +119,8 @@ def add_toy(out: Path) -> None:
 
 def add_check(out: Path) -> None:
     """The scripts, and the models that they train."""
-    copy_into(out / "tools/bench", {name: ROOT / "tools/bench" / name for name in BENCH_SCRIPTS})
+    for folder, names in SCRIPTS.items():
+        copy_into(out / folder, {name: ROOT / folder / name for name in names})
     checks = (ROOT / "tools/bundle").glob("*.py")
     copy_into(out / "tools/bundle", {path.name: path for path in checks if path.name != "pack.py"})
     for name, describe in weightless.MODELS.items():

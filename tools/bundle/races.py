@@ -9,13 +9,13 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.harness import filler
-from tools.harness.race import LEARNING_RATE, WHISPER_LORA_RANK, Workload
-from tools.harness.runs import Figures, first_steps, plan, run_quietly
 from tools.bundle.agreement import computing_in
 from tools.bundle.inputs import model_with_weights
 from tools.bundle.node import Node, share_of_peak
 from tools.bundle.verdicts import NotRun, if_it_fits, require
+from tools.harness import filler
+from tools.harness.race import LEARNING_RATE, WHISPER_LORA_RANK, Workload
+from tools.harness.runs import Figures, first_steps, plan, run_quietly
 
 MOST_WORKERS = 8
 MOST_FP16_OVERFLOWS = 3  # a dynamic loss scale skips a step now and then

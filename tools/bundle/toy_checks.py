@@ -4,10 +4,10 @@ import json
 import tempfile
 from pathlib import Path
 
-from tools.harness.runs import Figures, run_shardvox
 from tools.bundle import agreement
 from tools.bundle.inputs import toy_with_audio
 from tools.bundle.layouts import Layout
+from tools.harness.runs import Figures, run_shardvox
 
 FP32 = agreement.Tolerance(loss=1e-4, norm=2e-3)
 # Its learning rate is so high that rounding soon moves the norms apart.

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.harness import filler
-from tools.harness.runs import Figures, run_shardvox
 from tools.bundle import agreement
 from tools.bundle.inputs import TOY, model_with_weights
 from tools.bundle.node import Node
 from tools.bundle.verdicts import require
+from tools.harness import filler
+from tools.harness.runs import Figures, run_shardvox
 
 CLIPS = [(0.6, "open the gate"), (2.5, "close it now"), (9.3, "one two three")]
 COMPARED_STEPS, MEMORISING_STEPS = 4, 80

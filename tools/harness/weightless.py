@@ -1,7 +1,7 @@
 """The models that gpu-check trains, from transformers' own classes: all files but the weights.
 
-Each is a folder with model/, and shapes.json for tools.harness.filler to complete it from. The small
-ones have the released head sizes, so that a GPU picks the kernels that it would for those.
+Each is a folder with model/, and shapes.json for tools.harness.filler to complete it from. The
+small ones have the released head sizes, so that a GPU picks the kernels that it would for those.
 """
 
 from collections.abc import Callable

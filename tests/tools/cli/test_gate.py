@@ -30,11 +30,11 @@ MINE = "made by hand\n"
 BARE_FILE_SYSTEM = {"LD_PRELOAD": str(ROOT / "build/tests/libshardvox_bare_file_system.so")}
 # Only these open files for writing or remove them. The others have no way around the gate.
 WRITERS = {
-    "the gate": ["engine/base/outputs/", "engine/base/file"],
+    "the gate": ["engine/base/outputs/", "engine/base/files/file"],
     "files in a folder that the gate has given them": [
-        *("engine/base/safetensors.cpp", "formats/ggml_files.cpp", "engine/base/files/archive.cpp", "lora/peft.cpp"),
-        *("models/llm_asr/export/", "models/llm_asr/export/python_loader.cpp"),
-        *("models/llm_asr/weights/saved_model.cpp", "tools/cli/export.cpp"),
+        *("engine/base/safetensors.cpp", "engine/base/files/archive.cpp", "formats/ggml_files.cpp"),
+        *("lora/peft.cpp", "models/llm_asr/export/", "models/llm_asr/weights/saved_model.cpp"),
+        "tools/cli/export.cpp",
     ],
     "a run's claimed logs, checkpoints and scratch": [
         *("data/corpus/skip_list.cpp", "engine/checkpoint/", "engine/train/reporter.cpp"),
@@ -42,7 +42,8 @@ WRITERS = {
         *("engine/comm/health.cpp", "engine/comm/measure_rates.cpp"),
     ],
     "caches": [
-        *("data/audio/converters.cpp", "data/index/", "data/manifests/readers/shard.cpp", "hub/", "io/"),
+        *("data/audio/converters.cpp", "data/index/", "data/manifests/readers/shard.cpp", "hub/"),
+        *("engine/base/files/cache.cpp", "engine/base/files/check_once.cpp"),
         "tools/cli/prepare.cpp",
     ],
 }

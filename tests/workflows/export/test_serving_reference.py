@@ -13,10 +13,10 @@ import soundfile
 
 from tests.support.harness import edit_json, shardvox, train, write_manifest
 from tests.support.served import train_voxtral
-from tools.peers import runtimes
 from tools.bench import serving
 from tools.bench.decode import evaluate, word_error_rate
 from tools.harness.runs import ROOT
+from tools.peers import runtimes
 
 SPEECH = ROOT.parent / "shared/speech"
 pytestmark = pytest.mark.reference
