@@ -1,6 +1,6 @@
 add_executable(shardvox cli/main.cpp cli/audit.cpp cli/average.cpp cli/check_data.cpp
   cli/config.cpp cli/doctor.cpp cli/eval.cpp cli/eval_text.cpp cli/export.cpp cli/import.cpp
-  cli/init.cpp cli/output_file.cpp cli/plan.cpp cli/prepare.cpp cli/train.cpp cli/transcribe.cpp)
+  cli/init.cpp cli/plan.cpp cli/prepare.cpp cli/train.cpp cli/transcribe.cpp)
 target_link_libraries(shardvox PRIVATE shardvox::workflows CLI11::CLI11)
 target_compile_definitions(shardvox PRIVATE SHARDVOX_VERSION="${PROJECT_VERSION}")
 shardvox_use_torch_header(shardvox)

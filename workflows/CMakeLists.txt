@@ -9,8 +9,8 @@ shardvox_library(workflows
           recipes/import/import.cpp recipes/import/optimizers.cpp recipes/import/recipe.cpp
           recipes/import/wenet.cpp
           setup/data_sets.cpp setup/deepspeed_config.cpp setup/hardware.cpp setup/lineage.cpp
-          setup/open_model.cpp setup/precision.cpp setup/run_config.cpp setup/run_data.cpp
-          setup/stored_run.cpp
+          setup/open_model.cpp setup/output_files.cpp setup/precision.cpp setup/run_config.cpp
+          setup/run_data.cpp setup/stored_run.cpp
           train/adapter_start.cpp train/diagnostics.cpp train/epochs.cpp train/example_maker.cpp
           train/invariants.cpp train/speech_task.cpp train/step_loader.cpp
           transcribe/decoding_peak.cpp transcribe/journal.cpp transcribe/rank_decoder.cpp

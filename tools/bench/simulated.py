@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from tools.harness import dry_gpu, filler, qwen3_asr
+from tools.harness import dry_gpu
+from tools.harness import filler
+from tools.harness import qwen3_asr
 from tools.harness.runs import plan, print_table, read_metrics
 
 MIB = 2**20

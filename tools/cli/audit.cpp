@@ -5,7 +5,7 @@
 #include "engine/base/text/plural.h"
 #include "engine/base/text/unicode.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/output_file.h"
+#include "workflows/setup/output_files.h"
 
 namespace shardvox::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include "engine/base/text/unicode.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/eval_text.h"
-#include "tools/cli/output_file.h"
+#include "workflows/setup/output_files.h"
 #include "workflows/evaluate/evaluate.h"
 
 namespace shardvox::cli {

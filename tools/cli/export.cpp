@@ -6,7 +6,7 @@
 #include "engine/base/outputs/folder.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/comm/signals.h"
-#include "tools/cli/output_file.h"
+#include "workflows/setup/output_files.h"
 #include "workflows/export/model_card.h"
 #include "workflows/setup/lineage.h"
 #include "workflows/transcribe/recogniser.h"

@@ -1,5 +1,5 @@
 #include "engine/train/trainer.h"
-#include "tools/cli/output_file.h"
+#include "workflows/setup/output_files.h"
 #include "workflows/plan/planner.h"
 #include "workflows/setup/open_model.h"
 #include "workflows/train/speech_task.h"

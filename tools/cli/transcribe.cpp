@@ -5,7 +5,7 @@
 #include "engine/base/text/ascii.h"
 #include "engine/base/text/unicode.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/output_file.h"
+#include "workflows/setup/output_files.h"
 #include "workflows/setup/data_sets.h"
 #include "workflows/transcribe/journal.h"
 #include "workflows/transcribe/transcript_writers.h"

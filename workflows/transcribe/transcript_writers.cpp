@@ -4,7 +4,7 @@
 #include "data/manifests/flat_record.h"
 #include "engine/base/text/ascii.h"
 #include "engine/base/text/unicode.h"
-#include "tools/cli/output_file.h"
+#include "workflows/setup/output_files.h"
 
 namespace shardvox::cli {
 namespace {

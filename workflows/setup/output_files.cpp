@@ -1,4 +1,4 @@
-#include "tools/cli/output_file.h"
+#include "workflows/setup/output_files.h"
 
 #include "data/manifests/folders.h"
 
