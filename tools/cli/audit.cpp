@@ -50,15 +50,15 @@ int audit(const Arguments& arguments, comm::Job& job) {
   std::optional<OutputFile> output;
   if (job.leads() && !arguments.output.empty()) {
     gate.protect(recogniser.files());
-    gate.protect(files_of(arguments.files, recogniser.data().index.manifest));
-    output.emplace(gate, named_output("audit", "--output", arguments.output));
+    gate.protect(asr::files_of(arguments.files, recogniser.data().index.manifest));
+    output.emplace(gate, asr::named_output("audit", "--output", arguments.output));
   }
   const asr::Audit result = asr::audit_manifest(recogniser, arguments.files.front());
   if (!job.leads()) return 0;
 
   if (result.ranked.empty()) throw InputError("no utterance could be audited");
   // The file comes first, since whoever reads the list may close it early.
-  gate.protect(recordings_of(result.utterances));
+  gate.protect(asr::recordings_of(result.utterances));
   if (output) write_without_worst(*output, result, arguments.drop);
   for (const asr::Audited& row : result.ranked) {
     const data::Utterance& utterance = result.utterances[row.place];

@@ -3,6 +3,7 @@
 #include "engine/checkpoint/ranking.h"
 #include "engine/checkpoint/set_aside.h"
 #include "models/llm_asr/weights/saved_model.h"
+#include "tools/cli/commands.h"
 #include "workflows/setup/output_files.h"
 
 #include "engine/base/heartbeat.h"

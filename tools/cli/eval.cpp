@@ -5,8 +5,8 @@
 #include "engine/base/text/unicode.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/eval_text.h"
-#include "workflows/setup/output_files.h"
 #include "workflows/evaluate/evaluate.h"
+#include "workflows/setup/output_files.h"
 
 namespace shardvox::cli {
 namespace {
@@ -32,11 +32,11 @@ Output summary_beside(const fs::path& hypotheses) {
 struct EvalFiles {
   EvalFiles(OutputGate& gate, const Arguments& arguments) {
     if (!arguments.hypotheses.empty()) {
-      hypotheses.emplace(gate, named_output("eval", "--hypotheses", arguments.hypotheses));
+      hypotheses.emplace(gate, asr::named_output("eval", "--hypotheses", arguments.hypotheses));
       if (!hypotheses->is_stream()) summary.emplace(gate, summary_beside(arguments.hypotheses));
     }
     if (!arguments.report.empty())
-      report.emplace(gate, named_output("eval", "--report", arguments.report));
+      report.emplace(gate, asr::named_output("eval", "--report", arguments.report));
   }
 
   std::optional<OutputFile> hypotheses;
@@ -132,7 +132,7 @@ int eval(const Arguments& arguments, comm::Job& job) {
   OutputGate gate(arguments.overwrite);
   std::optional<EvalFiles> files;
   if (job.leads()) {
-    gate.protect(files_of(arguments.files, model.data().index.manifest));
+    gate.protect(asr::files_of(arguments.files, model.data().index.manifest));
     gate.protect({arguments.hotwords_file});
     gate.protect(model.files());
     if (other) gate.protect(other->files());

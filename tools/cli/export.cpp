@@ -6,9 +6,10 @@
 #include "engine/base/outputs/folder.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/comm/signals.h"
-#include "workflows/setup/output_files.h"
+#include "tools/cli/commands.h"
 #include "workflows/export/model_card.h"
 #include "workflows/setup/lineage.h"
+#include "workflows/setup/output_files.h"
 #include "workflows/transcribe/recogniser.h"
 
 namespace shardvox::cli {

@@ -1,7 +1,8 @@
 #include "engine/train/trainer.h"
-#include "workflows/setup/output_files.h"
+#include "tools/cli/commands.h"
 #include "workflows/plan/planner.h"
 #include "workflows/setup/open_model.h"
+#include "workflows/setup/output_files.h"
 #include "workflows/train/speech_task.h"
 
 namespace shardvox::cli {
@@ -14,7 +15,7 @@ std::vector<fs::path> inputs_of(const Arguments& arguments, const asr::RunConfig
   for (const data::WeightedManifest& manifest : config.data.train)
     manifests.push_back(manifest.path);
   for (const auto& [name, manifest] : config.data.valid.sets) manifests.push_back(manifest);
-  std::vector<fs::path> files = files_of(manifests, config.data.read.index.manifest);
+  std::vector<fs::path> files = asr::files_of(manifests, config.data.read.index.manifest);
   const Location& from = config.start.from;
   std::ranges::copy(asr::files_of_model(llm, from.is_folder() ? from.text : ""),
                     std::back_inserter(files));
@@ -28,7 +29,7 @@ int train(const Arguments& arguments, comm::Job& job) {
   asr::RunConfig config;
   Settings settings;
   job.read_once([&] { config.read(settings, arguments.subject, arguments.overrides, job.size()); });
-  named_output("train", "train.trace", config.train.trace);
+  asr::named_output("train", "train.trace", config.train.trace);
   job.set_timeout(config.train.timeout_seconds);
   std::map<std::string, std::string> values;
   for (const Settings::Key& key : settings.keys()) values[key.name] = dump_json(key.write());

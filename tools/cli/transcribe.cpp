@@ -5,8 +5,8 @@
 #include "engine/base/text/ascii.h"
 #include "engine/base/text/unicode.h"
 #include "tools/cli/commands.h"
-#include "workflows/setup/output_files.h"
 #include "workflows/setup/data_sets.h"
+#include "workflows/setup/output_files.h"
 #include "workflows/transcribe/journal.h"
 #include "workflows/transcribe/transcript_writers.h"
 
@@ -26,19 +26,19 @@ bool lists_recordings(const std::string& given) {
          std::ranges::count(kSuffixes, lower_case(fs::path(given).extension().string())) > 0;
 }
 
-TranscriptFormat format_of(const Arguments& arguments) {
-  const std::map<std::string, TranscriptFormat> by_name{
-      {"text", TranscriptFormat::text},       {"csv", TranscriptFormat::csv},
-      {"json", TranscriptFormat::json_array}, {"jsonl", TranscriptFormat::jsonl},
-      {"srt", TranscriptFormat::srt},         {"vtt", TranscriptFormat::vtt}};
-  if (arguments.json) return TranscriptFormat::json;
+asr::TranscriptFormat format_of(const Arguments& arguments) {
+  const std::map<std::string, asr::TranscriptFormat> by_name{
+      {"text", asr::TranscriptFormat::text},       {"csv", asr::TranscriptFormat::csv},
+      {"json", asr::TranscriptFormat::json_array}, {"jsonl", asr::TranscriptFormat::jsonl},
+      {"srt", asr::TranscriptFormat::srt},         {"vtt", asr::TranscriptFormat::vtt}};
+  if (arguments.json) return asr::TranscriptFormat::json;
   if (!arguments.format.empty()) return by_name.at(arguments.format);
   for (const auto& [name, format] : by_name) {
     if (lower_case(arguments.output).ends_with("." + name)) return format;
   }
   const bool names_are_known =
       arguments.output.empty() && std::ranges::none_of(arguments.files, lists_recordings);
-  return names_are_known ? TranscriptFormat::bare_text : TranscriptFormat::text;
+  return names_are_known ? asr::TranscriptFormat::bare_text : asr::TranscriptFormat::text;
 }
 
 /// The utterances to transcribe. A bad one is reported at once, and the others go on.
@@ -120,7 +120,7 @@ class Inputs {
     const data::Corpus corpus =
         asr::open_corpus(given, {{fs::absolute(given)}}, config_, /*limits=*/{}, job_);
     for (const data::Problem& problem : corpus.problems()) report(problem);
-    std::ranges::copy(files_of({given}, config_.manifest), std::back_inserter(files_));
+    std::ranges::copy(asr::files_of({given}, config_.manifest), std::back_inserter(files_));
     for (data::Utterance& utterance : corpus.all()) {
       if (!utterance.keyed && !utterance.audio.in_row_group()) utterance.key = utterance.audio.path;
       files_.emplace_back(utterance.audio.path);
@@ -144,9 +144,9 @@ void check_prompt_options(const Arguments& arguments, const asr::Prompt& prompt)
 }
 
 /// Subtitles need short pieces, which a model cuts itself if it writes timestamps.
-std::vector<std::string> overrides_for(TranscriptFormat format,
+std::vector<std::string> overrides_for(asr::TranscriptFormat format,
                                        std::vector<std::string> overrides) {
-  if (is_subtitles(format))
+  if (asr::is_subtitles(format))
     overrides.insert(overrides.begin(), fmt::format("decode.piece_seconds={}", kSubtitleSeconds));
   return overrides;
 }
@@ -156,13 +156,13 @@ std::vector<std::string> overrides_for(TranscriptFormat format,
 int transcribe(const Arguments& arguments, comm::Job& job) {
   if (arguments.files.empty())
     throw InputError("transcribe needs an AUDIO file; see `shardvox transcribe --help`");
-  const TranscriptFormat format = format_of(arguments);
+  const asr::TranscriptFormat format = format_of(arguments);
   asr::Recogniser recogniser(arguments.subject, overrides_for(format, arguments.overrides), job);
   check_prompt_options(arguments, recogniser.llm().prompt());
   asr::Transcriber transcriber = recogniser.transcriber();
   transcriber.skips = true;
   transcriber.hotwords = arguments.hotwords;
-  if (is_subtitles(format) && recogniser.llm().prompt().timestamps() != nullptr)
+  if (asr::is_subtitles(format) && recogniser.llm().prompt().timestamps() != nullptr)
     transcriber.config.timestamps = true;
 
   Inputs inputs(arguments, recogniser);
@@ -173,10 +173,10 @@ int transcribe(const Arguments& arguments, comm::Job& job) {
   gate.protect(inputs.files());
   gate.protect(recogniser.files());
   inputs.fail_some(
-      [&] { return unwritable_utterances(format, arguments.output, gate, utterances); });
+      [&] { return asr::unwritable_utterances(format, arguments.output, gate, utterances); });
   if (std::ranges::all_of(utterances, is_bad)) return kBadInputStatus;
-  TranscriptWriter write;
-  if (job.leads()) write = transcript_writer(format, arguments.output, gate, utterances);
+  asr::TranscriptWriter write;
+  if (job.leads()) write = asr::transcript_writer(format, arguments.output, gate, utterances);
 
   asr::Journal journal(gate, arguments.output, job);
   journal.transcribe(recogniser, transcriber, utterances,

@@ -2,7 +2,7 @@
 
 #include "data/manifests/folders.h"
 
-namespace shardvox::cli {
+namespace shardvox::asr {
 
 std::vector<fs::path> files_of(const std::vector<std::string>& manifests,
                                const data::ManifestConfig& config) {
@@ -28,4 +28,4 @@ Output named_output(const std::string& command, const std::string& option, const
   return {option, path, command + " " + option};
 }
 
-}  // namespace shardvox::cli
+}  // namespace shardvox::asr

@@ -3,9 +3,8 @@
 
 #include "data/manifests/manifest.h"
 #include "engine/base/outputs/gate.h"
-#include "tools/cli/commands.h"
 
-namespace shardvox::cli {
+namespace shardvox::asr {
 
 /// Every file that these manifests are read from.
 std::vector<fs::path> files_of(const std::vector<std::string>& manifests,
@@ -16,4 +15,4 @@ std::vector<fs::path> recordings_of(const std::vector<data::Utterance>& utteranc
 /// as when the name after the option was forgotten.
 Output named_output(const std::string& command, const std::string& option, const fs::path& path);
 
-}  // namespace shardvox::cli
+}  // namespace shardvox::asr

@@ -6,7 +6,7 @@
 #include "engine/base/text/unicode.h"
 #include "workflows/setup/output_files.h"
 
-namespace shardvox::cli {
+namespace shardvox::asr {
 namespace {
 
 using data::Utterance;
@@ -39,15 +39,15 @@ Output output_named(const fs::path& path) {
 }
 
 /// With times in the recording, and none of no length, which no reader would take.
-std::vector<asr::Piece> pieces_of(const Utterance& utterance, const asr::Hypothesis& heard) {
-  std::vector<asr::Piece> pieces;
-  for (asr::Piece piece : heard.pieces) {
+std::vector<Piece> pieces_of(const Utterance& utterance, const Hypothesis& heard) {
+  std::vector<Piece> pieces;
+  for (Piece piece : heard.pieces) {
     piece.start += utterance.audio.start;
     piece.end += utterance.audio.start;
     if (piece.end > piece.start || pieces.empty()) {
       pieces.push_back(piece);
     } else {
-      asr::append_text(pieces.back().text, piece.text);
+      append_text(pieces.back().text, piece.text);
     }
   }
   if (pieces.empty() && heard.problem.empty())
@@ -56,14 +56,14 @@ std::vector<asr::Piece> pieces_of(const Utterance& utterance, const asr::Hypothe
   return pieces;
 }
 
-std::string json_line(const Utterance& utterance, const asr::Hypothesis& heard) {
+std::string json_line(const Utterance& utterance, const Hypothesis& heard) {
   Json line{{"audio", utterance.key},
             {"text", heard.text},
             {"language", heard.language},
             {"cut", heard.cut},
             {"pieces", Json::array()}};
   const double offset = utterance.audio.start;
-  for (const asr::Piece& piece : heard.pieces)
+  for (const Piece& piece : heard.pieces)
     line["pieces"].push_back(
         {{"start", offset + piece.start}, {"end", offset + piece.end}, {"text", piece.text}});
   if (!heard.problem.empty()) line["problem"] = heard.problem;
@@ -79,28 +79,28 @@ std::string csv_cell(const std::string& text) {
   return '"' + replace_all(text, "\"", "\"\"") + '"';
 }
 
-std::string csv_lines(const Utterance& utterance, const asr::Hypothesis& heard) {
+std::string csv_lines(const Utterance& utterance, const Hypothesis& heard) {
   std::string lines;
-  for (const asr::Piece& piece : pieces_of(utterance, heard))
+  for (const Piece& piece : pieces_of(utterance, heard))
     lines += fmt::format("{},{:.2f},{:.2f},{:.3f},{}\n", csv_cell(name_of(utterance)), piece.start,
                          piece.end, piece.confidence, csv_cell(printable(piece.text)));
   return lines;
 }
 
-std::string text_lines(const Utterance& utterance, const asr::Hypothesis& heard) {
+std::string text_lines(const Utterance& utterance, const Hypothesis& heard) {
   const std::string name = name_of(utterance);
   std::string lines;
-  for (const asr::Piece& piece : pieces_of(utterance, heard))
+  for (const Piece& piece : pieces_of(utterance, heard))
     lines += fmt::format("{}\t{:.2f}\t{:.2f}\t{:.3f}\t{}\n", name, piece.start, piece.end,
                          piece.confidence, printable(piece.text));
   return lines;
 }
 
 /// A record for each piece, since a whole recording may be too long to train on.
-std::string manifest_lines(const Utterance& utterance, const asr::Hypothesis& heard) {
-  const std::vector<asr::Piece> pieces = pieces_of(utterance, heard);
+std::string manifest_lines(const Utterance& utterance, const Hypothesis& heard) {
+  const std::vector<Piece> pieces = pieces_of(utterance, heard);
   std::string lines;
-  for (const asr::Piece& piece : pieces) {
+  for (const Piece& piece : pieces) {
     Utterance own = utterance;
     own.text = piece.text;
     if (!own.audio.command) own.audio.path = fs::absolute(own.audio.path);
@@ -113,7 +113,7 @@ std::string manifest_lines(const Utterance& utterance, const asr::Hypothesis& he
   return lines;
 }
 
-std::string lines_of(Format format, const Utterance& utterance, const asr::Hypothesis& heard) {
+std::string lines_of(Format format, const Utterance& utterance, const Hypothesis& heard) {
   if (format == Format::bare_text) return printable(heard.text) + "\n";
   if (format == Format::json) return json_line(utterance, heard) + "\n";
   if (format == Format::json_array) return json_line(utterance, heard);
@@ -125,10 +125,10 @@ struct LineWriter {
   Format format;
   const std::vector<Utterance>* utterances;
   Destination destination;
-  std::map<std::size_t, asr::Hypothesis> early;
+  std::map<std::size_t, Hypothesis> early;
   std::size_t next = 0;
 
-  void operator()(std::size_t place, asr::Hypothesis heard) {
+  void operator()(std::size_t place, Hypothesis heard) {
     early[place] = std::move(heard);
     for (; early.contains(next); ++next) {
       if (format == Format::csv && next == 0)
@@ -167,11 +167,11 @@ std::string escaped_for_srt(std::string text) {
   return text;
 }
 
-std::string subtitles_of(Format format, std::vector<asr::Piece> pieces) {
+std::string subtitles_of(Format format, std::vector<Piece> pieces) {
   const bool is_vtt = format == Format::vtt;
   const char decimal_mark = is_vtt ? '.' : ',';
-  std::ranges::stable_sort(pieces, {}, &asr::Piece::start);
-  std::erase_if(pieces, [](const asr::Piece& piece) { return piece.text.empty(); });
+  std::ranges::stable_sort(pieces, {}, &Piece::start);
+  std::erase_if(pieces, [](const Piece& piece) { return piece.text.empty(); });
   std::string file = is_vtt ? "WEBVTT\n\n" : "";
   for (std::size_t i = 0; i < pieces.size(); ++i) {
     const std::string text = printable(pieces[i].text);
@@ -260,7 +260,7 @@ class SubtitleWriter {
     }
   }
 
-  void operator()(std::size_t place, const asr::Hypothesis& heard) {
+  void operator()(std::size_t place, const Hypothesis& heard) {
     const Utterance& utterance = utterances_->at(place);
     Subtitles& own = files_.at(recording_of(utterance));
     const data::AudioSource& audio = utterance.audio;
@@ -280,7 +280,7 @@ class SubtitleWriter {
     Output output;
     std::size_t missing = 0;                               ///< utterances
     std::set<std::tuple<double, int64_t, int64_t>> spans;  ///< one that is named twice counts once
-    std::vector<asr::Piece> pieces;
+    std::vector<Piece> pieces;
   };
 
   Format format_;
@@ -324,4 +324,4 @@ std::map<std::size_t, std::string> unwritable_utterances(
   return problems;
 }
 
-}  // namespace shardvox::cli
+}  // namespace shardvox::asr

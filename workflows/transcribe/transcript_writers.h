@@ -4,7 +4,7 @@
 #include "engine/base/outputs/gate.h"
 #include "models/llm_asr/decoding/recording.h"
 
-namespace shardvox::cli {
+namespace shardvox::asr {
 
 enum class TranscriptFormat : std::uint8_t {
   bare_text,   ///< a line for each utterance, with its text alone
@@ -26,7 +26,7 @@ inline bool is_subtitles(TranscriptFormat format) {
 bool names_subtitle_file(TranscriptFormat format, const fs::path& output);
 
 /// Takes the hypothesis of the utterance at this place. They may come in any order.
-using TranscriptWriter = std::function<void(std::size_t, asr::Hypothesis)>;
+using TranscriptWriter = std::function<void(std::size_t, Hypothesis)>;
 
 /// Writes each utterance as soon as those before it are written, and each recording's subtitles
 /// once it is whole. An empty `output` is the standard output. The gate and `utterances` must
@@ -41,4 +41,4 @@ std::map<std::size_t, std::string> unwritable_utterances(
     TranscriptFormat format, const fs::path& output, OutputGate& gate,
     const std::vector<data::Utterance>& utterances);
 
-}  // namespace shardvox::cli
+}  // namespace shardvox::asr
