@@ -149,7 +149,7 @@ std::optional<HttpResponse> receive_header(const RemoteFile& file, Weights& weig
   const fs::path& path = sparse.file.path();
   const auto receive_first = [&](std::uint64_t bytes) {
     const int64_t wanted = std::min(file.size, static_cast<int64_t>(bytes));
-    return receive(file, sparse.file, wanted);
+    return receive(file, sparse.file, wanted, [] { heartbeat(); });
   };
   std::uint64_t length = 0;
   if (auto failure = receive_first(sizeof length)) return failure;

@@ -1,6 +1,8 @@
 // An utterance's identity: its recording and its span, whatever its row, speed or manifest.
 #pragma once
 
+#include <optional>
+
 #include "data/manifests/utterance.h"
 
 namespace shardvox::data {

@@ -8,8 +8,6 @@
 namespace shardvox::data {
 namespace {
 
-using Rewrites;
-
 /// As Python does it, which differs from a letter at a time in two cases.
 std::string full_lower_case(std::string_view text) {
   static const Rewrites special{{"İ", "i\u0307"},

@@ -159,7 +159,6 @@ void Engine::move_state(const Action& action, bool last_round) {
 void Engine::visit(const Action& action, Tape& tape, bool train, double loss_scale) {
   const nn::Unit& unit = model_.units()[action.index];
   const bool forward = action.kind == Kind::forward;
-  comm::Job& job = context_.runtime.job;
   heartbeat(fmt::format("running {} {}", unit.name, forward ? "forward" : "backward"));
   const auto span =
       context_.timeline.enter(Trace::Lane::compute, unit.name + (forward ? "" : ", backward"));
@@ -194,7 +193,6 @@ std::vector<nn::Activations> Engine::forward(nn::UnitRange units, const Rounds& 
 }
 
 void Engine::update(const optim::Adam::Step& step, const std::vector<double>& votes) {
-  comm::Job& job = context_.runtime.job;
   heartbeat("updating the weights");
   state_.gradients.wait();
   reduce_totals(votes);

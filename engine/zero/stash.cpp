@@ -46,7 +46,7 @@ ScratchFile::ScratchFile(const fs::path& folder) {
     fs::remove(path);
   } catch (const std::system_error& error) {
     throw InputError("cannot write in zero.offload_dir ({}): {}", folder.string(),
-                     error.quantisation().message());
+                     error.code().message());
   }
 }
 
@@ -77,7 +77,7 @@ void ScratchFile::write(int64_t offset, std::span<const std::byte> from) const {
   try {
     file_->write_at(offset, from);
   } catch (const std::system_error& error) {
-    fail(error.quantisation().message());
+    fail(error.code().message());
   }
 }
 

@@ -176,7 +176,7 @@ int examples(const std::vector<std::string>& words, comm::Job& job) {
   return 0;
 }
 
-int report(const fs::path& manifest, const fs::path& out, comm::Job& job) {
+int report(const fs::path& manifest, const fs::path& out) {
   const data::IndexConfig config{.manifest = {.columns = {"own", "other", "group"}},
                                  .trust_durations = true};
   data::Evaluation evaluation{.manifest = manifest};
@@ -208,7 +208,7 @@ int run_job(int argc, char** argv) {
       return augment({words.begin() + 1, words.end()}, job);
     if (words.size() >= 2 && words[0] == "examples")
       return examples({words.begin() + 1, words.end()}, job);
-    if (words.size() == 3 && words[0] == "report") return report(words[1], words[2], job);
+    if (words.size() == 3 && words[0] == "report") return report(words[1], words[2]);
     throw InputError("the first lines of probe.cpp list the commands");
   });
 }
