@@ -1,6 +1,8 @@
 add_executable(shardvox cli/main.cpp cli/audit.cpp cli/average.cpp cli/check_data.cpp
   cli/config.cpp cli/doctor.cpp cli/eval.cpp cli/eval_text.cpp cli/export.cpp cli/import.cpp
-  cli/init.cpp cli/plan.cpp cli/prepare.cpp cli/train.cpp cli/transcribe.cpp)
+  cli/init.cpp cli/options.cpp cli/plan.cpp cli/prepare.cpp cli/train.cpp cli/transcribe.cpp)
+# CLI11 is slow to compile, so a unity build does that once.
+set_target_properties(shardvox PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(shardvox PRIVATE shardvox::workflows CLI11::CLI11)
 target_compile_definitions(shardvox PRIVATE SHARDVOX_VERSION="${PROJECT_VERSION}")
 shardvox_use_torch_header(shardvox)

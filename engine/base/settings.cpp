@@ -248,6 +248,7 @@ void Settings::set(const std::string& name, const Given& given) {
     if (key->check) key->check(named);
     key->read(named);
     key->given_at = given.where;
+    key->is_from_command_line = given.is_from_command_line;
     return;
   }
   std::vector<std::string> names;
@@ -315,9 +316,10 @@ void Settings::read_override(std::string_view assignment) {
     throw InputError("command line: expected table.key=value, not \"{}\"", assignment);
   const std::string name(assignment.substr(0, equals));
   const Key* key = find(name);
-  set(name, {parse_argument(assignment.substr(equals + 1), key == nullptr ? Form::toml : key->form),
-             "command line",
-             {}});
+  const Form form = key == nullptr ? Form::toml : key->form;
+  set(name, {.value = parse_argument(assignment.substr(equals + 1), form),
+             .where = "command line",
+             .is_from_command_line = true});
 }
 
 void Settings::read_defaults(const Given& values) {
@@ -355,6 +357,15 @@ Json Settings::to_json_without(std::initializer_list<Effect> effects) const {
 void Settings::leave_open(std::string_view name) {
   for (Key& key : keys_) {
     if (key.name == name) key.is_open = true;
+  }
+}
+
+void Settings::copy_origins(const Settings& other) {
+  for (std::size_t i = 0; i < keys_.size(); ++i) {
+    const Key& theirs = other.keys_.at(i);
+    keys_[i].given_at = theirs.given_at;
+    keys_[i].is_from_command_line = theirs.is_from_command_line;
+    keys_[i].is_open = theirs.is_open;
   }
 }
 

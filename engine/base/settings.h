@@ -26,9 +26,10 @@ struct Given {
   Json value;
   std::string where;  ///< "file:line" or "command line", and the key
   fs::path base;      ///< what a relative path starts from
+  bool is_from_command_line = false;
 
   [[noreturn]] void refuse(std::string_view expected) const;
-  Given with(Json other) const { return {std::move(other), where, base}; }
+  Given with(Json other) const { return {std::move(other), where, base, is_from_command_line}; }
 };
 
 /// What changing a setting does to a result. Resuming, journals and model cards all go by this.
@@ -113,6 +114,7 @@ class Settings {
     std::function<void(const Given&)> check;
     std::vector<std::string> choices;
     std::string given_at;  ///< where the user set it; empty if they did not
+    bool is_from_command_line = false;
     bool is_open = false;
     Effect effect = Effect::result;
     Json default_value;
@@ -154,6 +156,9 @@ class Settings {
 
   /// The program chooses that key anew at each start, so to_toml() leaves it out.
   void leave_open(std::string_view name);
+
+  /// Takes where each key was set, and which are open, from `other`, which has the same keys.
+  void copy_origins(const Settings& other);
 
   void read_file(const fs::path& path);
   /// Applies "table.key=value".

@@ -17,7 +17,7 @@
 #include "models/llm_asr/families/whisper/joining.h"
 #include "models/llm_asr/features/log_mel.h"
 #include "workflows/setup/run_data.h"
-#include "workflows/train/example_maker.h"
+#include "workflows/train/open_run.h"
 #include "workflows/transcribe/recogniser.h"
 
 namespace shardvox {
@@ -155,12 +155,13 @@ int augment(const std::vector<std::string>& words, comm::Job& job) {
 }
 
 int examples(const std::vector<std::string>& words, comm::Job& job) {
-  asr::RunConfig config;
-  Settings settings;
-  config.read(settings, words[0], {words.begin() + 1, words.end()}, /*ranks=*/1);
-  const auto llm = asr::build_model(config, settings, asr::Hardware(), job);
-  const data::Corpus corpus = asr::RunData(config, *llm, job).train.corpus;
-  const asr::ExampleMaker maker(config, *llm, corpus);
+  const asr::OpenRun run(
+      asr::read_run_config(words[0], {words.begin() + 1, words.end()}, /*ranks=*/1),
+      asr::Hardware(), job);
+  const asr::RunConfig& config = run.bound.config;
+  const auto& llm = run.llm;
+  const data::Corpus& corpus = run.data.train.corpus;
+  const asr::ExampleMaker& maker = run.examples;
   const data::Epoch epoch(corpus.pool(), config.data, config.seed, /*number=*/0);
   for (int64_t step = 0; step < epoch.size(); ++step) {
     for (asr::Example& example : maker.for_step(epoch[step], /*key=*/step, epoch.size() - step,

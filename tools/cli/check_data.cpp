@@ -1,13 +1,24 @@
 #include "data/corpus/summary.h"
-#include "data/corpus/warnings.h"
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
 #include "engine/base/text/unicode.h"
-#include "tools/cli/commands.h"
-#include "workflows/setup/open_model.h"
+#include "tools/cli/options.h"
+#include "workflows/setup/preparation.h"
 
 namespace shardvox::cli {
 namespace {
+
+struct CheckDataOptions {
+  FileOperands operands;
+  bool json = false;
+
+  void add_to(CLI::App& command) {
+    operands.add_to(
+        command, "MANIFEST",
+        "The manifests, whose lengths are checked against a model if its keys are given");
+    add_json(command, json);
+  }
+};
 
 constexpr double kSecondsPerHour = 3600;
 constexpr int64_t kFullBar = 40;  // characters
@@ -45,35 +56,11 @@ void print(const data::Corpus& corpus, const std::vector<data::Problem>& warning
   print_problems(problems, "problem");
 }
 
-}  // namespace
-
-int check_data(const Arguments& arguments, comm::Job& job) {
-  if (arguments.files.empty())
-    throw InputError("check-data needs a MANIFEST; see `shardvox check-data --help`");
-  data::IndexConfig config;
-  asr::Architecture architecture;
-  Settings settings;
-  config.describe(settings);
-  architecture.describe(settings);
-  for (const std::string& assignment : arguments.overrides) settings.read_override(assignment);
-  config.trust_durations = false;
-  config.decode = true;
-  config.rebuild = true;
-  const auto llm =
-      settings.given("model")
-          ? asr::build_model(architecture, /*seed=*/0, zero::Config().bucket(/*cuda=*/false), job)
-          : nullptr;
-  if (!job.leads()) return 0;
-
-  std::vector<data::WeightedManifest> manifests;
-  manifests.reserve(arguments.files.size());
-  for (const std::string& file : arguments.files) manifests.push_back({file});
-  const data::Corpus corpus(manifests, config, llm ? llm->limits() : data::Limits());
-  const std::vector<data::Problem> warnings = data::find_warnings(corpus);
-  std::vector<data::Problem> problems = corpus.misreadings();
-  std::ranges::copy(corpus.problems(), std::back_inserter(problems));
-
-  if (arguments.json) {
+int run_check_data(const CheckDataOptions& options, comm::Job& job) {
+  const auto checked = asr::check_data(options.operands.files, options.operands.overrides, job);
+  if (!checked) return 0;
+  const auto& [corpus, warnings, problems] = *checked;
+  if (options.json) {
     Json summary = data::summarise(corpus);
     summary["problems"] = problems;
     summary["warnings"] = warnings;
@@ -85,6 +72,15 @@ int check_data(const Arguments& arguments, comm::Job& job) {
   std::fflush(stdout);
   throw InputError("found {}, starting with {}", count_of(problems.size(), "problem"),
                    problems.front().message());
+}
+
+}  // namespace
+
+Command add_check_data(CLI::App& program) {
+  return add_command(program,
+                     {"check-data", "Read all of the manifests' audio, and list every problem",
+                      "shardvox check-data train.jsonl valid.jsonl"},
+                     run_check_data);
 }
 
 }  // namespace shardvox::cli

@@ -1,57 +1,46 @@
-// The subcommands. Each returns the exit status, and every rank runs it.
+// The subcommands. Each has a file, with its options and what it prints.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
+#include <CLI/CLI.hpp>
 
 #include "engine/comm/job.h"
 
 namespace shardvox::cli {
 
-struct Arguments {
-  std::string subject;                 ///< the CONFIG, MODEL or RUN
-  std::vector<std::string> files;      ///< a manifest, or audio files
-  std::vector<std::string> overrides;  ///< table.key=value
-  std::vector<std::string> recipe_words;
-  bool json = false;
-  std::string hypotheses;
-  std::string prompt;
-  std::string hotwords;
-  std::string hotwords_file;
-  bool withhold_hotwords = false;
-  std::vector<std::string> columns;
-  std::string against;
-  std::string report;
-  std::string output;
-  std::string format;
-  std::int64_t drop = 0;
-  std::optional<double> blend;
-  int best = 0;
-  int last = 0;
-  std::string by;
-  int ranks = 1;
-  int hosts = 0;
-  std::int64_t memory = 0;
-  bool overwrite = false;
-  bool rebuild = false;
-  bool merge = false;
-  bool round = false;
-  bool funasr = false;
+struct Command {
+  const CLI::App* parser;
+  /// Every rank calls it once the command line is parsed. It returns the exit status.
+  std::function<int(comm::Job&)> run;
 };
 
-int init(const Arguments& arguments, comm::Job& job);
-int import_recipe(const Arguments& arguments, comm::Job& job);
-int train(const Arguments& arguments, comm::Job& job);
-int plan(const Arguments& arguments, comm::Job& job);
-int eval(const Arguments& arguments, comm::Job& job);
-int audit(const Arguments& arguments, comm::Job& job);
-int transcribe(const Arguments& arguments, comm::Job& job);
-int average(const Arguments& arguments, comm::Job& job);
-int check_data(const Arguments& arguments, comm::Job& job);
-int prepare(const Arguments& arguments, comm::Job& job);
-int export_model(const Arguments& arguments, comm::Job& job);
-int doctor(const Arguments& arguments, comm::Job& job);
-int config(const Arguments& arguments, comm::Job& job);
+struct Help {
+  const char* name;
+  const char* purpose;
+  const char* example;
+};
+
+/// `Options` has `void add_to(CLI::App&)`.
+template <class Options>
+Command add_command(CLI::App& program, const Help& help, int (*run)(const Options&, comm::Job&)) {
+  CLI::App* parser = program.add_subcommand(help.name, help.purpose);
+  parser->footer(std::string("Example:\n  ") + help.example);
+  const auto options = std::make_shared<Options>();
+  options->add_to(*parser);
+  return {parser, [options, run](comm::Job& job) { return run(*options, job); }};
+}
+
+Command add_init(CLI::App& program);
+Command add_check_data(CLI::App& program);
+Command add_prepare(CLI::App& program);
+Command add_plan(CLI::App& program);
+Command add_train(CLI::App& program);
+Command add_average(CLI::App& program);
+Command add_import(CLI::App& program);
+Command add_eval(CLI::App& program);
+Command add_audit(CLI::App& program);
+Command add_transcribe(CLI::App& program);
+Command add_export(CLI::App& program);
+Command add_doctor(CLI::App& program);
+Command add_config(CLI::App& program);
 
 }  // namespace shardvox::cli

@@ -23,14 +23,14 @@ std::string_view name_of(Effect effect) {
   return "the model";
 }
 
-}  // namespace
+struct NoOptions {
+  static void add_to(CLI::App& /*command*/) {}
+};
 
-int config(const Arguments& /*arguments*/, comm::Job& job) {
+int run_config(const NoOptions& /*options*/, comm::Job& job) {
   if (!job.leads()) return 0;
-  asr::RunConfig defaults;
-  Settings settings;
-  defaults.describe(settings);
-  std::vector<Settings::Key> keys = settings.keys();
+  const asr::BoundConfig defaults;
+  std::vector<Settings::Key> keys = defaults.settings.keys();
   const auto table = [](const Settings::Key& key) {
     return key.name.substr(0, key.name.find('.') + 1);
   };
@@ -45,6 +45,15 @@ int config(const Arguments& /*arguments*/, comm::Job& job) {
                choices, name_of(key.effect));
   }
   return 0;
+}
+
+}  // namespace
+
+Command add_config(CLI::App& program) {
+  return add_command(
+      program,
+      {"config", "List every setting with its default and meaning", "shardvox config | grep lora"},
+      run_config);
 }
 
 }  // namespace shardvox::cli

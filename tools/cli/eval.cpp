@@ -3,20 +3,62 @@
 #include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/base/text/unicode.h"
-#include "tools/cli/commands.h"
 #include "tools/cli/eval_text.h"
+#include "tools/cli/options.h"
 #include "workflows/evaluate/evaluate.h"
 #include "workflows/setup/output_files.h"
 
 namespace shardvox::cli {
 namespace {
 
-std::string hotword_list(const Arguments& arguments) {
-  const bool has_file = !arguments.hotwords_file.empty();
+struct EvalOptions {
+  std::string model;
+  FileOperands operands;
+  bool json = false;
+  std::optional<double> blend;
+  bool overwrite = false;
+  std::string hypotheses;
+  std::vector<std::string> columns;
+  std::string against;
+  std::string report;
+  std::string hotwords;
+  std::string hotwords_file;
+  bool withhold_hotwords = false;
+
+  void add_to(CLI::App& command) {
+    add_model(command, model);
+    operands.add_to(command, "MANIFEST", "The manifests");
+    add_json(command, json);
+    add_blend(command, blend);
+    add_overwrite(command, overwrite);
+    add_output(command, "--hypotheses", hypotheses,
+               "Write each transcript and alignment to this JSON Lines file, and the totals "
+               "and settings beside it");
+    command
+        .add_option("--by", columns,
+                    "Also score each value of this column, or each range of duration")
+        ->allow_extra_args(false);
+    command.add_option("--against", against, "Compare with this MODEL, utterance by utterance");
+    add_output(command, "--report", report,
+               "Write the scores and the worst utterances, with audio, to this HTML file");
+    command.add_option("--hotwords", hotwords,
+                       "Give every utterance these words, joined by commas, and score them");
+    command
+        .add_option("--hotwords-file", hotwords_file,
+                    "Take the hotwords from this file, one to a line")
+        ->excludes("--hotwords")
+        ->each(refuse_url);
+    command.add_flag("--withhold-hotwords", withhold_hotwords,
+                     "Score the hotwords without telling the model");
+  }
+};
+
+std::string hotword_list(const EvalOptions& options) {
+  const bool has_file = !options.hotwords_file.empty();
   const std::vector<std::string> entries =
-      data::split_hotwords(has_file ? read_text(arguments.hotwords_file) : arguments.hotwords);
+      data::split_hotwords(has_file ? read_text(options.hotwords_file) : options.hotwords);
   if (has_file && entries.empty())
-    throw InputError("--hotwords-file: {} lists no words", arguments.hotwords_file);
+    throw InputError("--hotwords-file: {} lists no words", options.hotwords_file);
   return fmt::format("{}", fmt::join(entries, ", "));
 }
 
@@ -28,15 +70,15 @@ Output summary_beside(const fs::path& hypotheses) {
           "eval --hypotheses " + hypotheses.filename().string()};
 }
 
-/// Those that the options ask for. They are claimed before the work.
+/// The files that the options ask for. They are claimed before the work.
 struct EvalFiles {
-  EvalFiles(OutputGate& gate, const Arguments& arguments) {
-    if (!arguments.hypotheses.empty()) {
-      hypotheses.emplace(gate, asr::named_output("eval", "--hypotheses", arguments.hypotheses));
-      if (!hypotheses->is_stream()) summary.emplace(gate, summary_beside(arguments.hypotheses));
+  EvalFiles(OutputGate& gate, const EvalOptions& options) {
+    if (!options.hypotheses.empty()) {
+      hypotheses.emplace(gate, asr::named_output("eval", "--hypotheses", options.hypotheses));
+      if (!hypotheses->is_stream()) summary.emplace(gate, summary_beside(options.hypotheses));
     }
-    if (!arguments.report.empty())
-      report.emplace(gate, asr::named_output("eval", "--report", arguments.report));
+    if (!options.report.empty())
+      report.emplace(gate, asr::named_output("eval", "--report", options.report));
   }
 
   std::optional<OutputFile> hypotheses;
@@ -54,9 +96,9 @@ void warn_if_only_first_knows_language(const asr::Recogniser& first, const asr::
 }
 
 /// What decided the scores beside the settings.
-void add_options(const Arguments& arguments, const asr::EvaluationRequest& request, Json& summary) {
-  if (arguments.blend) summary["blend"] = *arguments.blend;
-  if (summary.contains("against")) summary["against"]["model"] = arguments.against;
+void add_options(const EvalOptions& options, const asr::EvaluationRequest& request, Json& summary) {
+  if (options.blend) summary["blend"] = *options.blend;
+  if (summary.contains("against")) summary["against"]["model"] = options.against;
   if (summary.contains("hotwords"))
     summary["hotwords"].update(
         {{"list", request.hotwords}, {"withheld", request.withhold_hotwords}});
@@ -89,15 +131,14 @@ std::string name_in_report(const std::string& model) {
   return is_part_of_a_run ? folder.parent_path().filename() / folder.filename() : folder.filename();
 }
 
-void write_report(OutputFile& file, const Arguments& arguments,
+void write_report(OutputFile& file, const EvalOptions& options,
                   const std::vector<asr::EvaluatedSet>& sets, const data::AudioReader& reader) {
   heartbeat("writing the report");
-  const std::string blend =
-      arguments.blend ? fmt::format(" with --blend {}", *arguments.blend) : "";
-  data::Report report(name_in_report(arguments.subject) + blend, name_in_report(arguments.against),
+  const std::string blend = options.blend ? fmt::format(" with --blend {}", *options.blend) : "";
+  data::Report report(name_in_report(options.model) + blend, name_in_report(options.against),
                       reader);
   for (const asr::EvaluatedSet& set : sets)
-    report.add(set.evaluation, arguments.columns, std::ssize(set.skipped.lines()));
+    report.add(set.evaluation, options.columns, std::ssize(set.skipped.lines()));
   file.write(report.html());
   file.finish();
 }
@@ -115,39 +156,35 @@ void print_summaries(const Json& summaries, bool as_json) {
   }
 }
 
-}  // namespace
-
-int eval(const Arguments& arguments, comm::Job& job) {
-  if (arguments.files.empty())
-    throw InputError("eval needs a MANIFEST; see `shardvox eval --help`");
-  const asr::EvaluationRequest request{arguments.files, arguments.columns, hotword_list(arguments),
-                                       arguments.withhold_hotwords};
-  asr::Recogniser model(arguments.subject, arguments.overrides, job);
-  if (arguments.blend) model.blend_with_base(*arguments.blend);
+int run_eval(const EvalOptions& options, comm::Job& job) {
+  const asr::EvaluationRequest request{options.operands.files, options.columns,
+                                       hotword_list(options), options.withhold_hotwords};
+  asr::Recogniser model(options.model, options.operands.overrides, job);
+  if (options.blend) model.blend_with_base(*options.blend);
   std::optional<asr::Recogniser> other;
-  if (!arguments.against.empty()) {
-    other.emplace(arguments.against, arguments.overrides, job, &model);
+  if (!options.against.empty()) {
+    other.emplace(options.against, options.operands.overrides, job, &model);
     warn_if_only_first_knows_language(model, *other);
   }
-  OutputGate gate(arguments.overwrite);
+  OutputGate gate(options.overwrite);
   std::optional<EvalFiles> files;
   if (job.leads()) {
-    gate.protect(asr::files_of(arguments.files, model.data().index.manifest));
-    gate.protect({arguments.hotwords_file});
+    gate.protect(asr::files_of(options.operands.files, model.data().index.manifest));
+    gate.protect({options.hotwords_file});
     gate.protect(model.files());
     if (other) gate.protect(other->files());
-    files.emplace(gate, arguments);
+    files.emplace(gate, options);
   }
-  asr::Journal journal(gate, arguments.hypotheses, job);
+  asr::Journal journal(gate, options.hypotheses, job);
   const std::vector<asr::EvaluatedSet> sets =
       asr::evaluate(request, model, other ? &*other : nullptr, journal);
   if (!files) return 0;
 
   Json summaries = Json::array();
   for (const auto& [evaluation, skipped] : sets) {
-    Json summary = evaluation.summary(arguments.columns);
+    Json summary = evaluation.summary(options.columns);
     summary.update({{"skipped", skipped.lines()}, {"settings", model.settings()}});
-    add_options(arguments, request, summary);
+    add_options(options, request, summary);
     for (const Json& line : skipped.lines())
       log::warn("not scored: {}", line.get<data::Problem>().message());
     for (const data::Scored& row : evaluation.rows) gate.protect({row.utterance.audio.path});
@@ -157,10 +194,20 @@ int eval(const Arguments& arguments, comm::Job& job) {
   // The files come first, since whoever reads the standard output may close it early.
   if (files->hypotheses) write_hypotheses(*files->hypotheses, sets);
   if (files->summary) write_summaries(*files->summary, summaries);
-  if (files->report) write_report(*files->report, arguments, sets, model.transcriber().reader);
+  if (files->report) write_report(*files->report, options, sets, model.transcriber().reader);
   journal.remove();
-  print_summaries(summaries, arguments.json);
+  print_summaries(summaries, options.json);
   return 0;
+}
+
+}  // namespace
+
+Command add_eval(CLI::App& program) {
+  return add_command(
+      program,
+      {"eval", "Measure the error rates on manifests",
+       "shardvox eval runs/first/final test.jsonl --against openai/whisper-tiny --report out.html"},
+      run_eval);
 }
 
 }  // namespace shardvox::cli

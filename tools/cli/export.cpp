@@ -6,7 +6,7 @@
 #include "engine/base/outputs/folder.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/comm/signals.h"
-#include "tools/cli/commands.h"
+#include "tools/cli/options.h"
 #include "workflows/export/model_card.h"
 #include "workflows/setup/lineage.h"
 #include "workflows/setup/output_files.h"
@@ -15,6 +15,34 @@
 namespace shardvox::cli {
 
 namespace {
+
+struct ExportCommandOptions {
+  std::string model;
+  FileOperands operands;
+  std::optional<double> blend;
+  bool overwrite = false;
+  bool merge = false;
+  bool round = false;
+  bool funasr = false;
+  std::string format;
+
+  void add_to(CLI::App& command) {
+    add_model(command, model);
+    operands.add_to(command, "OUT", "A new folder");
+    add_blend(command, blend);
+    add_overwrite(command, overwrite);
+    command.add_flag("--merge", merge,
+                     "Write whole weights in the layout that came in, rather than adapters");
+    command.add_flag("--round", round,
+                     "Write changed weights in the base's type, rather than in fp32");
+    command.add_flag("--funasr", funasr, "Write Fun-ASR-Nano as FunASR's model.pt");
+    command
+        .add_option("--format", format,
+                    "`gguf` for llama.cpp, or `whisper-cpp`. By default `transformers`")
+        ->check(CLI::IsMember({"transformers", "gguf", "whisper-cpp"}))
+        ->excludes("--funasr");
+  }
+};
 
 /// A loader would take an earlier model's weights or adapter in place of the new ones.
 bool is_weights_or_adapter(const fs::path& file) {
@@ -78,19 +106,19 @@ const asr::Family::ServingTarget& find_runtime(const asr::Family& family,
 }
 
 /// An export that is exported again keeps what it had.
-Json history_of(const asr::Recogniser& recogniser, const Arguments& arguments) {
+Json history_of(const asr::Recogniser& recogniser, const ExportCommandOptions& options) {
   const asr::SpeechLlm& llm = recogniser.llm();
   Json history = recogniser.history();
   if (!history.contains("bases")) {
     for (const asr::Base& base : llm.family().bases)
       history["bases"][base.key] = {{"location", base.files.pinned().text},
                                     {"checksum", llm.bases().at(base.key)}};
-    history["scores"] = asr::scores_in_run(arguments.subject, history, recogniser.data().index);
+    history["scores"] = asr::scores_in_run(options.model, history, recogniser.data().index);
   }
   for (Json& base : history["bases"]) base["location"] = asr::public_name({base.at("location")});
   if (recogniser.allows_other_base()) history.erase("scores");
-  if (arguments.blend.value_or(0) > 0) {
-    history["blend"] = *arguments.blend;
+  if (options.blend.value_or(0) > 0) {
+    history["blend"] = *options.blend;
     history.erase("scores");
   }
   return history;
@@ -104,53 +132,59 @@ std::string speech_of(const asr::Recogniser& recogniser) {
   return recovered && recovered->is_exact ? recovered->speech.to_bytes() : "";
 }
 
-}  // namespace
-
-int export_model(const Arguments& arguments, comm::Job& job) {
-  if (arguments.files.size() != 1)
-    throw InputError("export takes one OUT folder; see `shardvox export --help`");
+int run_export(const ExportCommandOptions& options, comm::Job& job) {
   fs::path out;
-  read_setting({arguments.files.front(), "OUT", {}}, out);
+  read_setting({options.operands.only_file(), "OUT", {}}, out);
   if (out.empty()) throw InputError("OUT is empty; name a folder");
   std::vector<std::string> overrides{"device=cpu"};
-  overrides.insert(overrides.end(), arguments.overrides.begin(), arguments.overrides.end());
-  asr::Recogniser recogniser(arguments.subject, overrides, job);
-  if (arguments.blend) recogniser.blend_with_base(*arguments.blend);
+  overrides.insert(overrides.end(), options.operands.overrides.begin(),
+                   options.operands.overrides.end());
+  asr::Recogniser recogniser(options.model, overrides, job);
+  if (options.blend) recogniser.blend_with_base(*options.blend);
   if (!job.leads()) return 0;
 
   require_apart(out, recogniser);
-  OutputGate gate(arguments.overwrite);
+  OutputGate gate(options.overwrite);
   gate.protect(recogniser.files());
-  OutputFolder folder_out(gate, {"OUT", out, writer_for(arguments.subject)});
+  OutputFolder folder_out(gate, {"OUT", out, writer_for(options.model)});
   folder_out.check();
 
-  asr::ExportOptions options{.merge = arguments.merge,
-                             .round = arguments.round,
-                             .history = history_of(recogniser, arguments)};
-  if (recogniser.is_saved_model()) options.speech = speech_of(recogniser);
+  asr::ExportOptions how{
+      .merge = options.merge, .round = options.round, .history = history_of(recogniser, options)};
+  if (recogniser.is_saved_model()) how.speech = speech_of(recogniser);
   const asr::SpeechLlm& llm = recogniser.llm();
-  const bool for_transformers = arguments.format.empty() || arguments.format == "transformers";
-  if (arguments.round && (llm.family().as_one_model || !for_transformers))
+  const bool for_transformers = options.format.empty() || options.format == "transformers";
+  if (options.round && (llm.family().as_one_model || !for_transformers))
     throw InputError("this export does not keep the base's layout or its types; leave out --round");
-  if (arguments.funasr) {
-    options.layout = llm.family().layout_for("funasr");
-    if (options.layout == nullptr)
+  if (options.funasr) {
+    how.layout = llm.family().layout_for("funasr");
+    if (how.layout == nullptr)
       throw InputError("--funasr is for Fun-ASR-Nano, and this is another model");
   }
   heartbeat("exporting");
   write_unless_ended(folder_out, job, [&](const fs::path& folder) {
     std::optional<asr::Family::ServingTarget> runtime = llm.family().as_one_model;
     if (for_transformers) {
-      asr::export_model(llm, folder, options);
+      asr::export_model(llm, folder, how);
     } else {
-      runtime = find_runtime(llm.family(), arguments.format);
+      runtime = find_runtime(llm.family(), options.format);
       asr::export_for_runtime(llm, *runtime, folder);
     }
     write_atomically(folder / "README.md",
-                     asr::model_card(options.history, runtime ? runtime->usage(llm) : ""));
+                     asr::model_card(how.history, runtime ? runtime->usage(llm) : ""));
   });
   fmt::print("{}\n", out.string());
   return 0;
+}
+
+}  // namespace
+
+Command add_export(CLI::App& program) {
+  return add_command(
+      program,
+      {"export", "Write a model for transformers, PEFT, FunASR, whisper.cpp or llama.cpp",
+       "shardvox export runs/first/final my-model --merge"},
+      run_export);
 }
 
 }  // namespace shardvox::cli

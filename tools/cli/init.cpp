@@ -1,17 +1,33 @@
-#include "engine/base/error.h"
-#include "tools/cli/commands.h"
+#include "tools/cli/options.h"
 #include "workflows/recipes/first_config.h"
 
 namespace shardvox::cli {
+namespace {
 
-int init(const Arguments& arguments, comm::Job& job) {
-  if (arguments.files.size() != 1)
-    throw InputError("init takes one MANIFEST, not {}; see `shardvox init --help`",
-                     arguments.files.size());
-  const std::string config =
-      asr::first_config(arguments.subject, arguments.files.front(), arguments.overrides, job);
+struct InitOptions {
+  std::string model;
+  FileOperands operands;
+
+  void add_to(CLI::App& command) {
+    add_model(command, model);
+    operands.add_to(command, "MANIFEST", "The training data");
+  }
+};
+
+int run_init(const InitOptions& options, comm::Job& job) {
+  const std::string config = asr::first_config(options.model, options.operands.only_file(),
+                                               options.operands.overrides, job);
   if (job.leads()) fmt::print("{}", config);
   return 0;
+}
+
+}  // namespace
+
+Command add_init(CLI::App& program) {
+  return add_command(program,
+                     {"init", "Print a config that suits a model, a manifest and this machine",
+                      "shardvox init openai/whisper-tiny train.csv > run.toml"},
+                     run_init);
 }
 
 }  // namespace shardvox::cli

@@ -1,16 +1,78 @@
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
-#include "engine/device/cuda.h"
-#include "tools/cli/commands.h"
+#include "tools/cli/options.h"
+#include "workflows/plan/assumed_hardware.h"
 #include "workflows/plan/planner.h"
-#include "workflows/setup/open_model.h"
-#include "workflows/setup/run_data.h"
 
 namespace shardvox::cli {
 namespace {
 
-std::string size(int64_t bytes) {
-  return log::bytes(static_cast<double>(bytes));
+struct PlanOptions {
+  ConfigOperands config;
+  asr::JobSize size;
+  bool json = false;
+
+  void add_to(CLI::App& command) {
+    config.add_to(command);
+    add_json(command, json);
+    command.add_option("--ranks", size.ranks, "How many ranks will train")
+        ->check(CLI::Range(1, kMostRanks));
+    command
+        .add_option("--hosts", size.hosts,
+                    "How many hosts they are on; by default one, or one for each 8 GPUs")
+        ->check(CLI::Range(1, kMostRanks));
+    command
+        .add_option("--memory", size.memory,
+                    "Name the fastest settings that fit in this much per rank")
+        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
+  }
+};
+
+/// What takes most of the time that is not compute, or "compute" if that is little.
+std::string limit_of(const asr::Estimate& estimate) {
+  constexpr double kGoodEfficiency = 0.8;
+  if (estimate.efficiency() >= kGoodEfficiency) return "compute";
+  const zero::StepTime& time = estimate.time;
+  const std::array losses{std::pair{time.between_hosts, "the network"},
+                          std::pair{time.within_host, "the links within a host"},
+                          std::pair{time.offload, "offload"},
+                          std::pair{time.launches, "the host's launches"},
+                          std::pair{time.compute * (1 - estimate.balance), "uneven work"}};
+  return std::ranges::max(losses, {}, [](const auto& loss) { return loss.first; }).second;
+}
+
+Json estimate_json(const asr::Estimate& estimate) {
+  const zero::StepTime& time = estimate.time;
+  Json figures = estimate.state.to_json();
+  figures.update(
+      {{"peak_memory_bytes", estimate.peak()},
+       {"buffer_bytes", estimate.state.buffers},
+       {"activation_bytes", estimate.activations},
+       {"decoding_bytes", estimate.decoding},
+       {"program_bytes", estimate.program},
+       {"loading_bytes", estimate.loading},
+       {"gpu_library_bytes", estimate.gpu_libraries},
+       {"bytes_sent_per_step", estimate.state.sent(estimate.rounds)},
+       {"bytes_between_hosts_per_step", estimate.state.sent_between_hosts(estimate.rounds)},
+       {"flop_per_step", estimate.flop},
+       {"step_seconds", time.total()},
+       {"seconds_by_cause",
+        {{"compute", time.compute},
+         {"launches", time.launches},
+         {"within_host", time.within_host},
+         {"between_hosts", time.between_hosts},
+         {"offload", time.offload}}},
+       {"efficiency", estimate.efficiency()},
+       {"limited_by", limit_of(estimate)}});
+  for (const zero::Level& level : estimate.levels) figures["ranks_by_level"].push_back(level.size);
+  return figures;
+}
+
+Json plan_json(const asr::MemoryPlan& plan) {
+  Json figures{{"fits", plan.fits}, {"peak_memory_bytes", plan.estimate.peak()}};
+  if (plan.fits)
+    figures.update({{"settings", plan.overrides}, {"step_seconds", plan.estimate.time.total()}});
+  return figures;
 }
 
 using Cell = std::function<std::string(const asr::Estimate&)>;
@@ -24,7 +86,7 @@ void print_row(const std::vector<asr::Estimate>& stages, const char* name, const
 void print_memory(const std::vector<asr::Estimate>& stages, bool has_hosts) {
   const auto row = [&](const char* name,
                        const std::function<int64_t(const asr::Estimate&)>& bytes) {
-    print_row(stages, name, [&](const asr::Estimate& each) { return size(bytes(each)); });
+    print_row(stages, name, [&](const asr::Estimate& each) { return log::bytes(bytes(each)); });
   };
   row("parameters", [](const auto& each) { return each.state.device.parameters; });
   row("gradients", [](const auto& each) { return each.state.device.gradients; });
@@ -62,7 +124,7 @@ void print_stages(const std::vector<asr::Estimate>& stages, const asr::RunConfig
   fmt::print("\n");
   print_memory(stages, /*has_hosts=*/estimator.hardware().placement.hosts > 1);
   print_time(stages, estimator.steps());
-  fmt::print("* as configured, which is limited by {}\n\n", asr::limit_of(stages[configured]));
+  fmt::print("* as configured, which is limited by {}\n\n", limit_of(stages[configured]));
   fmt::print("Times are estimates{}, without validation and saving. {}\n",
              estimator.hardware().cuda ? " that no GPU has checked" : "",
              config.rates == comm::Rates()
@@ -70,138 +132,74 @@ void print_stages(const std::vector<asr::Estimate>& stages, const asr::RunConfig
                  : "They follow [rates], and assume typical values for any that it lacks.");
 }
 
-void print_fit(const asr::MemoryPlan& fit, int64_t memory, const std::string& advice) {
-  const std::string peak = size(fit.estimate.peak());
-  if (!fit.fits) {
-    fmt::print("\nNothing fits in {}: the least is {}. {}.\n", size(memory), peak,
-               advice.empty() ? "Try LoRA or more ranks" : advice);
+void print_plan_for(const asr::MemoryPlan& plan, int64_t memory, const std::string& advice) {
+  const std::string peak = log::bytes(plan.estimate.peak());
+  if (!plan.fits) {
+    fmt::print("\nNothing fits in {} with room to spare: the least is {}. {}.\n",
+               log::bytes(memory), peak, advice.empty() ? "Try LoRA or more ranks" : advice);
     return;
   }
-  if (fit.settings.empty()) {
-    fmt::print("\nThe config fits in {} as it is, with {}.\n", size(memory), peak);
+  if (plan.overrides.empty()) {
+    fmt::print("\nThe config fits in {} as it is, with {}.\n", log::bytes(memory), peak);
   } else {
-    fmt::print("\nTo fit in {}, with {}, add: {}\n", size(memory), peak,
-               fmt::join(fit.settings, " "));
+    fmt::print("\nTo fit in {}, with {}, add: {}\n", log::bytes(memory), peak,
+               fmt::join(plan.overrides, " "));
   }
   if (!advice.empty()) fmt::print("{}.\n", advice);
 }
 
-bool sees_gpu() {
-  std::string reason;
-  return device::cuda::count(reason) > 0;
-}
-
-/// `device = "cuda"` plans for a GPU on a machine that has none.
-bool plans_for_gpu(device::Kind kind) {
-  return kind == device::Kind::cuda || (kind == device::Kind::automatic && sees_gpu());
-}
-
-comm::Placement placement_for(const Arguments& arguments, bool cuda) {
-  constexpr int kUsualGpusPerHost = 8;
-  int hosts = arguments.hosts;
-  const bool fills_hosts = cuda && arguments.ranks % kUsualGpusPerHost == 0;
-  if (hosts == 0) hosts = fills_hosts ? arguments.ranks / kUsualGpusPerHost : 1;
-  if (arguments.ranks % hosts != 0)
-    throw InputError("--hosts {} does not divide --ranks {}, which counts those of all hosts",
-                     hosts, arguments.ranks);
-  return {arguments.ranks, hosts};
-}
-
-/// This machine's, unless it has none that a run could use, as a login node may not.
-std::optional<asr::Hardware> own_gpu() {
-  if (!sees_gpu()) return std::nullopt;
-  try {
-    return asr::Hardware::of(*device::cuda::open(/*index=*/0));
-  } catch (const InputError&) {
-    return std::nullopt;
-  }
-}
-
-/// A CPU is taken to be like this machine's, and so is a GPU if it has one, but for --memory. An
-/// unseen GPU is a recent one, on a host with twice the memory of its GPUs.
-asr::Hardware hardware_for(const Arguments& arguments, const asr::RunConfig& config, bool cuda) {
-  constexpr int64_t kUsualGpuMemory = int64_t{80} << 30;
-  const comm::Placement placement = placement_for(arguments, cuda);
-  const int64_t own_host_memory = device::host_memory_limit_bytes() / placement.ranks_per_host();
-  asr::Hardware hardware{.memory = own_host_memory, .host_memory = own_host_memory};
-  if (cuda) {
-    const std::optional<asr::Hardware> own = own_gpu();
-    hardware = own.value_or(asr::Hardware{.cuda = true, .memory = kUsualGpuMemory});
-    if (arguments.memory > 0) hardware.memory = arguments.memory;
-    hardware.host_memory = own ? own_host_memory : 2 * hardware.memory;
-  }
-  hardware.placement = placement;
-  hardware.budget = config.budget_bytes();
-  return hardware;
-}
-
-/// For --memory. A config that fits stays as it is, and any of another's keys may change.
-/// `chosen` is what its train.memory makes of it, if it has that key.
-asr::MemoryPlan fit_in(int64_t memory, const asr::RunConfig& config,
-                       const std::optional<asr::MemoryPlan>& chosen,
-                       const asr::Estimator& estimator) {
-  const asr::Estimate estimate = chosen ? chosen->estimate : estimator(config);
-  if (estimate.peak() <= memory) return {.fits = true, .estimate = estimate};
-  return asr::fastest_fit(config, estimator, memory, /*fixed=*/{});
-}
-
-}  // namespace
-
-int plan(const Arguments& arguments, comm::Job& job) {
-  asr::RunConfig config;
-  Settings settings;
-  config.read(settings, arguments.subject, arguments.overrides, arguments.ranks);
-  config.architecture.shapes_only = true;
-  const bool cuda = plans_for_gpu(config.runtime.device);
-  const asr::Hardware hardware = hardware_for(arguments, config, cuda);
-  const auto llm = asr::build_model(config, settings, hardware, job);
-  const asr::RunData data(config, *llm, job);
+int run_plan(const PlanOptions& options, comm::Job& job) {
+  asr::BoundConfig given =
+      asr::read_run_config(options.config.file, options.config.overrides, options.size.ranks);
+  given.config.architecture.shapes_only = true;
+  const asr::Hardware hardware = asr::assume_hardware(options.size, given.config);
+  const asr::OpenRun run(given, hardware, job);
   if (!job.leads()) return 0;
-
-  const data::Corpus& corpus = data.train.corpus;
-  const asr::ExampleMaker examples(config, *llm, corpus);
-  const asr::Estimator estimator(config, *llm, examples, corpus, data.valid, hardware);
-  std::optional<asr::MemoryPlan> chosen;
-  if (config.memory) chosen = asr::fit_to_budget(config, settings, estimator);
-  std::optional<asr::MemoryPlan> fit;
-  std::string advice;
-  if (arguments.memory > 0) {
-    fit = fit_in(arguments.memory, config, chosen, estimator);
-    advice = asr::lossy_advice(config, *llm, estimator, arguments.memory, /*fixed=*/{}, *fit);
-  }
-  if (chosen) {
-    for (const std::string& assignment : chosen->settings) settings.read_override(assignment);
-  }
-  config.decode.batch_size = asr::validation_batch_size(config, settings, estimator);
-  const std::vector<asr::Estimate> stages = asr::estimate_stages(config, estimator);
-
-  const char* const device = cuda ? "cuda" : "cpu";
-  const std::string precision = settings.to_json().at("train.precision");
-  if (arguments.json) {
-    const asr::Estimate& own = stages[config.train.zero.stage];
-    Json result = asr::to_json(own);
-    result.update({{"ranks", arguments.ranks},
+  const asr::Planner planner(run, hardware);
+  const asr::Estimator& estimator = planner.estimator();
+  const asr::MemoryPlan chosen = planner.plan();
+  const asr::RunConfig& config = chosen.config;
+  const std::vector<asr::Estimate> stages = planner.estimate_stages(config);
+  const int64_t memory = options.size.memory;
+  const char* const device = hardware.cuda ? "cuda" : "cpu";
+  const std::string precision = run.bound.settings.to_json().at("train.precision");
+  if (options.json) {
+    const double step_seconds = chosen.estimate.time.total();
+    Json result = estimate_json(chosen.estimate);
+    result.update({{"ranks", hardware.placement.ranks},
                    {"hosts", hardware.placement.hosts},
                    {"device", device},
                    {"precision", precision},
                    {"steps", estimator.steps()},
-                   {"run_seconds", static_cast<double>(estimator.steps()) * own.time.total()}});
-    for (const asr::Estimate& each : stages) result["stages"].push_back(asr::to_json(each));
-    if (chosen) result["chosen"] = asr::to_json(*chosen);
-    if (fit) result["fit"] = asr::to_json(*fit);
+                   {"run_seconds", static_cast<double>(estimator.steps()) * step_seconds}});
+    for (const asr::Estimate& each : stages) result["stages"].push_back(estimate_json(each));
+    if (config.memory) result["chosen"] = plan_json(chosen);
+    if (memory > 0) result["fit"] = plan_json(planner.plan_for(memory));
     fmt::print("{}\n", dump_json(result));
     return 0;
   }
-  fmt::print("ranks: {}, device: {}, hosts: {}, precision: {}\n", arguments.ranks, device,
+  fmt::print("ranks: {}, device: {}, hosts: {}, precision: {}\n", hardware.placement.ranks, device,
              hardware.placement.hosts, precision);
-  if (chosen && !chosen->fits) fmt::print("Nothing fits in train.memory; this takes the least.\n");
-  if (chosen && !chosen->settings.empty())
-    fmt::print("train.memory chooses {}\n", fmt::join(chosen->settings, " "));
+  if (config.memory && !chosen.fits)
+    fmt::print("Nothing fits in train.memory; this takes the least.\n");
+  if (!chosen.overrides.empty())
+    fmt::print("train.memory chooses {}\n", fmt::join(chosen.overrides, " "));
   print_stages(stages, config, estimator);
-  if (fit) print_fit(*fit, arguments.memory, advice);
-  if (fit && fit->fits && chosen && chosen->estimate.peak() > arguments.memory)
+  if (memory == 0) return 0;
+  const asr::MemoryPlan within = planner.plan_for(memory);
+  print_plan_for(within, memory, planner.lossy_advice(within, /*fixed=*/{}));
+  if (config.memory && !within.overrides.empty() && planner.fits_by_budget(memory))
     fmt::print("This config has train.memory, so it is enough to give that key the size.\n");
   return 0;
+}
+
+}  // namespace
+
+Command add_plan(CLI::App& program) {
+  return add_command(program,
+                     {"plan", "Estimate a run's memory, traffic and time at each stage",
+                      "shardvox plan run.toml --ranks 8 --memory 24GiB device=cuda"},
+                     run_plan);
 }
 
 }  // namespace shardvox::cli

@@ -1,25 +1,38 @@
-#include "tools/cli/commands.h"
-#include "workflows/setup/open_model.h"
-#include "workflows/setup/run_data.h"
+#include "tools/cli/options.h"
+#include "workflows/setup/preparation.h"
 
 namespace shardvox::cli {
+namespace {
 
-int prepare(const Arguments& arguments, comm::Job& job) {
-  asr::RunConfig config;
-  Settings settings;
-  config.read(settings, arguments.subject, arguments.overrides, /*ranks=*/0);
-  data::IndexConfig& index = config.data.read.index;
-  index.rebuild = arguments.rebuild;
-  // Only these can be stale, and a job that needs one makes it again.
-  if (index.rebuild && job.leads()) fs::remove_all(index.audio_reader().command_cache());
-  const auto llm = asr::build_model(config, settings, asr::Hardware(), job);
-  for (const asr::Base& base : llm->family().bases) base.side_files();  // an export will want them
-  const asr::RunData data(config, *llm, job);
-  asr::open_acoustics(config.augmentation, config.data.read, job);
+struct PrepareOptions {
+  ConfigOperands config;
+  bool rebuild = false;
+
+  void add_to(CLI::App& command) {
+    config.add_to(command);
+    command.add_flag("--rebuild", rebuild, "Index the data, and run its commands, again");
+  }
+};
+
+int run_prepare(const PrepareOptions& options, comm::Job& job) {
+  asr::BoundConfig given =
+      asr::read_run_config(options.config.file, options.config.overrides, /*ranks=*/0);
+  data::IndexConfig& index = given.config.data.read.index;
+  index.rebuild = options.rebuild;
+  const int64_t utterances = asr::prepare_run(given, job);
   if (job.leads())
-    fmt::print("The model is ready, and {} training utterances are indexed in {}\n",
-               data.train.corpus.size(), index.root().string());
+    fmt::print("The model is ready, and {} training utterances are indexed in {}\n", utterances,
+               index.root().string());
   return 0;
+}
+
+}  // namespace
+
+Command add_prepare(CLI::App& program) {
+  return add_command(program,
+                     {"prepare", "Download the models and index the data, with no GPU",
+                      "shardvox prepare run.toml"},
+                     run_prepare);
 }
 
 }  // namespace shardvox::cli

@@ -1,15 +1,27 @@
 #include "engine/train/trainer.h"
-#include "tools/cli/commands.h"
+#include "tools/cli/options.h"
 #include "workflows/plan/planner.h"
-#include "workflows/setup/open_model.h"
 #include "workflows/setup/output_files.h"
 #include "workflows/train/speech_task.h"
 
 namespace shardvox::cli {
 namespace {
 
-std::vector<fs::path> inputs_of(const Arguments& arguments, const asr::RunConfig& config,
-                                const asr::SpeechLlm& llm) {
+struct TrainOptions {
+  ConfigOperands config;
+  bool overwrite = false;
+  bool json = false;
+
+  void add_to(CLI::App& command) {
+    config.add_to(command);
+    add_overwrite(command, overwrite);
+    command.add_flag("--json", json, "Print the run's folder as JSON, before it starts");
+  }
+};
+
+/// The files that the run reads, and so must never replace.
+std::vector<fs::path> inputs_of(const asr::OpenRun& run, const fs::path& config_file) {
+  const asr::RunConfig& config = run.bound.config;
   std::vector<std::string> manifests;
   manifests.reserve(config.data.train.size() + config.data.valid.sets.size());
   for (const data::WeightedManifest& manifest : config.data.train)
@@ -17,36 +29,46 @@ std::vector<fs::path> inputs_of(const Arguments& arguments, const asr::RunConfig
   for (const auto& [name, manifest] : config.data.valid.sets) manifests.push_back(manifest);
   std::vector<fs::path> files = asr::files_of(manifests, config.data.read.index.manifest);
   const Location& from = config.start.from;
-  std::ranges::copy(asr::files_of_model(llm, from.is_folder() ? from.text : ""),
+  std::ranges::copy(asr::files_of_model(*run.llm, from.is_folder() ? from.text : ""),
                     std::back_inserter(files));
-  files.emplace_back(arguments.subject);
+  files.push_back(config_file);
   return files;
 }
 
-}  // namespace
-
-int train(const Arguments& arguments, comm::Job& job) {
-  asr::RunConfig config;
-  Settings settings;
-  job.read_once([&] { config.read(settings, arguments.subject, arguments.overrides, job.size()); });
+int run_train(const TrainOptions& options, comm::Job& job) {
+  std::optional<asr::BoundConfig> given;
+  job.read_once([&] {
+    given.emplace(asr::read_run_config(options.config.file, options.config.overrides, job.size()));
+  });
+  const asr::RunConfig& config = given->config;
   asr::named_output("train", "train.trace", config.train.trace);
   job.set_timeout(config.train.timeout_seconds);
   std::map<std::string, std::string> values;
-  for (const Settings::Key& key : settings.keys()) values[key.name] = dump_json(key.write());
+  for (const Settings::Key& key : given->settings.keys()) values[key.name] = dump_json(key.write());
   job.require_same(values);
-  if (arguments.json && job.leads()) {
+  if (options.json && job.leads()) {
     fmt::print("{}\n", dump_json({{"output_dir", config.train.output_dir.string()}}));
     std::fflush(stdout);
   }
 
   comm::Runtime runtime(job, config.runtime);
   const asr::Hardware hardware = asr::Hardware::of(runtime);
-  const auto llm = asr::build_model(config, settings, hardware, job);
-  asr::SpeechTask task(config, *llm, runtime);
-  config.train.overwrite = arguments.overwrite;
-  if (job.leads()) config.train.inputs = inputs_of(arguments, config, *llm);
-  asr::plan_run(config, settings, *llm, task, hardware, job);
-  return train::train(config.train, settings, task, runtime);
+  asr::OpenRun run(*given, hardware, job);
+  const asr::BoundConfig planned = asr::plan_run(run, hardware, job);
+  asr::SpeechTask task(planned.config, run, runtime);
+  train::Config training = planned.config.train;
+  training.overwrite = options.overwrite;
+  if (job.leads()) training.inputs = inputs_of(run, options.config.file);
+  return train::train(training, planned.settings, task, runtime);
+}
+
+}  // namespace
+
+Command add_train(CLI::App& program) {
+  return add_command(program,
+                     {"train", "Train a model, or resume training it",
+                      "mpirun -n 2 shardvox train run.toml zero.stage=3 output_dir=runs/first"},
+                     run_train);
 }
 
 }  // namespace shardvox::cli

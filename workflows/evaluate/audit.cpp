@@ -23,18 +23,19 @@ Audit audit_manifest(Recogniser& recogniser, const fs::path& manifest) {
   Audit audit{.utterances = corpus.all()};
   std::vector<Hypothesis> hypotheses = recogniser.fitted_to_device(transcriber, audit.utterances)(
       audit.utterances, recogniser.engine(), recogniser.runtime());
-  for (std::size_t place = 0; place < hypotheses.size(); ++place) {
-    const data::Utterance& utterance = audit.utterances[place];
-    Hypothesis& heard = hypotheses[place];
+  for (std::size_t index = 0; index < hypotheses.size(); ++index) {
+    const data::Utterance& utterance = audit.utterances[index];
+    Hypothesis& hypothesis = hypotheses[index];
     heartbeat();
-    if (!heard.problem.empty()) {
-      log::warn("not ranked: {}", printable(utterance.where() + ": " + heard.problem));
+    if (!hypothesis.problem.empty()) {
+      log::warn("not ranked: {}", printable(utterance.where() + ": " + hypothesis.problem));
       continue;
     }
     const data::Cleanup& normalize = transcriber.config.normalize;
-    const data::Suspicion suspicion = data::suspect_label(
-        normalize(utterance.text), normalize(heard.text), heard.label_loss, heard.cut);
-    audit.ranked.push_back({place, std::move(heard), suspicion});
+    const data::Suspicion suspicion =
+        data::suspect_label(normalize(utterance.text), normalize(hypothesis.text),
+                            hypothesis.label_loss, hypothesis.cut);
+    audit.ranked.push_back({index, std::move(hypothesis), suspicion});
   }
   std::ranges::stable_sort(audit.ranked, std::greater{},
                            [](const Audited& each) { return each.suspicion.score; });

@@ -6,14 +6,14 @@
 namespace shardvox::asr {
 
 struct Audited {
-  std::size_t place;  ///< among Audit::utterances
+  std::size_t index;  ///< among Audit::utterances
   Hypothesis hypothesis;
   data::Suspicion suspicion;
 };
 
 struct Audit {
-  std::vector<data::Utterance> utterances;  ///< those that the manifest gives without a fault
-  std::vector<Audited> ranked;              ///< those that the model could take, most suspect first
+  std::vector<data::Utterance> utterances;  ///< of the manifest, without the faulty ones
+  std::vector<Audited> ranked;  ///< most suspect first, without any that the model refused
 };
 
 /// Ranks a manifest's utterances by how likely each label is wrong, and logs those that it cannot.

@@ -1,7 +1,6 @@
 #include "workflows/evaluate/evaluate.h"
 
-#include "engine/base/heartbeat.h"
-#include "workflows/setup/data_sets.h"
+#include "workflows/evaluate/scores.h"
 
 namespace shardvox::asr {
 namespace {
@@ -43,30 +42,11 @@ void transcribe_all(std::vector<OpenSet>& sets, const EvaluationRequest& request
       if (request.withhold_hotwords) utterance.hotwords.clear();
     }
     std::vector<Hypothesis>& all = open.hypotheses.emplace_back(given.size());
-    journal.transcribe(model, transcriber, given,
-                       [&](std::size_t place, Hypothesis heard) { all[place] = std::move(heard); });
+    journal.transcribe(model, transcriber, given, [&](std::size_t index, Hypothesis hypothesis) {
+      all[index] = std::move(hypothesis);
+    });
   }
   model.unload();
-}
-
-/// An utterance that either model could not take is scored for neither.
-data::Evaluation score(OpenSet& open, const data::Cleanup& normalize) {
-  data::Evaluation evaluation{.normalize = normalize};
-  for (std::size_t i = 0; i < open.utterances.size(); ++i) {
-    heartbeat();
-    const data::Utterance& utterance = open.utterances[i];
-    const Hypothesis& own = open.hypotheses.front()[i];
-    const Hypothesis& other = open.hypotheses.back()[i];
-    if (const std::string& problem = own.problem.empty() ? other.problem : own.problem;
-        !problem.empty()) {
-      open.set.skip({utterance.key, utterance.where(), problem}, open.skipped);
-      continue;
-    }
-    evaluation.rows.emplace_back(utterance, own.text, own.confidence, normalize);
-    if (open.hypotheses.size() > 1)
-      evaluation.other_rows.emplace_back(utterance, other.text, other.confidence, normalize);
-  }
-  return evaluation;
 }
 
 }  // namespace
@@ -91,10 +71,13 @@ std::vector<EvaluatedSet> evaluate(const EvaluationRequest& request, Recogniser&
 
   std::vector<EvaluatedSet> results;
   for (std::size_t i = 0; i < sets.size(); ++i) {
-    data::Evaluation evaluation = score(sets[i], model.transcriber().config.normalize);
+    OpenSet& open = sets[i];
+    data::Evaluation evaluation =
+        score_hypotheses(open.set, open.utterances, open.hypotheses,
+                         model.transcriber().config.normalize, open.skipped);
     evaluation.manifest = request.manifests[i];
     evaluation.hotwords = request.hotwords;
-    results.push_back({std::move(evaluation), std::move(sets[i].skipped)});
+    results.push_back({std::move(evaluation), std::move(open.skipped)});
   }
   return results;
 }

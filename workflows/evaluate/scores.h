@@ -1,29 +1,19 @@
+// Transcripts against their references, for validation and for `eval`.
 #pragma once
 
-#include "data/scoring/scored.h"
+#include "data/scoring/evaluation.h"
 #include "workflows/setup/data_sets.h"
 #include "workflows/transcribe/transcription.h"
 
 namespace shardvox::asr {
 
-/// A set's transcripts against its references.
-class Scores {
- public:
-  /// Decodes the set, and gives bad utterances to `skipped`. All ranks must call.
-  Scores(const DataSet& set, const Transcriber& transcriber, data::SkipList& skipped,
-         zero::Engine& engine, comm::Runtime& runtime);
+/// Scores the `utterances` of `set`. `by_model` has the hypotheses of one model, or of two that are
+/// compared. An utterance that either could not take is scored for neither, and goes to `skipped`.
+data::Evaluation score_hypotheses(const DataSet& set,
+                                  const std::vector<data::Utterance>& utterances,
+                                  const std::vector<std::vector<Hypothesis>>& by_model,
+                                  const data::Cleanup& normalize, data::SkipList& skipped);
 
-  const data::ErrorCounts& counts() const { return counts_; }
-  /// A Markdown table of those with the most word errors.
-  std::string worst(std::size_t count) const;
-
-  /// Logs the first few, each beside its reference.
-  void log_first(std::size_t count) const;
-  const std::vector<data::Scored>& rows() const { return rows_; }
-
- private:
-  std::vector<data::Scored> rows_;
-  data::ErrorCounts counts_;
-};
+data::ErrorCounts total_errors(const std::vector<data::Scored>& rows);
 
 }  // namespace shardvox::asr

@@ -124,25 +124,6 @@ std::string scores_section(const Json& history) {
 
 }  // namespace
 
-Json settings_for_card(RunConfig config) {
-  const auto values_of = [](RunConfig& each) {
-    Settings settings;
-    each.describe(settings);
-    return settings.to_json_without({Effect::none, Effect::input});
-  };
-  RunConfig plain;
-  const Json defaults = values_of(plain);
-  const Json values = values_of(config);
-  Json shown = Json::object();
-  for (const auto& item : values.items()) {
-    const bool has_path =
-        dump_json(item.value()).find('/') != std::string::npos || item.key() == "score.spellings";
-    if (!has_path && item.value() != defaults.value(item.key(), Json()))
-      shown[item.key()] = item.value();
-  }
-  return shown;
-}
-
 Json scores_in_run(const fs::path& model, const Json& history, const data::IndexConfig& config) {
   const Json all = all_scores_in_run(model);
   if (all.empty()) return Json::object();

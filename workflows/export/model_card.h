@@ -4,10 +4,6 @@
 
 namespace shardvox::asr {
 
-/// The settings that shape a run's result and differ from their defaults. No path is among them,
-/// since a card is made to be published.
-Json settings_for_card(RunConfig config);
-
 /// The validation scores of `model` as "after", and those at its run's start as "before", by set.
 /// It has none if it is an average, or a final/ that has left its run's folder. A set that may
 /// share speech with the training data is left out.

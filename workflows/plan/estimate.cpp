@@ -40,8 +40,8 @@ std::vector<double> busiest_costs(const TeamStep& step, const RunConfig& config)
   std::vector costs(walks_once ? 1 : plan.size(), std::vector<double>(step.ranks));
   for (std::size_t round = 0; round < plan.size(); ++round) {
     for (int rank = 0; rank < step.ranks; ++rank) {
-      for (const int64_t place : plan[round][rank])
-        costs[walks_once ? 0 : round][rank] += step.loads[place].cost;
+      for (const int64_t index : plan[round][rank])
+        costs[walks_once ? 0 : round][rank] += step.loads[index].cost;
     }
   }
   std::vector<double> busiest;
@@ -72,21 +72,20 @@ double uncached_share(const Estimate& estimate, const zero::Partition& partition
 
 }  // namespace
 
-Estimator::Estimator(const RunConfig& config, const SpeechLlm& llm, const ExampleMaker& examples,
-                     const data::Corpus& corpus, const std::vector<DataSet>& valid,
-                     Hardware hardware)
-    : llm_(llm),
+Estimator::Estimator(const OpenRun& run, Hardware hardware)
+    : llm_(*run.llm),
       hardware_(hardware),
-      samples_(config, llm, examples, corpus, valid, hardware.placement.ranks),
-      row_groups_(
-          plan_row_groups(config, corpus, valid, samples_.steps, hardware.placement.ranks)) {
+      samples_(run, hardware.placement.ranks),
+      row_groups_(plan_row_groups(run.bound.config, run.data.train.corpus, run.data.valid,
+                                  samples_.steps, hardware.placement.ranks)) {
+  const RunConfig& config = run.bound.config;
   if (!config.decode_validation) return;
   DecodeConfig largest = config.decode;
   if (hardware.cuda) largest.batch_size = std::max(largest.batch_size, kLargestGpuBatch);
   // A GPU's batch is chosen by this, so it must hold however the ranks share out the utterances.
   const int ranks = hardware.cuda ? 1 : hardware.placement.ranks;
-  for (const DataSet& set : valid)
-    longest_decoded_.push_back(longest_examples(set.corpus.all(), llm, largest, ranks));
+  for (const DataSet& set : run.data.valid)
+    longest_decoded_.push_back(longest_examples(set.corpus.all(), llm_, largest, ranks));
 }
 
 double Estimator::seconds_per_rank() const {
@@ -113,7 +112,7 @@ double Estimator::seconds_to_fill_a_gpu(const Estimate& estimate) const {
 
 data::Load Estimator::MicroBatches::load() const {
   std::vector<data::Load> own;
-  for (const int64_t place : places | std::views::join) own.push_back(step->loads[place]);
+  for (const int64_t index : indices | std::views::join) own.push_back(step->loads[index]);
   return sum_of(own);
 }
 
@@ -125,9 +124,9 @@ Estimator::Extremes Estimator::extremes_of(const std::vector<TeamStep>& steps,
     const data::Load load = together.load();
     if (load.cost > found.most_work.load().cost) found.most_work = together;
     if (load.seconds > found.most_audio.load().seconds) found.most_audio = together;
-    for (const int64_t place : together.places | std::views::join) {
-      if (together.step->loads[place].seconds <= longest) continue;
-      longest = together.step->loads[place].seconds;
+    for (const int64_t index : together.indices | std::views::join) {
+      if (together.step->loads[index].seconds <= longest) continue;
+      longest = together.step->loads[index].seconds;
       found.with_longest = together;
     }
   };
@@ -139,7 +138,7 @@ Estimator::Extremes Estimator::extremes_of(const std::vector<TeamStep>& steps,
     for (int rank = 0; rank < step.ranks; ++rank) {
       MicroBatches all_rounds{&step};
       for (const auto& round : plan) {
-        all_rounds.places.push_back(round[rank]);
+        all_rounds.indices.push_back(round[rank]);
         if (!unit_major) consider({&step, {round[rank]}});
       }
       if (unit_major) consider(all_rounds);
@@ -158,10 +157,10 @@ const zero::RehearsedRound& Estimator::rehearse(const MicroBatches& together,
   if (const auto found = rehearsed_.find(key); found != rehearsed_.end()) return found->second;
 
   std::vector<std::unique_ptr<nn::Batch>> batches;
-  for (const std::vector<int64_t>& places : together.places) {
+  for (const std::vector<int64_t>& indices : together.indices) {
     std::vector<Example> examples;
-    examples.reserve(places.size());
-    for (const int64_t place : places) examples.push_back(together.step->examples[place]);
+    examples.reserve(indices.size());
+    for (const int64_t index : indices) examples.push_back(together.step->examples[index]);
     if (!examples.empty()) batches.push_back(llm_.collate(examples, at::kMeta));
   }
   return rehearsed_[key] = zero::rehearse_round(llm_.model(), partition, batches, train);
@@ -176,8 +175,8 @@ int64_t Estimator::activation_bytes(const Extremes& extremes, const zero::Partit
 
 int64_t Estimator::feature_bytes(const MicroBatches& batches) const {
   int64_t elements = 0;
-  for (const int64_t place : batches.places | std::views::join)
-    elements += element_count(llm_.feature_shape(batches.step->examples[place]));
+  for (const int64_t index : batches.indices | std::views::join)
+    elements += element_count(llm_.feature_shape(batches.step->examples[index]));
   return elements * int64_t{sizeof(float)};
 }
 
@@ -187,8 +186,7 @@ void Estimator::add_decoding(const RunConfig& config, const zero::Partition& par
   if (working == 0)
     working = measure_decoding_peak(longest_decoded_, llm_, config.decode, partition);
   estimate.decoding = working + estimate.state.gathered_inference_buffers;
-  const bool fits =
-      estimate.peak() <= std::max(hardware_.usable_memory(), estimate.training_peak());
+  const bool fits = estimate.peak() <= std::max(usable_memory(config), estimate.training_peak());
   estimate.gathers_once = config.gather_for_validation.value_or(fits);
   if (!estimate.gathers_once) estimate.decoding = working + estimate.state.inference_buffers;
 }

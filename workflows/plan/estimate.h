@@ -21,7 +21,7 @@ struct Estimate {
 
   /// What valid.decode takes in place of the activations and the pooled buffers.
   int64_t decoding = 0;
-  bool gathers_once = false;  ///< for that
+  bool gathers_once = false;  ///< the whole model, to decode
 
   std::vector<zero::Level> levels;
   zero::StepTime time;
@@ -44,34 +44,37 @@ struct Estimate {
 /// running the model on tensors without data, so no engine may be running it meanwhile.
 class Estimator {
  public:
-  /// `llm` must outlive it.
-  Estimator(const RunConfig& config, const SpeechLlm& llm, const ExampleMaker& examples,
-            const data::Corpus& corpus, const std::vector<DataSet>& valid, Hardware hardware);
+  /// `run` must outlive it.
+  Estimator(const OpenRun& run, Hardware hardware);
 
-  /// `config` may differ from the first in keys that only decide speed and memory.
+  /// `config` may differ from the run's in keys that only decide speed and memory.
   Estimate operator()(const RunConfig& config) const;
 
   const Hardware& hardware() const { return hardware_; }
+  /// What the estimate of a config may come to, under its train.memory.
+  int64_t usable_memory(const RunConfig& config) const {
+    return hardware_.usable_memory(config.budget_bytes());
+  }
   int64_t steps() const { return samples_.steps; }
   /// The most that the estimates let a rank's cache hold of the speech's row groups.
   int64_t row_groups_held() const { return row_groups_.held; }
   /// The audio that a rank holds at once with no limit on a micro-batch.
   double seconds_per_rank() const;
-  /// That of the longest example.
+  /// The audio of the longest example.
   double longest_seconds() const;
   /// The audio in a micro-batch below which a GPU probably waits for the host.
   double seconds_to_fill_a_gpu(const Estimate& estimate) const;
 
  private:
-  /// Examples by their step and their places in it.
+  /// Examples by their step and their indices in it.
   struct MicroBatches {
     const TeamStep* step = nullptr;
-    std::vector<std::vector<int64_t>> places;
+    std::vector<std::vector<int64_t>> indices;
 
     data::Load load() const;
     auto operator<=>(const MicroBatches&) const = default;
   };
-  /// Of some steps' micro-batches.
+  /// The extremes among some steps' micro-batches.
   struct Extremes {
     MicroBatches most_work;
     MicroBatches most_audio;
@@ -99,11 +102,11 @@ class Estimator {
   /// The longest utterances that rank 0 decodes, of each validation set.
   std::vector<std::vector<Example>> longest_decoded_;
 
-  /// By what was rehearsed, which units were recomputed, and the type.
+  /// Rehearsals, by their examples, which units were recomputed, and the type.
   mutable std::map<std::tuple<MicroBatches, std::vector<bool>, at::ScalarType>,
                    zero::RehearsedRound>
       rehearsed_;
-  /// By decode.batch_size and the type.
+  /// The peaks of decoding, by decode.batch_size and the type.
   mutable std::map<std::pair<int64_t, at::ScalarType>, int64_t> decoding_bytes_;
 };
 

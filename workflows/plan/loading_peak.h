@@ -6,17 +6,18 @@
 
 namespace shardvox::asr {
 
-/// For audio in Parquet or Arrow files, whose row groups are read whole.
+/// The memory for audio in Parquet or Arrow files, whose row groups are read whole.
 struct RowGroupPlan {
-  int64_t held = 0;   ///< of the speech, so that the run's order reads each about once
-  int64_t bytes = 0;  ///< of those, of the noise's and the rooms', and of decoding one more
+  int64_t held = 0;  ///< of the speech, so that the run's order reads each about once
+  int64_t bytes =
+      0;  ///< of the held groups, of the noise's and the rooms', and of decoding one more
 };
 
-/// For the first `steps` of a run.
+/// Plans for the first `steps` of a run.
 RowGroupPlan plan_row_groups(const RunConfig& config, const data::Corpus& corpus,
                              const std::vector<DataSet>& valid, int64_t steps, int ranks);
 
-/// What all workers take to augment examples of up to that length.
+/// What all workers take to augment examples of up to `longest_seconds`.
 int64_t augmentation_bytes(const RunConfig& config, double longest_seconds);
 
 }  // namespace shardvox::asr

@@ -10,42 +10,21 @@ constexpr double kMustBeFasterBy = 1.01;
 // Recomputation adds at least this much, so it cannot help a run that has lost less.
 constexpr double kLeastCostOfRecomputing = 1.2;
 
-struct Trial {
-  RunConfig config;
-  Estimate estimate;
-
-  double seconds() const { return estimate.time.total(); }
-};
-
-/// What `after` changes, as it would be typed.
-std::vector<std::string> overrides_between(const RunConfig& before, const RunConfig& after) {
-  const Json old_values = shardvox::write_setting(before);
-  const Json new_values = shardvox::write_setting(after);
-  std::vector<std::string> overrides;
-  for (const auto& item : new_values.items()) {
-    const Json& value = item.value();
-    if (old_values.contains(item.key()) && old_values.at(item.key()) == value) continue;
-    overrides.push_back(item.key() + "=" +
-                        (value.is_string() ? value.get<std::string>() : dump_json(value)));
-  }
-  return overrides;
-}
-
-class FitSearch {
+class PlanSearch {
  public:
-  FitSearch(const Estimator& estimator, int64_t memory, const std::set<std::string>& fixed)
+  PlanSearch(const Estimator& estimator, int64_t memory, const std::set<std::string>& fixed)
       : estimator_(estimator), memory_(memory), fixed_(fixed) {}
 
-  /// The fastest that fits, or else the smallest.
-  Trial run(const RunConfig& config) {
+  /// The fastest plan that fits, or else the smallest.
+  MemoryPlan run(const RunConfig& config) {
     for (const RunConfig& each : recomputations(config)) {
-      if (fastest_ && fastest_->seconds() < kLeastCostOfRecomputing * unbounded_seconds_) break;
+      if (fastest_ &&
+          fastest_->estimate.time.total() < kLeastCostOfRecomputing * unbounded_seconds_)
+        break;
       try_micro_batches(each);
     }
     return fastest_ ? *fastest_ : smallest_.value();
   }
-
-  bool found_one() const { return fastest_.has_value(); }
 
  private:
   template <class T>
@@ -77,11 +56,12 @@ class FitSearch {
     constexpr double kSlack = 1.1;
     const double longest = std::ceil(estimator_.longest_seconds());
     std::vector<double> limits{0};
-    for (int rounds = 2; limits.back() != longest;
-         rounds = std::max(rounds + 1, static_cast<int>(rounds * kGrowth))) {
+    int rounds = 2;
+    do {
       const double even_share = estimator_.seconds_per_rank() / rounds;
       limits.push_back(std::max(longest, std::ceil(kSlack * even_share)));
-    }
+      rounds = std::max(rounds + 1, static_cast<int>(rounds * kGrowth));
+    } while (limits.back() > longest);
     limits.push_back(kAnUtteranceEach);
     return limits;
   }
@@ -95,20 +75,20 @@ class FitSearch {
         unbounded = std::min(unbounded, consider(each));
       unbounded_seconds_ = std::min(unbounded_seconds_, unbounded);
       // Smaller micro-batches compute no faster, and only make room.
-      if (fastest_ && fastest_->seconds() <= kMustBeFasterBy * unbounded) return;
+      if (fastest_ && fastest_->estimate.time.total() <= kMustBeFasterBy * unbounded) return;
     }
   }
 
   /// The ways to shard and to offload.
   std::vector<RunConfig> placements(const RunConfig& config) const {
     const zero::Config& own = config.train.zero;
-    std::vector places{Offload::none, Offload::cpu, Offload::disk};
-    if (!estimator_.hardware().cuda) std::erase(places, Offload::cpu);
+    std::vector targets{Offload::none, Offload::cpu, Offload::disk};
+    if (!estimator_.hardware().cuda) std::erase(targets, Offload::cpu);
     std::vector<RunConfig> all;
     for (const Offload parameters :
-         choices("zero.offload_parameters", own.offload_parameters, places)) {
+         choices("zero.offload_parameters", own.offload_parameters, targets)) {
       for (const Offload optimizer :
-           choices("zero.offload_optimizer", own.offload_optimizer, places)) {
+           choices("zero.offload_optimizer", own.offload_optimizer, targets)) {
         for (const int64_t stage : choices<int64_t>("zero.stage", own.stage, {2, 1, 3})) {
           RunConfig changed = config;
           zero::Config& zero = changed.train.zero;
@@ -129,71 +109,72 @@ class FitSearch {
   }
 
   /// Training takes most of a run's time, so validation gives way first.
-  void shrink_decoding(Trial& trial) const {
+  void shrink_decoding(MemoryPlan& plan) const {
     constexpr int64_t kSmallBatch = 4;
     const bool decoding_is_the_cause =
-        trial.estimate.training_peak() <= memory_ && trial.estimate.peak() > memory_;
+        plan.estimate.training_peak() <= memory_ && plan.estimate.peak() > memory_;
     if (!decoding_is_the_cause) return;
     if (!fixed_.contains("decode.batch_size")) {
-      trial.config.decode.batch_size = std::min(trial.config.decode.batch_size, kSmallBatch);
-      trial.estimate = estimator_(trial.config);
+      plan.config.decode.batch_size = std::min(plan.config.decode.batch_size, kSmallBatch);
+      plan.estimate = estimator_(plan.config);
     }
     const bool can_stay_sharded =
-        trial.config.train.zero.shards_parameters() && !fixed_.contains("valid.gather");
-    if (fits(trial.estimate) || !can_stay_sharded) return;
-    trial.config.gather_for_validation = false;
-    trial.estimate = estimator_(trial.config);
+        plan.config.train.zero.shards_parameters() && !fixed_.contains("valid.gather");
+    if (fits(plan.estimate) || !can_stay_sharded) return;
+    plan.config.gather_for_validation = false;
+    plan.estimate = estimator_(plan.config);
   }
 
   /// Gives the spare memory to resident parameters. They free buffers, so it goes round again.
-  void fill_with_parameters(Trial& trial) const {
+  void fill_with_parameters(MemoryPlan& plan) const {
     constexpr int kPasses = 2;
     constexpr int64_t kGrain = 1 << 20;  // so that the size is a short text
-    if (!trial.config.train.zero.shards_parameters() || fixed_.contains("zero.resident_parameters"))
+    if (!plan.config.train.zero.shards_parameters() || fixed_.contains("zero.resident_parameters"))
       return;
     for (int pass = 0; pass < kPasses; ++pass) {
-      const Estimate& now = trial.estimate;
+      const Estimate& now = plan.estimate;
       // A validation that gathers every block needs no more for those that stay.
       const int64_t peak = now.gathers_once ? now.training_peak() : now.peak();
       const int64_t room = now.state.device.parameters + memory_ - peak;
-      RunConfig fuller = trial.config;
+      RunConfig fuller = plan.config;
       fuller.train.zero.resident_parameters.bytes = room / kGrain * kGrain;
       const Estimate estimate = estimator_(fuller);
       if (!fits(estimate) || estimate.state.device.parameters <= now.state.device.parameters)
         return;
-      trial = {fuller, estimate};
+      plan = {fuller, estimate};
     }
   }
 
-  /// Returns its seconds without any transfer, whether or not it fits.
+  /// Returns the config's seconds without any transfer, whether or not it fits.
   double consider(const RunConfig& config) {
-    Trial trial{config, estimator_(config)};
-    shrink_decoding(trial);
-    if (fits(trial.estimate)) {
-      fill_with_parameters(trial);
-      if (!fastest_ || kMustBeFasterBy * trial.seconds() < fastest_->seconds()) fastest_ = trial;
-    } else if (!smallest_ || trial.estimate.peak() < smallest_->estimate.peak()) {
-      smallest_ = trial;
+    MemoryPlan plan{config, estimator_(config)};
+    shrink_decoding(plan);
+    if (fits(plan.estimate)) {
+      fill_with_parameters(plan);
+      plan.fits = true;
+      if (!fastest_ ||
+          kMustBeFasterBy * plan.estimate.time.total() < fastest_->estimate.time.total())
+        fastest_ = plan;
+    } else if (!smallest_ || plan.estimate.peak() < smallest_->estimate.peak()) {
+      smallest_ = plan;
     }
-    return trial.estimate.time.compute + trial.estimate.time.launches;
+    return plan.estimate.time.compute + plan.estimate.time.launches;
   }
 
   const Estimator& estimator_;
   int64_t memory_;
   const std::set<std::string>& fixed_;
-  std::optional<Trial> fastest_;
-  std::optional<Trial> smallest_;
+  std::optional<MemoryPlan> fastest_;
+  std::optional<MemoryPlan> smallest_;
   /// No amount of memory gives less.
   double unbounded_seconds_ = std::numeric_limits<double>::infinity();
 };
 
 }  // namespace
 
-MemoryPlan fastest_fit(const RunConfig& config, const Estimator& estimator, int64_t memory,
-                       const std::set<std::string>& fixed) {
-  FitSearch search(estimator, memory, fixed);
-  const Trial chosen = search.run(config);
-  return {search.found_one(), overrides_between(config, chosen.config), chosen.estimate};
+MemoryPlan search_memory_plan(const RunConfig& config, const Estimator& estimator,
+                              const std::set<std::string>& fixed) {
+  return PlanSearch(estimator, estimator.usable_memory(config), fixed).run(config);
 }
 
 }  // namespace shardvox::asr

@@ -7,7 +7,7 @@
 
 namespace shardvox::asr {
 
-/// The keys that it may change.
+/// The keys that the search may change.
 inline constexpr std::array kSearchedKeys{"zero.stage",
                                           "zero.resident_parameters",
                                           "zero.offload_optimizer",
@@ -19,14 +19,14 @@ inline constexpr std::array kSearchedKeys{"zero.stage",
                                           "valid.gather"};
 
 struct MemoryPlan {
+  RunConfig config;  ///< with the chosen settings. If nothing fits, they take the least memory
+  Estimate estimate;
   bool fits = false;
-  /// Overrides to add to the config. If nothing fits, they are those that take the least.
-  std::vector<std::string> settings;
-  Estimate estimate;  ///< with them
+  std::vector<std::string> overrides;  ///< the chosen settings, as they would be typed
 };
 
-/// For an estimate of at most `memory` bytes on each rank. The keys in `fixed` stay as they are.
-MemoryPlan fastest_fit(const RunConfig& config, const Estimator& estimator, int64_t memory,
-                       const std::set<std::string>& fixed);
+/// The fastest plan within the config's train.memory. The keys in `fixed` stay as they are.
+MemoryPlan search_memory_plan(const RunConfig& config, const Estimator& estimator,
+                              const std::set<std::string>& fixed);
 
 }  // namespace shardvox::asr

@@ -92,8 +92,11 @@ int64_t scan_run(const RunConfig& config, const data::Corpus& corpus, HeaviestSh
 
 }  // namespace
 
-StepSamples::StepSamples(const RunConfig& config, const SpeechLlm& llm, const ExampleMaker& maker,
-                         const data::Corpus& corpus, const std::vector<DataSet>& valid, int ranks) {
+StepSamples::StepSamples(const OpenRun& run, int ranks) {
+  const RunConfig& config = run.bound.config;
+  const SpeechLlm& llm = *run.llm;
+  const ExampleMaker& maker = run.examples;
+  const data::Corpus& corpus = run.data.train.corpus;
   HeaviestShares trained(maker, ranks);
   steps = scan_run(config, corpus, trained);
   for (const Share& share : trained.shares()) {
@@ -103,7 +106,7 @@ StepSamples::StepSamples(const RunConfig& config, const SpeechLlm& llm, const Ex
   const data::Epoch first(corpus.pool(), config.data, config.seed, 0);
   typical = typical_steps(first, std::min(steps, first.size()), maker, llm, ranks);
 
-  for (const DataSet& set : valid) {
+  for (const DataSet& set : run.data.valid) {
     HeaviestShares validated(maker, ranks);
     const data::Epoch batches = set.batches_in_order(config.data);
     for (int64_t batch = 0; batch < batches.size(); ++batch) validated.consider(batches[batch]);

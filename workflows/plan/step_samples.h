@@ -1,7 +1,6 @@
 #pragma once
 
-#include "workflows/setup/data_sets.h"
-#include "workflows/train/example_maker.h"
+#include "workflows/train/open_run.h"
 
 namespace shardvox::asr {
 
@@ -9,18 +8,17 @@ namespace shardvox::asr {
 struct TeamStep {
   int ranks = 1;
   std::vector<Example> examples;
-  std::vector<data::Load> loads;  ///< of each
+  std::vector<data::Load> loads;  ///< of each example
 };
 
 /// The few steps of a run that stand for all of them.
 struct StepSamples {
-  StepSamples(const RunConfig& config, const SpeechLlm& llm, const ExampleMaker& maker,
-              const data::Corpus& corpus, const std::vector<DataSet>& valid, int ranks);
+  StepSamples(const OpenRun& run, int ranks);
 
-  /// Those with the most audio, the heaviest first, and that with the longest utterance. Each is in
-  /// the largest form that augmentation can give it.
+  /// The steps with the most audio, the heaviest first, and that with the longest utterance. Each
+  /// is in the largest form that augmentation can give it.
   std::vector<TeamStep> heaviest;
-  std::vector<TeamStep> heaviest_validated;  ///< likewise
+  std::vector<TeamStep> heaviest_validated;  ///< chosen in the same way from the validation sets
   std::vector<TeamStep> typical;
   int64_t steps = 0;  ///< of the whole run
 };

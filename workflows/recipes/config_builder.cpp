@@ -7,7 +7,7 @@
 namespace shardvox::asr {
 namespace {
 
-/// A draft is printed, so it must hold no remote with its secrets in its name.
+/// The config is printed, so it must hold no remote with its secrets in its name.
 void check_remotes(const RunConfig& config) {
   const std::string& mirror = config.train.checkpoint.mirror;
   if (!mirror.empty()) check_remote_name("checkpoint.mirror", mirror);

@@ -20,9 +20,9 @@ class ConfigBuilder {
   /// Whether the user set, or an earlier step chose, this key or any key of this table.
   bool has(std::string_view table) const { return settings_.given(table); }
 
-  /// Unless the user has set it.
+  /// Sets a key, unless the user has.
   void choose(const std::string& key, const Json& value, const std::string& comment = "");
-  /// Its keys then count as the user's. It comes before any choice.
+  /// The file's keys then count as the user's. It comes before any choice.
   void take_deepspeed_config(const JsonObject& file, const std::string& comment);
 
   /// The keys that the user set or that were chosen.

@@ -32,7 +32,8 @@ constexpr double kFlopsOfAnA100 = 312e12;
 constexpr int64_t kFewestStepsInEpoch = 50;
 constexpr double kWarmupShare = 0.08;
 
-/// Fewer for more hours of speech, and for whole weights, which learn it by heart sooner.
+/// There are fewer epochs for more hours of speech, and for whole weights, which learn it by heart
+/// sooner.
 int64_t epochs_for(double seconds, bool whole_weights) {
   constexpr double kHour = 3600;
   if (seconds < 10 * kHour && !whole_weights) return 3;
@@ -43,7 +44,7 @@ double to_two_digits(double value) {
   return std::stod(fmt::format("{:.2g}", value));
 }
 
-/// Of the user's settings, those that decide how the model is opened and heard.
+/// The user's settings that decide how the model is opened and hypothesis.
 std::vector<std::string> for_recogniser(const ConfigBuilder& builder) {
   std::vector<std::string> overrides;
   const Json values = builder.values();
@@ -70,7 +71,7 @@ std::vector<std::string> choose_composition(ConfigBuilder& builder, const std::s
   return chosen;
 }
 
-/// From all over the corpus.
+/// Utterances from all over the corpus.
 std::vector<data::Utterance> sample_of(const data::Corpus& corpus, int64_t most) {
   const int64_t count = std::min(most, corpus.size());
   std::vector<data::Utterance> sample;
@@ -157,8 +158,8 @@ void choose_language(ConfigBuilder& builder, Recogniser& recogniser, const data:
   Transcriber transcriber = recogniser.transcriber();
   transcriber.reader = builder.config().data.read.index.audio_reader();
   std::map<std::string, int64_t> votes;
-  for (const Hypothesis& heard : transcriber(clips, recogniser.engine(), recogniser.runtime()))
-    votes[heard.language] += 1;
+  for (const Hypothesis& hypothesis : transcriber(clips, recogniser.engine(), recogniser.runtime()))
+    votes[hypothesis.language] += 1;
   const auto& [language, count] =
       *std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; });
   builder.choose("data.language", language,
@@ -259,25 +260,19 @@ void choose_batches(ConfigBuilder& builder, const data::Corpus& corpus, const Ha
 }
 
 /// The run itself chooses for its hardware, so this only says whether one rank here would fit.
-void choose_memory(ConfigBuilder& builder, Hardware hardware, comm::Job& job) {
+void choose_memory(ConfigBuilder& builder, const Hardware& hardware, comm::Job& job) {
   builder.choose("train.memory", "auto",
                  "picks the fastest stage, micro-batches and offload that fit");
-  RunConfig config;
-  config.train.output_dir = "runs";  // nothing is written there
-  Settings settings;
-  config.describe(settings);
-  settings.read_table({builder.values(), "init", {}});
-  config.complete(settings);
-  config.check(/*ranks=*/0);
-  config.train.zero.shard_ranks = 0;
-  hardware.budget = config.budget_bytes();
-  const auto llm = build_model(config, settings, hardware, job);
-  const RunData data(config, *llm, job);
-  const ExampleMaker examples(config, *llm, data.train.corpus);
-  const Estimator estimator(config, *llm, examples, data.train.corpus, data.valid, hardware);
-  if (!fit_to_budget(config, settings, estimator).fits)
+  BoundConfig given;
+  given.config.train.output_dir = "runs";  // nothing is written there
+  given.settings.read_table({builder.values(), "init", {}});
+  BoundConfig for_one_rank = completed(given, /*ranks=*/0);
+  for_one_rank.config.train.zero.shard_ranks = 0;
+  const OpenRun run(for_one_rank, hardware, job);
+  const Planner planner(run, hardware);
+  if (!planner.plan().fits)
     log::warn("this will not fit in {} on one rank; see `shardvox plan`",
-              log::bytes(static_cast<double>(hardware.usable_memory())));
+              log::bytes(planner.estimator().usable_memory(run.bound.config)));
 }
 
 }  // namespace

@@ -18,12 +18,12 @@ struct DataSet {
   void skip(const data::Problem& problem, data::SkipList& skipped) const {
     skipped.add(key, std::max(split_from, corpus.totals().utterances), problem);
   }
-  /// As validation takes them.
+  /// The batches as validation takes them.
   data::Epoch batches_in_order(data::DataConfig config) const {
     config.shuffle = false;
     return {corpus.pool(), config, /*seed=*/0, /*number=*/0};
   }
-  /// With a warning, unless it is listed already.
+  /// Skips an utterance with a warning, unless it is listed already.
   void skip_aloud(const data::Problem& problem, data::SkipList& skipped) const;
 };
 
@@ -34,7 +34,8 @@ data::Corpus open_corpus(const std::string& key,
                          const data::IndexConfig& config, const data::Limits& limits,
                          comm::Job& job);
 
-/// Likewise, and it gives their bad utterances to `skipped`, and logs what is left.
+/// Opens the manifests as open_corpus() does, gives their bad utterances to `skipped`, and logs
+/// what is left.
 DataSet open_set(const std::string& key, const std::vector<data::WeightedManifest>& manifests,
                  const data::IndexConfig& config, const data::Limits& limits, const SpeechLlm& llm,
                  data::SkipList& skipped, comm::Job& job);

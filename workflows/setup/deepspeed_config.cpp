@@ -168,9 +168,9 @@ class Translator {
   }
 
   void set(const std::string& name, const Json& value, const std::string& key, const Json& result) {
-    const std::string where =
-        std::ranges::find(settings_.keys(), key, &Settings::Key::name)->given_at;
-    if (where == "command line") return note(name, value, "the command line sets " + key);
+    const Settings::Key& own = *std::ranges::find(settings_.keys(), key, &Settings::Key::name);
+    if (own.is_from_command_line) return note(name, value, "the command line sets " + key);
+    const std::string where = own.given_at;
     if (!where.empty() && current(key) != result)
       throw InputError("{}: {} means {} = {}, and {} makes it {}; remove one of them",
                        path_.string(), name, key, dump_json(result), where,
@@ -409,10 +409,6 @@ JsonObject read_deepspeed_config(const fs::path& path) {
 
 void apply_deepspeed_config(const JsonObject& config, Settings& settings) {
   Translator(config, settings).run();
-}
-
-void apply_deepspeed_config(const fs::path& path, Settings& settings) {
-  apply_deepspeed_config(read_deepspeed_config(path), settings);
 }
 
 }  // namespace shardvox::asr

@@ -38,8 +38,8 @@ int64_t Hardware::gpu_workers() const {
   return std::clamp(cores, kFewest, kMostGpuWorkers);
 }
 
-int64_t Hardware::usable_memory() const {
-  return budget > 0 ? share_of(budget, kUsableShareOfBudget)
+int64_t Hardware::usable_memory(int64_t budget) const {
+  return budget > 0 ? share_of(std::min(budget, memory), kUsableShareOfBudget)
                     : share_of(memory, kUsableShareOfDevice);
 }
 

@@ -8,13 +8,14 @@ namespace shardvox::asr {
 
 struct Lineage {
   data::SpeechRecord speech;
-  Json phases = Json::array();  ///< the "utterances", "seconds" and "settings" of each, in order
+  Json phases =
+      Json::array();  ///< the "utterances", "seconds" and "settings" of each phase, in order
   /// The histories of the models that have no record of their speech, and whose data is gone
   /// or has changed.
   std::vector<Json> unrecorded;
 };
 
-/// Of every result of Shardvox's that gives the run weights. All ranks must call.
+/// Reads the lineage of every result of Shardvox's that gives the run weights. All ranks must call.
 Lineage read_lineage(const RunConfig& config, comm::Job& job);
 
 /// Whether a Description's history counts as many utterances and seconds as the corpus has.

@@ -214,14 +214,16 @@ void prepare_decoding(const SpeechLlm& llm, DecodeConfig& config, comm::Job& job
   config.normalize.spellings = std::make_shared<const data::Spellings>(std::move(spellings));
 }
 
-std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings,
-                                       const Hardware& hardware, comm::Job& job) {
+ResolvedModel resolve_model(BoundConfig given, const Hardware& hardware, comm::Job& job) {
+  RunConfig& config = given.config;
+  Settings& settings = given.settings;
   std::optional<SavedModel> saved;
   if (!config.start.from.text.empty())
     saved = open_saved_model("model.from", config.start.from, settings, job);
   const bool learns_no_speech =
       config.augmentation.no_speech_share > 0 || config.data.read.index.manifest.allow_empty;
-  if (learns_no_speech && !config.architecture.no_speech) config.architecture.no_speech = true;
+  if (learns_no_speech && !config.architecture.no_speech.has_value())
+    config.architecture.no_speech = true;
   keep_commits_of_run(config, job);
   auto llm =
       build_model(config.architecture, config.seed, config.train.zero.bucket(hardware.cuda), job);
@@ -232,9 +234,9 @@ std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings,
         build_model(config.architecture, config.seed, config.train.zero.bucket(hardware.cuda), job);
   }
   zero::Precision& precision = config.train.zero.precision;
-  const bool is_open = precision == zero::Precision::automatic;
+  const bool is_automatic = precision == zero::Precision::automatic;
   precision = choose_precision(precision, hardware, llm->family().overflows_fp16,
-                               is_open ? precision_of_run(config.train, job) : std::nullopt);
+                               is_automatic ? precision_of_run(config.train, job) : std::nullopt);
   if (hardware.cuda && !settings.given("data.workers")) {
     config.data.workers = hardware.gpu_workers();
     settings.leave_open("data.workers");
@@ -244,7 +246,7 @@ std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings,
   if (config.augmentation.frequency_masks > 0 && !llm->encoder().hears_spectrum())
     throw InputError("this encoder takes the waveform, so leave out augment.frequency_masks");
   job.read_once([&] { set_starting_point(*llm, saved, config.start, config.lora); });
-  return llm;
+  return {given, std::move(llm)};
 }
 
 }  // namespace shardvox::asr

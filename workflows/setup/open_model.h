@@ -17,16 +17,20 @@ std::optional<SavedModel> open_saved_model(const std::string& key, const Locatio
 std::unique_ptr<SpeechLlm> build_model(Architecture& architecture, std::uint64_t seed,
                                        int64_t slice_elements, comm::Job& job);
 
-/// Those that it was read from. `saved` is SavedModel::folder, or empty. Any one rank may call.
+/// The files that a model was read from. `saved` is SavedModel::folder, or empty. Any one rank may
+/// call.
 std::vector<fs::path> files_of_model(const SpeechLlm& llm, const fs::path& saved);
 
 /// Reads what the normalisers need. Throws InputError if `config` asks for what the model cannot
 /// do.
 void prepare_decoding(const SpeechLlm& llm, DecodeConfig& config, comm::Job& job);
 
-/// The model of a run as it starts, adapters included. `settings` are bound to `config`, whose
-/// defaults become those that suit `hardware`.
-std::unique_ptr<SpeechLlm> build_model(RunConfig& config, Settings& settings,
-                                       const Hardware& hardware, comm::Job& job);
+/// The model of a run as it starts, adapters included.
+struct ResolvedModel {
+  BoundConfig bound;  ///< the user's keys, then the model's, with the defaults for the hardware
+  std::unique_ptr<SpeechLlm> llm;
+};
+
+ResolvedModel resolve_model(BoundConfig given, const Hardware& hardware, comm::Job& job);
 
 }  // namespace shardvox::asr

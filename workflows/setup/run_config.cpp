@@ -15,36 +15,60 @@ Json write_setting(const MemoryBudget& field) {
   return field.size ? write_setting(*field.size) : Json("auto");
 }
 
-void RunConfig::read(Settings& settings, const fs::path& file,
-                     const std::vector<std::string>& overrides, int ranks) {
-  if (file.extension() == ".yaml" || file.extension() == ".yml")
-    throw InputError(
-        "{0} is YAML, and a config is TOML. For a recipe of FunASR, WeNet or OSUM, run `shardvox "
-        "import {0} > run.toml`",
-        file.string());
-  train.output_dir = fs::absolute("runs") / file.stem();
-  describe(settings);
-  settings.read_file(file);
-  for (const std::string& assignment : overrides) settings.read_override(assignment);
-  complete(settings);
-  check(ranks);
-}
-
-void RunConfig::complete(Settings& settings) {
-  if (!deepspeed_config.empty()) {
-    const fs::path deepspeed_file = deepspeed_config;
-    deepspeed_config.clear();  // the resolved config holds what the file became, not its name
-    apply_deepspeed_config(deepspeed_file, settings);
-  }
-  if (train.zero.offload_parameters != zero::Offload::none && !settings.given("zero.stage"))
-    train.zero.stage = 3;
-}
-
 void RunConfig::check(int ranks) const {
   data.check();
   augmentation.check();
   train.check();
   train.zero.check(ranks);
+}
+
+// The keys are bound before the values come, so that they keep the true defaults.
+BoundConfig::BoundConfig(const BoundConfig& other) : BoundConfig() {
+  config = other.config;
+  settings.copy_origins(other.settings);
+}
+
+BoundConfig completed(BoundConfig given, int ranks) {
+  // The resolved config holds what the file became, and not its name.
+  const fs::path deepspeed_file = std::exchange(given.config.deepspeed_config, {});
+  if (!deepspeed_file.empty())
+    apply_deepspeed_config(read_deepspeed_config(deepspeed_file), given.settings);
+  choose_stage_for_offload(given.config.train.zero, given.settings);
+  given.config.check(ranks);
+  return given;
+}
+
+BoundConfig read_run_config(const fs::path& file, const std::vector<std::string>& overrides,
+                            int ranks) {
+  if (file.extension() == ".yaml" || file.extension() == ".yml")
+    throw InputError(
+        "{0} is YAML, and a config is TOML. For a recipe of FunASR, WeNet or OSUM, run `shardvox "
+        "import {0} > run.toml`",
+        file.string());
+  BoundConfig given;
+  given.config.train.output_dir = fs::absolute("runs") / file.stem();
+  given.settings.read_file(file);
+  for (const std::string& assignment : overrides) given.settings.read_override(assignment);
+  return completed(given, ranks);
+}
+
+void choose_stage_for_offload(zero::Config& zero, const Settings& settings) {
+  if (zero.offload_parameters != zero::Offload::none && !settings.given("zero.stage"))
+    zero.stage = 3;
+}
+
+Json public_settings(const RunConfig& config) {
+  BoundConfig bound;
+  bound.config = config;
+  Json shown = Json::object();
+  for (const Settings::Key& key : bound.settings.keys()) {
+    if (key.effect == Effect::none || key.effect == Effect::input) continue;
+    const Json value = key.write();
+    const bool has_path =
+        dump_json(value).find('/') != std::string::npos || key.name == "score.spellings";
+    if (!has_path && !value.is_null() && value != key.default_value) shown[key.name] = value;
+  }
+  return shown;
 }
 
 }  // namespace shardvox::asr

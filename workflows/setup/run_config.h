@@ -40,13 +40,9 @@ struct RunConfig {
   data::Augmentation augmentation;
   WindowConfig window;
   DecodeConfig decode;
+  /// No setting: how many of Parquet's row groups the memory plan lets a rank hold.
+  int64_t row_groups_held = 0;
   train::Config train{.zero = {.precision = zero::Precision::automatic}, .valid_at_start = true};
-
-  /// Binds `settings` to this object, and reads and checks the config of a run on `ranks` ranks.
-  void read(Settings& settings, const fs::path& file, const std::vector<std::string>& overrides,
-            int ranks);
-  /// Sets what follows from the keys that `settings`, which is bound to this object, has read.
-  void complete(Settings& settings);
 
   /// The size in train.memory; 0 if it has none.
   int64_t budget_bytes() const { return memory && memory->size ? memory->size->bytes : 0; }
@@ -81,15 +77,43 @@ struct RunConfig {
     rates.describe(settings);
     settings.add("valid.decode", decode_validation,
                  "Also decode the validation sets, for WER and CER.");
-    settings.add(
-        "valid.gather", gather_for_validation,
-        "For that, at stage 3, gather the whole model once, rather than each layer for each token, "
-        "which is far slower. By default if it fits.");
+    settings.add("valid.gather", gather_for_validation,
+                 "To decode the validation sets at stage 3, gather the whole model once, rather "
+                 "than each layer for each token, "
+                 "which is far slower. By default if it fits.");
     decode.describe(settings);
     settings.declare(Effect::resolved, {"deepspeed_config"});
     settings.declare(Effect::none, {"train.memory", "valid.gather"});
     settings.declare(Effect::validation, {"valid.decode"});
   }
 };
+
+/// A config with the keys that are bound to it, which know where each was set. It is a value, so
+/// nothing that is done to a copy reaches the original.
+struct BoundConfig {
+  BoundConfig() { config.describe(settings); }
+  BoundConfig(const BoundConfig& other);
+  BoundConfig& operator=(const BoundConfig&) = delete;
+  ~BoundConfig() = default;
+
+  RunConfig config;
+  Settings settings;
+};
+
+/// With what follows from the user's keys, such as those of a DeepSpeed file. It is checked as
+/// RunConfig::check() does.
+BoundConfig completed(BoundConfig given, int ranks);
+
+/// The user's keys for a run on `ranks` ranks, completed. `overrides` are "table.key=value".
+BoundConfig read_run_config(const fs::path& file, const std::vector<std::string>& overrides,
+                            int ranks);
+
+/// Only stage 3 can offload parameters, so that is then the default. `settings` are bound to
+/// `zero`.
+void choose_stage_for_offload(zero::Config& zero, const Settings& settings);
+
+/// The settings that shape a run's result and differ from their defaults. No path is among them,
+/// since they are made to be published.
+Json public_settings(const RunConfig& config);
 
 }  // namespace shardvox::asr

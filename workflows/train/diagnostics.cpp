@@ -12,6 +12,10 @@ constexpr int64_t kFewestToCompare = 4;
 constexpr int64_t kMostSwapped = 16;
 constexpr double kLossFromWrongAudio = 1.02;  // at least, over that with the right audio
 
+std::string markdown_text(const std::string& text) {
+  return text;
+}  // TEMPORARY
+
 int64_t most_alike(const std::vector<std::string>& texts) {
   std::map<std::string, int64_t> counts;
   int64_t most = 0;
@@ -88,18 +92,40 @@ void report_change(const std::vector<checkpoint::Score>& before,
   }
 }
 
-void TranscriptSymptoms::observe(const Scores& scores) {
+void log_first_transcripts(const std::vector<data::Scored>& rows) {
+  constexpr std::size_t kLogged = 3;
+  // As JSON strings, so that no control character reaches the terminal.
+  for (const data::Scored& row : rows | std::views::take(kLogged)) {
+    log::info("  reference:  {:.200}", dump_json(row.utterance.text));
+    log::info("  transcript: {:.200}", dump_json(row.hypothesis));
+  }
+}
+
+std::string table_of_worst(const std::vector<data::Scored>& rows) {
+  constexpr std::size_t kShown = 10;
+  std::multimap<int64_t, const data::Scored*, std::greater<>> ranked;
+  for (const data::Scored& row : rows) ranked.emplace(row.counts.mixed.errors(), &row);
+  std::string table = "| Utterance | Errors | Reference | Hypothesis |\n|---|---|---|---|\n";
+  for (const auto& [errors, row] : ranked | std::views::take(kShown)) {
+    if (errors == 0) break;
+    table += fmt::format("| {} | {} | {} | {} |\n", markdown_text(row->utterance.key), errors,
+                         markdown_text(row->utterance.text), markdown_text(row->hypothesis));
+  }
+  return table;
+}
+
+void TranscriptSymptoms::observe(const std::vector<data::Scored>& rows) {
   std::vector<std::string> references;
   std::vector<std::string> hypotheses;
   data::Edits plain_edits;
-  for (const data::Scored& row : scores.rows()) {
+  for (const data::Scored& row : rows) {
     plain_edits.add(data::align(data::plain_words(row.utterance.text),
                                 data::plain_words(row.hypothesis), /*mixed=*/true));
     if (!row.has_speech()) continue;
     references.push_back(row.utterance.text);
     hypotheses.push_back(row.hypothesis);
   }
-  const data::Edits& edits = scores.counts().mixed;
+  const data::Edits edits = total_errors(rows).mixed;
   utterances_ = std::ssize(references);
 
   const int64_t identical = most_alike(hypotheses);

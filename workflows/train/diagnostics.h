@@ -1,4 +1,4 @@
-// What a run says at its end: whether it helped, and if not, what is probably wrong.
+// What a run shows of its validations: whether it helped, and if not, what is probably wrong.
 #pragma once
 
 #include "workflows/evaluate/scores.h"
@@ -10,10 +10,16 @@ namespace shardvox::asr {
 void report_change(const std::vector<checkpoint::Score>& before,
                    const std::vector<checkpoint::Score>& after);
 
+/// Logs a few transcripts, each beside its reference.
+void log_first_transcripts(const std::vector<data::Scored>& rows);
+
+/// A Markdown table of the utterances with the most errors, for TensorBoard.
+std::string table_of_worst(const std::vector<data::Scored>& rows);
+
 /// What a validation set's transcripts have shown.
 class TranscriptSymptoms {
  public:
-  void observe(const Scores& scores);
+  void observe(const std::vector<data::Scored>& rows);
   void warn() const;
   /// Whether the last transcripts were so good that the model cannot be ignoring the audio.
   bool clearly_listens() const { return clearly_listens_; }
@@ -26,10 +32,10 @@ class TranscriptSymptoms {
 
   bool clearly_listens_ = false;
   int64_t utterances_ = 0;
-  int64_t identical_ =
-      0;  ///< if most of the last transcripts are the same, unlike their references
-  /// Of the last validation at which case and punctuation were most of the errors. That may be the
-  /// first alone, since a model soon learns the references' style.
+  /// How many of the last transcripts are the same, if most are and their references are not.
+  int64_t identical_ = 0;
+  /// The rates of the last validation at which case and punctuation were most of the errors. That
+  /// may be the first alone, since a model soon learns the references' style.
   std::optional<ErrorRates> style_errors_;
 };
 

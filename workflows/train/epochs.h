@@ -12,13 +12,14 @@ class Epochs {
   /// The arguments must outlive it.
   Epochs(const RunConfig& config, const data::Pool& pool) : config_(config), pool_(pool) {}
 
-  /// The last one asked for is kept, since a large corpus takes a second to shuffle.
+  /// The last epoch asked for is kept, since a large corpus takes a second to shuffle.
   std::shared_ptr<const data::Epoch> operator[](int64_t number) const;
-  /// Whether the epoch after this one has as many batches.
+  /// Whether the epoch after `number` has as many batches.
   bool next_has_same_size(int64_t number) const;
 
-  /// As train::Task has these two.
+  /// For train::Task::state().
   Json state() const;
+  /// For train::Task::resume().
   train::Position resume(const train::Resumption& from);
 
  private:

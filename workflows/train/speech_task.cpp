@@ -8,7 +8,6 @@
 #include "lora/average.h"
 #include "models/llm_asr/weights/init_files.h"
 #include "workflows/evaluate/scores.h"
-#include "workflows/export/model_card.h"
 #include "workflows/train/adapter_start.h"
 #include "workflows/train/invariants.h"
 
@@ -16,11 +15,9 @@ namespace shardvox::asr {
 namespace {
 
 constexpr const char* kSkippedFile = "skipped.jsonl";
-constexpr std::size_t kWorstShown = 10;  // of a validation's transcripts, in TensorBoard
-constexpr std::size_t kTranscriptsLogged = 3;
 
 std::string fingerprint_of(DecodeConfig config) {
-  config.batch_size = 1;  // it changes no transcript
+  config.batch_size = 1;  // stored scores have this fingerprint, whatever their batch was
   return to_hex(hash(dump_json(shardvox::write_setting(config))));
 }
 
@@ -36,17 +33,18 @@ checkpoint::Score score_of(const DataSet& set, const DecodeConfig& decode, doubl
 
 }  // namespace
 
-SpeechTask::SpeechTask(const RunConfig& config, SpeechLlm& llm, comm::Runtime& runtime)
+SpeechTask::SpeechTask(const RunConfig& config, OpenRun& run, comm::Runtime& runtime)
     : config_(config),
-      llm_(llm),
+      llm_(*run.llm),
       runtime_(runtime),
-      loader_(config, llm, runtime),
-      data_(config, llm, runtime.job),
-      examples_(config, llm, data_.train.corpus),
-      epochs_(config, data_.train.corpus.pool()),
-      invariants_(invariants_of(config, llm, data_, runtime.job)) {
+      loader_(config, llm_, runtime),
+      data_(run.data),
+      examples_(run.examples),
+      epochs_(config, corpus().pool()),
+      invariants_(invariants_of(config, llm_, data_, runtime.job)) {
   if (config.decode_validation && data_.valid.empty())
     throw InputError("valid.decode needs validation; set data.valid");
+  loader_.reader().row_groups->hold_at_most(config.row_groups_held);
 }
 
 void SpeechTask::initialise(const zero::Config& zero) {
@@ -79,7 +77,7 @@ Description SpeechTask::describe_model() const {
   Description description = Description::of(llm_);
   description.history = {{"utterances", corpus().size()},
                          {"seconds", corpus().seconds()},
-                         {"settings", settings_for_card(config_)},
+                         {"settings", public_settings(config_)},
                          {"earlier", data_.lineage.phases},
                          {"changes", changes_},
                          {"overlapping", data_.overlapping},
@@ -255,26 +253,32 @@ checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
     labels += static_cast<double>(step.labels);
   }
   checkpoint::Score result = score_of(set, config_.decode, loss / labels, predicted / labels);
-  if (config_.decode_validation) {
-    Transcriber transcriber{.llm = llm_,
-                            .config = config_.decode,
-                            .reader = loader_.reader(),
-                            .skips = data_.skipped.allows_any(),
-                            .gathers_once = gathers_once_,
-                            .heeds_stop = true,
-                            .takes_non_finite = true};
-    if (runtime_.device->torch().is_cuda()) transcriber.readers = config_.data.workers;
-    const Scores scores(set, transcriber, data_.skipped, engine, runtime_);
-    const data::ErrorCounts& counts = scores.counts();
-    result.values.insert(
-        {{"wer", counts.words.rate()}, {"cer", counts.cer()}, {"mer", counts.mixed.rate()}});
-    result.examples_text = scores.worst(kWorstShown);
-    if (&set == &data_.valid.front()) {
-      scores.log_first(kTranscriptsLogged);
-      symptoms_.observe(scores);
-    }
-  }
+  if (config_.decode_validation) add_error_rates(set, engine, result);
   return result;
+}
+
+void SpeechTask::add_error_rates(const DataSet& set, zero::Engine& engine,
+                                 checkpoint::Score& score) {
+  Transcriber transcriber{.llm = llm_,
+                          .config = config_.decode,
+                          .reader = loader_.reader(),
+                          .skips = data_.skipped.allows_any(),
+                          .gathers_once = config_.gather_for_validation.value_or(true),
+                          .heeds_stop = true,
+                          .takes_non_finite = true};
+  if (runtime_.device->torch().is_cuda()) transcriber.readers = config_.data.workers;
+  const std::vector<data::Utterance> utterances = set.corpus.all();
+  const std::vector<data::Scored> rows =
+      score_hypotheses(set, utterances, {transcriber(utterances, engine, runtime_)},
+                       config_.decode.normalize, data_.skipped)
+          .rows;
+  const data::ErrorCounts counts = total_errors(rows);
+  score.values.insert(
+      {{"wer", counts.words.rate()}, {"cer", counts.cer()}, {"mer", counts.mixed.rate()}});
+  score.examples_text = table_of_worst(rows);
+  if (&set != &data_.valid.front()) return;
+  log_first_transcripts(rows);
+  symptoms_.observe(rows);
 }
 
 void SpeechTask::review(zero::Engine& engine, const std::vector<checkpoint::Score>& before,

@@ -3,10 +3,9 @@
 #include "engine/train/task.h"
 #include "models/llm_asr/weights/saved_model.h"
 #include "workflows/setup/prefetcher.h"
-#include "workflows/setup/run_data.h"
 #include "workflows/train/diagnostics.h"
 #include "workflows/train/epochs.h"
-#include "workflows/train/example_maker.h"
+#include "workflows/train/open_run.h"
 #include "workflows/train/step_loader.h"
 
 namespace shardvox::asr {
@@ -14,15 +13,9 @@ namespace shardvox::asr {
 /// Speech recognition, as the trainer sees it.
 class SpeechTask final : public train::Task {
  public:
-  /// Opens the data. All ranks must call, and all three arguments must outlive the task.
-  SpeechTask(const RunConfig& config, SpeechLlm& llm, comm::Runtime& runtime);
-
-  const data::Corpus& corpus() const { return data_.train.corpus; }
-  const std::vector<DataSet>& valid() const { return data_.valid; }
-  /// As Transcriber takes it, for valid.decode. All ranks must set the same.
-  void set_gathers_once(bool gathers) { gathers_once_ = gathers; }
-  const ExampleMaker& examples() const { return examples_; }
-  const data::AudioReader& reader() const { return loader_.reader(); }
+  /// `config` is the run's with its memory plan. All ranks must call, and all three arguments must
+  /// outlive the task.
+  SpeechTask(const RunConfig& config, OpenRun& run, comm::Runtime& runtime);
 
   nn::Model& model() override { return llm_.model(); }
   void initialise(const zero::Config& zero) override;
@@ -45,6 +38,7 @@ class SpeechTask final : public train::Task {
   void write_model(const fs::path& folder, const Weights& weights) const override;
 
  private:
+  const data::Corpus& corpus() const { return data_.train.corpus; }
   Description describe_model() const;
   using Steps = Prefetcher<LoadedStep>;
 
@@ -55,18 +49,18 @@ class SpeechTask final : public train::Task {
   /// Joins the teams' shares, and takes every rank's failures out.
   train::Step complete(LoadedStep loaded, const DataSet& set);
   checkpoint::Score score(const DataSet& set, zero::Engine& engine);
+  void add_error_rates(const DataSet& set, zero::Engine& engine, checkpoint::Score& score);
   void open_skip_list();
   std::string held_out_manifest() const;
-  /// A run from before such audio was skipped would now train otherwise than it began to.
+  /// A run from before wrong audio was skipped would now train otherwise than it began to.
   void require_skipping_is_admitted(const data::Problem& problem) const;
 
   const RunConfig& config_;
   SpeechLlm& llm_;
   comm::Runtime& runtime_;
   StepLoader loader_;
-  RunData data_;
-  bool gathers_once_ = true;
-  ExampleMaker examples_;
+  RunData& data_;
+  const ExampleMaker& examples_;
   TranscriptSymptoms symptoms_;  ///< of the first validation set
   Epochs epochs_;
   std::vector<train::Invariant> invariants_;

@@ -68,40 +68,40 @@ void Journal::transcribe(Recogniser& recogniser, const Transcriber& transcriber,
   const std::string listed = job_.from_leader([&] {
     const std::uint64_t method = log_ ? hash(method_of(recogniser, transcriber)) : 0;
     std::vector<std::size_t> missing;
-    for (std::size_t place = 0; place < utterances.size(); ++place) {
+    for (std::size_t index = 0; index < utterances.size(); ++index) {
       heartbeat();
-      if (log_) ids[place] = id_of(utterances[place], method, transcriber.reader);
-      const auto found = known_.find(ids[place]);
-      if (found != known_.end() && utterances[place].problem.empty()) {
-        sink(place, found->second);
+      if (log_) ids[index] = id_of(utterances[index], method, transcriber.reader);
+      const auto found = known_.find(ids[index]);
+      if (found != known_.end() && utterances[index].problem.empty()) {
+        sink(index, found->second);
       } else {
-        missing.push_back(place);
+        missing.push_back(index);
       }
     }
     return dump_json(missing);
   });
-  const auto places = Json::parse(listed).get<std::vector<std::size_t>>();
-  if (places.size() < utterances.size())
-    log::info("an earlier job transcribed {} of {}", utterances.size() - places.size(),
+  const auto indices = Json::parse(listed).get<std::vector<std::size_t>>();
+  if (indices.size() < utterances.size())
+    log::info("an earlier job transcribed {} of {}", utterances.size() - indices.size(),
               count_of(utterances.size(), "utterance"));
-  if (places.empty()) return;
+  if (indices.empty()) return;
 
   std::vector<data::Utterance> left;
-  left.reserve(places.size());
-  for (const std::size_t place : places) left.push_back(utterances[place]);
-  const auto take = [&](std::size_t index, Hypothesis heard) {
+  left.reserve(indices.size());
+  for (const std::size_t index : indices) left.push_back(utterances[index]);
+  const auto take = [&](std::size_t number, Hypothesis hypothesis) {
     if (!job_.leads()) return;
-    const std::size_t place = places[index];
-    if (heard.problem.empty()) keep(ids[place], heard);
-    sink(place, std::move(heard));
+    const std::size_t index = indices[number];
+    if (hypothesis.problem.empty()) keep(ids[index], hypothesis);
+    sink(index, std::move(hypothesis));
   };
   recogniser.fitted_to_device(transcriber, left)
       .stream(left, recogniser.engine(), recogniser.runtime(), take);
 }
 
-void Journal::keep(const std::string& id, const Hypothesis& heard) {
+void Journal::keep(const std::string& id, const Hypothesis& hypothesis) {
   if (!log_) return;
-  Json entry = heard;
+  Json entry = hypothesis;
   entry["id"] = id;
   try {
     log_->append("\n" + dump_json(entry));

@@ -10,18 +10,19 @@ namespace shardvox::asr {
 /// calls, and only the leader touches the file.
 class Journal {
  public:
-  /// For the job that writes the file or the folder `output`. It keeps nothing if that is empty or
-  /// a device, or if another job is keeping that folder's.
+  /// A journal for the job that writes the file or the folder `output`. It keeps nothing if that is
+  /// empty or a device, or if another job is keeping that folder's.
   Journal(OutputGate& gate, const fs::path& output, comm::Job& job);
 
-  /// As Transcriber::stream(), for the hypotheses that it has too. `sink` is called on the leader.
+  /// Gives `sink` the hypotheses that it has kept, and transcribes the other utterances. `sink` is
+  /// called on the leader.
   void transcribe(Recogniser& recogniser, const Transcriber& transcriber,
                   const std::vector<data::Utterance>& utterances, const HypothesisSink& sink);
-  /// Once the output is whole.
+  /// Removes the journal, once the output is whole.
   void remove();
 
  private:
-  void keep(const std::string& id, const Hypothesis& heard);
+  void keep(const std::string& id, const Hypothesis& hypothesis);
 
   comm::Job& job_;
   std::optional<Staging> lock_;              ///< of a folder's journal

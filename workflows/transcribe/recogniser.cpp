@@ -24,8 +24,7 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
   zero_.describe_inference(settings);
   for (const std::string& assignment : overrides) settings.read_override(assignment);
   placement_is_given_ = settings.given("zero.stage") || settings.given("zero.offload_parameters");
-  if (zero_.offload_parameters != zero::Offload::none && !settings.given("zero.stage"))
-    zero_.stage = 3;
+  choose_stage_for_offload(zero_, settings);
   batch_size_is_given_ = settings.given("decode.batch_size");
   zero_.check(job.size());
   runtime_ = first != nullptr ? first->runtime_ : std::make_shared<comm::Runtime>(job, runtime);
@@ -71,16 +70,22 @@ zero::Partition Recogniser::partition() const {
   return {llm_->model(), zero_, hardware_.cuda, /*own_rank=*/0, hardware_.placement};
 }
 
+int64_t Recogniser::room_beside_weights() const {
+  const zero::Partition layout = partition();
+  const zero::Footprint weights(llm_->model(), layout);
+  return hardware_.usable_memory() - weights.device.total() - weights.inference_buffers -
+         zero::gpu_library_bytes(layout);
+}
+
 Transcriber Recogniser::fitted_to_device(Transcriber transcriber,
                                          const std::vector<data::Utterance>& utterances) {
   if (!hardware_.cuda) return transcriber;
   transcriber.readers = hardware_.gpu_workers();
   if (batch_size_is_given_) return transcriber;
 
-  const zero::Footprint& weights = engine().footprint();
+  engine();  // it settles where the weights lie
   const zero::Partition layout = partition();
-  const int64_t room = hardware_.usable_memory() - weights.device.total() -
-                       weights.inference_buffers - zero::gpu_library_bytes(layout);
+  const int64_t room = room_beside_weights();
   DecodeConfig trial = transcriber.config;
   trial.batch_size = kLargestGpuBatch;
   if (transcriber.scores_labels)  // then no utterance is cut
@@ -104,15 +109,15 @@ void Recogniser::choose_placement() {
   constexpr const char* kOtherWays =
       "Try train.precision=bf16 or model.quantize=nf4, or zero.stage=0 to load them whole all the "
       "same";
-  const auto footprint = [&] { return zero::Footprint(llm_->model(), partition()); };
-  if (footprint().device.total() <= hardware_.usable_memory()) return;
+  if (room_beside_weights() >= 0) return;
   zero_.stage = 3;
-  if (footprint().device.total() <= hardware_.usable_memory()) {
+  if (room_beside_weights() >= 0) {
     log::warn("the weights leave too little room, so the ranks share them, which is slow. {}",
               kOtherWays);
     return;
   }
-  const bool fits_host = footprint().device.total() <= hardware_.usable_host_memory();
+  const zero::Footprint shard(llm_->model(), partition());
+  const bool fits_host = shard.device.total() <= hardware_.usable_host_memory();
   zero_.offload_parameters = fits_host ? zero::Offload::cpu : zero::Offload::disk;
   log::warn(
       "the weights leave too little room, so they are read from {} for each token, which is slow. "

@@ -14,31 +14,32 @@ class Recogniser {
   Recogniser(const std::string& model, const std::vector<std::string>& overrides, comm::Job& job,
              const Recogniser* first = nullptr);
 
-  /// Before the weights are loaded.
+  /// It must come before the weights are loaded.
   void blend_with_base(double share) { asr::blend_with_base(*llm_, share); }
 
   const SpeechLlm& llm() const { return *llm_; }
   /// Whether MODEL is the result of a run, rather than a pretrained model.
   bool is_saved_model() const { return !saved_folder_.empty(); }
   bool allows_other_base() const { return allows_other_base_; }
-  /// As SavedModel has it.
+  /// SavedModel::folder, or empty for a pretrained model.
   const fs::path& saved_folder() const { return saved_folder_; }
   /// Description::history of the MODEL.
   const Json& history() const { return history_; }
-  /// Those that the model is read from.
+  /// The files that the model is read from.
   const std::vector<fs::path>& files() const { return files_; }
   const data::ReadConfig& data() const { return data_; }
-  /// Those that decide a transcript and its score.
+  /// The settings that decide a transcript and its score.
   const Json& settings() const { return settings_; }
-  /// Changes with the model's files, and with any setting that can change a transcript. For rank 0.
+  /// It changes with the model's files, and with any setting that can change a transcript. For rank
+  /// 0.
   const std::string& fingerprint();
   comm::Runtime& runtime() { return *runtime_; }
   Transcriber transcriber() const {
     return {*llm_, decode_, data_.index.audio_reader(), data_.max_bad_share > 0};
   }
 
-  /// On a GPU, gives it enough readers and, unless the settings have one, the largest batch of
-  /// these utterances that fits. It loads the weights.
+  /// On a GPU, gives `transcriber` enough readers and, unless the settings have one, the largest
+  /// batch of these utterances that fits. It loads the weights.
   Transcriber fitted_to_device(Transcriber transcriber,
                                const std::vector<data::Utterance>& utterances);
 
@@ -46,11 +47,13 @@ class Recogniser {
   /// the settings say otherwise, each rank holds them whole if they fit, or else a shard, or else
   /// none.
   zero::Engine& engine();
-  /// Frees them.
+  /// Frees the weights.
   void unload();
 
  private:
   zero::Partition partition() const;
+  /// The memory that is left for decoding, with the weights placed as they now are.
+  int64_t room_beside_weights() const;
   void choose_placement();
   bool should_merge_adapters() const;
 
@@ -68,7 +71,7 @@ class Recogniser {
   Json settings_;
   Json history_ = Json::object();
   std::string fingerprint_;
-  Json result_settings_;  ///< those that can change a transcript
+  Json result_settings_;  ///< the settings that can change a transcript
   fs::path saved_folder_;
   std::vector<fs::path> files_;  ///< on rank 0
   std::shared_ptr<comm::Runtime> runtime_;

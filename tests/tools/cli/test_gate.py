@@ -44,7 +44,7 @@ WRITERS = {
     "caches": [
         *("data/audio/converters.cpp", "data/index/", "data/manifests/readers/shard.cpp", "hub/"),
         *("engine/base/files/cache.cpp", "engine/base/files/check_once.cpp"),
-        "tools/cli/prepare.cpp",
+        "workflows/setup/preparation.cpp",
     ],
 }
 

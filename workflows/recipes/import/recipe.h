@@ -17,7 +17,7 @@ class Recipe {
 
   ConfigBuilder& builder() { return builder_; }
   int64_t gpus() const { return gpus_; }
-  /// For reading a key without accounting for it.
+  /// The keys, for reading one without accounting for it.
   const JsonObject& keys() const { return keys_; }
 
   /// Reads a key for the next set().
@@ -26,9 +26,9 @@ class Recipe {
     use(key);
     return keys_.get<T>(key, std::move(fallback));
   }
-  /// Likewise, with a number as its digits.
+  /// Reads a key as text for the next set(). A number gives its digits.
   std::string take_text(const std::string& key, const std::string& fallback = "");
-  /// Likewise a list, or a text with commas.
+  /// Reads a list, or a text with commas, for the next set().
   std::vector<std::string> take_words(const std::string& key,
                                       std::vector<std::string> fallback = {});
   void use(const std::string& key);
@@ -40,21 +40,21 @@ class Recipe {
   /// Applies the file that a key names. As in the trainers, it wins over the recipe, except for the
   /// batch, and for the schedule unless it also has the optimizer.
   void take_deepspeed_config(const std::string& key);
-  /// That file's keys; none without one.
+  /// The keys of the DeepSpeed file; none without one.
   const JsonObject& deepspeed() const { return deepspeed_; }
-  /// If the recipe has the key.
+  /// Sets `own_key` to the value of `key`, if the recipe has that.
   void copy(const std::string& key, const std::string& own_key);
 
   // These apply to the keys that nothing has accounted for yet.
   void have_no_effect(std::initializer_list<const char*> patterns);
-  /// A key that is 0 or false has no effect instead.
+  /// Lists the keys as something that Shardvox lacks. One that is 0 or false has no effect instead.
   void lacks(const std::string& pattern, const std::string& what);
-  /// Whatever the key's value, also if it is absent.
+  /// Lists something as lacking whatever the key's value, and also if the key is absent.
   void lacks_by_default(const std::string& key, const std::string& what);
 
   [[noreturn]] void refuse(const std::string& key, std::string_view cause) const;
 
-  /// The config. It also warns of what is lacking.
+  /// Returns the config, and warns of what is lacking.
   std::string finish(const std::string& trainer);
 
  private:

@@ -6,10 +6,10 @@
 namespace shardvox::asr {
 
 void translate_funasr(Recipe& recipe);
-/// The part of that which picks the model, its prompt and what trains.
+/// The part of a FunASR recipe that picks the model, its prompt and what trains.
 void translate_funasr_model(Recipe& recipe);
 
-/// And OSUM, which is built on it. A flag is a key with its dashes.
+/// For WeNet, and for OSUM, which is built on it. A flag is a key with its dashes.
 void translate_wenet(Recipe& recipe);
 
 /// The keys `optim` and `scheduler` with their tables, which the trainers share.
