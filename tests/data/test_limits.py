@@ -15,15 +15,18 @@ from tests.data.test_augmentation import ALWAYS_NOISY, RATE, augmented, write_no
 from tests.data.test_parquet import write_parquet
 from tests.support.checks import check
 from tests.support.harness import Run, refused, rows_of, shardvox, train, write_manifest
-from tools.bench import growth
+from tools.harness import large_inputs
 from tools.harness.capped import capped
+from tools.harness.parquet_shards import write_row_groups
 from tools.harness.runs import plan
 
 MIB = 2**20
 MEMORY_CAP = 350 * MIB
 
 
-@pytest.mark.parametrize(("case", "count"), [(growth.english, 18_001), (growth.chinese, 50_001)])
+@pytest.mark.parametrize(
+    ("case", "count"), [(large_inputs.english, 18_001), (large_inputs.chinese, 50_001)]
+)
 def test_a_long_recording_gets_jiwers_scores_in_little_memory(
     tmp_path: Path, case: Callable, count: int
 ) -> None:
@@ -33,7 +36,7 @@ def test_a_long_recording_gets_jiwers_scores_in_little_memory(
     row, summary = json.loads((tmp_path / "m.jsonl").read_text()), json.loads(usage.output)
     assert summary["wer"] == pytest.approx(jiwer.wer(row["target"], row["own"]))
     assert summary["cer"] == pytest.approx(jiwer.cer(row["target"], row["own"]))
-    assert summary["mer"] == summary["wer" if case is growth.english else "cer"]
+    assert summary["mer"] == summary["wer" if case is large_inputs.english else "cer"]
 
 
 def test_a_list_of_hotwords_is_not_held_for_each_utterance(tuned: Run, tmp_path: Path) -> None:
@@ -75,14 +78,14 @@ def test_a_room_is_cut_where_it_has_long_been_silent(toy: Path, tmp_path: Path) 
     )
     np.testing.assert_allclose(long, short, atol=1e-5)
     settings = [f"augment.{key}={tmp_path / 'long.flac'}" for key in ("rooms", "noise")]
-    usage = capped(*growth.one_step(toy, tmp_path, *settings, "augment.room_share=1"))
+    usage = capped(*large_inputs.one_step(toy, tmp_path, *settings, "augment.room_share=1"))
     assert usage.status == 0, usage.log
     assert usage.peak_bytes < MEMORY_CAP
 
 
 def test_a_recording_that_does_not_die_away_is_no_room(toy: Path, tmp_path: Path) -> None:
     write_noise(tmp_path / "street.wav", 31 * RATE, seed=1)
-    words = growth.one_step(toy, tmp_path, f"augment.rooms={tmp_path / 'street.wav'}")
+    words = large_inputs.one_step(toy, tmp_path, f"augment.rooms={tmp_path / 'street.wav'}")
     refused(*words[1:], saying="street.wav lasts 31 s and does not die away")
 
 
@@ -94,7 +97,7 @@ def test_a_recording_that_does_not_die_away_is_no_room(toy: Path, tmp_path: Path
 def test_a_container_past_the_limit_leaves_no_copy_and_its_segments_are_read(
     tmp_path: Path, name: str, options: list[str], saying: str
 ) -> None:
-    row = {"source": str(growth.write_looped(tmp_path / name, 121, *options)), "target": "a"}
+    row = {"source": str(large_inputs.write_looped(tmp_path / name, 121, *options)), "target": "a"}
     index = f"data.index_dir={tmp_path / 'index'}"
     (problem,) = check(write_manifest(tmp_path / "whole.jsonl", [row]), index, status=2)["problems"]
     assert saying in problem["reason"]
@@ -159,7 +162,7 @@ def test_noise_that_is_cut_already_gives_the_pieces_of_its_file(tmp_path: Path) 
 
 @pytest.mark.parametrize("use", ["speech", "held out", "noise"])
 def test_the_plan_holds_with_parquet(toy: Path, tmp_path: Path, use: str) -> None:
-    data = growth.write_row_groups(tmp_path / "a.parquet", groups=19, rows=7, row_bytes=MIB)
+    data = write_row_groups(tmp_path / "a.parquet", groups=19, rows=7, row_bytes=MIB)
     settings = {
         "speech": [f"data.train={data}", "data.shuffle=true"],
         "held out": [f"data.train={data}", "data.valid_fraction=0.3"],

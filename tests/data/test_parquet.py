@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.checks import check
 from tests.support.harness import near, refused, rows_of, train
-from tools.bench.data import parquet_epochs
+from tools.harness.parquet_shards import parquet_epochs
 
 
 def write_parquet(path: Path, columns: dict[str, Any], rows_per_group: int = 3) -> Path:

@@ -5,8 +5,7 @@ import pytest
 from tests.support.audio_lms import AUDIO_LMS
 from tests.support.composed import Composed
 from tests.support.dry_gpu import DryGpu
-from tools.harness import filler
-from tools.harness import qwen3_asr
+from tools.harness import filler, qwen3_asr
 
 
 @pytest.fixture

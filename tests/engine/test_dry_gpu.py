@@ -13,8 +13,7 @@ import pytest
 from tests.support.dry_gpu import ADAPTERS, DryGpu, needs_dry_gpu
 from tests.support.harness import TIMEOUT, Run, first_is_quick
 from tools.bundle.layouts import AS_SEPARATE_HOSTS, layouts
-from tools.harness import dry_gpu
-from tools.harness import filler
+from tools.harness import dry_gpu, filler
 from tools.harness.runs import ROOT, mpirun
 
 pytestmark = needs_dry_gpu

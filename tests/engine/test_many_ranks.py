@@ -11,8 +11,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from tests.support.harness import edit_json, near, rows_of, train, write_manifest
-from tools.bench import simulated
 from tools.harness import dry_gpu
+from tools.harness.simulated_ranks import CLIPS_PER_RANK, simulate
 
 PARTS = 1024
 
@@ -79,7 +79,7 @@ def test_a_checkpoint_of_1024_parts_resumes_on_2_ranks_with_few_open_files(
 def test_one_of_1024_ranks_has_no_race_and_holds_about_what_one_of_8_does(
     toy: Path, tmp_path: Path, way: str
 ) -> None:
-    rows = rows_of(toy / "few.jsonl")[:1] * (2 * simulated.CLIPS_PER_RANK * PARTS)
+    rows = rows_of(toy / "few.jsonl")[:1] * (2 * CLIPS_PER_RANK * PARTS)
     manifest = write_manifest(
         tmp_path / "many.jsonl", [{**row, "key": str(i)} for i, row in enumerate(rows)]
     )
@@ -90,8 +90,7 @@ def test_one_of_1024_ranks_has_no_race_and_holds_about_what_one_of_8_does(
         *way.split(),
     ]
     few, many = (
-        simulated.simulate(toy / "lora.toml", settings, ranks, steps=2, checks=True)
-        for ranks in (8, PARTS)
+        simulate(toy / "lora.toml", settings, ranks, steps=2, checks=True) for ranks in (8, PARTS)
     )
     assert many.host_bytes <= 1.25 * few.host_bytes
     assert many.open_files <= 1.25 * few.open_files

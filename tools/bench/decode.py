@@ -14,28 +14,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-import jiwer
 import soundfile
 
-from tools.harness.runs import ROOT, Figures, print_table, run_quietly
+from tools.harness.runs import ROOT, evaluate, print_table, run_quietly
 from tools.peers import runtimes
-from tools.peers.peer_whisper import plain
+from tools.peers.peer_whisper import word_error_rate
 
 Peers = dict[str, runtimes.Transcriber]
-
-
-def evaluate(model: str | Path, manifest: Path, *settings: str) -> list[Figures]:
-    """The lines of `eval --hypotheses`."""
-    with tempfile.TemporaryDirectory() as work:
-        out = Path(work) / "out.jsonl"
-        run_quietly(
-            ["shardvox", "eval", str(model), str(manifest), f"--hypotheses={out}", *settings]
-        )
-        return [json.loads(line) for line in out.read_text().splitlines()]
-
-
-def word_error_rate(references: list[str], heard: list[str]) -> float:
-    return float(jiwer.wer(list(map(plain, references)), list(map(plain, heard))))
 
 
 @contextlib.contextmanager

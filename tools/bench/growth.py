@@ -1,132 +1,25 @@
 """Time and peak memory at a usual size of each input and at ten times it, under caps on both."""
 
 import argparse
-import json
-import random
-import string
 import tempfile
-import wave
 from collections.abc import Callable
 from pathlib import Path
 
-from tools.bench.data import random_wav
+from tools.harness import large_inputs
 from tools.harness.capped import MOST_ADDRESS_BYTES, MOST_SECONDS, TIMED_OUT, capped
-from tools.harness.runs import print_table, run_quietly, workload
+from tools.harness.runs import print_table, workload
 
-RATE = 16000
 MIB = 2**20
-Words = list[str | Path]
-
-
-def write_wav(path: Path, start: bytes, seconds: float) -> Path:
-    """16-bit samples, and then silence."""
-    with wave.open(str(path), "wb") as file:
-        file.setparams((1, 2, RATE, 0, "NONE", ""))
-        file.writeframes(start.ljust(2 * int(seconds * RATE), b"\0"))
-    return path
-
-
-def made_up_words(count: int) -> list[str]:
-    rng = random.Random(0)
-    return ["".join(rng.choices(string.ascii_lowercase, k=rng.randint(2, 8))) for _ in range(count)]
-
-
-def misheard(tokens: list[str], rng: random.Random) -> list[str]:
-    """With 5% each of substitutions, deletions and insertions."""
-    heard = []
-    for token in tokens:
-        other = rng.choice(tokens)
-        heard += rng.choices([[token], [other], [], [token, other]], [17, 1, 1, 1])[0]
-    return heard
-
-
-def scoring(folder: Path, vocabulary: list[str], count: int, space: str) -> Words:
-    """The probe scores two transcripts of one recording, as `eval --against --report` does."""
-    rng = random.Random(0)
-    tokens = rng.choices(vocabulary, k=count)
-    texts = {"target": tokens, "own": misheard(tokens, rng), "other": misheard(tokens, rng)}
-    row = {key: space.join(text) for key, text in texts.items()}
-    row["source"] = str(write_wav(folder / "a.wav", b"", 1))
-    (folder / "m.jsonl").write_text(json.dumps(row, ensure_ascii=False) + "\n")
-    return ["shardvox-probe", "report", folder / "m.jsonl", folder / "report.html"]
-
-
-def english(_toy: Path, folder: Path, count: int) -> Words:
-    return scoring(folder, made_up_words(5000), count, " ")
-
-
-def chinese(_toy: Path, folder: Path, count: int) -> Words:
-    return scoring(folder, [chr(ord("一") + place) for place in range(3000)], count, "")
-
-
-def one_step(toy: Path, folder: Path, *settings: str) -> Words:
-    own = [f"output_dir={folder / 'run'}", f"data.index_dir={folder / 'index'}"]
-    return ["shardvox", "train", toy / "lora.toml", *own, "train.max_steps=1", *settings]
-
-
-def hotwords(toy: Path, folder: Path, count: int) -> Words:
-    run_quietly([str(word) for word in one_step(toy, folder)])
-    clip = write_wav(folder / "a.wav", random.randbytes(RATE // 2), 0.25)
-    words = made_up_words(count)
-    rows = [json.dumps({"source": str(clip), "target": word}) + "\n" for word in words]
-    (folder / "m.jsonl").write_text("".join(rows))
-    (folder / "list.txt").write_text("\n".join(words))
-    options: Words = ["--hotwords-file", folder / "list.txt", "--withhold-hotwords"]
-    options += ["decode.max_tokens_per_second=0", "threads=1"]
-    return ["shardvox", "eval", folder / "run/final", folder / "m.jsonl", *options]
-
-
-def room(toy: Path, folder: Path, minutes: int) -> Words:
-    response = write_wav(folder / "room.wav", random.randbytes(RATE // 4), 60 * minutes)
-    return one_step(toy, folder, f"augment.rooms={response}", "augment.room_share=1")
-
-
-def write_looped(path: Path, minutes: int, *options: str) -> Path:
-    """A minute of a tone in AAC, repeated without being encoded again."""
-    minute = path.with_name("minute.m4a")
-    ffmpeg = ["ffmpeg", "-v", "error", "-y"]
-    run_quietly([*ffmpeg, "-f", "lavfi", "-i", "sine=r=8000:d=60", "-b:a", "8k", str(minute)])
-    looped = ["-stream_loop", str(minutes - 1), "-i", str(minute), "-c", "copy"]
-    run_quietly([*ffmpeg, *looped, *options, str(path)])
-    return path
-
-
-def audiobook(_toy: Path, folder: Path, minutes: int) -> Words:
-    row = {"source": str(write_looped(folder / "book.m4b", minutes)), "target": "a"}
-    (folder / "m.jsonl").write_text(json.dumps(row) + "\n")
-    return ["shardvox", "check-data", folder / "m.jsonl", f"data.index_dir={folder / 'index'}"]
-
-
-def aliases(_toy: Path, folder: Path, count: int) -> Words:
-    text = f"model: whisper-tiny\na: &a {'x' * 100_000}\nb: [{', '.join(['*a'] * count)}]\n"
-    (folder / "recipe.yaml").write_text(text)
-    return ["shardvox", "import", folder / "recipe.yaml"]
-
-
-def write_row_groups(path: Path, groups: int, rows: int, row_bytes: int) -> Path:
-    import pyarrow.parquet  # type: ignore[import-untyped]
-
-    clips = [{"bytes": random_wav(row_bytes)} for _ in range(groups * rows)]
-    table = pyarrow.table({"audio": clips, "text": ["a"] * len(clips)})
-    pyarrow.parquet.write_table(table, path, row_group_size=rows)
-    return path
-
-
-def parquet(toy: Path, folder: Path, groups: int) -> Words:
-    data = write_row_groups(folder / "train.parquet", groups, rows=32, row_bytes=MIB // 4)
-    settings = [f"data.train={data}", "data.shuffle=true", "train.memory=400MiB"]
-    return one_step(toy, folder, *settings, "train.max_steps=20")
-
 
 # What is counted, its usual number, and what writes the input and gives the command.
-CASES: dict[str, tuple[str, int, Callable[[Path, Path, int], Words]]] = {
-    "english": ("Words of a recording that is scored", 1_800, english),
-    "chinese": ("Chinese characters of one", 10_000, chinese),
-    "hotwords": ("Clips, and hotwords for all of them", 1_000, hotwords),
-    "room": ("Minutes of a file in `augment.rooms`", 12, room),
-    "audiobook": ("Minutes of an `.m4b`", 72, audiobook),
-    "aliases": ("Aliases of 100 kB in a recipe", 1_000, aliases),
-    "parquet": ("Row groups of 8 MiB, with `train.memory=400MiB`", 8, parquet),
+CASES: dict[str, tuple[str, int, Callable[[Path, Path, int], large_inputs.Words]]] = {
+    "english": ("Words of a recording that is scored", 1_800, large_inputs.english),
+    "chinese": ("Chinese characters of one", 10_000, large_inputs.chinese),
+    "hotwords": ("Clips, and hotwords for all of them", 1_000, large_inputs.hotwords),
+    "room": ("Minutes of a file in `augment.rooms`", 12, large_inputs.room),
+    "audiobook": ("Minutes of an `.m4b`", 72, large_inputs.audiobook),
+    "aliases": ("Aliases of 100 kB in a recipe", 1_000, large_inputs.aliases),
+    "parquet": ("Row groups of 8 MiB, with `train.memory=400MiB`", 8, large_inputs.parquet),
 }
 
 

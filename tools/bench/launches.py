@@ -7,9 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from tools.harness import dry_gpu
-from tools.harness import filler
-from tools.harness import qwen3_asr
+from tools.harness import dry_gpu, filler, qwen3_asr
 from tools.harness.runs import Figures, print_table, run_quietly
 
 # Enough tokens that the time to load the model does not hide theirs.

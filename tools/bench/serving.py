@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from tools.bench.decode import evaluate, word_error_rate
-from tools.harness.runs import ROOT, Figures, print_table, run_quietly
+from tools.harness.runs import ROOT, Figures, evaluate, print_table, run_quietly
 from tools.peers import runtimes
+from tools.peers.peer_whisper import word_error_rate
+from tools.peers.served_whisper import export_whisper, on_clips
 
 PAUSE_SECONDS = 0.4
 
@@ -21,24 +22,6 @@ def join_clips(rows: list[Figures], path: Path) -> str:
     parts = [part for row in rows for part in (runtimes.read_audio(row["audio"]), pause)]
     soundfile.write(path, np.concatenate(parts), runtimes.RATE)
     return " ".join(row["reference"] for row in rows)
-
-
-def export_whisper(model: str | Path, work: Path) -> tuple[Path, Path]:
-    """For faster-whisper and for whisper.cpp."""
-    run_quietly(["shardvox", "export", str(model), str(work / "merged"), "--merge"])
-    run_quietly(["shardvox", "export", str(model), str(work / "ggml"), "--format=whisper-cpp"])
-    return runtimes.convert_for_faster_whisper(work / "merged", work / "ct2"), work / "ggml"
-
-
-def on_clips(rows: list[Figures], exports: tuple[Path, Path], language: str) -> dict[str, float]:
-    files = [Path(row["audio"]) for row in rows]
-    heard = {
-        "Shardvox": [row["hypothesis"] for row in rows],
-        "faster-whisper": runtimes.faster_whisper_clips(exports[0], language, beams=1)(files),
-        "whisper.cpp": runtimes.whisper_cpp(exports[1], language, "--no-timestamps")(files),
-    }
-    references = [row["reference"] for row in rows]
-    return {name: word_error_rate(references, texts) for name, texts in heard.items()}
 
 
 def on_recording(

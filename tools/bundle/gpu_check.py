@@ -10,10 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tools.bundle import native_checks
-from tools.bundle import races
-from tools.bundle import toy_checks
-from tools.bundle import whole_runs
+from tools.bundle import native_checks, races, toy_checks, whole_runs
 from tools.bundle.ddp_race import against_ddp
 from tools.bundle.layouts import layouts
 from tools.bundle.node import Node, find_gpus

@@ -14,8 +14,7 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
-from tools.harness import filler
-from tools.harness import weightless
+from tools.harness import filler, weightless
 from tools.harness.runs import ROOT, run_peer, run_quietly, workload
 
 LIMIT_BYTES = 50 << 20

@@ -88,6 +88,16 @@ def plan(config: Path, *words: str) -> Figures:
     return figures
 
 
+def evaluate(model: str | Path, manifest: Path, *settings: str) -> list[Figures]:
+    """The lines of `eval --hypotheses`."""
+    with tempfile.TemporaryDirectory() as work:
+        out = Path(work) / "out.jsonl"
+        run_quietly(
+            ["shardvox", "eval", str(model), str(manifest), f"--hypotheses={out}", *settings]
+        )
+        return [json.loads(line) for line in out.read_text().splitlines()]
+
+
 def measured_rates(launcher: list[str], folder: Path, *settings: str) -> list[str]:
     """What `doctor` finds for ranks of one thread, as settings."""
     words = ["shardvox", "doctor", "--json", f"output_dir={folder}", "threads=1", *settings]

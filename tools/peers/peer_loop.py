@@ -21,8 +21,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend
 from torch.utils.data import DataLoader
 
-from tools.harness import filler
-from tools.harness import race
+from tools.harness import filler, race
 from tools.harness.runs import Figures
 
 Batch = dict[str, Any]

@@ -41,6 +41,10 @@ def plain(text: str) -> str:
     return " ".join("".join(kept).split())
 
 
+def word_error_rate(references: list[str], hypotheses: list[str]) -> float:
+    return float(jiwer.wer(list(map(plain, references)), list(map(plain, hypotheses))))
+
+
 class Whisper:
     def __init__(self, name: str, language: str) -> None:
         self.language = language
@@ -81,7 +85,7 @@ class Whisper:
                 max_new_tokens=96,
             )
             heard += self.processor.batch_decode(tokens, skip_special_tokens=True)
-        return float(jiwer.wer([plain(text) for _, text in clips], list(map(plain, heard))))
+        return word_error_rate([text for _, text in clips], heard)
 
     @torch.no_grad()
     def both_transcripts(self, clips: list[Clip]) -> dict[bool, list[str]]:

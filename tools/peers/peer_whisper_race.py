@@ -15,8 +15,7 @@ from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 from torch.nn.utils.rnn import pad_sequence
 
-from tools.harness import filler
-from tools.harness import race
+from tools.harness import filler, race
 from tools.peers import peer_loop
 from tools.peers.peer_loop import Batch
 

@@ -10,12 +10,7 @@ from typing import Any
 
 import pytest
 
-from tools.bundle import agreement
-from tools.bundle import gpu_check
-from tools.bundle import inputs
-from tools.bundle import native_checks
-from tools.bundle import races
-from tools.bundle import whole_runs
+from tools.bundle import agreement, gpu_check, inputs, native_checks, races, whole_runs
 from tools.bundle.layouts import MPIRUN_SECONDS
 from tools.bundle.node import Gpu, Node, share_of_peak
 from tools.bundle.verdicts import FAILED, NOT_RUN, PASSED, attempt, if_it_fits, verdict

@@ -13,10 +13,9 @@ import soundfile
 
 from tests.support.harness import edit_json, shardvox, train, write_manifest
 from tests.support.served import train_voxtral
-from tools.bench import serving
-from tools.bench.decode import evaluate, word_error_rate
-from tools.harness.runs import ROOT
-from tools.peers import runtimes
+from tools.harness.runs import ROOT, evaluate
+from tools.peers import runtimes, served_whisper
+from tools.peers.peer_whisper import word_error_rate
 
 SPEECH = ROOT.parent / "shared/speech"
 pytestmark = pytest.mark.reference
@@ -76,10 +75,10 @@ def test_both_whisper_runtimes_hear_what_the_adapters_learnt(tmp_path: Path) -> 
     )
     model = train(config, tmp_path / "run", root).final
     rows = evaluate(model, manifest, root)
-    exports = serving.export_whisper(model, tmp_path)
+    exports = served_whisper.export_whisper(model, tmp_path)
     stock = evaluate("openai/whisper-tiny", manifest, root, "data.language=nl")
     before = word_error_rate(*([row[key] for row in stock] for key in ("reference", "hypothesis")))
-    rates = serving.on_clips(rows, exports, "nl")
+    rates = served_whisper.on_clips(rows, exports, "nl")
     assert rates["Shardvox"] < before / 2
     assert rates == pytest.approx(dict.fromkeys(rates, rates["Shardvox"]), abs=0.015)
     command = f"{cards_commands(exports[1])[0]} -t {runtimes.THREADS} -nt"
