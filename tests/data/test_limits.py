@@ -15,6 +15,7 @@ from tests.data.test_augmentation import ALWAYS_NOISY, RATE, augmented, write_no
 from tests.data.test_parquet import write_parquet
 from tests.support.checks import check
 from tests.support.harness import Run, refused, rows_of, shardvox, train, write_manifest
+from tests.support.plans import USABLE_SHARE
 from tools.harness import large_inputs
 from tools.harness.capped import capped
 from tools.harness.parquet_shards import write_row_groups
@@ -169,7 +170,7 @@ def test_the_plan_holds_with_parquet(toy: Path, tmp_path: Path, use: str) -> Non
         "noise": [f"augment.noise={data}", "augment.noise_share=1"],
     }[use] + ["train.max_steps=5", "threads=1"]
     planned = plan(toy / "lora.toml", *settings, f"data.index_dir={tmp_path / 'index'}")
-    size = int(planned["peak_memory_bytes"] / 0.92) + MIB  # the share that a plan may use
+    size = int(planned["peak_memory_bytes"] / USABLE_SHARE) + MIB
     run = train(toy / "lora.toml", tmp_path / "run", *settings, f"train.memory={size}")
     assert 0.75 * size < run.summary["peak_memory_bytes"] < size
 
@@ -187,4 +188,4 @@ def test_the_plan_holds_with_many_workers_that_reverberate(toy: Path, tmp_path: 
     ]
     planned = plan(toy / "lora.toml", *settings)["peak_memory_bytes"]
     run = train(toy / "lora.toml", tmp_path / "run", *settings)
-    assert run.summary["peak_memory_bytes"] < planned / 0.92
+    assert run.summary["peak_memory_bytes"] < planned / USABLE_SHARE

@@ -1,6 +1,5 @@
-"""Recomputation, offload, quantisation, hybrid sharding and the planner."""
+"""Recomputation, offload, quantisation and hybrid sharding."""
 
-import json
 import os
 import resource
 from pathlib import Path
@@ -9,8 +8,8 @@ import pytest
 import torch
 
 from tests.support import pytorch
-from tests.support.harness import Run, near, refused, rows_of, shardvox, started, train
-from tools.harness.runs import rank_processes
+from tests.support.harness import Run, near, refused, rows_of, started, train
+from tools.harness.runs import plan, rank_processes
 
 BUSY = [
     "lora.dropout=0.2",
@@ -184,59 +183,6 @@ def test_an_offload_disk_that_fails_ends_the_job_and_a_kill_leaves_no_file(
     assert (
         f"resuming after step {last}"
         in train(toy / "lora.toml", job.run.folder, *settings, f"train.max_steps={last + 1}").log
-    )
-
-
-def plan(config: Path, *words: str) -> dict:
-    return json.loads(shardvox("plan", config, "--json", *words).stdout)
-
-
-def test_the_plan_follows_the_zero_formulas_to_1024_ranks(toy: Path) -> None:
-    wide = ["model.init=[]", "model.projector.hidden=500000", "device=cuda", "train.precision=bf16"]
-    stages = plan(toy / "full.toml", *wide, "--ranks=1024")["stages"]
-    count = 500000 * (240 + 1 + 72)
-    for stage, found in enumerate(stages):
-        parts = {"parameters": (2, 3), "gradients": (4, 2), "optimizer": (12, 1)}
-        expected = {
-            kind: size * count / (1024 if stage >= first else 1)
-            for kind, (size, first) in parts.items()
-        }
-        assert found["state_bytes"] == pytest.approx(expected, rel=0.02)
-    assert "sent per step" in shardvox("plan", toy / "full.toml").stdout
-
-
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_the_plan_counts_the_program_itself(toy: Path, tmp_path: Path, precision: str) -> None:
-    """Nearly all of this peak is libraries, whose size depends a little on the CPU."""
-    settings = [f"train.precision={precision}", "train.max_steps=2", "device=cpu"]
-    peak = train(toy / "lora.toml", tmp_path, *settings).summary["peak_memory_bytes"]
-    assert plan(toy / "lora.toml", *settings)["peak_memory_bytes"] == pytest.approx(peak, rel=0.2)
-
-
-def test_the_plan_counts_the_buckets_that_are_in_flight_between_rounds(toy: Path) -> None:
-    words = ["zero.stage=3", "--ranks=2", "model.init=[]", "model.projector.hidden=60000"]
-    several = plan(toy / "lora.toml", *words, "data.micro_batch_seconds=1")
-    assert several["buffer_bytes"] > plan(toy / "lora.toml", *words)["buffer_bytes"]
-
-
-def test_the_plan_names_settings_that_fit(toy: Path, tmp_path: Path) -> None:
-    config, wide = (
-        toy / "full.toml",
-        [
-            "model.init=[]",
-            "model.projector.hidden=60000",
-            "data.batch_size=16",
-            "train.max_steps=1",
-        ],
-    )
-    assert plan(config, *wide, "--ranks=2", "--memory=24GiB")["fit"]["settings"] == []
-    assert not plan(config, *wide, "--ranks=2", "--memory=1MB")["fit"]["fits"]
-    usual = plan(config, *wide, "--ranks=2")["peak_memory_bytes"]
-    fit = plan(config, *wide, "--ranks=2", f"--memory={usual * 8 // 10}")["fit"]
-    assert fit["settings"]
-    assert (
-        train(config, tmp_path, *wide, *fit["settings"], ranks=2).summary["peak_memory_bytes"]
-        < 0.88 * usual
     )
 
 

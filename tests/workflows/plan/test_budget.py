@@ -1,15 +1,12 @@
-"""train.memory, and the times that `plan` estimates."""
+"""The settings that train.memory and `plan --memory` choose for a size."""
 
 from pathlib import Path
 
 import pytest
 
-from tests.support.harness import near, refused, rows_of, shardvox, train, write_manifest
+from tests.support.harness import near, refused, shardvox, train
+from tests.support.plans import USABLE_SHARE, WIDE
 from tools.harness.runs import plan
-
-# A projector so wide that its state and activations outweigh the program.
-WIDE = ["model.init=[]", "model.projector.hidden=40000", "data.batch_size=16", "train.max_steps=2"]
-WIDE += ["optim.lr=1e-4"]
 
 
 @pytest.mark.reference
@@ -35,25 +32,38 @@ def test_each_budget_is_kept_with_the_same_losses_and_a_resume_chooses_again(
     assert ample.losses == near(plain.losses)
 
 
+# At 1.04 the config's own estimate is within the size, but not within the share that it may use.
+@pytest.mark.parametrize("share_of_usual", [0.8, 1.04])
+def test_the_plan_recommends_what_train_memory_chooses(toy: Path, share_of_usual: float) -> None:
+    words = [toy / "full.toml", *WIDE, "--ranks=2"]
+    size = int(share_of_usual * plan(*words)["peak_memory_bytes"])
+    recommended = plan(*words, f"--memory={size}")["fit"]
+    assert recommended["settings"]
+    assert recommended["peak_memory_bytes"] <= USABLE_SHARE * size
+    assert recommended == plan(*words, f"train.memory={size}")["chosen"]
+
+
+def test_a_run_with_the_recommended_settings_stays_within_the_size(
+    toy: Path, tmp_path: Path
+) -> None:
+    config = toy / "full.toml"
+    size = plan(config, *WIDE, "--ranks=2")["peak_memory_bytes"] * 8 // 10
+    settings = plan(config, *WIDE, "--ranks=2", f"--memory={size}")["fit"]["settings"]
+    assert train(config, tmp_path, *WIDE, *settings, ranks=2).summary["peak_memory_bytes"] <= size
+
+
+def test_an_ample_size_needs_no_setting_and_a_tiny_one_has_none(toy: Path) -> None:
+    words = [toy / "full.toml", *WIDE, "--ranks=2"]
+    assert plan(*words, "--memory=24GiB")["fit"]["settings"] == []
+    assert not plan(*words, "--memory=1MB")["fit"]["fits"]
+
+
 def test_keys_that_the_user_set_stay(toy: Path) -> None:
     usual = plan(toy / "full.toml", *WIDE, "--ranks=2")["peak_memory_bytes"]
     words = [*WIDE, "--ranks=2", f"train.memory={usual * 9 // 10}"]
     held = plan(toy / "full.toml", *words, "zero.stage=0")["chosen"]
     assert held["fits"]
     assert not any(setting.startswith("zero.stage=") for setting in held["settings"])
-
-
-def test_a_validation_that_is_heavier_than_training_is_planned_for(
-    toy: Path, tmp_path: Path
-) -> None:
-    rows = rows_of(toy / "train.jsonl")
-    shortest = min(rows, key=lambda row: len(row["target"]))
-    manifest = write_manifest(tmp_path / "short.jsonl", [shortest])
-    words = [*WIDE, f"data.train={manifest}", f"data.valid={toy / 'few.jsonl'}"]
-    peak = train(toy / "full.toml", tmp_path / "run", *words).summary["peak_memory_bytes"]
-    found = plan(toy / "full.toml", *words)
-    assert found["peak_memory_bytes"] == pytest.approx(peak, rel=0.2)
-    assert found["activation_bytes"] > 2 * plan(toy / "full.toml", *words[:-1])["activation_bytes"]
 
 
 def test_too_small_a_budget_is_refused_and_a_precision_is_only_advised(
@@ -88,37 +98,3 @@ def test_with_memory_to_spare_stage_3_sends_what_stage_2_does(toy: Path, tmp_pat
     assert third.summary["bytes_sent_per_step"] > 2 * sent
     assert dialled.summary["bytes_sent_per_step"] <= 1.05 * sent
     assert dialled.losses == near(second.losses)
-
-
-@pytest.mark.parametrize(
-    ("words", "limit"),
-    [
-        (["--ranks=1"], "compute"),
-        (["--ranks=4", "--hosts=2", "rates.between_hosts=1e6"], "the network"),
-        (["--ranks=4", "rates.within_host=1e6"], "the links within a host"),
-        (["device=cuda", "zero.offload_optimizer=cpu", "rates.host_memory=1e6"], "offload"),
-    ],
-)
-def test_the_plan_names_what_limits_a_step(toy: Path, words: list[str], limit: str) -> None:
-    found = plan(toy / "full.toml", *WIDE, *words)
-    assert found["limited_by"] == limit
-    assert found["run_seconds"] == pytest.approx(2 * found["step_seconds"])
-
-
-def test_a_step_on_a_slow_link_takes_as_long_as_its_bytes_do(toy: Path) -> None:
-    rate = 1e5
-    found = plan(toy / "full.toml", "--ranks=4", "--hosts=2", f"rates.between_hosts={rate}")
-    by_a_host = 2 * found["bytes_between_hosts_per_step"]
-    assert found["step_seconds"] == pytest.approx(by_a_host / rate, rel=0.05)
-
-
-def test_doctors_rates_go_into_a_config_as_they_are_printed(own_toy: Path) -> None:
-    shown = shardvox("doctor", f"output_dir={own_toy}", ranks=2).stdout
-    table = shown[shown.index("[rates]") :].split("\n\n")[0]
-    assert {line.split()[0] for line in table.splitlines()[1:]} == {
-        *("flops", "memory", "host_memory", "within_host", "latency", "disk")
-    }
-    config = own_toy / "full.toml"
-    config.write_text(f"{config.read_text()}\n{table}\n")
-    assert "They follow [rates]" in shardvox("plan", config).stdout
-    assert "no GPU has checked" in shardvox("plan", config, "device=cuda").stdout
