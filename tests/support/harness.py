@@ -91,6 +91,7 @@ def train(config: Path, out: Path, *settings: str, **options: Any) -> Run:
 
 
 def near(expected: list[float], tolerance: float = 1e-4) -> Any:
+    assert len(expected) > 0, "nothing to compare with, as from a run that wrote no metrics"
     return pytest.approx(expected, abs=tolerance, rel=0)
 
 

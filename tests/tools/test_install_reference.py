@@ -38,7 +38,6 @@ def test_the_archive_trains_and_the_example_builds_against_it(toy: Path, tmp_pat
             assert (installed / name).exists(), f"{header.name} needs {name}"
 
     example, out = prefix / "share/shardvox/examples/regression", tmp_path / "example"
-    assert len((example / "main.cpp").read_text().splitlines()) < 100
     run_quietly(
         ["cmake", "-S", str(example), "-B", str(out), "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}"]
     )

@@ -126,7 +126,7 @@ def test_no_source_writes_around_the_gate() -> None:
         r"|fs::(rename|remove|remove_all|copy|copy_file|resize_file)\("
     )
     allowed = tuple(start for starts in WRITERS.values() for start in starts)
-    folders = ("data", "engine", "hub", "io", "lora", "models", "tools/cli")
+    folders = ("data", "engine", "formats", "hub", "lora", "models", "workflows", "tools/cli")
     sources = [path for folder in folders for path in (ROOT / folder).rglob("*.[ch]*")]
     writers = {
         str(path.relative_to(ROOT))
