@@ -1,6 +1,7 @@
 """Results go where they were sent, or the status says that they did not."""
 
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -8,7 +9,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.harness import TIMEOUT, Run, command, refused, shardvox, wait_until
+from tests.support.harness import (
+    TIMEOUT,
+    Run,
+    command,
+    refused,
+    rows_of,
+    shardvox,
+    train,
+    wait_until,
+    write_manifest,
+)
 
 SHORT = "decode.max_tokens_per_second=1"
 UNSHARE = ["unshare", "--map-root-user", "--mount"]
@@ -26,6 +37,7 @@ def names_in(folder: Path) -> list[str]:
         ("eval", "--hypotheses full"),
         ("eval", "--report full"),
         ("transcribe", "--output full"),
+        ("audit", "--drop=1 --output full"),
     ],
 )
 def test_output_that_cannot_be_written_is_status_1(
@@ -42,6 +54,55 @@ def test_output_that_cannot_be_written_is_status_1(
     result = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, timeout=TIMEOUT)
     assert result.returncode == 1
     assert "cannot write" in result.stderr
+
+
+def test_an_audit_that_runs_out_of_room_leaves_its_earlier_output_whole(
+    tuned: Run, toy: Path, tmp_path: Path
+) -> None:
+    room = 100_000  # bytes of a file, which three of these rows exceed
+
+    def limit() -> None:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+    rows = [{**row, "key": row["key"].ljust(room // 3, "x")} for row in rows_of(toy / "held.jsonl")]
+    manifest, clean = write_manifest(tmp_path / "all.jsonl", rows), tmp_path / "clean.jsonl"
+    words = ["audit", tuned.final, manifest, SHORT, "--output", clean]
+    shardvox(*words, "--drop=3")
+    earlier = clean.read_bytes()
+    log = shardvox(*words, "--drop=1", status=1, preexec_fn=limit).stderr
+    assert "clean.jsonl" in log
+    assert clean.read_bytes() == earlier
+    assert names_in(tmp_path) == ["all.jsonl", "clean.jsonl"]
+
+
+def paths_below(folder: Path) -> set[Path]:
+    """Unlike Path.rglob(), os.walk() takes a folder that goes away meanwhile."""
+    return {
+        Path(root, name) for root, folders, files in os.walk(folder) for name in folders + files
+    }
+
+
+@pytest.mark.parametrize("has_an_average", [False, True])
+def test_an_average_removes_what_a_killed_one_left(
+    toy: Path, tmp_path: Path, has_an_average: bool
+) -> None:
+    slow_to_write = ["model.init=[]", "model.projector.hidden=60000", "data.batch_size=1"]
+    run = train(toy / "full.toml", tmp_path, *slow_to_write, "train.max_steps=1")
+    words = ["average", run.folder, "--last=1"]
+    shardvox(*words)
+    finished = paths_below(run.folder)
+    if not has_an_average:
+        shutil.rmtree(run.folder / "average")
+
+    def has_partial_weights() -> bool:
+        return any(".safetensors" in path.name for path in paths_below(run.folder) - finished)
+
+    with subprocess.Popen(command(*words)) as job:
+        wait_until(lambda: has_partial_weights() or job.poll() is not None)
+        job.kill()
+    assert has_partial_weights()
+    shardvox(*words)
+    assert paths_below(run.folder) == finished
 
 
 def test_an_export_goes_into_a_linked_folder_over_what_a_kill_left(

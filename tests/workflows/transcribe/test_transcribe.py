@@ -57,6 +57,18 @@ def test_a_folder_and_manifests_without_text_give_the_files_own_texts_with_their
         assert all(0 < float(confidence) <= 1 for confidence in confidences)
 
 
+def test_a_manifest_is_known_by_its_content_whatever_its_suffix(
+    tuned: Run, clips: list[Path], tmp_path: Path
+) -> None:
+    rows = [{"source": str(clip), "target": "a"} for clip in clips]
+    usual, unusual = (
+        shardvox("transcribe", tuned.final, write_manifest(tmp_path / name, rows), SHORT).stdout
+        for name in ("test.jsonl", "test.manifest")
+    )
+    assert len(unusual.splitlines()) == len(clips)
+    assert unusual == usual
+
+
 def test_json_lines_are_a_manifest_to_train_on_even_for_audio_beyond_the_window(
     tuned: Run, toy: Path, clips: list[Path], tmp_path: Path
 ) -> None:
