@@ -76,7 +76,7 @@ def test_markup_stays_text(browse: Callable, tmp_path: Path) -> None:
     score([row], tmp_path, audio=name)
     page = browse(tmp_path / "report.html")
     assert keys(page) == [MARKUP]
-    assert page.locator("tbody span[title]").get_attribute("title") == str(tmp_path / name)
+    assert page.locator("tbody span[title]").get_attribute("title") == name
     assert MARKUP in page.locator("#plots").text_content()
     assert page.locator("tbody ins").all_text_contents() == ["<b>bold</b>", "<i>"]
     assert page.locator("img, b, i").count() == 0
