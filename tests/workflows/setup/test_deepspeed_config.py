@@ -218,7 +218,8 @@ def deepspeeds_rates(tmp_path_factory: pytest.TempPathFactory) -> list[list[floa
 def test_each_step_has_the_rate_of_deepspeeds_engine(
     toy: Path, tmp_path: Path, deepspeeds_rates: list[list[float]], index: int
 ) -> None:
-    config = config_with(toy, tmp_path, SCHEDULES[index])
+    # A run must outlast its warm-up unless it is cut short, and DeepSpeed's default is 1,000 steps.
+    config = config_with(toy, tmp_path, SCHEDULES[index], "train.epochs = 2000")
     run = train(config, tmp_path / "run", f"train.max_steps={STEPS}")
     assert run.column("lr") == pytest.approx(deepspeeds_rates[index], rel=1e-9, abs=1e-18)
 
