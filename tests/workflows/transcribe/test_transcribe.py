@@ -176,11 +176,11 @@ def test_a_killed_job_goes_on_with_other_ranks_to_the_same_file(
     with subprocess.Popen(command(*words, out, "decode.batch_size=1")) as job:
         wait_until(lambda: journal.exists() and journal.read_text().count("\n") > 3)
         job.kill()
-    if verb == "transcribe":
-        assert 0 < len(out.read_text()) < len(whole.read_text())
+    assert not out.exists()
     journal.write_bytes(journal.read_bytes()[:-5])
     assert "an earlier job transcribed" in shardvox(*words, out, ranks=2).stderr
     assert not journal.exists()
+    assert not list(tmp_path.glob(".*.partial"))
     for ours, expected in zip(*(map(json.loads, f.open()) for f in (out, whole)), strict=True):
         assert ours.pop("confidence", 0) == pytest.approx(expected.pop("confidence", 0), abs=1e-4)
         assert ours == expected
