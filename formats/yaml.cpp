@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "engine/base/text/text_decoder.h"
+
 namespace shardvox::formats {
 namespace {
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/base/files/cache.h"
 #include "engine/base/files/check_once.h"
 #include "engine/base/files/digest.h"
 #include "engine/base/heartbeat.h"

@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "engine/base/error.h"
+#include "engine/base/files/cache.h"
 #include "engine/base/files/file_lock.h"
 #include "engine/base/files/shared_reads.h"
 #include "engine/base/heartbeat.h"

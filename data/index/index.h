@@ -3,6 +3,7 @@
 #include "data/identity/speech_span.h"
 #include "data/index/index_format.h"
 #include "data/manifests/reader.h"
+#include "engine/base/files/cache.h"
 #include "engine/base/files/pooled_file.h"
 
 namespace shardvox::data {

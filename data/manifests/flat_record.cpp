@@ -1,6 +1,7 @@
 #include "data/manifests/flat_record.h"
 
 #include "engine/base/text/ascii.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
 namespace {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "engine/base/text/ascii.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
 

@@ -153,7 +153,7 @@ fs::path as_on_disk(const fs::path& path) {
   for (const fs::path& part : path) {
     const std::array<fs::path, 3> spellings{
         found / part, found / to_nfc(part.native()),
-        found / normalize_unicode(part.native(), /*compose=*/false, /*compatibility=*/false)};
+        found / normalize_unicode(part.native(), NormalForm::nfd)};
     const auto* spelling = std::ranges::find_if(spellings, present);
     if (spelling == spellings.end()) return path;
     found = *spelling;

@@ -14,7 +14,7 @@ std::string drop_tags(std::string_view text) {
 }
 
 std::string nfkc(std::string_view text) {
-  return normalize_unicode(text, /*compose=*/true, /*compatibility=*/true);
+  return normalize_unicode(text, NormalForm::nfkc);
 }
 
 std::string drop_punctuation(std::string_view text) {

@@ -66,7 +66,7 @@ std::string plain_letters(std::string_view text) {
                                 {"[đð]", "d"}, {"[ĐÐ]", "D"}, {"[þÞ]", "th"}, {"ł", "l"},
                                 {"Ł", "L"}};
   static const Rewrites symbols{{R"(\p{Mn})", ""}, {R"((?![.%$¢€£])[\p{M}\p{S}\p{P}])", " "}};
-  return symbols(letters(normalize_unicode(text, /*compose=*/false, /*compatibility=*/true)));
+  return symbols(letters(normalize_unicode(text, NormalForm::nfkd)));
 }
 
 std::string respell(std::string_view text, const Spellings& spellings) {
@@ -82,8 +82,7 @@ std::string respell(std::string_view text, const Spellings& spellings) {
 std::string whisper_basic(std::string_view text) {
   static const Rewrites symbols{{R"([\p{M}\p{S}\p{P}])", " "}};
   const std::string spoken = without_asides(full_lower_case(text));
-  return full_lower_case(
-      symbols(normalize_unicode(spoken, /*compose=*/true, /*compatibility=*/true)));
+  return full_lower_case(symbols(normalize_unicode(spoken, NormalForm::nfkc)));
 }
 
 std::string whisper_english(std::string_view text, const Spellings& spellings) {

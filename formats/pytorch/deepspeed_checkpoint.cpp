@@ -5,6 +5,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/text/ascii.h"
+#include "engine/base/text/text_decoder.h"
 #include "formats/pytorch/torch_archive.h"
 
 namespace shardvox::formats {

@@ -190,10 +190,13 @@ Stage read_normalizer(const JsonObject& config) {
       return text.empty() ? text : prefix + text;
     });
   }
-  if (type != "NFC" && type != "NFD" && type != "NFKC" && type != "NFKD") config.refuse("type");
-  return each([type](const std::string& text) {
-    return normalize_unicode(text, type.back() == 'C', type.size() == 4);
-  });
+  const std::unordered_map<std::string, NormalForm> forms{{"NFC", NormalForm::nfc},
+                                                          {"NFD", NormalForm::nfd},
+                                                          {"NFKC", NormalForm::nfkc},
+                                                          {"NFKD", NormalForm::nfkd}};
+  if (!forms.contains(type)) config.refuse("type");
+  return each(
+      [form = forms.at(type)](const std::string& text) { return normalize_unicode(text, form); });
 }
 
 Stage read_pre_tokenizer(const JsonObject& config) {

@@ -1,3 +1,4 @@
+#include "engine/base/text/printable.h"
 #include "engine/base/text/text_stream.h"
 #include "engine/base/text/unicode.h"
 #include "tests/support/files.h"
@@ -10,6 +11,28 @@ TEST(Unicode, EachBrokenSequenceBecomesOneReplacementAsInPython) {
                         "a\xE4\xBD"
                         "b\xF0\x9F\x98\xE0\x80"),
             "\uFFFD\uFFFDa\uFFFDb\uFFFD\uFFFD\uFFFD");
+}
+
+TEST(Unicode, LowerCaseChangesOnlyCapitalsInAsciiAndBeyondIt) {
+  EXPECT_EQ(lower_case("@AZ[`az{"), "@az[`az{");
+  EXPECT_EQ(lower_case("@AZ[ÉЖ音\xFF"), "@az[éж音\xFF");
+}
+
+TEST(Unicode, EachNormalFormTreatsAccentsAndLigaturesInItsOwnWay) {
+  const std::string text = "\u00E9e\u0301\uFB01";
+  EXPECT_EQ(normalize_unicode(text, NormalForm::nfc), "\u00E9\u00E9\uFB01");
+  EXPECT_EQ(normalize_unicode(text, NormalForm::nfd), "e\u0301e\u0301\uFB01");
+  EXPECT_EQ(normalize_unicode(text, NormalForm::nfkc), "\u00E9\u00E9fi");
+  EXPECT_EQ(normalize_unicode(text, NormalForm::nfkd), "e\u0301e\u0301fi");
+}
+
+TEST(Markdown, TextMakesNoMarkupAndStaysInItsCell) {
+  EXPECT_EQ(markdown_text("<b>&|~\n"), "&#60;b&#62;&#38;&#124;&#126; ");
+  EXPECT_EQ(markdown_text(R"(![*a*](_b_) `#\)"), R"(\!\[\*a\*\](\_b\_) \`\#\\)");
+}
+
+TEST(Markdown, OrdinaryNamesStayAsTheyAre) {
+  EXPECT_EQ(markdown_text("Qwen/Qwen3-0.6B, 音"), "Qwen/Qwen3-0.6B, 音");
 }
 
 class TextFile : public InAFolder {

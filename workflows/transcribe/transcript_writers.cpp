@@ -3,6 +3,7 @@
 #include "data/identity/speech_span.h"
 #include "data/manifests/flat_record.h"
 #include "engine/base/text/ascii.h"
+#include "engine/base/text/printable.h"
 #include "engine/base/text/unicode.h"
 #include "workflows/setup/output_files.h"
 

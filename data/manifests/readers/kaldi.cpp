@@ -5,6 +5,7 @@
 
 #include "engine/base/json.h"
 #include "engine/base/text/ascii.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
 namespace {

@@ -4,6 +4,7 @@
 
 #include "data/manifests/folders.h"
 #include "engine/base/text/ascii.h"
+#include "engine/base/text/text_decoder.h"
 #include "engine/base/text/unicode.h"
 
 namespace shardvox::data {

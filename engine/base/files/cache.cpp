@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <sys/stat.h>
 
+#include <cstdlib>
 #include <random>
 #include <thread>
 
@@ -10,6 +11,26 @@
 #include "engine/base/hash.h"
 
 namespace shardvox {
+
+fs::path user_cache() {
+  const char* named = std::getenv("XDG_CACHE_HOME");
+  if (named != nullptr && *named != '\0') return fs::absolute(named);
+  const char* home = std::getenv("HOME");
+  return fs::absolute(fs::path(home != nullptr ? home : "") / ".cache");
+}
+
+fs::path cache_folder() {
+  const char* named = std::getenv("SHARDVOX_CACHE");
+  return named != nullptr && *named != '\0' ? fs::absolute(named) : user_cache() / "shardvox";
+}
+
+fs::path private_cache_folder(const std::string& name) {
+  fs::path folder = cache_folder() / name;
+  std::error_code read_only;  // whoever then writes there reports it
+  fs::create_directories(folder, read_only);
+  fs::permissions(folder, fs::perms::owner_all, read_only);
+  return folder;
+}
 
 std::string file_stamp(const fs::path& path) {
   struct stat status{};

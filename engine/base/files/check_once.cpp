@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "engine/base/files/cache.h"
 #include "engine/base/files/file_lock.h"
 #include "engine/base/hash.h"
 

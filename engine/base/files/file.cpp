@@ -3,17 +3,14 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <utf8proc.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <system_error>
 
-#include <cstdlib>
 #include "engine/base/error.h"
 #include "engine/base/files/shared_reads.h"
-#include "engine/base/text/text_decoder.h"
 
 namespace shardvox {
 namespace {
@@ -26,24 +23,16 @@ namespace {
   throw std::system_error(errno, std::generic_category(), "cannot write " + path.string());
 }
 
-/// The largest tokenizers have a quarter of this.
-constexpr int64_t kMostTextMiB = 128;
-constexpr int64_t kMostTextBytes = kMostTextMiB << 20;
-
-[[noreturn]] void refuse_size(const fs::path& path) {
-  throw InputError("{} is above {} MiB, so it is not the text file that is expected here",
-                   path.string(), kMostTextMiB);
-}
-
 std::string read_to_end(const fs::path& path) {
   const File file(path, File::Mode::read);
-  const int64_t most_bytes = file.size() + kMostTextBytes;  // a device or a pipe may never end
+  const int64_t stated_bytes = file.size();
   std::string content;
   std::array<char, 65536> chunk{};
   // Read to the end rather than by size, which a pipe does not have.
   while (const ssize_t count = read(file.descriptor(), chunk.data(), chunk.size())) {
     if (count < 0 && errno != EINTR) fail_to_read(path);
-    if (std::ssize(content) + count > most_bytes) refuse_size(path);
+    // A device or a pipe may never end.
+    check_text_size(path, std::ssize(content) + count - stated_bytes);
     if (count > 0) content.append(chunk.data(), count);
   }
   return content;
@@ -117,50 +106,11 @@ std::string read_file(const fs::path& path) {
   return SharedReads::of_file(path, "all", [&] { return read_to_end(path); });
 }
 
-std::string read_text(const fs::path& path) {
-  std::error_code has_no_size;
-  const std::uintmax_t bytes = fs::file_size(path, has_no_size);
-  if (!has_no_size && bytes > kMostTextBytes) refuse_size(path);
-  std::string text = TextDecoder(path).decode(read_file(path), /*is_last=*/true);
-  refuse_lfs_pointer(path, text);
-  if (const std::size_t valid = valid_utf8_length(text); valid < text.size()) {
-    throw InputError("{}:{}: this is not UTF-8 text; save the file as UTF-8", path.string(),
-                     1 + std::count(text.data(), text.data() + valid, '\n'));
-  }
-  return text;
-}
-
-std::size_t valid_utf8_length(std::string_view text) {
-  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
-  utf8proc_ssize_t at = 0;
-  while (at < std::ssize(text) && bytes[at] != 0) {
-    utf8proc_int32_t point = 0;
-    const utf8proc_ssize_t length =
-        bytes[at] < 0x80 ? 1 : utf8proc_iterate(bytes + at, std::ssize(text) - at, &point);
-    if (length < 0) break;
-    at += length;
-  }
-  return at;
-}
-
-fs::path user_cache() {
-  const char* named = std::getenv("XDG_CACHE_HOME");
-  if (named != nullptr && *named != '\0') return fs::absolute(named);
-  const char* home = std::getenv("HOME");
-  return fs::absolute(fs::path(home != nullptr ? home : "") / ".cache");
-}
-
-fs::path cache_folder() {
-  const char* named = std::getenv("SHARDVOX_CACHE");
-  return named != nullptr && *named != '\0' ? fs::absolute(named) : user_cache() / "shardvox";
-}
-
-fs::path private_cache_folder(const std::string& name) {
-  fs::path folder = cache_folder() / name;
-  std::error_code read_only;  // whoever then writes there reports it
-  fs::create_directories(folder, read_only);
-  fs::permissions(folder, fs::perms::owner_all, read_only);
-  return folder;
+void check_text_size(const fs::path& path, int64_t bytes) {
+  constexpr int64_t kMostMiB = 128;  // the largest tokenizers have a quarter of this
+  if (bytes > kMostMiB << 20)
+    throw InputError("{} is above {} MiB, so it is not the text file that is expected here",
+                     path.string(), kMostMiB);
 }
 
 void write_atomically(const fs::path& path, std::string_view content) {

@@ -49,19 +49,8 @@ void refuse_lfs_pointer(const fs::path& path, std::string_view head);
 
 std::string read_file(const fs::path& path);
 
-/// Where Shardvox keeps what it can make again: SHARDVOX_CACHE, or else under the user's cache.
-fs::path cache_folder();
-/// A folder in it that only its owner may enter, for copies of the user's own data.
-fs::path private_cache_folder(const std::string& name);
-/// XDG_CACHE_HOME, or ~/.cache.
-fs::path user_cache();
-
-/// The length of the start of `text` that is UTF-8 with no NUL.
-std::size_t valid_utf8_length(std::string_view text);
-
-/// A text file as UTF-8, without a byte-order mark; UTF-16 is converted. Any other encoding is
-/// refused with its line.
-std::string read_text(const fs::path& path);
+/// Throws InputError if `bytes` are more than any text file that is read whole should have.
+void check_text_size(const fs::path& path, int64_t bytes);
 
 /// Replaces a file so that a crash leaves either the old content or the new.
 void write_atomically(const fs::path& path, std::string_view content);

@@ -1,8 +1,12 @@
 #include "engine/base/text/text_decoder.h"
 
 #include <iconv.h>
+
+#include <algorithm>
 #include <cerrno>
+
 #include "engine/base/error.h"
+#include "engine/base/text/unicode.h"
 
 namespace shardvox {
 
@@ -29,6 +33,19 @@ std::string TextDecoder::from_utf16(const std::string& bytes, bool is_last) {
     throw InputError("{} is broken UTF-16; save it as UTF-8", name_);
   pending_.erase(0, pending_.size() - in_left);
   text.resize(text.size() - out_left);
+  return text;
+}
+
+std::string read_text(const fs::path& path) {
+  std::error_code has_no_size;
+  const std::uintmax_t bytes = fs::file_size(path, has_no_size);
+  if (!has_no_size) check_text_size(path, static_cast<int64_t>(bytes));
+  std::string text = TextDecoder(path).decode(read_file(path), /*is_last=*/true);
+  refuse_lfs_pointer(path, text);
+  if (const std::size_t valid = valid_utf8_length(text); valid < text.size()) {
+    throw InputError("{}:{}: this is not UTF-8 text; save the file as UTF-8", path.string(),
+                     1 + std::count(text.data(), text.data() + valid, '\n'));
+  }
   return text;
 }
 

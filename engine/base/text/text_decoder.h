@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "engine/base/files/file.h"
+
 namespace shardvox {
 
 inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
@@ -26,5 +28,9 @@ class TextDecoder {
   std::shared_ptr<void> utf16_;  ///< an iconv_t, if the text needs one
   std::string pending_;          ///< the start of a character that the next piece completes
 };
+
+/// A text file as UTF-8, without a byte-order mark; UTF-16 is converted. Any other encoding is
+/// refused with its line.
+std::string read_text(const fs::path& path);
 
 }  // namespace shardvox

@@ -4,12 +4,12 @@
 #include <pcre2.h>
 #include <utf8proc.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 
-#include <algorithm>
 #include "engine/base/error.h"
-#include "engine/base/files/file.h"
+#include "engine/base/text/ascii.h"
 
 namespace shardvox {
 namespace {
@@ -22,6 +22,19 @@ const std::uint8_t* bytes_of(std::string_view text) {
 std::size_t first_length(std::string_view text) {
   utf8proc_int32_t point = 0;
   return std::max<utf8proc_ssize_t>(0, utf8proc_iterate(bytes_of(text), std::ssize(text), &point));
+}
+
+/// The length of the broken sequence that `bytes` start with: all that could still have become one
+/// character, and at least one byte.
+std::size_t broken_length(std::string_view bytes) {
+  const auto can_be_completed = [](std::string_view start) {
+    return std::ranges::any_of(std::array{"\x80\x80\x80", "\xA0\x80\x80"}, [&](const char* ending) {
+      return first_length(std::string(start) + ending) > start.size();
+    });
+  };
+  std::size_t length = 1;
+  while (length < bytes.size() && can_be_completed(bytes.substr(0, length + 1))) length += 1;
+  return length;
 }
 
 std::string pcre_message(int code) {
@@ -45,26 +58,31 @@ std::string to_utf8(char32_t point) {
   return {bytes.begin(), bytes.begin() + length};
 }
 
+std::size_t valid_utf8_length(std::string_view text) {
+  std::size_t valid = 0;
+  while (valid < text.size() && text[valid] != '\0') {
+    const std::size_t length =
+        is_ascii(text.substr(valid, 1)) ? 1 : first_length(text.substr(valid));
+    if (length == 0) break;
+    valid += length;
+  }
+  return valid;
+}
+
 std::string repair_utf8(std::string_view bytes) {
-  // Whether some ending would make these bytes a character.
-  const auto begins_one = [](std::string_view start) {
-    return std::ranges::any_of(std::array{"\x80\x80\x80", "\xA0\x80\x80"}, [&](const char* ending) {
-      return first_length(std::string(start) + ending) > start.size();
-    });
-  };
   std::string text;
   while (!bytes.empty()) {
-    std::size_t length = first_length(bytes);
-    text += length > 0 ? bytes.substr(0, length) : "\uFFFD";
-    if (length == 0) {
-      for (length = 1; length < bytes.size() && begins_one(bytes.substr(0, length + 1));) ++length;
-    }
-    bytes.remove_prefix(length);
+    const std::size_t length = first_length(bytes);
+    const bool is_broken = length == 0;
+    text += is_broken ? "\uFFFD" : bytes.substr(0, length);
+    bytes.remove_prefix(is_broken ? broken_length(bytes) : length);
   }
   return text;
 }
 
-std::string normalize_unicode(std::string_view text, bool compose, bool compatibility) {
+std::string normalize_unicode(std::string_view text, NormalForm form) {
+  const bool compose = form == NormalForm::nfc || form == NormalForm::nfkc;
+  const bool compatibility = form == NormalForm::nfkc || form == NormalForm::nfkd;
   const auto options = static_cast<utf8proc_option_t>(
       UTF8PROC_STABLE | (compose ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE) |
       (compatibility ? UTF8PROC_COMPAT : 0));
@@ -77,11 +95,16 @@ std::string normalize_unicode(std::string_view text, bool compose, bool compatib
 
 std::string to_nfc(std::string_view text) {
   if (valid_utf8_length(text) < text.size()) return std::string(text);
-  return normalize_unicode(text, /*compose=*/true, /*compatibility=*/false);
+  return normalize_unicode(text, NormalForm::nfc);
 }
 
 std::string lower_case(std::string_view text) {
   std::string result;
+  if (is_ascii(text)) {  // most words and names are, and need no decoding
+    for (const char letter : text)
+      result += letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+    return result;
+  }
   for (const std::string_view letter : split_characters(text)) {
     utf8proc_int32_t point = 0;
     const bool valid = utf8proc_iterate(bytes_of(letter), std::ssize(letter), &point) > 0;
@@ -93,11 +116,6 @@ std::string lower_case(std::string_view text) {
 std::vector<std::string_view> split_at_spaces(std::string_view text) {
   static const Regex word(R"(\S+)");
   return word.find_all(text);
-}
-
-std::string printable(std::string_view bytes) {
-  static const Regex control(R"(\p{Cc})");
-  return control.replace(repair_utf8(bytes), " ");
 }
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {

@@ -1,6 +1,7 @@
 // All text here is UTF-8.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -13,22 +14,24 @@ std::vector<std::string_view> split_characters(std::string_view text);
 
 std::string to_utf8(char32_t point);
 
-/// With U+FFFD in place of each broken sequence.
+/// The length of the start of `text` that is UTF-8 with no NUL.
+std::size_t valid_utf8_length(std::string_view text);
+
+/// The bytes with U+FFFD in place of each broken sequence.
 std::string repair_utf8(std::string_view bytes);
 
-/// NFC, NFD, NFKC or NFKD.
-std::string normalize_unicode(std::string_view text, bool compose, bool compatibility);
+enum class NormalForm : std::uint8_t { nfc, nfd, nfkc, nfkd };
 
-/// NFC. Bytes that are not UTF-8, as a file's name may be, stay as they are.
+/// Throws InputError if `text` is not UTF-8.
+std::string normalize_unicode(std::string_view text, NormalForm form);
+
+/// The text in NFC. Bytes that are not UTF-8, as a file's name may be, stay as they are.
 std::string to_nfc(std::string_view text);
 
-/// A letter at a time.
+/// Each letter is lowered on its own, whatever its neighbours are.
 std::string lower_case(std::string_view text);
 
 std::vector<std::string_view> split_at_spaces(std::string_view text);
-
-/// For a terminal: with a space for each control character, and no broken sequence.
-std::string printable(std::string_view bytes);
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 
