@@ -8,7 +8,7 @@ shardvox_library(base
           base/files/zip_checksums.cpp
           base/outputs/folder.cpp base/outputs/gate.cpp base/outputs/receipts.cpp
           base/outputs/staging.cpp
-          base/text/base64.cpp base/text/controls.cpp base/text/text_decoder.cpp
+          base/text/base64.cpp base/text/printable.cpp base/text/text_decoder.cpp
           base/text/text_stream.cpp base/text/unicode.cpp
   PUBLIC shardvox::kernels fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE spdlog::spdlog tomlplusplus::tomlplusplus PkgConfig::libarchive PkgConfig::libcrypto

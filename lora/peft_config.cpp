@@ -4,6 +4,8 @@
 #include <array>
 #include <regex>
 
+#include "engine/base/text/text_decoder.h"
+
 namespace shardvox::lora {
 namespace {
 

@@ -2,7 +2,8 @@
 
 #include <set>
 
-#include "engine/base/text/controls.h"
+#include "engine/base/text/printable.h"
+#include "engine/base/text/text_decoder.h"
 
 namespace shardvox {
 namespace {

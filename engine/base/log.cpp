@@ -13,7 +13,7 @@
 #include <mutex>
 
 #include "engine/base/launcher.h"
-#include "engine/base/text/controls.h"
+#include "engine/base/text/printable.h"
 
 namespace shardvox::log {
 namespace {

@@ -10,6 +10,7 @@
 
 #include "engine/base/foreign_keys.h"
 #include "engine/base/text/edit_distance.h"
+#include "engine/base/text/text_decoder.h"
 
 namespace shardvox {
 namespace {

@@ -3,6 +3,7 @@
 #include "data/manifests/flat_record.h"
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
+#include "engine/base/text/printable.h"
 #include "engine/base/text/unicode.h"
 #include "tools/cli/options.h"
 #include "workflows/setup/output_files.h"

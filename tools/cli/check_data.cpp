@@ -1,6 +1,7 @@
 #include "data/corpus/summary.h"
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
+#include "engine/base/text/printable.h"
 #include "engine/base/text/unicode.h"
 #include "tools/cli/options.h"
 #include "workflows/setup/preparation.h"

@@ -2,6 +2,8 @@
 #include "data/scoring/report.h"
 #include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
+#include "engine/base/text/printable.h"
+#include "engine/base/text/text_decoder.h"
 #include "engine/base/text/unicode.h"
 #include "tools/cli/eval_text.h"
 #include "tools/cli/options.h"

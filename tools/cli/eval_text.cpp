@@ -1,6 +1,7 @@
 #include "tools/cli/eval_text.h"
 
 #include "engine/base/text/plural.h"
+#include "engine/base/text/printable.h"
 #include "engine/base/text/unicode.h"
 
 namespace shardvox::cli {

@@ -1,7 +1,7 @@
 #include <ranges>
 
 #include "engine/base/log.h"
-#include "engine/base/text/unicode.h"
+#include "engine/base/text/printable.h"
 #include "tools/cli/options.h"
 #include "workflows/setup/output_files.h"
 #include "workflows/transcribe/inputs.h"

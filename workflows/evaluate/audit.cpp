@@ -2,6 +2,7 @@
 
 #include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
+#include "engine/base/text/printable.h"
 #include "engine/base/text/unicode.h"
 #include "workflows/setup/data_sets.h"
 

@@ -2,6 +2,7 @@
 
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
+#include "engine/base/text/printable.h"
 #include "engine/base/text/unicode.h"
 #include "engine/checkpoint/ranking.h"
 #include "models/llm_asr/weights/saved_model.h"

@@ -5,6 +5,7 @@
 
 #include "engine/base/log.h"
 #include "engine/base/text/ascii.h"
+#include "engine/base/text/text_decoder.h"
 #include "engine/base/text/unicode.h"
 #include "engine/nn/model.h"
 #include "engine/zero/config.h"

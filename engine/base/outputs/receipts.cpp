@@ -5,6 +5,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "engine/base/files/cache.h"
 #include "engine/base/hash.h"
 #include "engine/base/json.h"
 

@@ -4,7 +4,7 @@
 #include <regex>
 
 #include "engine/base/log.h"
-#include "engine/base/text/controls.h"
+#include "engine/base/text/printable.h"
 #include "engine/base/text/unicode.h"
 #include "engine/nn/model.h"
 #include "workflows/setup/deepspeed_config.h"
