@@ -3,6 +3,7 @@
 #include <future>
 #include <set>
 
+#include "engine/base/await.h"
 #include "engine/base/files/cache.h"
 #include "engine/base/files/file_lock.h"
 #include "engine/base/files/rclone.h"
@@ -63,9 +64,7 @@ fs::path local_copy(const std::string& key, const Location& location) {
   if (!location.is_remote()) return location.text;
   check_remote(key, location.text);
   heartbeat("fetching " + location.text);
-  auto copy = std::async(std::launch::async, sync_from, key, location.text);
-  while (copy.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) heartbeat();
-  return copy.get();
+  return await_with_heartbeats(std::async(std::launch::async, sync_from, key, location.text));
 }
 
 Repository::Repository(const std::string& key, const Location& location, bool shapes_only)
