@@ -4,6 +4,7 @@
 #include <ranges>
 #include <sstream>
 
+#include "engine/base/await.h"
 #include "engine/base/files/rclone.h"
 #include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
@@ -81,8 +82,7 @@ void Mirror::restore(const std::string& remote, const fs::path& folder, const fs
     for (const std::string& name : names | std::views::reverse)
       publish_folder(staged / name, folder / name);
   });
-  while (done.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) heartbeat();
-  done.get();
+  await_with_heartbeats(std::move(done));
 }
 
 Mirror::Mirror(std::string remote, std::string run_id, fs::path folder, fs::path scratch,

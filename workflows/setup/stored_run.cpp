@@ -4,6 +4,7 @@
 #include <ranges>
 #include <sstream>
 
+#include "engine/base/await.h"
 #include "engine/base/files/rclone.h"
 #include "engine/base/heartbeat.h"
 #include "engine/checkpoint/checkpoint.h"
@@ -49,10 +50,7 @@ std::string read_file_of_run(const train::Config& config, const char* name) {
   if (mirror.empty()) return "";
   check_remote("checkpoint.mirror", mirror);
   heartbeat("looking for checkpoints in the mirror");
-  constexpr std::chrono::milliseconds kTickPeriod{100};
-  auto content = std::async(std::launch::async, file_in_mirror, mirror, name);
-  while (content.wait_for(kTickPeriod) != std::future_status::ready) heartbeat();
-  return content.get();
+  return await_with_heartbeats(std::async(std::launch::async, file_in_mirror, mirror, name));
 }
 
 }  // namespace
