@@ -7,6 +7,7 @@
 #include "engine/base/files/cache.h"
 #include "engine/base/files/check_once.h"
 #include "engine/base/files/digest.h"
+#include "engine/base/files/file_lock.h"
 #include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/base/safetensors.h"
@@ -100,6 +101,20 @@ std::optional<HttpResponse> download_through(const fs::path& own, const RemoteFi
                    file.label, kAttempts);
 }
 
+/// Safe beside other processes that fetch the same file, since a lock may not reach other hosts.
+std::optional<HttpResponse> download(const RemoteFile& file, const fs::path& path) {
+  const fs::path own =
+      fmt::format("{}.{:08x}{}", path.string(), std::random_device()(), kPartialSuffix);
+  take_head_start(path, own, file.size);
+  try {
+    return download_through(own, file, path);
+  } catch (const std::exception&) {
+    // A process that finished first has removed this one's partial file.
+    if (fs::exists(path)) return std::nullopt;
+    throw;
+  }
+}
+
 fs::path new_temporary_path() {
   fs::create_directories(cache_folder());
   return cache_folder() / fmt::format("{:08x}.answer", std::random_device()());
@@ -124,17 +139,17 @@ std::optional<HttpResponse> receive(const RemoteFile& file, File& to, int64_t by
   return std::nullopt;
 }
 
-std::optional<HttpResponse> download(const RemoteFile& file, const fs::path& path) {
-  const fs::path own =
-      fmt::format("{}.{:08x}{}", path.string(), std::random_device()(), kPartialSuffix);
-  take_head_start(path, own, file.size);
-  try {
-    return download_through(own, file, path);
-  } catch (const std::exception&) {
-    // A process that finished first has removed this one's partial file.
-    if (fs::exists(path)) return std::nullopt;
-    throw;
+std::optional<HttpResponse> download_once(const RemoteFile& file, const fs::path& path,
+                                          const fs::path& lock_path, CachedCopy cached) {
+  for (const fs::path& each : {lock_path, path}) fs::create_directories(each.parent_path());
+  const FileLock lock(lock_path, "waiting for another process that downloads " + file.label);
+  if (fs::exists(path)) {
+    if (cached == CachedCopy::trusted || is_copy_of(file, path)) return std::nullopt;
+    // It goes first, so that a failed download cannot leave it to be used without the hub.
+    fs::remove(path);
+    log::info("the cached {} is not the hub's, so it is fetched again", file.label);
   }
+  return download(file, path);
 }
 
 bool is_copy_of(const RemoteFile& file, const fs::path& path) {

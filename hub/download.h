@@ -13,7 +13,7 @@ struct RemoteFile {
   Credentials credentials;
   std::string label;  ///< for the log
   int64_t size;       ///< 0 if the server does not say
-  /// Its SHA-256, or git's SHA-1 of it as a blob. One of another length is not checked.
+  /// The file's SHA-256, or git's SHA-1 of it as a blob. One of another length is not checked.
   std::string hash;
   std::chrono::seconds patience;
 };
@@ -23,18 +23,24 @@ struct RemoteFile {
 std::optional<HttpResponse> receive(const RemoteFile& file, File& to, int64_t bytes,
                                     const std::function<void()>& progress);
 
-/// Likewise all of it, going on from an earlier attempt. `path` appears once the hash matches, and
-/// an InputError says if it never does. No lock is needed, though one saves work.
-std::optional<HttpResponse> download(const RemoteFile& file, const fs::path& path);
+/// Whether a file that is in the cache already must be compared with the hub's hash.
+enum class CachedCopy : std::uint8_t { trusted, verified };
+
+/// Fetches the whole file unless `path` has it, going on from an earlier attempt, while other
+/// processes wait at `lock_path`. `path` appears once the hash matches, and an InputError says if
+/// it never does. Returns the response that made it give up, if any.
+std::optional<HttpResponse> download_once(const RemoteFile& file, const fs::path& path,
+                                          const fs::path& lock_path, CachedCopy cached);
 
 /// Whether a file has the size and the hash of the hub's. A large one is hashed only once, until it
 /// changes.
 bool is_copy_of(const RemoteFile& file, const fs::path& path);
 
-/// As download(), only the header of a safetensors file, as `weights` whose values all read as 0.
+/// Fetches only the header of a safetensors file, as `weights` whose values all read as 0. Returns
+/// the response that made it give up, if any.
 std::optional<HttpResponse> receive_header(const RemoteFile& file, Weights& weights);
 
-/// For an answer that is not kept.
+/// A file for a server's answer that is not kept.
 struct TemporaryFile {
   TemporaryFile();
   ~TemporaryFile();

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/base/error.h"
+
 namespace shardvox::hub {
 
 std::string variable(const char* name, const std::string& fallback) {
@@ -16,6 +18,11 @@ bool is_plain_name(std::string_view name) {
   };
   return !name.empty() && name.front() != '/' && name.front() != '.' &&
          name.find("..") == std::string_view::npos && std::ranges::all_of(name, allowed);
+}
+
+void require_plain_file_name(const std::string& model, const std::string& file) {
+  if (!is_plain_name(file))
+    throw InputError("{} names a file \"{}\", which is not a plain name", model, file);
 }
 
 bool holds_weights(const fs::path& folder) {

@@ -33,6 +33,8 @@ std::string variable(const char* name, const std::string& fallback = "");
 
 /// Names from a server or a user become paths in the cache, so they must be plain.
 bool is_plain_name(std::string_view name);
+/// Throws InputError unless the name of a file of `model` is plain.
+void require_plain_file_name(const std::string& model, const std::string& file);
 
 bool holds_weights(const fs::path& folder);
 

@@ -5,7 +5,6 @@
 
 #include "engine/base/error.h"
 #include "engine/base/files/cache.h"
-#include "engine/base/files/file_lock.h"
 #include "engine/base/files/shared_reads.h"
 #include "engine/base/heartbeat.h"
 #include "engine/base/json.h"
@@ -40,7 +39,7 @@ std::string token() {
   return std::string(trim(variable("HF_TOKEN", variable("HUGGING_FACE_HUB_TOKEN", stored))));
 }
 
-/// Of the two, the one that counts.
+/// The variable that decides whether the hub may be asked.
 const char* offline_variable() {
   return variable("HF_HUB_OFFLINE").empty() ? "TRANSFORMERS_OFFLINE" : "HF_HUB_OFFLINE";
 }
@@ -55,7 +54,7 @@ std::chrono::seconds timeout(const char* name, std::chrono::seconds fallback) {
 }
 
 /// Why the hub is not asked again about cached models, each of which would wait for it.
-std::string& hub_silence() {
+std::string& hub_outage() {
   static std::string cause;
   return cause;
 }
@@ -111,24 +110,25 @@ std::string HubModel::url(const std::string& revision, const std::string& file) 
 HttpResponse HubModel::head(const std::string& revision, const std::string& file,
                             bool has_fallback) const {
   if (offline()) return {kNoAnswer, fmt::format("{} is set", offline_variable()), {}};
-  if (has_fallback && !hub_silence().empty()) return {kNoAnswer, hub_silence(), {}};
+  if (has_fallback && !hub_outage().empty()) return {kNoAnswer, hub_outage(), {}};
   const std::chrono::seconds patience =
       timeout("HF_HUB_ETAG_TIMEOUT", has_fallback ? kShortWait : kLongWait);
   SlowNotice notice(
       fmt::format("waiting up to {} s for the hub to answer about {}", patience.count(), id_));
   const HttpRequest request{url(revision, file), {token()}, patience, [&] { notice.beat(); }};
   Retries retries(id_);
-  HttpResponse response = send(request);
   // The cache knows a branch's commit, but not whether a file that it lacks exists.
   const bool cache_answers = has_fallback && !is_commit(revision);
-  int silences_left = has_fallback ? 1 : 2;
-  while (true) {
-    if (response.status == kNoAnswer) silences_left -= 1;
-    if (cache_answers || silences_left == 0 || !retries.wait_after(response)) break;
+  // An attempt that gets no answer at all may take the whole timeout, so few are made.
+  const int most_unanswered = has_fallback ? 1 : 2;
+  int unanswered = 0;
+  HttpResponse response;
+  do {
     response = send(request);
-  }
-  const bool has_given_up = silences_left == 0 || (response.is_transient() && !cache_answers);
-  if (has_fallback && has_given_up) hub_silence() = response.error;
+    if (response.status == kNoAnswer) unanswered += 1;
+  } while (!cache_answers && unanswered < most_unanswered && retries.wait_after(response));
+  const bool ran_out_of_retries = !cache_answers && response.is_transient();
+  if (has_fallback && (unanswered > 0 || ran_out_of_retries)) hub_outage() = response.error;
   return response;
 }
 
@@ -152,8 +152,7 @@ void HubModel::resolve(const std::string& revision) {
 }
 
 std::optional<RemoteFile> HubModel::look_up(const std::string& file) const {
-  if (!is_plain_name(file))
-    throw InputError("{} names a file \"{}\", which is not a plain name", id_, file);
+  require_plain_file_name(id_, file);
   const fs::path absent = cache_ / ".no_exist" / commit_ / file;
   if (fs::exists(absent) || offline()) return std::nullopt;
 
@@ -194,11 +193,10 @@ bool HubModel::fetch(const std::string& file) const {
   const fs::path lock_path =
       cache_.parent_path() / ".locks" / cache_.filename() / (remote->hash + ".lock");
   const fs::path blob = cache_ / "blobs" / remote->hash;
-  for (const fs::path& path : {lock_path, blob, link}) fs::create_directories(path.parent_path());
-  const FileLock lock(lock_path, "waiting for another process that downloads " + remote->label);
-  if (!fs::exists(blob)) {
-    if (const auto failure = download(*remote, blob)) refuse(*failure);
-  }
+  // A blob is named by its hash.
+  if (const auto failure = download_once(*remote, blob, lock_path, CachedCopy::trusted))
+    refuse(*failure);
+  fs::create_directories(link.parent_path());
   std::error_code error;
   fs::create_symlink(blob.lexically_relative(link.parent_path()), link, error);
   if (!fs::exists(link)) throw std::system_error(error, "cannot write " + link.string());

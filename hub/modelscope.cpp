@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "engine/base/files/digest.h"
-#include "engine/base/files/file_lock.h"
 #include "engine/base/files/shared_reads.h"
 #include "engine/base/heartbeat.h"
 #include "engine/base/json.h"
@@ -74,21 +73,14 @@ class ModelScopeModel final : public HostedModel {
   fs::path snapshot() const override { return folder_; }
 
   bool fetch(const std::string& file) const override {
-    if (!is_plain_name(file))
-      throw InputError("{} names a file \"{}\", which is not a plain name", id_, file);
+    require_plain_file_name(id_, file);
     const fs::path path = folder_ / file;
     if (files_.empty()) return fs::exists(path);
     if (!files_.contains(file)) return false;
     const RemoteFile& remote = files_.at(file);
     if (is_copy_of(remote, path)) return true;
-    const fs::path lock_path = lock_of(file);
-    for (const fs::path& each : {lock_path, path}) fs::create_directories(each.parent_path());
-    const FileLock lock(lock_path, "waiting for another process that downloads " + remote.label);
-    if (is_copy_of(remote, path)) return true;
-    // It goes first, so that a failed download cannot leave it to be used without the hub.
-    if (fs::remove(path))
-      log::info("the cached {} is not the hub's, so it is fetched again", remote.label);
-    if (const auto failure = download(remote, path)) refuse(*failure);
+    if (const auto failure = download_once(remote, path, lock_of(file), CachedCopy::verified))
+      refuse(*failure);
     return true;
   }
 
@@ -120,7 +112,7 @@ class ModelScopeModel final : public HostedModel {
                        url_escape(revision_));
   }
 
-  /// The one that the client takes.
+  /// The lock that ModelScope's own client takes for a file.
   fs::path lock_of(const std::string& file) const {
     const std::array<std::string_view, 5> fields{"modelscope-hub-download-lock-v2", "file", "model",
                                                  id_, file};
