@@ -7,6 +7,7 @@
 #include "engine/base/error.h"
 #include "engine/base/files/check_once.h"
 #include "engine/base/files/zip_checksums.h"
+#include "formats/pytorch/strided_view.h"
 
 namespace shardvox::formats {
 namespace {
@@ -22,23 +23,6 @@ constexpr double kMaxElements = 0x1p50;
 // The arguments of _rebuild_tensor, and the fields of its storage's persistent id.
 enum Argument : std::uint8_t { kStorage, kOffset, kShape, kStrides, kArguments };
 enum Field : std::uint8_t { kTag, kType, kMember, kFields };
-
-/// A tensor that was saved as a view, such as a transpose, of the flat `storage`.
-Weight gathered(const Weight& storage, const Shape& shape, const Shape& strides) {
-  const auto read = [storage, shape, strides](int64_t first, std::span<float> to) {
-    const std::vector<float> values = storage.load();
-    for (int64_t i = 0; i < std::ssize(to); ++i) {
-      int64_t place = 0;
-      int64_t rest = first + i;
-      for (int64_t axis = std::ssize(shape) - 1; axis >= 0; --axis) {
-        place += rest % shape[axis] * strides[axis];
-        rest /= shape[axis];
-      }
-      to[i] = values[place];
-    }
-  };
-  return {shape, storage.origin, read, storage.type};
-}
 
 /// The call of _rebuild_tensor that a value is or wraps, if there is one.
 std::optional<PickleValue> tensor_call(const PickleValue& stored) {
@@ -199,7 +183,7 @@ std::optional<Weight> TorchArchive::tensor(const std::string& name,
     data->require_intact();
     read(start, to);
   };
-  return is_dense ? stored : gathered(stored, shape, strides);
+  return is_dense ? stored : strided_view(stored, shape, strides);
 }
 
 std::optional<int64_t> TorchArchive::count(const PickleValue& value) const {
