@@ -11,6 +11,7 @@ shardvox_use_torch_header(shardvox_kernel_tests)
 add_executable(shardvox-tests
   engine/base_test.cpp engine/optim_test.cpp engine/partition_test.cpp engine/placement_test.cpp
   engine/schedule_test.cpp engine/train_test.cpp
+  formats/strided_view_test.cpp
   fuzz/targets.cpp fuzz/weight_targets.cpp
   lora/peft_test.cpp
   engine/text_test.cpp data/data_test.cpp data/levenshtein_test.cpp data/manifest_test.cpp)
