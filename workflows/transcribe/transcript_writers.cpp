@@ -39,12 +39,17 @@ Output output_named(const fs::path& path) {
   return named_output("transcribe", "--output", path);
 }
 
-/// With times in the recording, and none of no length, which no reader would take.
+/// Pieces are timed as the utterance was played, which may be at another speed than its file's.
+double seconds_in_file(const Utterance& utterance, double played_seconds) {
+  return utterance.audio.start + played_seconds * utterance.audio.speed;
+}
+
+/// The pieces with times in the recording, and none of no length, which no reader would take.
 std::vector<Piece> pieces_of(const Utterance& utterance, const Hypothesis& heard) {
   std::vector<Piece> pieces;
   for (Piece piece : heard.pieces) {
-    piece.start += utterance.audio.start;
-    piece.end += utterance.audio.start;
+    piece.start = seconds_in_file(utterance, piece.start);
+    piece.end = seconds_in_file(utterance, piece.end);
     if (piece.end > piece.start || pieces.empty()) {
       pieces.push_back(piece);
     } else {
@@ -52,8 +57,8 @@ std::vector<Piece> pieces_of(const Utterance& utterance, const Hypothesis& heard
     }
   }
   if (pieces.empty() && heard.problem.empty())
-    pieces.push_back(
-        {utterance.audio.start, utterance.audio.start + utterance.seconds(), "", heard.confidence});
+    pieces.push_back({utterance.audio.start, seconds_in_file(utterance, utterance.seconds()), "",
+                      heard.confidence});
   return pieces;
 }
 
@@ -63,10 +68,10 @@ std::string json_line(const Utterance& utterance, const Hypothesis& heard) {
             {"language", heard.language},
             {"cut", heard.cut},
             {"pieces", Json::array()}};
-  const double offset = utterance.audio.start;
   for (const Piece& piece : heard.pieces)
-    line["pieces"].push_back(
-        {{"start", offset + piece.start}, {"end", offset + piece.end}, {"text", piece.text}});
+    line["pieces"].push_back({{"start", seconds_in_file(utterance, piece.start)},
+                              {"end", seconds_in_file(utterance, piece.end)},
+                              {"text", piece.text}});
   if (!heard.problem.empty()) line["problem"] = heard.problem;
   return dump_json(line);
 }
