@@ -56,9 +56,9 @@ int64_t ByteRange::read(int64_t at, std::span<char> to) {
   if (length_field_ < 0) return count;
   const int64_t true_length = size_ - length_field_ - kFieldBytes;
   for (int64_t byte = 0; byte < kFieldBytes; ++byte) {
-    const int64_t place = length_field_ + byte - at;
-    if (place >= 0 && place < count)
-      to[place] = static_cast<char>(true_length >> (CHAR_BIT * byte));
+    const int64_t position = length_field_ + byte - at;
+    if (position >= 0 && position < count)
+      to[position] = static_cast<char>(true_length >> (CHAR_BIT * byte));
   }
   return count;
 }

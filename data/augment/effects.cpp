@@ -64,7 +64,7 @@ class RealFft {
   std::unique_ptr<kiss_fftr_state, Free> inverse_;
 };
 
-/// Replaces `samples` by their convolution with `filter`, from the place `delay` on.
+/// Replaces `samples` by their convolution with `filter`, from the index `delay` on.
 void convolve(std::span<float> samples, std::span<const float> filter, int64_t delay) {
   const RealFft fft(std::ssize(samples) + std::ssize(filter));
   RealFft::Spectrum product = fft.forward(samples);

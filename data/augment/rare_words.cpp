@@ -33,11 +33,11 @@ std::string respell(const std::string& word, std::uint64_t key) {
   std::vector<std::string_view> letters = grapheme.find_all(word);
   const int64_t count = std::ssize(letters);
   if (count < kFewestLetters) return word;
-  const int64_t place = 1 + below("letter", key, count - 2);
-  const std::string doubled = fmt::format("{0}{0}", letters[place]);
+  const int64_t index = 1 + below("letter", key, count - 2);
+  const std::string doubled = fmt::format("{0}{0}", letters[index]);
   const std::array<std::string_view, 3> edits{doubled, "",
                                               letters[1 + below("other letter", key, count - 1)]};
-  letters[place] = edits[below("edit", key, std::ssize(edits))];
+  letters[index] = edits[below("edit", key, std::ssize(edits))];
   return fmt::format("{}", fmt::join(letters, ""));
 }
 
@@ -93,8 +93,8 @@ std::vector<std::string> RareWords::draw_own_words(std::string_view text, std::u
 
 const std::string& RareWords::draw_look_alike(std::string_view word, std::uint64_t key) const {
   constexpr int64_t kReach = 2;
-  const int64_t place = std::ranges::lower_bound(rare_, word, {}, lower_case) - rare_.begin();
-  const int64_t neighbour = place - kReach + below("neighbour", key, 2 * kReach + 1);
+  const int64_t index = std::ranges::lower_bound(rare_, word, {}, lower_case) - rare_.begin();
+  const int64_t neighbour = index - kReach + below("neighbour", key, 2 * kReach + 1);
   return rare_[std::clamp<int64_t>(neighbour, 0, std::ssize(rare_) - 1)];
 }
 

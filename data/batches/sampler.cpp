@@ -21,8 +21,8 @@ void shuffle(std::span<T> items, std::uint64_t key) {
 }
 
 const Pool::Span* shard_of(const Pool& pool, Item item) {
-  const auto shard = std::ranges::upper_bound(pool.shards, item.place, {}, &Pool::Span::end);
-  return shard != pool.shards.end() && shard->first <= item.place ? &*shard : nullptr;
+  const auto shard = std::ranges::upper_bound(pool.shards, item.index, {}, &Pool::Span::end);
+  return shard != pool.shards.end() && shard->first <= item.index ? &*shard : nullptr;
 }
 
 /// The items that lie in shards: those in a random order, a few at a time, and a tar from front to
@@ -32,7 +32,7 @@ std::vector<Item> in_disk_order(const Pool& pool, std::vector<Item> items, std::
   const Pool::Span* before = nullptr;
   for (Item& item : items) {
     const Pool::Span* shard = shard_of(pool, item);
-    if (shard != nullptr && shard == before && runs.back().back().place < item.place) {
+    if (shard != nullptr && shard == before && runs.back().back().index < item.index) {
       runs.back() = {runs.back().data(), runs.back().size() + 1};
     } else if (shard != nullptr) {
       runs.emplace_back(&item, 1);
@@ -40,7 +40,7 @@ std::vector<Item> in_disk_order(const Pool& pool, std::vector<Item> items, std::
     before = shard;
   }
   for (const std::span<Item> run : runs) {
-    if (shard_of(pool, run.front())->is_row_group) shuffle(run, combine(key, run.front().place));
+    if (shard_of(pool, run.front())->is_row_group) shuffle(run, combine(key, run.front().index));
   }
   shuffle(std::span(runs), key);
   std::vector<Item> order;
@@ -102,8 +102,8 @@ void Epoch::rebatch_after(int64_t done, const DataConfig& config) {
 void Epoch::draw(const Pool& pool, std::uint64_t key) {
   order_.reserve(pool.items.size());
   for (const Pool::Span& source : pool.weights) {
-    const std::span own(std::ranges::lower_bound(pool.items, source.first, {}, &Item::place),
-                        std::ranges::lower_bound(pool.items, source.end, {}, &Item::place));
+    const std::span own(std::ranges::lower_bound(pool.items, source.first, {}, &Item::index),
+                        std::ranges::lower_bound(pool.items, source.end, {}, &Item::index));
     if (own.empty()) continue;
     // The count is the same in every epoch, and the choice is not.
     std::size_t wanted =
@@ -111,7 +111,7 @@ void Epoch::draw(const Pool& pool, std::uint64_t key) {
     for (; wanted >= own.size(); wanted -= own.size())
       order_.insert(order_.end(), own.begin(), own.end());
     for (std::size_t i = 0; wanted > 0; ++i) {
-      if (combine(key, own[i].place) % (own.size() - i) >= wanted) continue;
+      if (combine(key, own[i].index) % (own.size() - i) >= wanted) continue;
       order_.push_back(own[i]);
       --wanted;
     }

@@ -6,7 +6,7 @@ namespace shardvox::data {
 
 /// An utterance, as the sampler sees it.
 struct Item {
-  std::uint32_t place;  ///< among all of a corpus's indexes, end to end
+  std::uint32_t index;  ///< among all of a corpus's indexes, end to end
   std::int32_t samples;
 
   double seconds() const { return static_cast<double>(samples) / kSampleRate; }

@@ -23,7 +23,7 @@ class Team {
 
   /// Its places among the first `end`, in rising order. They are spread over the batch, which is
   /// mostly in order of length, so all teams get about the same work.
-  std::vector<std::int64_t> places(std::int64_t end) const {
+  std::vector<std::int64_t> indices(std::int64_t end) const {
     std::vector<std::int64_t> own;
     for (std::int64_t stripe = 0; stripe < end; stripe += ranks_) {
       for (int rank = number(); rank < ranks_ && stripe + rank < end; rank += count())
@@ -36,7 +36,7 @@ class Team {
   template <class Range>
   auto share_of(const Range& all) const {
     std::vector<typename Range::value_type> own;
-    for (const std::int64_t place : places(std::ssize(all))) own.push_back(all[place]);
+    for (const std::int64_t index : indices(std::ssize(all))) own.push_back(all[index]);
     return own;
   }
 

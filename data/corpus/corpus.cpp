@@ -28,34 +28,34 @@ Corpus::Corpus(const std::vector<WeightedManifest>& manifests, const IndexConfig
   for (const auto& [path, weight] : manifests) {
     fs::path plain;  // absolute, since its parent is a base for audio
     shardvox::read_setting({path.string(), "MANIFEST", {}}, plain);
-    ParseReport reading;
+    ParseReport report;
     const int64_t first = totals_.utterances;
     for (const fs::path& manifest : expand_manifest(plain, config.manifest)) {
       add(Index::open(manifest, config), weight, limits);
-      reading.add(indexes_.back()->totals().reading);
+      report.add(indexes_.back()->totals().parse_report);
       heartbeat();
     }
     manifest_ends_.push_back(totals_.utterances);
-    add_doubts(reading, plain, totals_.utterances - first, config.manifest);
-    readings_.emplace_back(plain, std::move(reading));
+    add_warnings(report, plain, totals_.utterances - first, config.manifest);
+    parse_reports_.emplace_back(plain, std::move(report));
   }
-  if (const int64_t bytes = totals_.reading.largest_row_group_bytes; bytes > 0)
+  if (const int64_t bytes = totals_.parse_report.largest_row_group_bytes; bytes > 0)
     pool_.open_shards = std::clamp<int64_t>(kRowGroupMemory / bytes, 1, kMostOpenRowGroups);
 }
 
-void Corpus::add_doubts(const ParseReport& reading, const std::string& manifest, int64_t utterances,
-                        const ManifestConfig& config) {
-  std::vector<Problem>& grave = config.trust_manifest ? doubts_ : misreadings_;
-  for (std::string& cause : unused_column_settings(reading, config.roles))
-    doubts_.push_back({.where = manifest, .reason = std::move(cause)});
-  if (std::string cause = unused_times(reading, config.roles); !cause.empty())
+void Corpus::add_warnings(const ParseReport& report, const std::string& manifest,
+                          int64_t utterances, const ManifestConfig& config) {
+  std::vector<Problem>& grave = config.trust_manifest ? warnings_ : misreadings_;
+  for (std::string& cause : unused_column_settings(report, config.roles))
+    warnings_.push_back({.where = manifest, .reason = std::move(cause)});
+  if (std::string cause = unused_times(report, config.roles); !cause.empty())
     grave.push_back({.where = manifest, .reason = std::move(cause)});
-  for (const auto& [cause, doubt] : reading.doubts) {
+  for (const auto& [cause, warning] : report.warnings) {
     const std::string count =
-        doubt.utterances > 1 ? fmt::format(" ({} utterances)", doubt.utterances) : "";
-    const double share = static_cast<double>(doubt.utterances) / static_cast<double>(utterances);
-    const bool is_tolerated = std::min(1.0, share) <= doubt.tolerated_share;
-    (is_tolerated ? doubts_ : grave).push_back({.where = doubt.where, .reason = cause + count});
+        warning.utterances > 1 ? fmt::format(" ({} utterances)", warning.utterances) : "";
+    const double share = static_cast<double>(warning.utterances) / static_cast<double>(utterances);
+    const bool is_tolerated = std::min(1.0, share) <= warning.tolerated_share;
+    (is_tolerated ? warnings_ : grave).push_back({.where = warning.where, .reason = cause + count});
   }
 }
 
@@ -73,7 +73,7 @@ void Corpus::add(const std::shared_ptr<const Index>& index, double weight, const
     next += 1;
     if ((entry.flags & IndexEntry::kSpeedCopy) != 0) has_speed_copies_ = true;
     if ((entry.flags & IndexEntry::kStartsShard) != 0)
-      pool_.shards.push_back({.first = item.place,
+      pool_.shards.push_back({.first = item.index,
                               .end = next,
                               .is_row_group = (entry.flags & IndexEntry::kInRowGroup) != 0});
     if ((entry.flags & IndexEntry::kPacked) != 0 && !pool_.shards.empty())
@@ -105,8 +105,8 @@ double Corpus::seconds() const {
 }
 
 Utterance Corpus::at(Item item) const {
-  const auto span = std::ranges::upper_bound(pool_.weights, item.place, {}, &Pool::Span::end);
-  return indexes_.at(span - pool_.weights.begin())->at(item.place - span->first);
+  const auto span = std::ranges::upper_bound(pool_.weights, item.index, {}, &Pool::Span::end);
+  return indexes_.at(span - pool_.weights.begin())->at(item.index - span->first);
 }
 
 std::vector<Utterance> Corpus::all() const {
@@ -121,10 +121,10 @@ std::vector<SpeechSpan> Corpus::spans() const {
   spans.reserve(pool_.items.size());
   auto item = pool_.items.begin();
   for (std::size_t i = 0; i < indexes_.size(); ++i) {
-    const Pool::Span& places = pool_.weights[i];
+    const Pool::Span& span = pool_.weights[i];
     const std::vector<SpeechSpan> all = indexes_[i]->spans();
-    for (; item != pool_.items.end() && item->place < places.end; ++item)
-      spans.push_back(all[item->place - places.first]);
+    for (; item != pool_.items.end() && item->index < span.end; ++item)
+      spans.push_back(all[item->index - span.first]);
   }
   if (has_speed_copies_) link_speed_copies(spans);
   return spans;

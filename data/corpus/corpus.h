@@ -42,17 +42,19 @@ class Corpus {
   std::vector<Utterance> all() const;
   /// The place of its manifest among those that the constructor was given.
   std::size_t manifest_of(Item item) const {
-    return std::ranges::upper_bound(manifest_ends_, item.place) - manifest_ends_.begin();
+    return std::ranges::upper_bound(manifest_ends_, item.index) - manifest_ends_.begin();
   }
 
   /// Of everything that the manifests list.
   const IndexTotals& totals() const { return totals_; }
   /// One for each manifest that the constructor was given, with its path.
-  const std::vector<std::pair<std::string, ParseReport>>& readings() const { return readings_; }
+  const std::vector<std::pair<std::string, ParseReport>>& parse_reports() const {
+    return parse_reports_;
+  }
   /// Signs that a manifest has been misread, unless data.trust_manifest is set.
   const std::vector<Problem>& misreadings() const { return misreadings_; }
   /// The lesser doubts about those readings.
-  const std::vector<Problem>& doubts() const { return doubts_; }
+  const std::vector<Problem>& warnings() const { return warnings_; }
   const std::vector<Problem>& problems() const { return problems_; }
   int64_t too_short() const { return too_short_; }
   int64_t too_long() const { return too_long_; }
@@ -70,17 +72,17 @@ class Corpus {
  private:
   Corpus() = default;
   void add(const std::shared_ptr<const Index>& index, double weight, const Limits& limits);
-  void add_doubts(const ParseReport& reading, const std::string& manifest, int64_t utterances,
-                  const ManifestConfig& config);
+  void add_warnings(const ParseReport& report, const std::string& manifest, int64_t utterances,
+                    const ManifestConfig& config);
   void link_speed_copies(std::vector<SpeechSpan>& spans) const;
 
   std::vector<std::shared_ptr<const Index>> indexes_;  ///< one for each of the pool's weights
   std::vector<int64_t> manifest_ends_;
   Pool pool_;
   IndexTotals totals_;
-  std::vector<std::pair<std::string, ParseReport>> readings_;
+  std::vector<std::pair<std::string, ParseReport>> parse_reports_;
   std::vector<Problem> misreadings_;
-  std::vector<Problem> doubts_;
+  std::vector<Problem> warnings_;
   bool has_speed_copies_ = false;
   std::vector<Problem> problems_;
   int64_t too_short_ = 0;

@@ -13,15 +13,15 @@ void SkipList::add(const std::string& name, int64_t total, const Problem& proble
                      problem.where.empty() ? ""
                                            : " (`shardvox check-data` lists all bad utterances, "
                                              "and data.max_bad_share skips them)");
-  std::set<std::string>& places = places_[name];
-  if (!places.insert(problem.where + problem.key).second) return;
+  std::set<std::string>& skipped = skipped_[name];
+  if (!skipped.insert(problem.where + problem.key).second) return;
   int64_t& wrong_audio = wrong_audio_[name];
   if (problem.is_wrong_audio) wrong_audio += 1;
   const auto exceeds = [total](int64_t count, double share) {
     constexpr double kRounding = 1e-9;
     return static_cast<double>(count) > share * static_cast<double>(total) + kRounding;
   };
-  const int64_t count = std::ssize(places);
+  const int64_t count = std::ssize(skipped);
   const bool is_too_much_wrong_audio =
       exceeds(wrong_audio, kShareOfWrongAudio) && exceeds(count, max_share_);
   if (is_too_much_wrong_audio || exceeds(count - wrong_audio, max_share_)) {
@@ -44,14 +44,14 @@ void SkipList::read_from(const fs::path& path) {
     if (!line.is_object()) continue;
     const std::string name = line.value("set", "");
     const Problem problem = line;
-    if (!places_[name].insert(problem.where + problem.key).second) continue;
+    if (!skipped_[name].insert(problem.where + problem.key).second) continue;
     if (problem.is_wrong_audio) wrong_audio_[name] += 1;
     lines_.push_back(line);
   }
 }
 
 bool SkipList::has(const std::string& name, const Utterance& utterance) const {
-  return places_.contains(name) && places_.at(name).contains(utterance.where() + utterance.key);
+  return skipped_.contains(name) && skipped_.at(name).contains(utterance.where() + utterance.key);
 }
 
 void SkipList::write_to(const fs::path& path) {

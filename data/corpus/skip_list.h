@@ -29,7 +29,7 @@ class SkipList {
 
  private:
   double max_share_;
-  std::map<std::string, std::set<std::string>> places_;
+  std::map<std::string, std::set<std::string>> skipped_;
   std::map<std::string, int64_t> wrong_audio_;  ///< how many of those
   std::vector<Json> lines_;
   fs::path path_;

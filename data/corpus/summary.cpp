@@ -29,11 +29,11 @@ Json summarise(const Corpus& corpus) {
   Json rates = Json::object();
   for (const auto& [rate, count] : corpus.totals().rates) rates[std::to_string(rate)] = count;
   Json manifests = Json::array();
-  for (const auto& [path, reading] : corpus.readings())
+  for (const auto& [path, report] : corpus.parse_reports())
     manifests.push_back({{"path", path},
-                         {"formats", reading.formats},
-                         {"taken", reading.taken},
-                         {"left", reading.left}});
+                         {"formats", report.formats},
+                         {"taken", report.taken},
+                         {"left", report.left}});
   return {{"utterances", corpus.size()},
           {"manifests", manifests},
           {"seconds", corpus.seconds()},

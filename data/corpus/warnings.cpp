@@ -37,7 +37,7 @@ std::string fault_of_level(double loudest_db, bool has_transcript) {
 }
 
 /// Empty if nothing is wrong.
-std::string doubt_about(const Utterance& utterance) {
+std::string warning_about(const Utterance& utterance) {
   if (utterance.channels_cancel)
     return "its channels cancel when they are mixed; take one with data.channel=0";
   std::string fault = fault_of_level(utterance.loudest_db, !utterance.text.empty());
@@ -66,7 +66,7 @@ void check_level(Utterance& utterance, std::span<const float> samples) {
 }
 
 std::vector<Problem> find_warnings(const Corpus& corpus) {
-  std::vector<Problem> warnings = corpus.doubts();
+  std::vector<Problem> warnings = corpus.warnings();
   std::unordered_map<std::uint64_t, Item> first_uses;  // by the hash of the samples
   for (const Item item : corpus.pool().items) {
     heartbeat();
@@ -74,7 +74,7 @@ std::vector<Problem> find_warnings(const Corpus& corpus) {
     const auto warn = [&](std::string reason) {
       warnings.push_back({utterance.key, utterance.where(), std::move(reason)});
     };
-    if (std::string doubt = doubt_about(utterance); !doubt.empty()) warn(std::move(doubt));
+    if (std::string reason = warning_about(utterance); !reason.empty()) warn(std::move(reason));
     if (utterance.loudest_db < kSilenceDb) continue;  // silences are all alike
 
     const auto [first, is_new] = first_uses.emplace(utterance.audio_hash, item);

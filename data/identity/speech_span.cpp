@@ -65,8 +65,8 @@ std::uint64_t recording_by_content(const AudioSource& audio, const AudioReader& 
 }
 
 std::uint64_t recording_by_path(const AudioSource& audio) {
-  const std::string place = fmt::format("{} {} {}", audio.offset, audio.row_group, audio.row);
-  return hash(fs::path(audio.path).lexically_normal().native(), hash(place));
+  const std::string position = fmt::format("{} {} {}", audio.offset, audio.row_group, audio.row);
+  return hash(fs::path(audio.path).lexically_normal().native(), hash(position));
 }
 
 SpeechSpan span_of(const Utterance& utterance, std::uint64_t recording) {

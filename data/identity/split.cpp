@@ -75,7 +75,7 @@ Selection choose_rows(const Corpus& corpus, std::size_t wanted) {
   Selection chosen;
   for (const Item item : corpus.pool().items) {
     const std::size_t left = corpus.pool().items.size() - chosen.size();
-    chosen.push_back(kernels::combine(0, item.place) % left < wanted);
+    chosen.push_back(kernels::combine(0, item.index) % left < wanted);
     if (chosen.back()) wanted -= 1;
   }
   return chosen;
@@ -92,11 +92,11 @@ Selection choose_speakers_by_count(const Corpus& corpus, std::size_t wanted) {
 
   Selection chosen(items.size());
   std::size_t count = 0;
-  for (const auto& [speaker, places] : by_speaker) {
+  for (const auto& [speaker, indices] : by_speaker) {
     if (count >= wanted) break;
-    if (count + places.size() > most) continue;
-    for (const std::size_t place : places) chosen[place] = true;
-    count += places.size();
+    if (count + indices.size() > most) continue;
+    for (const std::size_t index : indices) chosen[index] = true;
+    count += indices.size();
   }
   return chosen;
 }

@@ -54,14 +54,14 @@ bool lacks_identities(const IndexState& state, const IndexConfig& config) {
 
 /// The cause may lie outside the files, as a missing ffmpeg does, so some are tried again.
 bool became_readable(const Index& index, const IndexConfig& config) {
-  std::vector<std::size_t> places;
-  for (std::size_t place = 0; place < index.entries().size(); ++place) {
-    if ((index.entries()[place].flags & IndexEntry::kUnreadable) != 0) places.push_back(place);
+  std::vector<std::size_t> unreadable;
+  for (std::size_t i = 0; i < index.entries().size(); ++i) {
+    if ((index.entries()[i].flags & IndexEntry::kUnreadable) != 0) unreadable.push_back(i);
   }
-  for (std::size_t i = 0; i < places.size(); i += places.size() / kFilesRetried + 1) {
+  for (std::size_t i = 0; i < unreadable.size(); i += unreadable.size() / kFilesRetried + 1) {
     Utterance again;
     try {
-      fill_or_note(again, [&] { config.audio_reader().measure(index.at(places[i]).audio); });
+      fill_or_note(again, [&] { config.audio_reader().measure(index.at(unreadable[i]).audio); });
     } catch (const std::system_error&) {
       continue;  // it needs converting, and the cache is read-only
     }
@@ -135,9 +135,9 @@ Index::Index(const fs::path& folder, std::string manifest, const IndexState& sta
               [memory, bytes](const IndexEntry*) { munmap(memory, bytes); }};
 }
 
-Utterance Index::at(std::size_t place) const {
-  const IndexEntry& entry = entries()[place];
-  const int64_t first = place == 0 ? 0 : entries()[place - 1].record_end;
+Utterance Index::at(std::size_t index) const {
+  const IndexEntry& entry = entries()[index];
+  const int64_t first = index == 0 ? 0 : entries()[index - 1].record_end;
   if (first < 0 || entry.record_end < first || entry.record_end > totals_.record_bytes ||
       entry.record_end - first > kMaxStoredBytes)
     refuse();
@@ -170,12 +170,12 @@ std::string Index::audio_checksum(const AudioReader& reader) const {
   Hasher hasher;
   const std::size_t stride = entries().size() / kFilesStamped + 1;
   std::size_t problems = 0;
-  for (std::size_t place = 0; place < entries().size(); ++place) {
-    const bool sampled = place % stride == 0;
-    const bool suspect = !sampled && entries()[place].bad() && problems < kFilesStamped;
+  for (std::size_t index = 0; index < entries().size(); ++index) {
+    const bool sampled = index % stride == 0;
+    const bool suspect = !sampled && entries()[index].bad() && problems < kFilesStamped;
     if (suspect) problems += 1;
     if (!sampled && !suspect) continue;
-    const AudioSource audio = at(place).audio;
+    const AudioSource audio = at(index).audio;
     hasher.add(audio.command ? stamps_in_command(audio.path, reader.command_folder)
                              : file_stamp(audio.path));
   }

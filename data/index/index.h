@@ -39,7 +39,7 @@ class Index {
   std::span<const IndexEntry> entries() const {
     return {entries_.get(), static_cast<std::size_t>(totals_.utterances)};
   }
-  Utterance at(std::size_t place) const;
+  Utterance at(std::size_t index) const;
   /// One for each entry. They are read at each call, since most jobs need them once or never.
   std::vector<SpeechSpan> spans() const;
 

@@ -40,7 +40,7 @@ void IndexTotals::add(const IndexTotals& later) {
   systems += later.systems;
   moved_prompts += later.moved_prompts;
   for (const auto& [rate, count] : later.rates) rates[rate] += count;
-  reading.add(later.reading);
+  parse_report.add(later.parse_report);
 }
 
 // A record is a MessagePack array, which spends one byte on a field that is not used, and a

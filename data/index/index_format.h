@@ -7,7 +7,7 @@
 
 namespace shardvox::data {
 
-inline constexpr int kIndexVersion = 5;
+inline constexpr int kIndexVersion = 6;
 
 /// What planning an epoch needs of an utterance. The file "entries" is an array of these.
 struct IndexEntry {
@@ -43,14 +43,14 @@ struct IndexTotals {
   std::map<int64_t, int64_t> rates;
   std::uint64_t checksum = 0;        ///< of keys, texts, lengths and order, but not of folders
   std::uint64_t audio_checksum = 0;  ///< of the measured recordings, and of stated languages
-  ParseReport reading;
+  ParseReport parse_report;
 
   void add(const IndexTotals& later);
 };
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(IndexTotals, utterances, record_bytes, mixed, unmeasured,
                                    unidentified, audio_checksum, prompts, hotwords, systems,
-                                   moved_prompts, rates, checksum, reading)
+                                   moved_prompts, rates, checksum, parse_report)
 
 /// The file "index.json", which says how much of the others is complete.
 struct IndexState {

@@ -46,8 +46,8 @@ WholeUse whole_use_of(const Utterance& utterance) {
   // A recording may well have another text for another task or language.
   const std::uint64_t task =
       hash(utterance.prompt + utterance.system + utterance.language + utterance.stated_language);
-  const std::uint64_t place = kernels::combine(audio.offset, audio.channel);
-  return {hash(audio.path, kernels::combine(place, task)), hash(utterance.text)};
+  const std::uint64_t part = kernels::combine(audio.offset, audio.channel);
+  return {hash(audio.path, kernels::combine(part, task)), hash(utterance.text)};
 }
 
 /// Whether the two lie in one tar, or in one row group.
@@ -113,7 +113,7 @@ struct Work {
       listen_to(utterance, facts, reader);
     }
     if (facts.was_cut_already)
-      totals.reading.doubt(
+      totals.parse_report.warn(
           "the segment is as long as its file and ends past it, so the audio is taken as cut "
           "already, and is used whole. To say so, list the times' columns in data.ignore_columns",
           {.where = utterance.where(), .tolerated_share = 1});
@@ -143,7 +143,7 @@ struct Work {
     Hasher hasher;
     const AudioReader reader = config.audio_reader();  // its row groups go with the chunk
     const AudioSource* before = nullptr;
-    std::vector<Utterance> utterances = chunk(part.totals.reading);
+    std::vector<Utterance> utterances = chunk(part.totals.parse_report);
     for (Utterance& each : utterances) {
       const bool well_formed = each.problem.empty();
       // The first few are opened in any case, so that a wrong folder shows at once.
@@ -227,15 +227,15 @@ class Writer {
     for (std::size_t i = 1; i < sorted.size(); ++i) {
       if (sorted[i] != 0 && sorted[i] == sorted[i - 1]) seen.emplace(sorted[i], false);
     }
-    for (std::size_t place = 0; place < keys.size() && !seen.empty(); ++place) {
-      const auto found = seen.find(keys[place]);
+    for (std::size_t index = 0; index < keys.size() && !seen.empty(); ++index) {
+      const auto found = seen.find(keys[index]);
       if (found == seen.end()) continue;
       const bool is_repeat = found->second;
       found->second = true;
       if (!is_repeat) continue;
       IndexEntry entry{};
       const auto bytes = std::as_writable_bytes(std::span(&entry, 1));
-      const auto offset = static_cast<int64_t>(place * sizeof entry);
+      const auto offset = static_cast<int64_t>(index * sizeof entry);
       entries_.read_at(offset, bytes);
       entry.flags |= IndexEntry::kRepeated;
       entries_.write_at(offset, bytes);
@@ -243,7 +243,7 @@ class Writer {
   }
 
   /// That is how a manifest reads whose segment times were missed.
-  void doubt_shared_recordings(const std::string& manifest) const {
+  void warn_of_shared_recordings(const std::string& manifest) const {
     std::vector<WholeUse> uses(state_.totals.utterances);
     uses_.read_at(0, std::as_writable_bytes(std::span(uses)));
     std::ranges::sort(uses);
@@ -257,9 +257,9 @@ class Writer {
     if (utterances == 0) return;
     // The fewer columns could be times, the likelier each text is as another person heard it.
     constexpr std::array kToleratedShares{1.0, 0.5, 0.05};
-    ParseReport& reading = state_.totals.reading;
-    const std::size_t columns = std::min(reading.left_numbers.size(), kToleratedShares.size() - 1);
-    reading.doubt(
+    ParseReport& report = state_.totals.parse_report;
+    const std::size_t columns = std::min(report.left_numbers.size(), kToleratedShares.size() - 1);
+    report.warn(
         "one recording is used to its end under several transcripts. If they are segments of it, "
         "name their times with data.start_column and data.end_column",
         {manifest, utterances, kToleratedShares.at(columns)});
@@ -339,7 +339,7 @@ void build_index(const fs::path& manifest, const IndexConfig& config, const fs::
     }
   }
   writer.mark_repeats();
-  writer.doubt_shared_recordings(manifest);
+  writer.warn_of_shared_recordings(manifest);
   writer.sync();
 }
 

@@ -70,10 +70,10 @@ bool holds_number(const Json& value) {
 }
 
 /// Whether the column of that name, or a key inside it, was taken.
-bool was_used(const std::string& name, const ParseReport& reading) {
-  const auto inner = reading.taken.lower_bound(name + ".");
-  return reading.taken.contains(name) ||
-         (inner != reading.taken.end() && inner->first.starts_with(name + "."));
+bool was_used(const std::string& name, const ParseReport& report) {
+  const auto inner = report.taken.lower_bound(name + ".");
+  return report.taken.contains(name) ||
+         (inner != report.taken.end() && inner->first.starts_with(name + "."));
 }
 
 }  // namespace
@@ -105,24 +105,24 @@ void ColumnConfig::describe(Settings& settings) {
   settings.declare(Effect::resolved, {"data.ignore_columns", "data.time_unit"});
 }
 
-std::vector<std::string> unused_column_settings(const ParseReport& reading,
+std::vector<std::string> unused_column_settings(const ParseReport& report,
                                                 const ColumnConfig& config) {
   const ColumnConfig as_in_tables = with_column_names(config);
-  std::vector<std::string> doubts;
-  const bool has_columns = !reading.taken.empty() && !reading.taken.contains(kWriterKey);
+  std::vector<std::string> warnings;
+  const bool has_columns = !report.taken.empty() && !report.taken.contains(kWriterKey);
   for (std::size_t role = 0; role < kRoleCount && has_columns; ++role) {
     const std::string& name = config.named.at(role);
-    if (name.empty() || was_used(name, reading) || was_used(as_in_tables.named.at(role), reading))
+    if (name.empty() || was_used(name, report) || was_used(as_in_tables.named.at(role), report))
       continue;
-    doubts.push_back(fmt::format("data.{}_column = {} has no effect on this manifest",
-                                 kRoles.at(role).key, name));
+    warnings.push_back(fmt::format("data.{}_column = {} has no effect on this manifest",
+                                   kRoles.at(role).key, name));
   }
-  return doubts;
+  return warnings;
 }
 
-std::string unused_times(const ParseReport& reading, const ColumnConfig& config) {
+std::string unused_times(const ParseReport& report, const ColumnConfig& config) {
   const auto was_taken = [&](Role role) {
-    return std::ranges::any_of(reading.taken,
+    return std::ranges::any_of(report.taken,
                                [&](const auto& entry) { return entry.second == purpose_of(role); });
   };
   const bool has_start = was_taken(Role::start);
@@ -131,7 +131,7 @@ std::string unused_times(const ParseReport& reading, const ColumnConfig& config)
   const ColumnConfig as_in_tables = with_column_names(config);
   std::vector<std::string> times;
   std::ranges::copy_if(
-      reading.left_numbers, std::back_inserter(times), [&](const std::string& column) {
+      report.left_numbers, std::back_inserter(times), [&](const std::string& column) {
         if (config.ignores(column) || as_in_tables.ignores(column)) return false;
         return looks_like_a_time(column) || (has_start && looks_like_a_duration(column));
       });
@@ -196,24 +196,24 @@ std::optional<Field> Fields::find(Role role, Names usual) const {
 
 std::optional<Field> Fields::take(std::string_view name, std::string_view purpose) {
   std::optional<Field> field = find(name);
-  if (field) reading_.take(field->name, purpose);
+  if (field) report_.take(field->name, purpose);
   return field;
 }
 
 std::optional<Field> Fields::take(Role role, Names usual) {
   std::optional<Field> field = find(role, usual);
-  if (field) reading_.take(field->name, purpose_of(role));
+  if (field) report_.take(field->name, purpose_of(role));
   return field;
 }
 
 void Fields::leave(const Json& object, const std::string& start) {
   for (const auto& item : object.items()) {
     const std::string name = start + item.key();
-    if (item.value().is_null() || reading_.taken.contains(name)) continue;
-    if (item.value().is_object() || (item.value().is_array() && was_used(name, reading_))) {
+    if (item.value().is_null() || report_.taken.contains(name)) continue;
+    if (item.value().is_object() || (item.value().is_array() && was_used(name, report_))) {
       leave(item.value(), name + ".");
     } else {
-      reading_.leave(name, reading_.left_numbers.contains(name) || holds_number(item.value()));
+      report_.leave(name, report_.left_numbers.contains(name) || holds_number(item.value()));
     }
   }
 }

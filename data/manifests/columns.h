@@ -47,10 +47,10 @@ struct ColumnConfig {
 };
 
 /// A sentence for each data.*_column that names no column which was read.
-std::vector<std::string> unused_column_settings(const ParseReport& reading,
+std::vector<std::string> unused_column_settings(const ParseReport& report,
                                                 const ColumnConfig& config);
 /// A sentence on the columns that look like a segment's times and were not read; empty for none.
-std::string unused_times(const ParseReport& reading, const ColumnConfig& config);
+std::string unused_times(const ParseReport& report, const ColumnConfig& config);
 
 /// A value with its name. Its methods throw InputError.
 struct Field {
@@ -77,14 +77,14 @@ using Names = std::span<const std::string_view>;
 class Fields {
  public:
   /// The arguments must outlive it.
-  Fields(const JsonObject& record, const ColumnConfig& config, ParseReport& reading)
-      : record_(record), config_(config), reading_(reading) {}
+  Fields(const JsonObject& record, const ColumnConfig& config, ParseReport& report)
+      : record_(record), config_(config), report_(report) {}
 
   const JsonObject& record() const { return record_; }
   const ColumnConfig& config() const { return config_; }
   /// For an object nested in this one, which must outlive the result.
-  Fields for_part(const JsonObject& part) const { return {part, config_, reading_}; }
-  void note_format(const std::string& format) { reading_.formats.insert(format); }
+  Fields for_part(const JsonObject& part) const { return {part, config_, report_}; }
+  void note_format(const std::string& format) { report_.formats.insert(format); }
 
   std::optional<Field> find(std::string_view name) const;
   /// The field that the user named for the role, or if there is no such name the first of `usual`.
@@ -102,7 +102,7 @@ class Fields {
 
   const JsonObject& record_;
   const ColumnConfig& config_;
-  ParseReport& reading_;
+  ParseReport& report_;
 };
 
 }  // namespace shardvox::data

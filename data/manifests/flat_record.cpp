@@ -150,14 +150,15 @@ void read_channel(Fields& fields, Utterance& utterance) {
 }
 
 /// An offset and a length, or a row group and a row.
-std::pair<int64_t, int64_t> place_in(const Field& field) {
+std::pair<int64_t, int64_t> position_in(const Field& field) {
   constexpr int64_t kFar = int64_t{1} << 50;
-  using Place = std::pair<int64_t, int64_t>;
-  if (!integers_fit<Place>(*field.value)) field.refuse("expected two whole numbers");
-  const auto place = field.value->get<Place>();
-  if (std::min(place.first, place.second) < 0 || std::max(place.first, place.second) > kFar)
+  using Position = std::pair<int64_t, int64_t>;
+  if (!integers_fit<Position>(*field.value)) field.refuse("expected two whole numbers");
+  const auto position = field.value->get<Position>();
+  if (std::min(position.first, position.second) < 0 ||
+      std::max(position.first, position.second) > kFar)
     field.refuse("it is out of range");
-  return place;
+  return position;
 }
 
 /// What to_record() writes for audio that is not simply a file.
@@ -168,9 +169,9 @@ void read_own_keys(Fields& fields, AudioSource& audio) {
     fields.take(command->name, "mark of a command");
   }
   if (const auto member = fields.take("tar_member", kPurpose))
-    std::tie(audio.offset, audio.bytes) = place_in(*member);
+    std::tie(audio.offset, audio.bytes) = position_in(*member);
   if (const auto cell = fields.take("arrow_row", kPurpose)) {
-    std::tie(audio.row_group, audio.row) = place_in(*cell);
+    std::tie(audio.row_group, audio.row) = position_in(*cell);
     audio.column = text_of(fields.record(), "arrow_column");
     fields.take("arrow_column", kPurpose);
   }

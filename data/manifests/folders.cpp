@@ -65,12 +65,12 @@ void require_one_split(const fs::path& folder, const std::vector<fs::path>& file
   std::set<fs::path> parents;
   for (const fs::path& file : files) parents.insert(file.parent_path());
   for (const fs::path& parent : parents) {
-    fs::path place = folder;
+    fs::path subfolder = folder;
     for (const fs::path& part : parent.lexically_relative(folder)) {
-      place /= part;
+      subfolder /= part;
       const std::string name = repair_utf8(part.native());
       for (const std::string_view word : split.find_all(name))
-        folders.emplace(lower_case(word), place);
+        folders.emplace(lower_case(word), subfolder);
     }
   }
   if (folders.size() < 2) return;

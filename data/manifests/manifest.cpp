@@ -75,7 +75,7 @@ bool looks_like_a_file(std::string_view text) {
 
 /// Someone may also dictate a file's name, so one that is not clearly the recording's own counts
 /// only if most transcripts are so.
-void check_text_is_no_path(const Utterance& utterance, const fs::path& base, ParseReport& reading) {
+void check_text_is_no_path(const Utterance& utterance, const fs::path& base, ParseReport& report) {
   constexpr double kToleratedShare = 0.5;
   constexpr const char* kCause =
       "the transcript is a file's path. Put the words in the manifest, or give the folder if each "
@@ -89,27 +89,27 @@ void check_text_is_no_path(const Utterance& utterance, const fs::path& base, Par
   if (!has_known_suffix && !is_named_as_audio) return;
   const bool is_clearly_a_path =
       is_named_as_audio || present(base / named) || present(audio.parent_path() / named);
-  reading.doubt(
+  report.warn(
       is_clearly_a_path ? kCause : std::string(kCause) + ", unless it was dictated",
       {.where = utterance.where(), .tolerated_share = is_clearly_a_path ? 0 : kToleratedShare});
 }
 
 /// AISHELL's transcripts are cut into words for a lexicon, and Chinese is not written so.
-void join_chinese_words(Utterance& utterance, ParseReport& reading) {
+void join_chinese_words(Utterance& utterance, ParseReport& report) {
   constexpr std::string_view kStartOfAishellKeys = "BAC009";
   if (!utterance.has_spaced_chinese && !utterance.key.starts_with(kStartOfAishellKeys)) return;
   static const Cleanup join{.steps = {"chinese_spaces"}};
   std::string joined = join(utterance.text);
   if (joined.size() == tidy_spaces(utterance.text).size()) return;
   utterance.text = std::move(joined);
-  reading.conversions.insert("AISHELL's spaces between words are removed");
+  report.conversions.insert("AISHELL's spaces between words are removed");
 }
 
 void complete_text(Utterance& utterance, const ManifestConfig& config, const fs::path& base,
-                   ParseReport& reading) {
+                   ParseReport& report) {
   take_language(utterance);
-  if (!config.audio_only) check_text_is_no_path(utterance, base, reading);
-  if (!config.trust_manifest) join_chinese_words(utterance, reading);
+  if (!config.audio_only) check_text_is_no_path(utterance, base, report);
+  if (!config.trust_manifest) join_chinese_words(utterance, report);
   utterance.text = config.cleanup(trim(utterance.text));
   const auto visible = [](char letter) { return letter > ' ' && letter < '\x7F'; };
   if (std::ranges::any_of(utterance.text, visible) || !tidy_spaces(utterance.text).empty()) return;
@@ -180,25 +180,25 @@ Manifest::Manifest(const fs::path& path, const ManifestConfig& config, const fs:
   reader_ = open_reader(source, config, cache);
   first_ = reader_();
   if (!first_) throw InputError("{} holds no utterances", path.string());
-  const std::vector<fs::path> places = bases_of(path, config_);
-  base_ = places.front();
-  if (source.kind != Source::Kind::tars) find_base(places);
+  const std::vector<fs::path> bases = bases_of(path, config_);
+  base_ = bases.front();
+  if (source.kind != Source::Kind::tars) find_base(bases);
 }
 
 /// One base serves the whole manifest, so that two folders' files are never mixed up.
-void Manifest::find_base(const std::vector<fs::path>& places) {
+void Manifest::find_base(const std::vector<fs::path>& bases) {
   std::size_t tried = 0;
   ParseReport unused;
   for (const Utterance& utterance : first_(unused)) {
     const std::string name = portable(utterance.audio.path);
     if (name.empty() || name.starts_with('/') || utterance.audio.command || is_url(name)) continue;
-    const auto place =
-        std::ranges::find_if(places, [&](const fs::path& each) { return is_below(each, name); });
-    base_found_ = place != places.end();
-    if (base_found_) base_ = *place;
+    const auto base =
+        std::ranges::find_if(bases, [&](const fs::path& each) { return is_below(each, name); });
+    base_found_ = base != bases.end();
+    if (base_found_) base_ = *base;
     if (base_found_ || ++tried == kPathsTried) break;
   }
-  if (!base_found_) tried_ = list_some({places.begin(), places.end()});
+  if (!base_found_) tried_ = list_some({bases.begin(), bases.end()});
 }
 
 Chunk Manifest::next() {
@@ -206,8 +206,8 @@ Chunk Manifest::next() {
   first_ = nullptr;
   if (!raw) return {};
   return
-      [raw = std::move(raw), config = config_, base = base_, tried = tried_](ParseReport& reading) {
-        std::vector<Utterance> utterances = raw(reading);
+      [raw = std::move(raw), config = config_, base = base_, tried = tried_](ParseReport& report) {
+        std::vector<Utterance> utterances = raw(report);
         for (Utterance& utterance : utterances) {
           fill_or_note(utterance, [&] {
             const std::string written = utterance.audio.path;
@@ -219,7 +219,7 @@ Chunk Manifest::next() {
               throw InputError("{} is in none of {}. Correct the path, or set data.audio_root",
                                written, tried);
             complete_audio(utterance, config, base);
-            complete_text(utterance, config, base, reading);
+            complete_text(utterance, config, base, report);
           });
         }
         return utterances;

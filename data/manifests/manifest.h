@@ -27,7 +27,7 @@ class Manifest {
   bool has_large_chunks() const { return has_large_chunks_; }
 
  private:
-  void find_base(const std::vector<fs::path>& places);
+  void find_base(const std::vector<fs::path>& bases);
 
   ManifestConfig config_;
   ChunkReader reader_;

@@ -14,8 +14,8 @@ void ParseReport::leave(const std::string& column, bool holds_number) {
   if (holds_number && left.contains(column)) left_numbers.insert(column);
 }
 
-void ParseReport::doubt(const std::string& cause, const Warning& more) {
-  const auto [entry, is_first] = doubts.try_emplace(cause, more);
+void ParseReport::warn(const std::string& cause, const Warning& more) {
+  const auto [entry, is_first] = warnings.try_emplace(cause, more);
   if (!is_first) entry->second.utterances += more.utterances;
 }
 
@@ -24,7 +24,7 @@ void ParseReport::add(const ParseReport& later) {
   conversions.insert(later.conversions.begin(), later.conversions.end());
   for (const auto& [column, purpose] : later.taken) take(column, purpose);
   for (const std::string& column : later.left) leave(column, later.left_numbers.contains(column));
-  for (const auto& [cause, each] : later.doubts) doubt(cause, each);
+  for (const auto& [cause, each] : later.warnings) warn(cause, each);
   largest_row_group_bytes = std::max(largest_row_group_bytes, later.largest_row_group_bytes);
 }
 

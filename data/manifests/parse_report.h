@@ -22,12 +22,12 @@ struct ParseReport {
   std::set<std::string> left;                ///< the others
   std::set<std::string> left_numbers;        ///< those of them that hold numbers or clock times
   std::set<std::string> conversions;         ///< what is read otherwise than it is written
-  std::map<std::string, Warning> doubts;     ///< by their causes
+  std::map<std::string, Warning> warnings;   ///< by their causes
   int64_t largest_row_group_bytes = 0;
 
   void take(const std::string& column, std::string_view purpose);
   void leave(const std::string& column, bool holds_number = false);
-  void doubt(const std::string& cause, const Warning& more);
+  void warn(const std::string& cause, const Warning& more);
   void add(const ParseReport& later);
 
   /// The formats and the columns, in one line.
@@ -35,6 +35,6 @@ struct ParseReport {
 };
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ParseReport, formats, taken, left, left_numbers, conversions,
-                                   doubts, largest_row_group_bytes)
+                                   warnings, largest_row_group_bytes)
 
 }  // namespace shardvox::data

@@ -123,8 +123,8 @@ ChunkReader read_in_chunks(std::vector<Utterance> utterances, ParseReport found,
     next = std::min(all->size(), first + kChunkRecords);
     if (first == next) return {};
     return [all, first, end = next, found = first == 0 ? found : ParseReport(),
-            finish](ParseReport& reading) {
-      reading.add(found);
+            finish](ParseReport& report) {
+      report.add(found);
       const auto some = std::span(*all).subspan(first, end - first);
       std::vector<Utterance> chunk(some.begin(), some.end());
       for (Utterance& utterance : chunk) fill_or_note(utterance, [&] { finish(utterance); });

@@ -78,7 +78,7 @@ ChunkReader read_records(const std::string& name,
       records.push_back(std::move(*record));
     }
     if (records.empty()) return {};
-    return [records = std::move(records), parse, name](ParseReport& reading) {
+    return [records = std::move(records), parse, name](ParseReport& report) {
       std::vector<Utterance> utterances;
       utterances.reserve(records.size());
       for (const Record& record : records) {
@@ -86,7 +86,7 @@ ChunkReader read_records(const std::string& name,
             utterances.emplace_back(Utterance{.file = name, .line = record.line});
         fill_or_note(utterance, [&] {
           require_utf8(record.text);
-          parse(record, reading, utterance);
+          parse(record, report, utterance);
         });
       }
       return utterances;

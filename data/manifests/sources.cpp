@@ -33,8 +33,8 @@ std::vector<fs::path> matches_of(const fs::path& pattern) {
 std::vector<fs::path> listed_files(const fs::path& path, const ManifestConfig& config) {
   TextStream stream(path);
   if (holds_json(stream)) return {};
-  std::vector<fs::path> places = bases_of(path, config);
-  places.push_back(path.parent_path());
+  std::vector<fs::path> bases = bases_of(path, config);
+  bases.push_back(path.parent_path());
   std::vector<fs::path> files;
   while (const auto line = stream.line()) {
     const std::string name = portable(line->text);
@@ -43,11 +43,10 @@ std::vector<fs::path> listed_files(const fs::path& path, const ManifestConfig& c
           "{}:{}: {:.200} is a URL; download the file or mount its store, and list its path",
           path.string(), line->line, name);
     if (files.empty()) {
-      std::erase_if(places,
-                    [&](const fs::path& place) { return !present(as_on_disk(place / name)); });
-      if (places.empty()) return {};
+      std::erase_if(bases, [&](const fs::path& base) { return !present(as_on_disk(base / name)); });
+      if (bases.empty()) return {};
     }
-    files.push_back(as_on_disk(places.front() / name).lexically_normal());
+    files.push_back(as_on_disk(bases.front() / name).lexically_normal());
   }
   return files;
 }

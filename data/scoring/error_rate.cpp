@@ -11,11 +11,11 @@ std::vector<Aligned> align_words(Tokens reference, Tokens hypothesis) {
   for (const EditStep step : levenshtein_steps(reference, hypothesis)) {
     Aligned& aligned = alignment.emplace_back();
     if (step != EditStep::insertion) {
-      aligned.said = reference.front();
+      aligned.reference = reference.front();
       reference = reference.subspan(1);
     }
     if (step != EditStep::deletion) {
-      aligned.heard = hypothesis.front();
+      aligned.hypothesis = hypothesis.front();
       hypothesis = hypothesis.subspan(1);
     }
   }
@@ -34,13 +34,13 @@ std::vector<Aligned> align(std::string_view reference, std::string_view hypothes
 }
 
 void Edits::add(const std::vector<Aligned>& alignment) {
-  for (const auto& [said, heard] : alignment) {
-    if (!said.empty()) length += 1;
-    if (said.empty()) {
+  for (const auto& [reference, hypothesis] : alignment) {
+    if (!reference.empty()) length += 1;
+    if (reference.empty()) {
       insertions += 1;
-    } else if (heard.empty()) {
+    } else if (hypothesis.empty()) {
       deletions += 1;
-    } else if (said != heard) {
+    } else if (reference != hypothesis) {
       substitutions += 1;
     }
   }

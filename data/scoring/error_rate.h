@@ -4,10 +4,10 @@
 
 namespace shardvox::data {
 
-/// A step of an alignment. A deletion has no `heard`, and an insertion no `said`.
+/// A step of an alignment. A deletion has no `hypothesis`, and an insertion no `reference`.
 struct Aligned {
-  std::string said;
-  std::string heard;
+  std::string reference;
+  std::string hypothesis;
 };
 
 /// With `mixed`, each Chinese character is a word.

@@ -12,19 +12,19 @@ namespace {
 constexpr double kSignificance = 0.05;
 
 /// Some of an evaluation's rows.
-using Places = std::vector<std::size_t>;
+using Indices = std::vector<std::size_t>;
 
-ErrorCounts counts_of(const std::vector<Scored>& rows, const Places& places) {
+ErrorCounts counts_of(const std::vector<Scored>& rows, const Indices& indices) {
   ErrorCounts counts;
-  for (const std::size_t place : places) counts.add(rows[place].counts);
+  for (const std::size_t index : indices) counts.add(rows[index].counts);
   return counts;
 }
 
-Json interval_of(const std::vector<Scored>& rows, const Places& places,
+Json interval_of(const std::vector<Scored>& rows, const Indices& indices,
                  Edits ErrorCounts::* units) {
   std::vector<Tally> tallies;
-  for (const std::size_t place : places) {
-    const Edits& edits = rows[place].counts.*units;
+  for (const std::size_t index : indices) {
+    const Edits& edits = rows[index].counts.*units;
     tallies.push_back({edits.errors(), edits.length});
   }
   return bootstrap_interval(tallies);
@@ -34,22 +34,22 @@ Json rates_of(const ErrorCounts& counts) {
   return {{"wer", counts.words.rate()}, {"cer", counts.cer()}, {"mer", counts.mixed.rate()}};
 }
 
-Json comparison_of(const Evaluation& evaluation, const Places& places) {
+Json comparison_of(const Evaluation& evaluation, const Indices& indices) {
   std::vector<Tally> differences;
   int64_t better = 0;
   int64_t worse = 0;
-  for (const std::size_t place : places) {
-    const Edits& own = evaluation.rows[place].counts.mixed;
-    const int64_t difference = own.errors() - evaluation.other_rows[place].counts.mixed.errors();
+  for (const std::size_t index : indices) {
+    const Edits& own = evaluation.rows[index].counts.mixed;
+    const int64_t difference = own.errors() - evaluation.other_rows[index].counts.mixed.errors();
     differences.push_back({difference, own.length});
     if (difference < 0) better += 1;
     if (difference > 0) worse += 1;
   }
-  const ErrorCounts other = counts_of(evaluation.other_rows, places);
+  const ErrorCounts other = counts_of(evaluation.other_rows, indices);
   const double p_value = paired_p_value(differences);
   Json result = rates_of(other);
   result.update(
-      {{"difference", counts_of(evaluation.rows, places).mixed.rate() - other.mixed.rate()},
+      {{"difference", counts_of(evaluation.rows, indices).mixed.rate() - other.mixed.rate()},
        {"difference_interval", bootstrap_interval(differences)},
        {"p_value", p_value},
        {"significant", p_value < kSignificance},
@@ -58,8 +58,8 @@ Json comparison_of(const Evaluation& evaluation, const Places& places) {
   return result;
 }
 
-Json summary_of(const Evaluation& evaluation, const Places& places) {
-  const ErrorCounts counts = counts_of(evaluation.rows, places);
+Json summary_of(const Evaluation& evaluation, const Indices& indices) {
+  const ErrorCounts counts = counts_of(evaluation.rows, indices);
   Json result = rates_of(counts);
   result.update(edits_json(counts.words));
   result.update({{"utterances", counts.utterances},
@@ -67,25 +67,25 @@ Json summary_of(const Evaluation& evaluation, const Places& places) {
                  {"characters", counts.characters},
                  {"mer_units", counts.mixed.length},
                  {"mer_errors", counts.mixed.errors()},
-                 {"wer_interval", interval_of(evaluation.rows, places, &ErrorCounts::words)}});
+                 {"wer_interval", interval_of(evaluation.rows, indices, &ErrorCounts::words)}});
   result["mer_interval"] = counts.mer_is_wer()
                                ? result["wer_interval"]
-                               : interval_of(evaluation.rows, places, &ErrorCounts::mixed);
-  if (!evaluation.other_rows.empty()) result["against"] = comparison_of(evaluation, places);
+                               : interval_of(evaluation.rows, indices, &ErrorCounts::mixed);
+  if (!evaluation.other_rows.empty()) result["against"] = comparison_of(evaluation, indices);
   return result;
 }
 
 Json breakdown_of(const Evaluation& evaluation, const std::string& column) {
   // Durations go in their bins' order, and other values in their own.
-  std::map<std::pair<std::size_t, std::string>, Places> groups;
-  for (std::size_t place = 0; place < evaluation.rows.size(); ++place) {
-    const Utterance& utterance = evaluation.rows[place].utterance;
+  std::map<std::pair<std::size_t, std::string>, Indices> groups;
+  for (std::size_t index = 0; index < evaluation.rows.size(); ++index) {
+    const Utterance& utterance = evaluation.rows[index].utterance;
     const std::size_t bin = column == kDurationColumn ? duration_bin(utterance.seconds()) : 0;
-    groups[{bin, column_of(utterance, column).value_or("")}].push_back(place);
+    groups[{bin, column_of(utterance, column).value_or("")}].push_back(index);
   }
   Json breakdown = Json::array();
-  for (const auto& [group, places] : groups) {
-    breakdown.push_back(summary_of(evaluation, places));
+  for (const auto& [group, indices] : groups) {
+    breakdown.push_back(summary_of(evaluation, indices));
     breakdown.back()["value"] = group.second;
   }
   return breakdown;
@@ -125,7 +125,7 @@ std::optional<std::string> column_of(const Utterance& utterance, const std::stri
 }
 
 Json Evaluation::summary(const std::vector<std::string>& columns) const {
-  Places all(rows.size());
+  Indices all(rows.size());
   std::iota(all.begin(), all.end(), 0);
   Json result = summary_of(*this, all);
   result["manifest"] = manifest;

@@ -59,18 +59,18 @@ Mentions find_mentions(std::string_view text, const HotwordList& own, const Hotw
 
 class HotwordCounts {
  public:
-  void add(Mentions said, const Mentions& heard, const std::vector<Aligned>& alignment) {
+  void add(Mentions reference, const Mentions& hypothesis, const std::vector<Aligned>& alignment) {
     utterances_ += 1;
-    for (const auto& [phrase, count] : said.counts) spoken_ += count;
+    for (const auto& [phrase, count] : reference.counts) spoken_ += count;
     bool has_distractor = false;
-    for (const auto& [phrase, count] : heard.counts) {
-      const int64_t spoken = said.counts[phrase];
+    for (const auto& [phrase, count] : hypothesis.counts) {
+      const int64_t spoken = reference.counts[phrase];
       recalled_ += std::min(count, spoken);
       false_alarms_ += std::max<int64_t>(0, count - spoken);
       if (spoken == 0) has_distractor = true;
     }
     if (has_distractor) with_distractor_ += 1;
-    add_edits(alignment, said, heard);
+    add_edits(alignment, reference, hypothesis);
   }
 
   Json to_json() const {
@@ -88,17 +88,17 @@ class HotwordCounts {
 
  private:
   /// An edit is on the list if the word that was said is, or for an insertion the one inserted.
-  void add_edits(const std::vector<Aligned>& alignment, const Mentions& said,
-                 const Mentions& heard) {
-    std::size_t said_place = 0;
-    std::size_t heard_place = 0;
+  void add_edits(const std::vector<Aligned>& alignment, const Mentions& reference,
+                 const Mentions& hypothesis) {
+    std::size_t reference_index = 0;
+    std::size_t hypothesis_index = 0;
     for (const Aligned& step : alignment) {
-      const bool is_listed =
-          step.said.empty() ? heard.is_listed[heard_place] : said.is_listed[said_place];
+      const bool is_listed = step.reference.empty() ? hypothesis.is_listed[hypothesis_index]
+                                                    : reference.is_listed[reference_index];
       Edits& edits = is_listed ? on_list_ : off_list_;
       edits.add(std::vector{step});
-      if (!step.said.empty()) said_place += 1;
-      if (!step.heard.empty()) heard_place += 1;
+      if (!step.reference.empty()) reference_index += 1;
+      if (!step.hypothesis.empty()) hypothesis_index += 1;
     }
   }
 

@@ -135,9 +135,9 @@ std::vector<EditStep> levenshtein_steps(Tokens reference, Tokens hypothesis) {
     checkpoints.pop_back();
     column.resize(blocks_for(rows));
     const std::size_t first = checkpoints.size() * stride;
-    for (std::size_t place = first; place < columns; ++place) {
-      table.advance(column, hypothesis[place]);
-      stretch[place - first] = column;
+    for (std::size_t index = first; index < columns; ++index) {
+      table.advance(column, hypothesis[index]);
+      stretch[index - first] = column;
     }
     while (rows > 0 && columns > first) {
       const bool is_match = reference[rows - 1] == hypothesis[columns - 1];

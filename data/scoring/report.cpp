@@ -23,15 +23,15 @@ constexpr double kMostAudioSeconds = 900;  // about 4 MB of the page
 
 std::vector<std::size_t> highest_first(std::size_t count,
                                        const std::function<int64_t(std::size_t)>& value) {
-  std::vector<std::size_t> places(count);
-  std::iota(places.begin(), places.end(), 0);
-  std::ranges::stable_sort(places, std::greater{}, value);
-  return places;
+  std::vector<std::size_t> indices(count);
+  std::iota(indices.begin(), indices.end(), 0);
+  std::ranges::stable_sort(indices, std::greater{}, value);
+  return indices;
 }
 
 /// Those with the most errors. In a comparison they take turns with those that got most worse and
 /// most better.
-std::vector<std::size_t> places_to_list(const Evaluation& evaluation) {
+std::vector<std::size_t> rows_to_list(const Evaluation& evaluation) {
   const std::size_t count = evaluation.rows.size();
   const auto errors = [&](std::size_t i) { return evaluation.rows[i].counts.mixed.errors(); };
   std::vector<std::vector<std::size_t>> rankings{highest_first(count, errors)};
@@ -58,7 +58,7 @@ Json commonest_confusions(const std::vector<Scored>& rows) {
   std::map<std::pair<std::string_view, std::string_view>, int64_t> counts;
   for (const Scored& row : rows) {
     for (const Aligned& step : row.alignment) {
-      if (step.said != step.heard) counts[{step.said, step.heard}] += 1;
+      if (step.reference != step.hypothesis) counts[{step.reference, step.hypothesis}] += 1;
     }
   }
   std::vector<std::pair<std::pair<std::string_view, std::string_view>, int64_t>> ranked(
@@ -66,7 +66,8 @@ Json commonest_confusions(const std::vector<Scored>& rows) {
   std::ranges::stable_sort(ranked, std::greater{}, [](const auto& entry) { return entry.second; });
   Json confusions = Json::array();
   for (const auto& [words, count] : ranked | std::views::take(kMostConfusions))
-    confusions.push_back({{"said", words.first}, {"heard", words.second}, {"count", count}});
+    confusions.push_back(
+        {{"reference", words.first}, {"hypothesis", words.second}, {"count", count}});
   return confusions;
 }
 
@@ -77,7 +78,7 @@ Json plot_of(const std::string& column, const Json& groups) {
   shown.resize(std::min(shown.size(), kMostGroups));
   std::ranges::sort(shown);
   Json plot{{"column", column}, {"total", groups.size()}, {"groups", Json::array()}};
-  for (const std::size_t place : shown) plot["groups"].push_back(groups[place]);
+  for (const std::size_t index : shown) plot["groups"].push_back(groups[index]);
   return plot;
 }
 
@@ -94,9 +95,9 @@ Json without_folders(const Scored& row) {
   return line;
 }
 
-Json listed_row(const Evaluation& evaluation, std::size_t place,
+Json listed_row(const Evaluation& evaluation, std::size_t index,
                 const std::vector<std::string>& columns) {
-  const Scored& row = evaluation.rows[place];
+  const Scored& row = evaluation.rows[index];
   Json result = without_folders(row);
   result["seconds"] = row.utterance.seconds();
   result["columns"] = Json::object();
@@ -105,7 +106,7 @@ Json listed_row(const Evaluation& evaluation, std::size_t place,
       result["columns"][column] = column_of(row.utterance, column).value_or("");
   }
   if (!evaluation.other_rows.empty())
-    result["against"] = without_folders(evaluation.other_rows[place]);
+    result["against"] = without_folders(evaluation.other_rows[index]);
   return result;
 }
 
@@ -131,9 +132,9 @@ void Report::add(const Evaluation& evaluation, std::vector<std::string> columns,
   set["confusions"] = commonest_confusions(evaluation.rows);
   set["rows"] = Json::array();
   double seconds_left = kMostAudioSeconds;
-  for (const std::size_t place : places_to_list(evaluation)) {
-    Json row = listed_row(evaluation, place, columns);
-    const Utterance& utterance = evaluation.rows[place].utterance;
+  for (const std::size_t index : rows_to_list(evaluation)) {
+    Json row = listed_row(evaluation, index, columns);
+    const Utterance& utterance = evaluation.rows[index].utterance;
     if (utterance.seconds() <= seconds_left) {
       seconds_left -= utterance.seconds();
       row["mp3"] = to_base64(encode_mp3(reader_.read(utterance.audio)));

@@ -18,7 +18,7 @@ Json Scored::to_json() const {
                {"confidence", confidence},
                {"alignment", Json::array()}});
   for (const Aligned& step : alignment)
-    line["alignment"].push_back(Json::array({step.said, step.heard}));
+    line["alignment"].push_back(Json::array({step.reference, step.hypothesis}));
   return line;
 }
 

@@ -11,7 +11,8 @@ struct Scored {
 
   bool has_speech() const { return !utterance.text.empty(); }
   bool has_words_heard() const {
-    return std::ranges::any_of(alignment, [](const Aligned& step) { return !step.heard.empty(); });
+    return std::ranges::any_of(alignment,
+                               [](const Aligned& step) { return !step.hypothesis.empty(); });
   }
   /// A line of `eval --hypotheses`.
   Json to_json() const;

@@ -31,21 +31,24 @@ Suspicion suspect_label(std::string_view label, std::string_view transcript, dou
 
   const std::string label_letters = letters_of(label);
   const std::string transcript_letters = letters_of(transcript);
-  const std::vector<std::string_view> said = split_characters(label_letters);
-  const std::vector<std::string_view> heard = split_characters(transcript_letters);
-  const auto longest = static_cast<double>(std::max({said.size(), heard.size(), std::size_t{1}}));
-  const double distance = static_cast<double>(levenshtein_distance(said, heard)) / longest;
+  const std::vector<std::string_view> reference = split_characters(label_letters);
+  const std::vector<std::string_view> hypothesis = split_characters(transcript_letters);
+  const auto longest =
+      static_cast<double>(std::max({reference.size(), hypothesis.size(), std::size_t{1}}));
+  const double distance =
+      static_cast<double>(levenshtein_distance(reference, hypothesis)) / longest;
   const double length_gap =
-      static_cast<double>(std::abs(std::ssize(said) - std::ssize(heard))) / longest;
+      static_cast<double>(std::abs(std::ssize(reference) - std::ssize(hypothesis))) / longest;
   const double score = distance + kWeightOfLengthGap * length_gap + kWeightOfLoss * loss;
 
   if (distance == 0) return {score, "the model hears the label"};
-  if (heard.empty()) return {score, "the model hears no speech"};
+  if (hypothesis.empty()) return {score, "the model hears no speech"};
   const bool is_another_text = distance - length_gap > kTellingDistance * (1 - length_gap);
   if (is_another_text) return {score, "the model hears something else"};
   if (length_gap < kTellingLengthGap) return {score, "the model hears some words otherwise"};
-  return {score, said.size() < heard.size() ? "the label lacks words that the model hears"
-                                            : "the label has words that the model does not hear"};
+  return {score, reference.size() < hypothesis.size()
+                     ? "the label lacks words that the model hears"
+                     : "the label has words that the model does not hear"};
 }
 
 }  // namespace shardvox::data

@@ -291,16 +291,16 @@ class DeepSpeedCheckpoint {
     return unflatten(read_parts(array));
   }
 
-  /// Stage 0 stores no names with them, only places in the list that the optimizer was given. That
+  /// Stage 0 stores no names with them, only indices in the list that the optimizer was given. That
   /// says which they are if the list was all of model.parameters().
   Weights unsharded_moments(const char* array) const {
     std::set<std::string> buffers;
     for (const PickleValue* name : optional_field(model_.root(), "buffer_names").items)
       buffers.insert(name->text);
-    std::set<std::string> places;  // a tied weight is one parameter
+    std::set<std::string> seen;  // a tied weight is one parameter
     std::vector<std::string> names;
     for (const auto& [name, tensor] : field_of(model_, model_.root(), "module").entries()) {
-      if (!buffers.contains(name->text) && places.insert(place_in_archive(*tensor)).second)
+      if (!buffers.contains(name->text) && seen.insert(tensor_identity(*tensor)).second)
         names.push_back(without_ddp_prefix(name->text));
     }
     const PickleValue& adam = optional_field(model_.root(), "optimizer");

@@ -49,7 +49,7 @@ bool is_tensor(const PickleValue& value) {
   return tensor_call(value).has_value();
 }
 
-std::string place_in_archive(const PickleValue& value) {
+std::string tensor_identity(const PickleValue& value) {
   const std::optional<PickleValue> call = tensor_call(value);
   if (!call || call->items.size() < kArguments || call->items[kStorage]->items.size() < kFields)
     return "";
@@ -70,25 +70,25 @@ Shape dense_strides(const Shape& shape) {
 
 class TorchArchive::Member {
  public:
-  Member(std::shared_ptr<const PooledFile> file, ArchiveReader::Member place, std::uint32_t crc)
-      : file_(std::move(file)), place_(std::move(place)), crc_(crc) {}
+  Member(std::shared_ptr<const PooledFile> file, ArchiveReader::Member entry, std::uint32_t crc)
+      : file_(std::move(file)), entry_(std::move(entry)), crc_(crc) {}
 
-  const ArchiveReader::Member& place() const { return place_; }
+  const ArchiveReader::Member& entry() const { return entry_; }
 
   /// Any thread may call.
   void require_intact() {
     // After torch.serialization.set_crc32_options(False), every CRC is 0.
     if (is_checked_ || crc_ == 0) return;
-    const auto matches = [&] { return crc32_of(*file_, place_.offset, place_.size) == crc_; };
-    if (!check_once(file_->path(), place_.name, place_.size, matches))
+    const auto matches = [&] { return crc32_of(*file_, entry_.offset, entry_.size) == crc_; };
+    if (!check_once(file_->path(), entry_.name, entry_.size, matches))
       throw InputError("{} is damaged: {:.100} does not match its CRC. Fetch or copy it again",
-                       file_->path().string(), place_.name);
+                       file_->path().string(), entry_.name);
     is_checked_ = true;
   }
 
  private:
   std::shared_ptr<const PooledFile> file_;
-  ArchiveReader::Member place_;
+  ArchiveReader::Member entry_;
   std::uint32_t crc_;
   std::atomic<bool> is_checked_ = false;
 };
@@ -103,26 +103,26 @@ TorchArchive::Members TorchArchive::list_members() const {
   ArchiveReader zip(name_, ArchiveReader::Kind::zip);
   std::map<std::string, std::uint32_t> checksums = read_zip_checksums(*file_);
   Members members;
-  while (const auto place = zip.next()) {
-    members[place->name.substr(place->name.find('/') + 1)] =
-        std::make_shared<Member>(file_, *place, checksums[place->name]);
+  while (const auto entry = zip.next()) {
+    members[entry->name.substr(entry->name.find('/') + 1)] =
+        std::make_shared<Member>(file_, *entry, checksums[entry->name]);
   }
   return members;
 }
 
 std::string TorchArchive::read_index() const {
   const std::shared_ptr<Member> index = member("data.pkl");
-  if (index->place().size > kMaxPickleBytes) refuse("its list of tensors is above 100 MB");
+  if (index->entry().size > kMaxPickleBytes) refuse("its list of tensors is above 100 MB");
   index->require_intact();
-  std::string bytes(index->place().size, '\0');
-  file_->read_at(index->place().offset, std::as_writable_bytes(std::span(bytes)));
+  std::string bytes(index->entry().size, '\0');
+  file_->read_at(index->entry().offset, std::as_writable_bytes(std::span(bytes)));
   return bytes;
 }
 
 std::shared_ptr<TorchArchive::Member> TorchArchive::member(const std::string& name) const {
   const auto found = members_.find(name);
   if (found == members_.end()) refuse(fmt::format("it has no {:.100}", name));
-  const ArchiveReader::Member& own = found->second->place();
+  const ArchiveReader::Member& own = found->second->entry();
   if (!own.plain || own.offset < 0 || own.size < 0 || own.size > file_->size() - own.offset)
     refuse(name + " is compressed or cut");
   return found->second;
@@ -173,9 +173,9 @@ std::optional<Weight> TorchArchive::tensor(const std::string& name,
       member("data/" + storage_id[kMember]->text.substr(0, kMaxQuotedBytes));
   const int64_t element = size_of(storage->second);
   if ((static_cast<double>(first) + reach) * static_cast<double>(element) >
-      static_cast<double>(data->place().size))
+      static_cast<double>(data->entry().size))
     refuse(name + " is larger than its storage");
-  const int64_t offset = data->place().offset + first * element;
+  const int64_t offset = data->entry().offset + first * element;
   const bool is_dense = strides == dense_strides(shape);
   Weight stored = file_weight(file_, offset, is_dense ? shape : Shape{static_cast<int64_t>(reach)},
                               storage->second);

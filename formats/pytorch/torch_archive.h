@@ -44,7 +44,7 @@ class TorchArchive {
 bool is_tensor(const PickleValue& value);
 
 /// Equal for two names of one tensor. Empty if `value` is none.
-std::string place_in_archive(const PickleValue& value);
+std::string tensor_identity(const PickleValue& value);
 
 std::string without_ddp_prefix(const std::string& name);
 

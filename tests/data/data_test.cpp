@@ -11,26 +11,26 @@
 namespace shardvox::tests {
 namespace {
 
-using Places = std::vector<int64_t>;
+using Indices = std::vector<int64_t>;
 
 data::Pool random_pool(std::uint32_t count, unsigned seed = 1) {
   std::mt19937 random(seed);
   data::Pool pool{.weights = {{0, count}}};
-  for (std::uint32_t place = 0; place < count; ++place)
-    pool.items.push_back({place, 4000 + static_cast<int>(random() % 300'000)});
+  for (std::uint32_t index = 0; index < count; ++index)
+    pool.items.push_back({index, 4000 + static_cast<int>(random() % 300'000)});
   return pool;
 }
 
-Places places_of(const data::Epoch& epoch) {
-  Places places;
+Indices places_of(const data::Epoch& epoch) {
+  Indices indices;
   for (int64_t batch = 0; batch < epoch.size(); ++batch) {
-    for (const data::Item item : epoch[batch]) places.push_back(item.place);
+    for (const data::Item item : epoch[batch]) indices.push_back(item.index);
   }
-  return places;
+  return indices;
 }
 
-bool is_each_once(Places all, std::size_t count) {
-  Places expected(count);
+bool is_each_once(Indices all, std::size_t count) {
+  Indices expected(count);
   std::iota(expected.begin(), expected.end(), 0);
   std::ranges::sort(all);
   return all == expected;
@@ -74,13 +74,13 @@ TEST(Sampler, AWeightRepeatsASourceAndItsFractionChangesEachEpoch) {
   data::Pool pool = random_pool(110);
   pool.weights = {{0, 10, 2}, {10, 110, 0.25}};
   const auto drawn = [&](int64_t number) {
-    Places places = places_of({pool, {.batch_size = 3}, 0, number});
-    std::ranges::sort(places);
-    return places;
+    Indices indices = places_of({pool, {.batch_size = 3}, 0, number});
+    std::ranges::sort(indices);
+    return indices;
   };
-  const Places first = drawn(0);
+  const Indices first = drawn(0);
   ASSERT_EQ(first.size(), 45);
-  for (int64_t place = 0; place < 10; ++place) EXPECT_EQ(std::ranges::count(first, place), 2);
+  for (int64_t index = 0; index < 10; ++index) EXPECT_EQ(std::ranges::count(first, index), 2);
   EXPECT_EQ(std::adjacent_find(first.begin() + 20, first.end()), first.end());
   EXPECT_NE(first, drawn(1));
 }
@@ -89,7 +89,7 @@ TEST(Sampler, ReadsAFewShardsAtATimeFromFrontToBackAndMixesThemInABatch) {
   data::Pool pool = random_pool(6000);
   for (std::uint32_t first = 0; first < 6000; first += 100)
     pool.shards.push_back({first, first + 100});
-  const Places order = places_of({pool, {.batch_size = 8, .length_window = 1}, 0, 0});
+  const Indices order = places_of({pool, {.batch_size = 8, .length_window = 1}, 0, 0});
   std::map<int64_t, int64_t> open;
   std::set<int64_t> in_first_batch;
   for (std::size_t i = 0; i < order.size(); ++i) {
@@ -158,10 +158,10 @@ TEST(Balance, EveryUtteranceGoesToOneRankAndMicroBatchesKeepTheCap) {
     for (const data::Pool pool = random_pool(count); const data::Item each : pool.items)
       loads.push_back({3 + each.seconds(), each.seconds()});
     for (const auto& [ranks, cap] : {std::pair{1, 0.1}, {3, 17.0}, {4, 0.0}, {5, 40.0}}) {
-      Places all;
+      Indices all;
       for (const auto& round : data::plan_step(loads, ranks, cap)) {
         ASSERT_EQ(round.size(), ranks);
-        for (const Places& own : round) {
+        for (const Indices& own : round) {
           double seconds = 0;
           for (const int64_t index : own) seconds += loads[all.emplace_back(index)].seconds;
           EXPECT_TRUE(cap == 0 || seconds <= cap + 1e-9 || own.size() == 1);
@@ -174,7 +174,7 @@ TEST(Balance, EveryUtteranceGoesToOneRankAndMicroBatchesKeepTheCap) {
 
 TEST(Balance, FindsTheEvenSplitThatLongestFirstMisses) {
   const data::StepPlan plan = data::plan_step({{3, 1}, {3, 1}, {2, 1}, {2, 1}, {2, 1}}, 2, 0);
-  EXPECT_THAT(plan.at(0), testing::UnorderedElementsAre(Places{0, 1}, Places{2, 3, 4}));
+  EXPECT_THAT(plan.at(0), testing::UnorderedElementsAre(Indices{0, 1}, Indices{2, 3, 4}));
 }
 
 }  // namespace

@@ -21,9 +21,9 @@ class Manifests : public InAFolder {
   std::vector<data::Utterance> read_path(const fs::path& path) {
     data::Manifest manifest(data::expand_manifest(path, config_).front(), config_, folder());
     std::vector<data::Utterance> all;
-    reading_ = {};
+    report_ = {};
     while (const data::Chunk chunk = manifest.next())
-      std::ranges::move(chunk(reading_), std::back_inserter(all));
+      std::ranges::move(chunk(report_), std::back_inserter(all));
     return all;
   }
 
@@ -43,17 +43,17 @@ class Manifests : public InAFolder {
   }
 
   /// These two are of the last manifest.
-  const data::ParseReport& reading() const { return reading_; }
-  std::vector<std::string> doubts() const {
-    std::vector<std::string> all = data::unused_column_settings(reading_, config_.roles);
-    const std::string times = data::unused_times(reading_, config_.roles);
+  const data::ParseReport& report() const { return report_; }
+  std::vector<std::string> warnings() const {
+    std::vector<std::string> all = data::unused_column_settings(report_, config_.roles);
+    const std::string times = data::unused_times(report_, config_.roles);
     if (!times.empty()) all.push_back(times);
     return all;
   }
 
  private:
   data::ManifestConfig config_;
-  data::ParseReport reading_;
+  data::ParseReport report_;
 };
 
 TEST_F(Manifests, OneBaseServesEveryLineAndNamesStayText) {
@@ -168,7 +168,7 @@ TEST_F(Manifests, SegmentTimesAreKnownUnderTheirUsualNames) {
         R"({"audios":["/a"],"query":"<audio>","response":"x","start":1.5,"end":4})"}) {
     const data::AudioSource audio = read(table).front().audio;
     EXPECT_EQ(std::pair(audio.start, audio.end), std::pair(1.5, 4.0)) << table;
-    EXPECT_THAT(doubts(), testing::IsEmpty()) << table;
+    EXPECT_THAT(warnings(), testing::IsEmpty()) << table;
   }
 }
 
@@ -180,16 +180,16 @@ TEST_F(Manifests, AUnitInAColumnsNameOutranksTheSetting) {
 
 TEST_F(Manifests, AnUnusedColumnThatLooksLikeATimeIsDoubtedUntilItIsNamedOrIgnored) {
   read("path,text,start,length\n/a,x,1,2");
-  EXPECT_THAT(doubts(), ElementsAre(HasSubstr("not used: length.")));
+  EXPECT_THAT(warnings(), ElementsAre(HasSubstr("not used: length.")));
   const std::string table = "path,text,Clip Onset,tmax\n/a,x,1,3";
   EXPECT_EQ(read(table).front().audio.end, -1);
-  EXPECT_THAT(doubts(), ElementsAre(HasSubstr("not used: clip_onset, tmax.")));
+  EXPECT_THAT(warnings(), ElementsAre(HasSubstr("not used: clip_onset, tmax.")));
   set({R"(data.ignore_columns=["Clip Onset","tmax"])"});
   read(table);
-  EXPECT_THAT(doubts(), testing::IsEmpty());
+  EXPECT_THAT(warnings(), testing::IsEmpty());
   set({"data.ignore_columns=[]", "data.start_column=Clip Onset", "data.end_column=tmax"});
   EXPECT_EQ(read(table).front().audio.end, 3);
-  EXPECT_THAT(doubts(), testing::IsEmpty());
+  EXPECT_THAT(warnings(), testing::IsEmpty());
 }
 
 TEST_F(Manifests, EveryColumnCanBeNamedAlsoWhereItIsNested) {
@@ -202,8 +202,8 @@ TEST_F(Manifests, EveryColumnCanBeNamedAlsoWhereItIsNested) {
   EXPECT_EQ(data::to_record(all.front()), Json::parse(R"({"source":"/y","target":"hi","start":1,
       "end":3,"channel":3,"key":"7","speaker":"Ann","language":"nl","prompt":"Say","system":"Be",
       "hotwords":"p","written_by":"shardvox"})"));
-  EXPECT_THAT(reading().left, ElementsAre("a.files.0"));
-  EXPECT_THAT(doubts(), testing::IsEmpty());
+  EXPECT_THAT(report().left, ElementsAre("a.files.0"));
+  EXPECT_THAT(warnings(), testing::IsEmpty());
 }
 
 TEST_F(Manifests, ACutsTranscriptCanBeNamedAndANameWithNoEffectIsDoubted) {
@@ -214,7 +214,7 @@ TEST_F(Manifests, ACutsTranscriptCanBeNamedAndANameWithNoEffectIsDoubted) {
   EXPECT_EQ(read(cut).front().text, "X!");
   set({"data.text_column=sentence"});
   EXPECT_EQ(read(cut).front().text, "x");
-  EXPECT_THAT(doubts(), ElementsAre(HasSubstr("data.text_column = sentence has no effect")));
+  EXPECT_THAT(warnings(), ElementsAre(HasSubstr("data.text_column = sentence has no effect")));
 }
 
 TEST_F(Manifests, AColumnThatIsNotOursCanBeSwitchedOff) {
@@ -223,7 +223,7 @@ TEST_F(Manifests, AColumnThatIsNotOursCanBeSwitchedOff) {
   set({"data.ignore_columns=channel,prompt"});
   const data::Utterance utterance = read(table).front();
   EXPECT_EQ(utterance.problem + utterance.prompt, "");
-  EXPECT_THAT(reading().left, ElementsAre("channel", "prompt"));
+  EXPECT_THAT(report().left, ElementsAre("channel", "prompt"));
 }
 
 TEST_F(Manifests, EachKindOfChatGivesItsPromptWithoutTheAudio) {
@@ -294,7 +294,7 @@ TEST_F(Manifests, APublishedFolderGivesItsSpeakersAndWhatLacksItsOtherHalf) {
   const auto aishell = read_path(folder() / "wav/train");
   ASSERT_EQ(aishell.size(), 1);
   EXPECT_EQ(aishell[0].speaker, "S1");
-  EXPECT_THAT(reading().doubts, ElementsAre(testing::Key(HasSubstr("is left out"))));
+  EXPECT_THAT(report().warnings, ElementsAre(testing::Key(HasSubstr("is left out"))));
   EXPECT_THAT([&] { read_path(folder() / "wav"); }, refuses("several splits"));
 }
 

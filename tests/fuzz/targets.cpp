@@ -78,10 +78,10 @@ void read_all(const fs::path& path, const fs::path& folder) {
       .cleanup = {{"tags", "nfkc", "lowercase", "punctuation", "chinese_spaces"}},
       .columns = {"a"}};
   data::Manifest manifest(path, config, folder / "cache");
-  data::ParseReport reading;
-  while (const data::Chunk chunk = manifest.next()) chunk(reading);
-  data::unused_column_settings(reading, config.roles);
-  data::unused_times(reading, config.roles);
+  data::ParseReport report;
+  while (const data::Chunk chunk = manifest.next()) chunk(report);
+  data::unused_column_settings(report, config.roles);
+  data::unused_times(report, config.roles);
 }
 
 /// A corpus of several files. The first byte picks one of these, and the rest is their content.

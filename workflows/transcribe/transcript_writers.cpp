@@ -45,9 +45,9 @@ double seconds_in_file(const Utterance& utterance, double played_seconds) {
 }
 
 /// The pieces with times in the recording, and none of no length, which no reader would take.
-std::vector<Piece> pieces_of(const Utterance& utterance, const Hypothesis& heard) {
+std::vector<Piece> pieces_of(const Utterance& utterance, const Hypothesis& hypothesis) {
   std::vector<Piece> pieces;
-  for (Piece piece : heard.pieces) {
+  for (Piece piece : hypothesis.pieces) {
     piece.start = seconds_in_file(utterance, piece.start);
     piece.end = seconds_in_file(utterance, piece.end);
     if (piece.end > piece.start || pieces.empty()) {
@@ -56,23 +56,23 @@ std::vector<Piece> pieces_of(const Utterance& utterance, const Hypothesis& heard
       append_text(pieces.back().text, piece.text);
     }
   }
-  if (pieces.empty() && heard.problem.empty())
+  if (pieces.empty() && hypothesis.problem.empty())
     pieces.push_back({utterance.audio.start, seconds_in_file(utterance, utterance.seconds()), "",
-                      heard.confidence});
+                      hypothesis.confidence});
   return pieces;
 }
 
-std::string json_line(const Utterance& utterance, const Hypothesis& heard) {
+std::string json_line(const Utterance& utterance, const Hypothesis& hypothesis) {
   Json line{{"audio", utterance.key},
-            {"text", heard.text},
-            {"language", heard.language},
-            {"cut", heard.cut},
+            {"text", hypothesis.text},
+            {"language", hypothesis.language},
+            {"cut", hypothesis.cut},
             {"pieces", Json::array()}};
-  for (const Piece& piece : heard.pieces)
+  for (const Piece& piece : hypothesis.pieces)
     line["pieces"].push_back({{"start", seconds_in_file(utterance, piece.start)},
                               {"end", seconds_in_file(utterance, piece.end)},
                               {"text", piece.text}});
-  if (!heard.problem.empty()) line["problem"] = heard.problem;
+  if (!hypothesis.problem.empty()) line["problem"] = hypothesis.problem;
   return dump_json(line);
 }
 
@@ -85,32 +85,32 @@ std::string csv_cell(const std::string& text) {
   return '"' + replace_all(text, "\"", "\"\"") + '"';
 }
 
-std::string csv_lines(const Utterance& utterance, const Hypothesis& heard) {
+std::string csv_lines(const Utterance& utterance, const Hypothesis& hypothesis) {
   std::string lines;
-  for (const Piece& piece : pieces_of(utterance, heard))
+  for (const Piece& piece : pieces_of(utterance, hypothesis))
     lines += fmt::format("{},{:.2f},{:.2f},{:.3f},{}\n", csv_cell(name_of(utterance)), piece.start,
                          piece.end, piece.confidence, csv_cell(printable(piece.text)));
   return lines;
 }
 
-std::string text_lines(const Utterance& utterance, const Hypothesis& heard) {
+std::string text_lines(const Utterance& utterance, const Hypothesis& hypothesis) {
   const std::string name = name_of(utterance);
   std::string lines;
-  for (const Piece& piece : pieces_of(utterance, heard))
+  for (const Piece& piece : pieces_of(utterance, hypothesis))
     lines += fmt::format("{}\t{:.2f}\t{:.2f}\t{:.3f}\t{}\n", name, piece.start, piece.end,
                          piece.confidence, printable(piece.text));
   return lines;
 }
 
 /// A record for each piece, since a whole recording may be too long to train on.
-std::string manifest_lines(const Utterance& utterance, const Hypothesis& heard) {
-  const std::vector<Piece> pieces = pieces_of(utterance, heard);
+std::string manifest_lines(const Utterance& utterance, const Hypothesis& hypothesis) {
+  const std::vector<Piece> pieces = pieces_of(utterance, hypothesis);
   std::string lines;
   for (const Piece& piece : pieces) {
     Utterance own = utterance;
     own.text = piece.text;
     if (!own.audio.command) own.audio.path = fs::absolute(own.audio.path);
-    if (own.stated_language.empty()) own.stated_language = heard.language;
+    if (own.stated_language.empty()) own.stated_language = hypothesis.language;
     if (pieces.size() > 1) own.key += fmt::format("@{:.2f}", piece.start);
     Json record = data::to_record(own);
     record.update({{"start", piece.start}, {"end", piece.end}, {"confidence", piece.confidence}});
@@ -119,12 +119,13 @@ std::string manifest_lines(const Utterance& utterance, const Hypothesis& heard) 
   return lines;
 }
 
-std::string lines_of(Format format, const Utterance& utterance, const Hypothesis& heard) {
-  if (format == Format::bare_text) return printable(heard.text) + "\n";
-  if (format == Format::json) return json_line(utterance, heard) + "\n";
-  if (format == Format::json_array) return json_line(utterance, heard);
-  if (format == Format::csv) return csv_lines(utterance, heard);
-  return format == Format::text ? text_lines(utterance, heard) : manifest_lines(utterance, heard);
+std::string lines_of(Format format, const Utterance& utterance, const Hypothesis& hypothesis) {
+  if (format == Format::bare_text) return printable(hypothesis.text) + "\n";
+  if (format == Format::json) return json_line(utterance, hypothesis) + "\n";
+  if (format == Format::json_array) return json_line(utterance, hypothesis);
+  if (format == Format::csv) return csv_lines(utterance, hypothesis);
+  return format == Format::text ? text_lines(utterance, hypothesis)
+                                : manifest_lines(utterance, hypothesis);
 }
 
 struct LineWriter {
@@ -134,8 +135,8 @@ struct LineWriter {
   std::map<std::size_t, Hypothesis> early;
   std::size_t next = 0;
 
-  void operator()(std::size_t place, Hypothesis heard) {
-    early[place] = std::move(heard);
+  void operator()(std::size_t index, Hypothesis hypothesis) {
+    early[index] = std::move(hypothesis);
     for (; early.contains(next); ++next) {
       if (format == Format::csv && next == 0)
         destination.write("audio,start,end,confidence,text\n");
@@ -266,12 +267,12 @@ class SubtitleWriter {
     }
   }
 
-  void operator()(std::size_t place, const Hypothesis& heard) {
-    const Utterance& utterance = utterances_->at(place);
+  void operator()(std::size_t index, const Hypothesis& hypothesis) {
+    const Utterance& utterance = utterances_->at(index);
     Subtitles& own = files_.at(recording_of(utterance));
     const data::AudioSource& audio = utterance.audio;
     const bool is_new = own.spans.emplace(audio.start, utterance.samples, audio.channel).second;
-    if (is_new) std::ranges::move(pieces_of(utterance, heard), std::back_inserter(own.pieces));
+    if (is_new) std::ranges::move(pieces_of(utterance, hypothesis), std::back_inserter(own.pieces));
     own.missing -= 1;
     const bool all_failed = own.pieces.empty();
     if (own.missing > 0 || all_failed) return;
@@ -316,15 +317,15 @@ std::map<std::size_t, std::string> unwritable_utterances(
   std::map<fs::path, Output> subtitles;
   if (fills_a_folder) subtitles = subtitle_files(format, output, utterances);
   std::map<std::size_t, std::string> problems;
-  for (std::size_t place = 0; place < utterances.size(); ++place) {
-    const Utterance& utterance = utterances[place];
+  for (std::size_t index = 0; index < utterances.size(); ++index) {
+    const Utterance& utterance = utterances[index];
     if (!utterance.problem.empty()) continue;
     try {
       if (fills_a_folder) gate.check_file(subtitles.at(recording_of(utterance)));
       if (format == Format::jsonl)
         data::require_path_as_text({.path = fs::absolute(utterance.audio.path)});
     } catch (const InputError& error) {
-      problems[place] = error.what();
+      problems[index] = error.what();
     }
   }
   return problems;

@@ -13,8 +13,8 @@ namespace {
 void keep_columns(Fields& fields, const std::vector<std::string>& names, Utterance& utterance) {
   if (names.empty()) return;
   for (const std::string& name : names) {
-    for (const std::string& place : {name, "custom." + name}) {
-      if (const auto field = fields.find(place)) utterance.columns.emplace(name, field->as_text());
+    for (const std::string& key : {name, "custom." + name}) {
+      if (const auto field = fields.find(key)) utterance.columns.emplace(name, field->as_text());
     }
   }
   for (const JsonObject& supervision : fields.record().objects("supervisions")) {
@@ -37,7 +37,7 @@ ColumnConfig for_own_record(const JsonObject& record, ColumnConfig roles) {
   return roles;
 }
 
-void doubt_rival_texts(const Fields& fields, const Utterance& utterance, ParseReport& reading) {
+void warn_of_rival_texts(const Fields& fields, const Utterance& utterance, ParseReport& report) {
   std::map<std::string_view, std::string_view> names_by_text;
   for (const std::string_view name : text_names()) {
     const std::optional<Field> field = fields.find(Role::text, Names(&name, 1));
@@ -47,10 +47,10 @@ void doubt_rival_texts(const Fields& fields, const Utterance& utterance, ParseRe
   }
   if (names_by_text.size() < 2) return;
   const auto names = names_by_text | std::views::values;
-  reading.doubt(fmt::format("the keys {} differ, and each can be the text; name one with "
-                            "data.text_column",
-                            fmt::join(std::set(names.begin(), names.end()), " and ")),
-                {.where = utterance.where()});
+  report.warn(fmt::format("the keys {} differ, and each can be the text; name one with "
+                          "data.text_column",
+                          fmt::join(std::set(names.begin(), names.end()), " and ")),
+              {.where = utterance.where()});
 }
 
 }  // namespace
@@ -72,14 +72,14 @@ void read_any_record(Fields& fields, Origin origin, Utterance& utterance) {
 }
 
 void read_fields(const JsonObject& record, const ManifestConfig& config, const RecordReader& read,
-                 ParseReport& reading, Utterance& utterance) {
+                 ParseReport& report, Utterance& utterance) {
   std::optional<ColumnConfig> own_roles;
   if (record.has(kWriterKey) && record.at(kWriterKey) == kWriter) {
     own_roles = for_own_record(record, config.roles);
-    reading.take(kWriterKey, "mark of Shardvox's own manifests");
+    report.take(kWriterKey, "mark of Shardvox's own manifests");
   }
-  Fields fields(record, own_roles ? *own_roles : config.roles, reading);
-  if (!config.audio_only) doubt_rival_texts(fields, utterance, reading);
+  Fields fields(record, own_roles ? *own_roles : config.roles, report);
+  if (!config.audio_only) warn_of_rival_texts(fields, utterance, report);
   keep_columns(fields, config.columns, utterance);
   read(fields, utterance);
   fields.leave_the_rest();
@@ -103,8 +103,8 @@ ChunkReader read_json(const std::shared_ptr<TextStream>& stream, const ManifestC
   using Record = TextStream::Record;
   return read_records<Record>(
       stream->name(), json_records_of(stream),
-      [config, read](const Record& record, ParseReport& reading, Utterance& utterance) {
-        read_fields({parse_json(record.text, "", Repeats::refused), ""}, config, read, reading,
+      [config, read](const Record& record, ParseReport& report, Utterance& utterance) {
+        read_fields({parse_json(record.text, "", Repeats::refused), ""}, config, read, report,
                     utterance);
       });
 }

@@ -12,7 +12,7 @@ void read_any_record(Fields& fields, Origin origin, Utterance& utterance);
 
 /// Has `read` fill in the utterance, and notes the keys that it leaves.
 void read_fields(const JsonObject& record, const ManifestConfig& config, const RecordReader& read,
-                 ParseReport& reading, Utterance& utterance);
+                 ParseReport& report, Utterance& utterance);
 
 /// Gives each record's text in turn.
 std::function<std::optional<TextStream::Record>()> json_records_of(

@@ -126,7 +126,7 @@ class Folder {
       speakers_.emplace(speakers, Repeats::last_wins);
   }
 
-  ParseReport reading() const {
+  ParseReport report() const {
     ParseReport found{.formats = {"Kaldi's lists"}};
     const auto take = [&](const KeyedFile& file, std::string_view purpose) {
       found.take(fs::path(file.name()).filename(), purpose);
@@ -226,8 +226,8 @@ ChunkReader read_kaldi(const fs::path& recordings, const ManifestConfig& config)
   return [files = std::make_shared<Folder>(recordings, config)]() -> Chunk {
     std::vector<Utterance> utterances = files->read_some();
     if (utterances.empty()) return {};
-    return [utterances = std::move(utterances), found = files->reading()](ParseReport& reading) {
-      reading.add(found);
+    return [utterances = std::move(utterances), found = files->report()](ParseReport& report) {
+      report.add(found);
       return utterances;
     };
   };

@@ -22,49 +22,49 @@ void require_one_text(const Json& row, const ManifestConfig& config, const fs::p
 }
 
 /// Where a row group lies.
-struct GroupPlace {
+struct GroupLocation {
   fs::path file;
   int64_t group = 0;
   int64_t first_row = 0;
 };
 
-std::deque<GroupPlace> groups_with_rows(const fs::path& file) {
-  std::deque<GroupPlace> groups;
-  GroupPlace place{file};
+std::deque<GroupLocation> groups_with_rows(const fs::path& file) {
+  std::deque<GroupLocation> groups;
+  GroupLocation location{file};
   for (const int64_t rows : row_group_sizes(file)) {
-    if (rows > 0) groups.push_back(place);
-    place.group += 1;
-    place.first_row += rows;
+    if (rows > 0) groups.push_back(location);
+    location.group += 1;
+    location.first_row += rows;
   }
   return groups;
 }
 
-std::vector<Utterance> read_group(const GroupPlace& place, const ManifestConfig& config,
-                                  ParseReport& reading) {
-  const fs::path& file = place.file;
-  const std::unique_ptr<const RowGroup> group = read_row_group(file, place.group, /*column=*/"");
+std::vector<Utterance> read_group(const GroupLocation& location, const ManifestConfig& config,
+                                  ParseReport& report) {
+  const fs::path& file = location.file;
+  const std::unique_ptr<const RowGroup> group = read_row_group(file, location.group, /*column=*/"");
   const auto read = [](Fields& fields, Utterance& utterance) {
     read_any_record(fields, Origin::table, utterance);
   };
-  reading.formats.insert("Parquet or Arrow");
+  report.formats.insert("Parquet or Arrow");
   std::vector<Utterance> utterances;
   for (int64_t row = 0; row < group->rows(); ++row) {
     const JsonObject record(group->row(row), "");
     if (row == 0) require_one_text(record.json(), config, file);
     Utterance& utterance =
-        utterances.emplace_back(Utterance{.file = file, .line = place.first_row + row + 1});
+        utterances.emplace_back(Utterance{.file = file, .line = location.first_row + row + 1});
     fill_or_note(utterance, [&] {
-      read_fields(record, config, read, reading, utterance);
+      read_fields(record, config, read, report, utterance);
       require_utf8(utterance.text);
     });
     AudioSource& audio = utterance.audio;
     if (!audio.in_row_group() || !audio.path.empty()) continue;
     audio.path = file;
-    audio.row_group = place.group;
+    audio.row_group = location.group;
     audio.row = row;
     if (utterance.key.empty())
       utterance.key = fmt::format("{}:{}", file.filename().string(), utterance.line);
-    reading.largest_row_group_bytes = std::max(reading.largest_row_group_bytes, group->bytes());
+    report.largest_row_group_bytes = std::max(report.largest_row_group_bytes, group->bytes());
   }
   return utterances;
 }
@@ -73,13 +73,13 @@ std::vector<Utterance> read_group(const GroupPlace& place, const ManifestConfig&
 
 ChunkReader read_row_groups(std::vector<fs::path> files, const ManifestConfig& config) {
   return [files = std::move(files), config, next_file = std::size_t{0},
-          groups = std::deque<GroupPlace>()]() mutable -> Chunk {
+          groups = std::deque<GroupLocation>()]() mutable -> Chunk {
     for (; groups.empty() && next_file < files.size(); ++next_file)
       groups = groups_with_rows(files[next_file]);
     if (groups.empty()) return {};
-    const GroupPlace place = groups.front();
+    const GroupLocation location = groups.front();
     groups.pop_front();
-    return [place, config](ParseReport& reading) { return read_group(place, config, reading); };
+    return [location, config](ParseReport& report) { return read_group(location, config, report); };
   };
 }
 

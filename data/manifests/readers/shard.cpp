@@ -98,23 +98,23 @@ struct Sample {
 enum class KeyEnd : std::uint8_t { last_dot, first_dot };
 
 std::vector<Sample> samples_of(const std::vector<Reader::Member>& members, KeyEnd key_end,
-                               ParseReport& reading) {
+                               ParseReport& report) {
   std::vector<Sample> samples;
-  std::unordered_map<std::string, std::size_t> places;
+  std::unordered_map<std::string, std::size_t> index_by_key;
   for (const Reader::Member& member : members) {
     const std::string& name = member.name;
     const std::size_t first_dot = name.find('.', name.rfind('/') + 1);
     if (first_dot == std::string::npos) continue;
     const std::string suffix = lower_case(name.substr(name.rfind('.') + 1));
     if (suffix != "txt" && suffix != "json" && !is_audio_suffix(suffix)) {
-      reading.leave("*." + repair_utf8(suffix));
+      report.leave("*." + repair_utf8(suffix));
       continue;
     }
     const std::string key =
         name.substr(0, key_end == KeyEnd::last_dot ? name.rfind('.') : first_dot);
-    const auto [place, added] = places.emplace(key, samples.size());
+    const auto [entry, added] = index_by_key.emplace(key, samples.size());
     if (added) samples.push_back({key});
-    Sample& sample = samples[place->second];
+    Sample& sample = samples[entry->second];
     if (suffix == "txt") {
       sample.texts.push_back(member);
     } else if (suffix == "json") {
@@ -129,34 +129,34 @@ std::vector<Sample> samples_of(const std::vector<Reader::Member>& members, KeyEn
 }
 
 void read_sample(const Sample& sample, const File& tar, const ManifestConfig& config,
-                 ParseReport& reading, Utterance& utterance) {
+                 ParseReport& report, Utterance& utterance) {
   if (sample.audio.size() > 1 || sample.texts.size() > 1)
     throw InputError("the key {} is repeated; keep one", utterance.key);
   if (sample.audio.empty()) throw InputError("it has a transcript and no audio");
   place_audio(sample.audio.front(), tar.path(), utterance.audio);
   const std::string& name = sample.audio.front().name;
-  reading.take("*" + lower_case(name.substr(name.rfind('.'))), purpose_of(Role::audio));
+  report.take("*" + lower_case(name.substr(name.rfind('.'))), purpose_of(Role::audio));
   const bool text_is_named = !config.roles[Role::text].empty() && !sample.records.empty();
   if (!sample.texts.empty() && !text_is_named) {
-    reading.take("*.txt", purpose_of(Role::text));
-    if (!sample.records.empty()) reading.leave("*.json");
+    report.take("*.txt", purpose_of(Role::text));
+    if (!sample.records.empty()) report.leave("*.json");
     utterance.text = trim(text_in(tar, sample.texts.front()));
     utterance.has_text = true;
   } else if (!sample.records.empty() && !config.audio_only) {
     const JsonObject record(parse_json(text_in(tar, sample.records.front()), ""), "");
     const auto read = [](Fields& fields, Utterance& own) { read_flat(fields, Origin::table, own); };
-    read_fields(record, config, read, reading, utterance);
+    read_fields(record, config, read, report, utterance);
   }
 }
 
 std::vector<Utterance> read_shard(const fs::path& path, const ManifestConfig& config,
-                                  const fs::path& cache, ParseReport& reading) {
+                                  const fs::path& cache, ParseReport& report) {
   const File tar(unpacked(path, cache), File::Mode::read);
   const std::vector<Reader::Member> members = members_of(tar.path(), path);
-  reading.formats.insert("tars of audio and text");
-  std::vector<Sample> samples = samples_of(members, KeyEnd::last_dot, reading);
+  report.formats.insert("tars of audio and text");
+  std::vector<Sample> samples = samples_of(members, KeyEnd::last_dot, report);
   if (std::ranges::none_of(samples, &Sample::is_whole)) {
-    std::vector<Sample> others = samples_of(members, KeyEnd::first_dot, reading);
+    std::vector<Sample> others = samples_of(members, KeyEnd::first_dot, report);
     if (std::ranges::any_of(others, &Sample::is_whole)) samples = std::move(others);
   }
   if (samples.empty() || (!config.audio_only && std::ranges::none_of(samples, &Sample::is_whole)))
@@ -169,7 +169,7 @@ std::vector<Utterance> read_shard(const fs::path& path, const ManifestConfig& co
                                           .audio = {tar.path()},
                                           .file = fmt::format("{}({})", path.string(), sample.key),
                                           .keyed = true});
-    fill_or_note(utterance, [&] { read_sample(sample, tar, config, reading, utterance); });
+    fill_or_note(utterance, [&] { read_sample(sample, tar, config, report, utterance); });
   }
   return utterances;
 }
@@ -180,7 +180,7 @@ class NemoTars {
   explicit NemoTars(fs::path manifest) : manifest_(std::move(manifest)) {}
 
   /// Returns false if there is no such tar.
-  bool place(Utterance& utterance) {
+  bool locate(Utterance& utterance) {
     const fs::path tar = tar_of(utterance.shard_id);
     if (tar.empty()) return false;
     if (!members_.contains(tar)) {
@@ -203,8 +203,8 @@ class NemoTars {
   /// A manifest for each shard lies in a folder below the tars.
   fs::path tar_of(const std::string& shard_id) const {
     const fs::path folder = manifest_.parent_path();
-    for (const fs::path& place : {folder, folder.parent_path()}) {
-      fs::path tar = place / fmt::format("audio_{}.tar", shard_id);
+    for (const fs::path& base : {folder, folder.parent_path()}) {
+      fs::path tar = base / fmt::format("audio_{}.tar", shard_id);
       if (to_number(shard_id) && present(tar)) return tar;
     }
     return {};
@@ -230,8 +230,8 @@ ChunkReader read_shards(std::vector<fs::path> tars, const ManifestConfig& config
   return [tars = std::move(tars), config, cache, next = std::size_t{0}]() mutable -> Chunk {
     if (next == tars.size()) return {};
     next += 1;
-    return [tar = tars[next - 1], config, cache](ParseReport& reading) {
-      return read_shard(tar, config, cache, reading);
+    return [tar = tars[next - 1], config, cache](ParseReport& report) {
+      return read_shard(tar, config, cache, report);
     };
   };
 }
@@ -241,8 +241,8 @@ ChunkReader in_nemo_tars(ChunkReader reader, const fs::path& manifest,
   return [reader = std::move(reader), manifest, bases]() -> Chunk {
     Chunk chunk = reader();
     if (!chunk) return {};
-    return [chunk = std::move(chunk), manifest, bases](ParseReport& reading) {
-      std::vector<Utterance> utterances = chunk(reading);
+    return [chunk = std::move(chunk), manifest, bases](ParseReport& report) {
+      std::vector<Utterance> utterances = chunk(report);
       NemoTars tars(manifest);
       for (Utterance& utterance : utterances) {
         const auto has_it = [&](const fs::path& base) {
@@ -250,7 +250,7 @@ ChunkReader in_nemo_tars(ChunkReader reader, const fs::path& manifest,
         };
         if (utterance.shard_id.empty() || std::ranges::any_of(bases, has_it)) continue;
         fill_or_note(utterance, [&] {
-          if (tars.place(utterance)) reading.take("shard_id", "number of the tar");
+          if (tars.locate(utterance)) report.take("shard_id", "number of the tar");
         });
       }
       return utterances;

@@ -47,7 +47,7 @@ struct TableLayout {
   bool quotes = true;
   Cells columns;
   ColumnConfig roles;                       ///< by the names in `columns`
-  std::map<std::string, std::size_t> kept;  ///< the places of ManifestConfig::columns
+  std::map<std::string, std::size_t> kept;  ///< the indices of ManifestConfig::columns
   std::string format =
       fmt::format("a table with {} between its cells", dump_json(std::string(1, delimiter)));
   bool names_ljspeech_clips = false;  ///< the audio's column has only NAME of wavs/NAME.wav
@@ -63,7 +63,7 @@ struct TableLayout {
     return is_time && decimal.occurs_in(cell);
   }
 
-  void read(const Row& row, ParseReport& reading, Utterance& utterance) const {
+  void read(const Row& row, ParseReport& report, Utterance& utterance) const {
     if (row.outcome == CsvParser::Outcome::open_quote) throw InputError("a quote is never closed");
     if (row.outcome == CsvParser::Outcome::text_after_quote)
       throw InputError(
@@ -75,8 +75,8 @@ struct TableLayout {
       throw InputError("the row has {} and the header {}; put a cell with '{}' in it in quotes",
                        count_of(cells.size(), "cell"), columns.size(), delimiter);
 
-    for (const auto& [name, place] : kept)
-      utterance.columns[name] = place < cells.size() ? trim(cells[place]) : "";
+    for (const auto& [name, index] : kept)
+      utterance.columns[name] = index < cells.size() ? trim(cells[index]) : "";
 
     Json record = Json::object();
     for (std::size_t i = 0; i < cells.size(); ++i) {
@@ -88,7 +88,7 @@ struct TableLayout {
         record[name] = std::move(cell);
     }
     const JsonObject object(std::move(record), "");
-    Fields fields(object, roles, reading);
+    Fields fields(object, roles, report);
     fields.note_format(format);
     if (!fields.find(Role::audio, {})) throw InputError("the audio's path is empty");
     read_flat(fields, Origin::table, utterance);

@@ -42,7 +42,7 @@ class Transcripts {
   bool has_shared_list() const { return has_shared_list_; }
 
   /// A companion's text is read later. Empty if the recording has no transcript.
-  std::optional<Utterance> take(const fs::path& audio, ParseReport& reading) {
+  std::optional<Utterance> take(const fs::path& audio, ParseReport& report) {
     if (auto line = listed_.extract(to_nfc(audio.stem().string()))) {
       Utterance& utterance = line.mapped();
       utterance.audio.path = audio;
@@ -50,14 +50,14 @@ class Transcripts {
       const bool is_chapter = is_chapter_list(utterance.file);
       utterance.speaker = is_chapter ? utterance.key.substr(0, utterance.key.find('-'))
                                      : audio.parent_path().filename().string();
-      reading.take(is_chapter ? "*.trans.txt" : "transcript/*", purpose_of(Role::text));
+      report.take(is_chapter ? "*.trans.txt" : "transcript/*", purpose_of(Role::text));
       return std::move(utterance);
     }
     for (const char* suffix : kCompanionSuffixes) {
       const auto companion =
           companions_.find(to_nfc(fs::path(audio).replace_extension(suffix).string()));
       if (companion == companions_.end()) continue;
-      reading.take(fmt::format("*{}", suffix), purpose_of(Role::text));
+      report.take(fmt::format("*{}", suffix), purpose_of(Role::text));
       return Utterance{.key = audio.filename(), .audio = {audio}, .file = companion->second};
     }
     return std::nullopt;
@@ -121,8 +121,8 @@ ChunkReader read_text_folder(const fs::path& folder) {
       any_has_text = true;
     } else if (transcripts.has_shared_list()) {
       // AISHELL is published so, and its recipes leave these out.
-      found.doubt("a recording is not in the list of transcripts, and is left out",
-                  {.where = audio, .tolerated_share = 1});
+      found.warn("a recording is not in the list of transcripts, and is left out",
+                 {.where = audio, .tolerated_share = 1});
     } else {
       utterances.push_back({.audio = {audio}, .file = audio, .problem = "it has no transcript"});
     }
