@@ -129,7 +129,7 @@ TEST(Teams, ShareOutEachPlaceOnceAndStaySmall) {
       EXPECT_LT(team.member(), team.size());
       EXPECT_LE(team.size(), data::Team::kMostRanks);
       if (team.member() > 0) continue;
-      for (const int64_t place : team.places(kPlaces)) takers[place] += 1;
+      for (const int64_t place : team.indices(kPlaces)) takers[place] += 1;
     }
     EXPECT_THAT(takers, testing::Each(1)) << ranks;
   }

@@ -42,8 +42,8 @@ void print_problems(const std::vector<data::Problem>& problems, std::string_view
 
 void print(const data::Corpus& corpus, const std::vector<data::Problem>& warnings,
            const std::vector<data::Problem>& problems) {
-  for (const auto& [path, reading] : corpus.readings())
-    fmt::print("{}\n", printable(path + ": " + reading.sentence()));
+  for (const auto& [path, report] : corpus.parse_reports())
+    fmt::print("{}\n", printable(path + ": " + report.sentence()));
   fmt::print("{}, {:.2f} hours ({})\n\n", count_of(corpus.size(), "usable utterance"),
              corpus.seconds() / kSecondsPerHour, log::duration(corpus.seconds()));
   print_durations(corpus);

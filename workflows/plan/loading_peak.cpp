@@ -21,7 +21,7 @@ struct LargestRowGroup {
     const auto shard = std::ranges::find_if(shards, &data::Pool::Span::is_row_group);
     if (shard == shards.end()) return;
     const data::AudioSource first = corpus.at({.place = shard->first}).audio;
-    int64_t own = corpus.totals().reading.largest_row_group_bytes;
+    int64_t own = corpus.totals().parse_report.largest_row_group_bytes;
     // A manifest that only refers to rows, as held_out.jsonl does, has not seen their groups.
     if (own == 0) own = data::read_row_group(first.path, first.row_group, first.column)->bytes();
     bytes = std::max(bytes, own);
@@ -47,8 +47,8 @@ class RowGroupWindow {
   void change(std::span<const data::Item> batch, int64_t by) {
     for (const data::Item item : batch) {
       const auto shard =
-          std::ranges::upper_bound(pool_.shards, item.place, {}, &data::Pool::Span::end);
-      if (shard == pool_.shards.end() || shard->first > item.place || !shard->is_row_group)
+          std::ranges::upper_bound(pool_.shards, item.index, {}, &data::Pool::Span::end);
+      if (shard == pool_.shards.end() || shard->first > item.index || !shard->is_row_group)
         continue;
       int64_t& rows = rows_[shard->first];
       rows += by;

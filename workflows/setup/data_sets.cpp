@@ -83,13 +83,13 @@ data::Corpus open_corpus(const std::string& key,
   job.leader_first([&] { opened.emplace(manifests, own, limits); });
   data::Corpus corpus = std::move(*opened);
   job.require_same({{key, corpus.fingerprint()}});
-  for (const auto& [path, reading] : corpus.readings())
-    log::info("{}: {}", path, reading.sentence());
+  for (const auto& [path, report] : corpus.parse_reports())
+    log::info("{}: {}", path, report.sentence());
   // With no texts, there are none to put on the wrong audio.
   if (!corpus.misreadings().empty() && !config.manifest.audio_only)
     throw InputError("{}. To take the manifest as it is read, set data.trust_manifest=true",
                      corpus.misreadings().front().message());
-  for (const data::Problem& doubt : corpus.doubts()) log::warn("{}", doubt.message());
+  for (const data::Problem& warning : corpus.warnings()) log::warn("{}", warning.message());
   return corpus;
 }
 

@@ -28,12 +28,12 @@ DataSet open_training_set(const data::DataConfig& config, const SpeechLlm& llm,
 /// A name may be meant for only one of the manifests, but one that fits none is a mistake.
 void require_named_columns(const RunData& data, const data::ManifestConfig& config) {
   data::ParseReport all;
-  for (const auto& [path, reading] : data.train.corpus.readings()) all.add(reading);
-  for (const DataSet& set : data.valid) all.add(set.corpus.readings().front().second);
+  for (const auto& [path, report] : data.train.corpus.parse_reports()) all.add(report);
+  for (const DataSet& set : data.valid) all.add(set.corpus.parse_reports().front().second);
   const std::vector<std::string> unused = data::unused_column_settings(all, config.roles);
   if (!unused.empty())
     throw InputError("{}: {}, nor on any other; correct the name, or leave it out",
-                     data.train.corpus.readings().front().first, unused.front());
+                     data.train.corpus.parse_reports().front().first, unused.front());
 }
 
 int64_t count_chosen(const data::Selection& selection) {

@@ -56,7 +56,7 @@ std::vector<Example> ExampleMaker::for_step(std::span<const data::Item> batch, s
   const LazyExamples spoken = mix_.for_step(batch, key, steps_left);
   const int64_t added = data::round_at_random("no speech", key, expected_no_speech(spoken.count));
   std::vector<Example> examples;
-  for (const int64_t place : team.places(spoken.count + added)) {
+  for (const int64_t place : team.indices(spoken.count + added)) {
     if (place < spoken.count) {
       examples.push_back(spoken.at(place));
     } else {

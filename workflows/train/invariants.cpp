@@ -124,7 +124,7 @@ void add_files(std::vector<train::Invariant>& invariants, RunConfig config, cons
 train::Invariant training_data(const RunData& data) {
   train::Invariant invariant =
       labelled(kTrainingDataId, kTrainingDataLabel, data.train.corpus.fingerprint());
-  const std::set<std::string>& conversions = data.train.corpus.totals().reading.conversions;
+  const std::set<std::string>& conversions = data.train.corpus.totals().parse_report.conversions;
   const bool is_from_before_them = !data.stored_model.contains("/history/overlapping"_json_pointer);
   if (is_from_before_them && !conversions.empty())
     invariant.label += fmt::format(", in which now {},", fmt::join(conversions, " and "));

@@ -36,7 +36,7 @@ bool follows(const data::Utterance& before, const data::Utterance& after) {
 void add_neighbours(std::vector<Spoken>& speech, const data::Corpus& corpus, data::Item item,
                     int64_t samples) {
   const std::vector<data::Item>& items = corpus.pool().items;
-  auto next = std::ranges::upper_bound(items, item.place, {}, &data::Item::place);
+  auto next = std::ranges::upper_bound(items, item.index, {}, &data::Item::index);
   samples -= item.samples;
   for (; next != items.end() && samples > 0; ++next) {
     // The speech of one that is held out or left out would have no text.
