@@ -12,8 +12,8 @@ shardvox_library(data
           identity/split.cpp
           index/index.cpp index/index_format.cpp index/indexer.cpp
           manifests/columns.cpp manifests/flat_record.cpp manifests/folders.cpp
-          manifests/manifest.cpp manifests/parse_report.cpp manifests/reader.cpp
-          manifests/sources.cpp
+          manifests/language_prefix.cpp manifests/manifest.cpp manifests/parse_report.cpp
+          manifests/reader.cpp manifests/sources.cpp
           manifests/readers/chat.cpp manifests/readers/csv_parser.cpp
           manifests/readers/json_records.cpp manifests/readers/kaldi.cpp
           manifests/readers/kaldi_archive.cpp manifests/readers/lhotse.cpp

@@ -13,12 +13,13 @@ constexpr std::size_t kFields = 28;
 /// The fields in the order in which they are stored.
 template <class Record, class Visitor>
 void visit_fields(Record& u, Visitor visit) {
-  std::apply([&](auto&... field) { (visit(field), ...); },
-             std::tie(u.key, u.audio.path, u.audio.command, u.audio.offset, u.audio.bytes,
-                      u.audio.column, u.audio.row_group, u.audio.row, u.audio.speed, u.audio.start,
-                      u.audio.end, u.audio.channel, u.text, u.prompt, u.system, u.hotwords,
-                      u.language, u.stated_language, u.speaker, u.file, u.line, u.samples, u.keyed,
-                      u.problem, u.columns, u.loudest_db, u.audio_hash, u.channels_cancel));
+  std::apply(
+      [&](auto&... field) { (visit(field), ...); },
+      std::tie(u.key, u.audio.path, u.audio.command, u.audio.offset, u.audio.bytes, u.audio.column,
+               u.audio.row_group, u.audio.row, u.audio.speed, u.audio.start, u.audio.end,
+               u.audio.channel, u.text, u.prompt, u.system, u.hotwords, u.language.from_prefix,
+               u.language.from_column, u.speaker, u.file, u.line, u.samples, u.keyed, u.problem,
+               u.columns, u.loudest_db, u.audio_hash, u.channels_cancel));
 }
 
 std::uint32_t checksum(std::string_view bytes) {

@@ -44,8 +44,8 @@ WholeUse whole_use_of(const Utterance& utterance) {
   const AudioSource& audio = utterance.audio;
   if (audio.end >= 0 || audio.in_row_group() || !utterance.problem.empty()) return {};
   // A recording may well have another text for another task or language.
-  const std::uint64_t task =
-      hash(utterance.prompt + utterance.system + utterance.language + utterance.stated_language);
+  const std::uint64_t task = hash(utterance.prompt + utterance.system +
+                                  utterance.language.from_prefix + utterance.language.from_column);
   const std::uint64_t part = kernels::combine(audio.offset, audio.channel);
   return {hash(audio.path, kernels::combine(part, task)), hash(utterance.text)};
 }
@@ -133,7 +133,7 @@ struct Work {
     } else {
       totals.unidentified += 1;
     }
-    totals.audio_checksum += hash(utterance.stated_language, facts ? recording : 0);
+    totals.audio_checksum += hash(utterance.language.from_column, facts ? recording : 0);
     if (facts && facts->was_cut_already) utterance.audio.start = 0;
     return span_of(utterance, recording);
   }
@@ -152,7 +152,8 @@ struct Work {
       fill_or_note(each, [&] { facts = measure(each, trusted, reader, part.totals); });
       part.spans.push_back(identify(each, facts, reader, part.totals));
       append_record(each, manifest, part.records);
-      const std::string extras = each.prompt + each.system + each.hotwords + each.language;
+      const std::string extras =
+          each.prompt + each.system + each.hotwords + each.language.from_prefix;
       part.entries.push_back({std::ssize(part.records), static_cast<std::int32_t>(each.samples),
                               static_cast<std::uint16_t>(std::min<std::size_t>(
                                   each.text.size() + extras.size(), UINT16_MAX)),

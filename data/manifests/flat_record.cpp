@@ -1,5 +1,6 @@
 #include "data/manifests/flat_record.h"
 
+#include "data/manifests/language_prefix.h"
 #include "engine/base/text/ascii.h"
 #include "engine/base/text/unicode.h"
 
@@ -219,7 +220,7 @@ std::string read_audio(Fields& fields, Utterance& utterance) {
 void read_language_and_speaker(Fields& fields, Utterance& utterance) {
   // Only some models and settings use these two, so a value of another type is no error.
   if (const auto language = fields.take(Role::language, names("language", "lang", "locale")))
-    utterance.stated_language = language->as_text();
+    utterance.language.from_column = language->as_text();
   if (const auto speaker =
           fields.take(Role::speaker, names("speaker", "speaker_id", "spk_id", "spk", "client_id")))
     utterance.speaker = speaker->as_text();
@@ -274,9 +275,9 @@ void require_path_as_text(const AudioSource& audio) {
 
 Json to_record(const Utterance& utterance) {
   const AudioSource& audio = utterance.audio;
-  const std::string prefix =
-      utterance.language.empty() ? "" : "language " + utterance.language + "<asr_text>";
-  Json record{{"source", audio.path}, {"target", prefix + utterance.text}, {kWriterKey, kWriter}};
+  Json record{{"source", audio.path},
+              {"target", text_with_language_prefix(utterance)},
+              {kWriterKey, kWriter}};
   if (utterance.keyed) record["key"] = utterance.key;
   if (audio.command) record["command"] = true;
   if (audio.bytes >= 0) record["tar_member"] = {audio.offset, audio.bytes};
@@ -289,7 +290,7 @@ Json to_record(const Utterance& utterance) {
   if (!utterance.prompt.empty()) record["prompt"] = utterance.prompt;
   if (!utterance.system.empty()) record["system"] = utterance.system;
   if (!utterance.hotwords.empty()) record["hotwords"] = utterance.hotwords;
-  if (!utterance.stated_language.empty()) record["language"] = utterance.stated_language;
+  if (!utterance.language.from_column.empty()) record["language"] = utterance.language.from_column;
   if (!utterance.speaker.empty()) record["speaker"] = utterance.speaker;
   return record;
 }

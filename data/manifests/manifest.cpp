@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "data/manifests/folders.h"
+#include "data/manifests/language_prefix.h"
 #include "data/manifests/readers/json_records.h"
 #include "data/manifests/readers/kaldi.h"
 #include "data/manifests/readers/kaldi_archive.h"
@@ -54,16 +55,6 @@ ChunkReader open_reader(const Source& source, const ManifestConfig& config, cons
   return in_nemo_tars(read_json(stream, config), files.front(), bases_of(files.front(), config));
 }
 
-void take_language(Utterance& utterance) {
-  constexpr std::string_view kLead = "language ";
-  constexpr std::string_view kMark = "<asr_text>";
-  const std::string_view text = trim(utterance.text);
-  const std::size_t mark = text.find(kMark);
-  if (!text.starts_with(kLead) || mark == std::string_view::npos) return;
-  utterance.language = trim(text.substr(kLead.size(), mark - kLead.size()));
-  utterance.text = std::string(text.substr(mark + kMark.size()));
-}
-
 bool looks_like_a_file(std::string_view text) {
   static const Regex file(
       R"((?i)^(\S+|.*/.*)\.(txt|lab|trn|json|srt|vtt|stm|textgrid|wav|flac|mp3)$)");
@@ -107,7 +98,7 @@ void join_chinese_words(Utterance& utterance, ParseReport& report) {
 
 void complete_text(Utterance& utterance, const ManifestConfig& config, const fs::path& base,
                    ParseReport& report) {
-  take_language(utterance);
+  take_language_prefix(utterance);
   if (!config.audio_only) check_text_is_no_path(utterance, base, report);
   if (!config.trust_manifest) join_chinese_words(utterance, report);
   utterance.text = config.cleanup(trim(utterance.text));

@@ -7,16 +7,26 @@
 
 namespace shardvox::data {
 
+/// What a manifest says of an utterance's language. It may say so in two ways at once, and both are
+/// kept, since each counts in stored runs' checksums and is written back as it came.
+struct Language {
+  std::string from_prefix;  ///< of the transcript, which does not keep it
+  std::string from_column;  ///< or from a record's key
+
+  /// The language that counts; empty if the manifest gives none.
+  const std::string& name() const { return from_prefix.empty() ? from_column : from_prefix; }
+  bool operator==(const Language&) const = default;
+};
+
 /// What every kind of manifest gives.
 struct Utterance {
   std::string key;
   AudioSource audio;
   std::string text;
   std::string prompt;
-  std::string system;           ///< a chat's system message
-  std::string hotwords;         ///< joined by ", "
-  std::string language;         ///< from Qwen3-ASR's prefix, which `text` does not keep
-  std::string stated_language;  ///< from a key or column of its own
+  std::string system;    ///< a chat's system message
+  std::string hotwords;  ///< joined by ", "
+  Language language;
   std::string speaker;
   std::string file;  ///< the manifest, or empty for a bare audio file
   int64_t line = 0;

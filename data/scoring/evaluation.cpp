@@ -119,8 +119,7 @@ std::optional<std::string> column_of(const Utterance& utterance, const std::stri
   if (name == kDurationColumn) return duration_bin_name(duration_bin(utterance.seconds()));
   if (utterance.columns.contains(name)) return utterance.columns.at(name);
   if (name == "speaker" && !utterance.speaker.empty()) return utterance.speaker;
-  if (name == "language" && !utterance.language.empty()) return utterance.language;
-  if (name == "language" && !utterance.stated_language.empty()) return utterance.stated_language;
+  if (name == "language" && !utterance.language.name().empty()) return utterance.language.name();
   return std::nullopt;
 }
 

@@ -110,7 +110,7 @@ std::string manifest_lines(const Utterance& utterance, const Hypothesis& hypothe
     Utterance own = utterance;
     own.text = piece.text;
     if (!own.audio.command) own.audio.path = fs::absolute(own.audio.path);
-    if (own.stated_language.empty()) own.stated_language = hypothesis.language;
+    if (own.language.from_column.empty()) own.language.from_column = hypothesis.language;
     if (pieces.size() > 1) own.key += fmt::format("@{:.2f}", piece.start);
     Json record = data::to_record(own);
     record.update({{"start", piece.start}, {"end", piece.end}, {"confidence", piece.confidence}});
