@@ -146,7 +146,7 @@ void choose_language(ConfigBuilder& builder, Recogniser& recogniser, const data:
     return;
   }
   const auto states_its_own = [](const data::Utterance& utterance) {
-    return !utterance.language.empty() || !utterance.stated_language.empty();
+    return !utterance.language.name().empty();
   };
   if (!recogniser.llm().prompt().needs_language() ||
       std::ranges::all_of(sample_of(corpus, kMostSampled), states_its_own))

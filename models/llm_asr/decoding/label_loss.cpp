@@ -5,8 +5,8 @@ namespace {
 
 void ask_for_own_text(const SpeechLlm& llm, Example& example, Hypothesis& hypothesis) {
   data::Utterance& utterance = example.utterance;
-  if (llm.prompt().needs_language() && utterance.stated_language.empty())
-    utterance.stated_language = hypothesis.language;
+  if (llm.prompt().needs_language() && utterance.language.from_column.empty())
+    utterance.language.from_column = hypothesis.language;
   data::fill_or_note(utterance, [&] {
     example.turn = llm.prompt().for_training(utterance);
     llm.check(example);

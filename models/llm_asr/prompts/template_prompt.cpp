@@ -192,7 +192,7 @@ TemplatePrompt::TemplatePrompt(const formats::Tokenizer& tokenizer, PromptStyle 
   if (!language.empty() && !mark_ && !TemplatePrompt::has_place_for("language"))
     throw InputError(
         "data.language would have no effect; put {{language}} in model.prompt, or leave it out");
-  language_ = language_of({.language = language});
+  language_ = language_of({.language = {.from_prefix = language}});
   plain_ = around_audio({});
 }
 
@@ -203,8 +203,8 @@ bool TemplatePrompt::has_place_for(std::string_view field) const {
 }
 
 std::string TemplatePrompt::language_of(const data::Utterance& utterance) const {
-  const bool has_prefix = !utterance.language.empty();
-  const std::string& own = has_prefix ? utterance.language : utterance.stated_language;
+  const bool has_prefix = !utterance.language.from_prefix.empty();
+  const std::string& own = utterance.language.name();
   const std::string name = lower_case(own);
   if (name.empty() || name == "none") return language_;
   if (style_.languages.contains(name)) return style_.languages.at(name);

@@ -54,7 +54,7 @@ void add_neighbours(std::vector<Spoken>& speech, const data::Corpus& corpus, dat
 }
 
 auto language_of(const data::Utterance& utterance) {
-  return std::tie(utterance.language, utterance.stated_language);
+  return utterance.language;
 }
 
 /// One window, as it fills.

@@ -160,8 +160,7 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
 
   /// The utterance's own wins over data.language, if the model has it.
   std::optional<int64_t> language_of(const data::Utterance& utterance) const {
-    const std::string& own =
-        utterance.language.empty() ? utterance.stated_language : utterance.language;
+    const std::string& own = utterance.language.name();
     if (own.empty() || lower_case(own) == "none") return language_;
     if (const std::optional<int64_t> token = find_language(own)) return token;
     if (!language_) refuse_language(own);
