@@ -17,8 +17,8 @@ shardvox_library(data
           manifests/readers/chat.cpp manifests/readers/csv_parser.cpp
           manifests/readers/json_records.cpp manifests/readers/kaldi.cpp
           manifests/readers/kaldi_archive.cpp manifests/readers/lhotse.cpp
-          manifests/readers/row_groups.cpp manifests/readers/shard.cpp manifests/readers/table.cpp
-          manifests/readers/text_folder.cpp
+          manifests/readers/open_reader.cpp manifests/readers/row_groups.cpp
+          manifests/readers/shard.cpp manifests/readers/table.cpp manifests/readers/text_folder.cpp
           scoring/error_rate.cpp scoring/evaluation.cpp scoring/hotwords.cpp scoring/levenshtein.cpp
           scoring/report.cpp scoring/scored.cpp scoring/statistics.cpp scoring/suspicion.cpp
           text/cleanup.cpp text/english_numbers.cpp text/whisper_normalisers.cpp

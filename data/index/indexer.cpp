@@ -94,8 +94,8 @@ struct Work {
   bool trust;
 
   /// Empty if the manifest's duration was taken.
-  std::optional<AudioFacts> measure(Utterance& utterance, bool trusted, const AudioReader& reader,
-                                    IndexTotals& totals) const {
+  std::optional<AudioFacts> measure(ParsedUtterance& utterance, bool trusted,
+                                    const AudioReader& reader, IndexTotals& totals) const {
     if (utterance.times_are_samples) {
       const auto rate = static_cast<double>(reader.sample_rate(utterance.audio));
       set_segment(utterance, utterance.audio.start / rate, utterance.audio.end / rate);
@@ -123,9 +123,10 @@ struct Work {
     return facts;
   }
 
-  SpeechSpan identify(Utterance utterance, const std::optional<AudioFacts>& facts,
+  SpeechSpan identify(const Utterance& measured, const std::optional<AudioFacts>& facts,
                       const AudioReader& reader, IndexTotals& totals) const {
-    if (!utterance.problem.empty()) return {};
+    if (!measured.problem.empty()) return {};
+    Utterance utterance = measured;
     std::uint64_t recording = recording_by_path(utterance.audio);
     if (facts || config.identify) {
       // Audio that has not been opened yet is reported as bad when it is used.
@@ -143,8 +144,8 @@ struct Work {
     Hasher hasher;
     const AudioReader reader = config.audio_reader();  // its row groups go with the chunk
     const AudioSource* before = nullptr;
-    std::vector<Utterance> utterances = chunk(part.totals.parse_report);
-    for (Utterance& each : utterances) {
+    std::vector<ParsedUtterance> utterances = chunk(part.totals.parse_report);
+    for (ParsedUtterance& each : utterances) {
       const bool well_formed = each.problem.empty();
       // The first few are opened in any case, so that a wrong folder shows at once.
       const bool trusted = trust && (!first || part.entries.size() >= kAlwaysMeasured);

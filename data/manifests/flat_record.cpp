@@ -73,7 +73,7 @@ Field innermost(const Fields& fields, const Field& field) {
       field.name);
 }
 
-void read_text_field(Fields& fields, std::string_view audio, Utterance& utterance) {
+void read_text_field(Fields& fields, std::string_view audio, ParsedUtterance& utterance) {
   const std::array own{text_name_beside(audio)};
   std::optional<Field> text = own.front().empty() ? std::nullopt : fields.take(Role::text, own);
   if (!text) text = fields.take(Role::text, kTextNames);
@@ -113,7 +113,7 @@ void read_stated_length(Fields& fields, Utterance& utterance) {
   }
 }
 
-void read_times(Fields& fields, Origin origin, bool is_nemo, Utterance& utterance) {
+void read_times(Fields& fields, Origin origin, bool is_nemo, ParsedUtterance& utterance) {
   const TimeUnit unit = fields.config().time_unit;
   const auto start_field = take_time(fields, Role::start, kStartNames, kOtherStartNames);
   const auto end_field = take_time(fields, Role::end, kEndNames, kOtherEndNames);
@@ -232,7 +232,7 @@ void read_length_in_frames(Fields& fields, std::string_view key, Utterance& utte
     set_stated_seconds(utterance, frames->number().value_or(0) / kFramesPerSecond);
 }
 
-void read_segment(Fields& fields, Utterance& utterance) {
+void read_segment(Fields& fields, ParsedUtterance& utterance) {
   read_times(fields, Origin::table, /*is_nemo=*/false, utterance);
 }
 
@@ -250,7 +250,7 @@ void read_extras(Fields& fields, Utterance& utterance) {
   utterance.hotwords = fmt::format("{}", fmt::join(words, ", "));
 }
 
-void read_flat(Fields& fields, Origin origin, Utterance& utterance) {
+void read_flat(Fields& fields, Origin origin, ParsedUtterance& utterance) {
   read_extras(fields, utterance);
   const bool is_in_archive = utterance.audio.packed();
   const std::string audio = is_in_archive ? "" : read_audio(fields, utterance);

@@ -15,7 +15,7 @@ bool is_time_name(std::string_view name);
 /// In a table, a duration with no start is not used, since its unit varies.
 enum class Origin : std::uint8_t { json, table };
 
-void read_flat(Fields& fields, Origin origin, Utterance& utterance);
+void read_flat(Fields& fields, Origin origin, ParsedUtterance& utterance);
 
 // Parts of that, for the other kinds of record.
 
@@ -26,7 +26,7 @@ std::string read_audio(Fields& fields, Utterance& utterance);
 void read_extras(Fields& fields, Utterance& utterance);
 void read_language_and_speaker(Fields& fields, Utterance& utterance);
 /// Its start and its end, if the record has either.
-void read_segment(Fields& fields, Utterance& utterance);
+void read_segment(Fields& fields, ParsedUtterance& utterance);
 /// FunASR states a length in frames of 10 ms.
 void read_length_in_frames(Fields& fields, std::string_view key, Utterance& utterance);
 

@@ -4,13 +4,9 @@
 
 #include "data/manifests/folders.h"
 #include "data/manifests/language_prefix.h"
-#include "data/manifests/readers/json_records.h"
 #include "data/manifests/readers/kaldi.h"
 #include "data/manifests/readers/kaldi_archive.h"
-#include "data/manifests/readers/lhotse.h"
-#include "data/manifests/readers/row_groups.h"
-#include "data/manifests/readers/shard.h"
-#include "data/manifests/readers/table.h"
+#include "data/manifests/readers/open_reader.h"
 #include "data/manifests/readers/text_folder.h"
 #include "engine/base/text/ascii.h"
 #include "engine/base/text/unicode.h"
@@ -19,41 +15,6 @@ namespace shardvox::data {
 namespace {
 
 constexpr std::size_t kPathsTried = 100;
-
-ChunkReader read_bare_audio(const std::vector<fs::path>& files) {
-  std::vector<Utterance> utterances;
-  utterances.reserve(files.size());
-  for (const fs::path& file : files)
-    utterances.push_back({.key = file.filename(), .audio = {file}});
-  return read_in_chunks(std::move(utterances), {.formats = {"audio files"}}, [](Utterance&) {});
-}
-
-ChunkReader open_reader(const Source& source, const ManifestConfig& config, const fs::path& cache) {
-  using enum Source::Kind;
-  const std::vector<fs::path>& files = source.files;
-  switch (source.kind) {
-    case kaldi:
-      return read_kaldi(files.front(), config);
-    case supervisions:
-      return read_supervisions({files.front(), files.back()}, config);
-    case tars:
-      return read_shards(files, config, cache);
-    case row_groups:
-      return read_row_groups(files, config);
-    case audio:
-      return read_bare_audio(files);
-    case text_folder:
-      return read_text_folder(files.front());
-    case manifests:
-      throw InputError("a list of manifests cannot name another list, as that of {} is",
-                       files.front().string());
-    case text:
-      break;
-  }
-  const auto stream = std::make_shared<TextStream>(files.front());
-  if (!holds_json(*stream)) return read_table(stream, config);
-  return in_nemo_tars(read_json(stream, config), files.front(), bases_of(files.front(), config));
-}
 
 bool looks_like_a_file(std::string_view text) {
   static const Regex file(
@@ -86,7 +47,7 @@ void check_text_is_no_path(const Utterance& utterance, const fs::path& base, Par
 }
 
 /// AISHELL's transcripts are cut into words for a lexicon, and Chinese is not written so.
-void join_chinese_words(Utterance& utterance, ParseReport& report) {
+void join_chinese_words(ParsedUtterance& utterance, ParseReport& report) {
   constexpr std::string_view kStartOfAishellKeys = "BAC009";
   if (!utterance.has_spaced_chinese && !utterance.key.starts_with(kStartOfAishellKeys)) return;
   static const Cleanup join{.steps = {"chinese_spaces"}};
@@ -96,7 +57,7 @@ void join_chinese_words(Utterance& utterance, ParseReport& report) {
   report.conversions.insert("AISHELL's spaces between words are removed");
 }
 
-void complete_text(Utterance& utterance, const ManifestConfig& config, const fs::path& base,
+void complete_text(ParsedUtterance& utterance, const ManifestConfig& config, const fs::path& base,
                    ParseReport& report) {
   take_language_prefix(utterance);
   if (!config.audio_only) check_text_is_no_path(utterance, base, report);
@@ -180,7 +141,7 @@ Manifest::Manifest(const fs::path& path, const ManifestConfig& config, const fs:
 void Manifest::find_base(const std::vector<fs::path>& bases) {
   std::size_t tried = 0;
   ParseReport unused;
-  for (const Utterance& utterance : first_(unused)) {
+  for (const ParsedUtterance& utterance : first_(unused)) {
     const std::string name = portable(utterance.audio.path);
     if (name.empty() || name.starts_with('/') || utterance.audio.command || is_url(name)) continue;
     const auto base =
@@ -198,8 +159,8 @@ Chunk Manifest::next() {
   if (!raw) return {};
   return
       [raw = std::move(raw), config = config_, base = base_, tried = tried_](ParseReport& report) {
-        std::vector<Utterance> utterances = raw(report);
-        for (Utterance& utterance : utterances) {
+        std::vector<ParsedUtterance> utterances = raw(report);
+        for (ParsedUtterance& utterance : utterances) {
           fill_or_note(utterance, [&] {
             const std::string written = utterance.audio.path;
             const bool is_lost = !tried.empty() && !written.starts_with('/') &&

@@ -115,9 +115,9 @@ void set_speed(AudioSource& audio, double speed) {
   audio.speed = speed;
 }
 
-ChunkReader read_in_chunks(std::vector<Utterance> utterances, ParseReport found,
-                           const std::function<void(Utterance&)>& finish) {
-  const auto all = std::make_shared<const std::vector<Utterance>>(std::move(utterances));
+ChunkReader read_in_chunks(std::vector<ParsedUtterance> utterances, ParseReport found,
+                           const std::function<void(ParsedUtterance&)>& finish) {
+  const auto all = std::make_shared<const std::vector<ParsedUtterance>>(std::move(utterances));
   return [all, found = std::move(found), finish, next = std::size_t{0}]() mutable -> Chunk {
     const std::size_t first = next;
     next = std::min(all->size(), first + kChunkRecords);
@@ -126,8 +126,8 @@ ChunkReader read_in_chunks(std::vector<Utterance> utterances, ParseReport found,
             finish](ParseReport& report) {
       report.add(found);
       const auto some = std::span(*all).subspan(first, end - first);
-      std::vector<Utterance> chunk(some.begin(), some.end());
-      for (Utterance& utterance : chunk) fill_or_note(utterance, [&] { finish(utterance); });
+      std::vector<ParsedUtterance> chunk(some.begin(), some.end());
+      for (ParsedUtterance& utterance : chunk) fill_or_note(utterance, [&] { finish(utterance); });
       return chunk;
     };
   };

@@ -27,9 +27,18 @@ struct ManifestConfig {
   void describe(Settings& settings);
 };
 
+/// An utterance on its way from a reader to the index, with what is needed only on that way.
+struct ParsedUtterance : Utterance {
+  bool has_text = false;            ///< `text` was given, even if empty
+  bool has_spaced_chinese = false;  ///< `text` is cut into words, as AISHELL's is
+  bool times_are_samples = false;   ///< the audio's start and end are not in seconds yet
+  bool prompt_moved = false;        ///< a chat had text after the audio
+  std::string shard_id;             ///< the number of NeMo's tar
+};
+
 /// Some consecutive utterances, to be parsed on any thread. A record that is wrong becomes an
 /// utterance with a `problem`. It notes in its argument how they were read.
-using Chunk = std::function<std::vector<Utterance>(ParseReport&)>;
+using Chunk = std::function<std::vector<ParsedUtterance>(ParseReport&)>;
 /// Gives a manifest's chunks in order, and then an empty one. It does only the splitting.
 using ChunkReader = std::function<Chunk()>;
 
@@ -57,15 +66,15 @@ void set_speed(AudioSource& audio, double speed);
 
 /// Chunks of utterances that are all known, and that `finish` completes. `found` goes with the
 /// first.
-ChunkReader read_in_chunks(std::vector<Utterance> utterances, ParseReport found,
-                           const std::function<void(Utterance&)>& finish);
+ChunkReader read_in_chunks(std::vector<ParsedUtterance> utterances, ParseReport found,
+                           const std::function<void(ParsedUtterance&)>& finish);
 
 /// Chunks of the records that `next` takes from the file `name`, until it gives none. A Record has
 /// a `text` and a `line`.
 template <class Record>
 ChunkReader read_records(const std::string& name,
                          const std::function<std::optional<Record>()>& next,
-                         std::function<void(const Record&, ParseReport&, Utterance&)> parse) {
+                         std::function<void(const Record&, ParseReport&, ParsedUtterance&)> parse) {
   constexpr std::size_t kChunkBytes = 4 * kMaxRecordBytes;
   return [name, next, parse = std::move(parse), ended = false]() mutable -> Chunk {
     std::vector<Record> records;
@@ -79,11 +88,11 @@ ChunkReader read_records(const std::string& name,
     }
     if (records.empty()) return {};
     return [records = std::move(records), parse, name](ParseReport& report) {
-      std::vector<Utterance> utterances;
+      std::vector<ParsedUtterance> utterances;
       utterances.reserve(records.size());
       for (const Record& record : records) {
-        Utterance& utterance =
-            utterances.emplace_back(Utterance{.file = name, .line = record.line});
+        ParsedUtterance& utterance =
+            utterances.emplace_back(ParsedUtterance{{.file = name, .line = record.line}});
         fill_or_note(utterance, [&] {
           require_utf8(record.text);
           parse(record, report, utterance);

@@ -30,24 +30,19 @@ struct Utterance {
   std::string speaker;
   std::string file;  ///< the manifest, or empty for a bare audio file
   int64_t line = 0;
-  int64_t samples = 0;        ///< at kSampleRate: stated by the manifest, or measured; 0 if unknown
-  bool keyed = false;         ///< the manifest gave the key, so it must not repeat
-  bool prompt_moved = false;  ///< a chat had text after the audio; only the indexer sees this
-  std::string problem;        ///< why it cannot be used
-  bool has_wrong_audio = false;     ///< the problem is as Problem::is_wrong_audio says
-  bool has_text = false;            ///< `text` was given, even if empty; only the readers see this
-  bool times_are_samples = false;   ///< not seconds yet; only the indexer sees this
-  bool has_spaced_chinese = false;  ///< as AISHELL's; only the readers see this
-  std::string shard_id;             ///< NeMo's; only the readers see this
-  std::map<std::string, std::string> columns;  ///< those of ManifestConfig::columns that it has
-  // These are known only if the index has read all the audio.
+  int64_t samples = 0;  ///< at kSampleRate: stated by the manifest, or measured; 0 if unknown
+  bool keyed = false;   ///< the manifest gave the key, so it must not repeat
+  std::string problem;  ///< why it cannot be used
+  bool has_wrong_audio = false;  ///< the problem is audio that is silent or far out of range
+  std::map<std::string, std::string> columns;  ///< the values of ManifestConfig::columns
+  // The last three fields are known only if the index has read all the audio.
   double loudest_db = 0;
   std::uint64_t audio_hash = 0;
   bool channels_cancel = false;
 
   double seconds() const { return static_cast<double>(samples) / kSampleRate; }
   std::string where() const { return line > 0 ? fmt::format("{}:{}", file, line) : file; }
-  /// The problem, with its place.
+  /// The problem, after the file and line that it is in.
   std::string complaint() const { return file.empty() ? problem : where() + ": " + problem; }
 };
 

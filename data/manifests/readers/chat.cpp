@@ -11,7 +11,7 @@ constexpr std::array<std::string_view, 3> kListNames{"messages", "conversations"
 /// Takes the messages in order, and gives the utterance what they say.
 class Chat {
  public:
-  explicit Chat(Utterance& utterance) : utterance_(utterance) {}
+  explicit Chat(ParsedUtterance& utterance) : utterance_(utterance) {}
 
   void add_message(const JsonObject& message) {
     const bool is_sharegpt = message.has("from");  // as NeMo's are
@@ -92,7 +92,7 @@ class Chat {
     }
   }
 
-  Utterance& utterance_;
+  ParsedUtterance& utterance_;
   std::map<std::string, std::string> turns_;  ///< by role
   std::string role_;
   std::optional<std::size_t> audio_at_;  ///< in the user's text
@@ -115,7 +115,7 @@ bool is_chat(const Fields& fields) {
          !fields.find(Role::text, text_names());
 }
 
-void read_chat(Fields& fields, Utterance& utterance) {
+void read_chat(Fields& fields, ParsedUtterance& utterance) {
   read_extras(fields, utterance);
   Chat chat(utterance);
   if (const std::optional<Field> list = find_messages(fields)) {

@@ -7,6 +7,6 @@ namespace shardvox::data {
 
 bool is_chat(const Fields& fields);
 /// Throws InputError.
-void read_chat(Fields& fields, Utterance& utterance);
+void read_chat(Fields& fields, ParsedUtterance& utterance);
 
 }  // namespace shardvox::data

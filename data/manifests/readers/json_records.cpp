@@ -55,7 +55,7 @@ void warn_of_rival_texts(const Fields& fields, const Utterance& utterance, Parse
 
 }  // namespace
 
-void read_any_record(Fields& fields, Origin origin, Utterance& utterance) {
+void read_any_record(Fields& fields, Origin origin, ParsedUtterance& utterance) {
   if (is_chat(fields)) {
     fields.note_format("chats");
     read_chat(fields, utterance);
@@ -72,7 +72,7 @@ void read_any_record(Fields& fields, Origin origin, Utterance& utterance) {
 }
 
 void read_fields(const JsonObject& record, const ManifestConfig& config, const RecordReader& read,
-                 ParseReport& report, Utterance& utterance) {
+                 ParseReport& report, ParsedUtterance& utterance) {
   std::optional<ColumnConfig> own_roles;
   if (record.has(kWriterKey) && record.at(kWriterKey) == kWriter) {
     own_roles = for_own_record(record, config.roles);
@@ -92,7 +92,7 @@ std::function<std::optional<TextStream::Record>()> json_records_of(
 }
 
 ChunkReader read_json(const std::shared_ptr<TextStream>& stream, const ManifestConfig& config) {
-  return read_json(stream, config, [](Fields& fields, Utterance& utterance) {
+  return read_json(stream, config, [](Fields& fields, ParsedUtterance& utterance) {
     fields.note_format("JSON");
     read_any_record(fields, Origin::json, utterance);
   });
@@ -103,7 +103,7 @@ ChunkReader read_json(const std::shared_ptr<TextStream>& stream, const ManifestC
   using Record = TextStream::Record;
   return read_records<Record>(
       stream->name(), json_records_of(stream),
-      [config, read](const Record& record, ParseReport& report, Utterance& utterance) {
+      [config, read](const Record& record, ParseReport& report, ParsedUtterance& utterance) {
         read_fields({parse_json(record.text, "", Repeats::refused), ""}, config, read, report,
                     utterance);
       });

@@ -5,14 +5,14 @@
 
 namespace shardvox::data {
 
-using RecordReader = std::function<void(Fields&, Utterance&)>;
+using RecordReader = std::function<void(Fields&, ParsedUtterance&)>;
 
 /// A chat, a cut or a flat record, whichever it is. Throws InputError.
-void read_any_record(Fields& fields, Origin origin, Utterance& utterance);
+void read_any_record(Fields& fields, Origin origin, ParsedUtterance& utterance);
 
 /// Has `read` fill in the utterance, and notes the keys that it leaves.
 void read_fields(const JsonObject& record, const ManifestConfig& config, const RecordReader& read,
-                 ParseReport& report, Utterance& utterance);
+                 ParseReport& report, ParsedUtterance& utterance);
 
 /// Gives each record's text in turn.
 std::function<std::optional<TextStream::Record>()> json_records_of(

@@ -139,8 +139,8 @@ class Folder {
     return found;
   }
 
-  std::vector<Utterance> read_some() {
-    std::vector<Utterance> utterances;
+  std::vector<ParsedUtterance> read_some() {
+    std::vector<ParsedUtterance> utterances;
     KeyedFile& leader = segments_ ? *segments_ : recordings_;
     while (!ended_ && utterances.size() < kChunkRecords) {
       if (const std::optional<Line> line = leader.next()) {
@@ -151,19 +151,19 @@ class Folder {
       if (!texts_) break;
       for (const auto& [number, line] : texts_->rest()) {
         utterances.push_back(
-            {.key = line.key,
-             .file = texts_->name(),
-             .line = number,
-             .problem = fmt::format("the key {:.80} is repeated, or {} does not have it", line.key,
-                                    leader.name())});
+            {{.key = line.key,
+              .file = texts_->name(),
+              .line = number,
+              .problem = fmt::format("the key {:.80} is repeated, or {} does not have it", line.key,
+                                     leader.name())}});
       }
     }
     return utterances;
   }
 
  private:
-  Utterance join(const Line& line, const std::string& file) {
-    Utterance utterance{.key = line.key, .file = file, .line = line.number, .keyed = true};
+  ParsedUtterance join(const Line& line, const std::string& file) {
+    ParsedUtterance utterance{{.key = line.key, .file = file, .line = line.number, .keyed = true}};
     const Line* text = texts_ ? texts_->find(line.key) : nullptr;
     const Line* duration = durations_ ? durations_->find(line.key) : nullptr;
     if (const Line* speaker = speakers_ ? speakers_->find(line.key) : nullptr)
@@ -224,7 +224,7 @@ bool is_recording_list(const fs::path& file) {
 
 ChunkReader read_kaldi(const fs::path& recordings, const ManifestConfig& config) {
   return [files = std::make_shared<Folder>(recordings, config)]() -> Chunk {
-    std::vector<Utterance> utterances = files->read_some();
+    std::vector<ParsedUtterance> utterances = files->read_some();
     if (utterances.empty()) return {};
     return [utterances = std::move(utterances), found = files->report()](ParseReport& report) {
       report.add(found);

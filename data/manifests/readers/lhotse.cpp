@@ -97,7 +97,7 @@ bool is_cut(const Fields& fields) {
   return fields.find("supervisions") || fields.find("tracks");
 }
 
-void read_cut(Fields& fields, Utterance& utterance) {
+void read_cut(Fields& fields, ParsedUtterance& utterance) {
   const JsonObject& cut = fields.record();
   if (cut.has("tracks") || !fields.take("recording", purpose_of(Role::audio)))
     throw InputError(
@@ -135,7 +135,7 @@ std::optional<SupervisedRecordings> find_supervised_recordings(const fs::path& p
 
 ChunkReader read_supervisions(const SupervisedRecordings& files, const ManifestConfig& config) {
   const auto recordings = std::make_shared<const Recordings>(read_recordings(files.recordings));
-  const auto read = [recordings, files](Fields& fields, Utterance& utterance) {
+  const auto read = [recordings, files](Fields& fields, ParsedUtterance& utterance) {
     fields.note_format("Lhotse's recordings and supervisions");
     fields.take("recording_id", purpose_of(Role::audio));
     const std::string id = text_of(fields.record(), "recording_id");

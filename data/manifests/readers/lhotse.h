@@ -7,7 +7,7 @@ namespace shardvox::data {
 
 bool is_cut(const Fields& fields);
 /// Throws InputError.
-void read_cut(Fields& fields, Utterance& utterance);
+void read_cut(Fields& fields, ParsedUtterance& utterance);
 
 struct SupervisedRecordings {
   fs::path recordings;

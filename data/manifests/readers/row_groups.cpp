@@ -39,20 +39,20 @@ std::deque<GroupLocation> groups_with_rows(const fs::path& file) {
   return groups;
 }
 
-std::vector<Utterance> read_group(const GroupLocation& location, const ManifestConfig& config,
-                                  ParseReport& report) {
+std::vector<ParsedUtterance> read_group(const GroupLocation& location, const ManifestConfig& config,
+                                        ParseReport& report) {
   const fs::path& file = location.file;
   const std::unique_ptr<const RowGroup> group = read_row_group(file, location.group, /*column=*/"");
-  const auto read = [](Fields& fields, Utterance& utterance) {
+  const auto read = [](Fields& fields, ParsedUtterance& utterance) {
     read_any_record(fields, Origin::table, utterance);
   };
   report.formats.insert("Parquet or Arrow");
-  std::vector<Utterance> utterances;
+  std::vector<ParsedUtterance> utterances;
   for (int64_t row = 0; row < group->rows(); ++row) {
     const JsonObject record(group->row(row), "");
     if (row == 0) require_one_text(record.json(), config, file);
-    Utterance& utterance =
-        utterances.emplace_back(Utterance{.file = file, .line = location.first_row + row + 1});
+    ParsedUtterance& utterance = utterances.emplace_back(
+        ParsedUtterance{{.file = file, .line = location.first_row + row + 1}});
     fill_or_note(utterance, [&] {
       read_fields(record, config, read, report, utterance);
       require_utf8(utterance.text);

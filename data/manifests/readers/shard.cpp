@@ -129,7 +129,7 @@ std::vector<Sample> samples_of(const std::vector<Reader::Member>& members, KeyEn
 }
 
 void read_sample(const Sample& sample, const File& tar, const ManifestConfig& config,
-                 ParseReport& report, Utterance& utterance) {
+                 ParseReport& report, ParsedUtterance& utterance) {
   if (sample.audio.size() > 1 || sample.texts.size() > 1)
     throw InputError("the key {} is repeated; keep one", utterance.key);
   if (sample.audio.empty()) throw InputError("it has a transcript and no audio");
@@ -144,13 +144,15 @@ void read_sample(const Sample& sample, const File& tar, const ManifestConfig& co
     utterance.has_text = true;
   } else if (!sample.records.empty() && !config.audio_only) {
     const JsonObject record(parse_json(text_in(tar, sample.records.front()), ""), "");
-    const auto read = [](Fields& fields, Utterance& own) { read_flat(fields, Origin::table, own); };
+    const auto read = [](Fields& fields, ParsedUtterance& own) {
+      read_flat(fields, Origin::table, own);
+    };
     read_fields(record, config, read, report, utterance);
   }
 }
 
-std::vector<Utterance> read_shard(const fs::path& path, const ManifestConfig& config,
-                                  const fs::path& cache, ParseReport& report) {
+std::vector<ParsedUtterance> read_shard(const fs::path& path, const ManifestConfig& config,
+                                        const fs::path& cache, ParseReport& report) {
   const File tar(unpacked(path, cache), File::Mode::read);
   const std::vector<Reader::Member> members = members_of(tar.path(), path);
   report.formats.insert("tars of audio and text");
@@ -162,13 +164,13 @@ std::vector<Utterance> read_shard(const fs::path& path, const ManifestConfig& co
   if (samples.empty() || (!config.audio_only && std::ranges::none_of(samples, &Sample::is_whole)))
     throw InputError("{} holds no audio with transcripts. For NeMo's tars, name their manifest",
                      path.string());
-  std::vector<Utterance> utterances;
+  std::vector<ParsedUtterance> utterances;
   for (const Sample& sample : samples) {
-    Utterance& utterance =
-        utterances.emplace_back(Utterance{.key = sample.key,
-                                          .audio = {tar.path()},
-                                          .file = fmt::format("{}({})", path.string(), sample.key),
-                                          .keyed = true});
+    ParsedUtterance& utterance = utterances.emplace_back(
+        ParsedUtterance{{.key = sample.key,
+                         .audio = {tar.path()},
+                         .file = fmt::format("{}({})", path.string(), sample.key),
+                         .keyed = true}});
     fill_or_note(utterance, [&] { read_sample(sample, tar, config, report, utterance); });
   }
   return utterances;
@@ -180,7 +182,7 @@ class NemoTars {
   explicit NemoTars(fs::path manifest) : manifest_(std::move(manifest)) {}
 
   /// Returns false if there is no such tar.
-  bool locate(Utterance& utterance) {
+  bool locate(ParsedUtterance& utterance) {
     const fs::path tar = tar_of(utterance.shard_id);
     if (tar.empty()) return false;
     if (!members_.contains(tar)) {
@@ -242,9 +244,9 @@ ChunkReader in_nemo_tars(ChunkReader reader, const fs::path& manifest,
     Chunk chunk = reader();
     if (!chunk) return {};
     return [chunk = std::move(chunk), manifest, bases](ParseReport& report) {
-      std::vector<Utterance> utterances = chunk(report);
+      std::vector<ParsedUtterance> utterances = chunk(report);
       NemoTars tars(manifest);
-      for (Utterance& utterance : utterances) {
+      for (ParsedUtterance& utterance : utterances) {
         const auto has_it = [&](const fs::path& base) {
           return present(as_on_disk(base / utterance.audio.path));
         };

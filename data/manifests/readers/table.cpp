@@ -63,7 +63,7 @@ struct TableLayout {
     return is_time && decimal.occurs_in(cell);
   }
 
-  void read(const Row& row, ParseReport& report, Utterance& utterance) const {
+  void read(const Row& row, ParseReport& report, ParsedUtterance& utterance) const {
     if (row.outcome == CsvParser::Outcome::open_quote) throw InputError("a quote is never closed");
     if (row.outcome == CsvParser::Outcome::text_after_quote)
       throw InputError(

@@ -42,9 +42,9 @@ class Transcripts {
   bool has_shared_list() const { return has_shared_list_; }
 
   /// A companion's text is read later. Empty if the recording has no transcript.
-  std::optional<Utterance> take(const fs::path& audio, ParseReport& report) {
+  std::optional<ParsedUtterance> take(const fs::path& audio, ParseReport& report) {
     if (auto line = listed_.extract(to_nfc(audio.stem().string()))) {
-      Utterance& utterance = line.mapped();
+      ParsedUtterance& utterance = line.mapped();
       utterance.audio.path = audio;
       // LibriSpeech's keys start with the speaker, and AISHELL has a folder for each.
       const bool is_chapter = is_chapter_list(utterance.file);
@@ -58,20 +58,22 @@ class Transcripts {
           companions_.find(to_nfc(fs::path(audio).replace_extension(suffix).string()));
       if (companion == companions_.end()) continue;
       report.take(fmt::format("*{}", suffix), purpose_of(Role::text));
-      return Utterance{.key = audio.filename(), .audio = {audio}, .file = companion->second};
+      return ParsedUtterance{
+          {.key = audio.filename(), .audio = {audio}, .file = companion->second}};
     }
     return std::nullopt;
   }
 
   /// The lines that no recording has taken.
-  std::map<std::string, Utterance>& rest() { return listed_; }
+  std::map<std::string, ParsedUtterance>& rest() { return listed_; }
 
  private:
   void add_list(const fs::path& file) {
     TextStream stream(file);
     while (const auto record = stream.line()) {
       std::string_view rest = record->text;
-      Utterance line{.key = std::string(take_key(rest)), .file = file, .line = record->line};
+      ParsedUtterance line{
+          {.key = std::string(take_key(rest)), .file = file, .line = record->line}};
       line.text = rest;
       line.keyed = true;
       line.has_text = true;
@@ -82,12 +84,12 @@ class Transcripts {
     }
   }
 
-  std::map<std::string, Utterance> listed_;               ///< by key
+  std::map<std::string, ParsedUtterance> listed_;         ///< by key
   std::unordered_map<std::string, fs::path> companions_;  ///< by path
   bool has_shared_list_ = false;
 };
 
-void read_companion(Utterance& utterance) {
+void read_companion(ParsedUtterance& utterance) {
   std::error_code error;
   const std::uintmax_t bytes = fs::file_size(utterance.file, error);
   if (error) throw InputError("it cannot be read: {}", error.message());
@@ -113,10 +115,10 @@ ChunkReader read_text_folder(const fs::path& folder) {
   const std::vector<fs::path> recordings = files_in(folder, has_audio_name);
   Transcripts transcripts(folder);
   ParseReport found{.formats = {"a folder of audio and text files"}};
-  std::vector<Utterance> utterances;
+  std::vector<ParsedUtterance> utterances;
   bool any_has_text = false;
   for (const fs::path& audio : recordings) {
-    if (std::optional<Utterance> utterance = transcripts.take(audio, found)) {
+    if (std::optional<ParsedUtterance> utterance = transcripts.take(audio, found)) {
       utterances.push_back(std::move(*utterance));
       any_has_text = true;
     } else if (transcripts.has_shared_list()) {
@@ -124,7 +126,7 @@ ChunkReader read_text_folder(const fs::path& folder) {
       found.warn("a recording is not in the list of transcripts, and is left out",
                  {.where = audio, .tolerated_share = 1});
     } else {
-      utterances.push_back({.audio = {audio}, .file = audio, .problem = "it has no transcript"});
+      utterances.push_back({{.audio = {audio}, .file = audio, .problem = "it has no transcript"}});
     }
   }
   if (!any_has_text)
@@ -137,7 +139,7 @@ ChunkReader read_text_folder(const fs::path& folder) {
     line.problem = fmt::format("{:.80} has a transcript and no audio", key);
     if (!transcripts.has_shared_list()) utterances.push_back(std::move(line));
   }
-  return read_in_chunks(std::move(utterances), std::move(found), [](Utterance& utterance) {
+  return read_in_chunks(std::move(utterances), std::move(found), [](ParsedUtterance& utterance) {
     if (!utterance.has_text) read_companion(utterance);
   });
 }
