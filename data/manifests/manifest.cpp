@@ -17,12 +17,14 @@ namespace {
 constexpr std::size_t kPathsTried = 100;
 
 bool looks_like_a_file(std::string_view text) {
-  static const Regex file(
-      R"((?i)^(\S+|.*/.*)\.(txt|lab|trn|json|srt|vtt|stm|textgrid|wav|flac|mp3)$)");
-  constexpr std::size_t kLongestSuffix = 9;
+  constexpr auto kTextSuffixes = std::to_array<std::string_view>(
+      {"txt", "lab", "trn", "json", "srt", "vtt", "stm", "textgrid"});
+  static const Regex word_or_path(R"(^(\S+|.*/.*)$)");
   const std::size_t dot = text.rfind('.');
-  return dot != std::string_view::npos && text.size() - dot <= kLongestSuffix &&
-         file.occurs_in(text);
+  if (dot == std::string_view::npos) return false;
+  const std::string suffix = lower_case(text.substr(dot + 1));
+  return (is_audio_suffix(suffix) || std::ranges::count(kTextSuffixes, suffix) > 0) &&
+         word_or_path.occurs_in(text.substr(0, dot));
 }
 
 /// Someone may also dictate a file's name, so one that is not clearly the recording's own counts

@@ -1,6 +1,7 @@
 #include "data/manifests/sources.h"
 
 #include <glob.h>
+#include <unistd.h>
 
 #include "data/arrow/arrow_file.h"
 #include "data/manifests/folders.h"
@@ -95,7 +96,39 @@ bool is_manifest_by_name(const fs::path& file) {
          (name.find("supervisions") != std::string::npos && find_supervised_recordings(file));
 }
 
+/// Whether a file starts as text does, in any encoding, so that a wrong one is reported as such.
+bool starts_as_text(std::string_view head) {
+  constexpr std::string_view kSphereHeader = "NIST_1A";  // audio whose first kilobyte is text
+  const auto is_binary = [](unsigned char byte) { return byte < ' ' && std::isspace(byte) == 0; };
+  if (head.empty() || head.starts_with(kSphereHeader)) return false;
+  return has_utf16_mark(head) || std::ranges::none_of(head, is_binary);
+}
+
+bool holds_manifest(const fs::path& file) {
+  constexpr std::size_t kHeadBytes = 256;
+  ArchiveReader stream(file, ArchiveReader::Kind::stream);
+  if (stream.compressed()) return true;
+  std::string head(kHeadBytes, '\0');
+  head.resize(stream.read(head));
+  return starts_as_text(head) || is_arrow_or_parquet(file) || is_tar(file);
+}
+
 }  // namespace
+
+bool is_manifest(const fs::path& path) {
+  const fs::path own = as_on_disk(path);
+  std::error_code absent;
+  if (fs::is_directory(own, absent)) return true;
+  if (is_url(own.native()) || has_audio_name(own)) return false;
+  if (is_pattern(own)) return true;
+  // Looking into a pipe would use up its content.
+  if (!fs::is_regular_file(own, absent) || access(own.c_str(), R_OK) != 0) return false;
+  try {
+    return holds_manifest(own);
+  } catch (const InputError&) {
+    return true;  // its compression is damaged, and only manifests are compressed
+  }
+}
 
 fs::path manifest_in(const fs::path& path, const ManifestConfig& config) {
   if (path.filename() == "wav.scp") return path.parent_path();

@@ -21,6 +21,11 @@ struct Source {
   std::vector<fs::path> files;
 };
 
+/// Whether `path` lists recordings, rather than being one: it is a folder, a pattern, or a file
+/// whose content is text or shards. A file that is named as audio, is absent or empty, or has any
+/// other content counts as a recording, so that reading it reports what is wrong with the audio.
+bool is_manifest(const fs::path& path);
+
 /// The manifest that a folder holds, or else `path` as it is.
 fs::path manifest_in(const fs::path& path, const ManifestConfig& config);
 

@@ -71,6 +71,44 @@ TEST_F(Manifests, OneBaseServesEveryLineAndNamesStayText) {
   EXPECT_THAT(all[1].where(), testing::EndsWith("m.jsonl:3"));
 }
 
+TEST_F(Manifests, AreToldFromAudioByTheirContent) {
+  using namespace std::string_literals;
+  constexpr std::size_t kTarMagicOffset = 257;
+  for (const std::string& content :
+       {R"({"source":"a.wav"})"s, "a.wav\r\n"s, "path,text\na.wav,\xBF\xAA\n"s, "\xFF\xFE{\0}\0"s,
+        "PAR1\0\0\0\0\0\0\0\0PAR1"s, std::string(kTarMagicOffset, '\0') + "ustar",
+        "\x1F\x8B\x08\0\0\0\0\0\0\x03 a gzip that was cut"s})
+    EXPECT_TRUE(data::is_manifest(write("test.manifest", content))) << content;
+  EXPECT_TRUE(data::is_manifest(folder()));
+  EXPECT_TRUE(data::is_manifest(folder() / "part-*"));
+}
+
+TEST_F(Manifests, AudioIsNoneOfThemUnderAnyNameOrWhenDamaged) {
+  using namespace std::string_literals;
+  for (const std::string& content :
+       {"RIFF\n\0\0\0WAVE"s, "fLaC\0"s, "NIST_1A\n   1024\n"s, "\x93\x02\xF7"s, ""s}) {
+    for (const char* name : {"talk", "talk.txt"})
+      EXPECT_FALSE(data::is_manifest(write(name, content))) << content;
+  }
+  EXPECT_FALSE(data::is_manifest(write("talk.WAV", "<html>not found</html>")));
+  EXPECT_FALSE(data::is_manifest(folder() / "absent"));
+}
+
+TEST_F(Manifests, BothWaysOfGivingALanguageAreWrittenBackAndThePrefixCounts) {
+  const auto all =
+      read(R"({"source":"/a","target":"language French<asr_text>oui","language":"de"})");
+  ASSERT_EQ(all.size(), 1);
+  EXPECT_EQ(all[0].text, "oui");
+  EXPECT_EQ(all[0].language.name(), "French");
+  EXPECT_EQ(data::to_record(all[0]).at("target"), "language French<asr_text>oui");
+  EXPECT_EQ(data::to_record(all[0]).at("language"), "de");
+}
+
+TEST_F(Manifests, AQuoteThatTakesInRowsIsFoundForEveryAudioSuffix) {
+  EXPECT_THAT([&] { read("path,text\n/a.aiff,\"Well\n/b.aiff,no\"\n"); }, refuses("a quote opens"));
+  EXPECT_EQ(read("path,video,text\n/a.wav,a.mp4,\"two\nlines\"\n").size(), 1);
+}
+
 TEST_F(Manifests, ABadLineIsNamedWithItsCauseAndTheRestAreRead) {
   const std::string good = R"({"source":"/a","target":"x"})";
   for (const auto& [line, cause] : std::map<std::string, std::string>{

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "data/manifests/flat_record.h"
+#include "data/manifests/folders.h"
 #include "data/manifests/readers/csv_parser.h"
 #include "data/manifests/sources.h"
 #include "engine/base/text/ascii.h"
@@ -97,11 +98,18 @@ struct TableLayout {
   }
 };
 
-/// A cell may have several lines, but a row names only one audio file.
+bool names_audio_file(std::string_view line) {
+  static const Regex suffix(R"(\.\K\w+)");
+  return std::ranges::any_of(suffix.find_all(line), [](std::string_view each) {
+    return is_audio_suffix(lower_case(each));
+  });
+}
+
+/// A cell may have several lines, but only one line of a row names an audio file.
 bool swallows_rows(std::string_view row) {
-  static const Regex file(R"((?i)\.(wav|flac|mp3|ogg|opus|sph|m4a|aac|webm|wma|amr)\b)");
+  static const Regex line(R"([^\n]+)");
   if (row.find('\n') == std::string_view::npos) return false;
-  return std::ranges::count(file.cut(row), true, &Regex::Span::matched) > 1;
+  return std::ranges::count_if(line.find_all(row), names_audio_file) > 1;
 }
 
 /// The rows below a header.

@@ -13,8 +13,7 @@ namespace shardvox {
 std::string TextDecoder::decode(std::string bytes, bool is_last) {
   const bool is_first = !started_;
   started_ = true;
-  if (is_first && (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")))
-    utf16_ = {iconv_open("UTF-8", "UTF-16"), iconv_close};
+  if (is_first && has_utf16_mark(bytes)) utf16_ = {iconv_open("UTF-8", "UTF-16"), iconv_close};
   std::string text = utf16_ ? from_utf16(bytes, is_last) : std::move(bytes);
   if (is_first && text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   return text;

@@ -10,6 +10,10 @@ namespace shardvox {
 
 inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
+inline bool has_utf16_mark(std::string_view bytes) {
+  return bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
+}
+
 /// Turns a text file's bytes into UTF-8, a piece at a time. A byte-order mark is dropped, and one
 /// of UTF-16 makes the text be converted. Any other bytes pass unchecked.
 class TextDecoder {
