@@ -39,9 +39,7 @@ void fill_or_note(Utterance& utterance, const std::function<void()>& fill) {
   try {
     fill();
   } catch (const InputError& error) {
-    // JSON's errors start with a place, which is left empty here.
-    const std::string_view reason = error.what();
-    utterance.problem = reason.substr(reason.starts_with(": ") || reason.starts_with(", ") ? 2 : 0);
+    utterance.problem = error.what();
   }
 }
 
