@@ -8,6 +8,11 @@
 namespace shardvox {
 namespace {
 
+/// `where` as the start of a message. A caller that names the file and line itself leaves it empty.
+std::string message_lead(std::string_view where, std::string_view separator = ": ") {
+  return where.empty() ? "" : fmt::format("{}{}", where, separator);
+}
+
 /// Counts the members of all objects. It also bounds the depth: copying or printing a value
 /// recurses, so a deep one would overflow the stack.
 std::size_t scan(std::string_view text, std::string_view where) {
@@ -25,7 +30,8 @@ std::size_t scan(std::string_view text, std::string_view where) {
     } else if (letter == ']' || letter == '}') {
       --depth;
     } else if ((letter == '[' || letter == '{') && ++depth > kMaxDepth) {
-      throw InputError("{}: JSON nested more than {} deep is not accepted", where, kMaxDepth);
+      throw InputError("{}JSON nested more than {} deep is not accepted", message_lead(where),
+                       kMaxDepth);
     }
   }
   return members;
@@ -43,7 +49,8 @@ void refuse_repeated_key(std::string_view text, std::string_view where) {
   const auto watch = [&](int depth, Json::parse_event_t event, const Json& value) {
     if (event == Json::parse_event_t::object_start) seen[depth + 1].clear();
     if (event == Json::parse_event_t::key && !seen[depth].insert(value.get<std::string>()).second)
-      throw InputError("{}: the key {:.80} is repeated; keep one", where, dump_json(value));
+      throw InputError("{}the key {:.80} is repeated; keep one", message_lead(where),
+                       dump_json(value));
     return true;
   };
   std::ignore = Json::parse(text, watch);
@@ -60,7 +67,8 @@ Json parse_json(std::string_view text, std::string_view where, Repeats repeats) 
     return value;
   } catch (const Json::exception& error) {
     const std::string_view reason = error.what();
-    throw InputError("{}: not valid JSON ({:.200})", where, reason.substr(reason.find("] ") + 2));
+    throw InputError("{}not valid JSON ({:.200})", message_lead(where),
+                     reason.substr(reason.find("] ") + 2));
   }
 }
 
@@ -74,7 +82,7 @@ std::string dump_json(const Json& value, int indent) {
 JsonObject::JsonObject(Json value, std::string where)
     : value_(std::move(value)), where_(std::move(where)) {
   if (!value_.is_object())
-    throw InputError("{}: expected a JSON object, got {}", where_, value_.type_name());
+    throw InputError("{}expected a JSON object, got {}", message_lead(where_), value_.type_name());
 }
 
 JsonObject JsonObject::read(const fs::path& path) {
@@ -87,19 +95,19 @@ bool JsonObject::has(const std::string& key) const {
 }
 
 const Json& JsonObject::at(const std::string& key) const {
-  if (!has(key)) throw InputError("{}: \"{}\" is missing", where_, key);
+  if (!has(key)) throw InputError("{}\"{}\" is missing", message_lead(where_), key);
   return value_.at(key);
 }
 
 JsonObject JsonObject::object(const std::string& key) const {
-  return {at(key), where_ + ", " + key};
+  return {at(key), message_lead(where_, ", ") + key};
 }
 
 std::vector<JsonObject> JsonObject::objects(const std::string& key) const {
   std::vector<JsonObject> items;
   if (!has(key)) return items;
   if (!at(key).is_array()) refuse(key, "expected a list");
-  for (const Json& item : at(key)) items.emplace_back(item, where_ + ", " + key);
+  for (const Json& item : at(key)) items.emplace_back(item, message_lead(where_, ", ") + key);
   return items;
 }
 
@@ -116,8 +124,8 @@ void JsonObject::expect(const std::string& key, const Json& supported) const {
 }
 
 void JsonObject::refuse(const std::string& key, std::string_view advice) const {
-  throw InputError("{}: {} = {:.200} is not supported{}{}", where_, key, dump_json(at(key)),
-                   advice.empty() ? "" : "; ", advice);
+  throw InputError("{}{} = {:.200} is not supported{}{}", message_lead(where_), key,
+                   dump_json(at(key)), advice.empty() ? "" : "; ", advice);
 }
 
 }  // namespace shardvox
