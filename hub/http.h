@@ -23,7 +23,8 @@ enum HttpStatus : std::uint16_t {
 struct HttpResponse {
   int64_t status = kNoAnswer;
   std::string error;
-  /// In lower case. After redirects, each has the last value that was sent.
+  /// The headers by their names in lower case. After redirects, each has the last value that was
+  /// sent.
   std::map<std::string, std::string> headers;
 
   std::string header(const std::string& name) const {
@@ -35,7 +36,7 @@ struct HttpResponse {
   }
 };
 
-/// Neither follows a redirect to another host.
+/// Neither the token nor the cookie follows a redirect to another host.
 struct Credentials {
   std::string token;
   std::string cookie;
@@ -46,7 +47,8 @@ struct HttpRequest {
   Credentials credentials;
   std::chrono::seconds patience;   ///< for a server that sends nothing
   std::function<void()> progress;  ///< called at least once a second
-  /// Without one, only the headers are asked for. It gains what it lacks of the first `most` bytes.
+  /// Without a body, only the headers are asked for. The file gains what it lacks of the first
+  /// `most` bytes.
   File* body = nullptr;
   int64_t most = INT64_MAX;
 };
@@ -69,7 +71,7 @@ class Retries {
   int failures_ = 0;
 };
 
-/// For one segment of a URL's path.
+/// Escapes one segment of a URL's path.
 std::string url_escape(const std::string& text);
 
 }  // namespace shardvox::hub

@@ -21,7 +21,7 @@ class Repository {
   JsonObject json(const std::string& file) const;
   /// The tensors of `file`, or of the shards that its index lists. Empty if there is neither.
   Weights weights(const std::string& file) const;
-  /// Those of model.safetensors, or else of pytorch_model.bin.
+  /// The tensors of model.safetensors, or else of pytorch_model.bin.
   Weights weights() const;
 
  private:
@@ -35,7 +35,7 @@ class Repository {
   std::shared_ptr<const HostedModel> hub_;
 };
 
-/// Whether it names a model on Hugging Face or ModelScope.
+/// Whether a location names a model on Hugging Face or ModelScope.
 bool is_on_hub(const Location& location);
 
 /// A folder or file as it is, or a remote one's copy in the user's cache.

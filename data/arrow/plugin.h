@@ -22,7 +22,7 @@ class RowGroup {
   virtual std::string_view cell(std::int64_t index, const std::string& column) const = 0;
 };
 
-/// Its methods throw std::runtime_error with the cause.
+/// The reader of Parquet and Arrow files. Its methods throw std::runtime_error with the cause.
 class ArrowPlugin {
  public:
   enum class Format : std::uint8_t { parquet, arrow_file, arrow_stream };
@@ -31,7 +31,7 @@ class ArrowPlugin {
 
   /// The rows in each row group.
   virtual std::vector<std::int64_t> sizes(const std::string& path, Format format) const = 0;
-  /// Given a `column`, it may leave out the others.
+  /// Reads one row group. Given a `column`, it may leave out the others.
   virtual std::unique_ptr<const RowGroup> read(const std::string& path, Format format,
                                                std::int64_t group,
                                                const std::string& column) const = 0;

@@ -20,10 +20,10 @@ class RowGroupCache {
 
   /// From now on, at least this many calls of get() may pass between two uses of a row group.
   void keep_for(int64_t calls);
-  /// From now on, one more than these drops the one that was used longest ago.
+  /// From now on, a row group beyond this many drops the one that was used longest ago.
   void hold_at_most(int64_t row_groups);
 
-  /// One of the eight that a sampler draws from is then passed over in 1 case of 5,000.
+  /// In this many calls, one of a sampler's eight row groups is passed over in 1 case of 5,000.
   static constexpr int64_t kLeastCalls = 64;
 
  private:

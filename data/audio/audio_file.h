@@ -8,16 +8,16 @@
 namespace shardvox::data {
 
 inline constexpr int64_t kSampleRate = 16000;
-/// Of what is read at once. A recording that segments are cut from may be longer.
+/// The longest audio that is read at once. A recording that segments are cut from may be longer.
 inline constexpr double kMaxAudioSeconds = 7200;
 
 /// Where some audio is.
 struct AudioSource {
   std::string path;  ///< or a shell command that prints the file
   bool command = false;
-  int64_t offset = 0;  ///< these two place it inside an archive
+  int64_t offset = 0;  ///< with `bytes`, where it lies in an archive
   int64_t bytes = -1;
-  std::string column;  ///< these three place it inside a Parquet or Arrow file
+  std::string column;  ///< with `row_group` and `row`, its cell in Parquet or Arrow
   int64_t row_group = 0;
   int64_t row = 0;
   double start = 0;      ///< in seconds of the file
@@ -46,19 +46,20 @@ struct AudioReader {
 
   fs::path command_cache() const { return cache / "commands"; }
 
-  /// From the header alone.
+  /// Measures the audio from its header alone.
   AudioFacts measure(const AudioSource& source) const;
   /// The file's own rate, whatever its length and the segment.
   int64_t sample_rate(const AudioSource& source) const;
-  /// Mono at kSampleRate. It refuses audio that is shorter than its header says, or not finite.
+  /// The samples, in mono at kSampleRate. It refuses audio that is shorter than its header says, or
+  /// not finite.
   std::vector<float> read(const AudioSource& source) const;
-  /// Likewise only about `count` of those samples from `first` on, which must all be there.
+  /// About `count` of read()'s samples from `first` on, which must all be there.
   std::vector<float> read_piece(AudioSource source, int64_t first, int64_t count) const;
 };
 
 /// `samples` played `speed` times as fast, which also shifts their pitch.
 std::vector<float> change_speed(const std::vector<float>& samples, double speed);
-/// How many samples that gives.
+/// How many samples change_speed() gives.
 int64_t samples_at_speed(int64_t samples, double speed);
 
 }  // namespace shardvox::data

@@ -7,10 +7,10 @@
 
 namespace shardvox::data {
 
-/// The files that it names, other than programs and what it writes. Relative ones start at
+/// The files that a command names, other than programs and what it writes. Relative ones start at
 /// `folder`.
 std::vector<fs::path> files_in_command(const std::string& command, const fs::path& folder);
-/// Their sizes and times.
+/// The sizes and times of the files that a command names.
 std::string stamps_in_command(const std::string& command, const fs::path& folder);
 
 /// The factor of sox's `speed` or `tempo`; 1 if it has none.

@@ -22,7 +22,7 @@ inline constexpr Container kVaryingMp3{0, "",
                                        "an MP3 of varying bit rate with no header for its length",
                                        "mp3", /*states_duration=*/false};
 
-/// By its first bytes. Null if it is none of them.
+/// The container that a file's first bytes tell. Null if they tell none.
 const Container* find_container(ByteRange& bytes);
 
 /// A FLAC copy of the source's `bytes`, which are in `path`. Throws InputError naming the format if

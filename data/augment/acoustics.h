@@ -17,15 +17,16 @@ class Acoustics {
         noise_(std::move(noise)),
         rooms_(std::move(rooms)) {}
 
-  /// A room, noise, the telephone band and gain, in that order and each for its share of the keys.
+  /// Applies a room, noise, the telephone band and gain, in that order and each for its share of
+  /// the keys.
   void apply(std::span<float> samples, std::uint64_t key) const;
   /// Noise, faint hiss or digital silence.
   std::vector<float> without_speech(int64_t samples, std::uint64_t key) const;
 
  private:
-  /// Reads no more of a recording than that, and repeats one that is shorter.
+  /// Reads no more of a noise recording than `samples`, and repeats one that is shorter.
   std::vector<float> draw_noise(int64_t samples, std::uint64_t key) const;
-  /// The telephone band and gain.
+  /// Applies the telephone band and gain.
   void pass_through_channel(std::span<float> samples, std::uint64_t key) const;
 
   const Augmentation& config_;

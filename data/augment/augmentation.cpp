@@ -13,7 +13,9 @@ void describe_acoustics(Augmentation& config, Settings& settings) {
                "Recordings of noise to mix in: a folder, a manifest, or a list of those.");
   settings.add("augment.noise_share", config.noise_share, "The share of examples that get noise.")
       .between(0, 1);
-  settings.add("augment.snr_db", config.snr_db, "The range of their signal-to-noise ratios.")
+  settings
+      .add("augment.snr_db", config.snr_db,
+           "The range of signal-to-noise ratios at which noise is mixed in.")
       .between(-kMostDecibels, kMostDecibels);
   settings.add("augment.rooms", config.rooms,
                "Impulse responses to reverberate with: a folder, a manifest, or a list of those.");
@@ -44,7 +46,7 @@ void describe_texts(Augmentation& config, Settings& settings) {
       .between(0, 1);
   settings
       .add("augment.hotword_distractors", config.hotword_distractors,
-           "The most distractors in such a list.")
+           "The most distractors in an example's list of hotwords.")
       .between(0, 1000);
   settings
       .add("augment.hotword_respelt_share", config.hotword_respelt_share,
@@ -76,7 +78,8 @@ void Augmentation::describe(Settings& settings) {
   settings.add("augment.time_masks", time_masks, "SpecAugment: how many spans of time are masked.")
       .between(0, 1000);
   settings
-      .add("augment.time_mask_frames", time_mask_frames, "The longest span, in frames of 10 ms.")
+      .add("augment.time_mask_frames", time_mask_frames,
+           "The longest span of masked time, in frames of 10 ms.")
       .between(1, 1e6);
   settings
       .add("augment.time_mask_share", time_mask_share,
@@ -86,7 +89,9 @@ void Augmentation::describe(Settings& settings) {
       .add("augment.frequency_masks", frequency_masks,
            "SpecAugment: how many bands of mel bins are masked.")
       .between(0, 1000);
-  settings.add("augment.frequency_mask_bins", frequency_mask_bins, "The widest band.")
+  settings
+      .add("augment.frequency_mask_bins", frequency_mask_bins,
+           "The widest band of masked mel bins.")
       .between(1, 1e6);
   describe_acoustics(*this, settings);
   describe_texts(*this, settings);

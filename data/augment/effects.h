@@ -6,7 +6,7 @@
 
 namespace shardvox::data {
 
-/// The mean square.
+/// The mean square of the samples.
 double power(std::span<const float> samples);
 
 void amplify(std::span<float> samples, double decibels);

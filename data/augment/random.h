@@ -7,7 +7,7 @@
 
 namespace shardvox::data {
 
-/// In [0, 1).
+/// A number in [0, 1).
 inline double uniform(std::string_view choice, std::uint64_t key) {
   constexpr std::uint64_t kResolution = 1'000'000;
   return static_cast<double>(hash(choice, key) % kResolution) / kResolution;
@@ -22,7 +22,7 @@ inline int64_t below(std::string_view choice, std::uint64_t key, int64_t end) {
   return static_cast<int64_t>(hash(choice, key) % static_cast<std::uint64_t>(end));
 }
 
-/// Up or down, so that a count of less than one still holds on average.
+/// Rounds up or down, so that a count of less than one still holds on average.
 inline int64_t round_at_random(std::string_view choice, std::uint64_t key, double count) {
   return static_cast<int64_t>(std::floor(count + uniform(choice, key)));
 }

@@ -15,15 +15,15 @@ class RareWords {
 
   bool empty() const { return rare_.empty(); }
 
-  /// Gives it a list of some of its rare words among distractors that it does not have, or for some
-  /// keys of distractors alone. It may respell those words in its text too.
+  /// Gives an utterance a list of some of its rare words among distractors that it does not have,
+  /// or for some keys of distractors alone. It may respell those words in its text too.
   void give_list(Utterance& utterance, const Augmentation& config, std::uint64_t key) const;
-  /// Likewise, with as many of both as there can be.
+  /// Gives an utterance a list with as many rare words and distractors as there can be.
   void give_longest_list(Utterance& utterance, const Augmentation& config) const;
 
  private:
   std::vector<std::string> draw_own_words(std::string_view text, std::uint64_t key) const;
-  /// One that stands near the lower-case `word` in the alphabet, and so starts as it does.
+  /// A rare word that stands near the lower-case `word` in the alphabet, and so starts as it does.
   const std::string& draw_look_alike(std::string_view word, std::uint64_t key) const;
   std::vector<std::string> draw_distractors(std::string_view text, int64_t count,
                                             std::uint64_t key) const;

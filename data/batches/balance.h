@@ -10,7 +10,7 @@ struct Load {
   double seconds;  ///< audio held, padding included
 };
 
-/// [round][rank]: places in the step's batch, in rising order. Any may be empty.
+/// [round][rank]: indices in the step's batch, in rising order. Any may be empty.
 using StepPlan = std::vector<std::vector<std::vector<std::int64_t>>>;
 
 /// Splits a step over ranks, and into as few rounds as keep each micro-batch within `cap` seconds

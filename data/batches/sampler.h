@@ -6,7 +6,7 @@ namespace shardvox::data {
 
 /// An utterance, as the sampler sees it.
 struct Item {
-  std::uint32_t index;  ///< among all of a corpus's indexes, end to end
+  std::uint32_t index;  ///< among the utterances of all of a corpus's manifests, end to end
   std::int32_t samples;
 
   double seconds() const { return static_cast<double>(samples) / kSampleRate; }
@@ -15,7 +15,7 @@ struct Item {
 
 /// What an epoch draws from.
 struct Pool {
-  /// Places from `first` up to `end`.
+  /// The utterances with indices from `first` up to `end`.
   struct Span {
     std::uint32_t first;
     std::uint32_t end;
@@ -23,7 +23,7 @@ struct Pool {
     bool is_row_group = false;  ///< a shard that is read whole, and then in any order
   };
 
-  std::vector<Item> items;       ///< in order of place
+  std::vector<Item> items;       ///< in order of index
   std::vector<Span> weights;     ///< cover every item, in order
   std::vector<Span> shards;      ///< the tars and row groups, in order
   std::size_t open_shards = 16;  ///< how many an epoch draws from at a time

@@ -25,7 +25,7 @@ struct Limits {
   double max_seconds = 0;  ///< 0 for no limit
   /// Whether an utterance with these samples and bytes of text fits the model, whatever it says.
   std::function<bool(int64_t, int64_t)> surely_fits;
-  /// For the others. Throws InputError if it does not.
+  /// Throws InputError if an utterance that does not surely fit the model does not fit it.
   std::function<void(const Utterance&)> check;
 };
 
@@ -40,33 +40,33 @@ class Corpus {
   double seconds() const;
   Utterance at(Item item) const;
   std::vector<Utterance> all() const;
-  /// The place of its manifest among those that the constructor was given.
+  /// The index of an item's manifest among those that the constructor was given.
   std::size_t manifest_of(Item item) const {
     return std::ranges::upper_bound(manifest_ends_, item.index) - manifest_ends_.begin();
   }
 
-  /// Of everything that the manifests list.
+  /// The totals of everything that the manifests list.
   const IndexTotals& totals() const { return totals_; }
-  /// One for each manifest that the constructor was given, with its path.
+  /// A report for each manifest that the constructor was given, with its path.
   const std::vector<std::pair<std::string, ParseReport>>& parse_reports() const {
     return parse_reports_;
   }
   /// Signs that a manifest has been misread, unless data.trust_manifest is set.
   const std::vector<Problem>& misreadings() const { return misreadings_; }
-  /// The lesser doubts about those readings.
+  /// Signs of a misread manifest that do not stop a run.
   const std::vector<Problem>& warnings() const { return warnings_; }
   const std::vector<Problem>& problems() const { return problems_; }
   int64_t too_short() const { return too_short_; }
   int64_t too_long() const { return too_long_; }
 
-  /// One for each item. A copy at another speed has its original's, if that is in the corpus.
+  /// A span for each item. A copy at another speed has its original's, if that is in the corpus.
   std::vector<SpeechSpan> spans() const;
 
   /// Moves the `chosen` items to a corpus of their own.
   Corpus take_out(const std::vector<bool>& chosen);
 
-  /// Changes with the utterances' keys, texts, lengths, order and weights, but not with where they
-  /// are stored.
+  /// A checksum that changes with the utterances' keys, texts, lengths, order and weights, but not
+  /// with where they are stored.
   std::string fingerprint() const;
 
  private:

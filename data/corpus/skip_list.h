@@ -19,10 +19,10 @@ class SkipList {
 
   bool has(const std::string& name, const Utterance& utterance) const;
 
-  /// From now on each is also a line of this file.
+  /// From now on each bad utterance is also a line of this file.
   void write_to(const fs::path& path);
-  /// Counts those that an earlier job found, so that a resumed run stops where an unbroken one
-  /// would.
+  /// Counts the bad utterances that an earlier job found, so that a resumed run stops where an
+  /// unbroken one would.
   void read_from(const fs::path& path);
 
   const std::vector<Json>& lines() const { return lines_; }
@@ -30,7 +30,7 @@ class SkipList {
  private:
   double max_share_;
   std::map<std::string, std::set<std::string>> skipped_;
-  std::map<std::string, int64_t> wrong_audio_;  ///< how many of those
+  std::map<std::string, int64_t> wrong_audio_;  ///< how many of each set have it
   std::vector<Json> lines_;
   fs::path path_;
 };

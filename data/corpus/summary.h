@@ -12,8 +12,9 @@ struct DurationBin {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DurationBin, above_seconds, utterances)
 
-/// The place of a duration's bin, and that bin as "2 to 5 s".
+/// The index of a duration's bin.
 std::size_t duration_bin(double seconds);
+/// A bin's name, such as "2 to 5 s".
 std::string duration_bin_name(std::size_t bin);
 
 std::vector<DurationBin> duration_histogram(const Corpus& corpus);

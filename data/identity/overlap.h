@@ -6,13 +6,13 @@
 
 namespace shardvox::data {
 
-/// One for each of a corpus's items.
+/// A flag for each of a corpus's items.
 using Selection = std::vector<bool>;
 
 /// Finds the utterances of a validation set in other speech.
 class OverlapFinder {
  public:
-  /// For the `chosen` items of `corpus`, whose spans are `spans`.
+  /// Looks for the `chosen` items of `corpus`, whose spans are `spans`.
   OverlapFinder(const Corpus& corpus, std::span<const SpeechSpan> spans, const Selection& chosen);
   explicit OverlapFinder(const Corpus& corpus);
 

@@ -15,7 +15,7 @@ namespace shardvox::data {
 Selection choose_held_out(const Corpus& corpus, const DataConfig& config,
                           const SpeechRecord& earlier);
 
-/// By the rows' places and their number, as the runs of release 394f51f and before did.
+/// Chooses by the rows' indices and their number, as the runs of release 394f51f and before did.
 Selection choose_held_out_by_row(const Corpus& corpus, const DataConfig& config);
 
 }  // namespace shardvox::data

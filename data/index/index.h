@@ -21,7 +21,7 @@ struct IndexConfig {
   void describe(Settings& settings);
   fs::path root() const { return folder.empty() ? private_cache_folder("index") : folder; }
   AudioReader audio_reader() const;
-  /// For recordings that are not the speech, to which the keys for that do not apply.
+  /// The config for recordings such as noise, to which the keys for speech do not apply.
   IndexConfig for_audio_alone() const;
 };
 
@@ -40,12 +40,12 @@ class Index {
     return {entries_.get(), static_cast<std::size_t>(totals_.utterances)};
   }
   Utterance at(std::size_t index) const;
-  /// One for each entry. They are read at each call, since most jobs need them once or never.
+  /// A span for each entry. They are read at each call, since most jobs need them once or never.
   std::vector<SpeechSpan> spans() const;
 
  private:
-  /// Changes with most audio files of a small corpus, with a sample of a large one's, and with
-  /// those that had problems, so that mending one counts.
+  /// A checksum that changes with most audio files of a small corpus, with a sample of a large
+  /// one's, and with those that had problems, so that mending one counts.
   std::string audio_checksum(const AudioReader& reader) const;
   std::uint64_t entries_checksum() const;
   /// Null unless `state` is complete, and still describes the audio and the index's own files.

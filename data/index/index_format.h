@@ -54,13 +54,13 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(IndexTotals, utterances, record_bytes, mixed,
 
 /// The file "index.json", which says how much of the others is complete.
 struct IndexState {
-  std::string source;         ///< a checksum of the manifest's files' sizes and times
-  std::string audio;          ///< likewise for a sample of its audio files, once it is complete
-  std::uint64_t entries = 0;  ///< a checksum of that file, once it is complete
-  std::uint64_t spans = 0;  ///< likewise of the file "spans", which has a SpeechSpan for each entry
+  std::string source;          ///< a checksum of the manifest's files' sizes and times
+  std::string audio;           ///< a checksum of a sample of the audio files' sizes and times
+  std::uint64_t entries = 0;   ///< a checksum of the file "entries"
+  std::uint64_t spans = 0;     ///< a checksum of the file "spans", of SpeechSpans
   std::string working_folder;  ///< if that mattered
   int64_t chunks = 0;
-  bool complete = false;
+  bool complete = false;  ///< only then are `audio`, `entries` and `spans` set
   IndexTotals totals;
 };
 

@@ -99,9 +99,9 @@ void ColumnConfig::describe(Settings& settings) {
   settings.add(
       "data.ignore_columns", ignored,
       "Columns or keys that do not mean what their names suggest, and are not to be used.");
-  settings.add(
-      "data.time_unit", time_unit, {"seconds", "milliseconds", "samples"},
-      "Of a segment's times in a table or a JSON line. Samples are at the file's own rate.");
+  settings.add("data.time_unit", time_unit, {"seconds", "milliseconds", "samples"},
+               "The unit of a segment's times in a table or a JSON line. Samples are at the file's "
+               "own rate.");
   settings.declare(Effect::resolved, {"data.ignore_columns", "data.time_unit"});
 }
 

@@ -25,7 +25,7 @@ enum class Role : std::uint8_t {
 };
 inline constexpr std::size_t kRoleCount = 12;
 
-/// What a log calls it.
+/// What a log calls a role.
 std::string_view purpose_of(Role role);
 
 enum class TimeUnit : std::uint8_t { seconds, milliseconds, samples };
@@ -40,7 +40,7 @@ struct ColumnConfig {
   const std::string& operator[](Role role) const {
     return named.at(static_cast<std::size_t>(role));
   }
-  /// Also for what is nested in an ignored key.
+  /// Whether a key is ignored, or is nested in one that is.
   bool ignores(std::string_view name) const;
 
   void describe(Settings& settings);
@@ -59,9 +59,9 @@ struct Field {
 
   /// A digit string such as a key or a spoken number is often saved as a JSON number.
   std::string text() const;
-  /// A value of any type.
+  /// The value as text, whatever its type.
   std::string as_text() const;
-  /// It may be saved as a string. Empty if that is.
+  /// The value as a number, which may be saved as a string. Empty for an empty string.
   std::optional<double> number() const;
   bool is_number() const;
   [[noreturn]] void refuse(std::string_view advice) const;
@@ -82,7 +82,7 @@ class Fields {
 
   const JsonObject& record() const { return record_; }
   const ColumnConfig& config() const { return config_; }
-  /// For an object nested in this one, which must outlive the result.
+  /// The fields of an object nested in this one, which must outlive the result.
   Fields for_part(const JsonObject& part) const { return {part, config_, report_}; }
   void note_format(const std::string& format) { report_.formats.insert(format); }
 
@@ -90,7 +90,7 @@ class Fields {
   /// The field that the user named for the role, or if there is no such name the first of `usual`.
   std::optional<Field> find(Role role, Names usual) const;
 
-  /// These also note the field's use.
+  /// take() finds a field as find() does, and notes its use.
   std::optional<Field> take(std::string_view name, std::string_view purpose);
   std::optional<Field> take(Role role, Names usual);
 

@@ -17,15 +17,15 @@ enum class Origin : std::uint8_t { json, table };
 
 void read_flat(Fields& fields, Origin origin, ParsedUtterance& utterance);
 
-// Parts of that, for the other kinds of record.
+// Parts of read_flat(), for the other kinds of record.
 
 bool has_audio(const Fields& fields);
-/// Returns the name of its field. That may be a path, or hold the file's bytes.
+/// Returns the name of the audio's field, which may be a path, or hold the file's bytes.
 std::string read_audio(Fields& fields, Utterance& utterance);
-/// The key, the language, the speaker and the hotwords.
+/// Reads the key, the language, the speaker and the hotwords.
 void read_extras(Fields& fields, Utterance& utterance);
 void read_language_and_speaker(Fields& fields, Utterance& utterance);
-/// Its start and its end, if the record has either.
+/// Reads a segment's start and end, if the record has either.
 void read_segment(Fields& fields, ParsedUtterance& utterance);
 /// FunASR states a length in frames of 10 ms.
 void read_length_in_frames(Fields& fields, std::string_view key, Utterance& utterance);

@@ -8,15 +8,15 @@
 
 namespace shardvox::data {
 
-/// Without the dot, in lower case.
+/// Whether a suffix, without its dot and in lower case, is one of audio files.
 bool is_audio_suffix(std::string_view suffix);
 bool has_audio_name(const fs::path& path);
 
-/// In order, and without hidden ones such as macOS's "._" companions.
+/// A folder's entries in order, without hidden ones such as macOS's "._" companions.
 std::vector<fs::directory_entry> visible_entries(const fs::path& folder);
 /// A folder, and all the folders below it that are not hidden.
 std::vector<fs::path> folders_in(const fs::path& folder);
-/// The wanted files in those, in order of their paths.
+/// The wanted files in a folder and below it, in order of their paths.
 std::vector<fs::path> files_in(const fs::path& folder,
                                const std::function<bool(const fs::path&)>& wanted);
 

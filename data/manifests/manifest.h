@@ -17,7 +17,7 @@ class Manifest {
   /// `path` is from expand_manifest(). `cache` takes unpacked tars.
   Manifest(const fs::path& path, const ManifestConfig& config, const fs::path& cache);
 
-  /// Its utterances have absolute paths and clean transcripts. Empty at the end.
+  /// The next chunk, whose utterances have absolute paths and clean transcripts. Empty at the end.
   Chunk next();
 
   /// Whether the working folder decided where its audio is.

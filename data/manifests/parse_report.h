@@ -10,7 +10,7 @@ namespace shardvox::data {
 struct ParseReport {
   /// Something that can be trained on, but is probably not what was meant.
   struct Warning {
-    std::string where;  ///< of the first
+    std::string where;  ///< the file and line of the first case
     int64_t utterances = 1;
     double tolerated_share = 0;  ///< of a manifest's utterances; with more, it has been misread
 
@@ -19,10 +19,10 @@ struct ParseReport {
 
   std::set<std::string> formats;
   std::map<std::string, std::string> taken;  ///< what each column or key was taken for
-  std::set<std::string> left;                ///< the others
-  std::set<std::string> left_numbers;        ///< those of them that hold numbers or clock times
-  std::set<std::string> conversions;         ///< what is read otherwise than it is written
-  std::map<std::string, Warning> warnings;   ///< by their causes
+  std::set<std::string> left;                ///< the columns and keys that were not taken
+  std::set<std::string> left_numbers;  ///< the names in `left` that hold numbers or clock times
+  std::set<std::string> conversions;   ///< what is read otherwise than it is written
+  std::map<std::string, Warning> warnings;  ///< by their causes
   int64_t largest_row_group_bytes = 0;
 
   void take(const std::string& column, std::string_view purpose);

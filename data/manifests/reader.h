@@ -55,7 +55,8 @@ std::optional<double> to_number(std::string_view text);
 /// keyboards put a full-width space after it.
 std::string_view take_key(std::string_view& line);
 
-/// These throw InputError.
+// The next six functions throw InputError.
+
 void require_utf8(std::string_view text);
 double parse_number(std::string_view text, std::string_view name);
 /// A negative `end` is the recording's.

@@ -38,7 +38,8 @@ std::vector<fs::path> bases_of(const fs::path& manifest, const ManifestConfig& c
 /// A path as it was written, for this system. One from Windows has only backslashes.
 std::string portable(std::string_view written);
 
-/// With each name composed or decomposed as it is on the disk. Unchanged if it is not there.
+/// The path with each name composed or decomposed as it is on the disk. Unchanged if it is not
+/// there.
 fs::path as_on_disk(const fs::path& path);
 
 }  // namespace shardvox::data

@@ -7,8 +7,8 @@ namespace shardvox::data {
 /// A column that every utterance has, in the bins of `check-data`.
 inline constexpr const char* kDurationColumn = "duration";
 
-/// The manifest's own, or for "speaker" and "language" whichever key gave those. None if the
-/// utterance has no such column.
+/// An utterance's value in a column of its manifest, or for "speaker" and "language" whichever key
+/// gave those. None if the utterance has no such column.
 std::optional<std::string> column_of(const Utterance& utterance, const std::string& name);
 
 /// One manifest, as a model transcribed it.

@@ -14,7 +14,7 @@ using Tokens = std::span<const std::string_view>;
 
 enum class EditStep : std::uint8_t { match_or_substitution, deletion, insertion };
 
-/// The fewest substitutions, deletions and insertions that turn one into the other.
+/// The fewest substitutions, deletions and insertions that turn the reference into the hypothesis.
 std::int64_t levenshtein_distance(Tokens reference, Tokens hypothesis);
 
 /// A cheapest alignment. It is traced from the end, and a tie goes to the first of EditStep.

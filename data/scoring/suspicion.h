@@ -11,7 +11,7 @@ struct Suspicion {
   std::string reason;
 };
 
-/// From a model's own transcript of the audio, and its loss per token on the label.
+/// Judges a label by a model's own transcript of the audio, and its loss per token on the label.
 Suspicion suspect_label(std::string_view label, std::string_view transcript, double loss,
                         bool transcript_was_cut);
 

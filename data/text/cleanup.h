@@ -5,10 +5,10 @@
 
 namespace shardvox::data {
 
-/// With single spaces between its words, and none around them.
+/// The text with single spaces between its words, and none around them.
 std::string tidy_spaces(std::string_view text);
 
-/// Likewise, in lower case and with no punctuation.
+/// The text's words in lower case, with single spaces and no punctuation.
 std::string plain_words(std::string_view text);
 
 /// Named changes to a transcript. They apply in a fixed order, whatever order they are given in.

@@ -11,13 +11,13 @@ namespace shardvox::formats {
 /// The checkpoint that `path` is, names in its file `latest`, or is one shard of.
 std::optional<fs::path> find_deepspeed_checkpoint(const fs::path& path);
 
-/// Those that trained are the fp32 master weights, where there are any.
+/// A checkpoint's weights. Those that trained are the fp32 master weights, where there are any.
 Weights read_deepspeed_weights(const fs::path& folder);
 
 struct AdamState {
   int64_t steps = 0;
   int64_t updates = 0;  ///< steps that were not skipped
-  Weights means;        ///< these two by the names of the weights that trained
+  Weights means;        ///< like `variances`, by the names of the weights that trained
   Weights variances;
 };
 

@@ -4,7 +4,8 @@
 
 namespace shardvox::formats {
 
-/// Those of Python's pickle protocols 2 to 4 that PyTorch's files use, as pickletools names them.
+/// The opcodes of Python's pickle protocols 2 to 4 that PyTorch's files use, as pickletools names
+/// them.
 enum class Opcode : std::uint8_t {
   mark = '(',
   stop = '.',

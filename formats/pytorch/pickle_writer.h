@@ -11,7 +11,7 @@ std::string pickled(std::string_view text);
 std::string pickled(int64_t number);
 std::string pickled_tuple(const std::vector<std::string>& items);
 std::string pickled_dictionary(const PickledEntries& entries);
-/// Its values are in the archive's member data/`number`.
+/// The pickle of a tensor whose values are in the archive's member data/`number`.
 std::string pickled_tensor(const Weight& tensor, int64_t number);
 
 /// The content of data.pkl.

@@ -43,7 +43,7 @@ class TorchArchive {
 
 bool is_tensor(const PickleValue& value);
 
-/// Equal for two names of one tensor. Empty if `value` is none.
+/// A text that is equal for two names of one tensor. Empty if `value` is none.
 std::string tensor_identity(const PickleValue& value);
 
 std::string without_ddp_prefix(const std::string& name);
@@ -54,7 +54,7 @@ inline constexpr std::array<std::pair<std::string_view, kernels::DType>, 3> kSto
      {"torch.BFloat16Storage", kernels::DType::bf16},
      {"torch.HalfStorage", kernels::DType::f16}}};
 
-/// Of a name from a file, which may be any length.
+/// How much a message quotes of a name from a file, which may be any length.
 inline constexpr std::size_t kMaxQuotedBytes = 100;
 
 Shape dense_strides(const Shape& shape);

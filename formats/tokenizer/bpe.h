@@ -31,7 +31,7 @@ class Bpe {
   static std::uint64_t pair(int left, int right) {
     return static_cast<std::uint64_t>(left) << 32U | static_cast<unsigned>(right);
   }
-  /// As tiktoken does: any two tokens that make a third, and the lowest id first.
+  /// Merges as tiktoken does: any two tokens that make a third, and the lowest id first.
   void merge_by_id();
   std::vector<int> initial_symbols(const std::string& word) const;
 

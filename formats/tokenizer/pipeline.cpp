@@ -103,7 +103,7 @@ Stage encode_bytes(const JsonObject& config) {
         Regex(R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)"),
         Delimiter::isolated));
   }
-  stages.push_back(each(spell_bytes));
+  stages.push_back(each(byte_level_text));
   return chain(std::move(stages));
 }
 
@@ -155,7 +155,7 @@ Stage strip(const JsonObject& config) {
 
 }  // namespace
 
-std::string spell_bytes(const std::string& bytes) {
+std::string byte_level_text(const std::string& bytes) {
   static const std::array<std::string, 256> kLetters = byte_alphabet();
   std::string spelled;
   for (const unsigned char byte : bytes) spelled += kLetters.at(byte);

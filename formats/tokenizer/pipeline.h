@@ -16,8 +16,8 @@ Stage read_normalizer(const JsonObject& config);
 Stage read_pre_tokenizer(const JsonObject& config);
 Stage read_decoder(const JsonObject& config);
 
-/// As a byte-level vocabulary writes them.
-std::string spell_bytes(const std::string& bytes);
+/// The letters with which a byte-level vocabulary writes these bytes.
+std::string byte_level_text(const std::string& bytes);
 
 /// From each token of a byte-level vocabulary to its bytes, which need not be UTF-8.
 Stage decode_bytes();

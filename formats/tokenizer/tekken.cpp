@@ -14,7 +14,7 @@ Json tekken_vocabulary(const JsonObject& tekken, int64_t specials, int64_t size)
     if (id >= size) continue;
     const std::optional<std::string> bytes = from_base64(token.get<std::string>("token_bytes"));
     if (!bytes) token.refuse("token_bytes", "expected base64");
-    vocabulary[spell_bytes(*bytes)] = id;
+    vocabulary[byte_level_text(*bytes)] = id;
   }
   return vocabulary;
 }

@@ -22,7 +22,7 @@ class Tokenizer {
   /// Leaves out special tokens, and ids that name no token.
   std::string decode(const TokenIds& ids) const;
 
-  /// With the special tokens too.
+  /// The text of some ids, with the special tokens too.
   std::string raw_text_of(std::span<const int64_t> ids) const;
 
   std::optional<int64_t> find(const std::string& token) const;
@@ -51,7 +51,7 @@ class Tokenizer {
   Stage pre_tokenizer_;
   Stage decoder_;
   std::vector<Added> raw_added_;         ///< matched before normalisation, longest first
-  std::vector<Added> normalized_added_;  ///< and after it
+  std::vector<Added> normalized_added_;  ///< matched after normalisation
   std::vector<std::string> tokens_;
   std::vector<bool> special_;
   std::string leading_token_;

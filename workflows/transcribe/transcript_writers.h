@@ -8,8 +8,8 @@ namespace shardvox::asr {
 
 enum class TranscriptFormat : std::uint8_t {
   bare_text,   ///< a line for each utterance, with its text alone
-  json,        ///< likewise, with its pieces
-  json_array,  ///< those lines as one array
+  json,        ///< a line of JSON for each utterance, with its pieces
+  json_array,  ///< the lines of `json` as one array
   text,        ///< a line for each piece, with its name, times and confidence
   csv,         ///< the fields of `text`, below a header
   jsonl,       ///< a manifest
@@ -25,7 +25,7 @@ inline bool is_subtitles(TranscriptFormat format) {
 /// number.
 bool names_subtitle_file(TranscriptFormat format, const fs::path& output);
 
-/// Takes the hypothesis of the utterance at this place. They may come in any order.
+/// Takes the hypothesis of the utterance with this index. They may come in any order.
 using TranscriptWriter = std::function<void(std::size_t, Hypothesis)>;
 
 /// Writes each utterance as soon as those before it are written, and each recording's subtitles

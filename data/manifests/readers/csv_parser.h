@@ -17,7 +17,7 @@ class CsvParser {
     text_after_quote,  ///< a quoted cell does not end at its closing quote
   };
 
-  /// Without `quotes`, they are text like any other.
+  /// Without `quotes`, quotation marks are text like any other.
   CsvParser(char delimiter, bool quotes);
   ~CsvParser() { csv_free(&parser_); }
   CsvParser(const CsvParser&) = delete;

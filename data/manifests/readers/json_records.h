@@ -7,7 +7,7 @@ namespace shardvox::data {
 
 using RecordReader = std::function<void(Fields&, ParsedUtterance&)>;
 
-/// A chat, a cut or a flat record, whichever it is. Throws InputError.
+/// Reads a chat, a cut or a flat record, whichever it is. Throws InputError.
 void read_any_record(Fields& fields, Origin origin, ParsedUtterance& utterance);
 
 /// Has `read` fill in the utterance, and notes the keys that it leaves.

@@ -12,7 +12,8 @@ struct ArchiveEntry {
   int64_t offset;
 };
 
-/// By its name. Unlike a tar, one is sorted by speaker, and is meant to be read in any order.
+/// Whether a file is named as a Kaldi archive. Unlike a tar, one is sorted by speaker, and is meant
+/// to be read in any order.
 bool is_kaldi_archive(std::string_view path);
 
 std::optional<ArchiveEntry> parse_archive_entry(std::string_view path);

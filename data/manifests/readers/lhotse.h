@@ -14,7 +14,8 @@ struct SupervisedRecordings {
   fs::path supervisions;
 };
 
-/// The two files, if `path` is either and the other lies beside it, named as Lhotse names them.
+/// The recordings' and the supervisions' files, if `path` is either and the other lies beside it,
+/// named as Lhotse names them.
 std::optional<SupervisedRecordings> find_supervised_recordings(const fs::path& path);
 /// An utterance for each supervision.
 ChunkReader read_supervisions(const SupervisedRecordings& files, const ManifestConfig& config);

@@ -5,7 +5,7 @@
 
 namespace shardvox::data {
 
-/// A chunk for each row group.
+/// Reads Parquet or Arrow files, with a chunk for each row group.
 ChunkReader read_row_groups(std::vector<fs::path> files, const ManifestConfig& config);
 
 }  // namespace shardvox::data

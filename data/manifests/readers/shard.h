@@ -6,11 +6,11 @@
 
 namespace shardvox::data {
 
-/// By its content. It may be compressed.
+/// Whether a file's content is a tar, which may be compressed.
 bool is_tar(const fs::path& path);
 
-/// A chunk for each. The audio stays where it is, to be read by offset. A compressed tar is first
-/// unpacked, as one plain tar, into `cache`.
+/// Gives a chunk for each tar. The audio stays where it is, to be read by offset. A compressed tar
+/// is first unpacked, as one plain tar, into `cache`.
 ChunkReader read_shards(std::vector<fs::path> tars, const ManifestConfig& config,
                         const fs::path& cache);
 

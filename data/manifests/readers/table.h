@@ -4,7 +4,8 @@
 
 namespace shardvox::data {
 
-/// With its names as a table's are compared: in lower case, and with underscores for spaces.
+/// The config with its names as a table's are compared: in lower case, and with underscores for
+/// spaces.
 ColumnConfig with_column_names(ColumnConfig roles);
 
 /// CSV or TSV with a header, which may lie below a few lines of title. Throws InputError if no

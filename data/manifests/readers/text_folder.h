@@ -6,10 +6,10 @@
 
 namespace shardvox::data {
 
-/// Those that may hold its transcripts.
+/// The files that may hold a folder's transcripts.
 std::vector<fs::path> transcript_files_of(const fs::path& folder);
 
-/// Throws InputError if it has no transcripts, or holds several splits of a corpus.
+/// Throws InputError if the folder has no transcripts, or holds several splits of a corpus.
 ChunkReader read_text_folder(const fs::path& folder);
 
 }  // namespace shardvox::data

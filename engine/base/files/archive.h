@@ -10,7 +10,7 @@ struct archive;
 
 namespace shardvox {
 
-/// Its failures are InputErrors that name the file.
+/// Reads a compressed file, a tar or a zip. Its failures are InputErrors that name the file.
 class ArchiveReader {
  public:
   enum class Kind : std::uint8_t {

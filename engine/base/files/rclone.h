@@ -8,7 +8,7 @@ namespace shardvox {
 /// Throws InputError if `remote` is not of the form name:path. A remote with parameters is refused
 /// too: they could be secrets, and the config is written out.
 void check_remote_name(const std::string& key, const std::string& remote);
-/// The same, and also if rclone is not installed.
+/// Throws InputError if check_remote_name() does, or if rclone is not installed.
 void check_remote(const std::string& key, const std::string& remote);
 
 /// `remote`/`name`.

@@ -23,8 +23,8 @@ class SharedReads {
 
   /// What `read` gives, or gave under that name. Any thread may call at any time.
   static std::string get(const std::string& name, const Read& read);
-  /// Likewise for some part of a file. Another host's file counts as the same only if it has the
-  /// same size and time.
+  /// What `read` gives, or gave, for some part of a file. Another host's file counts as the same
+  /// only if it has the same size and time.
   static std::string of_file(const fs::path& path, std::string_view part, const Read& read);
 
  private:

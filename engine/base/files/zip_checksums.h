@@ -8,7 +8,7 @@
 
 namespace shardvox {
 
-/// By the members' names, from the central directory. Throws InputError if that is damaged.
+/// Each member's CRC by its name, from the central directory. Throws InputError if that is damaged.
 std::map<std::string, std::uint32_t> read_zip_checksums(const PooledFile& zip);
 
 std::uint32_t crc32_of(const PooledFile& file, int64_t offset, int64_t bytes);

@@ -6,7 +6,7 @@
 
 namespace shardvox {
 
-/// Without the white space around it.
+/// The text without the white space around it.
 inline std::string_view trim(std::string_view text) {
   constexpr std::string_view kSpaces = " \t\n\r";
   text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));
