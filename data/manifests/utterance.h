@@ -15,7 +15,6 @@ struct Language {
 
   /// The language that counts; empty if the manifest gives none.
   const std::string& name() const { return from_prefix.empty() ? from_column : from_prefix; }
-  bool operator==(const Language&) const = default;
 };
 
 /// What every kind of manifest gives.
