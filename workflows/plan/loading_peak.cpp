@@ -20,7 +20,7 @@ struct LargestRowGroup {
     const std::vector<data::Pool::Span>& shards = corpus.pool().shards;
     const auto shard = std::ranges::find_if(shards, &data::Pool::Span::is_row_group);
     if (shard == shards.end()) return;
-    const data::AudioSource first = corpus.at({.place = shard->first}).audio;
+    const data::AudioSource first = corpus.at({.index = shard->first}).audio;
     int64_t own = corpus.totals().parse_report.largest_row_group_bytes;
     // A manifest that only refers to rows, as held_out.jsonl does, has not seen their groups.
     if (own == 0) own = data::read_row_group(first.path, first.row_group, first.column)->bytes();

@@ -43,7 +43,7 @@ class FollowsTimestamps final : public Recording {
     }
     // A language that was detected holds for the whole recording.
     hypothesis_.language = transcript.language;
-    utterance_.language = transcript.language;
+    utterance_.language.from_prefix = transcript.language;
     count(decoded);
 
     const double heard_until = transcript.timed.unfinished_from.value_or(length);

@@ -40,7 +40,7 @@ void add_neighbours(std::vector<Spoken>& speech, const data::Corpus& corpus, dat
   samples -= item.samples;
   for (; next != items.end() && samples > 0; ++next) {
     // The speech of one that is held out or left out would have no text.
-    const bool one_is_missing = next->place != std::prev(next)->place + 1;
+    const bool one_is_missing = next->index != std::prev(next)->index + 1;
     if (one_is_missing) return;
     const data::Utterance utterance = corpus.at(*next);
     data::Utterance& before = speech.back().utterance;
@@ -54,7 +54,7 @@ void add_neighbours(std::vector<Spoken>& speech, const data::Corpus& corpus, dat
 }
 
 auto language_of(const data::Utterance& utterance) {
-  return utterance.language;
+  return std::tie(utterance.language.from_prefix, utterance.language.from_column);
 }
 
 /// One window, as it fills.
