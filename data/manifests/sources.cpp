@@ -99,7 +99,10 @@ bool is_manifest_by_name(const fs::path& file) {
 /// Whether a file starts as text does, in any encoding, so that a wrong one is reported as such.
 bool starts_as_text(std::string_view head) {
   constexpr std::string_view kSphereHeader = "NIST_1A";  // audio whose first kilobyte is text
-  const auto is_binary = [](unsigned char byte) { return byte < ' ' && std::isspace(byte) == 0; };
+  constexpr char kEscape = '\x1B';  // of a terminal's colours, in pasted transcripts
+  const auto is_binary = [](unsigned char byte) {
+    return byte < ' ' && std::isspace(byte) == 0 && byte != kEscape;
+  };
   if (head.empty() || head.starts_with(kSphereHeader)) return false;
   return has_utf16_mark(head) || std::ranges::none_of(head, is_binary);
 }

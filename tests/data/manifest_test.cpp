@@ -75,8 +75,9 @@ TEST_F(Manifests, AreToldFromAudioByTheirContent) {
   using namespace std::string_literals;
   constexpr std::size_t kTarMagicOffset = 257;
   for (const std::string& content :
-       {R"({"source":"a.wav"})"s, "a.wav\r\n"s, "path,text\na.wav,\xBF\xAA\n"s, "\xFF\xFE{\0}\0"s,
-        "PAR1\0\0\0\0\0\0\0\0PAR1"s, std::string(kTarMagicOffset, '\0') + "ustar",
+       {R"({"source":"a.wav"})"s, "a.wav\r\n"s, "path,text\na.wav,\x1B[32mhi\n"s,
+        "path,text\na.wav,\xBF\xAA\n"s, "\xFF\xFE{\0}\0"s, "PAR1\0\0\0\0\0\0\0\0PAR1"s,
+        std::string(kTarMagicOffset, '\0') + "ustar",
         "\x1F\x8B\x08\0\0\0\0\0\0\x03 a gzip that was cut"s})
     EXPECT_TRUE(data::is_manifest(write("test.manifest", content))) << content;
   EXPECT_TRUE(data::is_manifest(folder()));
