@@ -2,8 +2,13 @@
 #include <benchmark/benchmark.h>
 
 #include "engine/comm/runtime.h"
+#include "engine/nn/attention.h"
+#include "engine/nn/autograd.h"
+#include "engine/nn/cached_attention.h"
+#include "engine/nn/norm.h"
 #include "engine/nn/ops.h"
 #include "engine/nn/product.h"
+#include "engine/nn/rotary.h"
 #include "kernels/adamw.h"
 #include "kernels/pack.h"
 #include "kernels/softmax_slice.h"
@@ -18,6 +23,9 @@ using Work = std::function<void()>;
 constexpr int64_t kWidth = 2048;
 constexpr int64_t kRows = 32768;
 constexpr int64_t kCount = kRows * kWidth;  // far more than any cache holds
+constexpr int64_t kHeadSize = 128;
+constexpr int64_t kHeads = 16;
+constexpr int64_t kKvHeads = 8;
 
 class Suite {
  public:
@@ -27,42 +35,33 @@ class Suite {
     return at::full(shape, 0.5, device_.options(type));
   }
 
+  at::Tensor random(at::IntArrayRef shape, at::ScalarType type) const {
+    return at::randn(shape, device_.options(type));
+  }
+
   /// `bytes` are those read and written for each of kCount elements. The first cases, with
   /// "ceiling" in their names, set what the others are a share of.
   void add(const std::string& name, double bytes, const std::function<Work()>& prepare) {
-    benchmark::RegisterBenchmark(name.c_str(),
-                                 [=, this](benchmark::State& state) {
-                                   const double rate =
-                                       bytes * kCount / time(state, prepare()) / 1e9;
-                                   if (name.starts_with("ceiling"))
-                                     ceiling_ = std::max(ceiling_, rate);
-                                   state.counters["GB/s"] = rate;
-                                   if (ceiling_ > 0) state.counters["share"] = rate / ceiling_;
-                                 })
-        ->UseManualTime()
-        ->Unit(benchmark::kMillisecond);
+    add_case(name, [=, this](benchmark::State& state) {
+      const double rate = bytes * kCount / time(state, prepare()) / 1e9;
+      if (name.starts_with("ceiling")) ceiling_ = std::max(ceiling_, rate);
+      state.counters["GB/s"] = rate;
+      if (ceiling_ > 0) state.counters["share"] = rate / ceiling_;
+    });
   }
 
-  /// ATen's own product, and the one that the engine picks.
-  void add_product(int64_t size, at::ScalarType type) {
-    for (const bool ours : {false, true}) {
-      const std::string name = fmt::format("ceiling/product/{}", ours ? "ours" : "aten");
-      benchmark::RegisterBenchmark(
-          name.c_str(),
-          [=, this](benchmark::State& state) {
-            const at::Tensor a = at::randn({size, size}, device_.options(type));
-            at::Tensor out = at::empty_like(a);
-            const auto multiply = [&] {
-              ours ? nn::multiply_into(out, 0, a, a) : void(at::mm_out(out, a, a));
-            };
-            state.counters["GFLOP/s"] = 2 * std::pow(size, 3) / time(state, multiply) / 1e9;
-          })
-          ->UseManualTime()
-          ->Unit(benchmark::kMillisecond);
-    }
+  /// Adds a case that arithmetic bounds, rather than memory.
+  void add_arithmetic(const std::string& name, double flop, const std::function<Work()>& prepare) {
+    add_case(name, [=, this](benchmark::State& state) {
+      state.counters["GFLOP/s"] = flop / time(state, prepare()) / 1e9;
+    });
   }
 
  private:
+  static void add_case(const std::string& name, const std::function<void(benchmark::State&)>& run) {
+    benchmark::RegisterBenchmark(name.c_str(), run)->UseManualTime()->Unit(benchmark::kMillisecond);
+  }
+
   /// The median, in seconds.
   double time(benchmark::State& state, const Work& work) {
     const int calls = device_.torch().is_cuda() ? 20 : 1;  // to hide a launch's latency
@@ -87,12 +86,23 @@ struct Update {
   explicit Update(const Suite& suite)
       : state(suite.filled({4, kCount + 1024}).narrow(1, 0, kCount).unbind()),
         copy(suite.filled({kCount}, at::kBFloat16)),
-        totals(suite.filled({2 + kernels::SquaredNorm::kScratch}, at::kDouble).zero_()) {}
+        totals(suite.filled({2}, at::kDouble).zero_()),
+        partial_sums(suite.filled({kernels::SumChunks::kPartialSums}, at::kDouble).zero_()) {}
 
   kernels::NormTotals* sums() const { return static_cast<kernels::NormTotals*>(totals.data_ptr()); }
   float* row(int index) const { return state[index].data_ptr<float>(); }
+  /// The norm as one rank takes it: a reduction of one chunk, which only measures that.
   void norm() const {
-    kernels::run(kernels::SquaredNorm{row(1), kCount, sums(), totals.data_ptr<double>() + 2},
+    auto* parts = partial_sums.data_ptr<double>();
+    kernels::run(kernels::SumChunks{.own = {row(1)},
+                                    .rank = 0,
+                                    .ranks = 1,
+                                    .sum = row(1),
+                                    .count = kCount,
+                                    .accumulate = false,
+                                    .squares = parts},
+                 device::stream_of(copy));
+    kernels::run(kernels::TotalSquares{parts, partial_sums.numel(), sums()},
                  device::stream_of(copy));
   }
   void adamw() const {
@@ -111,6 +121,7 @@ struct Update {
   nn::Tensors state;  ///< the weight, the gradient and the moments
   at::Tensor copy;
   at::Tensor totals;
+  at::Tensor partial_sums;
 };
 
 void add_update(Suite& suite) {
@@ -121,7 +132,7 @@ void add_update(Suite& suite) {
     };
   });
   suite.add("update/aten", 34, [&] { return [u = Update(suite)] { u.aten(); }; });
-  suite.add("squared_norm", 4, [&] { return [u = Update(suite)] { u.norm(); }; });
+  suite.add("gradient_norm", 4, [&] { return [u = Update(suite)] { u.norm(); }; });
   suite.add("adamw", 30, [&] { return [u = Update(suite)] { u.adamw(); }; });
   suite.add("pack", 6, [&] {
     return [from = suite.filled({kCount}), to = suite.filled({kCount}, at::kBFloat16)] {
@@ -156,12 +167,15 @@ void add_layers(Suite& suite) {
     return [dy = rows(kWidth), sum = suite.filled({kWidth})] { nn::add_bias_gradient(sum, dy); };
   });
   suite.add("swiglu", 12, [=] { return [x = rows(2 * kWidth)] { nn::swiglu(x); }; });
-  suite.add("rope", 8, [=] {
-    return [x = rows(kWidth).view({kRows, -1, 128}), turn = rows(64)] { nn::rope(x, turn, turn); };
+  // Values are not rotated, so only the kWidth columns of Q and K are read and written.
+  suite.add("qkv_heads", 8, [=] {
+    const nn::QkvHeads split{.heads = kKvHeads, .kv_heads = kKvHeads, .head_size = kHeadSize};
+    return [split, qkv = rows(3 * kKvHeads * kHeadSize), cos = rows(kHeadSize / 2).fill_(0.6),
+            sin = rows(kHeadSize / 2).fill_(0.8)] { split(qkv, cos, sin); };
   });
   suite.add("dropout", 8, [=, &suite] {
-    return [x = rows(kWidth), keys = suite.filled({kRows}, at::kLong)] {
-      nn::dropout(x, keys, 1, 0.1);
+    return [x = rows(kWidth), row_keys = suite.filled({kRows}, at::kLong)] {
+      nn::Dropout{.row_keys = row_keys, .keys = {1}, .rate = 0.1}.apply(x);
     };
   });
   suite.add("softmax_slice", 8, [=, &suite] {
@@ -176,6 +190,69 @@ void add_layers(Suite& suite) {
   });
 }
 
+/// ATen's own product, and the one that the engine picks.
+void add_products(Suite& suite, int64_t size, at::ScalarType type) {
+  const double flop = 2 * std::pow(size, 3);
+  const auto square = [=, &suite] { return suite.random({size, size}, type); };
+  suite.add_arithmetic("ceiling/product/aten", flop, [=] {
+    return [a = square(), out = square()]() mutable { at::mm_out(out, a, a); };
+  });
+  suite.add_arithmetic("ceiling/product/ours", flop, [=] {
+    return [a = square(), out = square()] { nn::multiply_into(out, 0, a, a); };
+  });
+}
+
+/// Causal attention over a packed batch, as training runs it.
+void add_attention(Suite& suite, at::ScalarType type) {
+  constexpr int64_t kSequences = 8;
+  constexpr int64_t kLength = 512;
+  // Two products, each over the half of the pairs that causality leaves.
+  constexpr double kForwardFlop = 2.0 * kSequences * kHeads * kLength * kLength * kHeadSize;
+  constexpr double kBackwardFlop = 2 * kForwardFlop;
+  const auto prepare = [=, &suite](bool with_backward) -> Work {
+    nn::Tensors qkv;
+    for (const int64_t heads : {kHeads, kKvHeads, kKvHeads})
+      qkv.push_back(suite.random({kSequences * kLength, heads, kHeadSize}, type)
+                        .requires_grad_(with_backward));
+    const nn::Packing packing(std::vector(kSequences, kLength), qkv[0].device());
+    const at::Tensor dy = suite.random({packing.rows, kHeads * kHeadSize}, type);
+    return [=] {
+      const at::Tensor y = nn::attention(qkv[0], qkv[1], qkv[2], packing, /*causal=*/true);
+      if (with_backward) nn::gradients({y}, {dy}, qkv);
+    };
+  };
+  suite.add_arithmetic("attention/forward", kForwardFlop, [=] { return prepare(false); });
+  suite.add_arithmetic("attention/forward_and_backward", kForwardFlop + kBackwardFlop,
+                       [=] { return prepare(true); });
+}
+
+/// A decoding step, which reads kCount elements of caches or of weights for a few rows.
+void add_decoding(Suite& suite) {
+  constexpr int64_t kSequences = 32;
+  constexpr int64_t kSlots = kCount / (kSequences * 2 * kKvHeads * kHeadSize);
+  suite.add("cached_attention", 4, [&suite] {
+    static constexpr std::array kNewSlot{kSlots - 1};
+    const at::Tensor prompt = suite.filled({kSlots - 1, kKvHeads, kHeadSize});
+    std::vector caches(kSequences, nn::KvCache(/*layers=*/1, kSlots));
+    std::vector<nn::CachedSequences::Sequence> sequences;
+    for (nn::KvCache& cache : caches) {
+      cache.keep_prompt(/*layer=*/0, prompt, prompt);
+      sequences.push_back({&cache, kNewSlot});
+    }
+    // A copy of a cache shares its memory, and so keeps that alive.
+    return [caches, step = nn::CachedSequences(sequences, prompt.device()),
+            q = suite.filled({kSequences, kHeads, kHeadSize}),
+            kv = suite.filled({kSequences, kKvHeads, kHeadSize})] {
+      step.attend(/*layer=*/0, q, kv, kv);
+    };
+  });
+  suite.add("few_rows_product", 4, [&suite] {
+    constexpr int64_t kBeams = 4;
+    return [x = suite.filled({kBeams, kWidth}), weight = suite.filled({kRows, kWidth}),
+            out = suite.filled({kBeams, kRows})] { nn::multiply_by_weight(out, 0, x, weight); };
+  });
+}
+
 int run(int argc, char** argv, comm::Job& job) {
   benchmark::Initialize(&argc, argv);
   const bool cuda = argc > 1 && std::string_view(argv[1]) == "cuda";
@@ -186,9 +263,12 @@ int run(int argc, char** argv, comm::Job& job) {
   // A CPU reads a line before it writes it, so working in place moves more useful bytes.
   suite.add("ceiling/add_in_place", 12,
             [&] { return [x = suite.filled({2, kCount})] { x[0].add_(x[1]); }; });
-  suite.add_product(cuda ? 8192 : 2048, cuda ? at::kBFloat16 : at::kFloat);
+  const at::ScalarType product_type = cuda ? at::kBFloat16 : at::kFloat;
+  add_products(suite, cuda ? 8192 : 2048, product_type);
   add_update(suite);
   add_layers(suite);
+  add_attention(suite, product_type);
+  add_decoding(suite);
   return benchmark::RunSpecifiedBenchmarks() > 0 ? 0 : 1;
 }
 
