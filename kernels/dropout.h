@@ -45,23 +45,6 @@ struct MultiDropout {
   Output dx{};
 };
 
-/// One mask.
-struct Dropout {
-  Input x;   ///< [rows, width]
-  Output y;  ///< may be x itself
-  const std::uint64_t* row_keys;
-  std::uint64_t key;
-  std::int64_t rows;
-  std::int64_t width;
-  float rate;
-
-  SHARDVOX_HOST_DEVICE std::uint32_t threshold() const { return masks().threshold(); }
-  SHARDVOX_HOST_DEVICE DropoutMasks masks() const {
-    return {row_keys, {key}, 1, rows, width, rate};
-  }
-  operator MultiDropout() const { return {x, y, masks()}; }
-};
-
 void run_cpu(const MultiDropout& op);
 void run_cuda(const MultiDropout& op, void* stream);
 

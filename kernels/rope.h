@@ -5,6 +5,10 @@
 
 namespace shardvox::kernels {
 
+/// The sign of a rotation. A gradient rotates the other way.
+inline constexpr float kRotateForward = 1;
+inline constexpr float kRotateBack = -1;
+
 /// Takes the query and key heads from the start of each row of a Q, K and V product, applies
 /// RMSNorm to each head if there are weights for that, and rotates it.
 struct QkRope {
@@ -22,7 +26,6 @@ struct QkRope {
   Input k_weight = {};
   float* inverse_rms = nullptr;  ///< [rows, q_heads + k_heads], written if there are weights
   float eps = 0;
-  float direction = 1;  ///< -1 rotates the other way
 
   SHARDVOX_HOST_DEVICE std::int64_t heads() const { return q_heads + k_heads; }
   SHARDVOX_HOST_DEVICE std::int64_t head_size() const { return 2 * half; }
@@ -63,25 +66,6 @@ struct QkRopeBackward {
   }
   SHARDVOX_HOST_DEVICE Output output(std::int64_t row, std::int64_t head) const {
     return dx + (row * heads() + head) * forward.head_size();
-  }
-};
-
-/// The rotation alone.
-struct Rope {
-  Input x;  ///< [rows, heads, 2 * half], its rows `x_stride` elements apart
-  std::int64_t x_stride;
-  Output y;          ///< the same shape, contiguous
-  const float* cos;  ///< [rows, half]
-  const float* sin;
-  std::int64_t rows;
-  std::int64_t heads;
-  std::int64_t half;
-  float direction;  ///< 1, or -1 for the backward pass
-
-  operator QkRope() const {
-    QkRope op{x, x_stride, y, heads * 2 * half, cos, sin, rows, heads, /*k_heads=*/0, half};
-    op.direction = direction;
-    return op;
   }
 };
 

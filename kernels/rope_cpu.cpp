@@ -67,8 +67,8 @@ void rope_rows(const QkRope op, int64_t begin, int64_t end) {
         Pairs pairs = load_pairs(x, op.half, at, n);
         if (op.normalises())
           pairs = times(times(pairs, inverse), load_pairs(op.weight(head), op.half, at, n));
-        store_pairs(rotate(pairs, op, op.direction, row, at, n), op.output(row, head), op.half, at,
-                    n);
+        store_pairs(rotate(pairs, op, kRotateForward, row, at, n), op.output(row, head), op.half,
+                    at, n);
       });
     }
   }
@@ -82,8 +82,7 @@ HWY_INLINE void normed_head_backward(const QkRopeBackward& op, int64_t row, int6
   const int64_t half = rope.half;
   const float inverse = rope.inverse_rms[row * rope.heads() + head];
   const auto load_dy = [&](int64_t at, int64_t n) SHARDVOX_LANES {
-    return rotate(load_pairs(op.gradient(row, head), half, at, n), rope, -rope.direction, row, at,
-                  n);
+    return rotate(load_pairs(op.gradient(row, head), half, at, n), rope, kRotateBack, row, at, n);
   };
   Vec sum_g_normed = splat(0);
   for_lanes(0, half, [&](int64_t at, int64_t n) SHARDVOX_LANES {
@@ -119,8 +118,8 @@ void backward_rows(const QkRopeBackward op, int64_t part, int64_t parts) {
       }
       for_lanes(0, rope.half, [&](int64_t at, int64_t n) SHARDVOX_LANES {
         const Pairs dy = load_pairs(op.gradient(row, head), rope.half, at, n);
-        store_pairs(is_value ? dy : rotate(dy, rope, -rope.direction, row, at, n),
-                    op.output(row, head), rope.half, at, n);
+        store_pairs(is_value ? dy : rotate(dy, rope, kRotateBack, row, at, n), op.output(row, head),
+                    rope.half, at, n);
       });
     }
   }

@@ -110,7 +110,7 @@ __global__ void qk_rope_kernel(QkRope op, Teams teams) {
       auto pairs = load_pairs<N>(x, op.half, at);
       if (op.normalises())
         pairs = times(times(pairs, inverse), load_pairs<N>(op.weight(head), op.half, at));
-      store_pairs(rotate(pairs, op, op.direction, row, at), op.output(row, head), op.half, at);
+      store_pairs(rotate(pairs, op, kRotateForward, row, at), op.output(row, head), op.half, at);
     }
   });
 }
@@ -120,8 +120,7 @@ template <int N>
 __device__ __forceinline__ Pairs<N> load_dy(const QkRopeBackward& op, int64_t row, int64_t head,
                                             int64_t at) {
   const QkRope& rope = op.forward;
-  return rotate(load_pairs<N>(op.gradient(row, head), rope.half, at), rope, -rope.direction, row,
-                at);
+  return rotate(load_pairs<N>(op.gradient(row, head), rope.half, at), rope, kRotateBack, row, at);
 }
 
 template <int N>

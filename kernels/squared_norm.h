@@ -10,14 +10,12 @@ struct NormTotals {
   double non_finite;  ///< not 0 after a NaN, an infinity, or a square too large for fp32
 };
 
-/// Adds the squares of `data` to `totals`. The same input always gives the same bits.
+/// Adds the squares of `data` to `totals`, for SumChunks on a CPU. The same input always gives the
+/// same bits.
 struct SquaredNorm {
-  static constexpr std::int64_t kScratch = 1024;
-
   const float* data;
   std::int64_t count;
-  NormTotals* totals;  ///< in the device's memory
-  double* scratch;     ///< kScratch values; CUDA only
+  NormTotals* totals;
 };
 
 /// Adds partial sums of squares, such as SumChunks leaves, to `totals`, and sets them to zero.
@@ -30,6 +28,5 @@ struct TotalSquares {
 void run_cpu(const TotalSquares& op);
 void run_cuda(const TotalSquares& op, void* stream);
 void run_cpu(const SquaredNorm& op);
-void run_cuda(const SquaredNorm& op, void* stream);
 
 }  // namespace shardvox::kernels

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "engine/nn/ops.h"
+#include "engine/nn/linear.h"
 #include "lora/spec.h"
 
 namespace shardvox::lora {

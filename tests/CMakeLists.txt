@@ -97,10 +97,6 @@ add_executable(shardvox-probe support/probe.cpp)
 target_link_libraries(shardvox-probe PRIVATE shardvox::workflows)
 shardvox_use_torch_header(shardvox-probe)
 
-add_executable(shardvox-released-program release/version_1/program/main.cpp)
-target_link_libraries(shardvox-released-program PRIVATE shardvox::engine shardvox::lora)
-shardvox_use_torch_header(shardvox-released-program)
-
 # Other builds compile its entry points too, so that they are checked with the rest.
 if(CMAKE_BUILD_TYPE STREQUAL "Fuzz")
   add_executable(shardvox-fuzz fuzz/main.cpp fuzz/targets.cpp fuzz/weight_targets.cpp)

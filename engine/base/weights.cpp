@@ -27,23 +27,6 @@ Weight random_from_bits(Shape&& shape, std::uint64_t key, Draw draw) {
   return {.shape = std::move(shape), .origin = "random", .read = read, .is_random = true};
 }
 
-template <class AnyFile>
-Weight stored_weight(std::shared_ptr<const AnyFile> file, int64_t offset, Shape shape,
-                     kernels::DType type) {
-  Weight weight{std::move(shape), file->path(), {}, type};
-  weight.read = [file = std::move(file), offset, type](int64_t first, std::span<float> to) {
-    const int64_t start = offset + first * size_of(type);
-    if (type == kernels::DType::f32) return file->read_at(start, std::as_writable_bytes(to));
-    std::array<std::uint16_t, 32768> narrow;  // it stays in the cache between the two passes
-    for (int64_t at = 0; at < std::ssize(to); at += std::ssize(narrow)) {
-      const auto some = std::span(narrow).first(std::min(std::ssize(narrow), std::ssize(to) - at));
-      file->read_at(start + 2 * at, std::as_writable_bytes(some));
-      kernels::run(kernels::Pack{{some.data(), type}, {&to[at]}, std::ssize(some)});
-    }
-  };
-  return weight;
-}
-
 }  // namespace
 
 int64_t element_count(const Shape& shape) {
@@ -88,14 +71,20 @@ Weight memory_weight(Shape shape, std::vector<float> values) {
           }};
 }
 
-Weight file_weight(std::shared_ptr<const File> file, int64_t offset, Shape shape,
-                   kernels::DType type) {
-  return stored_weight(std::move(file), offset, std::move(shape), type);
-}
-
 Weight file_weight(std::shared_ptr<const PooledFile> file, int64_t offset, Shape shape,
                    kernels::DType type) {
-  return stored_weight(std::move(file), offset, std::move(shape), type);
+  Weight weight{std::move(shape), file->path(), {}, type};
+  weight.read = [file = std::move(file), offset, type](int64_t first, std::span<float> to) {
+    const int64_t start = offset + first * size_of(type);
+    if (type == kernels::DType::f32) return file->read_at(start, std::as_writable_bytes(to));
+    std::array<std::uint16_t, 32768> narrow;  // it stays in the cache between the two passes
+    for (int64_t at = 0; at < std::ssize(to); at += std::ssize(narrow)) {
+      const auto some = std::span(narrow).first(std::min(std::ssize(narrow), std::ssize(to) - at));
+      file->read_at(start + 2 * at, std::as_writable_bytes(some));
+      kernels::run(kernels::Pack{{some.data(), type}, {&to[at]}, std::ssize(some)});
+    }
+  };
+  return weight;
 }
 
 Weight slice_rows(const Weight& whole, int64_t first, int64_t count) {

@@ -43,8 +43,6 @@ using Weights = std::map<std::string, Weight>;
 Weight constant_weight(Shape shape, float value);
 Weight memory_weight(Shape shape, std::vector<float> values);
 /// Row-major elements of `type` from `offset` on.
-Weight file_weight(std::shared_ptr<const File> file, int64_t offset, Shape shape,
-                   kernels::DType type);
 Weight file_weight(std::shared_ptr<const PooledFile> file, int64_t offset, Shape shape,
                    kernels::DType type);
 

@@ -27,11 +27,4 @@ void Dropout::apply(const at::Tensor& x) {
   kernels::run(op_on(dense), device::stream_of(x));
 }
 
-at::Tensor dropout(const at::Tensor& x, const at::Tensor& row_keys, std::uint64_t key,
-                   double rate) {
-  Dropout one{row_keys, {key}, rate};
-  one.apply(x);
-  return one.copies.squeeze_(0);
-}
-
 }  // namespace shardvox::nn

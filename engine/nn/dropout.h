@@ -32,7 +32,4 @@ inline kernels::MultiDropout dropout_op(std::optional<Dropout>& dropout, const a
   return dropout ? dropout->op_on(x) : kernels::MultiDropout{};
 }
 
-/// x under one mask, which makes it its own backward pass.
-at::Tensor dropout(const at::Tensor& x, const at::Tensor& row_keys, std::uint64_t key, double rate);
-
 }  // namespace shardvox::nn

@@ -2,8 +2,6 @@
 #pragma once
 
 #include "engine/nn/linear.h"
-#include "engine/nn/norm.h"
-#include "engine/nn/rotary.h"
 
 namespace shardvox::nn {
 

@@ -84,17 +84,6 @@ struct QkvCall {
   }
 };
 
-at::Tensor rotate(const at::Tensor& tensor, const at::Tensor& cos, const at::Tensor& sin,
-                  float direction) {
-  const at::Tensor x =
-      tensor.stride(2) == 1 && tensor.stride(1) == tensor.size(2) ? tensor : tensor.contiguous();
-  at::Tensor y = at::empty(x.sizes(), x.options());
-  kernels::run(kernels::Rope{device::buffer(x), x.stride(0), device::buffer(y), device::floats(cos),
-                             device::floats(sin), x.size(0), x.size(1), x.size(2) / 2, direction},
-               device::stream_of(x));
-  return y;
-}
-
 }  // namespace
 
 Tensors QkvHeads::operator()(const at::Tensor& qkv, const at::Tensor& cos,
@@ -109,14 +98,6 @@ Tensors QkvHeads::operator()(const at::Tensor& qkv, const at::Tensor& cos,
     };
     return std::pair{call->forward(qkv.detach().contiguous()), backward};
   });
-}
-
-at::Tensor rope(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin) {
-  const Backward backward = [=](const Tensors& dy) -> Tensors {
-    return {rotate(dy[0], cos, sin, -1)};
-  };
-  return differentiable({x},
-                        [&] { return std::pair{Tensors{rotate(x, cos, sin, 1)}, backward}; })[0];
 }
 
 }  // namespace shardvox::nn

@@ -19,7 +19,4 @@ struct QkvHeads {
   Tensors operator()(const at::Tensor& qkv, const at::Tensor& cos, const at::Tensor& sin) const;
 };
 
-/// The rotation alone, on [rows, heads, head size].
-at::Tensor rope(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin);
-
 }  // namespace shardvox::nn

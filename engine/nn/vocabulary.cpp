@@ -252,14 +252,4 @@ at::Tensor Vocabulary::label_losses(const Tensors& chain) {
   return chain.at(kLogSum) - chain.at(kTargetLogit);
 }
 
-void Vocabulary::embed(const at::Tensor& x, const Tokens& tokens) const {
-  for (const Parameter* slice : slices_) embed_slice(x, *slice, tokens);
-}
-
-at::Tensor Vocabulary::logits(const at::Tensor& hidden) const {
-  Tensors chain{hidden};
-  for (const Parameter* slice : slices_) chain = add_logits(std::move(chain), *slice, size_);
-  return chain.back();
-}
-
 }  // namespace shardvox::nn

@@ -36,10 +36,6 @@ class Vocabulary {
 
   static at::Tensor label_losses(const Tensors& chain);
 
-  // With every slice gathered.
-  void embed(const at::Tensor& x, const Tokens& tokens) const;
-  at::Tensor logits(const at::Tensor& hidden) const;
-
  private:
   int64_t size_;
   std::vector<Parameter*> slices_;

@@ -145,8 +145,6 @@ Footprint::Footprint(const nn::Model& model, const Partition& partition, int64_t
     per_step += partition.traffic_to_replicate(index);
     per_step += partition.traffic_to_publish(index);
   }
-  sent_per_round = per_round.bytes();
-  sent_per_step = per_step.bytes();
   buffers = pooled + reduction_bytes(partition, largest) + optimizer_window_bytes(partition);
 }
 

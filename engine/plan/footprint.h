@@ -20,7 +20,7 @@ struct Footprint {
 
   /// For a step of this many rounds of micro-batches.
   int64_t sent(int64_t rounds) const {
-    return sent_per_step + (unit_major ? 1 : rounds) * sent_per_round;
+    return per_step.bytes() + (unit_major ? 1 : rounds) * per_round.bytes();
   }
   /// The part of that which leaves its host.
   int64_t sent_between_hosts(int64_t rounds) const {
@@ -39,11 +39,9 @@ struct Footprint {
   /// What an Inference takes in their place, if it gathers for each pass and if it gathers once.
   int64_t inference_buffers = 0;
   int64_t gathered_inference_buffers = 0;
-  int64_t sent_per_round = 0;
-  int64_t sent_per_step = 0;
   bool unit_major;
-  Traffic per_round;  ///< those two, by where they go
-  Traffic per_step;
+  Traffic per_round;  ///< sent in each walk of the schedule
+  Traffic per_step;   ///< sent once, with the update
 };
 
 /// An allowance for what CUDA's context and NCCL's buffers take on a GPU; 0 on a CPU.

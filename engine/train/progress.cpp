@@ -65,10 +65,6 @@ Json stored_shapes(const nn::Model& model) {
   return shapes;
 }
 
-Weights stored_pieces(const zero::State& state) {
-  return stored_pieces(state.saved_pieces());
-}
-
 Weights stored_pieces(const std::vector<zero::SavedPiece>& saved) {
   Weights pieces;
   for (const zero::SavedPiece& piece : saved) {

@@ -32,7 +32,6 @@ void restore_weights(nn::Model& model, const checkpoint::Checkpoint& from, const
 
 /// The shapes of the tensors that a checkpoint holds, and this rank's pieces of them.
 Json stored_shapes(const nn::Model& model);
-Weights stored_pieces(const zero::State& state);
 Weights stored_pieces(const std::vector<zero::SavedPiece>& saved);
 
 }  // namespace shardvox::train

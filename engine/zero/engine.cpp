@@ -243,19 +243,6 @@ Totals Engine::evaluate(const Rounds& rounds) {
   return totals();
 }
 
-void Engine::with_all_parameters(const std::function<void()>& body) {
-  const c10::NoGradGuard no_graph;
-  const std::size_t blocks = context_.blocks.size();
-  for (std::size_t block = 0; block < blocks; ++block) state_.parameters.fetch(block);
-  for (std::size_t block = 0; block < blocks; ++block) state_.parameters.acquire(block);
-  drain();
-  body();
-  for (std::size_t block = 0; block < blocks; ++block) state_.parameters.release(block);
-  drain();
-  context_.pool.clear();  // or it would keep a whole model's worth of buffers
-  context_.runtime.job.barrier();
-}
-
 std::string Engine::find_non_finite(const Rounds& rounds, double loss_scale) {
   comm::Job& job = context_.runtime.job;
   // The earliest place in the schedule that has such a value, and its description.

@@ -52,10 +52,6 @@ class Engine {
   std::vector<nn::Activations> forward(nn::UnitRange units, const Rounds& rounds,
                                        std::vector<nn::Activations> inputs = {});
 
-  /// Calls `body` with every parameter gathered. No collective runs meanwhile, so ranks may do
-  /// different amounts of work.
-  void with_all_parameters(const std::function<void()>& body);
-
   /// Runs a step's rounds again, and says where on any rank a value first stops being finite.
   std::string find_non_finite(const Rounds& rounds, double loss_scale);
 

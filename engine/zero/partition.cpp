@@ -21,10 +21,6 @@ at::ScalarType type_of(Precision precision) {
 }
 
 Partition::Partition(const nn::Model& model, const Config& settings, bool on_gpu, int own_rank,
-                     int ranks)
-    : Partition(model, settings, on_gpu, own_rank, comm::Placement{.ranks = ranks}) {}
-
-Partition::Partition(const nn::Model& model, const Config& settings, bool on_gpu, int own_rank,
                      const comm::Placement& where)
     : config(checked(settings, where)),
       cuda(on_gpu),

@@ -31,8 +31,6 @@ struct Traffic {
 /// Ranks form groups of shard_ranks. A group holds each block once, in shards, and the ranks that
 /// hold the same shard in different groups are its replicas.
 struct Partition {
-  /// For ranks on one host.
-  Partition(const nn::Model& model, const Config& settings, bool on_gpu, int own_rank, int ranks);
   Partition(const nn::Model& model, const Config& settings, bool on_gpu, int own_rank,
             const comm::Placement& where);
 

@@ -45,7 +45,6 @@ void run_cpu(const QkRopeBackward& op) { run_cuda(op, nullptr); }
 void run_cpu(const Quantise& op) { run_cuda(op, nullptr); }
 void run_cpu(const SoftmaxSlice& op) { run_cuda(op, nullptr); }
 void run_cpu(const SoftmaxSliceBackward& op) { run_cuda(op, nullptr); }
-void run_cpu(const SquaredNorm& op) { run_cuda(op, nullptr); }
 void run_cpu(const SumChunks& op) { run_cuda(op, nullptr); }
 void run_cpu(const SumRows& op) { run_cuda(op, nullptr); }
 void run_cpu(const SwiGlu& op) { run_cuda(op, nullptr); }

@@ -158,10 +158,6 @@ Accesses of(const SoftmaxSliceBackward& op) {
           in(op.dlog_sum, op.rows), in(op.dpicked, op.rows), out(op.dlogits, all)};
 }
 
-Accesses of(const SquaredNorm& op) {
-  return {in(op.data, op.count), out(op.scratch, SquaredNorm::kScratch)};
-}
-
 Accesses of(const SumChunks& op) {
   Accesses all{out(op.sum, op.count), out(op.squares, SumChunks::kPartialSums)};
   for (int rank = 0; rank < op.ranks; ++rank) all.push_back(in(op.chunk(rank), op.count));
@@ -211,7 +207,6 @@ AccessReader access_reader(std::string_view kernel) {
       {"Quantise", read_op<Quantise>},
       {"SoftmaxSlice", read_op<SoftmaxSlice>},
       {"SoftmaxSliceBackward", read_op<SoftmaxSliceBackward>},
-      {"SquaredNorm", read_op<SquaredNorm>},
       {"SumChunks", read_op<SumChunks>},
       {"SumRows", read_op<SumRows>},
       {"SwiGlu", read_op<SwiGlu>},

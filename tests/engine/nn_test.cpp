@@ -1,8 +1,11 @@
 // Each fused op, forward and backward, against plain ATen in fp64.
 #include <c10/core/GradMode.h>
+#include "engine/nn/norm.h"
 #include "engine/nn/ops.h"
+#include "engine/nn/rotary.h"
 #include "engine/nn/vocabulary.h"
 #include "kernels/random.h"
+#include "tests/support/dropout_mask.h"
 #include "tests/support/op_comparison.h"
 
 namespace shardvox::tests {
@@ -226,27 +229,6 @@ TEST_P(Ops, SwiGluAlsoWhereTheGateSaturates) {
   }
 }
 
-TEST_P(Ops, RopeOnSomeHeadsOfAWiderTensor) {
-  for (const at::ScalarType type : float_types()) {
-    for (const int64_t half : {3, 16}) {
-      nn::Model model(0);
-      const at::Tensor angles = random({11, half});
-      compare(
-          model, {random({11, 5, 2 * half}, type)},
-          [&](const Tensors& x) {
-            return nn::rope(x[0].narrow(1, 1, 3), angles.cos(), angles.sin());
-          },
-          [&](const Tensors& x) {
-            const Tensors parts = x[0].narrow(1, 1, 3).chunk(2, 2);
-            const at::Tensor turn = angles.to(at::kDouble).unsqueeze(1);
-            return at::cat({parts[0] * turn.cos() - parts[1] * turn.sin(),
-                            parts[1] * turn.cos() + parts[0] * turn.sin()},
-                           2);
-          });
-    }
-  }
-}
-
 TEST_P(Ops, LayersTakeEmptySingleAndUnalignedInputAndPassOnWhatIsNotFinite) {
   for (const auto& [rows, width, offset] :
        {std::array<int64_t, 3>{0, 16, 0}, {1, 2, 0}, {1, 16, 1}, {3, 48, 3}, {3, 48, 0}}) {
@@ -256,11 +238,16 @@ TEST_P(Ops, LayersTakeEmptySingleAndUnalignedInputAndPassOnWhatIsNotFinite) {
     const nn::Parameter& weight = model.add_parameter("weight", constant_weight({width}, 0));
     nn::Vocabulary(model, "table", 24 + offset, width, 1)
         .add_loss(model, [&](const nn::Batch&) -> const at::Tensor& { return targets; });
+    const auto rotate = [&, skip = offset](const at::Tensor& head) {
+      const at::Tensor qkv = head.repeat({1, 3});
+      const at::Tensor unaligned =
+          at::constant_pad_nd(qkv.flatten(), {skip, 0}).slice(0, skip).view(qkv.sizes());
+      return nn::QkvHeads{1, 1, head.size(1)}(unaligned, angles.cos(), angles.sin())[0];
+    };
     const auto fused = [&](const Tensors& x) {
       Tensors state{x[0]};
       for (const nn::Unit& unit : model.units()) state = unit.forward(state, NoBatch());
-      const at::Tensor turned = nn::rope(x[0].unsqueeze(1), angles.cos(), angles.sin()).squeeze(1);
-      return at::cat({nn::rms_norm(x[0], weight, 0.01).y.value.flatten(), turned.flatten(),
+      return at::cat({nn::rms_norm(x[0], weight, 0.01).y.value.flatten(), rotate(x[0]).flatten(),
                       nn::swiglu(x[1]).value.flatten(), state[0].view(1)});
     };
     const auto plain = [&](const Tensors& x) {
@@ -320,10 +307,10 @@ TEST_P(Ops, TheSlicedLossIsCrossEntropyOverATiedTable) {
 
 TEST_P(Ops, DropoutDependsOnKeysAloneAndKeepsTheMean) {
   const at::Tensor keys = at::arange(301, at::dtype(at::kLong).device(device()));
-  const at::Tensor mask = nn::dropout(at::ones({301, 203}, device()), keys, 9, 0.2);
+  const at::Tensor mask = dropout_mask(203, keys, 9, 0.2);
   EXPECT_NEAR(mask.mean().item<double>(), 1, 0.01);
   EXPECT_NEAR((mask == 0).to(at::kFloat).mean().item<double>(), 0.2, 0.01);
-  const at::Tensor other = nn::dropout(at::ones({301, 203}, device()), keys, 10, 0.2);
+  const at::Tensor other = dropout_mask(203, keys, 10, 0.2);
   EXPECT_NEAR((mask * other).mean().item<double>(), 1, 0.02);
   for (int64_t column = 0; column < 203; ++column) {  // the definition, which every device follows
     const bool kept = kernels::draw32(kernels::combine(77, 9), column) >> 8U >=

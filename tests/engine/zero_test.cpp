@@ -161,8 +161,13 @@ TEST_P(Stage, RanksMayInferWithDifferentUnitsAndDifferentlyOften) {
   const Rows rows(rows_of_step(2));
   const int rank = runtime().job.rank();
   const nn::UnitRange units{0, model.units().size() - 1 - rank % 2};
+  zero::Rounds rounds;
+  rounds.push_back(std::make_unique<Rows>(rows));
   at::Tensor expected;
-  engine.with_all_parameters([&] { expected = model.forward(units, {}, rows).chain[0].cpu(); });
+  for (const std::size_t end : {model.units().size() - 1, model.units().size() - 2}) {
+    const at::Tensor output = engine.forward({0, end}, rounds)[0].chain[0];
+    if (end == units.end) expected = output.cpu();
+  }
   for (const bool gather_once : {false, true}) {
     zero::Inference inference(engine, gather_once);
     const int64_t sent_before = engine.bytes_sent();

@@ -1,11 +1,9 @@
 // The kernels of the update and the reduction, against ATen in fp64.
 #include <cmath>
 
-#include "engine/nn/ops.h"
+#include "engine/device/device.h"
 #include "kernels/adamw.h"
-#include "kernels/dropout.h"
 #include "kernels/pack.h"
-#include "kernels/rms_norm.h"
 #include "kernels/sum_chunks.h"
 #include "kernels/sum_rows.h"
 #include "tests/support/tensors.h"
@@ -35,10 +33,17 @@ class Kernels : public OnEveryDevice {
 
   static at::Tensor norm_of(const at::Tensor& gradient) {
     at::Tensor totals = at::zeros({2}, gradient.options().dtype(at::kDouble));
-    const at::Tensor scratch = at::empty({kernels::SquaredNorm::kScratch}, totals.options());
-    kernels::run(kernels::SquaredNorm{gradient.data_ptr<float>(), gradient.numel(),
-                                      static_cast<kernels::NormTotals*>(totals.data_ptr()),
-                                      scratch.data_ptr<double>()},
+    const at::Tensor parts = at::zeros({kernels::SumChunks::kPartialSums}, totals.options());
+    kernels::run(kernels::SumChunks{.own = buffer(gradient),
+                                    .rank = 0,
+                                    .ranks = 1,
+                                    .sum = gradient.data_ptr<float>(),
+                                    .count = gradient.numel(),
+                                    .accumulate = false,
+                                    .squares = parts.data_ptr<double>()},
+                 stream_of(gradient));
+    kernels::run(kernels::TotalSquares{parts.data_ptr<double>(), parts.numel(),
+                                       static_cast<kernels::NormTotals*>(totals.data_ptr())},
                  stream_of(gradient));
     return totals;
   }
@@ -154,40 +159,6 @@ TEST_P(Kernels, RowsOfSomeColumnsAreSummedInFp32) {
       }
     }
   }
-}
-
-TEST_P(Kernels, PlainRmsNormAndDropoutRunAsCasesOfTheFusedOps) {
-  constexpr int64_t kRows = 5;
-  constexpr int64_t kWidth = 9;
-  const at::Tensor x = random({kRows, kWidth});
-  const at::Tensor weight = random({kWidth});
-  const at::Tensor y = at::empty_like(x);
-  const at::Tensor inverse_rms = random({kRows});
-  kernels::run(kernels::RmsNorm{buffer(x), buffer(weight), buffer(y), device::floats(inverse_rms),
-                                kRows, kWidth, 0.01F},
-               stream_of(x));
-  EXPECT_TRUE(close(y, at::rms_norm(x, {kWidth}, weight, 0.01), precision_of(at::kFloat)));
-
-  const at::Tensor dy = random({kRows, kWidth});
-  const at::Tensor bypass = random({kRows, kWidth});
-  const at::Tensor dweight = at::zeros_like(weight);
-  const at::Tensor scratch = random({kernels::RmsNormBackward::kParts, kWidth});
-  kernels::run(
-      kernels::RmsNormBackward{buffer(x), buffer(weight), device::floats(inverse_rms), buffer(dy),
-                               buffer(bypass), buffer(y), device::floats(dweight),
-                               device::floats(scratch), kRows, kWidth},
-      stream_of(x));
-  const at::Tensor inverse = inverse_rms.unsqueeze(1);
-  const at::Tensor normed = x * inverse;
-  const at::Tensor g = dy * weight;
-  EXPECT_TRUE(close(y, (g - normed * (g * normed).mean(1, true)) * inverse + bypass,
-                    precision_of(at::kFloat)));
-  EXPECT_TRUE(close(dweight, (dy * normed).sum(0), precision_of(at::kFloat)));
-
-  const at::Tensor row_keys = at::arange(kRows, x.options().dtype(at::kLong));
-  const auto* keys = static_cast<const std::uint64_t*>(row_keys.const_data_ptr());
-  kernels::run(kernels::Dropout{buffer(x), buffer(y), keys, 7, kRows, kWidth, 0.5F}, stream_of(x));
-  EXPECT_TRUE(at::equal(y, nn::dropout(x, row_keys, 7, 0.5)));
 }
 
 TEST_P(Kernels, TheNormIsAccurateAndFlagsAnyNonFiniteElement) {

@@ -3,7 +3,9 @@
 #include <c10/core/GradMode.h>
 
 #include "engine/base/hash.h"
+#include "engine/nn/norm.h"
 #include "engine/nn/ops.h"
+#include "tests/support/dropout_mask.h"
 #include "tests/support/op_comparison.h"
 
 namespace shardvox::tests {
@@ -24,8 +26,7 @@ TEST_P(Adapters, JoinedLinearLayersWithBiasResidualAndAdapters) {
           [&](const Tensors& x) { return linear(x[0], keys, x[1]); },
           [&](const Tensors& x) {  // x, the residual, three weights, a bias, two As and two Bs
             const auto adapter = [&](const char* name, const at::Tensor& a, const at::Tensor& b) {
-              const at::Tensor mask =
-                  nn::dropout(at::ones({23, 19}, device()), keys, hash(name), rate);
+              const at::Tensor mask = dropout_mask(19, keys, hash(name), rate);
               return 1.5 * at::linear(at::linear(x[0] * mask, a), b);
             };
             return x[1] + at::cat({at::linear(x[0], x[2], x[5]) + adapter("m.q", x[6], x[8]),
@@ -59,8 +60,7 @@ TEST_P(Adapters, AdaptersOfOneShapeShareProductsAndKeepTheirOwnMasksAndScales) {
             Tensors outputs;
             for (std::size_t i = 0; i < count; ++i) {
               const std::string& name = parts[i].name;
-              const at::Tensor mask =
-                  nn::dropout(at::ones(x[0].sizes(), device()), keys, hash(name), spec.dropout);
+              const at::Tensor mask = dropout_mask(x[0].size(1), keys, hash(name), spec.dropout);
               const at::Tensor low = at::linear(x[0] * mask, x[1 + 2 * count + i]);
               outputs.push_back(at::linear(x[0], x[1 + i], x[1 + count + i]) +
                                 spec.scale_of(name) * at::linear(low, x[1 + 3 * count + i]));
@@ -98,8 +98,7 @@ TEST_P(Adapters, TheNormAndSwiGluApplyTheDropoutOfTheLayersAfterThem) {
           },
           [&](const Tensors& x) {  // x, the norm's, three weights, two As and Bs, an A and a B
             const auto layer = [&](const at::Tensor& input, const char* name, int w, int a, int b) {
-              const at::Tensor mask =
-                  nn::dropout(at::ones(input.sizes(), device()), keys, hash(name), kRate);
+              const at::Tensor mask = dropout_mask(input.size(1), keys, hash(name), kRate);
               return at::linear(input, x[w]) + at::linear(at::linear(input * mask, x[a]), x[b]);
             };
             const at::Tensor normed = x[0] * (x[0].square().mean(1, true) + 0.01).rsqrt() * x[1];

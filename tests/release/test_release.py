@@ -47,19 +47,6 @@ def test_a_pretrained_familys_run_resumes_and_its_models_open(stored: Path, fami
     assert run.losses == near(expected["losses"][3:])
 
 
-def test_a_program_against_the_released_headers_resumes_with_the_same_records(stored: Path) -> None:
-    expected = json.loads((stored / "program/expected.json").read_text())
-    run = Run(stored / "program/run")
-    settings = [f"output_dir={run.folder}", "train.max_steps=6", "checkpoint.final=best"]
-    run_quietly([*mpirun(3, TIMEOUT), "shardvox-released-program", *settings])
-    assert run.losses == near(expected["losses"][3:])
-    assert run.column("audio_seconds") == [1.5] * 3
-    assert set(expected["step_fields"]) <= set(run.steps[-1])
-    assert set(expected["validation_fields"]) <= set(run.validations[-1])
-    assert set(expected["summary_fields"]) <= set(run.summary)
-    assert run.summary["final_steps"] == expected["final_steps"]
-
-
 @pytest.mark.parametrize(
     ("setting", "saying"),
     [
