@@ -10,12 +10,9 @@ if(PyArrow_FOUND)
 endif()
 install(TARGETS shardvox_kernels shardvox_base shardvox_nn shardvox_engine shardvox_lora
   EXPORT shardvoxTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/shardvox)
-# An installed header can never change, so each is chosen by name.
-file(STRINGS cmake/installed_headers.txt headers REGEX "^[^#]")
-foreach(header IN LISTS headers)
-  cmake_path(GET header PARENT_PATH folder)
-  install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/shardvox/${folder})
-endforeach()
+install(CODE "set(source_dir [[${PROJECT_SOURCE_DIR}]])")
+install(CODE "set(include_dir [[${CMAKE_INSTALL_INCLUDEDIR}/shardvox]])")
+install(SCRIPT cmake/InstallHeaders.cmake)
 install(DIRECTORY configs docs examples DESTINATION ${CMAKE_INSTALL_DATADIR}/shardvox)
 install(FILES CHANGELOG.md LICENSE README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/shardvox)
 

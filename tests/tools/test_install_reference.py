@@ -1,5 +1,6 @@
 """The installed program and package, away from the checkout."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -14,8 +15,12 @@ from tools.harness.runs import ROOT, mpirun, run_quietly
 
 pytestmark = pytest.mark.reference
 
+# The SHA-256 of examples/regression/main.cpp at 394f51f. Users' programs began as copies of it, so
+# keep that text building here if the example ever changes.
+RELEASED_EXAMPLE = "6d38b977ddfce203ed3dc2ede4a95471722a55c7c8e7c3479f68e657002635bb"
 
-def test_the_archive_trains_and_the_example_builds_against_it(toy: Path, tmp_path: Path) -> None:
+
+def test_the_archive_trains_and_the_released_example_builds_against_it(toy: Path, tmp_path: Path) -> None:
     build = Path(shutil.which("shardvox")).parents[1]
     run_quietly(["cpack", "--config", str(build / "CPackConfig.cmake"), "-B", str(tmp_path)])
     with tarfile.open(next(tmp_path.glob("shardvox-*.tar.gz"))) as tar:
@@ -31,13 +36,18 @@ def test_the_archive_trains_and_the_example_builds_against_it(toy: Path, tmp_pat
     assert shardvox("transcribe", run.final, toy / "audio/00000.wav", env=env).stdout
 
     installed = prefix / "include/shardvox"
-    released = (ROOT / "tests/release/version_1/headers.txt").read_text().split()
-    assert [name for name in released if not (installed / name).exists()] == []
-    for header in installed.rglob("*.h"):
-        for name in re.findall(r'^#include "(.+)"', header.read_text(), re.M):
-            assert (installed / name).exists(), f"{header.name} needs {name}"
+    listed = (ROOT / "cmake/installed_headers.txt").read_text()
+    offered = set(re.findall(r"^[^#\s]+$", listed, re.M))
+    headers = {str(file.relative_to(installed)): file for file in installed.rglob("*.h")}
+    included = {
+        name
+        for file in headers.values()
+        for name in re.findall(r'^#include "(.+)"', file.read_text(), re.M)
+    }
+    assert set(headers) == offered | included
 
     example, out = prefix / "share/shardvox/examples/regression", tmp_path / "example"
+    assert hashlib.sha256((example / "main.cpp").read_bytes()).hexdigest() == RELEASED_EXAMPLE
     run_quietly(
         ["cmake", "-S", str(example), "-B", str(out), "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}"]
     )
