@@ -26,7 +26,7 @@ target_precompile_headers(shardvox_nn PRIVATE nn/precompiled.h)
 
 shardvox_library(engine
   SOURCES checkpoint/checkpoint.cpp checkpoint/mirror.cpp checkpoint/ranking.cpp
-          checkpoint/set_aside.cpp checkpoint/store.cpp
+          checkpoint/set_aside.cpp checkpoint/store.cpp checkpoint/upgrade.cpp
           comm/cores.cpp comm/health.cpp comm/job.cpp comm/lone.cpp comm/measure_rates.cpp
           comm/mpi.cpp comm/placement.cpp comm/rates.cpp comm/runtime.cpp comm/signals.cpp
           comm/staged.cpp comm/watchdog.cpp

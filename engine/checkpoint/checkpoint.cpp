@@ -6,6 +6,7 @@
 
 #include "engine/base/hash.h"
 #include "engine/base/safetensors.h"
+#include "engine/checkpoint/upgrade.h"
 
 namespace shardvox::checkpoint {
 namespace {
@@ -47,6 +48,11 @@ Checksums read_checksums(const fs::path& folder) {
     throw InputError("{} is incomplete", (folder / kChecksumFile).string());
   }
   return checksums;
+}
+
+JsonObject read_index(const fs::path& folder) {
+  const JsonObject stored = JsonObject::read(folder / kIndexFile);
+  return {upgrade_index(stored.json()), stored.where()};
 }
 
 Weight join(const std::string& name, Shape shape, std::map<int64_t, Weight> pieces,
@@ -174,8 +180,7 @@ std::string find_damage(const fs::path& folder, int part, int parts) {
   }
 }
 
-Checkpoint::Checkpoint(fs::path folder)
-    : folder_(std::move(folder)), index_(JsonObject::read(folder_ / kIndexFile)) {
+Checkpoint::Checkpoint(fs::path folder) : folder_(std::move(folder)), index_(read_index(folder_)) {
   if (index_.size("format_version") > kFormatVersion)
     index_.refuse("format_version", "a newer Shardvox wrote it, so upgrade");
 }

@@ -58,7 +58,7 @@ std::string find_damage(const fs::path& folder, int part, int parts);
 
 class Checkpoint {
  public:
-  /// Reads the index alone, and refuses a later format.
+  /// Reads the index alone. It upgrades an earlier release's, and refuses a later format.
   explicit Checkpoint(fs::path folder);
 
   const fs::path& folder() const { return folder_; }

@@ -15,8 +15,8 @@ void to_json(Json& json, const Score& score) {
 
 void from_json(const Json& json, Score& score) {
   score = {json.at("set"), json.at("examples"), {}, json.at("data")};
-  score.maximised = json.value("maximised", score.maximised);
-  score.method = json.value("method", "");
+  score.maximised = json.at("maximised").get<std::set<std::string>>();
+  score.method = json.at("method");
   for (const auto& item : json.at("values").items()) {
     if (item.value().is_number()) score.values[item.key()] = item.value();  // NaN is stored as null
   }

@@ -14,7 +14,7 @@ struct Score {
   std::string data;           ///< a fingerprint of the set
   std::string examples_text;  ///< Markdown for TensorBoard, which is not stored
   /// The metrics in `values` that are better high. The others are better low.
-  std::set<std::string> maximised{"accuracy"};
+  std::set<std::string> maximised;
   std::string method;  ///< a fingerprint of the settings that decide how the set is scored
 };
 

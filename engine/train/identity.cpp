@@ -21,23 +21,6 @@ bool is_less_patient(const Json& before, const Json& now) {
   return now > 0 && (before == 0 || now < before);
 }
 
-constexpr std::string_view kFrozenLabel = "the frozen weights of the ";
-
-Invariant frozen_weights(const std::string& module, const std::string& checksum) {
-  const std::string label = std::string(kFrozenLabel) + module;
-  return {.id = "frozen_weights." + module, .label = label, .value = checksum, .former_id = label};
-}
-
-std::vector<Invariant> to_invariants(const Identity& identity) {
-  std::vector<Invariant> invariants;
-  for (const auto& [id, value] : identity) {
-    invariants.push_back(id.starts_with(kFrozenLabel)
-                             ? frozen_weights(id.substr(kFrozenLabel.size()), value)
-                             : Invariant{.id = id, .value = value});
-  }
-  return invariants;
-}
-
 }  // namespace
 
 std::vector<Invariant> gather_invariants(const Task& task, zero::Engine& engine, comm::Job& job) {
@@ -47,8 +30,11 @@ std::vector<Invariant> gather_invariants(const Task& task, zero::Engine& engine,
     for (const auto& [module, sum] : Json::parse(text).get<Checksums>()) sums[module] += sum;
   }
   std::vector<Invariant> invariants = task.invariants();
-  std::ranges::copy(to_invariants(task.identity()), std::back_inserter(invariants));
-  for (const auto& [module, sum] : sums) invariants.push_back(frozen_weights(module, to_hex(sum)));
+  for (const auto& [module, sum] : sums) {
+    invariants.push_back({.id = "frozen_weights." + module,
+                          .label = "the frozen weights of the " + module,
+                          .value = to_hex(sum)});
+  }
   return invariants;
 }
 
@@ -64,8 +50,7 @@ Identity to_identity(const std::vector<Invariant>& invariants) {
 std::vector<Change> changed_since(Identity stored, const std::vector<Invariant>& invariants) {
   std::vector<Change> changes;
   for (const Invariant& invariant : invariants) {
-    auto entry = stored.extract(invariant.id);
-    if (!entry) entry = stored.extract(invariant.former_id);
+    const auto entry = stored.extract(invariant.id);
     const std::string before = entry ? entry.mapped() : invariant.when_absent;
     if (before != invariant.value)
       changes.push_back({invariant.label.empty() ? invariant.id : invariant.label, invariant.effect,

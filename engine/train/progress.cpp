@@ -49,14 +49,6 @@ void restore_weights(nn::Model& model, const checkpoint::Checkpoint& from, const
   model.load(weights, nn::Parameter::Origin::loaded);
 }
 
-Progress stored_progress(const checkpoint::Checkpoint& from) {
-  Json fields = from.index().at("progress");
-  // Older releases moved the schedule on at every step, and did not record the method.
-  fields.emplace("scheduled_steps", fields.at("step"));
-  fields.emplace("best_method", "");
-  return JsonObject({{"progress", fields}}, from.index().where()).get<Progress>("progress");
-}
-
 Json stored_shapes(const nn::Model& model) {
   Json shapes = Json::object();
   for (const nn::Parameter& parameter : model.parameters()) {

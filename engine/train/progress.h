@@ -24,8 +24,6 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress, step, updates, scheduled_steps, ski
                                    position, scaler, best, best_basis, best_method,
                                    validations_since_best, owes_validation)
 
-Progress stored_progress(const checkpoint::Checkpoint& from);
-
 /// Makes the trainable parameters start from a checkpoint. Throws InputError if they are not the
 /// ones that it trained.
 void restore_weights(nn::Model& model, const checkpoint::Checkpoint& from, const Terms& terms = {});

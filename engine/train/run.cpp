@@ -86,7 +86,7 @@ void Run::restore() {
 
 void Run::resume(const checkpoint::Checkpoint& start) {
   const JsonObject& index = start.index();
-  progress_ = stored_progress(start);
+  progress_ = index.get<Progress>("progress");
   changes_ = index.get("changes", Json::array());
   Resumption from{progress_.position, index.at("settings"), index.get("task", Json()), changes_};
   const auto place_in_data = [&] {

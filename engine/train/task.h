@@ -54,10 +54,9 @@ struct Invariant {
   std::string value;
   /// Its value in a checkpoint that lacks it, such as a setting's default before that was added.
   std::string when_absent;
-  std::string former_id;  ///< what older checkpoints store it under, if that was not the id
   Effect effect = Effect::result;  ///< or `validation`, if it changes only scores
-  bool is_fixed =
-      false;  ///< the checkpoint would be wrong under another value, so none is admitted
+  /// The checkpoint would be wrong under another value, so none is admitted.
+  bool is_fixed = false;
 };
 
 /// What a task is told of the checkpoint that its run goes on from.
@@ -111,8 +110,6 @@ class Task {
   virtual Terms terms() const { return {}; }
 
   virtual std::vector<Invariant> invariants() const { return {}; }
-  /// A shorthand for invariants(): values by id, where the id is also the label.
-  virtual std::map<std::string, std::string> identity() const { return {}; }
 
   /// The steps from `position` to the end of the first `epochs` epochs.
   virtual int64_t steps_left(Position position, int64_t epochs) const = 0;

@@ -1,6 +1,7 @@
 // What a task tells the trainer: which way its metrics point, and what a resume must keep.
 #include <gmock/gmock.h>
 
+#include "engine/checkpoint/upgrade.h"
 #include "engine/train/identity.h"
 
 namespace shardvox::tests {
@@ -19,9 +20,9 @@ TEST(Metric, IsBetterHighOnlyIfItsTaskSaysSoAlsoOnceStored) {
 }
 
 TEST(Metric, AStoredScoreThatDoesNotSayMaximisesAccuracyAlone) {
-  const auto score =
-      Json::parse(R"({"set":"dev","examples":3,"data":"","values":{"accuracy":7,"wer":31}})")
-          .get<checkpoint::Score>();
+  const Json index = checkpoint::upgrade_index(Json::parse(
+      R"({"scores":[{"set":"dev","examples":3,"data":"","values":{"accuracy":7,"wer":31}}]})"));
+  const auto score = index.at("scores").at(0).get<checkpoint::Score>();
   EXPECT_EQ(checkpoint::Metric("accuracy").badness({score}), -7);
   EXPECT_EQ(checkpoint::Metric("wer").badness({score}), 31);
 }
@@ -41,12 +42,25 @@ TEST(Invariants, AreStoredByIdSoThatALabelMayChange) {
               ElementsAre("new"));
 }
 
-TEST(Invariants, AreFoundUnderTheirFormerIds) {
-  const train::Identity stored{{"a sentence", "1"}};
-  EXPECT_THAT(labels_changed(stored, {{.id = "a", .value = "1", .former_id = "a sentence"}}),
-              IsEmpty());
-  EXPECT_THAT(labels_changed(stored, {{.id = "a", .value = "2", .former_id = "a sentence"}}),
-              ElementsAre("a"));
+TEST(Upgrade, GivesTheFirstReleasesInvariantsTheirIds) {
+  const train::Identity stored{{"the training data (data.train)", "1"},
+                               {"the order of batches (seed, data.batch_size)", "2"},
+                               {"the frozen weights of the decoder", "3"},
+                               {"lora.alpha in the encoder", "4"},
+                               {"model.prompt", "5"},
+                               {"rows in the table", "6"}};
+  const train::Identity expected{
+      {"data.train", "1"},         {"data.order", "2"},   {"frozen_weights.decoder", "3"},
+      {"lora.alpha.encoder", "4"}, {"model.prompt", "5"}, {"rows in the table", "6"}};
+  EXPECT_EQ(checkpoint::upgrade_index({{"identity", stored}}).at("identity"), Json(expected));
+}
+
+TEST(Upgrade, LeavesACurrentOrDamagedIndexAsItIs) {
+  for (const char* text :
+       {"{}", R"({"identity":3,"progress":[1],"scores":["a"],"start_scores":null})",
+        R"({"progress":{"step":5,"scheduled_steps":3,"best_method":"a"}})",
+        R"({"scores":[{"maximised":[],"method":"a"}]})"})
+    EXPECT_EQ(checkpoint::upgrade_index(Json::parse(text)), Json::parse(text));
 }
 
 TEST(Invariants, ANewOneStopsAnOldRunOnlyAwayFromItsDefault) {

@@ -6,7 +6,6 @@
 #include "engine/checkpoint/checkpoint.h"
 #include "models/llm_asr/weights/saved_model.h"
 #include "workflows/setup/stored_run.h"
-#include "workflows/train/invariants.h"
 
 namespace shardvox::asr {
 namespace {
@@ -43,7 +42,7 @@ int64_t count_chosen(const data::Selection& selection) {
 }  // namespace
 
 RunData::RunData(const RunConfig& config, const SpeechLlm& llm, comm::Job& job)
-    : stored_index(json_of_run(config.train, checkpoint::kIndexFile, job)),
+    : stored_index(index_of_run(config.train, job)),
       stored_model(stored_index.empty() ? Json::object()
                                         : json_of_run(config.train, checkpoint::kModelFile, job)),
       skipped(config.data.read.max_bad_share),
@@ -112,7 +111,8 @@ void RunData::hold_out(const data::Selection& chosen) {
 }
 
 bool RunData::split_as_stored(const data::DataConfig& config) {
-  const std::string stored = stored_training_data(stored_index);
+  const std::string stored =
+      stored_index.value("identity", Json::object()).value(kTrainingDataId, "");
   if (config.valid_fraction == 0) return train.corpus.fingerprint() == stored;
   const data::Selection chosen = data::choose_held_out_by_row(train.corpus, config);
   data::Corpus rest = train.corpus;

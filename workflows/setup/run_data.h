@@ -6,13 +6,16 @@
 
 namespace shardvox::asr {
 
+/// The id of the invariant under which a checkpoint stores the training data's fingerprint.
+inline constexpr const char* kTrainingDataId = "data.train";
+
 /// The sets of a run. No validation set shares speech with what the model is or was trained on,
 /// unless it is listed as `overlapping`.
 struct RunData {
   /// All ranks must call.
   RunData(const RunConfig& config, const SpeechLlm& llm, comm::Job& job);
 
-  /// With this run's own speech.
+  /// The speech that the model has met, this run's included.
   data::SpeechRecord speech() const;
 
   /// The index and the model.json of the checkpoint that the run will resume from; empty if it is
@@ -29,9 +32,10 @@ struct RunData {
 
  private:
   void hold_out(const data::Selection& chosen);
-  /// Returns false, with nothing changed, unless that gives the stored run's training data.
+  /// Splits by row, as old releases did. Returns false, with nothing changed, unless that gives the
+  /// stored run's training data.
   bool split_as_stored(const data::DataConfig& config);
-  /// A model of such a release knows only how much it was trained on. If the split of that time
+  /// A model of an old release knows only how much it was trained on. If the split of that time
   /// leaves just that much of this corpus, the corpus is the same.
   void recognise_unrecorded_data(const data::DataConfig& config);
   void split_by_identity(const data::DataConfig& config);

@@ -8,6 +8,7 @@
 #include "engine/base/files/rclone.h"
 #include "engine/base/heartbeat.h"
 #include "engine/checkpoint/checkpoint.h"
+#include "engine/checkpoint/upgrade.h"
 
 namespace shardvox::asr {
 namespace {
@@ -26,7 +27,7 @@ std::string file_in_mirror(const std::string& mirror, const char* name) {
   return newest.empty() ? "" : rclone({"cat"}, {remote_child(mirror, newest / name)}).output;
 }
 
-/// Empty for none.
+/// The folder of the checkpoint to resume from; empty if this host has none.
 fs::path local_checkpoint(const train::Config& config) {
   const fs::path& named = config.checkpoint.resume_from;
   const std::vector<fs::path> folders = checkpoint::list(config.output_dir / "checkpoints");
@@ -63,6 +64,10 @@ Json json_of_run(const train::Config& config, const char* name, comm::Job& job) 
   const Json content =
       Json::parse(file_of_run(config, name, job), nullptr, /*allow_exceptions=*/false);
   return content.is_object() ? content : Json::object();
+}
+
+Json index_of_run(const train::Config& config, comm::Job& job) {
+  return checkpoint::upgrade_index(json_of_run(config, checkpoint::kIndexFile, job));
 }
 
 }  // namespace shardvox::asr

@@ -7,10 +7,13 @@
 
 namespace shardvox::asr {
 
-/// The content of one of its files; empty if it has none, or if the run is new.
+/// The content of one of the checkpoint's files; empty if it has none, or if the run is new.
 std::string file_of_run(const train::Config& config, const char* name, comm::Job& job);
 
-/// The same for a JSON file. An empty object stands for none.
+/// One of the checkpoint's JSON files, parsed. An empty object stands for none.
 Json json_of_run(const train::Config& config, const char* name, comm::Job& job);
+/// The checkpoint's index, upgraded if an earlier release wrote it. An empty object stands for
+/// none.
+Json index_of_run(const train::Config& config, comm::Job& job);
 
 }  // namespace shardvox::asr

@@ -5,14 +5,6 @@
 namespace shardvox::asr {
 namespace {
 
-constexpr const char* kTrainingDataId = "data.train";
-constexpr const char* kTrainingDataLabel = "the training data (data.train)";
-
-/// For one that older checkpoints store under its label.
-train::Invariant labelled(std::string id, const std::string& label, std::string value) {
-  return {.id = std::move(id), .label = label, .value = std::move(value), .former_id = label};
-}
-
 std::string text_of(const Json& settings, const std::string& key) {
   return settings.contains(key) ? dump_json(settings.at(key)) : "";
 }
@@ -39,9 +31,10 @@ void add_adapters(std::vector<train::Invariant>& invariants, const lora::Specs& 
         {"lora.rslora", spec.rslora ? "true" : ""},
         {"lora.modules", spec.alphas.empty() ? "" : dump_json(spec.alphas)}};
     for (const auto& [key, value] : values) {
-      invariants.push_back(labelled(fmt::format("{}.{}", key, scope),
-                                    fmt::format("{} in the {}", key, scope), value));
-      invariants.back().is_fixed = true;  // another scale would change what they have learnt
+      invariants.push_back({.id = fmt::format("{}.{}", key, scope),
+                            .label = fmt::format("{} in the {}", key, scope),
+                            .value = value,
+                            .is_fixed = true});  // another scale would change what they have learnt
     }
   }
 }
@@ -57,7 +50,7 @@ void add_bases(std::vector<train::Invariant>& invariants, const SpeechLlm& llm,
                           .when_absent = stored.value(key, checksum)});
 }
 
-/// Of the files that a setting names, without their folders.
+/// The names of the files that a setting names, without their folders.
 std::vector<std::string> file_names_in(const Json& setting) {
   std::vector<std::string> names;
   for (const Json& value : Json::array({setting}).flatten()) {
@@ -67,8 +60,8 @@ std::vector<std::string> file_names_in(const Json& setting) {
   return names;
 }
 
-/// One for the content of the files that `keys` name. A checkpoint from before it has only their
-/// paths, and passes if their names are the same.
+/// An invariant for the content of the files that `keys` name. A checkpoint from before it has only
+/// their paths, and passes if their names are the same.
 train::Invariant for_files(train::Invariant invariant, std::initializer_list<const char*> keys,
                            const Json& stored_settings, const Json& settings) {
   const auto has_same_names = [&](const char* key) {
@@ -122,8 +115,9 @@ void add_files(std::vector<train::Invariant>& invariants, RunConfig config, cons
 }
 
 train::Invariant training_data(const RunData& data) {
-  train::Invariant invariant =
-      labelled(kTrainingDataId, kTrainingDataLabel, data.train.corpus.fingerprint());
+  train::Invariant invariant{.id = kTrainingDataId,
+                             .label = "the training data (data.train)",
+                             .value = data.train.corpus.fingerprint()};
   const std::set<std::string>& conversions = data.train.corpus.totals().parse_report.conversions;
   const bool is_from_before_them = !data.stored_model.contains("/history/overlapping"_json_pointer);
   if (is_from_before_them && !conversions.empty())
@@ -131,7 +125,7 @@ train::Invariant training_data(const RunData& data) {
   return invariant;
 }
 
-/// A checkpoint from before it passes.
+/// An invariant that a checkpoint which lacks it always passes.
 train::Invariant newly_checked(std::string id, std::string label, const std::string& value) {
   return {.id = std::move(id), .label = std::move(label), .value = value, .when_absent = value};
 }
@@ -149,20 +143,15 @@ std::vector<train::Invariant> invariants_of(const RunConfig& config, const Speec
                     to_hex(data.train.corpus.totals().audio_checksum)),
       newly_checked("data.trust_manifest", "",
                     dump_json(batches.read.index.manifest.trust_manifest)),
-      labelled(
-          "data.order",
-          "the order of batches (seed, data.batch_size, batch_seconds, shuffle or length_window)",
-          dump_json(order))};
+      {.id = "data.order",
+       .label =
+           "the order of batches (seed, data.batch_size, batch_seconds, shuffle or length_window)",
+       .value = dump_json(order)}};
   add_architecture(invariants, llm);
   add_bases(invariants, llm, data.stored_model);
   add_adapters(invariants, llm.adapters());
   add_files(invariants, config, llm, data, job);
   return invariants;
-}
-
-std::string stored_training_data(const Json& index) {
-  const Json identity = index.value("identity", Json::object());
-  return identity.value(kTrainingDataId, identity.value(kTrainingDataLabel, ""));
 }
 
 }  // namespace shardvox::asr

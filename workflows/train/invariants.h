@@ -11,7 +11,4 @@ namespace shardvox::asr {
 std::vector<train::Invariant> invariants_of(const RunConfig& config, const SpeechLlm& llm,
                                             const RunData& data, comm::Job& job);
 
-/// The fingerprint of the training data in a checkpoint's index.
-std::string stored_training_data(const Json& index);
-
 }  // namespace shardvox::asr
