@@ -1,5 +1,5 @@
 shardvox_library(base
-  SOURCES base/byte_size.cpp base/error.cpp base/foreign_keys.cpp base/hash.cpp base/heartbeat.cpp
+  SOURCES base/byte_size.cpp base/error.cpp base/hash.cpp base/heartbeat.cpp
           base/json.cpp base/log.cpp base/process.cpp base/safetensors.cpp base/settings.cpp
           base/trace.cpp base/weights.cpp
           base/files/archive.cpp base/files/cache.cpp base/files/check_once.cpp

@@ -5,7 +5,7 @@
 
 namespace shardvox::kernels {
 
-/// Where a sequence finds its keys and values. The beams of an utterance share one cache, and
+/// Where a sequence finds its keys and values. The beams of one prompt share one cache, and
 /// adjoin in the table of sequences.
 struct CachedSequence {
   void* cache;            ///< [layers, keys and values, kv_heads, capacity, head_size]

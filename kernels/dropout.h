@@ -8,7 +8,7 @@
 
 namespace shardvox::kernels {
 
-/// Several masks over [rows, width], such as those of the adapters on Q, K and V.
+/// Several masks over [rows, width], such as one each for Q, K and V.
 struct DropoutMasks {
   static constexpr int kMost = 4;
   /// A draw's low bits are not used, since a float holds only the other 24.

@@ -8,7 +8,6 @@
 #include <map>
 #include <ranges>
 
-#include "engine/base/foreign_keys.h"
 #include "engine/base/text/edit_distance.h"
 #include "engine/base/text/text_decoder.h"
 
@@ -269,7 +268,9 @@ void Settings::set(const std::string& name, const Given& given) {
   }
   if (!inside.empty())
     throw InputError("{}: {} is a table; set {}", given.where, name, list_some(inside));
-  if (const Key* own = find(own_key_for(leaf(name))))
+  const auto synonym = hints_.synonyms.find(std::string(leaf(name)));
+  const Key* own = synonym == hints_.synonyms.end() ? nullptr : find(synonym->second);
+  if (own != nullptr)
     throw InputError("{}: unknown key {}; here that is {}. {}", given.where, name, own->name,
                      own->meaning);
   if (misplaced.empty() && !longer.empty())
@@ -277,10 +278,10 @@ void Settings::set(const std::string& name, const Given& given) {
                      fmt::join(longer, " or "));
   const std::string guess = nearest(name, misplaced.empty() ? names : misplaced);
   if (misplaced.empty() && !is_typo_of(name, guess))
-    throw InputError(
-        "{}: unknown key {}, or one that this command does not take; `shardvox config` lists the "
-        "keys",
-        given.where, name);
+    throw InputError("{}: unknown key {}, or one that this command does not take; {}", given.where,
+                     name,
+                     hints_.where_keys_are_listed.empty() ? "the keys here are " + list_some(names)
+                                                          : hints_.where_keys_are_listed);
   throw InputError("{}: unknown key {}; did you mean {}?", given.where, name, guess);
 }
 

@@ -32,15 +32,15 @@ struct Given {
   Given with(Json other) const { return {std::move(other), where, base, is_from_command_line}; }
 };
 
-/// What changing a setting does to a result. Resuming, journals and model cards all go by this.
+/// What changing a setting does to a result. Whatever compares two runs goes by this.
 enum class Effect : std::uint8_t {
-  result,      ///< it gives another model or transcript; the default
-  none,        ///< it changes speed, memory, logs or places, and a result only by rounding
+  result,      ///< it gives another model or output; the default
+  none,        ///< it changes speed, memory, logs or paths, and a result only by rounding
   precision,   ///< it changes the type of the arithmetic, which a run may do on its way
   length,      ///< it decides when a run ends
   validation,  ///< it changes scores, and through them which checkpoint is chosen
   input,       ///< it names files. Their content counts, and not where they are
-  resolved,    ///< what it resolves to counts, such as the utterances that are read
+  resolved,    ///< what it resolves to counts, such as the examples that are read
 };
 
 class Settings;
@@ -128,6 +128,12 @@ class Settings {
     Key& one_of(std::vector<std::string> names);
   };
 
+  /// What a program adds to the message for an unknown key.
+  struct Hints {
+    std::map<std::string, std::string> synonyms;  ///< keys, by other programs' names for them
+    std::string where_keys_are_listed;  ///< a clause; without it, the message names some keys
+  };
+
   /// `field` must outlive this object. What it holds now is the default.
   template <class T>
   Key& add(std::string name, T& field, std::string meaning) {
@@ -156,6 +162,7 @@ class Settings {
 
   /// The program chooses that key anew at each start, so to_toml() leaves it out.
   void leave_open(std::string_view name);
+  void set_hints(Hints hints) { hints_ = std::move(hints); }
 
   /// Takes where each key was set, and which are open, from `other`, which has the same keys.
   void copy_origins(const Settings& other);
@@ -202,6 +209,7 @@ class Settings {
   void set(const std::string& name, const Given& given);
 
   std::vector<Key> keys_;
+  Hints hints_;
 };
 
 template <Table T>

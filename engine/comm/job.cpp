@@ -264,16 +264,17 @@ void Job::fail() {
   const auto failed = [this](std::string_view cause) {
     return fmt::format("{} failed while {}: {}", name(rank_), current_activity(), cause);
   };
+  const std::string on_memory = memory_use_ + (memory_use_.empty() ? "" : " ") + memory_advice_;
   try {
     throw;
   } catch (const InputError& error) {
     watchdog_->fail(2, error.what());
   } catch (const std::bad_alloc& error) {
-    watchdog_->fail(1, failed(fmt::format("out of memory. {}. {}", error.what(), memory_advice_)));
+    watchdog_->fail(1, failed(fmt::format("out of memory. {}. {}", error.what(), on_memory)));
   } catch (const c10::OutOfMemoryError& error) {
     const std::string_view what = error.what_without_backtrace();  // its own advice is for Python
-    watchdog_->fail(1, failed(fmt::format("{} {}", what.substr(0, what.find(" If reserved but")),
-                                          memory_advice_)));
+    watchdog_->fail(
+        1, failed(fmt::format("{} {}", what.substr(0, what.find(" If reserved but")), on_memory)));
   } catch (const std::exception& error) {
     const std::string_view what = error.what();  // LibTorch appends a stack trace
     watchdog_->fail(1, failed(what.substr(0, what.find("\nException raised from"))));

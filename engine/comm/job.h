@@ -38,7 +38,10 @@ class Job {
   /// The watchdog calls `probe` many times a second, on its own thread, and ends the job if that
   /// returns a cause of failure. It must not block. An empty function removes it.
   void watch(std::function<std::string()> probe);
-  /// Sentences for the message if memory runs out: what holds it, and what would help.
+  /// A sentence on what holds the memory, for the message if that runs out.
+  void set_memory_use(std::string text) { memory_use_ = std::move(text); }
+  /// A sentence on what would free memory, in the program's own keys, for the message if it runs
+  /// out.
   void set_memory_advice(std::string text) { memory_advice_ = std::move(text); }
   double seconds() const { return seconds_since(started_); }
 
@@ -97,6 +100,7 @@ class Job {
   int rank_ = 0;
   std::vector<std::string> hosts_;
   bool uses_mpi_ = false;
+  std::string memory_use_;
   std::string memory_advice_;
   Trace trace_;
   std::unique_ptr<Watchdog> watchdog_;

@@ -8,7 +8,7 @@
 
 namespace shardvox::nn {
 
-/// Some masks over one [rows, features] tensor, such as those of the adapters on Q, K and V. The
+/// Some masks over one [rows, features] tensor, such as one each for Q, K and V. The
 /// kernel that makes that tensor can apply them on its way, which saves a launch and a pass.
 struct Dropout {
   static constexpr std::size_t kMostMasks = kernels::DropoutMasks::kMost;

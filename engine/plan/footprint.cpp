@@ -176,14 +176,11 @@ Json Footprint::to_json() const {
           {"offloaded_bytes", {{"host", host.total()}, {"disk", disk.total()}}}};
 }
 
-std::string Footprint::advice(const std::string& remedy) const {
+std::string Footprint::describe() const {
   const auto size = [](int64_t bytes) { return log::bytes(static_cast<double>(bytes)); };
   return fmt::format(
-      "Parameters take {}, gradients {}, the optimizer {} and buffers {}; the rest is activations. "
-      "{}",
-      size(device.parameters), size(device.gradients), size(device.optimizer), size(buffers),
-      remedy.empty() ? "Use smaller micro-batches, set train.recompute=true, or raise zero.stage"
-                     : remedy);
+      "Parameters take {}, gradients {}, the optimizer {} and buffers {}; the rest is activations.",
+      size(device.parameters), size(device.gradients), size(device.optimizer), size(buffers));
 }
 
 }  // namespace shardvox::zero

@@ -26,8 +26,8 @@ struct Footprint {
   int64_t sent_between_hosts(int64_t rounds) const {
     return per_step.between_hosts + (unit_major ? 1 : rounds) * per_round.between_hosts;
   }
-  /// A sentence on what holds a device's memory, and `remedy`, or else the engine's own.
-  std::string advice(const std::string& remedy = {}) const;
+  /// A sentence on what holds a device's memory.
+  std::string describe() const;
   /// `state_bytes` and `offloaded_bytes`, as a summary and a plan have them.
   Json to_json() const;
 

@@ -19,19 +19,19 @@ struct Config {
   int64_t log_every = 10;
   std::optional<bool> read_loss_late;
   bool tensorboard = true;
-  int64_t trace_steps = 3;
   fs::path trace;
+  int64_t trace_steps = 3;
 
   int64_t valid_every_steps = 0;
   int64_t valid_every_epochs = 1;
   int64_t patience = 0;
+  bool valid_at_start = false;
 
   zero::Config zero;
   optim::Config optim;
   optim::Schedule schedule;
   optim::LossScaleConfig fp16;
   checkpoint::Config checkpoint;
-  bool valid_at_start = false;
 
   // No settings:
   int64_t longest_max_steps = 0;  ///< of those given, before an override cut the run short

@@ -26,7 +26,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress, step, updates, scheduled_steps, ski
 
 /// Makes the trainable parameters start from a checkpoint. Throws InputError if they are not the
 /// ones that it trained.
-void restore_weights(nn::Model& model, const checkpoint::Checkpoint& from, const Terms& terms = {});
+void restore_weights(nn::Model& model, const checkpoint::Checkpoint& from, const Terms& terms);
 
 /// The shapes of the tensors that a checkpoint holds, and this rank's pieces of them.
 Json stored_shapes(const nn::Model& model);

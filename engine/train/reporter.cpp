@@ -63,13 +63,13 @@ void Reporter::show_first_step() {
 
 void Reporter::add(const StepRecord& record) {
   using Lane = Trace::Lane;
-  const double speed = record.audio_seconds / record.step_seconds;
+  const double speed = record.work / record.step_seconds;
   nlohmann::ordered_json line{{"step", record.step},
                               {"loss", record.loss},
                               {"grad_norm", record.grad_norm},
                               {"lr", record.lr},
                               {"labels", record.labels},
-                              {terms_.work, record.audio_seconds},
+                              {terms_.work, record.work},
                               {"step_seconds", record.step_seconds},
                               {"epoch", record.epoch},
                               {"peak_memory_bytes", record.peak_memory_bytes}};

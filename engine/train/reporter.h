@@ -16,7 +16,7 @@ struct StepRecord {
   double grad_norm;
   double lr;
   int64_t labels;
-  double audio_seconds;  ///< the step's work, whatever the task's unit
+  double work;  ///< in the unit that Terms::work names
   double step_seconds;
   bool skipped;
   std::optional<double> loss_scale;
@@ -28,7 +28,7 @@ class Reporter {
  public:
   /// Drops what an earlier job recorded past `done`, which this one will repeat.
   Reporter(const Config& config, const Trace& trace, const Progress& done, int64_t total,
-           Terms terms = {});
+           Terms terms);
 
   /// Starts the progress bar, so that a long first step does not look like a hang.
   void show_first_step();

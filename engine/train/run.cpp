@@ -50,7 +50,7 @@ void Run::restore() {
   const Terms terms = task_.terms();
   zero::Config zero = config_.zero;
   if (zero.offload_dir.empty()) zero.offload_dir = folder_.scratch();
-  if (zero.memory_advice.empty()) zero.memory_advice = terms.to_save_memory;
+  runtime_.job.set_memory_advice(terms.to_save_memory);
 
   const std::optional<checkpoint::Checkpoint> start = store_.find_start();
   run_id_ = runtime_.job.from_leader(

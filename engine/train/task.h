@@ -18,30 +18,27 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, epoch, batch)
 struct Step {
   zero::Rounds rounds;
   int64_t labels = 0;
-  double audio_seconds = 0;  ///< another name for `work`; set either
   Position next;
   double work = 0;  ///< in the task's own unit, which Terms::work names
 
-  double amount_of_work() const { return work + audio_seconds; }
-
-  /// Of the summed loss. A step whose every example was skipped has no labels.
+  /// What the summed loss is divided by. A step whose every example was skipped has no labels.
   double divisor() const { return static_cast<double>(std::max<int64_t>(1, labels)); }
 };
 
-/// A task's own words, for the run's records and for messages. The defaults of the first three are
-/// what programs that do not set them have always had.
+/// A task's own words, for the run's records and for messages.
 struct Terms {
   /// The field of metrics.jsonl for Step::work. With "_per_second" it names the speed.
-  std::string work = "audio_seconds";
-  std::string speed_unit = "audio s/s";  ///< in the progress bar
-  std::string examples = "utterances";   ///< the field for the size of a validation set
+  std::string work = "work";
+  std::string speed_unit = "work/s";  ///< in the progress bar
+  std::string examples = "examples";  ///< the field for the size of a validation set
 
   // Advice, each of which completes a message.
   std::string to_train_something = "make some parameter trainable";
   std::string to_validate = "give the task a validation set";
   std::string to_measure_more;  ///< a sentence, on the metrics that a setting would add
   std::string to_start_from_a_result = "start a new run in another output_dir";
-  std::string to_save_memory;  ///< a sentence, in place of the engine's own
+  std::string to_save_memory =
+      "Use smaller micro-batches, set train.recompute=true, or raise zero.stage";
 
   /// The validation metrics that the log shows in percent, each with its name there.
   std::map<std::string, std::string> percentages;

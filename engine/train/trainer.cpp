@@ -143,7 +143,7 @@ class Trainer {
     const zero::Totals totals = run_.engine().totals();
     if (reporter_) reporter_->add(record_of(*unread_, totals));
     votes_.count(totals.votes, run_.saver());
-    meter_.add(unread_->batch.amount_of_work(), unread_->bytes_sent);
+    meter_.add(unread_->batch.work, unread_->bytes_sent);
     const bool can_go_on = count_step(progress_, config_, totals.skipped);
     if (!can_go_on) diverged_ = std::move(unread_);
     unread_.reset();
@@ -158,7 +158,7 @@ class Trainer {
             .grad_norm = totals.gradient_norm,
             .lr = config_.optim.lr * step.lr_factor,
             .labels = step.batch.labels,
-            .audio_seconds = step.batch.amount_of_work(),
+            .work = step.batch.work,
             .step_seconds = meter_.step_seconds(step.start),
             .skipped = totals.skipped,
             .loss_scale = scales_loss(config_) ? std::optional(step.loss_scale) : std::nullopt,

@@ -14,6 +14,9 @@ struct Config {
 
   int64_t stage = 2;
   int64_t shard_ranks = 0;
+  bool by_host = true;
+  bool frozen_within_host = false;
+  ByteSize resident_parameters;
   int64_t bucket_elements = 0;
   int64_t prefetch = 1;
   Reduce reduce = Reduce::automatic;
@@ -26,11 +29,7 @@ struct Config {
   Offload offload_parameters = Offload::none;
   fs::path offload_dir;
   Moments moments = Moments::fp32;
-  bool poison = false;        ///< for tests: free buffers hold NaN
-  std::string memory_advice;  ///< no setting: what would free memory, in the program's own keys
-  ByteSize resident_parameters;
-  bool by_host = true;
-  bool frozen_within_host = false;
+  bool poison = false;  ///< no setting: for tests, free buffers hold NaN
 
   bool shards_optimizer() const { return stage >= 1; }
   bool shards_gradients() const { return stage >= 2; }

@@ -46,9 +46,9 @@ std::vector<std::shared_ptr<Tape>> start_tapes(const Rounds& rounds,
   return tapes;
 }
 
-/// The job must have its advice before the state is allocated, which may be what fails.
-Footprint announced(Footprint footprint, const Config& config, comm::Job& job) {
-  job.set_memory_advice(footprint.advice(config.memory_advice));
+/// The job must know the footprint before the state is allocated, which may be what fails.
+Footprint announced(Footprint footprint, comm::Job& job) {
+  job.set_memory_use(footprint.describe());
   return footprint;
 }
 
@@ -58,7 +58,7 @@ Engine::Engine(const nn::Model& model, const Config& config, const optim::Config
                comm::Runtime& runtime)
     : model_(model),
       context_(model, config, runtime),
-      footprint_(announced({model, context_}, config, runtime.job)),
+      footprint_(announced({model, context_}, runtime.job)),
 
       recomputed_(plan_recomputation(model, config)),
       state_(context_, model, optimizer),

@@ -36,6 +36,14 @@ TEST_F(Config, AnUnknownKeyGetsItsLineAndTheNearestOne) {
               refuses("unknown key rl"));
 }
 
+TEST_F(Config, AnUnknownKeyGetsTheProgramsHints) {
+  EXPECT_THAT([&] { settings.read_override("verbosity=1"); }, refuses("the keys here are optim."));
+  settings.set_hints({{{"step_size", "optim.lr"}}, "the manual lists the keys"});
+  EXPECT_THAT([&] { settings.read_override("train.step_size=1"); },
+              refuses("here that is optim.lr"));
+  EXPECT_THAT([&] { settings.read_override("verbosity=1"); }, refuses("the manual lists the keys"));
+}
+
 TEST_F(Config, WrongTypesAndRangesAreRefused) {
   for (const char* assignment :
        {"steps=0", "steps=1.5", "steps=many", "optim.lr=nan", "optim.kind=sgd", "optim.betas=[0.9]",

@@ -43,7 +43,8 @@ TEST(LossScaler, HalvesOnceTheHysteresisIsUsedUpAndFailsAtTheMinimum) {
 
 class Ranking : public InAFolder {
  protected:
-  fs::path add(int64_t step, const std::vector<checkpoint::Score>& scores) const {
+  fs::path add(int64_t step, std::vector<checkpoint::Score> scores) const {
+    for (checkpoint::Score& score : scores) score.maximised = {"accuracy"};
     fs::path path = folder() / checkpoint::folder_name(step);
     fs::create_directories(path);
     checkpoint::seal(path, {.index = {{"step", step}, {"scores", scores}}}, {});

@@ -110,10 +110,12 @@ TEST_F(Partitions, KeepToTheResidentBytesAndSendLessWithMore) {
 }
 
 TEST_F(Partitions, OffloadOnlyTheExcess) {
-  const zero::Config config{.stage = 3,
-                            .offload_optimizer = zero::Offload::cpu,
-                            .offload_parameters = zero::Offload::cpu,
-                            .resident_parameters = {kBlockBytes}};
+  const zero::Config config{
+      .stage = 3,
+      .resident_parameters = {kBlockBytes},
+      .offload_optimizer = zero::Offload::cpu,
+      .offload_parameters = zero::Offload::cpu,
+  };
   // On a CPU, host memory is the device's own.
   const zero::Footprint own = footprint(config, {.ranks = 3}, /*on_gpu=*/true);
   EXPECT_EQ(own.device.parameters, kBlockBytes);

@@ -105,10 +105,10 @@ TEST(Residency, OfAnySizeFollowsPlainAutograd) {
     for (const int64_t bytes : {3000, 9000, 20'000, 1'000'000}) {
       const zero::Config config{.stage = 3,
                                 .shard_ranks = runtime().job.size() == 4 ? 2 : 0,
+                                .resident_parameters = {bytes},
                                 .bucket_elements = 1100,
                                 .offload_parameters = parameters,
-                                .poison = true,
-                                .resident_parameters = {bytes}};
+                                .poison = true};
       EXPECT_TRUE(close(train(config).curve, expected, 1e-5)) << bytes;
     }
   }

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.harness import TIMEOUT, Run, near, refused, shardvox, train
-from tools.harness.runs import ROOT, mpirun, run_quietly
+from tests.support.harness import near, refused, shardvox, train
+from tools.harness.runs import ROOT
 
 RELEASES = Path(__file__).parent
 STORED = RELEASES / "version_1"
