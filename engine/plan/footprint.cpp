@@ -1,13 +1,11 @@
 #include "engine/plan/footprint.h"
 
 #include "engine/base/log.h"
+#include "engine/plan/step_walk.h"
 #include "engine/zero/optimizer_store.h"
-#include "engine/zero/schedule.h"
 
 namespace shardvox::zero {
 namespace {
-
-using Kind = Action::Kind;
 
 void count_state(Footprint& sum, const Partition& partition) {
   const Config& config = partition.config;
@@ -29,57 +27,78 @@ void count_state(Footprint& sum, const Partition& partition) {
   }
 }
 
-struct RoundCost {
-  int64_t pooled;
-  Traffic sent;
-};
+/// Takes from a pool of tensors without memory what the stores will take, and adds up what they
+/// send.
+class BufferCounter final : public StepCounter {
+ public:
+  explicit BufferCounter(const Partition& partition)
+      : partition_(partition), held_(partition.blocks.size()) {}
 
-/// Takes from a pool of tensors without memory what the stores will take, and counts the gathers.
-RoundCost walk_round(const Partition& partition, const std::vector<Action>& schedule) {
-  device::Pool pool(at::kMeta);
-  Traffic sent;
+  int64_t pooled() const { return pool_.bytes(); }
+  /// The traffic that each round repeats.
+  const Traffic& sent() const { return sent_; }
+
+  void fetch(std::size_t block, bool is_held) override {
+    if (is_held) return;
+    held_[block].gathered = take(partition_.parameter_format(block), block);
+    sent_ += partition_.traffic_to_fetch(block);
+  }
+
+  void acquire(std::size_t block) override {
+    if (partition_.parameter_format(block).is_quantised())
+      held_[block].decoded = take({partition_.type}, block);
+  }
+
+  void release(std::size_t block, bool is_held) override {
+    pool_.give(held_[block].decoded);
+    if (!is_held) pool_.give(held_[block].gathered);
+  }
+
+  void open_bucket(std::size_t block, bool /*is_fresh*/) override {
+    if (partition_.shards_gradients()) held_[block].bucket = take({at::kFloat}, block);
+  }
+
+  void start_reduction(std::size_t block, bool /*is_last*/) override {
+    in_flight_.push_back({held_[block].bucket});
+    if (partition_.config.offload_gradients() != Offload::none)
+      in_flight_.back().sum = pool_.take(kFloatBytes * partition_.shard(block).count);
+    if (partition_.shards_gradients()) sent_ += partition_.traffic_to_reduce(block);
+  }
+
+  void finish_reduction() override {
+    pool_.give(in_flight_.front().bucket);
+    pool_.give(in_flight_.front().sum);
+    in_flight_.pop_front();
+  }
+
+ private:
   struct Held {
-    int fetches = 0;
     at::Tensor gathered;
     at::Tensor decoded;
     at::Tensor bucket;
   };
-  const Config& config = partition.config;
-  std::map<std::size_t, Held> blocks;
-  std::deque<std::array<at::Tensor, 2>> in_flight;
-  const auto retire = [&](std::size_t keep) {
-    for (; in_flight.size() > keep; in_flight.pop_front()) {
-      for (at::Tensor& each : in_flight.front()) pool.give(each);
-    }
+  struct Reduction {
+    at::Tensor bucket;
+    at::Tensor sum;
   };
-  for (const auto& [kind, index] : schedule) {
-    if (kind == Kind::forward || kind == Kind::backward) continue;
-    Held& held = blocks[index];
-    const int64_t size = partition.blocks[index].size;
-    const int64_t shard = size / partition.shards;
-    const Format format = partition.parameter_format(index);
-    if (kind == Kind::fetch) held.fetches += 1;
-    if (kind == Kind::release) held.fetches -= 1;
-    if (kind == Kind::fetch && held.fetches == 1 && partition.is_fetched(index)) {
-      held.gathered = pool.take(format.bytes(size));
-      sent += partition.traffic_to_fetch(index);
-    } else if (kind == Kind::acquire && format.is_quantised()) {
-      held.decoded = pool.take(Format{format.type}.bytes(size));
-    } else if (kind == Kind::release) {
-      pool.give(held.decoded);
-      if (held.fetches == 0) pool.give(held.gathered);
-    } else if (kind == Kind::open && partition.shards_gradients()) {
-      retire(kBucketsInFlight);
-      held.bucket = pool.take(kFloatBytes * size);
-    } else if ((kind == Kind::reduce || kind == Kind::finish) && partition.shards_gradients()) {
-      in_flight.push_back({held.bucket, config.offload_gradients() == Offload::none
-                                            ? at::Tensor()
-                                            : pool.take(kFloatBytes * shard)});
-      sent += partition.traffic_to_reduce(index);
-    }
+
+  at::Tensor take(Format format, std::size_t block) {
+    return pool_.take(format.bytes(partition_.blocks[block].size));
   }
-  retire(0);
-  return {pool.bytes(), sent};
+
+  const Partition& partition_;
+  device::Pool pool_{at::kMeta};
+  std::vector<Held> held_;  ///< by block
+  std::deque<Reduction> in_flight_;
+  Traffic sent_;
+};
+
+BufferCounter count_buffers(const nn::Model& model, const Partition& partition, bool train,
+                            std::size_t rounds) {
+  BufferCounter counter(partition);
+  walk_step(partition, plan_round(model, partition.blocks, partition.config, train), rounds,
+            counter);
+  return counter;
 }
 
 /// All the blocks as they are stored, and one decoded.
@@ -121,20 +140,14 @@ int64_t optimizer_window_bytes(const Partition& partition) {
 
 Footprint::Footprint(const nn::Model& model, const Partition& partition, int64_t rounds)
     : unit_major(partition.config.unit_major) {
-  const Config& config = partition.config;
   count_state(*this, partition);
-  const std::vector<Action> schedule = plan_round(model, partition.blocks, config, true);
-  const RoundCost round = walk_round(partition, schedule);
-  pooled = round.pooled;
-  if (rounds > 1 && !unit_major) {
-    // A round starts while the last one's buckets are still in flight.
-    std::vector<Action> twice = schedule;
-    twice.insert(twice.end(), schedule.begin(), schedule.end());
-    pooled = walk_round(partition, twice).pooled;
-  }
-  per_round = round.sent;
-  inference_buffers =
-      walk_round(partition, plan_round(model, partition.blocks, config, false)).pooled;
+  const BufferCounter round = count_buffers(model, partition, /*train=*/true, /*rounds=*/1);
+  per_round = round.sent();
+  pooled = round.pooled();
+  // A round starts while the last one's buckets are still in flight.
+  if (rounds > 1 && !unit_major)
+    pooled = count_buffers(model, partition, /*train=*/true, /*rounds=*/2).pooled();
+  inference_buffers = count_buffers(model, partition, /*train=*/false, /*rounds=*/1).pooled();
   gathered_inference_buffers = gathered_bytes(partition);
 
   int64_t largest = 0;

@@ -55,15 +55,8 @@ RehearsedRound rehearse_round(const nn::Model& model, const Partition& partition
   RehearsedRound round;
   for (const Action& action : plan_round(model, partition.blocks, partition.config, train)) {
     if (!action.runs_a_unit()) continue;
-    const nn::Unit& unit = model.units()[action.index];
-    for (Tape& tape : tapes) {
-      if (action.kind == Action::Kind::forward) {
-        tape.forward(unit, train && recomputed[action.index]);
-        tape.forget_unread(model, action.index);
-      } else {
-        tape.backward(unit, /*loss_scale=*/1);
-      }
-    }
+    for (Tape& tape : tapes)
+      tape.run(model, action, train && recomputed[action.index], /*loss_scale=*/1);
     round.visits.push_back(rehearsal.take_work());
   }
   round.peak_bytes = rehearsal.peak_bytes();

@@ -1,12 +1,9 @@
 #include "engine/plan/step_time.h"
 
-#include "engine/zero/gradient_store.h"
-#include "engine/zero/schedule.h"
+#include "engine/plan/step_walk.h"
 
 namespace shardvox::zero {
 namespace {
-
-using Kind = Action::Kind;
 
 // These three were fitted to runs on a CPU.
 constexpr double kProductEfficiency = 0.9;  // a model's products over a large square one
@@ -20,7 +17,7 @@ constexpr double kPassesThroughAFile = 5;  // the page cache's copy, and convert
 enum class Cost : std::uint8_t { compute, launches, within_host, between_hosts, offload };
 
 /// The times at which each stream will be free, as steps are queued.
-class Clocks {
+class Clocks final : public StepCounter {
  public:
   Clocks(const nn::Model& model, const Partition& partition, const StepWork& work,
          const comm::Rates& rates, Cost last_charged)
@@ -31,11 +28,10 @@ class Clocks {
         last_charged_(last_charged),
         ready_(partition.blocks.size()) {}
 
-  /// Returns its seconds.
+  /// Walks one step, and returns its seconds.
   double step(const std::vector<Action>& schedule) {
     const double start = compute_;
-    for (std::size_t round = 0; round < work_.rounds.size(); ++round) walk(schedule, round);
-    retire(0);
+    walk_step(partition_, schedule, work_.rounds.size(), *this);
     if (partition_.placement.ranks > 1 && charges(Cost::within_host)) compute_ += rates_.latency;
     for (std::size_t block = 0; block < partition_.blocks.size(); ++block) {
       if (partition_.blocks[block].trainable) update(block);
@@ -46,36 +42,21 @@ class Clocks {
  private:
   bool charges(Cost cost) const { return cost <= last_charged_; }
 
-  void walk(const std::vector<Action>& schedule, std::size_t round) {
-    auto visit = work_.visits.begin();
-    for (const auto& [kind, index] : schedule) {
-      if (kind == Kind::forward || kind == Kind::backward) {
-        run(model_.units()[index], *visit, work_.rounds[round]);
-        ++visit;
-      } else if (kind == Kind::fetch) {
-        fetch(index);
-      } else if (kind == Kind::acquire) {
-        acquire(index);
-      } else if (kind == Kind::open) {
-        open(index, /*is_first=*/round == 0);
-      } else if (kind == Kind::reduce || kind == Kind::finish) {
-        close(index, /*last=*/kind == Kind::finish && round + 1 == work_.rounds.size());
-      }
-    }
-  }
-
   void touch(double bytes) { compute_ += bytes / rates_.memory; }
 
   static double bytes_of(Format format, int64_t count) {
     return static_cast<double>(format.bytes(count));
   }
 
-  void run(const nn::Unit& unit, const nn::Work& visit, double scale) {
+  void run_unit(const Action& action, std::size_t visit, std::size_t round) override {
+    const nn::Unit& unit = model_.units()[action.index];
+    const nn::Work& counted = work_.visits[visit];
+    const double scale = work_.rounds[round];
     const double start = compute_;
     const double flop =
-        visit.product_flop / kProductEfficiency + visit.attention_flop / kAttentionEfficiency;
+        counted.product_flop / kProductEfficiency + counted.attention_flop / kAttentionEfficiency;
     compute_ += scale * flop / rates_.flops;
-    touch(scale * kPassesOverAnActivation * visit.bytes);
+    touch(scale * kPassesOverAnActivation * counted.bytes);
     for (const nn::Unit::Use& use : unit.uses) {
       if (!use.rows_only) touch(bytes_of({partition_.type}, use.parameter->count()));
     }
@@ -83,7 +64,7 @@ class Clocks {
       compute_ = std::max(compute_, start + kSecondsToLaunchAVisit);
   }
 
-  /// Returns when it ends.
+  /// Queues some collectives, and returns the time at which they end.
   double send(const Traffic& traffic, double after) {
     if (!charges(Cost::within_host)) return after;
     const double local = static_cast<double>(traffic.within_host) / rates_.within_host +
@@ -96,7 +77,7 @@ class Clocks {
     return comm_stream_;
   }
 
-  /// To or from where state is offloaded. Returns when it ends.
+  /// Queues a transfer to or from offloaded state, and returns the time at which it ends.
   double move(double bytes, Offload place) {
     if (place == Offload::none || !charges(Cost::offload)) return compute_;
     io_ = std::max(io_, compute_);
@@ -109,8 +90,8 @@ class Clocks {
     return io_;
   }
 
-  void fetch(std::size_t block) {
-    if (!partition_.is_fetched(block)) return;
+  /// A fetch of a block that is still held is charged too, which errs on the slow side.
+  void fetch(std::size_t block, bool /*is_held*/) override {
     const double own =
         bytes_of(partition_.parameter_format(block), partition_.parameter_range(block).count);
     const double loaded = move(own, partition_.parameter_place(block));
@@ -118,33 +99,30 @@ class Clocks {
     ready_[block] = send(partition_.traffic_to_fetch(block), loaded);
   }
 
-  void acquire(std::size_t block) {
+  void acquire(std::size_t block) override {
     compute_ = std::max(compute_, ready_[block]);
     if (partition_.parameter_format(block).is_quantised())
       touch(kPassesToCopy * bytes_of({partition_.type}, partition_.blocks[block].size));
   }
 
-  void open(std::size_t block, bool is_first) {
-    const bool sharded = partition_.shards_gradients();
-    if (sharded) retire(kBucketsInFlight);
+  void open_bucket(std::size_t block, bool is_fresh) override {
     const double bucket = bytes_of({}, partition_.blocks[block].size);
-    if (sharded || is_first) touch(bucket);  // zeros
-    touch(kPassesToCopy * bucket);           // the backward pass adds to it
+    if (is_fresh) touch(bucket);    // zeros
+    touch(kPassesToCopy * bucket);  // the backward pass adds to it
   }
 
-  void close(std::size_t block, bool last) {
-    if (!partition_.shards_gradients() && !last) return;
+  void start_reduction(std::size_t block, bool is_last) override {
     Traffic traffic = partition_.traffic_to_reduce(block);
-    if (last) traffic += partition_.traffic_to_replicate(block);
+    if (is_last) traffic += partition_.traffic_to_replicate(block);
     const double shard = bytes_of({}, partition_.shard(block).count);
     touch(bytes_of({}, partition_.blocks[block].size) + shard);  // the sum of the chunks
     const double sent = send(traffic, compute_);
     in_flight_.push_back(std::max(sent, move(shard, partition_.config.offload_gradients())));
   }
 
-  void retire(std::size_t keep) {
-    for (; in_flight_.size() > keep; in_flight_.pop_front())
-      compute_ = std::max(compute_, in_flight_.front());
+  void finish_reduction() override {
+    compute_ = std::max(compute_, in_flight_.front());
+    in_flight_.pop_front();
   }
 
   void update(std::size_t block) {

@@ -163,12 +163,7 @@ void Engine::visit(const Action& action, Tape& tape, bool train, double loss_sca
   const auto span =
       context_.timeline.enter(Trace::Lane::compute, unit.name + (forward ? "" : ", backward"));
   const c10::AutoGradMode graph(train);
-  if (forward) {
-    tape.forward(unit, train && recomputed_[action.index]);
-    tape.forget_unread(model_, action.index);
-  } else {
-    tape.backward(unit, loss_scale);
-  }
+  tape.run(model_, action, train && recomputed_[action.index], loss_scale);
 }
 
 void Engine::accumulate(const Rounds& rounds, const std::function<double()>& loss_scale) {

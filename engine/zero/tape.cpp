@@ -60,6 +60,13 @@ nn::Tensors backpropagate(const nn::Unit& unit, const nn::Tensors& inputs,
 
 }  // namespace
 
+void Tape::run(const nn::Model& model, const Action& action, bool recompute, double loss_scale) {
+  const nn::Unit& unit = model.units()[action.index];
+  if (action.kind == Action::Kind::backward) return backward(unit, loss_scale);
+  forward(unit, recompute);
+  forget_unread(model, action.index);
+}
+
 void Tape::forward(const nn::Unit& unit, bool recompute) {
   nn::Tensors inputs = current_.take_inputs(unit);
   detach(inputs);

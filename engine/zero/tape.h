@@ -1,7 +1,7 @@
 #pragma once
 
 #include <optional>
-#include "engine/nn/model.h"
+#include "engine/zero/schedule.h"
 
 namespace shardvox::zero {
 
@@ -13,18 +13,15 @@ class Tape {
   explicit Tape(const nn::Batch& batch, nn::Activations start = {})
       : batch_(batch), current_(std::move(start)) {}
 
-  /// With `recompute` only the unit's inputs are kept, and backward() runs it again.
-  void forward(const nn::Unit& unit, bool recompute);
-  /// Drops the named activations that no unit after this one reads.
-  void forget_unread(const nn::Model& model, std::size_t unit);
-  /// Call it for the units in reverse, stopping anywhere. `loss_scale` is the gradient of the
-  /// summed loss.
-  void backward(const nn::Unit& unit, double loss_scale);
+  /// Runs a unit's forward or backward pass. Backward passes come in reverse order, and may stop
+  /// anywhere. With `recompute` a forward pass keeps only its inputs, and the backward pass runs it
+  /// again. `loss_scale` is the gradient of the summed loss.
+  void run(const nn::Model& model, const Action& action, bool recompute, double loss_scale);
 
   const nn::Batch& batch() const { return batch_; }
   /// The latest unit's outputs or, in the backward pass, the gradients of its inputs.
   const nn::Activations& activations() const { return current_; }
-  /// Their chain.
+  /// The chain of activations().
   const nn::Tensors& current() const { return current_.chain; }
 
  private:
@@ -35,7 +32,11 @@ class Tape {
     std::optional<nn::Tensors> replay;  ///< all inputs, in place of the outputs
   };
 
-  /// One for each of `outputs`; undefined where no later unit gave one.
+  void forward(const nn::Unit& unit, bool recompute);
+  /// Drops the named activations that no unit after this one reads.
+  void forget_unread(const nn::Model& model, std::size_t unit);
+  void backward(const nn::Unit& unit, double loss_scale);
+  /// A gradient for each of `outputs`; undefined where no later unit gave one.
   nn::Tensors take_output_gradients(const nn::Unit& unit, const nn::Tensors& outputs);
   void put_input_gradients(const nn::Unit& unit, nn::Tensors gradients);
 
