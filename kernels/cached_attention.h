@@ -33,7 +33,7 @@ struct CachedAttention {
   std::int64_t kv_heads;
   std::int64_t head_size;
 
-  /// [capacity, head_size].
+  /// One head's keys in a sequence's cache: [capacity, head_size].
   SHARDVOX_HOST_DEVICE Output keys(const CachedSequence& of, std::int64_t kv_head) const {
     return Output{of.cache, q.type} + (2 * layer * kv_heads + kv_head) * of.capacity * head_size;
   }

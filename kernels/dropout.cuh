@@ -62,12 +62,12 @@ __device__ __forceinline__ void apply_dropout(const MultiDropout& op, int64_t ro
 #pragma unroll 1  // unrolled, it takes so many registers that fewer warps run at once
   for (int mask = 0; mask < masks.count; ++mask) {
     const unsigned bits = kept_bits<N>(op, mask, row, column);
-    const int64_t place = mask * masks.elements() + at;
+    const int64_t index = mask * masks.elements() + at;
     if (op.dx.data != nullptr) {
-      const auto term = masked(load<N>(op.y, place), bits, scale);
+      const auto term = masked(load<N>(op.y, index), bits, scale);
       for (int i = 0; i < N; ++i) dx.at[i] += term.at[i];
     }
-    store(masked(x, bits, scale), op.y, place);
+    store(masked(x, bits, scale), op.y, index);
   }
   if (op.dx.data != nullptr) store(dx, op.dx, at);
 }

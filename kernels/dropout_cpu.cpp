@@ -42,10 +42,10 @@ void dropout_rows(const MultiDropout op, int64_t begin, int64_t end) {
       Vec dx = load_or_zero(op.dx, first + at, n);
       for (int mask = 0; mask < masks.count; ++mask) {
         const auto dropped = dropped_lanes(masks, seeds[mask], at);
-        const int64_t place = mask * masks.elements() + first + at;
+        const int64_t index = mask * masks.elements() + first + at;
         if (backward)
-          dx = hn::Add(dx, hn::IfThenZeroElse(dropped, hn::Mul(load(op.y, place, n), scale)));
-        store(hn::IfThenZeroElse(dropped, x), op.y, place, n);
+          dx = hn::Add(dx, hn::IfThenZeroElse(dropped, hn::Mul(load(op.y, index, n), scale)));
+        store(hn::IfThenZeroElse(dropped, x), op.y, index, n);
       }
       if (backward) store(dx, op.dx, first + at, n);
     });

@@ -15,7 +15,7 @@ struct Norm {
   Output sum;
   Input branch;        ///< optional, and only with `sum`
   float* mean;         ///< [rows], written for the backward pass. Null takes it as 0: RMSNorm
-  float* inverse_rms;  ///< [rows], likewise
+  float* inverse_rms;  ///< [rows], written for the backward pass
   std::int64_t rows;
   std::int64_t width;
   float eps;

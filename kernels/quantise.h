@@ -1,5 +1,5 @@
-// Block-wise codes. A group of kGroup elements is stored as its codes and then its fp32 scales, so
-// any run of whole groups is a run of bytes that can be sharded, sent and decoded alone.
+// Block-wise quantisation. A group of kGroup elements is stored as their codes and then its fp32
+// scales, so any run of whole groups is a run of bytes that can be sharded, sent and decoded alone.
 #pragma once
 
 #include "kernels/kernel.h"
@@ -35,10 +35,11 @@ SHARDVOX_HOST_DEVICE constexpr float zero_byte(Quantisation quantisation) {
   return quantisation == Quantisation::variance8 ? 0 : 128;
 }
 
-/// A switch, since a kernel would keep an indexed array on its stack.
-SHARDVOX_HOST_DEVICE constexpr float nf4_value(unsigned quantisation) {
+/// The value of an NF4 code. It is a switch, since a kernel would keep an indexed array on its
+/// stack.
+SHARDVOX_HOST_DEVICE constexpr float nf4_value(unsigned code) {
   // clang-format off
-  switch (quantisation) {
+  switch (code) {
     case 0: return -1;
     case 1: return -0.6961928009986877F;
     case 2: return -0.5250730514526367F;
@@ -59,9 +60,9 @@ SHARDVOX_HOST_DEVICE constexpr float nf4_value(unsigned quantisation) {
   // clang-format on
 }
 
-/// What lies above this has a higher code.
-SHARDVOX_HOST_DEVICE constexpr float nf4_boundary(unsigned quantisation) {
-  return (nf4_value(quantisation) + nf4_value(quantisation + 1)) / 2;
+/// The value above which an element gets a higher code than `code`.
+SHARDVOX_HOST_DEVICE constexpr float nf4_boundary(unsigned code) {
+  return (nf4_value(code) + nf4_value(code + 1)) / 2;
 }
 
 /// A scale is the largest magnitude that it serves, and NaN if any is not finite.
@@ -75,9 +76,9 @@ struct Quantise {
   std::uint64_t dither = 0;
 
   /// What is added before rounding down. The margins leave a value that is on a level there.
-  SHARDVOX_HOST_DEVICE float offset(unsigned place) const {
+  SHARDVOX_HOST_DEVICE float offset(unsigned index) const {
     if (dither == 0) return 0.5F;
-    return 0.001F + 0.998F * 0x1p-24F * static_cast<float>(draw32(dither, place) >> 8U);
+    return 0.001F + 0.998F * 0x1p-24F * static_cast<float>(draw32(dither, index) >> 8U);
   }
 };
 

@@ -33,12 +33,11 @@ HWY_INLINE void encode_nf4(const float* from, std::uint8_t* to) {
     std::memcpy(to + kGroup / 2 + 4 * run, &scale, 4);
     for (int64_t at = run * kNf4Run; at < (run + 1) * kNf4Run; at += lanes()) {
       const Vec x = hn::Mul(hn::LoadU(kF32, from + at), splat(scale > 0x1p-126F ? 1 / scale : 0));
-      Vec quantisation = splat(0);
+      Vec code = splat(0);
 #pragma GCC unroll 15
       for (unsigned i = 0; i < 15; ++i)
-        quantisation =
-            hn::Add(quantisation, hn::IfThenElseZero(hn::Gt(x, splat(nf4_boundary(i))), splat(1)));
-      store_bytes(quantisation, &codes[at]);
+        code = hn::Add(code, hn::IfThenElseZero(hn::Gt(x, splat(nf4_boundary(i))), splat(1)));
+      store_bytes(code, &codes[at]);
     }
   }
   for (int64_t i = 0; i < kGroup / 2; ++i) to[i] = codes[2 * i] << 4U | codes[2 * i + 1];
@@ -116,7 +115,7 @@ HWY_EXPORT(dequantise_groups);
 
 void run_cpu(const Quantise& op) {
   std::array<float, kGroup> offsets{};
-  for (unsigned place = 0; place < kGroup; ++place) offsets[place] = op.offset(place);
+  for (unsigned index = 0; index < kGroup; ++index) offsets[index] = op.offset(index);
   parallel_for(op.groups, rows_per_grain(kGroup), [&](int64_t begin, int64_t end) {
     HWY_DYNAMIC_DISPATCH(quantise_groups)(op, offsets.data(), begin, end);
   });

@@ -17,11 +17,11 @@ __device__ __forceinline__ float scale_of(const Values& x, int threads) {
   return isfinite(top) ? top : NAN;
 }
 
-__device__ __forceinline__ unsigned encode_byte(const Quantise& op, float x, unsigned place) {
+__device__ __forceinline__ unsigned encode_byte(const Quantise& op, float x, unsigned index) {
   float root = fabsf(x);
   if (op.quantisation != Quantisation::int8) root = sqrtf(root);
   if (op.quantisation == Quantisation::variance8) root = sqrtf(root);
-  float level = floorf(fmaf(root, levels(op.quantisation), op.offset(place)));
+  float level = floorf(fmaf(root, levels(op.quantisation), op.offset(index)));
   if (op.quantisation == Quantisation::variance8 && x > 0) level = fmaxf(level, 1);
   return static_cast<unsigned>(fmaxf(0, copysignf(level, x) + zero_byte(op.quantisation)));
 }
@@ -45,11 +45,10 @@ __global__ void quantise_kernel(Quantise op) {
     for (unsigned i = 0; i < kWide; ++i) {
       if (op.quantisation == Quantisation::nf4) {
         const float value = x.at[i] * (scale > 0x1p-126F ? 1 / scale : 0);
-        unsigned quantisation = 0;
+        unsigned code = 0;
 #pragma unroll
-        for (unsigned below = 0; below < 15; ++below)
-          quantisation += value > nf4_boundary(below) ? 1 : 0;
-        codes |= quantisation << (4 * (i ^ 1U));
+        for (unsigned below = 0; below < 15; ++below) code += value > nf4_boundary(below) ? 1 : 0;
+        codes |= code << (4 * (i ^ 1U));
       } else {
         codes |= std::uint64_t{encode_byte(op, scale > 0 ? x.at[i] / scale : 0, lane * kWide + i)}
                  << (8 * i);

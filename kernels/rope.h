@@ -14,7 +14,7 @@ inline constexpr float kRotateBack = -1;
 struct QkRope {
   Input x;  ///< [rows, q_heads + k_heads, 2 * half], its rows `x_stride` elements apart
   std::int64_t x_stride;
-  Output y;  ///< the same shape. It may be x itself, but the norms' backward pass reads x
+  Output y;  ///< in the shape of x. It may be x itself, but the norms' backward pass reads x
   std::int64_t y_stride;
   const float* cos;  ///< [rows, half]
   const float* sin;
@@ -46,10 +46,10 @@ struct QkRopeBackward {
   QkRope forward;    ///< as it was run; `y` is not used
   Input dq;          ///< [rows, q_heads, 2 * half]
   Input dk;          ///< [rows, k_heads, 2 * half]
-  Input dv;          ///< likewise
+  Input dv;          ///< [rows, k_heads, 2 * half]
   Output dx;         ///< [rows, q_heads + 2 * k_heads, 2 * half]
   float* dq_weight;  ///< optional; added to
-  float* dk_weight;  ///< likewise
+  float* dk_weight;  ///< optional; added to
   float* scratch;    ///< [q_heads + k_heads, kParts, 2 * half] if either is given
 
   /// Each head's share of a weight's gradient is summed in up to this many interleaved parts.

@@ -143,7 +143,7 @@ HWY_INLINE Vec load(Input from, int64_t at, int64_t count) {
   return load_whole(padded.data(), from.type);
 }
 
-/// For an optional buffer.
+/// Loads from an optional buffer, which gives zeros if it is null.
 HWY_INLINE Vec load_or_zero(Input from, int64_t at, int64_t count) {
   return from.data == nullptr ? splat(0) : load(from, at, count);
 }

@@ -7,7 +7,7 @@ namespace shardvox::kernels {
 /// The arithmetic of a reduce-scatter: adds one chunk from each rank in fp32, in rank order.
 struct SumChunks {
   Input received;  ///< [ranks, count]; the row of `rank` is not read
-  Input own;       ///< that row, which never went over the wire; it may be `sum` itself
+  Input own;       ///< this rank's own chunk, which was never sent; it may be `sum` itself
   int rank;
   int ranks;
   float* sum;

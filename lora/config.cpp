@@ -75,8 +75,8 @@ std::vector<std::string> new_targets(const Config& config, const Specs& existing
 
 void Override::describe(Settings& settings) {
   settings.add("match", match, "The end of layer names, as in `lora.targets`.");
-  settings.add("rank", rank, "Their rank.").between(1, kMaxRank);
-  settings.add("alpha", alpha, "Their alpha.").above(0);
+  settings.add("rank", rank, "The rank of the matched layers' adapters.").between(1, kMaxRank);
+  settings.add("alpha", alpha, "The alpha of the matched layers' adapters.").above(0);
 }
 
 void Config::describe(Settings& settings) {
@@ -85,10 +85,11 @@ void Config::describe(Settings& settings) {
       .between(0, kMaxRank);
   settings
       .add("lora.alpha", alpha,
-           "Their output is scaled by alpha / rank. By default twice the rank. Adapters that the "
+           "An adapter's output is scaled by alpha / rank. By default twice the rank. Adapters "
+           "that the "
            "run starts from keep what they have learnt.")
       .above(0);
-  settings.add("lora.dropout", dropout, "Dropout on their input. By default 0.").fraction();
+  settings.add("lora.dropout", dropout, "Dropout on the adapters' input. By default 0.").fraction();
   settings.add("lora.targets", targets,
                "Ends of layer names: `q_proj` in the decoder, `encoder.q_proj` in the encoder. By "
                "default `all-linear`, every projection of the decoder's layers.");

@@ -118,8 +118,8 @@ nn::Tensors multiply_gradients(const std::vector<Layer>& layers, nn::Tensors fac
         at::zeros({transposed ? layers[i].inputs() : layers[i].outputs(), factors[i].size(1)}));
     by_linear[layers[i].linear].push_back(i);
   }
-  for (const auto& [linear, places] : by_linear) {
-    linear->set_observer([&, own = places](const at::Tensor& input, const at::Tensor& all) {
+  for (const auto& [linear, indices] : by_linear) {
+    linear->set_observer([&, own = indices](const at::Tensor& input, const at::Tensor& all) {
       for (const std::size_t i : own) {
         const at::Tensor x = input.detach().to(at::kFloat);
         const at::Tensor dy =
@@ -136,7 +136,7 @@ nn::Tensors multiply_gradients(const std::vector<Layer>& layers, nn::Tensors fac
     });
   }
   run_backward();
-  for (const auto& [linear, places] : by_linear) linear->set_observer({});
+  for (const auto& [linear, indices] : by_linear) linear->set_observer({});
   for (at::Tensor& product : products) product = ranks.sum(product);
   return products;
 }

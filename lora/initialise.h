@@ -18,11 +18,12 @@ struct Ranks {
 /// Whether some adapter still waits for this kind of start.
 bool awaits(nn::Model& model, const Specs& specs, const std::string& init);
 
-/// Each starts as the best approximation of its weight at its rank.
+/// Starts each waiting adapter as the best approximation of its weight at its rank.
 void start_from_weights(nn::Model& model, const Specs& specs, const Ranks& ranks);
 
-/// Each starts from the leading singular vectors of its weight's gradient. `run_backward` runs the
-/// same batches each time, and returns once that is done. No gradient is ever held whole.
+/// Starts each waiting adapter from the leading singular vectors of its weight's gradient.
+/// `run_backward` runs the same batches each time, and returns once that is done. No gradient is
+/// ever held whole.
 void start_from_gradients(nn::Model& model, const Specs& specs, double gamma, const Ranks& ranks,
                           const std::function<void()>& run_backward);
 

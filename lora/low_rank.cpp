@@ -13,7 +13,7 @@ using nn::multiply_into;
 using Part = LowRank::Part;
 using Parts = std::span<const Part>;
 
-/// Places in what forward() saves.
+/// Indices in what forward() saves.
 enum Saved : std::uint8_t { kLow, kRowKeys, kFirstBits };
 
 /// Cuts `parts` into groups of at most `most`, and between any two that `joins` refuses.

@@ -18,7 +18,7 @@ struct PeftAdapter {
 /// The file's names may be relative to a scope, or those that `from_base` knows. Throws InputError
 /// for any feature that would change the result and that is not implemented.
 PeftAdapter read_peft(const fs::path& folder, const Targets& targets, const Rename& from_base);
-/// Likewise with tensors that the caller has read from `path`, which is in that folder.
+/// Reads a PEFT adapter whose tensors the caller has read from `path`, a file in its folder.
 PeftAdapter read_peft(const fs::path& path, const Weights& stored, const Targets& targets,
                       const Rename& from_base);
 

@@ -34,11 +34,11 @@ class PeftConfig {
 
  private:
   using Matcher = std::function<bool(const std::string& module)>;
-  /// In the file's order, since the first that matches wins.
+  /// Patterns and their values, in the file's order, since the first that matches wins.
   using Patterns = std::vector<std::pair<Matcher, double>>;
 
   Patterns read_patterns(const char* field) const;
-  /// None if the field cannot be evaluated here.
+  /// A matcher for a field that names modules; none if the field cannot be evaluated here.
   std::optional<Matcher> read_modules(const char* field) const;
   std::optional<Matcher> read_layers() const;
   /// The field that keeps adapters off `module`, if one does.

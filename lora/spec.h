@@ -40,7 +40,7 @@ struct Spec {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Spec, rank, alpha, dropout, modules, rslora, ranks,
                                                 alphas, bias, init, trained_whole)
 
-/// By that top-level module, their scope.
+/// All of a model's adapters, by their top-level module, which is called their scope.
 using Specs = std::map<std::string, Spec>;
 
 inline std::string scope_of(const std::string& layer) {

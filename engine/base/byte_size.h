@@ -12,7 +12,7 @@ struct ByteSize {
 };
 
 void read_setting(const Given& given, ByteSize& field);
-/// In the largest unit that divides it.
+/// Writes a size in the largest unit that divides it.
 Json write_setting(const ByteSize& field);
 
 }  // namespace shardvox

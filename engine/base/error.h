@@ -17,7 +17,7 @@ class InputError : public std::runtime_error {
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
-/// "a, b, c and 4 more".
+/// The first items as a phrase: "a, b, c and 4 more".
 std::string list_some(const std::vector<std::string>& items, std::size_t most = 8);
 
 /// The candidate that is fewest edits from `word`; empty if there are no candidates.

@@ -81,7 +81,7 @@ class JsonObject {
   }
 
   const Json& at(const std::string& key) const;
-  /// A positive integer.
+  /// The key's value, which must be a positive integer.
   int64_t size(const std::string& key) const;
   /// Refuses the key by name unless it is absent or has the one value that is supported.
   void expect(const std::string& key, const Json& supported) const;

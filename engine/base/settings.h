@@ -123,7 +123,7 @@ class Settings {
     Key& at_least(double lowest);
     Key& above(double limit);
     Key& between(double lowest, double highest);
-    /// In [0, 1).
+    /// Bounds a number to [0, 1).
     Key& fraction();
     Key& one_of(std::vector<std::string> names);
   };
@@ -154,13 +154,13 @@ class Settings {
         .one_of(std::move(names));
   }
 
-  /// Gives that effect to the keys, of those added so far, whose names start with one of these.
+  /// Gives an effect to the keys, of those added so far, whose names start with one of these.
   void declare(Effect effect, std::initializer_list<std::string_view> name_starts);
 
   /// Replaces the meaning of a key that another component added.
   void explain(std::string_view name, std::string meaning);
 
-  /// The program chooses that key anew at each start, so to_toml() leaves it out.
+  /// The program chooses the named key anew at each start, so to_toml() leaves it out.
   void leave_open(std::string_view name);
   void set_hints(Hints hints) { hints_ = std::move(hints); }
 
@@ -180,7 +180,7 @@ class Settings {
   const std::vector<Key>& keys() const { return keys_; }
   /// Every key that has a value, by its dotted name.
   Json to_json() const;
-  /// Those of them that have any effect but these.
+  /// Every key that has a value and none of these effects, by its dotted name.
   Json to_json_without(std::initializer_list<Effect> effects) const;
   std::string to_toml() const;
   /// Only the keys that are in `comments` or that the user set, each with any comment.

@@ -3,6 +3,26 @@
 #include "engine/base/json.h"
 
 namespace shardvox {
+namespace {
+
+/// The rows that a viewer shows for each rank.
+enum TraceThread : std::uint8_t { kComputeThread, kCommThread, kOffloadThread, kThreadCount };
+constexpr std::array<const char*, kThreadCount> kThreadNames{"compute", "communication", "offload"};
+
+struct LaneView {
+  const char* category;
+  TraceThread thread;
+};
+
+/// How each Trace::Lane is shown, in that enum's order.
+constexpr std::array<LaneView, Trace::kLanes> kLaneViews{{{"compute", kComputeThread},
+                                                          {"wait for ranks", kComputeThread},
+                                                          {"wait for data", kComputeThread},
+                                                          {"checkpoint", kComputeThread},
+                                                          {"communication", kCommThread},
+                                                          {"offload", kOffloadThread}}};
+
+}  // namespace
 
 double Trace::seconds(Lane lane) const {
   const std::scoped_lock lock(mutex_);
@@ -34,26 +54,23 @@ void Trace::start_recording() {
 }
 
 std::string Trace::finish_recording(int rank) {
-  constexpr std::array<const char*, kLanes> kNames{"compute",    "wait for ranks", "wait for data",
-                                                   "checkpoint", "communication",  "offload"};
   const auto label = [rank](const char* kind, int thread, const std::string& name) {
     return Json{
         {"ph", "M"}, {"name", kind}, {"pid", rank}, {"tid", thread}, {"args", {{"name", name}}}};
   };
   // Thread ids are unique across ranks, as viewers expect of real ones.
-  const int main = 3 * rank + 1;
-  Json events = Json::array({label("process_name", main, fmt::format("rank {}", rank)),
-                             label("thread_name", main, "compute"),
-                             label("thread_name", main + 1, "communication"),
-                             label("thread_name", main + 2, "offload")});
+  const int first_thread = 1 + rank * kThreadCount;
+  Json events = Json::array({label("process_name", first_thread, fmt::format("rank {}", rank))});
+  for (int thread = 0; thread < kThreadCount; ++thread)
+    events.push_back(label("thread_name", first_thread + thread, kThreadNames.at(thread)));
   const std::scoped_lock lock(mutex_);
   for (const Record& record : records_) {
+    const LaneView& view = kLaneViews.at(static_cast<std::size_t>(record.lane));
     events.push_back({{"ph", "X"},
                       {"name", record.name},
-                      {"cat", kNames.at(static_cast<std::size_t>(record.lane))},
+                      {"cat", view.category},
                       {"pid", rank},
-                      {"tid", main + std::max(0, static_cast<int>(record.lane) -
-                                                     static_cast<int>(Lane::checkpoint))},
+                      {"tid", first_thread + view.thread},
                       {"ts", record.start * 1e6},
                       {"dur", record.seconds * 1e6}});
   }

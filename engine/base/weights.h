@@ -33,7 +33,7 @@ struct Weight {
   /// Calls take(offset from `first`, values) on consecutive pieces of a few megabytes.
   void stream(int64_t first, int64_t count,
               const std::function<void(int64_t, std::span<const float>)>& take) const;
-  /// Likewise all of it, as `type`.
+  /// Calls take(bytes) on consecutive pieces of the whole tensor, stored as `type`.
   void stream_bytes(const std::function<void(std::span<const std::byte>)>& take) const;
   std::vector<float> load() const;
 };
@@ -46,14 +46,14 @@ Weight memory_weight(Shape shape, std::vector<float> values);
 Weight file_weight(std::shared_ptr<const PooledFile> file, int64_t offset, Shape shape,
                    kernels::DType type);
 
-/// Along the first dimension.
+/// Some indices of the first dimension.
 Weight slice_rows(const Weight& whole, int64_t first, int64_t count);
 Weight join_rows(std::vector<Weight> parts);
 
 /// Uniform in (-bound, bound). An element depends on the seed, the name and its index alone.
 Weight random_weight(Shape shape, double bound, std::uint64_t seed, const std::string& name);
 
-/// Likewise, normal around 0.
+/// Normal around 0. An element depends on the seed, the name and its index alone.
 Weight normal_weight(Shape shape, double deviation, std::uint64_t seed, const std::string& name);
 
 /// A checksum of the names, the shapes and a few values of each. It tells models apart at once.

@@ -164,10 +164,10 @@ void settle(const fs::path& folder) {
 std::string find_damage(const fs::path& folder, int part, int parts) {
   try {
     const Checksums checksums = read_checksums(folder);
-    int place = 0;
+    int index = 0;
     for (const auto& [name, sum] : checksums) {
-      const bool is_own = place % parts == part;
-      place += 1;
+      const bool is_own = index % parts == part;
+      index += 1;
       if (is_own && to_hex(hash_file(folder / name)) != sum)
         return name + " does not match its checksum";
     }

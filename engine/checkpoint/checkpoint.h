@@ -18,20 +18,21 @@ inline constexpr const char* kWeight = "weight";
 inline constexpr const char* kMean = "mean";
 inline constexpr const char* kVariance = "variance";
 
-/// By file name.
+/// Each file's checksum, by its name.
 using Checksums = std::map<std::string, std::string>;
 
 std::string folder_name(int64_t step);
-/// The step in such a name.
+/// The step in a checkpoint folder's name.
 std::optional<int64_t> step_of(const std::string& name);
 /// The checkpoint folders in `parent`, oldest first.
 std::vector<fs::path> list(const fs::path& parent);
 
-/// Whether it was saved only to bound the work that a kill loses. The next checkpoint replaces it.
+/// Whether a checkpoint was saved only to bound the work that a kill loses. The next checkpoint
+/// replaces it.
 bool is_interim(const fs::path& folder);
-/// As list(), without interim ones.
+/// The checkpoint folders in `parent` that are not interim, oldest first.
 std::vector<fs::path> list_lasting(const fs::path& parent);
-/// Whether it has files that its checksums do not list, such as a user's notes.
+/// Whether a checkpoint has files that its checksums do not list, such as a user's notes.
 bool has_other_files(const fs::path& folder);
 
 std::string rank_file(int rank);
@@ -53,7 +54,7 @@ void amend(const fs::path& folder, const Json& fields);
 /// Completes an amend() that a kill cut short, or takes it back.
 void settle(const fs::path& folder);
 
-/// What is wrong with the files whose place in the list is `part` modulo `parts`; empty if nothing.
+/// What is wrong with the files whose index in the list is `part` modulo `parts`; empty if nothing.
 std::string find_damage(const fs::path& folder, int part, int parts);
 
 class Checkpoint {

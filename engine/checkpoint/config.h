@@ -43,7 +43,8 @@ struct Config {
         .at_least(1);
     settings
         .add("checkpoint.keep_best", keep_best,
-             "How many of the best stay too. A validation that is among the best is saved.")
+             "How many of the best checkpoints stay, beside the newest. A validation that is among "
+             "the best is saved.")
         .at_least(0);
     settings.add(
         "checkpoint.best_by", best_by,

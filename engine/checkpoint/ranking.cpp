@@ -74,8 +74,8 @@ std::vector<fs::path> surplus(const fs::path& parent, const Metric& metric, int6
     std::erase(folders, kept);
   if (folders.empty() || best == 0) return folders;
   const std::vector<Checkpoint> ranked = rank_by(parent, metric);
-  for (int64_t place = 0; place < std::min(best, std::ssize(ranked)); ++place)
-    std::erase(folders, ranked[place].folder());
+  for (int64_t index = 0; index < std::min(best, std::ssize(ranked)); ++index)
+    std::erase(folders, ranked[index].folder());
   return folders;
 }
 

@@ -5,7 +5,7 @@
 namespace shardvox::checkpoint {
 namespace {
 
-fs::path free_place_for(const fs::path& entry) {
+fs::path free_path_for(const fs::path& entry) {
   const fs::path aside = entry.parent_path() / kSetAside;
   for (int number = 1;; ++number) {
     const fs::path folder = aside / fmt::format("earlier-{}", number);
@@ -17,15 +17,15 @@ fs::path free_place_for(const fs::path& entry) {
 }  // namespace
 
 void move_aside(const fs::path& entry) {
-  const fs::path place = free_place_for(entry);
-  fs::rename(entry, place);
-  log::info("moved the earlier {} to {}", entry.filename().string(), place.string());
+  const fs::path target = free_path_for(entry);
+  fs::rename(entry, target);
+  log::info("moved the earlier {} to {}", entry.filename().string(), target.string());
 }
 
 void keep_copy_aside(const fs::path& file) {
-  const fs::path place = free_place_for(file);
-  fs::copy_file(file, place);
-  log::info("kept the earlier {} as {}", file.filename().string(), place.string());
+  const fs::path target = free_path_for(file);
+  fs::copy_file(file, target);
+  log::info("kept the earlier {} as {}", file.filename().string(), target.string());
 }
 
 }  // namespace shardvox::checkpoint

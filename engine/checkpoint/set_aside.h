@@ -7,8 +7,9 @@ namespace shardvox::checkpoint {
 
 inline constexpr const char* kSetAside = "set-aside";
 
-/// These put an entry of a run's folder below its kSetAside, and log that.
+/// Moves an entry of a run's folder below its kSetAside, and logs that.
 void move_aside(const fs::path& entry);
+/// Copies a file of a run's folder below its kSetAside, and logs that.
 void keep_copy_aside(const fs::path& file);
 
 }  // namespace shardvox::checkpoint

@@ -29,9 +29,9 @@ class Store {
 
   /// Starts writing this rank's pieces in the background. They must not change until finish().
   void begin(Contents contents, Weights pieces);
-  /// Whether one was begun, and has not been finished.
+  /// Whether a checkpoint was begun, and has not been finished.
   bool is_pending() const { return pending_.has_value(); }
-  /// Whether one was begun, and finish() would not have to wait for this rank.
+  /// Whether a checkpoint was begun, and finish() would not have to wait for this rank.
   bool part_is_written() const {
     return pending_ &&
            pending_->part.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
@@ -67,7 +67,7 @@ class Store {
   void commit(const Pending& pending, const std::vector<std::string>& sums);
   /// Removes the checkpoints that are not to be kept, and tells the mirror.
   void prune();
-  /// Returns where it went.
+  /// Moves a checkpoint out of the run's way, and returns where it went.
   fs::path set_aside(const fs::path& checkpoint);
 
   Config config_;

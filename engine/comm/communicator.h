@@ -36,7 +36,7 @@ class Communicator {
   virtual void synchronize(const device::Event& event) = 0;
 };
 
-/// For people to read.
+/// The MPI library's version, for people to read.
 std::string mpi_version();
 std::string nccl_version();
 
@@ -48,11 +48,12 @@ std::unique_ptr<Communicator> make_staged_communicator(std::unique_ptr<Communica
                                                        const device::Device& device,
                                                        std::shared_ptr<device::Stream> stream);
 
-/// For a job of one rank, which needs no network interface and no buffers. `stream` is its
-/// device's.
+/// The communicator of a job of one rank, which needs no network interface and no buffers. `stream`
+/// is its device's.
 std::unique_ptr<Communicator> make_lone_communicator(std::shared_ptr<device::Stream> stream);
 
-/// For the GPU that is open. All ranks must call. CMake picks nccl.cpp or no_nccl.cpp.
+/// The communicator of the GPU that is open. All ranks must call. CMake picks nccl.cpp or
+/// no_nccl.cpp.
 std::unique_ptr<Communicator> make_nccl_communicator(Job& job);
 
 }  // namespace shardvox::comm

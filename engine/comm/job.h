@@ -14,7 +14,7 @@ namespace shardvox::comm {
 class Transfers;
 class Watchdog;
 
-/// This process's place among the ranks that the launcher started. A process has one Job, which
+/// This process as one of the ranks that the launcher started. A process has one Job, which
 /// owns MPI and the one thread that calls it. With no launcher it is a job of one rank.
 class Job {
  public:
@@ -30,7 +30,7 @@ class Job {
   const std::vector<std::string>& hosts() const { return hosts_; }
   int local_rank() const;
   int local_size() const;
-  /// "rank 1 on node7".
+  /// A rank's name in messages, such as "rank 1 on node7".
   std::string name(int rank) const;
 
   Trace& trace() { return trace_; }
@@ -48,15 +48,16 @@ class Job {
   // Small exchanges between hosts' memories. All ranks must call, and each blocks for as long as
   // the others are alive and making progress.
   std::vector<std::string> all_gather(const std::string& text);
-  /// Only rank 0 gets the texts.
+  /// Gathers each rank's text on rank 0 alone.
   std::vector<std::string> to_leader(const std::string& text);
-  /// Over all ranks. These and the calls below take a time that grows with their logarithm.
+  /// Reductions over all ranks. These and the calls below take a time that grows with their
+  /// logarithm.
   std::vector<int64_t> sum(std::vector<int64_t> values);
   int64_t max(int64_t value);
   int64_t min(int64_t value) { return -max(-value); }
   /// Rank 0 calls `produce`, and every rank returns its result.
   std::string from_leader(const std::function<std::string()>& produce);
-  /// Likewise for a question.
+  /// Rank 0 calls `decide`, and every rank returns its answer.
   bool leader_decides(const std::function<bool()>& decide);
   /// Whether every rank gave true.
   bool all_agree(bool own);
@@ -67,7 +68,8 @@ class Job {
   /// Rank 0 calls `body`, and then the others, who take the small files that it read from its
   /// memory. `body` must make no exchange between ranks.
   void leader_first(const std::function<void()>& body);
-  /// The same if there are several hosts. On one, all call it at once, and share its page cache.
+  /// Calls `body` through leader_first() if there are several hosts. On one, all call it at once,
+  /// and share its page cache.
   void read_once(const std::function<void()>& body);
 
   /// Runs `body` and returns its exit status. If it throws on any rank, the whole job ends with one
@@ -83,7 +85,7 @@ class Job {
 
   /// The MPI thread.
   device::ThreadStream& stream() { return stream_; }
-  /// For tasks on that thread: returns once the transfers are complete. If `bounded`, the job
+  /// For tasks on the MPI thread: returns once the transfers are complete. If `bounded`, the job
   /// ends when they outlast the timeout.
   void complete(Transfers& transfers, bool bounded);
 

@@ -9,8 +9,9 @@ namespace shardvox::comm {
 /// `work` must return only once it is done.
 double best_seconds(Job& job, const std::function<void()>& work);
 
-/// With all ranks at work together, so all must call. Products are of operands of `type`. The disk
-/// is the one that holds `folder`, unless that is empty. What the job has none of stays unknown.
+/// Measures the hardware with all ranks at work together, so all must call. Products are of
+/// operands of `type`. The disk is the one that holds `folder`, unless that is empty. What the job
+/// has none of stays unknown.
 Rates measure_rates(Runtime& runtime, at::ScalarType type, const fs::path& folder);
 
 }  // namespace shardvox::comm

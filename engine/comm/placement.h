@@ -18,7 +18,7 @@ struct Placement {
   /// The real hosts have unequal numbers, or follow neither order, so each rank counts as a host.
   bool irregular = false;
 
-  /// From each rank's host.
+  /// The placement of ranks whose hosts have these names.
   static Placement of(const std::vector<std::string>& names);
 
   int ranks_per_host() const { return ranks / hosts; }

@@ -16,7 +16,7 @@ struct Rates {
   double latency = 0;  ///< seconds
 
   void describe(Settings& settings);
-  /// With those of a typical machine in place of the unknown ones.
+  /// These rates, with a typical machine's in place of the unknown ones.
   Rates completed(bool cuda, bool has_16_bit_products) const;
   bool operator==(const Rates&) const = default;
 };

@@ -77,7 +77,7 @@ std::unique_ptr<Communicator> start_gpus(Job& job, const RuntimeConfig& config,
 
 void RuntimeConfig::describe(Settings& settings) {
   settings.add("device", device, {"auto", "cpu", "cuda"},
-               "Where to compute. A rank takes the GPU of its place on its host.");
+               "Where to compute. A rank takes the GPU of its index on its host.");
   settings
       .add("threads", threads,
            "CPU threads per rank; 0 follows OMP_NUM_THREADS, or else shares out the cores.")

@@ -8,11 +8,11 @@ namespace shardvox::comm::signals {
 /// From now on this signal asks the job to save and stop, and no longer ends the process.
 void stop_on(int signal);
 
-/// Likewise for the first Ctrl-C, which prints `notice`. The second ends the process.
-/// `notice` is kept, so it should be a literal.
+/// From now on the first Ctrl-C asks the job to save and stop, and prints `notice`. The second ends
+/// the process. `notice` is kept, so it should be a literal.
 void stop_on_interrupt(const char* notice);
 
-/// The last such signal received, or 0.
+/// The last signal that asked the job to stop, or 0.
 int stop_request();
 
 /// mpirun waits for a host that it cannot reach long after the ranks are gone. If it started this

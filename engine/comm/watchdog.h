@@ -35,7 +35,7 @@ class Watchdog {
   /// Fails the job if a transfer that began at `since` has taken too long.
   void check_transfer(double since, int peer);
 
-  /// From any other thread.
+  /// Ends the job. Any thread but the MPI thread may call it.
   [[noreturn]] void fail(int status, const std::string& message);
 
   /// Stops the pings. All ranks must call.

@@ -15,7 +15,7 @@ struct Cgroup {
 /// A limit may be on any: Slurm's is on the job's. `root` stands for "/".
 std::vector<Cgroup> own_cgroups(std::string_view controller, const std::filesystem::path& root);
 
-/// The CPUs' worth of time that they allow, or 0 if they set no limit.
+/// The CPUs' worth of time that this process's control groups allow, or 0 if they set no limit.
 double read_cpu_quota(const std::filesystem::path& root = "/");
 
 }  // namespace shardvox::device

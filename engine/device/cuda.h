@@ -29,7 +29,7 @@ std::unique_ptr<Stream> make_stream();
 
 /// Like Stream::record() on a GPU's stream, for an event that also keeps the device's time.
 Event record_time(Stream& stream);
-/// For two such events that have happened.
+/// The time between two events of record_time() that have happened.
 double seconds_between(const Event& start, const Event& end);
 
 /// LibTorch's current cudaStream_t on a GPU.

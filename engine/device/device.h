@@ -21,7 +21,7 @@ class Device {
   virtual std::string name() const = 0;
   /// The stream that LibTorch's operators run on.
   virtual Stream& compute() = 0;
-  /// For arithmetic on host memory: the calling thread.
+  /// The stream for arithmetic on host memory: the calling thread.
   virtual Stream& host() { return host_; }
   /// A thread for blocking transfers to and from host memory and disks.
   virtual Stream& io() { return io_; }
@@ -29,9 +29,10 @@ class Device {
   virtual int64_t memory_limit_bytes() const = 0;
   /// What this process's tensors can have. On a GPU that leaves out what other processes hold.
   virtual int64_t available_memory_bytes() const { return memory_limit_bytes(); }
-  /// Whether it can compute in bf16. A CPU always can, if need be by widening.
+  /// Whether the device can compute in bf16. A CPU always can, if need be by widening.
   virtual bool has_bf16() const { return true; }
-  /// Of a GPU's tensor cores in 16 bits, from its architecture and clock; 0 for a CPU.
+  /// The peak FLOP/s of a GPU's tensor cores in 16 bits, from its architecture and clock; 0 for a
+  /// CPU.
   virtual double peak_flops() const { return 0; }
   /// Host: the most this process has had resident. GPU: the most that was allocated.
   virtual int64_t peak_memory_bytes() const = 0;
@@ -76,7 +77,7 @@ inline kernels::Output buffer(const at::Tensor& tensor) {
   return {tensor.data_ptr(), kernel_type(tensor.scalar_type())};
 }
 
-/// The same for a tensor that is always fp32.
+/// The first element of a tensor that is always fp32; null for an undefined one.
 inline float* floats(const at::Tensor& tensor) {
   return tensor.defined() && !tensor.is_meta() ? tensor.data_ptr<float>() : nullptr;
 }

@@ -7,13 +7,13 @@
 
 namespace shardvox::device {
 
-/// In bytes.
+/// A host's memory, in bytes.
 struct HostMemory {
   std::int64_t limit;
   std::int64_t available;  ///< free, or holding only cached files
 };
 
-/// Tests give another `root`.
+/// Reads the host's and the control groups' figures. Tests give another `root`.
 HostMemory read_host_memory(const std::filesystem::path& root = "/");
 
 /// A field of a table such as /proc/meminfo.

@@ -19,7 +19,7 @@ class Pool {
   explicit Pool(at::Device device, Stream* poisoner = nullptr)
       : device_(device), poisoner_(poisoner) {}
 
-  /// Uninitialised.
+  /// Lends an uninitialised buffer.
   at::Tensor take(int64_t bytes);
   /// Takes back what `tensor` is a view of, and resets it. Any other tensor is only reset.
   void give(at::Tensor& tensor);

@@ -16,7 +16,7 @@ class EventState {
   virtual ~EventState() = default;
   /// Blocks the host until the stream has passed this point. Rethrows what made the stream fail.
   virtual void synchronize() = 0;
-  /// The same, but gives up after `most` and returns false.
+  /// Blocks the host until the stream has passed this point, or returns false after `most`.
   virtual bool synchronize_for(std::chrono::milliseconds most) = 0;
   /// A cudaEvent_t, or null for a point in a host stream.
   virtual void* cuda_handle() const { return nullptr; }
@@ -44,7 +44,7 @@ class Stream {
   /// Work given from now on starts after `event`. A CUDA stream cannot wait for a host's event, so
   /// then the caller does. The tests tell waits apart by `site`, to show that each is needed.
   virtual void wait(const Event& event, Site site = Site::current()) = 0;
-  /// Likewise, after all that `other` has been given.
+  /// Work given from now on starts after all that `other` has been given.
   void follow(Stream& other, Site site = Site::current()) { wait(other.record(), site); }
 
   template <class Op>

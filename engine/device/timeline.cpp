@@ -6,8 +6,13 @@ namespace shardvox::device {
 
 std::unique_ptr<Trace::Span> Timeline::enter(Trace::Lane lane, std::string name) {
   if (!on_gpu_) return std::make_unique<Trace::Span>(trace_, lane, std::move(name));
+  start_gpu_span(lane, std::move(name));
+  return nullptr;
+}
+
+void Timeline::start_gpu_span(Trace::Lane lane, std::string name) {
   const bool recording = trace_.recording();
-  if (open_ && open_->lane == lane && !recording) return nullptr;
+  if (open_ && open_->lane == lane && !recording) return;
   if (recording && !origin_) {
     origin_ = cuda::record_time(*cuda::make_stream());  // an idle stream passes it at once
     origin_->synchronize();
@@ -17,7 +22,6 @@ std::unique_ptr<Trace::Span> Timeline::enter(Trace::Lane lane, std::string name)
   stop();
   const Event start = follows_another ? ended_.back().end : cuda::record_time(stream_);
   open_ = Span{lane, std::move(name), recording, start};
-  return nullptr;
 }
 
 std::int64_t Timeline::stop() {

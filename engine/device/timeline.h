@@ -17,9 +17,11 @@ class Timeline {
   Timeline(Trace& trace, Stream& stream, bool on_gpu)
       : trace_(trace), stream_(stream), on_gpu_(on_gpu) {}
 
-  /// Starts a span. On a CPU it ends when the result is dropped. On a GPU it ends at the next
-  /// enter() or stop(), and spans of one lane are joined unless the trace is recording.
-  std::unique_ptr<Trace::Span> enter(Trace::Lane lane, std::string name);
+  /// Starts a span. On a CPU it ends when the result is dropped. On a GPU this is start_gpu_span().
+  [[nodiscard]] std::unique_ptr<Trace::Span> enter(Trace::Lane lane, std::string name);
+  /// Starts a span on a GPU, which lasts until the next one or stop(). Spans of one lane are joined
+  /// unless the trace is recording.
+  void start_gpu_span(Trace::Lane lane, std::string name);
   /// Ends the open span, and returns how many spans have ended so far.
   std::int64_t stop();
   /// Gives the trace those of the first `count` spans that the device has finished.

@@ -43,11 +43,11 @@ class SavedInput {
   bool defined() const { return value_.defined() || rebuild_; }
   /// Gives the input to `work`, now or in the backward pass of the op that made it.
   void use(InputWork work);
-  /// The same, after applying `dropout` to it.
+  /// Gives the input to `work`, now or later, after applying `dropout` to it.
   void use(Dropout dropout, InputWork work);
 
  private:
-  /// It is rebuilt at most once.
+  /// The input, which is rebuilt at most once.
   const at::Tensor& value();
 
   at::Tensor value_;

@@ -19,9 +19,9 @@ struct Packing {
 at::Tensor attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
                      const Packing& packing, bool causal);
 
-/// The same where `k` and `v` have other rows than `q`, as in cross-attention: the i-th sequence of
-/// `queries` attends to the i-th of `keys`. With `causal` the two end together, so the last query
-/// sees every key, and a sequence needs at least as many keys as queries.
+/// Attention where `k` and `v` have other rows than `q`, as in cross-attention: the i-th sequence
+/// of `queries` attends to the i-th of `keys`. With `causal` the two end together, so the last
+/// query sees every key, and a sequence needs at least as many keys as queries.
 at::Tensor attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
                      const Packing& queries, const Packing& keys, bool causal);
 

@@ -11,7 +11,7 @@ namespace {
 /// A bare node. torch::autograd::Function keeps far more for each call, which costs the host time.
 class OpNode final : public torch::autograd::Node {
  public:
-  /// `tracked` are the places of the inputs that `edges` lead to.
+  /// `tracked` are the indices of the inputs that `edges` lead to.
   OpNode(Backward backward, std::vector<std::size_t> tracked, torch::autograd::edge_list edges)
       : Node(std::move(edges)), backward_(std::move(backward)), tracked_(std::move(tracked)) {}
 

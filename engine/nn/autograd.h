@@ -17,8 +17,9 @@ using Backward = std::function<Tensors(Tensors)>;
 Tensors differentiable(const Tensors& inputs,
                        const std::function<std::pair<Tensors, Backward>()>& forward);
 
-/// The same for an op that adds to the gradients of `parameters` itself; any may be null. Autograd
-/// spends time on each edge, so they join the graph only if it might otherwise leave the op out.
+/// Makes an op differentiable that adds to the gradients of `parameters` itself; any may be null.
+/// Autograd spends time on each edge, so they join the graph only if it might otherwise leave the
+/// op out.
 Tensors differentiable(Tensors inputs, std::span<const Parameter* const> parameters,
                        const std::function<std::pair<Tensors, Backward>()>& forward);
 

@@ -23,11 +23,11 @@ struct Dropout {
 
   /// The op that fills `copies` from the contiguous `x`. It allocates whatever is still undefined.
   kernels::MultiDropout op_on(const at::Tensor& x);
-  /// Runs that op alone.
+  /// Runs op_on(x) in a launch of its own.
   void apply(const at::Tensor& x);
 };
 
-/// For an op whose kernel can end in dropout.
+/// The dropout that an op's kernel ends in, which does nothing if there is none.
 inline kernels::MultiDropout dropout_op(std::optional<Dropout>& dropout, const at::Tensor& x) {
   return dropout ? dropout->op_on(x) : kernels::MultiDropout{};
 }

@@ -41,12 +41,12 @@ class Linear {
   /// after must add bias(), whose gradient is still formed here.
   at::Tensor without_bias(const Activation& x, const at::Tensor& row_keys,
                           const at::Tensor& sum = {}) const;
-  /// [outputs()], with zeros for a part that has none. Undefined if no part has one.
+  /// The bias: [outputs()], with zeros for a part that has none. Undefined if no part has one.
   at::Tensor bias() const;
 
-  /// Whether it is x W^T alone, with no bias and no adapter.
+  /// Whether the layer is x W^T alone, with no bias and no adapter.
   bool is_plain() const;
-  /// For the op that makes x, which may apply it.
+  /// The adapter's dropout of x, for the op that makes x to apply.
   std::optional<Dropout> input_dropout(const at::Tensor& row_keys) const;
 
   const std::vector<Parameter*>& weights() const { return weights_; }

@@ -34,16 +34,16 @@ struct Parameter {
   double lr_factor = 1;  ///< on the rate that the config gives it
   /// Asks to lie right after another parameter, so that one product can serve both.
   const Parameter* follows = nullptr;
-  /// How a frozen one is kept between uses.
+  /// How a frozen parameter is kept between uses.
   kernels::Quantisation quantisation = kernels::Quantisation::none;
   /// Set by the engine: a use that is `rows_only` must read its rows from `source`.
   bool streamed = false;
 
-  /// In the compute type. Its memory is valid only while a unit that uses it runs, but the tensor
-  /// and views of it may be saved for that unit's backward pass.
+  /// The values, in the compute type. Their memory is valid only while a unit that uses it runs,
+  /// but the tensor and views of it may be saved for that unit's backward pass.
   at::Tensor value;
-  /// fp32, bound only during the backward pass of such a unit. Ops add to it, and the engine adds
-  /// whatever autograd returns for `value`.
+  /// The fp32 gradient, bound only during the backward pass of a unit that uses it. Ops add to it,
+  /// and the engine adds whatever autograd returns for `value`.
   at::Tensor gradient;
   /// Set by the engine, whose backward pass asks for the gradient of everything that a unit reads.
   bool in_engine = false;
@@ -64,7 +64,7 @@ struct Parameter {
   bool stored() const { return trainable || origin != Origin::base; }
 };
 
-/// For an optional parameter: undefined if there is none.
+/// The value of an optional parameter: undefined if there is none.
 inline at::Tensor value_of(const Parameter* parameter) {
   return parameter == nullptr ? at::Tensor() : parameter->value;
 }

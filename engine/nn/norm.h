@@ -21,12 +21,12 @@ struct Norm {
 struct ResidualSum {
   ResidualSum(at::Tensor stream, at::Tensor term = {})
       : residual(std::move(stream)), branch(std::move(term)) {}
-  /// From what to_chain() returned.
+  /// The sum whose to_chain() returned `chain`.
   static ResidualSum from_chain(const Tensors& chain);
 
   at::Tensor total() const;
-  /// For the next unit. Where there will be a backward pass it is the total, since the unit's
-  /// inputs are kept until then. Otherwise it is both terms.
+  /// The chain for the next unit. Where there will be a backward pass it is the total, since the
+  /// unit's inputs are kept until then. Otherwise it is both terms.
   Tensors to_chain() const;
 
   at::Tensor residual;

@@ -42,7 +42,7 @@ class Stack {
   bool trainable() const { return head_->trainable; }
   at::Tensor value() const { return view(head_->value); }
   at::Tensor gradient() const { return view(head_->gradient); }
-  /// Its outputs, among those of all the parameters.
+  /// The stack's outputs, among those of all the parameters.
   at::Tensor columns_of(const at::Tensor& outputs) const {
     return rows_ == outputs.size(1) ? outputs : outputs.narrow(1, first_row_, rows_);
   }

@@ -40,7 +40,7 @@ class Rehearsal {
   class Allocator;
   friend bool is_gpu(at::Device device);
 
-  /// This thread's; null outside a rehearsal.
+  /// This thread's tally; null outside a rehearsal.
   static std::shared_ptr<Tally>& current();
 
   std::shared_ptr<Tally> tally_;

@@ -37,11 +37,11 @@ at::Tensor read_rows(const Parameter& slice, std::span<const int64_t> ids) {
 }
 
 at::Tensor embed_slice(const at::Tensor& x, const Parameter& slice, const Tokens& tokens) {
-  const auto place = [&](int64_t id) {
+  const auto index_of = [&](int64_t id) {
     return std::ranges::lower_bound(tokens.host_ids, id) - tokens.host_ids.begin();
   };
-  const int64_t begin = place(first_token(slice));
-  const int64_t count = place(first_token(slice) + slice.shape[0]) - begin;
+  const int64_t begin = index_of(first_token(slice));
+  const int64_t count = index_of(first_token(slice) + slice.shape[0]) - begin;
   if (count == 0) return x;
   const at::Tensor ids = tokens.ids.narrow(0, begin, count) - first_token(slice);
   const at::Tensor rows = tokens.rows.narrow(0, begin, count);
@@ -68,7 +68,7 @@ at::Tensor embed_slice(const at::Tensor& x, const Parameter& slice, const Tokens
 enum Slot : std::uint8_t {
   kHidden,
   kLogSum,       // differentiable, when the table trains
-  kTargetLogit,  // likewise
+  kTargetLogit,  // differentiable, when the table trains
   kMaxOtherLogit,
   kOtherRows,  // these two exist only if the hidden states need a gradient
   kTargetRow,

@@ -4,8 +4,9 @@ namespace shardvox::optim {
 
 void Group::describe(Settings& settings) {
   settings.add("match", match, "A dotted prefix of parameter names, or a pattern with *.");
-  settings.add("lr", lr, "Their peak learning rate.").at_least(0);
-  settings.add("weight_decay", weight_decay, "Their weight decay.").at_least(0);
+  settings.add("lr", lr, "The peak learning rate of the matched parameters.").at_least(0);
+  settings.add("weight_decay", weight_decay, "The weight decay of the matched parameters.")
+      .at_least(0);
 }
 
 void Config::describe(Settings& settings) {
@@ -18,10 +19,11 @@ void Config::describe(Settings& settings) {
     if (!given.value.is_array() || given.value.size() != 2) given.refuse("a list of two numbers");
     each(given);
   };
-  settings.add("optim.eps", eps, "Added to the root of the second moment.").at_least(1e-30);
+  settings.add("optim.eps", eps, "Adam's epsilon, which is added to the root of the second moment.")
+      .at_least(1e-30);
   settings
       .add("optim.weight_decay", weight_decay,
-           "Applies to every trainable parameter, as in PyTorch.")
+           "The weight decay. It applies to every trainable parameter, as in PyTorch.")
       .at_least(0);
   settings.add("optim.groups", groups,
                "Tables of `match`, `lr` and `weight_decay`. Where several match a parameter, the "

@@ -13,11 +13,13 @@ void LossScaleConfig::describe(Settings& settings) {
       .between(0, 100);
   settings
       .add("fp16.loss_scale_window", window,
-           "It doubles after this many steps without an overflow.")
+           "The dynamic scale doubles after this many steps without an overflow.")
       .at_least(1);
-  settings.add("fp16.hysteresis", hysteresis, "It halves from this many overflows on.").at_least(1);
+  settings
+      .add("fp16.hysteresis", hysteresis, "The dynamic scale halves from this many overflows on.")
+      .at_least(1);
   settings.add("fp16.consecutive_hysteresis", consecutive_hysteresis,
-               "Any clean step resets that count; otherwise only a doubling does.");
+               "Any clean step resets the count of overflows; otherwise only a doubling does.");
   settings.add("fp16.min_loss_scale", minimum, "The run stops if the scale must fall below this.")
       .above(0);
 }

@@ -79,12 +79,13 @@ void Schedule::describe(Settings& settings) {
   settings.add("schedule.warmup_steps", warmup_steps, "The length of the warm-up.").at_least(0);
   settings
       .add("schedule.warmup_share", warmup_share,
-           "That length as a share of all steps, rounded up.")
+           "The length of the warm-up as a share of all steps, rounded up.")
       .between(0, 1);
   settings.add("schedule.warmup_shape", rise, {"linear", "log", "cosine"},
                "How the rate rises. `log` is the default of DeepSpeed's schedules.");
   settings
-      .add("schedule.warmup_from", warmup_from, "The share of the peak rate that it rises from.")
+      .add("schedule.warmup_from", warmup_from,
+           "The share of the peak rate that the warm-up rises from.")
       .between(0, 1);
   settings
       .add("schedule.floor", floor,
@@ -107,11 +108,17 @@ void Schedule::describe(Settings& settings) {
       .at_least(0);
   settings.add("schedule.gamma", gamma, "`step` multiplies the rate by this at each cut.")
       .between(0, 1);
-  settings.add("schedule.step_size", step_size, "The steps between those cuts.").at_least(0);
-  settings.add("schedule.milestones", milestones, "Or the steps at which they come.").at_least(0);
+  settings
+      .add("schedule.step_size", step_size, "The steps between the cuts of the `step` schedule.")
+      .at_least(0);
+  settings
+      .add("schedule.milestones", milestones,
+           "The steps at which the `step` schedule cuts the rate, if not at even intervals.")
+      .at_least(0);
   settings
       .add("schedule.first_step", first_step,
-           "The number of the first step in all of these. PyTorch's schedulers count from 0.")
+           "The number of the first step, for all the `schedule` keys. PyTorch's schedulers count "
+           "from 0.")
       .between(0, kLargestFirstStep);
   settings.add("schedule.timing", timing, {"standard", "deepspeed"},
                "`deepspeed` gives each step the rate that DeepSpeed's schedulers do, which is one "

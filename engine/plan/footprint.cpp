@@ -9,14 +9,14 @@ namespace {
 
 void count_state(Footprint& sum, const Partition& partition) {
   const Config& config = partition.config;
-  const auto in = [&](Offload place) -> StateBytes& {
-    if (place == Offload::disk) return sum.disk;
-    return place == Offload::cpu && partition.cuda ? sum.host : sum.device;
+  const auto in = [&](Offload offload) -> StateBytes& {
+    if (offload == Offload::disk) return sum.disk;
+    return offload == Offload::cpu && partition.cuda ? sum.host : sum.device;
   };
   for (std::size_t index = 0; index < partition.blocks.size(); ++index) {
     const Block& block = partition.blocks[index];
     if (!is_streamed(config, block))
-      in(partition.parameter_place(index)).parameters +=
+      in(partition.parameter_offload(index)).parameters +=
           partition.parameter_format(index).bytes(partition.parameter_range(index).count);
     if (!block.trainable) continue;
     in(config.offload_gradients()).gradients += kFloatBytes * partition.gradient_range(index).count;
@@ -124,7 +124,7 @@ int64_t reduction_bytes(const Partition& partition, int64_t elements) {
   return received + packed;
 }
 
-/// What an OptimizerStore holds to update state that is offloaded or coded.
+/// What an OptimizerStore holds to update state that is offloaded or quantised.
 int64_t optimizer_window_bytes(const Partition& partition) {
   constexpr int64_t kWindows = 2;  // one is updated while the other is read or written
   constexpr int64_t kMoments = 2;

@@ -14,15 +14,15 @@ struct StateBytes {
   int64_t total() const { return parameters + gradients + optimizer; }
 };
 
-/// In bytes, without the activations.
+/// A rank's memory and traffic in bytes, without the activations.
 struct Footprint {
   Footprint(const nn::Model& model, const Partition& partition, int64_t rounds = 1);
 
-  /// For a step of this many rounds of micro-batches.
+  /// The bytes sent in a step of this many rounds of micro-batches.
   int64_t sent(int64_t rounds) const {
     return per_step.bytes() + (unit_major ? 1 : rounds) * per_round.bytes();
   }
-  /// The part of that which leaves its host.
+  /// The part of sent() that leaves the rank's host.
   int64_t sent_between_hosts(int64_t rounds) const {
     return per_step.between_hosts + (unit_major ? 1 : rounds) * per_round.between_hosts;
   }
@@ -35,8 +35,9 @@ struct Footprint {
   StateBytes host;  ///< offloaded from a GPU
   StateBytes disk;
   int64_t buffers = 0;  ///< on the device, for gathering, decoding and reducing
-  int64_t pooled = 0;   ///< the part of those that an Inference frees at its start
-  /// What an Inference takes in their place, if it gathers for each pass and if it gathers once.
+  int64_t pooled = 0;   ///< the part of `buffers` that an Inference frees at its start
+  /// What an Inference takes instead of `pooled`, if it gathers for each pass and if it gathers
+  /// once.
   int64_t inference_buffers = 0;
   int64_t gathered_inference_buffers = 0;
   bool unit_major;

@@ -10,11 +10,11 @@ namespace shardvox::zero {
 struct RehearsedRound {
   /// The most that activations and their gradients held at once.
   int64_t peak_bytes = 0;
-  /// Of each unit's pass, in the schedule's order.
+  /// The work of each unit's pass, in the schedule's order.
   std::vector<nn::Work> visits;
 };
 
-/// These micro-batches go through the units together: forward and, if `train`, backward.
+/// Takes some micro-batches through the units together: forward and, if `train`, backward.
 RehearsedRound rehearse_round(const nn::Model& model, const Partition& partition,
                               const std::vector<std::unique_ptr<nn::Batch>>& batches, bool train);
 

@@ -78,14 +78,14 @@ class Clocks final : public StepCounter {
   }
 
   /// Queues a transfer to or from offloaded state, and returns the time at which it ends.
-  double move(double bytes, Offload place) {
-    if (place == Offload::none || !charges(Cost::offload)) return compute_;
+  double move(double bytes, Offload offload) {
+    if (offload == Offload::none || !charges(Cost::offload)) return compute_;
     io_ = std::max(io_, compute_);
-    if (place == Offload::disk) io_ += work_.uncached_share * bytes / rates_.disk;
+    if (offload == Offload::disk) io_ += work_.uncached_share * bytes / rates_.disk;
     if (partition_.cuda) {
       io_ += bytes / rates_.host_memory;
     } else {
-      touch(bytes * (place == Offload::disk ? kPassesThroughAFile : kPassesToCopy));
+      touch(bytes * (offload == Offload::disk ? kPassesThroughAFile : kPassesToCopy));
     }
     return io_;
   }
@@ -94,7 +94,7 @@ class Clocks final : public StepCounter {
   void fetch(std::size_t block, bool /*is_held*/) override {
     const double own =
         bytes_of(partition_.parameter_format(block), partition_.parameter_range(block).count);
-    const double loaded = move(own, partition_.parameter_place(block));
+    const double loaded = move(own, partition_.parameter_offload(block));
     if (partition_.blocks[block].resident) touch(kPassesToCopy * own);
     ready_[block] = send(partition_.traffic_to_fetch(block), loaded);
   }

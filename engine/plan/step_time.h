@@ -13,7 +13,7 @@ namespace shardvox::zero {
 inline constexpr double kSecondsToLaunchAVisit = 250e-6;
 
 struct StepWork {
-  /// Of each unit's pass in a rehearsed round, in the schedule's order.
+  /// The work of each unit's pass in a rehearsed round, in the schedule's order.
   std::vector<nn::Work> visits;
   /// For each walk of the schedule, the busiest rank's work over the rehearsed one.
   std::vector<double> rounds;

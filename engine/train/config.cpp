@@ -43,7 +43,7 @@ void Config::describe(Settings& settings) {
   settings.add("train.tensorboard", tensorboard,
                "Write TensorBoard events to `tensorboard/` in the run's folder.");
   settings.add("train.trace", trace, "A file for a Chrome trace of the steps after the first.");
-  settings.add("train.trace_steps", trace_steps, "How many steps it covers.").at_least(1);
+  settings.add("train.trace_steps", trace_steps, "How many steps the trace covers.").at_least(1);
   settings
       .add("valid.every_steps", valid_every_steps,
            "Validate after this many steps; 0 for never. The last step is always validated.")

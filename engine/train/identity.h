@@ -10,7 +10,7 @@ using Identity = std::map<std::string, std::string>;
 
 /// The task's invariants, and the frozen weights' checksums. All ranks must call.
 std::vector<Invariant> gather_invariants(const Task& task, zero::Engine& engine, comm::Job& job);
-/// As a checkpoint stores them: values by id.
+/// The invariants as a checkpoint stores them: values by id.
 Identity to_identity(const std::vector<Invariant>& invariants);
 
 struct Change {
@@ -29,11 +29,11 @@ class Comparison {
   Comparison(const JsonObject& stored, const std::vector<Invariant>& invariants,
              const Settings& settings, bool is_finished);
 
-  /// Those that would make this job's result another than the stored run's.
+  /// The changes that would make this job's result another than the stored run's.
   const std::vector<Change>& changes() const { return changes_; }
   /// Whether some change is to the training, and not only to its validation.
   bool changes_training() const;
-  /// Of a key of any effect.
+  /// Whether a key has another value, whatever its effect.
   bool differs(const std::string& key) const { return differing_.contains(key); }
   /// The changes, with any keys for files or for reading them that may be their cause.
   std::string describe() const;

@@ -24,7 +24,7 @@ class Meter {
   /// Writes the trace, if it is still being recorded.
   void finish_trace();
 
-  /// In the task's unit of work per second. NaN before the second step.
+  /// The speed, in the task's unit of work per second. NaN before the second step.
   double speed() const { return speed_; }
   int64_t most_bytes_sent() const { return most_bytes_sent_; }
 

@@ -9,6 +9,11 @@ void check_parameters(const nn::Model& model, const Terms& terms) {
     std::string name;
     int64_t trainable = 0;
     int64_t frozen = 0;
+
+    void add(const nn::Parameter& parameter) {
+      int64_t& column = parameter.trainable ? trainable : frozen;
+      column += parameter.count();
+    }
   };
   std::vector<Row> rows;
   Row total{"total"};
@@ -17,9 +22,8 @@ void check_parameters(const nn::Model& model, const Terms& terms) {
         parameter.name.substr(0, parameter.name.find('.')) + (parameter.adapter ? " adapters" : "");
     auto row = std::ranges::find(rows, name, &Row::name);
     if (row == rows.end()) row = rows.insert(row, {name});
-    const auto column = parameter.trainable ? &Row::trainable : &Row::frozen;
-    (*row).*column += parameter.count();
-    total.*column += parameter.count();
+    row->add(parameter);
+    total.add(parameter);
   }
   if (total.trainable == 0) throw InputError("nothing is trainable; {}", terms.to_train_something);
   rows.push_back(total);

@@ -43,7 +43,7 @@ Reporter::Reporter(const Config& config, const Trace& trace, const Progress& don
       first_(done.step + 1),
       total_(total),
       metrics_(trimmed(config.output_dir / RunFolder::kMetricsFile, done), File::Mode::append),
-      progress_(std::in_place, "step", static_cast<double>(total), static_cast<double>(done.step)) {
+      bar_(std::in_place, "step", static_cast<double>(total), static_cast<double>(done.step)) {
   if (config.tensorboard) events_.emplace(config.output_dir / "tensorboard", first_);
 }
 
@@ -57,8 +57,8 @@ double Reporter::spent(Trace::Lane lane) {
 void Reporter::show_first_step() {
   const auto done = static_cast<double>(first_ - 1);
   // A new bar, or the time left would count the first validation into each step.
-  progress_.emplace("step", static_cast<double>(total_), done);
-  progress_->update(done, fmt::format("{}/{}  training", first_ - 1, total_), /*milestone=*/true);
+  bar_.emplace("step", static_cast<double>(total_), done);
+  bar_->update(done, fmt::format("{}/{}  training", first_ - 1, total_), /*milestone=*/true);
 }
 
 void Reporter::add(const StepRecord& record) {
@@ -98,10 +98,10 @@ void Reporter::add(const StepRecord& record) {
 
   const bool milestone =
       record.step == first_ || record.step == total_ || record.step % config_.log_every == 0;
-  progress_->update(static_cast<double>(record.step),
-                    fmt::format("{}/{}  loss {:.4f}", record.step, total_, record.loss) +
-                        (speed > 0 ? fmt::format("  {:.1f} {}", speed, terms_.speed_unit) : ""),
-                    milestone);
+  bar_->update(static_cast<double>(record.step),
+               fmt::format("{}/{}  loss {:.4f}", record.step, total_, record.loss) +
+                   (speed > 0 ? fmt::format("  {:.1f} {}", speed, terms_.speed_unit) : ""),
+               milestone);
 }
 
 void Reporter::add(int64_t step, const std::vector<checkpoint::Score>& scores) {

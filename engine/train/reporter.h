@@ -34,9 +34,9 @@ class Reporter {
   void show_first_step();
   void add(const StepRecord& record);
   void add(int64_t step, const std::vector<checkpoint::Score>& scores);
-  /// Those from before the first step, for the log and TensorBoard alone.
+  /// Shows the scores from before the first step, for the log and TensorBoard alone.
   void show_start(const std::vector<checkpoint::Score>& scores);
-  /// Before a checkpoint, so that no resume finds lines missing.
+  /// Puts the metrics on the disk before a checkpoint, so that no resume finds lines missing.
   void sync() { metrics_.sync(); }
 
  private:
@@ -51,7 +51,7 @@ class Reporter {
   int64_t total_;
   File metrics_;
   std::optional<EventFile> events_;
-  std::optional<log::ProgressBar> progress_;
+  std::optional<log::ProgressBar> bar_;
   std::map<Trace::Lane, double> counted_;
 };
 

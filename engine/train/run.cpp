@@ -89,11 +89,11 @@ void Run::resume(const checkpoint::Checkpoint& start) {
   progress_ = index.get<Progress>("progress");
   changes_ = index.get("changes", Json::array());
   Resumption from{progress_.position, index.at("settings"), index.get("task", Json()), changes_};
-  const auto place_in_data = [&] {
+  const auto find_position = [&] {
     progress_.position = task_.resume(from);
     last_step_ = train::last_step(progress_, config_, task_);
   };
-  place_in_data();
+  find_position();
 
   const Comparison comparison(index, invariants_, settings_, finished());
   if (!comparison.changes().empty()) {
@@ -102,7 +102,7 @@ void Run::resume(const checkpoint::Checkpoint& start) {
     const bool restarts =
         config_.checkpoint.on_change == checkpoint::Config::OnChange::restart_data;
     if (restarts && comparison.changes_training()) from = {.changes = changes_};
-    place_in_data();
+    find_position();
     if (finished() && comparison.changes_training())
       throw InputError(
           "{} since {} was saved, and the run has no step left for that to act on. Give it more "

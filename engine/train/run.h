@@ -30,7 +30,7 @@ class Run {
     return progress_.step >= last_step_ || stopped_early(progress_, config_);
   }
 
-  /// Whether it is finished, and its last step has been validated.
+  /// Whether the run is finished, and its last step has been validated.
   bool is_complete() const { return finished() && !progress_.owes_validation; }
 
   /// Whether an earlier job has left this one nothing to do.
@@ -50,7 +50,7 @@ class Run {
   bool is_saved() const { return saved_step_ == progress_.step; }
   /// Starts a checkpoint. `is_last` says that no update will follow.
   void save(const std::vector<checkpoint::Score>& scores, bool is_last, bool interim);
-  /// Gives them, and the progress, to the current step's checkpoint, which must be finished. An
+  /// Gives the scores and the progress to the current step's checkpoint, which must be finished. An
   /// interim one becomes lasting if it `is_worth_keeping`.
   void add_scores(const std::vector<checkpoint::Score>& scores, bool is_worth_keeping);
   /// Completes the current step's checkpoint, as a lasting one.
@@ -70,9 +70,9 @@ class Run {
             {"identity", to_identity(invariants_)},
             {"settings", settings_.to_json()}};
   }
-  /// For rank 0.
+  /// Whether summary.json is that of this very run, finished. Rank 0 alone calls it.
   bool summary_says_concluded() const;
-  /// For rank 0: those of `final/`, which is made of these steps.
+  /// The scores of `final/`, which is made of these steps. Rank 0 alone calls it.
   std::vector<checkpoint::Score> final_scores(const std::vector<int64_t>& steps);
   Json final_choice() const { return settings_.to_json().at("checkpoint.final"); }
 

@@ -22,14 +22,15 @@ class RunFolder {
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
 
-  /// For what is not complete yet. It goes with the job or, after a kill, at the next start.
+  /// A folder for what is not complete yet. It goes with the job or, after a kill, at the next
+  /// start.
   const fs::path& scratch() const { return scratch_; }
 
   /// Only the run with this id replaces the final/ that it wrote.
   void set_run_id(std::string id) { run_id_ = std::move(id); }
   /// Throws InputError now, rather than after the training, if a result may not be written.
   void check_results();
-  /// To config.toml or, if that is the user's own, to resolved.toml.
+  /// Writes the resolved config to config.toml or, if that is the user's own, to resolved.toml.
   void write_config(const std::string& text);
   OutputFolder& files() { return *files_; }
   void write_final(const OutputFolder::Fill& fill);
@@ -43,7 +44,8 @@ class RunFolder {
   OutputFolder final_folder() {
     return {gate_, {"output_dir", config_.output_dir / kFinal, "train " + run_id_}};
   }
-  /// Whether final/ is from such a release. Nobody can tell if that was edited, so it is set aside.
+  /// Whether final/ is from a release that kept no receipts. Nobody can tell if that was edited, so
+  /// it is set aside.
   bool has_adopted_final() const;
   void clear_scratch() const;
   Output trace() const { return {"train.trace", config_.trace, "train.trace"}; }

@@ -21,9 +21,9 @@ class Saver {
   /// Returns once the state may change.
   void before_update();
 
-  /// What this rank tells the others with each step.
+  /// Whether this rank's part is on the disk, which it tells the others with each step.
   bool part_is_written() const { return store_.part_is_written(); }
-  /// Every rank has said so.
+  /// Notes that every rank's part is written.
   void note_all_written() { all_written_ = true; }
 
   /// What a stop would spend on writing, beyond what the steps so far have included.

@@ -49,7 +49,8 @@ struct Invariant {
   std::string id;     ///< what a checkpoint stores it under, so it must never change
   std::string label;  ///< what a message calls it, if that is not the id
   std::string value;
-  /// Its value in a checkpoint that lacks it, such as a setting's default before that was added.
+  /// The value assumed for a checkpoint that lacks the id, such as a setting's default before that
+  /// was added.
   std::string when_absent;
   Effect effect = Effect::result;  ///< or `validation`, if it changes only scores
   /// The checkpoint would be wrong under another value, so none is admitted.
@@ -59,9 +60,10 @@ struct Invariant {
 /// What a task is told of the checkpoint that its run goes on from.
 struct Resumption {
   Position position;  ///< as it was saved
-  Json settings;      ///< those that it was saved under
+  Json settings;      ///< as they were saved
   Json state;         ///< Task::state() at that time; null if the data starts again
-  /// Those that checkpoint.on_change has admitted in this run: each has its "step" and "what".
+  /// The changes that checkpoint.on_change has admitted in this run: each has its "step" and
+  /// "what".
   Json changes;
 };
 
@@ -93,12 +95,12 @@ class Task {
   virtual nn::Model& model() = 0;
   /// Sets starting weights that take work to find. A resumed run is not asked.
   virtual void initialise(const zero::Config& /*config*/) {}
-  /// For a run that goes on from another trainer's. Likewise asked only if there is no checkpoint.
+  /// The state of another trainer's run to go on from. A resumed run is not asked.
   virtual std::optional<ImportedState> imported_state() const { return std::nullopt; }
   /// What a reader needs, beside the stored weights, to build the model again.
   virtual Json description() const { return Json::object(); }
   virtual Files files() const { return {}; }
-  /// Files that each checkpoint holds beside that, by name. Rank 0 alone is asked.
+  /// Files that each checkpoint holds beside description(), by name. Rank 0 alone is asked.
   virtual std::map<std::string, std::string> attachments() const { return {}; }
   /// What resume() will need beyond the position.
   virtual Json state() const { return nullptr; }

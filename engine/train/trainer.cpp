@@ -169,7 +169,7 @@ class Trainer {
     if (!diverged_) return;
     run_.store().finish();  // the last checkpoint must not be lost with the job
     const Step& batch = diverged_->batch;
-    const std::string place =
+    const std::string where =
         run_.engine().find_non_finite(batch.rounds, diverged_->loss_scale / batch.divisor());
     runtime_.job.abort(
         EXIT_FAILURE,
@@ -177,7 +177,7 @@ class Trainer {
                     "arises {}. Check those and the weights, lower optim.lr, or use a wider "
                     "train.precision",
                     progress_.step, count_of(progress_.skipped_in_a_row, "non-finite step"),
-                    place));
+                    where));
   }
 
   /// Empty if the job was asked to stop meanwhile.

@@ -12,14 +12,14 @@ class StopAndSaveVotes {
 
   /// This rank's votes, for Engine::update(). `step_seconds` is what the step has taken so far.
   std::vector<double> cast(double step_seconds, Saver& saver);
-  /// Takes their sums over all ranks.
+  /// Takes the votes' sums over all ranks.
   void count(const std::vector<double>& sums, Saver& saver);
 
   bool stop_asked() const { return stop_asked_; }
   bool save_asked() const { return save_asked_; }
   bool interim_save_asked() const { return interim_save_asked_; }
   void note_saved(bool interim);
-  /// The ranks have agreed on it between two votes.
+  /// The ranks have agreed to stop between two votes.
   void note_stop() { stop_asked_ = true; }
 
  private:

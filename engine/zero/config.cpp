@@ -45,14 +45,14 @@ void Config::describe(Settings& settings) {
                "Where frozen weights stay, and trainable ones if the optimizer is offloaded too. "
                "It implies stage 3.");
   settings.add("zero.offload_dir", offload_dir,
-               "A folder on a fast local disk for that. By default `output_dir`.");
+               "A folder on a fast local disk for offloaded state. By default `output_dir`.");
   settings.add("optim.moments", moments, {"fp32", "int8"},
                "`int8` keeps each of Adam's moments in 8 bits, with a scale for each 256.");
   settings.add("train.recompute", recompute,
                "Keep only each unit's input, and run it again in the backward pass.");
   settings.add(
       "train.recompute_units", recompute_units,
-      "Do so only for these units: prefixes or patterns, such as `decoder.model.layers.1?`.");
+      "Recompute only these units: prefixes or patterns, such as `decoder.model.layers.1?`.");
   settings.declare(Effect::none, {"zero.", "train.recompute"});
   settings.declare(Effect::precision, {"optim.moments"});
   describe_precision(settings);
@@ -61,8 +61,9 @@ void Config::describe(Settings& settings) {
 void Config::describe_inference(Settings& settings) {
   settings.add("zero.stage", stage, "3 shards the parameters.").between(0, 3);
   settings.add("zero.offload_parameters", offload_parameters, {"none", "cpu", "disk"},
-               "Where they stay.");
-  settings.add("zero.offload_dir", offload_dir, "A folder for quantised ones.");
+               "Where the parameters stay.");
+  settings.add("zero.offload_dir", offload_dir,
+               "A folder for quantised parameters that are offloaded.");
   settings.declare(Effect::none, {"zero."});
   describe_precision(settings);
 }

@@ -28,16 +28,16 @@ comm::Communicator& Context::split_for(const Level& level) {
   return *parts_.emplace_back(world.split(level.set_of(rank)));
 }
 
-Stash Context::allocate(Format format, int64_t count, Offload place) {
+Stash Context::allocate(Format format, int64_t count, Offload offload) {
   heartbeat();
-  if (place == Offload::disk) {
+  if (offload == Offload::disk) {
     if (!scratch) scratch.emplace(config.offload_dir);
     return {format, count, *scratch};
   }
   const int64_t bytes = format.bytes(count);
   return {format, count,
-          (place == Offload::cpu ? device.host_bytes(bytes)
-                                 : at::empty({bytes}, device.options(at::kByte)))
+          (offload == Offload::cpu ? device.host_bytes(bytes)
+                                   : at::empty({bytes}, device.options(at::kByte)))
               .zero_()};
 }
 
@@ -50,7 +50,7 @@ void Context::compute_after(const device::Event& event, Site site) {
   const auto span = timeline.enter(Trace::Lane::wait_for_ranks, "wait");
   compute.wait(event, site);
   // A GPU's span lasts until the next, and what comes before the next unit is no wait.
-  if (cuda) timeline.enter(Trace::Lane::compute, "prepare");
+  if (cuda) timeline.start_gpu_span(Trace::Lane::compute, "prepare");
 }
 
 void Context::transfer(const char* name, std::function<void()> task) {

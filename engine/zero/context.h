@@ -15,19 +15,20 @@ struct Context : Partition {
   /// All ranks must call.
   Context(const nn::Model& model, const Config& settings, comm::Runtime& owner);
 
-  /// Zeros.
-  Stash allocate(Format format, int64_t count, Offload place);
+  /// Allocates `count` zeros on the device, or where `offload` says.
+  Stash allocate(Format format, int64_t count, Offload offload);
 
   void on_compute(std::function<void()> task);
   void compute_after(const device::Event& event, Site site = Site::current());
 
-  /// These queue a transfer on `io`.
+  /// Queues a read on `io`.
   void load(const Stash& from, const at::Tensor& to);
+  /// Queues a write on `io`.
   void store(const at::Tensor& from, const Stash& to);
 
   /// Gathers `own` into `all`, and counts the bytes.
   void all_gather(comm::Communicator& among, const at::Tensor& own, const at::Tensor& all);
-  /// Likewise through some levels, from the last to the first. `own` may lie in `all`.
+  /// Gathers through some levels, from the last to the first. `own` may lie in `all`.
   void all_gather(LevelRange among, const at::Tensor& own, const at::Tensor& all);
   /// This rank's part of a flat tensor that those levels divide.
   at::Tensor own_part(LevelRange among, const at::Tensor& all) const;

@@ -96,13 +96,13 @@ void Engine::run_to_loss(Pass pass, Tapes tapes) {
   state_.gradients.begin_step(norm_in(totals_));
 
   pass.observer = [this, last = pass.units.end - 1, others = std::move(pass.observer)](
-                      std::size_t place, const Action& action, const Tape& tape) {
+                      std::size_t index, const Action& action, const Tape& tape) {
     if (action.kind == Kind::forward && action.index == last) {
       const nn::Tensors& sums = tape.current();
       totals_[kLoss].add_(sums.at(0).detach());
       if (sums.size() > 1) totals_[kPredicted].add_(sums[1].detach());
     }
-    if (others) others(place, action, tape);
+    if (others) others(index, action, tape);
   };
   run(pass, std::move(tapes));
 }
@@ -116,8 +116,8 @@ void Engine::run(const Pass& pass, Tapes tapes) {
   for (std::size_t first = 0; first < tapes.size(); first += together) {
     const std::span walking = std::span(tapes).subspan(first, together);
     const bool last_round = first + together == tapes.size();
-    for (std::size_t place = 0; place < schedule.size(); ++place) {
-      const Action action = schedule[place];
+    for (std::size_t index = 0; index < schedule.size(); ++index) {
+      const Action action = schedule[index];
       if (!action.runs_a_unit()) {
         move_state(action, last_round);
         continue;
@@ -127,7 +127,7 @@ void Engine::run(const Pass& pass, Tapes tapes) {
         if (!tape) continue;
         context_.on_compute([=, this, observer = pass.observer] {
           visit(action, *tape, train, scale.value_or(0));
-          if (observer) observer(place, action, *tape);
+          if (observer) observer(index, action, *tape);
         });
       }
     }
@@ -240,12 +240,12 @@ Totals Engine::evaluate(const Rounds& rounds) {
 
 std::string Engine::find_non_finite(const Rounds& rounds, double loss_scale) {
   comm::Job& job = context_.runtime.job;
-  // The earliest place in the schedule that has such a value, and its description.
+  // The earliest index in the schedule that has such a value, and its description.
   std::pair<std::size_t, std::string> first{SIZE_MAX, "in the sum of the gradients"};
-  const auto check = [&](std::size_t place, const Action& action, const Tape& tape) {
+  const auto check = [&](std::size_t index, const Action& action, const Tape& tape) {
     const nn::Unit& unit = model_.units()[action.index];
-    if (place >= first.first || all_finite(unit, tape.activations())) return;
-    first = {place, fmt::format("in the {} pass of {}, on {}, with {}",
+    if (index >= first.first || all_finite(unit, tape.activations())) return;
+    first = {index, fmt::format("in the {} pass of {}, on {}, with {}",
                                 action.kind == Kind::forward ? "forward" : "backward", unit.name,
                                 job.name(job.rank()), tape.batch().describe())};
   };

@@ -36,8 +36,8 @@ class Engine {
   /// `loss_scale` is called once, with a forward pass already queued, so it may wait for the
   /// totals of the step before without leaving a GPU idle.
   void accumulate(const Rounds& rounds, const std::function<double()>& loss_scale);
-  /// The same for some of the units, the last of which returns the loss. `inputs`, if any,
-  /// are the first unit's input in each round.
+  /// Queues forward and backward for some of the units, the last of which returns the loss.
+  /// `inputs`, if any, are the first unit's input in each round.
   void accumulate(nn::UnitRange units, const Rounds& rounds, std::vector<nn::Activations> inputs,
                   const std::function<double()>& loss_scale);
   /// Queues the clipping and the update. `votes` ride along on the norm's all-reduce.
@@ -45,7 +45,7 @@ class Engine {
   /// Waits for the last update, and returns its totals.
   Totals totals();
 
-  /// Forward only.
+  /// Runs the rounds forward only, and returns their totals.
   Totals evaluate(const Rounds& rounds);
   /// Runs some of the units forward, under the same sharding, offload and quantisation as training.
   /// Returns, for each round, the chain and the named activations that later units read.
@@ -69,7 +69,7 @@ class Engine {
   struct Pass {
     nn::UnitRange units;
     std::function<double()> loss_scale;  ///< forward only if there is none
-    /// Called on the compute stream after each unit, with that action's place in the schedule.
+    /// Called on the compute stream after each unit, with that action's index in the schedule.
     std::function<void(std::size_t, const Action&, const Tape&)> observer;
   };
 

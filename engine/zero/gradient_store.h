@@ -6,7 +6,7 @@
 
 namespace shardvox::zero {
 
-/// Buckets that may still be on the wire while the next one fills.
+/// Buckets that may still be in their reduction while the next one fills.
 inline constexpr std::size_t kBucketsInFlight = 2;
 
 /// The fp32 gradients of the trainable blocks, and their reduction.
@@ -27,7 +27,8 @@ class GradientStore {
   void begin_step(kernels::NormTotals* norm);
   /// Binds Parameter::gradient for a block's members.
   void open(std::size_t block);
-  /// Unbinds them. `last` says that nothing more will be added to this block in this step.
+  /// Unbinds a block's gradients, and reduces them if that is due. `last` says that nothing more
+  /// will be added to this block in this step.
   void close(std::size_t block, bool last);
   /// Makes the compute stream wait for every reduction, and completes this rank's part of the norm.
   void wait();
@@ -48,7 +49,7 @@ class GradientStore {
   /// is final, and counts in the norm.
   void reduce_scatter(comm::Communicator& among, const at::Tensor& bucket, const at::Tensor& sum,
                       bool accumulate, bool measure);
-  /// Likewise through some levels. The partial sums overwrite parts of `bucket`.
+  /// Queues a reduce-scatter through some levels. The partial sums overwrite parts of `bucket`.
   void reduce_scatter(LevelRange among, const at::Tensor& bucket, const at::Tensor& sum,
                       bool accumulate, bool measure);
   void sum_replicas(const at::Tensor& sum);

@@ -40,16 +40,18 @@ void Inference::finish() {
   context_.runtime.job.barrier();
 }
 
-std::optional<nn::UnitRange> Inference::vote(std::optional<nn::UnitRange> wanted) {
+std::optional<nn::UnitRange> Inference::agree_on_pass(std::optional<nn::UnitRange> wanted) {
   if (!in_lockstep_) return wanted;
-  // Earlier units go first, so that all ranks can then share the pass over the later ones. A range
-  // travels as a number with the two digits `first` and `end`.
-  const std::size_t base = engine_.model_.units().size() + 1;
-  const auto none = static_cast<int64_t>(base * base);
-  const int64_t own = wanted ? static_cast<int64_t>(wanted->first * base + wanted->end) : none;
+  // Earlier units go first, so that all ranks can then share the pass over the later ones.
+  // Job::min() takes one number, so a range is sent as its index in a table that has a row for
+  // each `first` and a column for each `end`.
+  constexpr int64_t kNoPass = std::numeric_limits<int64_t>::max();
+  const std::size_t columns = engine_.model_.units().size() + 1;
+  const int64_t own =
+      wanted ? static_cast<int64_t>(wanted->first * columns + wanted->end) : kNoPass;
   const int64_t earliest = context_.runtime.job.min(own);
-  if (earliest == none) return std::nullopt;
-  return nn::UnitRange{earliest / base, earliest % base};
+  if (earliest == kNoPass) return std::nullopt;
+  return nn::UnitRange{.first = earliest / columns, .end = earliest % columns};
 }
 
 nn::Activations Inference::forward(nn::UnitRange units, const nn::Batch& batch,
@@ -65,7 +67,7 @@ void Inference::wait_for_ranks() {
 
 void Inference::join_others_until(std::optional<nn::UnitRange> wanted) {
   while (true) {
-    const std::optional<nn::UnitRange> next = vote(wanted);
+    const std::optional<nn::UnitRange> next = agree_on_pass(wanted);
     if (!next || next == wanted) return;
     nn::Activations none;
     walk(*next, /*batch=*/nullptr, none);

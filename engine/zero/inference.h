@@ -7,7 +7,7 @@ namespace shardvox::zero {
 /// Forward passes whose number and kind differ between ranks, as in decoding. They keep to the
 /// engine's sharding, offload and quantisation.
 ///
-/// Where a pass needs other ranks' shards, the ranks vote on the next one, and those that want
+/// Where a pass needs other ranks' shards, the ranks agree on the next one, and those that want
 /// another pass, or none, join its collectives without a batch. So no rank can hang another.
 class Inference {
  public:
@@ -25,8 +25,8 @@ class Inference {
 
  private:
   /// The pass that all ranks run next; none if no rank wants one.
-  std::optional<nn::UnitRange> vote(std::optional<nn::UnitRange> wanted);
-  /// Takes part in the passes that other ranks want, until the vote is for this one.
+  std::optional<nn::UnitRange> agree_on_pass(std::optional<nn::UnitRange> wanted);
+  /// Takes part in the passes that other ranks want, until they agree on `wanted`.
   void join_others_until(std::optional<nn::UnitRange> wanted);
   void walk(nn::UnitRange units, const nn::Batch* batch, nn::Activations& activations);
 

@@ -27,7 +27,7 @@ void append(Block& block, const Run& run) {
   block.size = round_up(block.size, kAlignment);
 }
 
-/// Fills the blocks of one kind, frozen in one code or trainable.
+/// Fills the blocks of one kind, frozen in one quantisation or trainable.
 class Filler {
  public:
   Filler(std::vector<Block>& blocks, bool trainable, kernels::Quantisation quantisation,

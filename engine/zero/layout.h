@@ -26,8 +26,8 @@ struct Range {
   Range within(Range outer) const { return {begin - outer.begin, count}; }
 };
 
-/// The parameters of some consecutive units, all trainable or all frozen in one code; or one
-/// parameter that several units share.
+/// The parameters of some consecutive units, all trainable or all frozen in one quantisation; or
+/// one parameter that several units share.
 struct Block {
   struct Member {
     nn::Parameter* parameter;
@@ -53,7 +53,7 @@ struct Block {
 };
 
 /// Blocks in order of first use. They depend on the rank count only through their padding.
-/// With `quantised_moments`, trainable tensors too keep their groups of codes to themselves.
+/// With `quantised_moments`, trainable tensors too keep their quantisation groups to themselves.
 std::vector<Block> lay_out(const nn::Model& model, int64_t bucket_elements, int ranks,
                            bool quantised_moments = false);
 

@@ -12,11 +12,11 @@ struct Level {
   int stride = 1;
   int size = 1;
   bool between_hosts = false;
-  /// Its ranks keep copies of one shard, and divide it only to reduce it and to save it.
+  /// The level's ranks keep copies of one shard, and divide it only to reduce it and to save it.
   bool replicates = false;
 
   int position_of(int rank) const { return rank / stride % size; }
-  /// The first rank of its set.
+  /// The first rank of the set that holds `rank`.
   int set_of(int rank) const { return rank - position_of(rank) * stride; }
   bool operator==(const Level&) const = default;
 };
@@ -27,8 +27,8 @@ struct LevelRange {
   int end = 0;
 };
 
-/// For groups of `shards` consecutive ranks. The levels that shard come first, and there is at
-/// least one. Without `by_host`, there is one to shard and at most one to replicate.
+/// The levels for groups of `shards` consecutive ranks. The levels that shard come first, and there
+/// is at least one. Without `by_host`, there is one to shard and at most one to replicate.
 std::vector<Level> plan_levels(const comm::Placement& placement, int shards, bool by_host);
 
 }  // namespace shardvox::zero

@@ -12,7 +12,7 @@ namespace shardvox::zero {
 /// passes through two fixed windows: while one is updated, the other is written and refilled.
 class OptimizerStore {
  public:
-  /// Each covers Partition::optimizer_range() of a block.
+  /// Each array covers Partition::optimizer_range() of a block.
   struct Arrays {
     Stash weight;  ///< the fp32 master weights; when training in fp32, the parameters
     Stash gradient;
@@ -27,7 +27,7 @@ class OptimizerStore {
   /// Elements that pass at once, or 0 if the update needs no window.
   static int64_t window_elements(const Partition& partition);
 
-  /// By trainable block.
+  /// The arrays of each trainable block.
   const std::map<std::size_t, Arrays>& arrays() const { return arrays_; }
 
   /// `norm` is in the memory of whichever does the update, and for the CPU is already complete.

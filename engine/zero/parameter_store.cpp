@@ -16,7 +16,7 @@ ParameterStore::ParameterStore(Context& context)
     const bool streamed = is_streamed(context.config, block);
     Slot& slot = slots_[index];
     slot.kept = streamed ? Stash(format, block, range)
-                         : context.allocate(format, range.count, context.parameter_place(index));
+                         : context.allocate(format, range.count, context.parameter_offload(index));
     slot.storage = is_transient(index) ? at::Storage(at::Storage::use_byte_size_t(),
                                                      block.size * like.element_size(),
                                                      at::DataPtr(nullptr, like.device()))

@@ -53,7 +53,7 @@ struct Partition {
   Range gradient_range(std::size_t block) const { return kept(block, shards_gradients()); }
   Range optimizer_range(std::size_t block) const { return kept(block, config.shards_optimizer()); }
 
-  Offload parameter_place(std::size_t block) const {
+  Offload parameter_offload(std::size_t block) const {
     return blocks[block].resident ? Offload::none : config.offload_parameters;
   }
   /// Whether each use of a block must first gather it or load it.
@@ -78,14 +78,15 @@ struct Partition {
     return {is_wide ? at::kFloat : at::kBFloat16};
   }
 
-  /// Of gathering a block through some levels, or of reducing it.
+  /// The traffic of gathering a block through some levels, or of reducing it.
   Traffic traffic(std::size_t block, Format format, LevelRange among) const;
   Traffic traffic_to_fetch(std::size_t block) const;
-  /// Of its gradient's reduction into shards.
+  /// The traffic of reducing a block's gradient into shards.
   Traffic traffic_to_reduce(std::size_t block) const;
-  /// Of giving that sum, once a step, to all the ranks that update the same elements.
+  /// The traffic of giving a block's reduced gradient, once a step, to all the ranks that update
+  /// the same elements.
   Traffic traffic_to_replicate(std::size_t block) const;
-  /// Of giving its new values to all the ranks that keep them.
+  /// The traffic of giving a block's new values to all the ranks that keep them.
   Traffic traffic_to_publish(std::size_t block) const;
 
   const Config config;

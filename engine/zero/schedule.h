@@ -41,7 +41,7 @@ std::vector<bool> plan_recomputation(const nn::Model& model, const Config& confi
 /// A forward pass and, if `train`, a backward pass as far as the first unit that trains.
 std::vector<Action> plan_round(const nn::Model& model, const std::vector<Block>& blocks,
                                const Config& config, bool train);
-/// The same for some of the units. Blocks that they do not use are not gathered, and get a gradient
+/// The round of some of the units. Blocks that they do not use are not gathered, and get a gradient
 /// of zero.
 std::vector<Action> plan_round(const nn::Model& model, const std::vector<Block>& blocks,
                                const Config& config, nn::UnitRange units, bool train);

@@ -15,7 +15,7 @@ class Snapshot {
     Stash variance;
   };
 
-  /// Those arrays of the live state, by block.
+  /// The parts of the live state that a snapshot copies, by block.
   static std::map<std::size_t, Arrays> live_arrays(const Partition& partition,
                                                    const OptimizerStore& optimizer);
 

@@ -1,4 +1,4 @@
-// Flat state, wherever it stays and however it is coded.
+// Flat state, wherever it stays and however it is quantised.
 #pragma once
 
 #include "engine/base/files/file.h"
@@ -7,11 +7,11 @@
 namespace shardvox::zero {
 
 struct Format {
-  at::ScalarType type = at::kFloat;  ///< unless there is a code
+  at::ScalarType type = at::kFloat;  ///< unless it is quantised
   kernels::Quantisation quantisation = kernels::Quantisation::none;
 
   bool is_quantised() const { return quantisation != kernels::Quantisation::none; }
-  /// With a code, `elements` is a multiple of kAlignment.
+  /// The size of some elements. If they are quantised, `elements` is a multiple of kAlignment.
   int64_t bytes(int64_t elements) const {
     return is_quantised() ? elements / kernels::kGroup * group_bytes(quantisation)
                           : elements * static_cast<int64_t>(at::elementSize(type));
@@ -50,7 +50,7 @@ class Stash {
   Format format() const { return format_; }
   int64_t count() const { return count_; }
   int64_t bytes() const { return format_.bytes(count_); }
-  /// Undefined if it is in files.
+  /// The stash's bytes; undefined if it is in files.
   const at::Tensor& memory() const { return memory_; }
   bool is_on(at::Device device) const { return memory_.defined() && memory_.device() == device; }
   Stash part(Range range) const;
@@ -59,7 +59,7 @@ class Stash {
   void read(const at::Tensor& to) const;
   void write(const at::Tensor& from) const;
 
-  /// Through fp32. Writing codes takes whole groups.
+  /// Reading and writing as fp32 values. A quantised stash is written in whole groups.
   void decode(int64_t begin, std::span<float> to) const;
   void encode(int64_t begin, std::span<const float> from) const;
 

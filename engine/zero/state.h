@@ -27,7 +27,7 @@ class State {
   /// This rank's share of what a checkpoint holds. The pieces read live memory, so no update may
   /// run until they have been written.
   std::vector<SavedPiece> saved_pieces() const;
-  /// The same, but the pieces wait for the snapshot last taken, and read that.
+  /// This rank's share of a checkpoint, as pieces that wait for the last snapshot and read that.
   std::vector<SavedPiece> snapshot_pieces() const;
 
   /// This rank's terms of a checksum of the frozen weights, by top-level module. Their sum over

@@ -33,12 +33,12 @@ class OutputFolder {
 
   // For a folder that gains one file at a time. The caller keeps other jobs out.
 
-  /// As OutputGate::obstacle().
+  /// Why the file of that name may not be replaced; empty if it may, or is absent.
   std::string obstacle(const std::string& name);
   void check_file(const std::string& name);
   void write_file(const std::string& name, std::string_view content);
   void remove_file(const std::string& name);
-  /// Makes it ours whatever it comes to hold.
+  /// Makes the file of that name ours whatever it comes to hold.
   void claim_log(const std::string& name);
 
  private:

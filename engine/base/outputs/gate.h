@@ -20,7 +20,7 @@ struct Output {
   /// The command, and whatever else must be the same for it to replace its own earlier output.
   std::string writer;
 
-  /// As a receipt has it. It is a hash, since a writer may hold a path.
+  /// The writer as a receipt has it. It is a hash, since a writer may hold a path.
   std::string writer_id() const;
 };
 
@@ -95,7 +95,7 @@ fs::path without_links(const fs::path& path);
 /// Whether `path` is `folder` or is below it, once links are followed.
 bool lies_in(const fs::path& path, const fs::path& folder);
 
-/// Whether it is a device or a pipe, or a name for an open file such as /dev/stdout.
+/// Whether `path` is a device or a pipe, or a name for an open file such as /dev/stdout.
 bool is_stream(const fs::path& path);
 
 }  // namespace shardvox

@@ -9,21 +9,21 @@
 
 namespace shardvox {
 
-/// Of a file's content.
+/// The checksum of a file's content.
 std::string checksum_of(const fs::path& file);
 
-/// Of a file that stands alone. It is kept in an extended attribute or, on a file system that has
-/// none, in the user's cache, so that the user's folder gains no file.
+/// The receipt of a file that stands alone. It is kept in an extended attribute or, on a file
+/// system that has none, in the user's cache, so that the user's folder gains no file.
 struct FileReceipt {
   std::string writer;
   std::string checksum;
 
   static std::optional<FileReceipt> read(const fs::path& file);
-  /// For `staged`, which is about to be renamed to `file`.
+  /// Records the receipt for `staged`, which is about to be renamed to `file`.
   void attach(const fs::path& staged, const fs::path& file) const;
 };
 
-/// Of a folder's files. It is a hidden file in that folder, and so moves with it.
+/// The receipt of a folder's files. It is a hidden file in that folder, and so moves with it.
 struct FolderReceipt {
   static constexpr const char* kName = ".shardvox-files.json";
 

@@ -10,7 +10,7 @@ namespace shardvox {
 /// when the next job takes it.
 class Staging {
  public:
-  /// Its name in an output that is a folder already, which may be a mount point.
+  /// The staging folder's name in an output that is a folder already, which may be a mount point.
   static constexpr const char* kInside = ".shardvox.partial";
 
   /// Throws InputError if another job is writing `output`, or if nobody can.
@@ -19,7 +19,7 @@ class Staging {
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
 
-  /// Nothing is there at first.
+  /// The path at which to make the output. Nothing is there at first.
   fs::path content() const { return folder_ / "content"; }
 
  private:
