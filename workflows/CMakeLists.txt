@@ -9,6 +9,7 @@ shardvox_library(workflows
           recipes/import/import.cpp recipes/import/optimizers.cpp recipes/import/recipe.cpp
           recipes/import/wenet.cpp
           setup/data_sets.cpp setup/deepspeed_config.cpp setup/doctor.cpp setup/hardware.cpp
+          setup/key_hints.cpp
           setup/lineage.cpp setup/open_model.cpp setup/output_files.cpp setup/precision.cpp
           setup/preparation.cpp setup/run_config.cpp setup/run_data.cpp setup/stored_run.cpp
           train/adapter_start.cpp train/diagnostics.cpp train/epochs.cpp train/example_maker.cpp

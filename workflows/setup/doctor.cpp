@@ -4,6 +4,7 @@
 #include "engine/comm/health.h"
 #include "engine/comm/measure_rates.h"
 #include "engine/zero/partition.h"
+#include "workflows/setup/key_hints.h"
 #include "workflows/setup/precision.h"
 
 namespace shardvox::asr {
@@ -28,6 +29,7 @@ ClusterReport examine_cluster(const std::vector<std::string>& overrides, comm::J
   comm::RuntimeConfig config;
   fs::path folder = fs::current_path();
   Settings settings;
+  add_key_hints(settings);
   config.describe(settings);
   settings.add("output_dir", folder, "The folder to check.");
   zero::Config zero{.precision = zero::Precision::automatic};

@@ -1,6 +1,7 @@
 #include "workflows/setup/preparation.h"
 
 #include "data/corpus/warnings.h"
+#include "workflows/setup/key_hints.h"
 #include "workflows/setup/open_model.h"
 #include "workflows/setup/run_data.h"
 
@@ -11,6 +12,7 @@ std::optional<CheckedData> check_data(const std::vector<std::string>& files,
   data::IndexConfig config;
   Architecture architecture;
   Settings settings;
+  add_key_hints(settings);
   config.describe(settings);
   architecture.describe(settings);
   for (const std::string& assignment : overrides) settings.read_override(assignment);

@@ -9,6 +9,7 @@
 #include "models/llm_asr/config.h"
 #include "models/llm_asr/decoding/config.h"
 #include "models/llm_asr/families/whisper/window_mix.h"
+#include "workflows/setup/key_hints.h"
 
 namespace shardvox::asr {
 
@@ -52,6 +53,7 @@ struct RunConfig {
   void check(int ranks) const;
 
   void describe(Settings& settings) {
+    add_key_hints(settings);
     settings
         .add("seed", seed, "Decides new weights, the order of the data, augmentation and dropout.")
         .at_least(0);

@@ -5,6 +5,7 @@
 #include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/plan/footprint.h"
+#include "workflows/setup/key_hints.h"
 #include "workflows/setup/precision.h"
 #include "workflows/transcribe/decoding_peak.h"
 
@@ -13,6 +14,7 @@ namespace shardvox::asr {
 Recogniser::Recogniser(const std::string& model, const std::vector<std::string>& overrides,
                        comm::Job& job, const Recogniser* first) {
   Settings settings;
+  add_key_hints(settings);
   comm::RuntimeConfig runtime;
   Architecture architecture;
   StartConfig start{.freeze = {"*"}};

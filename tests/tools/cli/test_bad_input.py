@@ -149,7 +149,7 @@ def test_a_bad_command_line(toy: Path) -> None:
 
 
 def test_every_key_of_another_trainer_leads_to_one_of_ours() -> None:
-    ours = re.findall(r'\{"\w+", "(\S+)"\}', (ROOT / "engine/base/foreign_keys.cpp").read_text())
+    ours = re.findall(r'\{"\w+", "(\S+)"\}', (ROOT / "workflows/setup/key_hints.cpp").read_text())
     assert "optim.lr" in ours
     assert set(ours) <= set(re.findall(r"^\| `(\S+)`", shardvox("config").stdout, re.M))
 
