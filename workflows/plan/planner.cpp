@@ -45,7 +45,7 @@ void log_memory(const MemoryPlan& plan, const Hardware& hardware) {
   log::info("expected peak memory per rank: {} of {}", log::bytes(estimate.peak()),
             log::bytes(room));
   if (estimate.peak() > hardware.memory)
-    log::warn("this run will probably not fit. {}", estimate.state.advice(kMemoryAdvice));
+    log::warn("this run will probably not fit. {} {}", estimate.state.describe(), kMemoryAdvice);
   if (estimate.state.host.total() > hardware.host_memory)
     log::warn("a rank offloads {} and has {} of host memory; offload to `disk` instead",
               log::bytes(estimate.state.host.total()), log::bytes(hardware.host_memory));

@@ -43,7 +43,7 @@ struct RunConfig {
   DecodeConfig decode;
   /// No setting: how many of Parquet's row groups the memory plan lets a rank hold.
   int64_t row_groups_held = 0;
-  train::Config train{.zero = {.precision = zero::Precision::automatic}, .valid_at_start = true};
+  train::Config train{.valid_at_start = true, .zero = {.precision = zero::Precision::automatic}};
 
   /// The size in train.memory; 0 if it has none.
   int64_t budget_bytes() const { return memory && memory->size ? memory->size->bytes : 0; }

@@ -29,6 +29,9 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
   choose_stage_for_offload(zero_, settings);
   batch_size_is_given_ = settings.given("decode.batch_size");
   zero_.check(job.size());
+  job.set_memory_advice(
+      "Lower decode.batch_size, or set train.precision=bf16, model.quantize=nf4 or "
+      "zero.offload_parameters=disk");
   runtime_ = first != nullptr ? first->runtime_ : std::make_shared<comm::Runtime>(job, runtime);
   hardware_ = Hardware::of(*runtime_);
 

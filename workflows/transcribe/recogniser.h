@@ -59,11 +59,7 @@ class Recogniser {
 
   data::ReadConfig data_;
   DecodeConfig decode_;
-  zero::Config zero_{.stage = 0,
-                     .precision = zero::Precision::automatic,
-                     .memory_advice =
-                         "Lower decode.batch_size, or set train.precision=bf16, model.quantize=nf4 "
-                         "or zero.offload_parameters=disk"};
+  zero::Config zero_{.stage = 0, .precision = zero::Precision::automatic};
   Hardware hardware_;
   bool allows_other_base_ = false;
   bool placement_is_given_ = false;
