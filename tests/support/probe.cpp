@@ -13,6 +13,7 @@
 
 #include "data/scoring/report.h"
 #include "engine/base/safetensors.h"
+#include "engine/zero/inference.h"
 #include "formats/tokenizer/tekken.h"
 #include "models/llm_asr/families/whisper/joining.h"
 #include "models/llm_asr/features/log_mel.h"
@@ -95,15 +96,15 @@ int forward(const std::vector<std::string>& words, comm::Job& job) {
   Weights found{{"features", to_weight(batch->audio.features)},
                 {"ids", to_weight(at::tensor(ids))}};
   batch->text.targets.reset();  // for logits in place of a loss
-  recogniser.engine().with_all_parameters([&] {
-    nn::Activations x;
-    for (std::size_t unit = 0; unit < llm.text_units().end; ++unit) {
-      x = llm.model().forward({unit, unit + 1}, x, *batch);
-      if (llm.model().units()[unit].name.starts_with("encoder"))
-        found["encoded"] = to_weight(x.chain[0]);
-    }
-    found["logits"] = to_weight(x.chain.back());
-  });
+  zero::Inference inference(recogniser.engine(), /*gather_once=*/true);
+  nn::Activations x;
+  for (std::size_t unit = 0; unit < llm.text_units().end; ++unit) {
+    x = inference.forward({unit, unit + 1}, *batch, x);
+    if (llm.model().units()[unit].name.starts_with("encoder"))
+      found["encoded"] = to_weight(x.chain[0]);
+  }
+  found["logits"] = to_weight(x.chain.back());
+  inference.finish();
   write_safetensors(words[2], found);
   return 0;
 }

@@ -1,7 +1,9 @@
 #include "models/llm_asr/decoders/llama.h"
 
 #include "engine/base/log.h"
+#include "engine/nn/norm.h"
 #include "engine/nn/ops.h"
+#include "engine/nn/rotary.h"
 #include "engine/nn/transfer.h"
 #include "models/llm_asr/decoders/caches.h"
 #include "models/llm_asr/decoders/llama_config.h"

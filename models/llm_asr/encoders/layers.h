@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/base/json.h"
+#include "engine/nn/norm.h"
 #include "engine/nn/ops.h"
 #include "models/llm_asr/batch.h"
 
