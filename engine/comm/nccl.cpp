@@ -46,7 +46,7 @@ class Family {
 
   /// A CUDA stream calls its task at once, so `call` may hold references.
   void queue(const char* name, const std::function<void(cudaStream_t)>& call) {
-    if (job_.trace().recording()) timeline_.enter(Trace::Lane::transfer, name);
+    if (job_.trace().recording()) timeline_.start_gpu_span(Trace::Lane::transfer, name);
     stream_->enqueue([&](kernels::Stream on) { call(static_cast<cudaStream_t>(on.handle)); });
     timeline_.stop();
   }
