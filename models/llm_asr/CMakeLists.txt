@@ -1,20 +1,16 @@
 # The networks.
+file(GLOB_RECURSE families CONFIGURE_DEPENDS families/*.cpp)
 shardvox_library(asr
   SOURCES collate.cpp speech_llm.cpp
           decoders/caches.cpp decoders/llama.cpp decoders/llama_config.cpp decoders/token_tables.cpp
           decoders/whisper_decoder.cpp
-          decoding/by_pauses.cpp decoding/by_timestamps.cpp decoding/candidates.cpp
-          decoding/label_loss.cpp decoding/recording.cpp decoding/running_batch.cpp
-          decoding/search.cpp
+          decoding/by_pauses.cpp decoding/candidates.cpp decoding/label_loss.cpp
+          decoding/recording.cpp decoding/running_batch.cpp decoding/search.cpp
           encoders/convolution.cpp encoders/layers.cpp encoders/qwen3_audio.cpp encoders/sanm.cpp
           encoders/sanm_layer.cpp encoders/waveform.cpp encoders/waveform_layers.cpp
           encoders/whisper.cpp
-          export/export.cpp export/gguf_tokenizer.cpp export/llama_cpp.cpp export/python_loader.cpp
-          export/voxtral.cpp export/whisper_cpp.cpp
-          families/composed.cpp families/family.cpp families/fun_asr_nano.cpp families/naming.cpp
-          families/qwen2_audio.cpp families/qwen3_asr.cpp families/registry.cpp families/voxtral.cpp
-          families/whisper/joining.cpp families/whisper/languages.cpp families/whisper/prompt.cpp
-          families/whisper/tokens.cpp families/whisper/whisper.cpp families/whisper/window_mix.cpp
+          export/export.cpp export/gguf_tokenizer.cpp export/llama_cpp.cpp
+          ${families}
           features/fbank.cpp features/log_mel.cpp
           projectors/mlp.cpp projectors/osum.cpp projectors/stack.cpp projectors/stacking.cpp
           projectors/transformer.cpp projectors/voxtral.cpp
@@ -25,4 +21,4 @@ shardvox_library(asr
 shardvox_use_torch_header(shardvox_asr)
 
 # The program carries the loader that it writes into a composed model's export.
-shardvox_embed(shardvox_asr export/load.py load_py.inc)
+shardvox_embed(shardvox_asr families/composed/load.py load_py.inc)

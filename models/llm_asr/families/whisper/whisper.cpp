@@ -2,7 +2,7 @@
 #include "models/llm_asr/encoders/whisper.h"
 
 #include "models/llm_asr/decoders/whisper_decoder.h"
-#include "models/llm_asr/export/whisper_cpp.h"
+#include "models/llm_asr/families/whisper/whisper_cpp.h"
 #include "models/llm_asr/families/registry.h"
 #include "models/llm_asr/families/whisper/prompt.h"
 #include "models/llm_asr/projectors/none.h"

@@ -1,4 +1,4 @@
-#include "models/llm_asr/export/python_loader.h"
+#include "models/llm_asr/families/composed/python_loader.h"
 
 #include "engine/base/safetensors.h"
 #include "models/llm_asr/projectors/osum.h"

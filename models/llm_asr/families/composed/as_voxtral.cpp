@@ -1,4 +1,4 @@
-#include "models/llm_asr/export/voxtral.h"
+#include "models/llm_asr/families/composed/as_voxtral.h"
 
 #include "engine/base/safetensors.h"
 #include "models/llm_asr/decoders/llama_config.h"

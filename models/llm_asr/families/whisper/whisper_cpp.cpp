@@ -1,4 +1,4 @@
-#include "models/llm_asr/export/whisper_cpp.h"
+#include "models/llm_asr/families/whisper/whisper_cpp.h"
 
 #include "formats/ggml_files.h"
 #include "models/llm_asr/export/ggml_tensors.h"
