@@ -1,11 +1,12 @@
 # The networks.
 file(GLOB_RECURSE families CONFIGURE_DEPENDS families/*.cpp)
 shardvox_library(asr
-  SOURCES collate.cpp speech_llm.cpp
+  SOURCES collate.cpp config.cpp example_builder.cpp family_options.cpp speech_llm.cpp
           decoders/caches.cpp decoders/llama.cpp decoders/llama_config.cpp decoders/token_tables.cpp
           decoders/whisper_decoder.cpp
           decoding/by_pauses.cpp decoding/candidates.cpp decoding/label_loss.cpp
-          decoding/recording.cpp decoding/running_batch.cpp decoding/search.cpp
+          decoding/long_form.cpp decoding/recording.cpp decoding/running_batch.cpp
+          decoding/search.cpp
           encoders/convolution.cpp encoders/layers.cpp encoders/qwen3_audio.cpp encoders/sanm.cpp
           encoders/sanm_layer.cpp encoders/waveform.cpp encoders/waveform_layers.cpp
           encoders/whisper.cpp
@@ -14,7 +15,7 @@ shardvox_library(asr
           features/fbank.cpp features/log_mel.cpp
           projectors/mlp.cpp projectors/osum.cpp projectors/stack.cpp projectors/stacking.cpp
           projectors/transformer.cpp projectors/voxtral.cpp
-          prompts/template_prompt.cpp
+          prompts/hotwords.cpp prompts/template_prompt.cpp
           weights/blend.cpp weights/init_files.cpp weights/saved_model.cpp
           weights/starting_point.cpp weights/trainer_names.cpp
   PUBLIC shardvox::data shardvox::hub shardvox::lora)

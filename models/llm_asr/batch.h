@@ -13,15 +13,14 @@ struct AudioInput {
   std::vector<int64_t> frames;   ///< of each utterance, padding included
   std::vector<int64_t> samples;  ///< of each utterance's own audio
   std::vector<int64_t> states;   ///< the encoder's rows for each
-  nn::Packing packing;           ///< the spans of those that attend to each other
+  nn::Packing packing;           ///< the spans of states that attend to each other
   at::Tensor row_keys;           ///< for dropout; undefined without it
-  /// Those two again, for the transformer blocks of a projector that has any.
-  nn::Packing block_packing;
-  at::Tensor block_row_keys;
+  nn::Packing block_packing;     ///< the spans in a projector's transformer blocks, if it has any
+  at::Tensor block_row_keys;     ///< for dropout in a projector's transformer blocks
 };
 
 /// In decoding, a pass over prompts fills caches, and each later pass adds a row to every sequence.
-/// Those of the audio are for cross-attention.
+/// The audio's caches are for cross-attention.
 struct Caches {
   std::vector<nn::KvCache*> fill_text;  ///< one for each sequence
   std::vector<nn::KvCache*> fill_audio;
@@ -32,13 +31,13 @@ struct Caches {
 /// The decoder's input.
 struct TextInput {
   nn::Packing packing;
-  at::Tensor cos;  ///< these two for RoPE
-  at::Tensor sin;
+  at::Tensor cos;        ///< for RoPE
+  at::Tensor sin;        ///< for RoPE
   at::Tensor positions;  ///< for learned positions
   nn::Tokens tokens;
   at::Tensor audio_rows;
   at::Tensor scored_rows;  ///< the rows whose next token is wanted; undefined for all
-  at::Tensor targets;      ///< those tokens; undefined in decoding
+  at::Tensor targets;      ///< the scored rows' next tokens; undefined in decoding
   at::Tensor row_keys;
   Caches caches;
 };

@@ -31,18 +31,19 @@ AudioInput SpeechLlm::pack_audio(std::vector<Example>& examples, at::Device devi
       for (const data::Band& band : bands)
         spectrogram.narrow(band.dimension, band.first, band.count).fill_(mean);
     };
-    const Encoder& own_encoder = encoder_for(example);
+    const EncodedSizes encoded = encoded_sizes(example);
     const int64_t samples = encoded_samples(example);
     if (device.is_meta()) {
-      features.push_back(at::empty(feature_shape(example), device));
+      features.push_back(at::empty(encoded.features, device));
     } else {
       example.samples.resize(samples);
-      features.push_back(own_encoder.features(std::move(example.samples), device, mask));
+      features.push_back(
+          encoder().features(std::move(example.samples), encoded.held_samples, device, mask));
     }
     audio.samples.push_back(samples);
     audio.frames.push_back(features.back().size(0));
-    audio.states.push_back(own_encoder.states(samples));
-    std::ranges::copy(own_encoder.windows(samples), std::back_inserter(windows));
+    audio.states.push_back(encoded.states);
+    std::ranges::copy(encoded.windows, std::back_inserter(windows));
     if (const auto rows = projector().block_rows(samples)) block_rows.push_back(*rows);
   }
   audio.features = at::cat(features);
@@ -62,7 +63,7 @@ TextInput SpeechLlm::pack_text(const std::vector<Example>& examples, at::Device 
   std::vector<int64_t> scored_rows;
   std::vector<int64_t> targets;
   std::vector<std::pair<int64_t, int64_t>> tokens;  // ids with their rows
-  const auto place = [&](std::span<const int64_t> ids, int64_t first_row) {
+  const auto add_tokens = [&](std::span<const int64_t> ids, int64_t first_row) {
     for (int64_t i = 0; i < std::ssize(ids); ++i) tokens.emplace_back(ids[i], first_row + i);
   };
   for (const Example& example : examples) {
@@ -76,9 +77,9 @@ TextInput SpeechLlm::pack_text(const std::vector<Example>& examples, at::Device 
     const int64_t answer_inputs = std::max<int64_t>(0, std::ssize(answer) - 1);
     const int64_t end = first_answer + answer_inputs;
 
-    place(before, first);
-    place(after, first_after);
-    place(std::span(answer).first(answer_inputs), first_answer);
+    add_tokens(before, first);
+    add_tokens(after, first_after);
+    add_tokens(std::span(answer).first(answer_inputs), first_answer);
     for (int64_t row = first_audio; row < first_after; ++row) spliced_rows.push_back(row);
     for (int64_t row = first_answer - 1; row < end; ++row) scored_rows.push_back(row);
     for (int64_t row = first; row < end; ++row) positions.push_back(row - first);

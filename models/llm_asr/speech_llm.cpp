@@ -14,7 +14,13 @@ SpeechLlm::SpeechLlm(const Architecture& architecture, std::uint64_t seed, int64
       family_(open_family(architecture)),
       model_(seed),
       tokenizer_(hub::read_tokenizer(text_base().files, text_base().text_folder)),
-      prompt_(family_.prompt(tokenizer_, architecture_)) {
+      prompt_(family_.prompt(tokenizer_, architecture)) {
+  if (architecture.no_speech == false && !prompt().rules().can_forbid_empty_text())
+    throw InputError("{} cannot be kept from answering with no text; leave out model.no_speech",
+                     family_.name);
+  Settings settings;
+  architecture_.describe(settings);
+  settings.read_table({prompt_.settings, "the model's prompt", {}});
   if (tokenizer_.size() > decoder().vocabulary()) {
     throw InputError(
         "{}: its tokenizer has {} tokens, more than vocab_size = {}; use the model's own "
@@ -121,26 +127,25 @@ bool SpeechLlm::fits(const Example& example) const {
 data::Limits SpeechLlm::limits() const {
   // Assuming at most two tokens a byte spares most transcripts the tokenizer here.
   const auto surely_fits = [this](int64_t samples, int64_t text_bytes) {
-    return !prompt_->needs_language() && samples <= encoder().max_samples() &&
+    return !prompt().needs_language() && samples <= encoder().max_samples() &&
            projector().tokens(samples) > 0 &&
-           audio_rows(samples) + prompt_->most_tokens() + 2 * text_bytes <= decoder().context();
+           audio_rows(samples) + prompt().most_tokens() + 2 * text_bytes <= decoder().context();
   };
   return {.surely_fits = surely_fits, .check = [this](const data::Utterance& utterance) {
-            check({utterance, prompt_->for_training(utterance)});
+            check({utterance, prompt().for_training(utterance)});
           }};
 }
 
 data::Load SpeechLlm::load_of(const Example& example) const {
-  const Encoder& own_encoder = encoder_for(example);
+  const EncodedSizes encoded = encoded_sizes(example);
   const int64_t samples = encoded_samples(example);
   const int64_t labels = std::ssize(example.turn.answer);
   // The decoder always runs backward as well, and the encoder seldom does.
   constexpr double kBothPassesOverForward = 2.5;
-  const double encoder_cost = own_encoder.cost(samples) + projector().cost(samples);
-  const double decoder_cost =
-      decoder().cost(prompt_rows(example) + labels, labels, own_encoder.states(samples));
+  const double encoder_cost = encoded.cost + projector().cost(samples);
+  const double decoder_cost = decoder().cost(prompt_rows(example) + labels, labels, encoded.states);
   return {encoder_cost + kBothPassesOverForward * decoder_cost,
-          static_cast<double>(own_encoder.held_samples(samples)) / data::kSampleRate};
+          static_cast<double>(encoded.held_samples) / data::kSampleRate};
 }
 
 }  // namespace shardvox::asr

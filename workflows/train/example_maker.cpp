@@ -7,7 +7,9 @@ namespace shardvox::asr {
 
 ExampleMaker::ExampleMaker(const RunConfig& config, const SpeechLlm& llm,
                            const data::Corpus& corpus)
-    : config_(config.augmentation), llm_(llm), mix_(config.window, llm, corpus) {
+    : config_(config.augmentation),
+      llm_(llm),
+      builder_(llm.family().example_builder(llm, corpus, config.family_options)) {
   if (config_.hotword_share == 0) return;
   if (!llm.prompt().has_place_for("hotwords"))
     throw InputError(
@@ -24,17 +26,12 @@ double ExampleMaker::expected_no_speech(int64_t spoken) const {
   return static_cast<double>(spoken) * share / (1 - share);
 }
 
-Turn ExampleMaker::turn_of(const data::Utterance& utterance, bool timed) const {
-  if (timed) return llm_.prompt().timestamps()->for_timed_training(utterance, /*text=*/{});
-  return llm_.prompt().for_training(utterance);
-}
-
 Example ExampleMaker::without_speech(const Example& original, std::uint64_t key) const {
   data::Utterance utterance = original.utterance;
   utterance.key = "no speech as long as " + utterance.key;
   utterance.text.clear();
   return {.utterance = utterance,
-          .turn = turn_of(utterance, original.turn.timed),
+          .turn = builder_->turn_like(original.turn, utterance),
           .random_key = key,
           .padding = original.padding,
           .is_made_up = true};
@@ -47,20 +44,20 @@ bool ExampleMaker::takes_hotwords(const Example& example) const {
 void ExampleMaker::replace_if_it_fits(Example& example, const data::Utterance& utterance) const {
   Example changed = example;
   changed.utterance = utterance;
-  changed.turn = turn_of(utterance, example.turn.timed);
+  changed.turn = builder_->turn_like(example.turn, utterance);
   if (llm_.fits(changed)) example = std::move(changed);
 }
 
 std::vector<Example> ExampleMaker::for_step(std::span<const data::Item> batch, std::uint64_t key,
                                             int64_t steps_left, const data::Team& team) const {
-  const LazyExamples spoken = mix_.for_step(batch, key, steps_left);
+  const LazyExamples spoken = builder_->for_step(batch, key, steps_left);
   const int64_t added = data::round_at_random("no speech", key, expected_no_speech(spoken.count));
   std::vector<Example> examples;
-  for (const int64_t place : team.indices(spoken.count + added)) {
-    if (place < spoken.count) {
-      examples.push_back(spoken.at(place));
+  for (const int64_t index : team.indices(spoken.count + added)) {
+    if (index < spoken.count) {
+      examples.push_back(spoken.at(index));
     } else {
-      const std::uint64_t own_key = kernels::combine(key, place);
+      const std::uint64_t own_key = kernels::combine(key, index);
       const Example original = spoken.at(data::below("original", own_key, spoken.count));
       examples.push_back(without_speech(original, own_key));
     }
@@ -78,7 +75,7 @@ std::vector<Example> ExampleMaker::for_step(std::span<const data::Item> batch, s
 
 std::vector<std::vector<Example>> ExampleMaker::heaviest_forms(
     std::span<const data::Item> batch) const {
-  std::vector<std::vector<Example>> forms = mix_.heaviest_forms(batch);
+  std::vector<std::vector<Example>> forms = builder_->heaviest_forms(batch);
   for (std::vector<Example>& examples : forms) {
     const Example longest = std::ranges::max(
         examples, {}, [&](const Example& example) { return llm_.load_of(example).seconds; });

@@ -2,6 +2,7 @@
 
 #include "data/augment/rare_words.h"
 #include "data/batches/team.h"
+#include "models/llm_asr/speech_llm.h"
 #include "workflows/setup/run_config.h"
 
 namespace shardvox::asr {
@@ -11,35 +12,36 @@ namespace shardvox::asr {
 /// methods suit any thread.
 class ExampleMaker {
  public:
-  /// The first three arguments must outlive it.
+  /// The arguments must outlive it.
   ExampleMaker(const RunConfig& config, const SpeechLlm& llm, const data::Corpus& corpus);
 
-  /// Those that fall to `team`. `steps_left` counts this step too.
+  /// The examples that fall to `team`. `steps_left` counts this step too.
   std::vector<Example> for_step(std::span<const data::Item> batch, std::uint64_t key,
                                 int64_t steps_left, const data::Team& team) const;
   /// The forms of a batch among which one takes the most memory, as long as augmentation can make
   /// them.
   std::vector<std::vector<Example>> heaviest_forms(std::span<const data::Item> batch) const;
-  /// Ranks batches by the audio of those forms.
-  int64_t most_samples(std::span<const data::Item> batch) const { return mix_.most_samples(batch); }
+  /// Ranks batches by the audio of their heaviest_forms().
+  int64_t most_samples(std::span<const data::Item> batch) const {
+    return builder_->most_samples(batch);
+  }
 
  private:
   /// How many examples of no speech go with that many of speech, on average.
   double expected_no_speech(int64_t spoken) const;
-  /// With the length, language and form of `original`.
+  /// An example of no speech with the length, language and form of `original`.
   Example without_speech(const Example& original, std::uint64_t key) const;
   bool takes_hotwords(const Example& example) const;
   void replace_if_it_fits(Example& example, const data::Utterance& utterance) const;
-  Turn turn_of(const data::Utterance& utterance, bool timed) const;
 
   const data::Augmentation& config_;
   const SpeechLlm& llm_;
-  WindowMix mix_;
+  std::unique_ptr<ExampleBuilder> builder_;
   std::optional<data::RareWords> rare_words_;
 };
 
-/// Its samples when it is played at `speed`. Joined clips keep their own speed, and so does an
-/// example that would no longer fit the model.
+/// An example's samples when it is played at `speed`. Joined clips keep their own speed, and so
+/// does an example that would no longer fit the model.
 int64_t samples_at_speed(const SpeechLlm& llm, const Example& example, double speed);
 
 }  // namespace shardvox::asr

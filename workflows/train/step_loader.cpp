@@ -23,15 +23,15 @@ LoadedStep StepLoader::load(std::vector<Example> examples) const {
   reader_.row_groups->keep_for(2 * config_.data.length_window * own_share);
   for (const auto& round : data::plan_step(loads, team_.size(), config_.data.micro_batch_seconds)) {
     std::vector<Example> own;
-    for (const int64_t place : round[team_.member()]) {
-      Example& example = examples[place];
+    for (const int64_t index : round[team_.member()]) {
+      Example& example = examples[index];
       const double planned_seconds = example.utterance.seconds();
       data::fill_or_note(example.utterance, [&] { read_audio(example); });
       if (example.utterance.problem.empty()) {
         augment(example);
         own.push_back(std::move(example));
       } else {
-        loaded.failures.push_back({{"place", place * team_.count() + team_.number()},
+        loaded.failures.push_back({{"place", index * team_.count() + team_.number()},
                                    {"problem", data::Problem::of(example.utterance)},
                                    {"labels", example.turn.answer.size()},
                                    {"seconds", planned_seconds}});

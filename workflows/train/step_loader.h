@@ -2,6 +2,7 @@
 
 #include "data/batches/team.h"
 #include "engine/train/task.h"
+#include "models/llm_asr/speech_llm.h"
 #include "workflows/setup/data_sets.h"
 #include "workflows/setup/run_config.h"
 
@@ -42,7 +43,7 @@ class StepLoader {
     return example.random_key ? config_.augmentation.speed(*example.random_key) : 1;
   }
 
-  /// These throw InputError if the audio cannot be used.
+  // The read_ methods throw InputError if the audio cannot be used.
   void read_audio(Example& example) const;
   void read_utterance(Example& example) const;
   void read_clips(Example& example) const;

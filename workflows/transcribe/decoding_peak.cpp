@@ -5,12 +5,13 @@
 #include "data/manifests/reader.h"
 #include "engine/plan/rehearse.h"
 #include "models/llm_asr/decoding/running_batch.h"
+#include "models/llm_asr/prompts/hotwords.h"
 #include "workflows/transcribe/transcription.h"
 
 namespace shardvox::asr {
 namespace {
 
-/// Those that are read ahead, and those of the group that joins.
+/// The samples that are read ahead, and those of the group that joins.
 int64_t samples_in_hand(const std::vector<std::vector<Example>>& sets, const DecodeConfig& decode) {
   const int64_t count = (Transcriber::kReadersOnCpu + 1) * decode.group_size();
   int64_t most = 0;
@@ -53,10 +54,8 @@ std::vector<Example> longest_examples(std::vector<data::Utterance> utterances, c
                                       const DecodeConfig& decode, int ranks,
                                       const std::string& shared_hotwords) {
   std::ranges::stable_sort(utterances, std::greater{}, &data::Utterance::samples);
-  const int64_t window = llm.encoder().max_samples();
-  const int64_t piece = std::min(decode.piece_samples(), window);
-  // A model that follows its own timestamps takes whole windows.
-  const int64_t longest = llm.prompt().timestamps() == nullptr ? piece : window;
+  const int64_t piece = longest_piece(llm, decode);
+  const int64_t longest = llm.long_form().longest_example(llm, decode);
   std::vector<Example> examples;
   for (std::size_t i = 0; i < utterances.size() && std::ssize(examples) < decode.batch_size;
        i += ranks) {

@@ -12,12 +12,12 @@ inline constexpr int64_t kLargestGpuBatch = 256;
 /// `fits`. It is at least 1.
 int64_t largest_gpu_batch(const std::function<bool(int64_t)>& fits);
 
-/// The largest batch that one of `ranks` could have of these: their longest pieces.
+/// The largest batch that one of `ranks` could have of `utterances`: their longest pieces.
 std::vector<Example> longest_examples(std::vector<data::Utterance> utterances, const SpeechLlm& llm,
                                       const DecodeConfig& decode, int ranks,
                                       const std::string& shared_hotwords = "");
 
-/// The most that caches, activations and audio take on the device while any of those is decoded.
+/// The most that caches, activations and audio take on the device while any batch is decoded.
 int64_t measure_decoding_peak(const std::vector<std::vector<Example>>& batches,
                               const SpeechLlm& llm, const DecodeConfig& decode,
                               const zero::Partition& partition);

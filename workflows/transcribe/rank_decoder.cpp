@@ -1,6 +1,7 @@
 #include "workflows/transcribe/rank_decoder.h"
 
 #include "models/llm_asr/decoding/label_loss.h"
+#include "models/llm_asr/prompts/hotwords.h"
 
 namespace shardvox::asr {
 namespace {
@@ -14,28 +15,25 @@ std::unique_ptr<Recording> read_recording(const Transcriber& with, const data::U
   const SpeechLlm& llm = with.llm;
   const int64_t length = std::ssize(samples);
   if (with.scores_labels) return decode_by_pauses(llm, utterance, std::move(samples), length);
-  const int64_t window = llm.encoder().max_samples();
-  if (llm.prompt().timestamps() != nullptr && (length > window || with.config.timestamps))
-    return decode_by_timestamps(llm, utterance, std::move(samples), with.config.earlier_text);
-  return decode_by_pauses(llm, utterance, std::move(samples),
-                          std::min(window, with.config.piece_samples()));
+  return llm.long_form().open(llm, utterance, std::move(samples), with.config);
 }
 
 }  // namespace
 
 RankDecoder::RankDecoder(const Transcriber& with, const std::vector<data::Utterance>& utterances,
-                         std::vector<std::size_t> places, at::Device device, const Forward& forward)
+                         std::vector<std::size_t> indices, at::Device device,
+                         const Forward& forward)
     : with_(with),
       utterances_(utterances),
-      places_(std::move(places)),
+      indices_(std::move(indices)),
       device_(device),
       forward_(forward),
       running_(with.llm, with.config, forward),
       reader_(with.readers, [this] { return next_reading(); }) {}
 
-RankDecoder::Open RankDecoder::open(std::size_t place) const {
-  Open opened{place};
-  data::Utterance utterance = utterances_[place];
+RankDecoder::Open RankDecoder::open(std::size_t index) const {
+  Open opened{index};
+  data::Utterance utterance = utterances_[index];
   add_hotwords(utterance, with_.hotwords);
   data::fill_or_note(utterance, [&] {
     std::vector<float> samples = with_.reader.read(utterance.audio);
@@ -50,16 +48,16 @@ RankDecoder::Open RankDecoder::open(std::size_t place) const {
 Prefetcher<std::list<RankDecoder::Open>>::Producer RankDecoder::next_reading() {
   std::vector<std::size_t> some;
   double seconds = 0;
-  while (places_read_ < places_.size() && seconds < kMostSecondsInAReading &&
+  while (indices_read_ < indices_.size() && seconds < kMostSecondsInAReading &&
          std::ssize(some) < with_.config.group_size()) {
-    some.push_back(places_[places_read_]);
+    some.push_back(indices_[indices_read_]);
     seconds += utterances_[some.back()].seconds();
-    places_read_ += 1;
+    indices_read_ += 1;
   }
   if (some.empty()) return {};
   return [this, some] {
     std::list<Open> opened;
-    for (const std::size_t place : some) opened.push_back(open(place));
+    for (const std::size_t index : some) opened.push_back(open(index));
     return opened;
   };
 }
@@ -67,9 +65,9 @@ Prefetcher<std::list<RankDecoder::Open>>::Producer RankDecoder::next_reading() {
 RunningBatch::Receiver RankDecoder::receiver_for(Open& opened) const {
   return [this, &opened, example = opened.examples_taken](const Transcript& transcript,
                                                           const Decoded& decoded) {
-    opened.recording->hear(example, transcript, decoded);
+    opened.recording->add_result(example, transcript, decoded);
     if (decoded.is_finite() || with_.takes_non_finite) return;
-    data::Utterance utterance = utterances_[opened.place];
+    data::Utterance utterance = utterances_[opened.index];
     utterance.problem =
         fmt::format("the model's output for {} is not finite; in fp16, set train.precision=fp32",
                     utterance.audio.path);
@@ -88,7 +86,7 @@ RankDecoder::Group RankDecoder::take_group(int64_t most) {
         group.examples.push_back(each.recording->take_example());
         group.examples.back().padding = with_.config.padding_samples();
         group.receivers.push_back(receiver_for(each));
-        group.places.push_back(each.place);
+        group.indices.push_back(each.index);
         each.examples_taken += 1;
       }
     }
@@ -105,12 +103,12 @@ void RankDecoder::join(Group group) {
   running_.join(group.examples, std::move(group.receivers), *batch, audio);
   if (!with_.scores_labels) return;
 
-  // A label is scored in the language that was heard, so the group runs to its end first.
+  // A label is scored in the language that was decoded, so the group runs to its end first.
   while (running_.size() > 0) running_.step();
   close_finished();
   std::vector<Hypothesis*> hypotheses;
-  hypotheses.reserve(group.places.size());
-  for (const std::size_t place : group.places) hypotheses.push_back(&finished_.at(place));
+  hypotheses.reserve(group.indices.size());
+  for (const std::size_t index : group.indices) hypotheses.push_back(&finished_.at(index));
   add_label_losses(llm, std::move(group.examples), *batch, audio, forward_, hypotheses);
 }
 
@@ -120,7 +118,7 @@ void RankDecoder::close_finished() {
   };
   for (const Open& each : open_) {
     if (!is_finished(each)) continue;
-    finished_[each.place] =
+    finished_[each.index] =
         each.problem.empty() ? each.recording->hypothesis() : Hypothesis{.problem = each.problem};
   }
   open_.remove_if(is_finished);

@@ -9,19 +9,19 @@ namespace shardvox::asr {
 /// Decodes one rank's utterances. It reads their audio ahead, and keeps the running batch full.
 class RankDecoder {
  public:
-  /// It starts the `places` of `utterances` in that order. The first two must outlive it.
+  /// Starts the `indices` of `utterances` in order. `with` and `utterances` must outlive it.
   RankDecoder(const Transcriber& with, const std::vector<data::Utterance>& utterances,
-              std::vector<std::size_t> places, at::Device device, const Forward& forward);
+              std::vector<std::size_t> indices, at::Device device, const Forward& forward);
 
   bool done() const { return reader_.done() && open_.empty(); }
   /// Lets some examples join or, if there is no room or none waits, decodes a token.
   void advance();
-  /// By their places. The caller may take them out.
+  /// The hypotheses that have ended, by their utterances' indices. The caller may take them out.
   std::map<std::size_t, Hypothesis>& finished() { return finished_; }
 
  private:
   struct Open {
-    std::size_t place;
+    std::size_t index;
     double seconds = 0;
     std::unique_ptr<Recording> recording;  ///< null if it could not be read
     std::string problem;
@@ -31,12 +31,12 @@ class RankDecoder {
   struct Group {
     std::vector<Example> examples;
     std::vector<RunningBatch::Receiver> receivers;
-    std::vector<std::size_t> places;
+    std::vector<std::size_t> indices;
   };
 
-  Open open(std::size_t place) const;
+  Open open(std::size_t index) const;
   Prefetcher<std::list<Open>>::Producer next_reading();
-  /// For the next example of a recording.
+  /// The receiver for the next example of a recording.
   RunningBatch::Receiver receiver_for(Open& opened) const;
   Group take_group(int64_t most);
   void join(Group group);
@@ -44,8 +44,8 @@ class RankDecoder {
 
   const Transcriber& with_;
   const std::vector<data::Utterance>& utterances_;
-  std::vector<std::size_t> places_;
-  std::size_t places_read_ = 0;
+  std::vector<std::size_t> indices_;
+  std::size_t indices_read_ = 0;
   at::Device device_;
   Forward forward_;
   std::list<Open> open_;

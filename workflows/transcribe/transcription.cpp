@@ -13,21 +13,21 @@
 namespace shardvox::asr {
 namespace {
 
-std::vector<std::size_t> all_places(const std::vector<data::Utterance>& utterances) {
-  std::vector<std::size_t> places(utterances.size());
-  std::iota(places.begin(), places.end(), 0);
-  return places;
+std::vector<std::size_t> all_indices(const std::vector<data::Utterance>& utterances) {
+  std::vector<std::size_t> indices(utterances.size());
+  std::iota(indices.begin(), indices.end(), 0);
+  return indices;
 }
 
 /// Along `order`, each utterance goes to the rank that has the least audio so far.
-std::vector<std::size_t> own_places(const std::vector<data::Utterance>& utterances,
-                                    const std::vector<std::size_t>& order, const comm::Job& job) {
+std::vector<std::size_t> own_indices(const std::vector<data::Utterance>& utterances,
+                                     const std::vector<std::size_t>& order, const comm::Job& job) {
   std::vector<int64_t> loads(job.size());
   std::vector<std::size_t> own;
-  for (const std::size_t place : order) {
+  for (const std::size_t index : order) {
     const auto least = std::ranges::min_element(loads);
-    *least += utterances[place].samples + data::kSampleRate;  // the shortest has a cost too
-    if (least - loads.begin() == job.rank()) own.push_back(place);
+    *least += utterances[index].samples + data::kSampleRate;  // the shortest has a cost too
+    if (least - loads.begin() == job.rank()) own.push_back(index);
   }
   return own;
 }
@@ -51,7 +51,8 @@ void decode_in_order(const Transcriber& with, const std::vector<data::Utterance>
                      comm::Runtime& runtime, const HypothesisSink& sink) {
   comm::Job& job = runtime.job;
   zero::Inference inference(engine, with.gathers_once);
-  RankDecoder decoder(with, utterances, own_places(utterances, order, job), runtime.device->torch(),
+  RankDecoder decoder(with, utterances, own_indices(utterances, order, job),
+                      runtime.device->torch(),
                       std::bind_front(&zero::Inference::forward, &inference));
   log::ProgressBar bar("decoding", static_cast<double>(order.size()));
   std::size_t delivered = 0;
@@ -69,10 +70,10 @@ void decode_in_order(const Transcriber& with, const std::vector<data::Utterance>
       throw train::Interrupted();
     }
     for (const std::string& text : job.all_gather(dump_json(decoder.finished()))) {
-      for (auto& [place, hypothesis] : Json::parse(text).get<std::map<std::size_t, Hypothesis>>()) {
+      for (auto& [index, hypothesis] : Json::parse(text).get<std::map<std::size_t, Hypothesis>>()) {
         delivered += 1;
         if (hypothesis.cut) cut += 1;
-        sink(place, std::move(hypothesis));
+        sink(index, std::move(hypothesis));
       }
     }
     decoder.finished().clear();
@@ -87,30 +88,26 @@ void decode_in_order(const Transcriber& with, const std::vector<data::Utterance>
 
 }  // namespace
 
-void add_hotwords(data::Utterance& utterance, const std::string& shared) {
-  if (!utterance.hotwords.empty() && !shared.empty()) utterance.hotwords += ", ";
-  utterance.hotwords += shared;
-}
-
 std::vector<Hypothesis> Transcriber::operator()(const std::vector<data::Utterance>& utterances,
                                                 zero::Engine& engine,
                                                 comm::Runtime& runtime) const {
   // Longest first: the ranks then end together, and too little memory shows at once. But jumping
   // about would read a row group again for each of its rows.
-  std::vector<std::size_t> order = all_places(utterances);
+  std::vector<std::size_t> order = all_indices(utterances);
   const auto in_row_group = [](const data::Utterance& each) { return each.audio.in_row_group(); };
   if (std::ranges::none_of(utterances, in_row_group))
     std::ranges::stable_sort(order, std::greater{},
                              [&](std::size_t i) { return utterances[i].samples; });
   std::vector<Hypothesis> all(utterances.size());
-  decode_in_order(*this, utterances, order, engine, runtime,
-                  [&](std::size_t place, Hypothesis heard) { all[place] = std::move(heard); });
+  decode_in_order(
+      *this, utterances, order, engine, runtime,
+      [&](std::size_t index, Hypothesis hypothesis) { all[index] = std::move(hypothesis); });
   return all;
 }
 
 void Transcriber::stream(const std::vector<data::Utterance>& utterances, zero::Engine& engine,
                          comm::Runtime& runtime, const HypothesisSink& sink) const {
-  decode_in_order(*this, utterances, all_places(utterances), engine, runtime, sink);
+  decode_in_order(*this, utterances, all_indices(utterances), engine, runtime, sink);
 }
 
 }  // namespace shardvox::asr

@@ -5,12 +5,8 @@
 
 namespace shardvox::asr {
 
-/// Takes the hypothesis for the utterance at this place.
+/// Takes the hypothesis for the utterance at this index.
 using HypothesisSink = std::function<void(std::size_t, Hypothesis)>;
-
-/// Adds a list that all utterances share to the own one of an utterance that is about to be
-/// decoded.
-void add_hotwords(data::Utterance& utterance, const std::string& shared);
 
 /// Decodes on all ranks, which share out the work. All ranks must make the same calls.
 struct Transcriber {

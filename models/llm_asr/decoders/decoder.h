@@ -14,8 +14,11 @@ class Decoder {
   /// model's use. Its units end in those of nn::Vocabulary::add_loss().
   virtual void add_units(nn::Model& model, int64_t slice_elements) = 0;
 
-  /// Whether it hears the audio by cross-attention, and not as rows of its own sequence.
-  virtual bool cross_attends() const { return false; }
+  // A decoder takes the audio as rows of its own sequence, unless it overrides these two methods to
+  // take it by cross-attention.
+  virtual int64_t rows_for_audio(int64_t tokens) const { return tokens; }
+  virtual std::optional<nn::KvCache> audio_cache(int64_t /*states*/) const { return std::nullopt; }
+
   virtual int64_t layers() const = 0;
   virtual int64_t width() const = 0;
   virtual int64_t vocabulary() const = 0;

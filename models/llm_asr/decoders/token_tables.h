@@ -28,7 +28,7 @@ class TokenTables {
   /// For a base's tensors. An untied output layer that they lack starts as the embedding.
   void add_untied_head(Weights& weights) const;
 
-  /// As Decoder's methods of these names.
+  /// The tables' part of Decoder's methods of the same names.
   void untie();
   Weights tidy(Weights weights) const;
   void add_tied_head(Weights& weights) const;

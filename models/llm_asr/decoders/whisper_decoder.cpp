@@ -120,7 +120,11 @@ class WhisperDecoder final : public Decoder {
     tables_.add_loss(model);
   }
 
-  bool cross_attends() const override { return true; }
+  int64_t rows_for_audio(int64_t /*tokens*/) const override { return 0; }
+  std::optional<nn::KvCache> audio_cache(int64_t states) const override {
+    return nn::KvCache(shape_.layers, states);
+  }
+
   int64_t layers() const override { return shape_.layers; }
   int64_t width() const override { return shape_.width; }
   int64_t vocabulary() const override { return vocabulary_; }

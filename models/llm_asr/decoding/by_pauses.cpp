@@ -29,7 +29,8 @@ class CutAtPauses final : public Recording {
     return piece;
   }
 
-  void hear(std::size_t index, const Transcript& transcript, const Decoded& decoded) override {
+  void add_result(std::size_t index, const Transcript& transcript,
+                  const Decoded& decoded) override {
     Piece& piece = hypothesis_.pieces.at(index);
     piece.text = transcript.text;
     piece.confidence = decoded.likelihood.confidence();
@@ -39,10 +40,10 @@ class CutAtPauses final : public Recording {
       language_from_ = index;
     }
     count(decoded);
-    heard_ += 1;
+    results_ += 1;
   }
 
-  bool done() const override { return heard_ == ends_.size(); }
+  bool done() const override { return results_ == ends_.size(); }
 
  private:
   int64_t start_of(std::size_t index) const { return index == 0 ? 0 : ends_[index - 1]; }
@@ -57,7 +58,7 @@ class CutAtPauses final : public Recording {
   std::vector<int64_t> ends_;
   std::size_t language_from_;
   std::size_t taken_ = 0;
-  std::size_t heard_ = 0;
+  std::size_t results_ = 0;
 };
 
 }  // namespace

@@ -19,16 +19,17 @@ Candidates scan_for_best(std::span<const float> scores, int64_t count) {
   for (int64_t token = 0; token < std::ssize(scores); ++token) {
     if (!(scores[token] > least)) continue;
     best.pop_back();
-    const auto place =
+    const auto position =
         std::ranges::upper_bound(best, scores[token], std::greater{}, &Candidate::log_probability);
-    best.insert(place, {scores[token], token});
+    best.insert(position, {scores[token], token});
     least = best.back().log_probability;
   }
   return best;
 }
 
 std::vector<Candidates> choose_on_host(const at::Tensor& scores, int64_t count,
-                                       const Prompt& prompt, const std::vector<Prefix>& prefixes) {
+                                       const TokenRules& rules,
+                                       const std::vector<Prefix>& prefixes) {
   const int64_t vocabulary = scores.size(1);
   const std::span all(scores.data_ptr<float>(), scores.numel());
   std::vector<Candidates> best(prefixes.size());
@@ -38,23 +39,23 @@ std::vector<Candidates> choose_on_host(const at::Tensor& scores, int64_t count,
       best[row] = Candidates(count, {kNotFinite, 0});
       return;
     }
-    prompt.constrain(*prefixes[row].turn, *prefixes[row].tokens, own);
+    rules.constrain(*prefixes[row].turn, *prefixes[row].tokens, own);
     best[row] = scan_for_best(own, count);
   });
   return best;
 }
 
-/// The places in all rows' scores that the prompt rules out, unless some row needs the host.
-std::optional<std::vector<int64_t>> places_ruled_out(const Prompt& prompt,
-                                                     const std::vector<Prefix>& prefixes,
-                                                     int64_t vocabulary) {
-  std::vector<int64_t> places;
+/// The indices in all rows' scores that `rules` exclude, unless some row needs the host.
+std::optional<std::vector<int64_t>> indices_ruled_out(const TokenRules& rules,
+                                                      const std::vector<Prefix>& prefixes,
+                                                      int64_t vocabulary) {
+  std::vector<int64_t> indices;
   for (int64_t row = 0; row < std::ssize(prefixes); ++row) {
-    const auto tokens = prompt.ruled_out(*prefixes[row].turn, *prefixes[row].tokens);
+    const auto tokens = rules.ruled_out(*prefixes[row].turn, *prefixes[row].tokens);
     if (!tokens) return std::nullopt;
-    for (const int64_t token : *tokens) places.push_back(row * vocabulary + token);
+    for (const int64_t token : *tokens) indices.push_back(row * vocabulary + token);
   }
-  return places;
+  return indices;
 }
 
 std::vector<Candidates> choose_on_device(const at::Tensor& scores, int64_t count,
@@ -79,14 +80,15 @@ std::vector<Candidates> choose_on_device(const at::Tensor& scores, int64_t count
 }  // namespace
 
 std::vector<Candidates> best_candidates(const at::Tensor& logits, int64_t count,
-                                        const Prompt& prompt, const std::vector<Prefix>& prefixes) {
+                                        const TokenRules& rules,
+                                        const std::vector<Prefix>& prefixes) {
   const at::Tensor scores = logits.log_softmax(1);
   count = std::min(count, scores.size(1));
   if (scores.is_cuda()) {
-    if (const auto ruled_out = places_ruled_out(prompt, prefixes, scores.size(1)))
+    if (const auto ruled_out = indices_ruled_out(rules, prefixes, scores.size(1)))
       return choose_on_device(scores, count, *ruled_out);
   }
-  return choose_on_host(on_host(scores), count, prompt, prefixes);
+  return choose_on_host(on_host(scores), count, rules, prefixes);
 }
 
 }  // namespace shardvox::asr

@@ -10,9 +10,10 @@ struct Prefix {
   const formats::TokenIds* tokens;
 };
 
-/// The `count` likeliest tokens that the prompt allows for each row, the likeliest first. On a GPU
-/// this is the one place where decoding waits.
+/// The `count` likeliest tokens that `rules` allow for each row, the likeliest first. On a GPU
+/// decoding waits only here.
 std::vector<Candidates> best_candidates(const at::Tensor& logits, int64_t count,
-                                        const Prompt& prompt, const std::vector<Prefix>& prefixes);
+                                        const TokenRules& rules,
+                                        const std::vector<Prefix>& prefixes);
 
 }  // namespace shardvox::asr

@@ -20,7 +20,7 @@ struct DecodeConfig {
   Location spellings;
 
   int64_t piece_samples() const { return std::llround(piece_seconds * data::kSampleRate); }
-  /// As Example::padding.
+  /// The value for Example::padding.
   std::optional<int64_t> padding_samples() const {
     if (!padding_seconds) return std::nullopt;
     return std::llround(*padding_seconds * data::kSampleRate);

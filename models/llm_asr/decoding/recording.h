@@ -35,8 +35,9 @@ class Recording {
   virtual bool has_example() const = 0;
   virtual Example take_example() = 0;
   /// Takes the result of the example that take_example() gave after `index` others.
-  virtual void hear(std::size_t index, const Transcript& transcript, const Decoded& decoded) = 0;
-  /// Whether every example has been heard.
+  virtual void add_result(std::size_t index, const Transcript& transcript,
+                          const Decoded& decoded) = 0;
+  /// Whether every example has its result.
   virtual bool done() const = 0;
 
   Hypothesis hypothesis() const;
@@ -51,19 +52,17 @@ class Recording {
   Likelihood likelihood_;
 };
 
-// For these, `llm` must outlive the result. They throw InputError if the model cannot take it.
+/// The most samples in a piece that is cut at pauses.
+inline int64_t longest_piece(const SpeechLlm& llm, const DecodeConfig& config) {
+  return std::min(llm.encoder().max_samples(), config.piece_samples());
+}
 
-/// Cuts the audio at pauses into pieces of at most `most_samples`.
+/// Cuts the audio at pauses into pieces of at most `most_samples`. `llm` must outlive the result.
+/// Throws InputError if the model cannot take a piece.
 std::unique_ptr<Recording> decode_by_pauses(const SpeechLlm& llm, const data::Utterance& utterance,
                                             std::vector<float> samples, int64_t most_samples);
 
-/// A window at a time, each from where the last one's timestamps ended, and with `earlier_text`
-/// after the text so far. The model must write timestamps.
-std::unique_ptr<Recording> decode_by_timestamps(const SpeechLlm& llm,
-                                                const data::Utterance& utterance,
-                                                std::vector<float> samples, bool earlier_text);
-
-/// With a space between, except inside Chinese.
+/// Appends `more` with a space between, except inside Chinese.
 void append_text(std::string& text, const std::string& more);
 
 }  // namespace shardvox::asr

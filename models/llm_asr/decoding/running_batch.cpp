@@ -12,8 +12,8 @@ at::Tensor RunningBatch::run_prompts(Members& joining, const std::vector<Example
     const Search search(llm_, examples[i], config_);
     Member& member = joining.emplace_back(Member{search, {decoder.layers(), search.capacity()}});
     caches.fill_text.push_back(&member.text);
-    if (!decoder.cross_attends()) continue;
-    caches.fill_audio.push_back(&member.audio.emplace(decoder.layers(), batch.audio.states[i]));
+    member.audio = decoder.audio_cache(batch.audio.states[i]);
+    if (member.audio) caches.fill_audio.push_back(&*member.audio);
   }
   no_audio_ = audio.chain[0].new_empty({0, audio.chain[0].size(1)});
   at::Tensor logits = forward_(llm_.text_units(), batch, audio).chain.back();
@@ -65,7 +65,7 @@ void RunningBatch::choose_tokens(Members& members, const at::Tensor& logits) con
       prefixes.push_back({&member.search.turn(), &beam.tokens});
   }
   const std::vector<Candidates> candidates =
-      best_candidates(logits, Search::candidates_wanted(config_), llm_.prompt(), prefixes);
+      best_candidates(logits, Search::candidates_wanted(config_), llm_.prompt().rules(), prefixes);
   std::size_t row = 0;
   for (Member& member : members) {
     Search& search = member.search;

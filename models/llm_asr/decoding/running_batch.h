@@ -46,7 +46,7 @@ class RunningBatch {
   /// Returns the logits after each prompt.
   at::Tensor run_prompts(Members& joining, const std::vector<Example>& examples, SpeechBatch& batch,
                          const nn::Activations& audio);
-  /// `logits` has a row for each of their beams. Those that end are removed.
+  /// `logits` has a row for each beam of `members`. Members that end are removed.
   void choose_tokens(Members& members, const at::Tensor& logits) const;
 
   const SpeechLlm& llm_;

@@ -29,11 +29,16 @@ int64_t token_limit(const SpeechLlm& llm, const Example& example, const DecodeCo
 }  // namespace
 
 Search::Search(const SpeechLlm& llm, const Example& example, const DecodeConfig& config)
-    : prompt_(&llm.prompt()),
+    : Search(llm.prompt(), example.turn, llm.prompt_rows(example),
+             token_limit(llm, example, config), config) {}
+
+Search::Search(const Prompt& prompt, Turn turn, int64_t prompt_rows, int64_t limit,
+               const DecodeConfig& config)
+    : prompt_(&prompt),
       config_(&config),
-      turn_(example.turn),
-      prompt_rows_(llm.prompt_rows(example)),
-      limit_(token_limit(llm, example, config)) {}
+      turn_(std::move(turn)),
+      prompt_rows_(prompt_rows),
+      limit_(limit) {}
 
 int64_t Search::candidates_wanted(const DecodeConfig& config) {
   return config.beams + kSpareCandidates;
@@ -53,16 +58,16 @@ void Search::extend(std::span<const Candidates> candidates) {
   }
 
   const int64_t width = config_->beams;
-  int64_t place = 0;
+  int64_t ranking = 0;
   for (const auto& [score, option] : options) {
-    if (std::ssize(beams_) == width || (place > 0 && score <= kImpossible)) break;
+    if (std::ssize(beams_) == width || (ranking > 0 && score <= kImpossible)) break;
     formats::TokenIds tokens = option.beam->tokens;
     tokens.push_back(option.token);
     const int64_t length = std::ssize(tokens);
     const bool stopped = prompt_->stops(option.token);
     const int64_t dropped = stopped ? 1 : looped_tokens(tokens, config_->max_repeats);
-    const bool leads = place < width;
-    place += 1;
+    const bool leads = ranking < width;
+    ranking += 1;
     if (dropped == 0 && length < limit_) {
       // A beam takes over its parent's slots, so nothing in the cache moves.
       std::vector<int64_t> slots = option.beam->slots;
@@ -70,7 +75,7 @@ void Search::extend(std::span<const Candidates> candidates) {
       beams_.push_back({std::move(tokens), std::move(slots), score});
     } else if (leads) {
       tokens.resize(length - dropped);
-      const Likelihood likelihood{score, length - prompt_->forced_tokens(turn_)};
+      const Likelihood likelihood{score, length - prompt_->rules().forced_tokens(turn_)};
       ended_.emplace(score / std::pow(length, config_->length_penalty),
                      Decoded{std::move(tokens), !stopped, likelihood});
     }

@@ -8,7 +8,7 @@ namespace shardvox::asr {
 /// The log-probability of every candidate after a NaN. No sum of kImpossible comes near it.
 inline constexpr float kNotFinite = std::numeric_limits<float>::lowest();
 
-/// Of the tokens that a model chose, the stop token included.
+/// The likelihood of the tokens that a model chose, the stop token included.
 struct Likelihood {
   double log_probability = 0;
   int64_t tokens = 0;
@@ -17,7 +17,7 @@ struct Likelihood {
     log_probability += more.log_probability;
     tokens += more.tokens;
   }
-  /// The geometric mean of their probabilities.
+  /// The geometric mean of the tokens' probabilities.
   double confidence() const {
     return std::exp(log_probability / static_cast<double>(std::max<int64_t>(1, tokens)));
   }
@@ -52,16 +52,19 @@ class Search {
 
   /// `llm` and `config` must outlive it.
   Search(const SpeechLlm& llm, const Example& example, const DecodeConfig& config);
+  /// `limit` bounds a beam's tokens. `prompt` and `config` must outlive it.
+  Search(const Prompt& prompt, Turn turn, int64_t prompt_rows, int64_t limit,
+         const DecodeConfig& config);
 
   /// How many candidates extend() wants for each beam.
   static int64_t candidates_wanted(const DecodeConfig& config);
 
   const Turn& turn() const { return turn_; }
-  /// Those that go on. The first, before any extend(), has no tokens.
+  /// The beams that go on. The first, before any extend(), has no tokens.
   const std::vector<Beam>& beams() const { return beams_; }
   /// The most slots that the prompt and the beams can take.
   int64_t capacity() const { return prompt_rows_ + (limit_ - 1) * config_->beams; }
-  /// Of the beams' newest tokens, in their sequences.
+  /// The position of the beams' newest tokens in their sequences.
   int64_t position() const { return prompt_rows_ + std::ssize(beams_.front().tokens) - 1; }
 
   /// Takes the candidates of each beam.

@@ -33,14 +33,14 @@ at::Tensor convolve_each(const at::Tensor& x, const at::Tensor& kernel,
   // cuDNN and oneDNN make a plan for each length, so there should be few lengths.
   constexpr int64_t kRowsPerPlan = 256;
   const int64_t spaced_rows = (start + kRowsPerPlan - 1) / kRowsPerPlan * kRowsPerPlan;
-  const at::Tensor places = nn::upload(at::tensor(rows), x.device());
+  const at::Tensor indices = nn::upload(at::tensor(rows), x.device());
   const at::ScalarType wide = nn::product_type(x);
   const at::Tensor spaced =
-      x.new_zeros({spaced_rows, x.size(1)}).index_copy_(0, places + rows_behind, x).to(wide);
+      x.new_zeros({spaced_rows, x.size(1)}).index_copy_(0, indices + rows_behind, x).to(wide);
   const int64_t groups = x.size(1) / kernel.size(1);
   const at::Tensor convolved =
       at::conv1d(spaced.t().unsqueeze(0), kernel.to(wide), {}, 1, at::IntArrayRef{0}, 1, groups);
-  return convolved.squeeze(0).t().index_select(0, places).to(x.scalar_type());
+  return convolved.squeeze(0).t().index_select(0, indices).to(x.scalar_type());
 }
 
 }  // namespace shardvox::asr

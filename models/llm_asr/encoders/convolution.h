@@ -6,7 +6,7 @@
 
 namespace shardvox::asr {
 
-/// One that runs as a product, through a Linear whose inputs are {channels, taps}.
+/// A convolution that runs as a product, through a Linear whose inputs are {channels, taps}.
 struct Conv1d {
   int64_t taps;
   int64_t stride;

@@ -10,7 +10,7 @@ namespace shardvox::asr {
 
 inline constexpr double kLayerNormEps = 1e-5;  // PyTorch's default
 
-/// With the parameters name.weight and name.bias.
+/// A layer norm with the parameters name.weight and name.bias.
 nn::Norm add_layer_norm(nn::Model& model, nn::Unit& unit, const std::string& name, int64_t width,
                         double eps = kLayerNormEps);
 

@@ -111,7 +111,7 @@ class Qwen3Encoder final : public Encoder {
     return spans;
   }
 
-  at::Tensor features(std::vector<float> samples, at::Device device,
+  at::Tensor features(std::vector<float> samples, int64_t /*held_samples*/, at::Device device,
                       const Masker& mask) const override {
     const int64_t padded_frames = feature_shape(std::ssize(samples)).front();
     const at::Tensor mel = log_mel_(std::move(samples), min_samples_, device);

@@ -5,8 +5,8 @@
 
 namespace shardvox::asr {
 
-/// Qwen3-ASR's: log-mel features in chunks of a second, three strided convolutions over each, and
-/// layers that attend within a few chunks. `config` is its audio_config.
+/// Qwen3-ASR's encoder: log-mel features in chunks of a second, three strided convolutions over
+/// each, and layers that attend within a few chunks. `config` is its audio_config.
 std::unique_ptr<Encoder> make_qwen3_encoder(const JsonObject& config, const JsonObject& front_end);
 
 }  // namespace shardvox::asr

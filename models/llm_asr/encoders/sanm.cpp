@@ -39,7 +39,7 @@ class SanmEncoder final : public Encoder {
     return (Fbank::frames(samples) + config_.stride - 1) / config_.stride;
   }
 
-  at::Tensor features(std::vector<float> samples, at::Device device,
+  at::Tensor features(std::vector<float> samples, int64_t /*held_samples*/, at::Device device,
                       const Masker& mask) const override {
     const int64_t rows = states(std::ssize(samples));
     const at::Tensor frames = fbank_(std::move(samples), config_.gain, device);

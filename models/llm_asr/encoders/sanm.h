@@ -16,8 +16,8 @@ struct SanmConfig {
   double gain = 1;  ///< on the samples
 };
 
-/// SenseVoice's: stacked filterbank frames, and layers whose attention has a depthwise convolution
-/// beside it (SANM).
+/// SenseVoice's encoder: stacked filterbank frames, and layers whose attention has a depthwise
+/// convolution beside it (SANM).
 std::unique_ptr<Encoder> make_sanm_encoder(const SanmConfig& config);
 
 }  // namespace shardvox::asr

@@ -8,8 +8,8 @@ namespace shardvox::asr {
 struct SanmLayerConfig {
   LayerShape shape;
   int64_t inputs;  ///< the first layer of an encoder changes the width
-  /// Of the depthwise convolution beside attention. With 0 there is none, and the layer is one of a
-  /// projector's blocks.
+  /// The taps of the depthwise convolution beside attention. With 0 there is none, and the layer is
+  /// one of a projector's blocks.
   int64_t fsmn_kernel;
   double eps;
   bool final_norm = false;

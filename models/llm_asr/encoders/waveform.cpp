@@ -97,7 +97,7 @@ class WaveformEncoder final : public Encoder {
   int64_t states(int64_t samples) const override { return rows_after(stages_.size(), samples); }
   bool hears_spectrum() const override { return false; }
 
-  at::Tensor features(std::vector<float> samples, at::Device device,
+  at::Tensor features(std::vector<float> samples, int64_t /*held_samples*/, at::Device device,
                       const Masker& mask) const override {
     constexpr int64_t kMaskedFrame = data::kSampleRate / 100;
     if (standardises_) standardise(samples);

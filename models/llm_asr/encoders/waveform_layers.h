@@ -11,7 +11,7 @@ struct WaveformLayers {
   LayerShape shape;
   double eps;
   bool norm_first;  ///< each norm comes before its block, and not after the residual sum
-  /// Of WavLM's relative position bias; 0 for none.
+  /// The buckets of WavLM's relative position bias; 0 for none.
   int64_t buckets = 0;
   int64_t farthest = 0;  ///< the distance from which all share a bucket
 };

@@ -37,7 +37,7 @@ class PaddingCut {
     }
   }
 
-  /// Of each window.
+  /// The frames that the stem gets of each window.
   const std::vector<int64_t>& kept_frames() const { return kept_frames_; }
 
   at::Tensor shorten(const at::Tensor& features) const {
@@ -126,10 +126,10 @@ class WhisperEncoder final : public Encoder {
     return spans;
   }
 
-  at::Tensor features(std::vector<float> samples, at::Device device,
+  at::Tensor features(std::vector<float> samples, int64_t held_samples, at::Device device,
                       const Masker& mask) const override {
     const int64_t own = std::ssize(samples);
-    at::Tensor mel = log_mel_(std::move(samples), held_samples(own), device);
+    at::Tensor mel = log_mel_(std::move(samples), held_samples, device);
     mask(mel.narrow(0, 0, LogMel::frames(own)));
     return mel;
   }
@@ -139,14 +139,27 @@ class WhisperEncoder final : public Encoder {
   }
 
   double cost(int64_t samples) const override {
-    const int64_t rows = states(samples);
-    const int64_t stem_inputs =
-        kStemTaps * (kFramesPerState * bins_ + shape_.width);  // for each state
-    return shape_.cost(rows, windows(samples).front()) +
-           static_cast<double>(rows * shape_.width * stem_inputs);
+    return cost_of_rows(states(samples), windows(samples).front());
+  }
+
+  EncodedSizes sizes_at_own_length(int64_t samples) const override {
+    if (!is_padded()) return sizes(samples);
+    const int64_t rows = audible_states(samples);
+    return {.held_samples = samples,
+            .states = rows,
+            .windows = {rows},
+            .features = {LogMel::frames(samples), bins_},
+            .cost = cost_of_rows(rows, /*span=*/rows)};
   }
 
  private:
+  /// For `rows` that each attend to `span` others.
+  double cost_of_rows(int64_t rows, int64_t span) const {
+    const int64_t stem_inputs =
+        kStemTaps * (kFramesPerState * bins_ + shape_.width);  // for each state
+    return shape_.cost(rows, span) + static_cast<double>(rows * shape_.width * stem_inputs);
+  }
+
   bool is_padded() const { return framing_.least_windows > 0; }
   int64_t window_samples() const { return positions_ * kFramesPerState * LogMel::kHop; }
   int64_t whole_windows(int64_t samples) const {

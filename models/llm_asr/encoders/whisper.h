@@ -7,8 +7,8 @@ namespace shardvox::asr {
 
 /// How an utterance is put into the encoder's windows of 30 s.
 struct WhisperFraming {
-  int64_t least_windows =
-      0;  ///< it is padded to whole windows, at least this many; with 0 not at all
+  /// An utterance is padded to whole windows, at least this many; with 0 not at all.
+  int64_t least_windows = 0;
   int64_t most_windows = 1;
   int64_t pooling = 1;  ///< this many states become their mean before the last norm
   /// Without whole windows: the stem still sees silence after the audio, as if attention had masked

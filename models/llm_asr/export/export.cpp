@@ -35,12 +35,8 @@ struct Part {
   bool has_no_adapter_form() const { return adapters.empty() && !changed.empty(); }
 };
 
-bool is_quantised(const SpeechLlm& llm) {
-  return llm.architecture().quantize.value_or("none") != "none";
-}
-
 void warn_if_quantised(const SpeechLlm& llm) {
-  if (!is_quantised(llm)) return;
+  if (!llm.architecture().is_quantised()) return;
   log::warn(
       "the adapters were trained on quantised weights and are merged into the originals, so score "
       "the export again");
@@ -67,57 +63,57 @@ void untie_in_config(const fs::path& file) {
   write_atomically(file, dump_json(config, 2) + "\n");
 }
 
-class Exporter {
+Weights unbased_weights(const SpeechLlm& llm) {
+  Weights weights = Part(llm, "").all;
+  std::erase_if(weights, [&](const auto& entry) {
+    return llm.family().base_of(scope_of(entry.first)) != nullptr;
+  });
+  return weights;
+}
+
+/// Makes an export a MODEL. `kept` is what that needs beyond its bases.
+void write_description(const fs::path& folder, Description description,
+                       const ExportOptions& options, const Weights& kept) {
+  description.history = options.history;
+  description.speech = options.speech;
+  write_model(folder / kExportFolder, description, kept);
+}
+
+class BaseExporter {
  public:
-  Exporter(const SpeechLlm& llm, const fs::path& folder, const ExportOptions& options)
-      : llm_(llm), folder_(folder), options_(options), description_(Description::of(llm)) {}
+  /// With no `layout`, each base keeps its own.
+  BaseExporter(const SpeechLlm& llm, const ExportOptions& options, const fs::path& folder,
+               const StoredFormat* layout)
+      : llm_(llm),
+        folder_(folder),
+        options_(options),
+        layout_(layout),
+        description_(Description::of(llm)) {}
 
-  void run() {
-    if (const std::optional<Family::ServingTarget>& library = llm_.family().as_one_model) {
-      export_for_runtime(llm_, *library, folder_);
-      // As a MODEL, the export still refers to the bases as they came.
-      kept_ = Part(llm_, "").changed;
-      kept_.merge(unbased_weights());
-    } else {
-      write_bases();
-    }
-    description_.history = options_.history;
-    description_.speech = options_.speech;
-    write_model(folder_ / kExportFolder, description_, kept_);
-  }
-
- private:
-  void write_bases() {
+  void run(const LoaderWriter& write_loader) {
     const Family& family = llm_.family();
-    if (options_.merge && is_quantised(llm_)) {
+    if (options_.merge) {
       warn_if_quantised(llm_);
-      description_.settings.erase("model.quantize");
+      if (llm_.architecture().is_quantised()) description_.settings.erase("model.quantize");
     }
-    if (options_.round && !options_.merge && options_.layout == nullptr &&
+    if (options_.round && !options_.merge && layout_ == nullptr &&
         std::ranges::none_of(family.bases, [&](const Base& base) {
           return Part(llm_, base.scope).has_no_adapter_form();
         }))
       throw InputError("--round is for whole weights, and this export has adapters; add --merge");
-    WrittenBases written{.folder = folder_, .unbased = unbased_weights()};
-    for (const Base& base : family.bases) written.places[base.scope] = write_base(base);
+    WrittenBases written{.folder = folder_, .unbased = unbased_weights(llm_)};
+    for (const Base& base : family.bases) written.locations[base.scope] = write_base(base);
     kept_.insert(written.unbased.begin(), written.unbased.end());
-    if (family.write_loader) family.write_loader(llm_, written);
+    if (write_loader) write_loader(llm_, written);
+    write_description(folder_, description_, options_, kept_);
   }
 
-  Weights unbased_weights() const {
-    Weights weights = Part(llm_, "").all;
-    std::erase_if(weights, [this](const auto& entry) {
-      return llm_.family().base_of(scope_of(entry.first)) != nullptr;
-    });
-    return weights;
-  }
-
+ private:
   /// Returns where a loader finds it, and any adapter for it.
   Json write_base(const Base& base) {
     const Part part(llm_, base.scope);
-    const bool converts =
-        options_.layout != nullptr && options_.layout->library != base.layout.library;
-    if (!converts && (options_.merge || options_.layout != nullptr || part.has_no_adapter_form())) {
+    const bool converts = layout_ != nullptr && layout_->library != base.layout.library;
+    if (!converts && (options_.merge || layout_ != nullptr || part.has_no_adapter_form())) {
       write_whole(base, part, folder_ / base.scope);
       refer_to_own_copy(base, part);
       return {{"model", base.scope}};
@@ -125,15 +121,15 @@ class Exporter {
 
     // As a MODEL, the export still refers to the base as it came.
     kept_.insert(part.changed.begin(), part.changed.end());
-    Json place{{"model", base_name(base.files.pinned())}};
-    if (const auto commit = base_commit(base.files.pinned())) place["revision"] = *commit;
+    Json location{{"model", base_name(base.files.pinned())}};
+    if (const auto commit = base_commit(base.files.pinned())) location["revision"] = *commit;
     if (converts) {
-      write_converted(base, part, *options_.layout);
+      write_converted(base, part, *layout_);
     } else if (!part.adapters.empty()) {
       write_adapter(base, part, folder_ / base.scope);
-      place["adapter"] = base.scope;
+      location["adapter"] = base.scope;
     }
-    return place;
+    return location;
   }
 
   void refer_to_own_copy(const Base& base, const Part& part) {
@@ -188,7 +184,7 @@ class Exporter {
   }
 
   void update_generation_config(const fs::path& file) const {
-    const Json settings = llm_.prompt().generation_settings();
+    const Json& settings = llm_.generation_settings();
     if (settings.empty() || !fs::exists(file)) return;
     patch_json_file(file, settings);
   }
@@ -218,22 +214,52 @@ class Exporter {
   const SpeechLlm& llm_;
   const fs::path& folder_;
   const ExportOptions& options_;
+  const StoredFormat* layout_;
   Description description_;  ///< of the export as a MODEL
-  Weights kept_;             ///< what that needs beyond its bases
+  Weights kept_;             ///< what that MODEL needs beyond its bases
 };
 
 }  // namespace
 
-void export_model(const SpeechLlm& llm, const fs::path& folder, const ExportOptions& options) {
-  Exporter(llm, folder, options).run();
+ExportFormat bases_format(const LoaderWriter& write_loader) {
+  return {
+      kTransformersFormat.name,
+      [write_loader](const SpeechLlm& llm, const ExportOptions& options, const fs::path& folder) {
+        BaseExporter(llm, options, folder, /*layout=*/nullptr).run(write_loader);
+      }};
 }
 
-void export_for_runtime(const SpeechLlm& llm, const Family::ServingTarget& runtime,
-                        const fs::path& folder) {
-  warn_if_quantised(llm);
-  Part whole(llm, "");
-  lora::merge(whole.adapters, whole.all);
-  runtime.write(llm, whole.all, folder);
+ExportFormat layout_format(FormatName format, const StoredFormat& layout) {
+  return {format.name,
+          [layout](const SpeechLlm& llm, const ExportOptions& options, const fs::path& folder) {
+            BaseExporter(llm, options, folder, &layout).run(/*write_loader=*/{});
+          }};
+}
+
+ExportFormat merged_format(FormatName format, const MergedWriter& write,
+                           ExportFormat::Usage usage) {
+  const auto merge_and_write = [write](const SpeechLlm& llm, const ExportOptions& options,
+                                       const fs::path& folder) {
+    if (options.round)
+      throw InputError(
+          "this export does not keep the base's layout or its types; leave out --round");
+    warn_if_quantised(llm);
+    Part whole(llm, "");
+    lora::merge(whole.adapters, whole.all);
+    write(llm, whole.all, folder);
+  };
+  return {format.name, merge_and_write, std::move(usage)};
+}
+
+ExportFormat with_model_description(ExportFormat format) {
+  format.write = [write = format.write](const SpeechLlm& llm, const ExportOptions& options,
+                                        const fs::path& folder) {
+    write(llm, options, folder);
+    Weights kept = Part(llm, "").changed;
+    kept.merge(unbased_weights(llm));
+    write_description(folder, Description::of(llm), options, kept);
+  };
+  return format;
 }
 
 }  // namespace shardvox::asr

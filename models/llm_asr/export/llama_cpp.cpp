@@ -173,10 +173,9 @@ std::string llama_server_commands(const SpeechLlm& /*llm*/) {
 
 }  // namespace
 
-Family::ServingTarget llama_cpp(const LlamaCppModel& model) {
-  return {.format = "gguf",
-          .write = std::bind_front(write_for_llama_cpp, model),
-          .usage = llama_server_commands};
+ExportFormat llama_cpp(const LlamaCppModel& model) {
+  return merged_format(kGgufFormat, std::bind_front(write_for_llama_cpp, model),
+                       llama_server_commands);
 }
 
 }  // namespace shardvox::asr

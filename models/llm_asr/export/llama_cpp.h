@@ -1,12 +1,14 @@
 #pragma once
 
-#include "models/llm_asr/families/family.h"
+#include "models/llm_asr/export/export.h"
 
 namespace shardvox::asr {
 
+inline constexpr FormatName kGgufFormat{"gguf", "llama.cpp"};
+
 /// What llama.cpp must be told of a model.
 struct LlamaCppModel {
-  std::string projector_type;  ///< its name for the encoder and the projector together
+  std::string projector_type;  ///< llama.cpp's name for the encoder and the projector together
   JsonObject audio_config;     ///< with Whisper's keys
   JsonObject text_config;
   /// The text that llama.cpp itself puts around the audio.
@@ -17,7 +19,7 @@ struct LlamaCppModel {
   std::optional<Weight> positions;
 };
 
-/// It writes the decoder as model.gguf, and the rest as mmproj.gguf.
-Family::ServingTarget llama_cpp(const LlamaCppModel& model);
+/// The decoder as model.gguf, and the rest as mmproj.gguf.
+ExportFormat llama_cpp(const LlamaCppModel& model);
 
 }  // namespace shardvox::asr

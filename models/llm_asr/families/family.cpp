@@ -46,11 +46,6 @@ const Base* Family::base_of(std::string_view scope) const {
   return found == bases.end() ? nullptr : &*found;
 }
 
-const StoredFormat* Family::layout_for(std::string_view library) const {
-  const auto found = std::ranges::find(layouts, library, &StoredFormat::library);
-  return found == layouts.end() ? nullptr : &*found;
-}
-
 Base whole_base(const hub::Repository& files, Weights stored, StoredFormat layout) {
   return {.key = "model.pretrained",
           .setting = &Architecture::pretrained,

@@ -1,24 +1,25 @@
 // A family is what a kind of speech LLM does not share with the others: it reads a config, names
-// its tensors, picks an encoder, a projector and a decoder, and states its prompt. docs/models.md
-// has the steps to add one.
+// its tensors, picks an encoder, a projector and a decoder, and owns its options. Where it differs
+// from the rest, it supplies the strategy. docs/models.md has the steps to add one.
 #pragma once
 
 #include "hub/repository.h"
 #include "models/llm_asr/config.h"
 #include "models/llm_asr/decoders/decoder.h"
+#include "models/llm_asr/decoding/long_form.h"
+#include "models/llm_asr/example_builder.h"
+#include "models/llm_asr/export/export.h"
 #include "models/llm_asr/families/naming.h"
 #include "models/llm_asr/projectors/projector.h"
 #include "models/llm_asr/prompts/prompt.h"
 
 namespace shardvox::asr {
 
-class SpeechLlm;
-
 /// How one library stores a model's tensors.
 struct StoredFormat {
   enum class Format : std::uint8_t { safetensors, torch };
 
-  std::string library = "transformers";  ///< what `export` asks for it by
+  std::string library = "transformers";
   Naming naming;
   std::string weight_file = "model.safetensors";
   Format format = Format::safetensors;
@@ -34,7 +35,7 @@ struct StoredFormat {
 /// The files of a pretrained model.
 struct Base {
   std::string key;                   ///< the setting that named it
-  Location Architecture::* setting;  ///< and that setting's field
+  Location Architecture::* setting;  ///< the field of `key`
   std::string scope;                 ///< the top-level module that it holds; empty for all of them
   hub::Repository files;
   Weights stored;  ///< by their names in the files
@@ -42,15 +43,8 @@ struct Base {
   std::string config_file = "config.json";
   std::string text_folder;  ///< of the decoder's config and tokenizer: empty, or ending in "/"
 
-  /// Its configs, tokenizer and processor, by their names in its folder.
+  /// The model's configs, tokenizer and processor, by their names in its folder.
   std::map<std::string, fs::path> side_files() const;
-};
-
-/// An export whose bases have been written.
-struct WrittenBases {
-  fs::path folder;
-  Json places;      ///< by scope: where a loader finds its "model", and any "adapter"
-  Weights unbased;  ///< the modules that no base holds
 };
 
 /// Settings that suit a first run on a few hours of speech.
@@ -62,38 +56,31 @@ struct FirstRun {
   bool trains_whole_weights = false;  ///< rather than adapters, unless the user asks for those
 };
 
+/// A model's parts and strategies. The defaults suit a language model that is given audio tokens.
 struct Family {
-  /// It fills in the architecture's keys for the prompt. The tokenizer must outlive the result.
-  using PromptMaker =
-      std::function<std::unique_ptr<Prompt>(const formats::Tokenizer&, Architecture&)>;
+  /// The arguments, of which the last is FamilyOptions::of_training(), must outlive the result.
+  using ExampleBuilderMaker = std::function<std::unique_ptr<ExampleBuilder>(
+      const SpeechLlm&, const data::Corpus&, const FamilyOptions&)>;
 
-  /// A program that serves the model from files of its own.
-  struct ServingTarget {
-    std::string format;  ///< what `export --format` asks for it by
-    /// From all the weights, by our names and with any adapters merged, into an empty folder.
-    std::function<void(const SpeechLlm&, const Weights&, const fs::path&)> write;
-    std::function<std::string(const SpeechLlm&)> usage;  ///< Markdown, for the model card
-  };
-
+  std::string name;  ///< FamilyEntry::name, which the registry fills in
   std::vector<Base> bases;
   std::unique_ptr<Encoder> encoder;
   std::unique_ptr<Projector> projector;
   std::unique_ptr<Decoder> decoder;
   PromptMaker prompt;
-  /// If `encoder` pads every utterance to a window, and training need not: the same encoder without
-  /// that padding. It adds no units of its own.
-  std::unique_ptr<Encoder> unpadded_encoder;
+
+  ExampleBuilderMaker example_builder = [](const SpeechLlm& llm, const data::Corpus& corpus,
+                                           const FamilyOptions& /*options*/) {
+    return std::make_unique<ExampleBuilder>(llm, corpus);
+  };
+  std::unique_ptr<LongForm> long_form = std::make_unique<LongForm>();
+  std::vector<ExportFormat> exports{bases_format()};
 
   /// Every layout of the whole model, in order of preference. `model.init` and adapters may use any
-  /// one's names, and `export` can convert to any.
+  /// one's names.
   std::vector<StoredFormat> layouts;
-  /// The names that other trainers give its tensors, which `model.init` takes too.
+  /// The names that other trainers give the model's tensors, which `model.init` takes too.
   Naming trainers_naming;
-  /// Adds to an export what loads it, if no library has a class for the whole model.
-  std::function<void(const SpeechLlm&, const WrittenBases&)> write_loader;
-  /// Or else writes the export in place of the bases, if a library's class takes them as one.
-  std::optional<ServingTarget> as_one_model;
-  std::vector<ServingTarget> runtimes;
 
   std::vector<std::string> adapter_scopes{"decoder", "encoder", "projector"};
   bool overflows_fp16 = false;
@@ -101,8 +88,24 @@ struct Family {
 
   /// The base that holds a top-level module; null if the module is new.
   const Base* base_of(std::string_view scope) const;
-  /// Null if that library has no layout for this family.
-  const StoredFormat* layout_for(std::string_view library) const;
+};
+
+/// An export format that a family's models have.
+struct OfferedFormat {
+  FormatName format;
+  std::string condition;  ///< if only some of the models have it: which, as a clause for messages
+};
+
+/// What is known of a family before a model is opened.
+struct FamilyEntry {
+  std::string name;               ///< for messages
+  std::string model_type;         ///< in its models' config.json
+  std::string other_config_file;  ///< marks a layout that has no model_type
+  /// `files` are those of `model.pretrained`, or for a composed model of `model.encoder`.
+  Family (*open)(const hub::Repository& files, const Architecture&);
+  std::optional<OptionTable> model_options;     ///< for FamilyOptions::of_models()
+  std::optional<OptionTable> training_options;  ///< for FamilyOptions::of_training()
+  std::vector<OfferedFormat> export_formats;    ///< beside kTransformersFormat, which all have
 };
 
 // Helpers for the families.
@@ -113,9 +116,9 @@ Base whole_base(const hub::Repository& files, Weights stored, StoredFormat layou
 /// transformers' layout for a model of an audio tower, a projector and a language model.
 StoredFormat transformers_layout();
 
-/// The one of its version 4, in which it still saves some models.
+/// The layout of transformers 4, in which version 5 still saves some models.
 StoredFormat older_transformers_layout();
-/// Whichever of the two `stored` has.
+/// Whichever of transformers' two layouts `stored` has.
 StoredFormat transformers_layout_of(const Weights& stored);
 
 /// `config`, with `defaults` for the keys that it lacks.

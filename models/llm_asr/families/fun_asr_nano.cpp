@@ -3,7 +3,7 @@
 #include "formats/yaml.h"
 #include "models/llm_asr/decoders/llama.h"
 #include "models/llm_asr/encoders/sanm.h"
-#include "models/llm_asr/families/registry.h"
+#include "models/llm_asr/families/family.h"
 #include "models/llm_asr/projectors/transformer.h"
 #include "models/llm_asr/prompts/template_prompt.h"
 #include "models/llm_asr/weights/trainer_names.h"
@@ -17,6 +17,21 @@ constexpr int64_t kHopMilliseconds = 10;
 
 // What the two libraries take where a config is silent.
 constexpr int64_t kDefaultStride = 6;
+
+constexpr FormatName kFunAsrFormat{"funasr", "FunASR"};
+
+struct NanoOptions {
+  enum class FrontEnd : std::uint8_t { transformers, funasr };
+
+  Choice<FrontEnd> front_end{{"transformers", "funasr"}};
+
+  void describe(Settings& settings) {
+    front_end.describe_as("model.front_end", settings,
+                          "Whose features and frame rate Fun-ASR-Nano gets. By default those of "
+                          "the layout that it came in.");
+    settings.declare(Effect::resolved, {"model.front_end"});
+  }
+};
 
 struct NanoConfig {
   SanmConfig encoder;
@@ -153,7 +168,7 @@ Base open_funasr_base(const hub::Repository& files, const JsonObject& yaml,
   return base;
 }
 
-/// Its words are those that the model was trained on.
+/// In the words that the model was trained on.
 PromptStyle nano_prompt() {
   return {
       .text =
@@ -173,8 +188,6 @@ PromptStyle nano_prompt() {
       .no_speech_text = "/sil"};
 }
 
-}  // namespace
-
 Family open_fun_asr_nano(const hub::Repository& files, const Architecture& architecture) {
   const std::optional<fs::path> json = files.find("config.json");
   const bool came_from_funasr = !json || !JsonObject::read(*json).has("model_type");
@@ -182,8 +195,9 @@ Family open_fun_asr_nano(const hub::Repository& files, const Architecture& archi
                                             : JsonObject::read(*json);
   NanoConfig config =
       came_from_funasr ? from_funasr(whole) : from_transformers(whole, read_front_end(files));
+  const auto& front_end = architecture.family_options.get<NanoOptions>().front_end.value;
   const bool computes_as_funasr =
-      architecture.front_end ? architecture.front_end == "funasr" : came_from_funasr;
+      front_end.has_value() ? front_end == NanoOptions::FrontEnd::funasr : came_from_funasr;
   if (computes_as_funasr != came_from_funasr) switch_front_end(config, computes_as_funasr);
 
   const StoredFormat funasr = funasr_layout(config, computes_as_funasr);
@@ -200,9 +214,21 @@ Family open_fun_asr_nano(const hub::Repository& files, const Architecture& archi
   family.projector = make_transformer_projector(*family.encoder, config.adaptor);
   family.bases.push_back(base);
   family.layouts = {transformers_layout(), funasr};
-  family.prompt = template_prompt(nano_prompt(), *family.decoder);
+  family.prompt = template_prompt(nano_prompt(), family.decoder->eos());
+  family.exports.push_back(layout_format(kFunAsrFormat, funasr));
   family.overflows_fp16 = true;
   return family;
+}
+
+}  // namespace
+
+FamilyEntry fun_asr_nano_family() {
+  return {.name = "Fun-ASR-Nano",
+          .model_type = "fun_asr_nano",
+          .other_config_file = "config.yaml",
+          .open = open_fun_asr_nano,
+          .model_options = OptionTable::of<NanoOptions>(),
+          .export_formats = {{kFunAsrFormat}}};
 }
 
 }  // namespace shardvox::asr

@@ -4,7 +4,7 @@
 
 namespace shardvox::asr {
 
-/// It compares every value, since training may have changed only a few rows.
+/// Compares every value, since training may have changed only a few rows.
 bool have_equal_values(const Weight& one, const Weight& other);
 
 /// How the names in a model's files map to ours, by their starts. The first rule that fits applies.

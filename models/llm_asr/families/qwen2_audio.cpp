@@ -1,6 +1,6 @@
 #include "models/llm_asr/decoders/llama.h"
 #include "models/llm_asr/encoders/whisper.h"
-#include "models/llm_asr/families/registry.h"
+#include "models/llm_asr/families/family.h"
 #include "models/llm_asr/projectors/stack.h"
 #include "models/llm_asr/prompts/template_prompt.h"
 
@@ -19,7 +19,7 @@ Json qwen2_audio_defaults() {
           {"encoder_ffn_dim", 5120}, {"d_model", 1280},      {"max_source_positions", 1500}};
 }
 
-/// Its processor's chat template.
+/// The chat template of Qwen2-Audio's processor.
 PromptStyle qwen2_audio_prompt() {
   return {.text =
               "<|im_start|>system\n{system:You are a helpful assistant.}<|im_end|>\n"
@@ -29,8 +29,6 @@ PromptStyle qwen2_audio_prompt() {
           .stop_token = "<|im_end|>",
           .other_stop_token = "<|endoftext|>"};
 }
-
-}  // namespace
 
 Family open_qwen2_audio(const hub::Repository& files, const Architecture& /*architecture*/) {
   const JsonObject config = files.json("config.json");
@@ -47,8 +45,14 @@ Family open_qwen2_audio(const hub::Repository& files, const Architecture& /*arch
   const Weights stored = files.weights();
   family.bases.push_back(whole_base(files, stored, transformers_layout_of(stored)));
   family.layouts = {transformers_layout(), older_transformers_layout()};
-  family.prompt = template_prompt(qwen2_audio_prompt(), *family.decoder);
+  family.prompt = template_prompt(qwen2_audio_prompt(), family.decoder->eos());
   return family;
+}
+
+}  // namespace
+
+FamilyEntry qwen2_audio_family() {
+  return {.name = "Qwen2-Audio", .model_type = "qwen2_audio", .open = open_qwen2_audio};
 }
 
 }  // namespace shardvox::asr

@@ -4,14 +4,14 @@
 #include "models/llm_asr/encoders/qwen3_audio.h"
 #include "models/llm_asr/encoders/whisper.h"
 #include "models/llm_asr/export/llama_cpp.h"
-#include "models/llm_asr/families/registry.h"
+#include "models/llm_asr/families/family.h"
 #include "models/llm_asr/projectors/mlp.h"
 #include "models/llm_asr/prompts/template_prompt.h"
 
 namespace shardvox::asr {
 namespace {
 
-// It uses those of one chunk, or in older versions those of 30 s.
+// llama.cpp uses the positions of one chunk, or in older versions those of 30 s.
 constexpr int64_t kPositionsForLlamaCpp = 1500;
 
 std::map<std::string, std::string> languages() {
@@ -50,8 +50,6 @@ PromptStyle qwen3_prompt() {
           .languages = languages()};
 }
 
-}  // namespace
-
 Family open_qwen3_asr(const hub::Repository& files, const Architecture& /*architecture*/) {
   const JsonObject whole = files.json("config.json");
   const JsonObject config = whole.has("thinker_config") ? whole.object("thinker_config") : whole;
@@ -71,15 +69,24 @@ Family open_qwen3_asr(const hub::Repository& files, const Architecture& /*archit
   family.bases.push_back(
       whole_base(files, stored, is_thinker ? thinker_layout() : transformers_layout()));
   family.layouts = {thinker_layout(), transformers_layout()};
-  family.prompt = template_prompt(qwen3_prompt(), *family.decoder);
-  family.runtimes = {
+  family.prompt = template_prompt(qwen3_prompt(), family.decoder->eos());
+  family.exports.push_back(
       llama_cpp({.projector_type = "qwen3a",
                  .audio_config = audio,
                  .text_config = read_qwen3_text_config(config),
                  .before_audio = "<|audio_start|>",
                  .after_audio = "<|audio_end|>",
-                 .positions = sinusoids(kPositionsForLlamaCpp, family.encoder->width())})};
+                 .positions = sinusoids(kPositionsForLlamaCpp, family.encoder->width())}));
   return family;
+}
+
+}  // namespace
+
+FamilyEntry qwen3_asr_family() {
+  return {.name = "Qwen3-ASR",
+          .model_type = "qwen3_asr",
+          .open = open_qwen3_asr,
+          .export_formats = {{kGgufFormat}}};
 }
 
 }  // namespace shardvox::asr

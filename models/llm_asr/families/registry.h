@@ -5,18 +5,32 @@
 
 namespace shardvox::asr {
 
+/// The composed family, and then whole_families().
+std::span<const FamilyEntry> all_families();
+
+/// The families that `model.pretrained` can name.
+std::span<const FamilyEntry> whole_families();
+
 /// Reads configs and tensor headers. Throws InputError for a model that no family knows.
 Family open_family(const Architecture& architecture);
 
 /// Whether a folder has the config file of some family's pretrained model.
 bool holds_pretrained_model(const fs::path& folder);
 
-// Each is the one function of its family's file.
-Family open_composed(const Architecture& architecture);
-Family open_qwen3_asr(const hub::Repository& files, const Architecture& architecture);
-Family open_fun_asr_nano(const hub::Repository& files, const Architecture& architecture);
-Family open_qwen2_audio(const hub::Repository& files, const Architecture& architecture);
-Family open_voxtral(const hub::Repository& files, const Architecture& architecture);
-Family open_whisper(const hub::Repository& files, const Architecture& architecture);
+/// Each format that some family exports to, once, starting with the default.
+std::vector<FormatName> all_export_formats();
+
+/// Throws InputError, naming the families that have the format, if this one lacks it.
+const ExportFormat& find_export_format(const Family& family, const std::string& name);
+
+/// A value for a key, with the reason for it.
+struct Suggestion {
+  std::string key;
+  std::string value;
+  std::string reason;
+};
+
+/// The projector for a new composed model with this encoder, if a better one than the default fits.
+std::optional<Suggestion> suggest_projector(const Location& encoder);
 
 }  // namespace shardvox::asr

@@ -1,7 +1,7 @@
 #include "models/llm_asr/projectors/voxtral.h"
 #include "models/llm_asr/decoders/llama.h"
 #include "models/llm_asr/encoders/whisper.h"
-#include "models/llm_asr/families/registry.h"
+#include "models/llm_asr/families/family.h"
 #include "models/llm_asr/prompts/template_prompt.h"
 
 namespace shardvox::asr {
@@ -9,7 +9,7 @@ namespace {
 
 constexpr int64_t kMostVoxtralWindows = 60;  // its makers transcribe up to 30 minutes
 
-/// Its encoder is Whisper's, under other keys.
+/// Voxtral's encoder is Whisper's, under other keys.
 JsonObject as_whisper_config(const JsonObject& audio) {
   Json config = audio.json();
   for (const auto& [own, whispers] : {std::pair{"num_hidden_layers", "encoder_layers"},
@@ -41,8 +41,6 @@ PromptStyle voxtral_prompt() {
           .languages = languages};
 }
 
-}  // namespace
-
 Family open_voxtral(const hub::Repository& files, const Architecture& /*architecture*/) {
   const JsonObject config = files.json("config.json");
   config.expect("projector_hidden_act", "gelu");
@@ -63,8 +61,14 @@ Family open_voxtral(const hub::Repository& files, const Architecture& /*architec
   const Weights stored = files.weights();
   family.bases.push_back(whole_base(files, stored, transformers_layout_of(stored)));
   family.layouts = {transformers_layout(), older_transformers_layout()};
-  family.prompt = template_prompt(voxtral_prompt(), *family.decoder);
+  family.prompt = template_prompt(voxtral_prompt(), family.decoder->eos());
   return family;
+}
+
+}  // namespace
+
+FamilyEntry voxtral_family() {
+  return {.name = "Voxtral", .model_type = "voxtral", .open = open_voxtral};
 }
 
 }  // namespace shardvox::asr

@@ -22,10 +22,10 @@ at::Tensor mels(const at::Tensor& hertz) {
 at::Tensor mel_filters(int64_t bins) {
   const at::Tensor ends = mels(at::tensor({kLowestHertz, data::kSampleRate / 2.0}, at::kDouble));
   const at::Tensor step = (ends[1] - ends[0]) / (bins + 1);
-  const at::Tensor places =
+  const at::Tensor positions =
       (mels(at::linspace(0, data::kSampleRate / 2.0, kPoints / 2 + 1, at::kDouble)) - ends[0]) /
       step;
-  return (1 - (places.unsqueeze(1) - at::arange(1, bins + 1, at::kDouble)).abs())
+  return (1 - (positions.unsqueeze(1) - at::arange(1, bins + 1, at::kDouble)).abs())
       .clamp_min(0)
       .to(at::kFloat);
 }

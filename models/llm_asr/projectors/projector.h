@@ -16,7 +16,7 @@ class Projector {
 
   /// An utterance's rows in the decoder.
   virtual int64_t tokens(int64_t samples) const { return encoder_.states(samples); }
-  /// Its rows in the projector's transformer blocks, if there are any.
+  /// An utterance's rows in the projector's transformer blocks, if there are any.
   virtual std::optional<int64_t> block_rows(int64_t /*samples*/) const { return std::nullopt; }
   /// Gives another trainer's tensors the shapes of its parameters, where those differ.
   virtual Weights tidy(Weights weights) const { return weights; }

@@ -5,7 +5,7 @@
 
 namespace shardvox::asr {
 
-// As FunASR has them.
+// The constants of FunASR's Transformer adaptor.
 inline constexpr double kFunAsrAdaptorEps = 1e-12;
 inline constexpr int64_t kDefaultAdaptorLayers = 2;
 inline constexpr int64_t kDefaultAdaptorHeads = 8;

@@ -3,6 +3,7 @@
 #include "data/manifests/utterance.h"
 #include "engine/base/json.h"
 #include "formats/tokenizer/tokenizer.h"
+#include "models/llm_asr/config.h"
 
 namespace shardvox::asr {
 
@@ -19,35 +20,29 @@ struct Turn {
   std::optional<int64_t> first_label;
 };
 
-/// Some of a transcript, with its times in seconds.
-struct Segment {
-  double start;
-  double end;
-  std::string text;
-};
-
-/// What is said in a window of a longer recording.
-struct TimedText {
-  std::vector<Segment> segments;
-  /// Where the next window should start, if this one ends inside a segment.
-  std::optional<double> unfinished_from;
-};
-
 struct Transcript {
   std::string text;
   std::string language;  ///< if the model names it
-  TimedText timed;       ///< for a timed turn
 };
 
-/// The turns of a model that can write timestamps.
-class TimedPrompt {
+/// Which tokens may come next in decoding. This base class allows any.
+class TokenRules {
  public:
-  virtual ~TimedPrompt() = default;
+  virtual ~TokenRules() = default;
 
-  /// `text` takes the place of the utterance's own.
-  virtual Turn for_timed_training(const data::Utterance& utterance,
-                                  const TimedText& text) const = 0;
-  virtual Turn for_timed_decoding(const data::Utterance& utterance) const = 0;
+  /// Sets to kImpossible the log-probabilities of the tokens that may not follow `output`.
+  virtual void constrain(const Turn& /*turn*/, const formats::TokenIds& /*output*/,
+                         std::span<float> /*scores*/) const {}
+  /// All that constrain() would rule out, which a GPU can then do itself. None if that takes more
+  /// than a short list, so that every token's score is needed on the host.
+  virtual std::optional<std::span<const int64_t>> ruled_out(
+      const Turn& /*turn*/, const formats::TokenIds& /*output*/) const {
+    return std::span<const int64_t>();
+  }
+  /// How many of a sequence's first tokens constrain() leaves no choice about.
+  virtual int64_t forced_tokens(const Turn& /*turn*/) const { return 0; }
+  /// Whether the rules can honour `model.no_speech = false`.
+  virtual bool can_forbid_empty_text() const { return false; }
 };
 
 /// How a model is asked for a transcript, and how its answer is read. Training and decoding both
@@ -56,37 +51,36 @@ class Prompt {
  public:
   virtual ~Prompt() = default;
 
-  /// Both throw InputError if the utterance's language does not suit the model. An empty text is
-  /// trained as the family marks no speech.
+  /// The two for_ methods throw InputError if the utterance's language does not suit the model. An
+  /// empty text is trained as the family marks no speech.
   virtual Turn for_training(const data::Utterance& utterance) const = 0;
   virtual Turn for_decoding(const data::Utterance& utterance) const = 0;
   virtual Transcript read(const Turn& turn, formats::TokenIds output) const = 0;
-  /// Null if the model writes no timestamps.
-  virtual const TimedPrompt* timestamps() const { return nullptr; }
 
   virtual bool stops(int64_t token) const = 0;
-  /// All that constrain() would rule out, which a GPU can then do itself. None if that takes more
-  /// than a short list, so that every token's score is needed on the host.
-  virtual std::optional<std::span<const int64_t>> ruled_out(
-      const Turn& /*turn*/, const formats::TokenIds& /*output*/) const {
-    return std::span<const int64_t>();
-  }
-  /// Sets to kImpossible the log-probabilities of the tokens that may not follow `output`.
-  virtual void constrain(const Turn& /*turn*/, const formats::TokenIds& /*output*/,
-                         std::span<float> /*scores*/) const {}
+  virtual const TokenRules& rules() const = 0;
 
   /// Whether an utterance's "prompt", "system" or "hotwords" reaches the model.
   virtual bool has_place_for(std::string_view field) const = 0;
   /// Whether only an utterance that states its language can be trained on.
-  virtual bool needs_language() const { return false; }
+  virtual bool needs_language() const = 0;
   /// A bound on the tokens that are not an utterance's own text.
   virtual int64_t most_tokens() const = 0;
   /// What a decoded sequence spends before its transcript.
   virtual int64_t lead_tokens(const Turn& turn) const = 0;
-  /// How many of those constrain() leaves no choice about.
-  virtual int64_t forced_tokens(const Turn& /*turn*/) const { return 0; }
-  /// The keys of generation_config.json with which other runtimes ask as this prompt does.
-  virtual Json generation_settings() const { return Json::object(); }
 };
+
+/// A prompt, with what was settled in making it.
+struct ResolvedPrompt {
+  std::unique_ptr<Prompt> prompt;
+  /// Keys of Architecture, with the values that the prompt uses where the user gave none, or a
+  /// preset's name.
+  Json settings = Json::object();
+  /// The keys of generation_config.json with which other runtimes ask as the prompt does.
+  Json generation_settings = Json::object();
+};
+
+/// The tokenizer must outlive the result.
+using PromptMaker = std::function<ResolvedPrompt(const formats::Tokenizer&, const Architecture&)>;
 
 }  // namespace shardvox::asr

@@ -144,7 +144,9 @@ class TemplatePrompt final : public Prompt {
   Transcript read(const Turn& turn, formats::TokenIds output) const override;
 
   bool stops(int64_t token) const override { return token == stop_ || token == other_stop_; }
+  const TokenRules& rules() const override { return no_rules_; }
   bool has_place_for(std::string_view field) const override;
+  bool needs_language() const override { return false; }
   int64_t most_tokens() const override { return std::ssize(style_.text) + kMostForLanguage; }
   int64_t lead_tokens(const Turn& /*turn*/) const override {
     return mark_ && language_.empty() ? kUsualForLanguage : 0;
@@ -155,6 +157,7 @@ class TemplatePrompt final : public Prompt {
   static constexpr int64_t kMostForLanguage = 32;
   static constexpr int64_t kUsualForLanguage = 8;
 
+  Turn fill_template(const data::Utterance& utterance) const;
   Turn around_audio(const data::Utterance& utterance) const;
   std::string language_of(const data::Utterance& utterance) const;
   formats::TokenIds language_lead(const std::string& language) const;
@@ -165,7 +168,8 @@ class TemplatePrompt final : public Prompt {
   int64_t stop_ = 0;
   std::optional<int64_t> other_stop_;
   std::optional<int64_t> mark_;
-  Turn plain_;  ///< for an utterance with no fields of its own
+  Turn plain_;  ///< the filled template for an utterance with no fields of its own
+  TokenRules no_rules_;
 };
 
 TemplatePrompt::TemplatePrompt(const formats::Tokenizer& tokenizer, PromptStyle style,
@@ -193,7 +197,7 @@ TemplatePrompt::TemplatePrompt(const formats::Tokenizer& tokenizer, PromptStyle 
     throw InputError(
         "data.language would have no effect; put {{language}} in model.prompt, or leave it out");
   language_ = language_of({.language = {.from_prefix = language}});
-  plain_ = around_audio({});
+  plain_ = fill_template({});
 }
 
 bool TemplatePrompt::has_place_for(std::string_view field) const {
@@ -218,7 +222,10 @@ std::string TemplatePrompt::language_of(const data::Utterance& utterance) const 
 Turn TemplatePrompt::around_audio(const data::Utterance& utterance) const {
   const bool plain = utterance.prompt.empty() && utterance.system.empty() &&
                      utterance.hotwords.empty() && language_of(utterance) == language_;
-  if (plain && !(plain_.before.empty() && plain_.after.empty())) return plain_;
+  return plain ? plain_ : fill_template(utterance);
+}
+
+Turn TemplatePrompt::fill_template(const data::Utterance& utterance) const {
   const Fields fields{{"prompt", utterance.prompt},
                       {"system", utterance.system},
                       {"hotwords", utterance.hotwords},
@@ -266,12 +273,9 @@ Transcript TemplatePrompt::read(const Turn& /*turn*/, formats::TokenIds output) 
 
 }  // namespace
 
-Family::PromptMaker template_prompt(PromptStyle style, const Decoder& decoder) {
-  return [family_style = std::move(style), eos = decoder.eos()](const formats::Tokenizer& tokenizer,
-                                                                Architecture& architecture) {
-    if (architecture.no_speech == false)
-      throw InputError(
-          "only Whisper can be kept from answering with no text; leave out model.no_speech");
+PromptMaker template_prompt(PromptStyle style, std::optional<int64_t> eos) {
+  return [family_style = std::move(style), eos](const formats::Tokenizer& tokenizer,
+                                                const Architecture& architecture) {
     PromptStyle chosen = family_style;
     if (!architecture.prompt.empty() && !use_preset(chosen, architecture.prompt))
       chosen.text = architecture.prompt;
@@ -280,9 +284,10 @@ Family::PromptMaker template_prompt(PromptStyle style, const Decoder& decoder) {
     if (chosen.stop_token.empty())
       throw InputError(
           "the decoder's config.json has no usable eos_token_id; set model.stop_token");
-    architecture.prompt = chosen.text;
-    architecture.stop_token = chosen.stop_token;
-    return std::make_unique<TemplatePrompt>(tokenizer, chosen, architecture.language.value_or(""));
+    return ResolvedPrompt{
+        .prompt =
+            std::make_unique<TemplatePrompt>(tokenizer, chosen, architecture.language.value_or("")),
+        .settings = {{"model.prompt", chosen.text}, {"model.stop_token", chosen.stop_token}}};
   };
 }
 

@@ -1,7 +1,7 @@
 // The prompt of a language model that gets audio as input tokens, in the middle of a template.
 #pragma once
 
-#include "models/llm_asr/families/family.h"
+#include "models/llm_asr/prompts/prompt.h"
 
 namespace shardvox::asr {
 
@@ -12,11 +12,13 @@ struct PromptStyle {
   std::string other_stop_token;  ///< also ends decoding
   /// If set, an answer starts with "language NAME" and this token.
   std::string language_mark;
-  std::map<std::string, std::string> languages;  ///< its names for them, by code or lower-case name
-  std::string no_speech_text;  ///< what it writes for no speech, if that is anything
+  std::map<std::string, std::string>
+      languages;               ///< as the model names them, by code or lower-case name
+  std::string no_speech_text;  ///< what the model writes for no speech, if that is anything
 };
 
-/// With that style, as far as model.prompt and model.stop_token do not replace it.
-Family::PromptMaker template_prompt(PromptStyle style, const Decoder& decoder);
+/// A prompt in `style`, as far as model.prompt and model.stop_token do not replace it. `eos` is
+/// Decoder::eos().
+PromptMaker template_prompt(PromptStyle style, std::optional<int64_t> eos);
 
 }  // namespace shardvox::asr

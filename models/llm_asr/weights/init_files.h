@@ -25,8 +25,8 @@ bool has_started_from(const SpeechLlm& llm, const Weights& weights);
 std::vector<StartingWeights> read_init_files(const SpeechLlm& llm,
                                              const std::vector<InitFile>& files);
 
-/// From the one that asks for its optimizer's state, if any does: the moments of exactly the
-/// parameters that train.
+/// The moments of exactly the parameters that train, from the file that asks for its optimizer's
+/// state, if any does.
 std::optional<formats::AdamState> read_init_optimizer(const SpeechLlm& llm,
                                                       const std::vector<InitFile>& files);
 

@@ -50,8 +50,8 @@ Json Description::to_json() const {
 }
 
 fs::path Description::find(const fs::path& folder) {
-  for (const fs::path& place : {folder, folder / kExportFolder}) {
-    if (fs::exists(place / kDescriptionFile)) return place;
+  for (const fs::path& candidate : {folder, folder / kExportFolder}) {
+    if (fs::exists(candidate / kDescriptionFile)) return candidate;
   }
   return {};
 }

@@ -29,10 +29,10 @@ struct Description {
   Json to_json() const;
 };
 
-/// As other libraries take it, with no commit.
+/// A base's name as other libraries take it, with no commit.
 std::string base_name(const Location& location);
 
-/// Without the folders or the bucket that it lies in. A hub name stays whole.
+/// A base's name without the folders or the bucket that it lies in. A hub name stays whole.
 std::string public_name(const Location& location);
 
 /// The commit that a hub name is pinned to.

@@ -263,9 +263,9 @@ void train_adapters(nn::Model& model, const lora::Specs& specs, const lora::Conf
     throw InputError("lora.bias = {}, but those layers have no biases; leave it out", *config.bias);
 }
 
-void quantise(nn::Model& model, const std::string& quantisation,
+void quantise(nn::Model& model, kernels::Quantisation quantisation,
               const std::set<std::string>& whole) {
-  if (quantisation == "none") return;
+  if (quantisation == kernels::Quantisation::none) return;
   for (nn::Parameter* weight : quantisable_weights(model)) {
     if (whole.contains(weight->name)) continue;
     if (weight->trainable)
@@ -273,8 +273,7 @@ void quantise(nn::Model& model, const std::string& quantisation,
           "model.quantize needs a frozen decoder, and {} trains. Add it to model.freeze, or set "
           "model.quantize=none",
           weight->name);
-    weight->quantisation =
-        quantisation == "nf4" ? kernels::Quantisation::nf4 : kernels::Quantisation::int8;
+    weight->quantisation = quantisation;
   }
 }
 
@@ -300,7 +299,8 @@ void check_complete(const SpeechLlm& llm, const std::vector<std::string>& allowe
     };
     // A new projector is random by design, but one that is also frozen could never be of use.
     const bool is_new = projector_is_new && covers("projector") && parameter.trainable;
-    if (parameter.origin != Origin::initial || parameter.first > 0 || parameter.adapter) continue;
+    const bool is_later_slice = parameter.first > 0;  // a sliced tensor is listed once
+    if (parameter.origin != Origin::initial || is_later_slice || parameter.adapter) continue;
     if (is_new || std::ranges::any_of(allowed, covers)) {
       random.push_back(parameter.name);
     } else {
@@ -365,7 +365,7 @@ void set_starting_point(SpeechLlm& llm, const std::optional<SavedModel>& saved,
   const std::set<std::string> whole = trained_whole(llm.adapters());
   freeze(model, config.freeze, whole);
   train_adapters(model, llm.adapters(), adapters);
-  quantise(model, llm.architecture().quantize.value_or("none"), whole);
+  quantise(model, llm.architecture().quantisation(), whole);
   check_complete(llm, config.allow_missing);
 }
 

@@ -9,7 +9,7 @@ namespace shardvox::asr {
 /// the model has one table for both. PEFT then keeps the two apart.
 bool needs_untied_head(const SpeechLlm& llm, const lora::Config& adapters);
 
-/// Those that model.quantize applies to.
+/// The weights that model.quantize applies to.
 std::vector<nn::Parameter*> quantisable_weights(nn::Model& model);
 
 /// A MODEL that has been opened.

@@ -6,7 +6,7 @@
 
 namespace shardvox::asr {
 
-/// For one of add_sanm_layer()'s. With `fused`, Q, K and V are stored as one matrix.
+/// A layer of add_sanm_layer(). With `fused`, Q, K and V are stored as one matrix.
 void add_block_rules(Naming& naming, const std::string& stored, const std::string& own, bool fused);
 
 /// FunASR's Transformer adaptor.

@@ -36,7 +36,7 @@ Weight with_zero_columns(const Weight& matrix, int64_t columns) {
   return joined;
 }
 
-/// To that width, with units of zeros, which change no result.
+/// Widens them to `width` with units of zeros, which change no result.
 void widen_feed_forward_layers(Weights& weights, int64_t width) {
   for (auto& [name, weight] : weights) {
     if (!name.starts_with("encoder.")) continue;
@@ -60,14 +60,14 @@ Json text_config(const JsonObject& llm) {
   return config;
 }
 
-/// It holds the audio's places in the prompt, so any token will do that the prompt lacks.
+/// The token only stands in for the audio in the prompt, so any will do that the prompt lacks.
 int64_t audio_token(const SpeechLlm& llm, const Turn& turn) {
   int64_t id = llm.decoder().vocabulary() - 1;
   while (std::ranges::count(turn.before, id) + std::ranges::count(turn.after, id) > 0) id -= 1;
   return id;
 }
 
-void write_voxtral(const JsonObject& whisper_config, const JsonObject& llm_config,
+void write_voxtral(const JsonObject& whisper_config, const JsonObject& llm_config, int64_t stack,
                    const SpeechLlm& llm, Weights weights, const fs::path& folder) {
   for (const auto& [name, file] : llm.family().base_of("decoder")->side_files())
     File(folder / name, File::Mode::create).write(read_file(file));
@@ -77,7 +77,7 @@ void write_voxtral(const JsonObject& whisper_config, const JsonObject& llm_confi
   formats::TokenIds prompt = turn.before;
   prompt.insert(prompt.end(), llm.audio_rows(llm.encoder().max_samples()), placeholder);
   prompt.insert(prompt.end(), turn.after.begin(), turn.after.end());
-  const int64_t stacked_width = llm.architecture().stack * llm.encoder().width();
+  const int64_t stacked_width = stack * llm.encoder().width();
   const auto write = [&](const char* name, const Json& content) {
     write_atomically(folder / name, dump_json(content, 2) + "\n");
   };
@@ -118,11 +118,11 @@ text = AutoTokenizer.from_pretrained(folder).decode(ids[0, prompt.shape[1] :], s
 
 }  // namespace
 
-Family::ServingTarget transformers_voxtral(const JsonObject& whisper_config,
-                                           const JsonObject& llm_config) {
-  return {.format = "transformers",
-          .write = std::bind_front(write_voxtral, whisper_config, llm_config),
-          .usage = voxtral_usage};
+ExportFormat transformers_voxtral(const JsonObject& whisper_config, const JsonObject& llm_config,
+                                  int64_t stack) {
+  return with_model_description(merged_format(
+      kTransformersFormat, std::bind_front(write_voxtral, whisper_config, llm_config, stack),
+      voxtral_usage));
 }
 
 }  // namespace shardvox::asr

@@ -3,8 +3,9 @@
 #include "models/llm_asr/encoders/waveform.h"
 #include "models/llm_asr/encoders/whisper.h"
 #include "models/llm_asr/export/llama_cpp.h"
-#include "models/llm_asr/families/composed/python_loader.h"
 #include "models/llm_asr/families/composed/as_voxtral.h"
+#include "models/llm_asr/families/composed/options.h"
+#include "models/llm_asr/families/composed/python_loader.h"
 #include "models/llm_asr/families/registry.h"
 #include "models/llm_asr/projectors/osum.h"
 #include "models/llm_asr/projectors/stack.h"
@@ -15,6 +16,8 @@
 
 namespace shardvox::asr {
 namespace {
+
+using ProjectorKind = ComposedOptions::ProjectorKind;
 
 bool has_names_from(const Weights& stored, const std::string& start) {
   const auto found = stored.lower_bound(start);
@@ -51,28 +54,12 @@ Naming waveform_naming(const JsonObject& config, const Weights& stored) {
   return naming;
 }
 
-/// `audio` is the place of the audio, with any marks around it.
-Family::PromptMaker composed_prompt(const std::string& audio, const Decoder& decoder) {
+/// `audio` is the template's {audio}, with any marks around it.
+PromptMaker composed_prompt(const std::string& audio, const Decoder& decoder) {
   return template_prompt(
       {"USER:" + audio +
        " {prompt:Transcribe speech to text.}{hotwords? Hotwords: %s.}\nASSISTANT: "},
-      decoder);
-}
-
-void check_projector_keys(const Architecture& architecture) {
-  const std::string& kind = architecture.projector;
-  const Architecture defaults;
-  const bool has_blocks = kind == "transformer" || kind == "osum";
-  if (!has_blocks && (architecture.projector_layers || architecture.projector_heads))
-    throw InputError(
-        "model.projector.layers and .heads need model.projector.kind = transformer or osum");
-  if (kind == "osum" && (architecture.stack != defaults.stack || architecture.partial_stack))
-    throw InputError(
-        "the osum projector makes a token of each 4 states; leave out model.projector.stack and "
-        ".partial");
-  if (kind == "voxtral" && architecture.projector_hidden != defaults.projector_hidden)
-    throw InputError(
-        "the voxtral projector is as wide as the decoder; leave out model.projector.hidden");
+      decoder.eos());
 }
 
 LayerShape checked_blocks(const LayerShape& shape) {
@@ -82,41 +69,50 @@ LayerShape checked_blocks(const LayerShape& shape) {
   return shape;
 }
 
-/// For a family that has its encoder and its decoder.
-void add_projector(const Architecture& architecture, Family& family) {
+/// For a family that has its encoder and its decoder, to whose `trainers_naming` it adds.
+std::unique_ptr<Projector> make_chosen_projector(const ComposedOptions& options, Family& family) {
   const Encoder& encoder = *family.encoder;
-  const std::string& kind = architecture.projector;
   const int64_t outputs = family.decoder->width();
-  const Stacking stacking{.stack = architecture.stack,
-                          .drops_partial = architecture.partial_stack == "drop",
-                          .keeps_padding = architecture.projected_states == "all"};
-  if (kind == "voxtral") {
-    family.projector = make_voxtral_projector(encoder, stacking, outputs);
-  } else if (kind == "transformer") {
-    const LayerShape blocks =
-        checked_blocks({.layers = architecture.projector_layers.value_or(kDefaultAdaptorLayers),
-                        .width = outputs,
-                        .heads = architecture.projector_heads.value_or(kDefaultAdaptorHeads),
-                        .hidden = outputs / kAdaptorWidthOverHidden});
-    family.projector = make_transformer_projector(encoder, {.hidden = architecture.projector_hidden,
-                                                            .shape = blocks,
-                                                            .eps = kFunAsrAdaptorEps,
-                                                            .stacking = stacking});
-    add_funasr_adaptor_rules(family.trainers_naming, blocks.layers);
-  } else if (kind == "osum") {
-    const LayerShape blocks =
-        checked_blocks({.layers = architecture.projector_layers.value_or(kOsumLayers),
-                        .width = encoder.width(),
-                        .heads = architecture.projector_heads.value_or(kOsumHeads),
-                        .hidden = architecture.projector_hidden});
-    family.projector = make_osum_projector(encoder, {blocks, outputs, stacking.keeps_padding});
-    add_osum_rules(family.trainers_naming, blocks.layers);
-  } else {
-    const int64_t hidden = kind == "linear" ? 0 : architecture.projector_hidden;
-    family.projector = make_stack_projector(encoder, {stacking, hidden, outputs});
+  const Stacking stacking{
+      .stack = options.stack,
+      .drops_partial = options.partial_stack.value == ComposedOptions::PartialStack::drop,
+      .keeps_padding = options.projected_states.value == ComposedOptions::ProjectedStates::all};
+  switch (options.projector) {
+    case ProjectorKind::voxtral:
+      return make_voxtral_projector(encoder, stacking, outputs);
+    case ProjectorKind::transformer: {
+      const LayerShape blocks =
+          checked_blocks({.layers = options.layers.value_or(kDefaultAdaptorLayers),
+                          .width = outputs,
+                          .heads = options.block_heads(),
+                          .hidden = outputs / kAdaptorWidthOverHidden});
+      add_funasr_adaptor_rules(family.trainers_naming, blocks.layers);
+      return make_transformer_projector(encoder, {.hidden = options.hidden,
+                                                  .shape = blocks,
+                                                  .eps = kFunAsrAdaptorEps,
+                                                  .stacking = stacking});
+    }
+    case ProjectorKind::osum: {
+      const LayerShape blocks = checked_blocks({.layers = options.layers.value_or(kOsumLayers),
+                                                .width = encoder.width(),
+                                                .heads = options.block_heads(),
+                                                .hidden = options.hidden});
+      add_osum_rules(family.trainers_naming, blocks.layers);
+      return make_osum_projector(encoder, {blocks, outputs, stacking.keeps_padding});
+    }
+    case ProjectorKind::linear:
+      return make_stack_projector(encoder, {stacking, /*hidden=*/0, outputs});
+    case ProjectorKind::stack:
+      break;
   }
+  return make_stack_projector(encoder, {stacking, options.hidden, outputs});
+}
+
+/// Joins the encoder and the decoder in a way that no library has a class for.
+void join_with_loader(const ComposedOptions& options, Family& family) {
+  family.projector = make_chosen_projector(options, family);
   family.prompt = composed_prompt(" {audio}", *family.decoder);
-  family.write_loader = write_python_loader;
+  family.exports = {bases_format(write_python_loader)};
 }
 
 /// llama.cpp stacks within a window, and transformers' export needs a stack to be at least as wide
@@ -133,45 +129,48 @@ void check_voxtral_stack(const JsonObject& whisper, int64_t stack) {
 /// As llama.cpp runs Whisper's encoder for Voxtral: a window of silence follows the utterance's
 /// own, and the states are pooled in pairs.
 void join_as_voxtral(const hub::Repository& whisper, const JsonObject& llm_config,
-                     const Architecture& architecture, Family& family) {
-  if (architecture.window != Architecture::Window::padded || architecture.partial_stack ||
-      architecture.projected_states)
+                     const ComposedOptions& options, Family& family) {
+  if (options.window != ComposedOptions::Window::padded || options.partial_stack.value ||
+      options.projected_states.value)
     throw InputError(
         "the voxtral projector takes the whole 30 s window; leave out model.encoder_window, and "
         "model.projector.partial and .states");
   const JsonObject config = whisper.json("config.json");
   const std::string begin_audio = "[BEGIN_AUDIO]";
-  check_voxtral_stack(config, architecture.stack);
+  check_voxtral_stack(config, options.stack);
   family.encoder =
       make_whisper_encoder(config, read_front_end(whisper), {.least_windows = 2, .pooling = 2});
   family.projector =
-      make_voxtral_projector(*family.encoder, {architecture.stack}, family.decoder->width());
+      make_voxtral_projector(*family.encoder, {options.stack}, family.decoder->width());
   family.prompt = composed_prompt("\n" + begin_audio + "{audio}", *family.decoder);
-  family.as_one_model = transformers_voxtral(config, llm_config);
-  family.runtimes = {llama_cpp({.projector_type = "voxtral",
-                                .audio_config = config,
-                                .text_config = llm_config,
-                                .before_audio = begin_audio,
-                                .stack = architecture.stack})};
+  family.exports = {transformers_voxtral(config, llm_config, options.stack),
+                    llama_cpp({.projector_type = "voxtral",
+                               .audio_config = config,
+                               .text_config = llm_config,
+                               .before_audio = begin_audio,
+                               .stack = options.stack})};
 }
 
-// These two give a family that has its decoder the rest of its network, its prompt and its exports.
-// They return the names of the encoder's tensors.
+bool is_whisper(const JsonObject& encoder_config) {
+  return encoder_config.at("model_type") == "whisper";
+}
+
+// join_whisper() and join_waveform() give a family that has its decoder the rest of its network,
+// its prompt and its exports. They return the names of the encoder's tensors.
 
 Naming join_whisper(const hub::Repository& files, const Weights& stored,
-                    const JsonObject& llm_config, const Architecture& architecture,
-                    Family& family) {
+                    const JsonObject& llm_config, const ComposedOptions& options, Family& family) {
   const JsonObject config = files.json("config.json");
-  if (config.at("model_type") != "whisper")
+  if (!is_whisper(config))
     config.refuse("model_type",
                   "model.encoder must be a Whisper, wav2vec 2.0, HuBERT or WavLM model");
-  if (architecture.projector == "voxtral") {
-    join_as_voxtral(files, llm_config, architecture, family);
+  if (options.projector == ProjectorKind::voxtral) {
+    join_as_voxtral(files, llm_config, options, family);
   } else {
-    const bool is_padded = architecture.window == Architecture::Window::padded;
+    const bool is_padded = options.window == ComposedOptions::Window::padded;
     family.encoder =
         make_whisper_encoder(config, read_front_end(files), {.least_windows = is_padded ? 1 : 0});
-    add_projector(architecture, family);
+    join_with_loader(options, family);
   }
   log_unapplied(config, whisper_regularisers(config));
   add_whisper_encoder_rules(family.trainers_naming, config.size("encoder_layers"));
@@ -179,23 +178,19 @@ Naming join_whisper(const hub::Repository& files, const Weights& stored,
 }
 
 Naming join_waveform(const hub::Repository& files, const Weights& stored,
-                     const Architecture& architecture, Family& family) {
+                     const ComposedOptions& options, Family& family) {
   const JsonObject config = files.json("config.json");
   family.encoder = make_waveform_encoder(config, read_front_end(files));
-  add_projector(architecture, family);
+  join_with_loader(options, family);
   log_unapplied(config, waveform_regularisers(config));
   family.trainers_naming.rules.push_back({"encoder.masked_spec_embed", {}});
   add_old_weight_norm_rules(family.trainers_naming, "encoder.");
   return waveform_naming(config, stored);
 }
 
-}  // namespace
-
-Family open_composed(const Architecture& architecture) {
-  if (architecture.encoder.text.empty() && architecture.decoder.text.empty())
-    throw InputError("no model is set; give model.pretrained, or model.encoder and model.decoder");
-  check_projector_keys(architecture);
-  const hub::Repository encoder("model.encoder", architecture.encoder, architecture.shapes_only);
+Family open_composed(const hub::Repository& encoder, const Architecture& architecture) {
+  const auto& options = architecture.family_options.get<ComposedOptions>();
+  options.check();
   const hub::Repository llm("model.decoder", architecture.decoder, architecture.shapes_only);
 
   Family family;
@@ -203,9 +198,8 @@ Family open_composed(const Architecture& architecture) {
   const bool takes_waveform = is_waveform_encoder(encoder.json("config.json"));
   family.decoder = make_llama_decoder(llm_config);
   const Weights stored = encoder.weights();
-  const Naming naming = takes_waveform
-                            ? join_waveform(encoder, stored, architecture, family)
-                            : join_whisper(encoder, stored, llm_config, architecture, family);
+  const Naming naming = takes_waveform ? join_waveform(encoder, stored, options, family)
+                                       : join_whisper(encoder, stored, llm_config, options, family);
   // FunASR's three parts, as far as no rule above names their tensors.
   for (const auto& [theirs, ours] : {std::pair{"audio_encoder.", "encoder."},
                                      {"audio_adaptor.", "projector."},
@@ -226,6 +220,23 @@ Family open_composed(const Architecture& architecture) {
                           .layout = {.naming = {{{"", {"decoder."}}}}}});
   family.adapter_scopes = {"decoder", "encoder"};
   return family;
+}
+
+}  // namespace
+
+FamilyEntry composed_family() {
+  return {.name = "a composed model",
+          .open = open_composed,
+          .model_options = OptionTable::of<ComposedOptions>(),
+          .export_formats = {{kGgufFormat, "that was trained with model.projector.kind=voxtral"}}};
+}
+
+std::optional<Suggestion> suggest_projector(const Location& encoder) {
+  const hub::Repository files("MODEL", encoder, /*shapes_only=*/true);
+  if (!is_whisper(files.json("config.json"))) return std::nullopt;
+  return Suggestion{
+      "model.projector.kind", "voxtral",
+      "transformers and llama.cpp serve it; `stack` trains many times faster on short clips"};
 }
 
 }  // namespace shardvox::asr

@@ -111,13 +111,13 @@ class SpeechLlm:
         self.tokenizer = self.fetch(PreTrainedTokenizerFast, "decoder")
         self.project = Projector(load_file(folder / "projector.safetensors"), self.recipe)
 
-    def place(self, part: str) -> str:
+    def location(self, part: str) -> str:
         name = str(self.recipe[part]["model"])
         return str(self.folder / name) if name == part else name
 
     def fetch(self, kind: Any, part: str, **options: Any) -> Any:
         revision = self.recipe[part].get("revision", "main")
-        return kind.from_pretrained(self.place(part), revision=revision, **options)
+        return kind.from_pretrained(self.location(part), revision=revision, **options)
 
     def load(self, kind: Any, part: str) -> Any:
         model = self.fetch(kind, part, dtype=torch.float32)

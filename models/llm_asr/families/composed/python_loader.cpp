@@ -1,8 +1,7 @@
 #include "models/llm_asr/families/composed/python_loader.h"
 
 #include "engine/base/safetensors.h"
-#include "models/llm_asr/projectors/osum.h"
-#include "models/llm_asr/projectors/transformer.h"
+#include "models/llm_asr/families/composed/options.h"
 #include "models/llm_asr/speech_llm.h"
 
 namespace shardvox::asr {
@@ -17,16 +16,17 @@ constexpr std::string_view kLoader =
 void write_python_loader(const SpeechLlm& llm, const WrittenBases& written) {
   const Architecture& architecture = llm.architecture();
   const Turn turn = llm.prompt().for_decoding({});
-  const int64_t usual_heads = architecture.projector == "osum" ? kOsumHeads : kDefaultAdaptorHeads;
-  Json recipe = written.places;
+  const auto& options = architecture.family_options.get<ComposedOptions>();
+  const Json settings = architecture.to_json();
+  Json recipe = written.locations;
   recipe.update(
       {{"encoder_prefix", llm.family().base_of("encoder")->layout.naming.stored_name("encoder.")},
-       {"encoder_window", architecture.to_json().at("model.encoder_window")},
-       {"projector", architecture.projector},
-       {"heads", architecture.projector_heads.value_or(usual_heads)},
-       {"stack", architecture.stack},
-       {"partial", architecture.partial_stack.value_or("pad")},
-       {"states", architecture.projected_states.value_or("audio")},
+       {"encoder_window", settings.at("model.encoder_window")},
+       {"projector", settings.at("model.projector.kind")},
+       {"heads", options.block_heads()},
+       {"stack", options.stack},
+       {"partial", settings.value("model.projector.partial", "pad")},
+       {"states", settings.value("model.projector.states", "audio")},
        {"prompt", architecture.prompt},
        {"ids_before_audio", turn.before},
        {"ids_after_audio", turn.after},

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/llm_asr/families/family.h"
+#include "models/llm_asr/export/export.h"
 
 namespace shardvox::asr {
 

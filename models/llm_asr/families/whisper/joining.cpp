@@ -2,18 +2,13 @@
 
 #include "engine/base/hash.h"
 #include "kernels/random.h"
+#include "models/llm_asr/prompts/hotwords.h"
 
 namespace shardvox::asr {
 namespace {
 
 constexpr int64_t kLongestPause = data::kSampleRate * 8 / 10;
 constexpr double kLongestOwnPause = 3;  // seconds; a longer one may hold speech with no transcript
-
-/// An utterance, after a pause of so many samples.
-struct Spoken {
-  data::Utterance utterance;
-  int64_t pause;
-};
 
 double in_seconds(int64_t samples) {
   return static_cast<double>(samples) / data::kSampleRate;
@@ -60,18 +55,20 @@ auto language_of(const data::Utterance& utterance) {
 /// One window, as it fills.
 class Window {
  public:
-  Window(const SpeechLlm& llm, const data::Utterance& first, const std::string& earlier_text)
-      : llm_(llm), example_{first} {
+  Window(const TimedPrompt& prompt, WindowRoom room, const data::Utterance& first,
+         const std::string& earlier_text)
+      : prompt_(prompt), room_(room), example_{first} {
     example_.utterance.samples = 0;
     if (first.prompt.empty()) example_.utterance.prompt = earlier_text;
   }
 
-  /// Returns false if it does not fit. If its audio is then heard in part, the text says so.
+  /// Returns false if it does not fit. If the window then has a part of its audio, the text says
+  /// so.
   bool add(const Spoken& spoken) {
     const data::Utterance& utterance = spoken.utterance;
     const bool is_first = example_.clips.empty();
     if (language_of(utterance) != language_of(example_.utterance)) return false;
-    const int64_t room = llm_.encoder().max_samples();
+    const int64_t room = room_.samples;
     const int64_t pause =
         is_first ? std::min({spoken.pause, kLongestPause, room - utterance.samples}) : spoken.pause;
     const int64_t start = example_.utterance.samples + pause;
@@ -86,10 +83,9 @@ class Window {
       text.segments.push_back({in_seconds(start), in_seconds(end), utterance.text});
     }
     data::Utterance whole = example_.utterance;
-    if (whole.hotwords.find(utterance.hotwords) == std::string::npos)
-      whole.hotwords += (whole.hotwords.empty() ? "" : ", ") + utterance.hotwords;
-    Turn turn = llm_.prompt().timestamps()->for_timed_training(whole, text);
-    if (std::ssize(turn.before) + std::ssize(turn.answer) > llm_.decoder().context()) return false;
+    if (!has_hotwords(whole, utterance.hotwords)) add_hotwords(whole, utterance.hotwords);
+    Turn turn = prompt_.for_timed_training(whole, text);
+    if (std::ssize(turn.before) + std::ssize(turn.answer) > room_.tokens) return false;
 
     text_ = std::move(text);
     example_.utterance = std::move(whole);
@@ -108,21 +104,16 @@ class Window {
   }
 
  private:
-  const SpeechLlm& llm_;
+  const TimedPrompt& prompt_;
+  WindowRoom room_;
   Example example_;
   TimedText text_;
 };
 
 }  // namespace
 
-std::vector<Example> join_into_windows(const SpeechLlm& llm, const data::Corpus& corpus,
-                                       std::span<const data::Item> batch, std::uint64_t key) {
-  std::vector<Spoken> speech;
-  for (const data::Item item : batch) {
-    const std::uint64_t pause = hash("pause", kernels::combine(key, speech.size())) % kLongestPause;
-    speech.push_back({corpus.at(item), static_cast<int64_t>(pause)});
-    if (speech.size() == 1) add_neighbours(speech, corpus, item, llm.encoder().max_samples());
-  }
+std::vector<Example> cut_into_windows(std::vector<Spoken> speech, const TimedPrompt& prompt,
+                                      WindowRoom room, std::uint64_t key) {
   std::ranges::stable_sort(speech, {},
                            [](const Spoken& spoken) { return language_of(spoken.utterance); });
 
@@ -134,11 +125,11 @@ std::vector<Example> join_into_windows(const SpeechLlm& llm, const data::Corpus&
     const bool keeps_language =
         !examples.empty() && language_of(examples.back().utterance) == language_of(next->utterance);
     const bool hears_earlier_text = keeps_language && hash("earlier text", own_key) % 2 == 0;
-    Window window(llm, next->utterance, hears_earlier_text ? earlier_text : "");
+    Window window(prompt, room, next->utterance, hears_earlier_text ? earlier_text : "");
     const auto first = next;
     while (next != speech.end() && window.add(*next)) ++next;
     if (next == first) {  // its text fills the context even without timestamps
-      examples.push_back({next->utterance, llm.prompt().for_training(next->utterance)});
+      examples.push_back({next->utterance, prompt.for_training(next->utterance)});
       ++next;
     } else {
       examples.push_back(window.example());
@@ -147,6 +138,18 @@ std::vector<Example> join_into_windows(const SpeechLlm& llm, const data::Corpus&
     earlier_text = window.text();
   }
   return examples;
+}
+
+std::vector<Example> join_into_windows(const SpeechLlm& llm, const data::Corpus& corpus,
+                                       std::span<const data::Item> batch, std::uint64_t key) {
+  std::vector<Spoken> speech;
+  for (const data::Item item : batch) {
+    const std::uint64_t pause = hash("pause", kernels::combine(key, speech.size())) % kLongestPause;
+    speech.push_back({corpus.at(item), static_cast<int64_t>(pause)});
+    if (speech.size() == 1) add_neighbours(speech, corpus, item, llm.encoder().max_samples());
+  }
+  return cut_into_windows(std::move(speech), TimedPrompt::of(llm),
+                          {llm.encoder().max_samples(), llm.decoder().context()}, key);
 }
 
 }  // namespace shardvox::asr

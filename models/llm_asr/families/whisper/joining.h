@@ -1,15 +1,29 @@
 #pragma once
 
-#include "models/llm_asr/speech_llm.h"
+#include "models/llm_asr/families/whisper/prompt.h"
 
 namespace shardvox::asr {
 
-/// Lays a batch's utterances end to end with short pauses, and cuts that into the encoder's windows
-/// as long audio is decoded: each has timestamps, one that ends inside an utterance marks where
-/// that starts, and some are given the text of the window before.
-///
-/// If the batch's first utterance is a segment of a recording, the segments that follow it there
-/// join it at their own times. The model must write timestamps.
+/// An utterance, after a pause of so many samples.
+struct Spoken {
+  data::Utterance utterance;
+  int64_t pause;
+};
+
+/// What one window can hold.
+struct WindowRoom {
+  int64_t samples;
+  int64_t tokens;
+};
+
+/// Lays `speech` end to end, a language at a time, and cuts that into windows as long audio is
+/// decoded: each has timestamps, one that ends inside an utterance marks where that starts, and
+/// some are given the text of the window before.
+std::vector<Example> cut_into_windows(std::vector<Spoken> speech, const TimedPrompt& prompt,
+                                      WindowRoom room, std::uint64_t key);
+
+/// cut_into_windows() for a batch's utterances, with short pauses between them. If the first is a
+/// segment of a recording, the segments that follow it there join it at their own times.
 std::vector<Example> join_into_windows(const SpeechLlm& llm, const data::Corpus& corpus,
                                        std::span<const data::Item> batch, std::uint64_t key);
 

@@ -19,39 +19,53 @@ std::string without_brackets(std::string token) {
   return token;
 }
 
+/// What Whisper is asked for, as the user's keys or else the model's own files have it.
+struct WhisperRequest {
+  std::optional<std::string> language;
+  WhisperOptions options;
+  std::optional<bool> no_speech;
+};
+
 /// A tuned model may name the language and the task that it is for.
-void take_defaults(const JsonObject& generation, Architecture& architecture) {
+WhisperRequest resolve_request(const Architecture& architecture, const JsonObject& generation) {
+  using Task = WhisperOptions::Task;
   const auto names = [&](const char* key) {
     return generation.has(key) && generation.at(key).is_string();
   };
-  if (!architecture.language && names("language"))
-    architecture.language = without_brackets(generation.get<std::string>("language"));
-  if (!architecture.task && names("task")) architecture.task = generation.get<std::string>("task");
+  WhisperRequest request{architecture.language, architecture.family_options.get<WhisperOptions>(),
+                         architecture.no_speech};
+  if (!request.language.has_value() && names("language"))
+    request.language = without_brackets(generation.get<std::string>("language"));
+  std::optional<Task>& task = request.options.task.value;
+  if (!task.has_value() && names("task"))
+    task = generation.at("task") == "translate" ? Task::translate : Task::transcribe;
+  return request;
 }
 
-class WhisperPrompt final : public Prompt, public TimedPrompt {
+class WhisperPrompt final : public TimedPrompt, public TokenRules {
  public:
   WhisperPrompt(const formats::Tokenizer& tokenizer, WhisperTokens tokens, int64_t context,
-                const Architecture& architecture)
+                const WhisperRequest& request)
       : tokenizer_(tokenizer),
         tokens_(std::move(tokens)),
         context_(context),
-        task_(architecture.task == "translate" ? tokens_.translate : tokens_.transcribe),
-        changes_suppression_(architecture.no_speech.has_value()),
-        cuts_hotwords_(architecture.cut_hotwords.value_or(false)) {
+        task_(request.options.task.value == WhisperOptions::Task::translate ? tokens_.translate
+                                                                            : tokens_.transcribe),
+        changes_suppression_(request.no_speech.has_value()),
+        cuts_hotwords_(request.options.cut_hotwords.value_or(false)) {
     if (!tokens_.multilingual && task_ == tokens_.translate)
       throw InputError(
           "model.task = translate needs a multilingual Whisper, and this one is English-only");
-    if (architecture.no_speech) {
+    if (changes_suppression_) {
       std::erase(tokens_.suppressed_at_start, tokens_.end_of_text);
-      if (!*architecture.no_speech) tokens_.suppressed_at_start.push_back(tokens_.end_of_text);
+      if (request.no_speech == false) tokens_.suppressed_at_start.push_back(tokens_.end_of_text);
     }
     ruled_out_first_ = tokens_.suppressed;
     std::ranges::copy(tokens_.suppressed_at_start, std::back_inserter(ruled_out_first_));
     if (!tokens_.multilingual) language_ = tokens_.first_language();
-    if (!architecture.language) return;
-    language_ = find_language(*architecture.language);
-    if (!language_) refuse_language(*architecture.language);
+    if (!request.language.has_value()) return;
+    language_ = find_language(*request.language);
+    if (!language_) refuse_language(*request.language);
   }
 
   Turn for_training(const data::Utterance& utterance) const override {
@@ -85,11 +99,36 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
       const TokenIds& lead = detects_language(turn) ? output : turn.after;
       transcript.language = lead.empty() ? "" : code_of(lead.front());
     }
-    if (turn.timed) transcript.timed = segments_of(output);
     return transcript;
   }
 
-  const TimedPrompt* timestamps() const override { return this; }
+  /// A segment is its text between two timestamps.
+  TimedText segments_of(const TokenIds& output) const override {
+    TimedText timed;
+    std::optional<double> start;
+    TokenIds text;
+    for (const int64_t id : output) {
+      if (!tokens_.is_timestamp(id)) {
+        if (id < tokens_.end_of_text) text.push_back(id);
+      } else if (text.empty()) {
+        start = tokens_.seconds(id);
+      } else {
+        timed.segments.push_back({start.value_or(0), tokens_.seconds(id), text_of(text)});
+        start.reset();
+        text.clear();
+      }
+    }
+    if (!start && text.empty()) return timed;
+    if (!timed.segments.empty()) {
+      timed.unfinished_from = timed.segments.back().end;
+    } else if (!text.empty()) {
+      timed.segments.push_back({start.value_or(0), tokens_.last_seconds(), text_of(text)});
+    }
+    return timed;
+  }
+
+  const TokenRules& rules() const override { return *this; }
+  bool can_forbid_empty_text() const override { return true; }
   bool stops(int64_t token) const override { return token == tokens_.end_of_text; }
 
   std::optional<std::span<const int64_t>> ruled_out(const Turn& turn,
@@ -120,7 +159,8 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
 
   int64_t forced_tokens(const Turn& turn) const override { return lead_tokens(turn); }
 
-  Json generation_settings() const override {
+  /// For ResolvedPrompt.
+  Json generation_settings() const {
     Json settings = Json::object();
     if (changes_suppression_) settings["begin_suppress_tokens"] = tokens_.suppressed_at_start;
     if (!tokens_.multilingual) return settings;
@@ -232,8 +272,8 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
     answer.insert(answer.end(), text.begin(), text.end());
     if (text.empty() && timed) answer.push_back(tokens_.first_timestamp());  // decoding demands one
     answer.push_back(tokens_.end_of_text);
-    // Runtimes read <|nospeech|> off the first place, but then go on with a language. So an example
-    // of no speech teaches both that token and an empty transcript.
+    // Runtimes read <|nospeech|> off the first position, but then go on with a language. So an
+    // example of no speech teaches both that token and an empty transcript.
     return {.before = opening(utterance, context_ - std::ssize(answer)),
             .answer = answer,
             .timed = timed,
@@ -252,32 +292,6 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
     return data::tidy_spaces(tokenizer_.decode(ids));
   }
 
-  /// A segment is its text between two timestamps. One that has no end is left for the next window,
-  /// unless it is the only one.
-  TimedText segments_of(const TokenIds& output) const {
-    TimedText timed;
-    std::optional<double> start;
-    TokenIds text;
-    for (const int64_t id : output) {
-      if (!tokens_.is_timestamp(id)) {
-        if (id < tokens_.end_of_text) text.push_back(id);
-      } else if (text.empty()) {
-        start = tokens_.seconds(id);
-      } else {
-        timed.segments.push_back({start.value_or(0), tokens_.seconds(id), text_of(text)});
-        start.reset();
-        text.clear();
-      }
-    }
-    if (!start && text.empty()) return timed;
-    if (!timed.segments.empty()) {
-      timed.unfinished_from = timed.segments.back().end;
-    } else if (!text.empty()) {
-      timed.segments.push_back({start.value_or(0), tokens_.last_seconds(), text_of(text)});
-    }
-    return timed;
-  }
-
   const formats::Tokenizer& tokenizer_;
   WhisperTokens tokens_;
   int64_t context_;
@@ -291,16 +305,31 @@ class WhisperPrompt final : public Prompt, public TimedPrompt {
 
 }  // namespace
 
-Family::PromptMaker whisper_prompt(const JsonObject& generation, const Decoder& decoder) {
-  return [generation, &decoder](const formats::Tokenizer& tokenizer, Architecture& architecture) {
+void WhisperOptions::describe(Settings& settings) {
+  task.describe_as(
+      "model.task", settings,
+      "What Whisper is asked for: the words spoken, which is the default, or their English.");
+  settings.add("model.cut_hotwords", cut_hotwords,
+               "Decode with the start of a list of hotwords that is too long for Whisper's "
+               "prompt. By default such a list is refused.");
+  settings.declare(Effect::resolved, {"model.task"});
+  settings.declare(Effect::validation, {"model.cut_hotwords"});
+}
+
+PromptMaker whisper_prompt(const JsonObject& generation, int64_t vocabulary, int64_t context) {
+  return [=](const formats::Tokenizer& tokenizer, const Architecture& architecture) {
     if (!architecture.prompt.empty() || !architecture.stop_token.empty())
       throw InputError(
           "Whisper's prompt is fixed, so leave out model.prompt and model.stop_token. An "
           "utterance's own prompt and hotwords are given to it as earlier text");
-    take_defaults(generation, architecture);
-    return std::make_unique<WhisperPrompt>(
-        tokenizer, WhisperTokens(tokenizer, generation, decoder.vocabulary()), decoder.context(),
-        architecture);
+    const WhisperRequest request = resolve_request(architecture, generation);
+    auto prompt = std::make_unique<WhisperPrompt>(
+        tokenizer, WhisperTokens(tokenizer, generation, vocabulary), context, request);
+    ResolvedPrompt resolved{.settings = shardvox::write_setting(request.options),
+                            .generation_settings = prompt->generation_settings()};
+    if (request.language.has_value()) resolved.settings["data.language"] = *request.language;
+    resolved.prompt = std::move(prompt);
+    return resolved;
   };
 }
 

@@ -2,9 +2,11 @@
 #include "models/llm_asr/encoders/whisper.h"
 
 #include "models/llm_asr/decoders/whisper_decoder.h"
-#include "models/llm_asr/families/whisper/whisper_cpp.h"
-#include "models/llm_asr/families/registry.h"
+#include "models/llm_asr/families/family.h"
+#include "models/llm_asr/families/whisper/by_timestamps.h"
 #include "models/llm_asr/families/whisper/prompt.h"
+#include "models/llm_asr/families/whisper/whisper_cpp.h"
+#include "models/llm_asr/families/whisper/window_mix.h"
 #include "models/llm_asr/projectors/none.h"
 
 namespace shardvox::asr {
@@ -35,27 +37,37 @@ FirstRun first_run_of(int64_t width) {
           .trains_whole_weights = width <= kBaseWidth};
 }
 
-}  // namespace
-
 Family open_whisper(const hub::Repository& files, const Architecture& /*architecture*/) {
   const JsonObject config = files.json("config.json");
-  const JsonObject front_end = read_front_end(files);
   const bool has_generation_config = files.find("generation_config.json").has_value();
   note_regularisers(config);
 
   Family family;
-  family.encoder = make_whisper_encoder(config, front_end, {.least_windows = 1});
-  family.unpadded_encoder = make_whisper_encoder(config, front_end, {});
+  family.encoder = make_whisper_encoder(config, read_front_end(files), {.least_windows = 1});
   family.projector = std::make_unique<NoProjector>(*family.encoder);
   family.decoder = make_whisper_decoder(config);
-  family.prompt = whisper_prompt(
-      has_generation_config ? files.json("generation_config.json") : config, *family.decoder);
+  family.prompt =
+      whisper_prompt(has_generation_config ? files.json("generation_config.json") : config,
+                     family.decoder->vocabulary(), family.decoder->context());
+  family.example_builder = make_window_mix;
+  family.long_form = make_long_form_by_timestamps();
   family.bases.push_back(whole_base(files, files.weights(), whisper_layout()));
   family.layouts = {whisper_layout()};
-  family.runtimes = {whisper_cpp(config)};
+  family.exports.push_back(whisper_cpp(config));
   family.adapter_scopes = {"decoder", "encoder"};
   family.first_run = first_run_of(family.encoder->width());
   return family;
+}
+
+}  // namespace
+
+FamilyEntry whisper_family() {
+  return {.name = "Whisper",
+          .model_type = "whisper",
+          .open = open_whisper,
+          .model_options = OptionTable::of<WhisperOptions>(),
+          .training_options = OptionTable::of<WindowOptions>(),
+          .export_formats = {{kWhisperCppFormat}}};
 }
 
 }  // namespace shardvox::asr

@@ -67,17 +67,16 @@ void write_for_whisper_cpp(const JsonObject& config, const SpeechLlm& llm, const
 }
 
 std::string whisper_cli_command(const SpeechLlm& llm) {
-  const Json language = llm.prompt().generation_settings().value("language", Json());
+  const Json language = llm.generation_settings().value("language", Json());
   return fmt::format("```sh\nwhisper-cli -m ggml-model.bin -l {} audio.wav\n```\n",
                      language.is_string() ? language.get<std::string>() : "auto");
 }
 
 }  // namespace
 
-Family::ServingTarget whisper_cpp(const JsonObject& config) {
-  return {.format = "whisper-cpp",
-          .write = std::bind_front(write_for_whisper_cpp, config),
-          .usage = whisper_cli_command};
+ExportFormat whisper_cpp(const JsonObject& config) {
+  return merged_format(kWhisperCppFormat, std::bind_front(write_for_whisper_cpp, config),
+                       whisper_cli_command);
 }
 
 }  // namespace shardvox::asr

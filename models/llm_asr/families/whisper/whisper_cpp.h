@@ -1,10 +1,12 @@
 #pragma once
 
-#include "models/llm_asr/families/family.h"
+#include "models/llm_asr/export/export.h"
 
 namespace shardvox::asr {
 
-/// For a Whisper with this config.json. It writes ggml-model.bin.
-Family::ServingTarget whisper_cpp(const JsonObject& config);
+inline constexpr FormatName kWhisperCppFormat{"whisper-cpp", "whisper.cpp"};
+
+/// ggml-model.bin, for a Whisper with this config.json.
+ExportFormat whisper_cpp(const JsonObject& config);
 
 }  // namespace shardvox::asr
