@@ -14,6 +14,8 @@ add_executable(shardvox-tests
   formats/strided_view_test.cpp
   fuzz/targets.cpp fuzz/weight_targets.cpp
   lora/peft_test.cpp
+  models/families_test.cpp models/joining_test.cpp models/search_test.cpp
+  models/template_prompt_test.cpp
   engine/text_test.cpp data/data_test.cpp data/levenshtein_test.cpp data/manifest_test.cpp)
 target_link_libraries(shardvox-tests PRIVATE shardvox_kernel_tests shardvox::workflows)
 shardvox_use_torch_header(shardvox-tests)

@@ -115,4 +115,4 @@ def test_a_short_window_is_for_whisper_and_padding_it_out_gives_the_whole_window
     whole = hypotheses(*common)
     assert_same(hypotheses(*common, "decode.padding_seconds=30"), whole)
     assert hypotheses(*common, "decode.padding_seconds=0.5") != whole
-    refused("eval", tuned.final, common[1], "decode.padding_seconds=1", saying="is for Whisper")
+    refused("eval", tuned.final, common[1], "decode.padding_seconds=1", saying="padded window")

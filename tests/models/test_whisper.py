@@ -230,7 +230,7 @@ def test_what_does_not_suit_it_is_refused(whispers: dict, toy: Path, tmp_path: P
 
     composed = ["train", toy / "lora.toml", out]
     refused(*composed, "model.task=translate", saying="model.task is for Whisper alone")
-    refused(*composed, "window.joined_share=0.5", saying="[window] keys are for Whisper")
+    refused(*composed, "window.joined_share=0.5", saying="joined_share is for Whisper alone")
     refused(*composed, "decode.timestamps=true", saying="writes timestamps")
 
 

@@ -34,7 +34,7 @@ WRITERS = {
     "files in a folder that the gate has given them": [
         *("engine/base/safetensors.cpp", "engine/base/files/archive.cpp", "formats/ggml_files.cpp"),
         *("lora/peft.cpp", "models/llm_asr/export/", "models/llm_asr/weights/saved_model.cpp"),
-        "tools/cli/export.cpp",
+        *("models/llm_asr/families/composed/", "workflows/export/export_folder.cpp"),
     ],
     "a run's claimed logs, checkpoints and scratch": [
         *("data/corpus/skip_list.cpp", "engine/checkpoint/", "engine/train/reporter.cpp"),
