@@ -1,7 +1,7 @@
 # What each command does.
 shardvox_library(workflows
   SOURCES evaluate/audit.cpp evaluate/evaluate.cpp evaluate/scores.cpp
-          export/average.cpp export/model_card.cpp
+          export/average.cpp export/export_folder.cpp export/model_card.cpp
           plan/assumed_hardware.cpp plan/estimate.cpp plan/loading_peak.cpp plan/memory_plan.cpp
           plan/planner.cpp plan/step_samples.cpp
           recipes/config_builder.cpp recipes/first_config.cpp

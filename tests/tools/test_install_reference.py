@@ -20,7 +20,9 @@ pytestmark = pytest.mark.reference
 RELEASED_EXAMPLE = "6d38b977ddfce203ed3dc2ede4a95471722a55c7c8e7c3479f68e657002635bb"
 
 
-def test_the_archive_trains_and_the_released_example_builds_against_it(toy: Path, tmp_path: Path) -> None:
+def test_the_archive_trains_and_the_released_example_builds_against_it(
+    toy: Path, tmp_path: Path
+) -> None:
     build = Path(shutil.which("shardvox")).parents[1]
     run_quietly(["cpack", "--config", str(build / "CPackConfig.cmake"), "-B", str(tmp_path)])
     with tarfile.open(next(tmp_path.glob("shardvox-*.tar.gz"))) as tar:

@@ -7,6 +7,7 @@
 #include "engine/base/text/edit_distance.h"
 #include "engine/comm/signals.h"
 #include "tools/cli/commands.h"
+#include "workflows/export/export_folder.h"
 
 namespace shardvox::cli {
 namespace {

@@ -1,5 +1,6 @@
 #include <ranges>
 
+#include "data/manifests/sources.h"
 #include "engine/base/log.h"
 #include "engine/base/text/printable.h"
 #include "tools/cli/options.h"
@@ -59,7 +60,7 @@ asr::TranscriptFormat format_of(const TranscribeOptions& options) {
     if (lower_case(options.output).ends_with("." + name)) return format;
   }
   const bool names_are_known =
-      options.output.empty() && std::ranges::none_of(options.operands.files, asr::lists_recordings);
+      options.output.empty() && std::ranges::none_of(options.operands.files, data::is_manifest);
   return names_are_known ? asr::TranscriptFormat::bare_text : asr::TranscriptFormat::text;
 }
 
@@ -86,8 +87,7 @@ int run_transcribe(const TranscribeOptions& options, comm::Job& job) {
   asr::Transcriber transcriber = recogniser.transcriber();
   transcriber.skips = true;
   transcriber.hotwords = options.hotwords;
-  if (asr::is_subtitles(format) && recogniser.llm().prompt().timestamps() != nullptr)
-    transcriber.config.timestamps = true;
+  if (asr::is_subtitles(format)) recogniser.llm().long_form().ask_for_subtitles(transcriber.config);
 
   asr::TranscriptionInputs inputs(options.operands.files, options.prompt, recogniser);
   const std::vector<data::Utterance>& utterances = inputs.utterances();

@@ -3,7 +3,6 @@
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
 #include "engine/base/text/printable.h"
-#include "engine/base/text/unicode.h"
 #include "engine/checkpoint/ranking.h"
 #include "models/llm_asr/weights/saved_model.h"
 #include "workflows/setup/lineage.h"
@@ -38,25 +37,15 @@ Json all_scores_in_run(const fs::path& model) {
   return scores_of_final(JsonObject::read(summary));
 }
 
-/// So that no name becomes Markdown or HTML.
-std::string as_plain_text(const std::string& text) {
-  std::string safe;
-  for (const char letter : printable(text)) {
-    if (std::string_view("\\`*_[]<>|&#!~").find(letter) != std::string_view::npos) safe += '\\';
-    safe += letter;
-  }
-  return safe;
-}
-
 /// A hub's name with its commit. Of a folder or a remote, the card shows only the last name.
 std::string base_line(const std::string& key, const Json& base) {
   const Location location{base.at("location")};
   const std::optional<std::string> commit = base_commit(location);
   if (!commit)
     return fmt::format("- `{}`: the folder {}, whose weights have the checksum `{}`\n", key,
-                       as_plain_text(public_name(location)),
+                       markdown_text(public_name(location)),
                        base.at("checksum").get<std::string>());
-  return fmt::format("- `{}`: {} at commit `{}`\n", key, as_plain_text(base_name(location)),
+  return fmt::format("- `{}`: {} at commit `{}`\n", key, markdown_text(base_name(location)),
                      *commit);
 }
 
@@ -92,7 +81,7 @@ std::string training_section(const Json& history) {
   text += phase_text(history);
   for (const Json& change : history.value("changes", Json::array()))
     text += fmt::format("\nChanged after step {}: {}.\n", change.at("step").get<int64_t>(),
-                        as_plain_text(change.at("what")));
+                        markdown_text(change.at("what")));
   return text;
 }
 
@@ -103,7 +92,7 @@ std::string score_row(const std::string& set, std::string_view model, const Json
     const auto number = value.get<double>();
     return is_rate ? fmt::format("{:.2f}%", 100 * number) : fmt::format("{:.4f}", number);
   };
-  return fmt::format("| {} | {} | {} | {} | {} |\n", as_plain_text(set), model, cell("loss", false),
+  return fmt::format("| {} | {} | {} | {} | {} |\n", markdown_text(set), model, cell("loss", false),
                      cell("wer", true), cell("cer", true));
 }
 

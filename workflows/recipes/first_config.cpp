@@ -4,6 +4,7 @@
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
 #include "engine/nn/product.h"
+#include "models/llm_asr/families/registry.h"
 #include "workflows/plan/planner.h"
 #include "workflows/recipes/config_builder.h"
 #include "workflows/setup/run_data.h"
@@ -62,12 +63,10 @@ std::vector<std::string> choose_composition(ConfigBuilder& builder, const std::s
   builder.choose("model.encoder", encoder);
   std::vector<std::string> chosen{"model.encoder=" + encoder};
   if (builder.has("model.projector") || builder.user_set("model.encoder_window")) return chosen;
-  const hub::Repository files("MODEL", builder.config().architecture.encoder, /*shapes_only=*/true);
-  if (files.json("config.json").at("model_type") != "whisper") return chosen;
-  builder.choose(
-      "model.projector.kind", "voxtral",
-      "transformers and llama.cpp serve it; `stack` trains many times faster on short clips");
-  chosen.emplace_back("model.projector.kind=voxtral");
+  if (const auto projector = suggest_projector(builder.config().architecture.encoder)) {
+    builder.choose(projector->key, projector->value, projector->reason);
+    chosen.push_back(projector->key + "=" + projector->value);
+  }
   return chosen;
 }
 

@@ -195,12 +195,7 @@ std::vector<fs::path> files_of_model(const SpeechLlm& llm, const fs::path& saved
 }
 
 void prepare_decoding(const SpeechLlm& llm, DecodeConfig& config, comm::Job& job) {
-  if ((config.timestamps || config.earlier_text) && llm.prompt().timestamps() == nullptr)
-    throw InputError(
-        "decode.timestamps and decode.earlier_text need a model that writes timestamps, such as "
-        "Whisper; leave them out");
-  if (config.padding_seconds && !llm.family().unpadded_encoder)
-    throw InputError("decode.padding_seconds is for Whisper with its own decoder; leave it out");
+  llm.long_form().check(config);
   const bool needs_spellings = config.normalize.has(data::Cleanup::kWhisperEnglish);
   if (!needs_spellings && !config.spellings.text.empty())
     throw InputError("score.spellings needs whisper_english in score.normalize");
@@ -242,7 +237,7 @@ ResolvedModel resolve_model(BoundConfig given, const Hardware& hardware, comm::J
     settings.leave_open("data.workers");
   }
   prepare_decoding(*llm, config.decode, job);
-  config.window.check(*llm);
+  config.family_options.refuse_all_but(llm->family().name);
   if (config.augmentation.frequency_masks > 0 && !llm->encoder().hears_spectrum())
     throw InputError("this encoder takes the waveform, so leave out augment.frequency_masks");
   job.read_once([&] { set_starting_point(*llm, saved, config.start, config.lora); });

@@ -8,7 +8,7 @@
 #include "lora/config.h"
 #include "models/llm_asr/config.h"
 #include "models/llm_asr/decoding/config.h"
-#include "models/llm_asr/families/whisper/window_mix.h"
+#include "models/llm_asr/speech_llm.h"
 #include "workflows/setup/key_hints.h"
 
 namespace shardvox::asr {
@@ -39,7 +39,7 @@ struct RunConfig {
   lora::Config lora;
   data::DataConfig data;
   data::Augmentation augmentation;
-  WindowConfig window;
+  FamilyOptions family_options = FamilyOptions::of_training();
   DecodeConfig decode;
   /// No setting: how many of Parquet's row groups the memory plan lets a rank hold.
   int64_t row_groups_held = 0;
@@ -65,7 +65,7 @@ struct RunConfig {
     lora.describe(settings);
     data.describe(settings);
     augmentation.describe(settings);
-    window.describe(settings);
+    family_options.describe(settings);
     train.describe(settings);
     settings.explain("checkpoint.best_by",
                      "`loss`, `accuracy`, `wer`, `cer` or `mer` on the first validation set, or "

@@ -2,6 +2,7 @@
 
 #include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
+#include "engine/base/text/printable.h"
 
 namespace shardvox::asr {
 namespace {
@@ -11,10 +12,6 @@ constexpr double kErrorRateOfAListener = 0.5;
 constexpr int64_t kFewestToCompare = 4;
 constexpr int64_t kMostSwapped = 16;
 constexpr double kLossFromWrongAudio = 1.02;  // at least, over that with the right audio
-
-std::string markdown_text(const std::string& text) {
-  return text;
-}  // TEMPORARY
 
 int64_t most_alike(const std::vector<std::string>& texts) {
   std::map<std::string, int64_t> counts;

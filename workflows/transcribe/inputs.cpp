@@ -1,29 +1,20 @@
 #include "workflows/transcribe/inputs.h"
 
+#include "data/manifests/sources.h"
 #include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
-#include "engine/base/text/unicode.h"
+#include "engine/base/text/printable.h"
 #include "workflows/setup/data_sets.h"
 #include "workflows/setup/output_files.h"
 
 namespace shardvox::asr {
-
-/// Audio may have any other name, or none.
-bool lists_recordings(const std::string& given) {
-  constexpr auto kSuffixes = std::to_array<std::string_view>(
-      {".jsonl", ".json", ".csv", ".tsv", ".scp", ".list", ".lst", ".txt", ".tar", ".tgz", ".gz",
-       ".bz2", ".xz", ".zst", ".parquet", ".arrow"});
-  if (is_url(given)) return false;
-  return fs::is_directory(given) ||
-         std::ranges::count(kSuffixes, lower_case(fs::path(given).extension().string())) > 0;
-}
 
 TranscriptionInputs::TranscriptionInputs(const std::vector<std::string>& names,
                                          const std::string& prompt, Recogniser& recogniser)
     : config_(recogniser.data().index), job_(recogniser.runtime().job) {
   config_.manifest.audio_only = true;
   for (const std::string& given : names) {
-    if (job_.leader_decides([&] { return lists_recordings(given); })) {
+    if (job_.leader_decides([&] { return data::is_manifest(given); })) {
       add_listed(given);
     } else {
       add_file(given);

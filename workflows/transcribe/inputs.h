@@ -4,9 +4,6 @@
 
 namespace shardvox::asr {
 
-/// Whether a name that the user gave is that of a folder or a manifest, and not of a recording.
-bool lists_recordings(const std::string& given);
-
 /// The utterances to transcribe. A bad one is reported at once, and the others go on. All ranks
 /// must make the same calls, but for report().
 class TranscriptionInputs {

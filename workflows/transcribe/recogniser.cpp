@@ -133,8 +133,7 @@ void Recogniser::choose_placement() {
 bool Recogniser::should_merge_adapters() const {
   // A quantised weight would lose the adapter's small term, and one that is read from its file
   // would be merged again for each token.
-  if (llm_->architecture().quantize.value_or("none") != "none" ||
-      zero_.offload_parameters == zero::Offload::disk)
+  if (llm_->architecture().is_quantised() || zero_.offload_parameters == zero::Offload::disk)
     return false;
   return decode_.merge_adapters.value_or(zero_.precision == zero::Precision::fp32);
 }
