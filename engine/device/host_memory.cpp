@@ -59,8 +59,7 @@ void Arena::grow(std::size_t bytes) {
     void* mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED) continue;
     madvise(mapped, size, MADV_HUGEPAGE);
-    auto* start = static_cast<std::byte*>(mapped);
-    segments_.push_back({{start, size}, {{start, size}}});
+    segments_.push_back({{static_cast<std::byte*>(mapped), size}, FirstFit(size)});
     return;
   }
   std::size_t used = 0;
@@ -75,13 +74,9 @@ void* Arena::allocate(std::size_t bytes) {
   const std::scoped_lock lock(mutex_);
   for (std::size_t index = 0;; ++index) {
     if (index == segments_.size()) grow(bytes);
-    auto& gaps = segments_[index].gaps;
-    const auto gap =
-        std::ranges::find_if(gaps, [bytes](const auto& each) { return each.second >= bytes; });
-    if (gap == gaps.end()) continue;
-    const auto [start, size] = *gap;
-    gaps.erase(gap);
-    if (size > bytes) gaps.emplace(start + bytes, size - bytes);
+    const std::optional<std::size_t> offset = segments_[index].ranges.take(bytes);
+    if (!offset) continue;
+    std::byte* start = &segments_[index].memory[*offset];
     taken_.emplace(start, Taken{index, bytes});
     return start;
   }
@@ -91,16 +86,9 @@ bool Arena::release(void* block) {
   const std::scoped_lock lock(mutex_);
   const auto node = taken_.extract(block);
   if (!node) return false;
-  auto& gaps = segments_[node.mapped().segment].gaps;
-  const auto join_next = [&gaps](auto gap) {
-    const auto next = std::next(gap);
-    if (next == gaps.end() || gap->first + gap->second != next->first) return;
-    gap->second += next->second;
-    gaps.erase(next);
-  };
-  const auto gap = gaps.emplace(static_cast<std::byte*>(block), node.mapped().bytes).first;
-  join_next(gap);
-  if (gap != gaps.begin()) join_next(std::prev(gap));
+  Segment& segment = segments_[node.mapped().segment];
+  const std::ptrdiff_t offset = static_cast<std::byte*>(block) - segment.memory.data();
+  segment.ranges.give_back(offset, node.mapped().bytes);
   return true;
 }
 

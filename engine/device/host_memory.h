@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "engine/device/first_fit.h"
+
 namespace shardvox::device {
 
 /// Memory that is reused rather than returned, in huge pages where the system has them.
@@ -28,7 +30,7 @@ class Arena {
  private:
   struct Segment {
     std::span<std::byte> memory;
-    std::map<std::byte*, std::size_t> gaps;
+    FirstFit ranges;
   };
   struct Taken {
     std::size_t segment;

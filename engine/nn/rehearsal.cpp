@@ -76,11 +76,13 @@ class Rehearsal::Allocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(std::size_t bytes) override {
     const std::shared_ptr<Tally>& tally = current();
-    if (!tally) return {nullptr, at::kMeta};
-    auto loan = std::make_unique<Loan>(Loan{tally, static_cast<int64_t>(bytes)});
+    if (!tally || bytes == 0) return {nullptr, at::kMeta};
+    const std::size_t offset = tally->arena.take(bytes).value();
+    auto loan = std::make_unique<Loan>(Loan{tally, offset, static_cast<int64_t>(bytes)});
     tally->live += loan->bytes;
     tally->work.bytes += static_cast<double>(bytes);
-    tally->peak = std::max(tally->peak, tally->live);
+    const int64_t held = tally->for_gpu ? tally->live : static_cast<int64_t>(offset + bytes);
+    tally->peak = std::max(tally->peak, held);
     return {nullptr, loan.release(), &repay, at::kMeta};
   }
 
@@ -89,12 +91,14 @@ class Rehearsal::Allocator final : public c10::Allocator {
  private:
   struct Loan {
     std::shared_ptr<Tally> tally;  ///< a tensor may outlive its rehearsal
+    std::size_t offset;
     int64_t bytes;
   };
 
   static void repay(void* context) {
     const std::unique_ptr<Loan> loan(static_cast<Loan*>(context));
     loan->tally->live -= loan->bytes;
+    loan->tally->arena.give_back(loan->offset, loan->bytes);
   }
 };
 

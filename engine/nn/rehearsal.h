@@ -4,6 +4,8 @@
 #include <memory>
 #include <utility>
 
+#include "engine/device/first_fit.h"
+
 namespace shardvox::nn {
 
 struct Work {
@@ -22,7 +24,8 @@ class Rehearsal {
   Rehearsal(const Rehearsal&) = delete;
   Rehearsal& operator=(const Rehearsal&) = delete;
 
-  /// The most that the tensors made since its start have held at once.
+  /// The most that the tensors made since its start have held at once. On a CPU that includes
+  /// the holes that device::Arena would leave between them.
   int64_t peak_bytes() const { return tally_->peak; }
   /// What was done since the last call.
   Work take_work() { return std::exchange(tally_->work, {}); }
@@ -36,6 +39,7 @@ class Rehearsal {
     int64_t live = 0;
     int64_t peak = 0;
     Work work;
+    device::FirstFit arena{std::numeric_limits<std::size_t>::max()};
   };
   class Allocator;
   friend bool is_gpu(at::Device device);

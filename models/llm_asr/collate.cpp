@@ -1,4 +1,6 @@
 // The part of SpeechLlm that packs examples into a batch.
+#include <ranges>
+
 #include "engine/nn/transfer.h"
 #include "kernels/random.h"
 #include "models/llm_asr/speech_llm.h"
@@ -16,9 +18,18 @@ std::unique_ptr<SpeechBatch> SpeechLlm::collate(std::vector<Example>& examples, 
   return batch;
 }
 
+Shape SpeechLlm::packed_feature_shape(const std::vector<Example>& examples) const {
+  Shape shape = feature_shape(examples.front());
+  for (const Example& example : examples | std::views::drop(1))
+    shape.front() += feature_shape(example).front();
+  return shape;
+}
+
 AudioInput SpeechLlm::pack_audio(std::vector<Example>& examples, at::Device device,
                                  const data::Augmentation& augmentation) const {
   AudioInput audio;
+  // It is allocated before its parts, or they would leave a hole of its size below it.
+  audio.features = at::empty(packed_feature_shape(examples), device);
   nn::Tensors features;
   std::vector<int64_t> windows;
   std::vector<int64_t> block_rows;
@@ -46,7 +57,7 @@ AudioInput SpeechLlm::pack_audio(std::vector<Example>& examples, at::Device devi
     std::ranges::copy(encoded.windows, std::back_inserter(windows));
     if (const auto rows = projector().block_rows(samples)) block_rows.push_back(*rows);
   }
-  audio.features = at::cat(features);
+  at::cat_out(audio.features, features);
   audio.packing = {windows, device};
   audio.row_keys = row_keys(examples, audio.states, device);
   if (!block_rows.empty()) {

@@ -88,6 +88,7 @@ class SpeechLlm {
   }
   void load_base(const Base& base);
   const Base& text_base() const { return *family_.base_of("decoder"); }
+  Shape packed_feature_shape(const std::vector<Example>& examples) const;
   AudioInput pack_audio(std::vector<Example>& examples, at::Device device,
                         const data::Augmentation& augmentation) const;
   /// A dropout key for each row of each example, which no batch-mate affects. Undefined without

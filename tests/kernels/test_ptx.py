@@ -12,7 +12,7 @@ from tools.harness.runs import ROOT
 pytestmark = pytest.mark.skipif(shutil.which("nvcc") is None, reason="needs nvcc")
 # The sum of the blocks' parts moves next to nothing.
 NARROW = ("total_kernel",)
-ONLY_READS = ("squares_kernel", "15quantise_kernel", "dweight_kernel", "sum_rows_")
+ONLY_READS = ("15quantise_kernel", "dweight_kernel", "sum_rows_")
 ONLY_WRITES = ("dequantise_kernel",)
 
 

@@ -65,7 +65,7 @@ TEST_F(Joining, AnUtteranceThatCrossesTheEndIsMarkedAndStartsTheNextWindow) {
 
 TEST_F(Joining, AWindowHasOneLanguage) {
   std::vector<Spoken> all{speech("a", 1), speech("b", 1), speech("c", 1)};
-  all[1].utterance.language = "nl";
+  all[1].utterance.language.from_prefix = "nl";
   const std::vector<Example> windows = windows_of(all);
   ASSERT_EQ(windows.size(), 2);
   EXPECT_EQ(answer_of(windows[0]), "<|en|><|transcribe|><0>a<1><2>c<3><|endoftext|>");

@@ -81,7 +81,7 @@ std::string training_section(const Json& history) {
   text += phase_text(history);
   for (const Json& change : history.value("changes", Json::array()))
     text += fmt::format("\nChanged after step {}: {}.\n", change.at("step").get<int64_t>(),
-                        markdown_text(change.at("what")));
+                        markdown_text(change.at("what").get<std::string>()));
   return text;
 }
 

@@ -44,7 +44,6 @@ const HostKernel& find_kernel(std::string_view demangled) {
   static const std::map<std::string_view, HostKernel> kernels{
       KERNEL(adamw_kernel),
       KERNEL(pack_kernel),
-      KERNEL(squares_kernel),
       KERNEL(sum_chunks_kernel),
       KERNEL(total_kernel),
       NARROW_AND_WIDE(fill_bias_kernel),
