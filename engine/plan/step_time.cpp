@@ -90,8 +90,8 @@ class Clocks final : public StepCounter {
     return io_;
   }
 
-  /// A fetch of a block that is still held is charged too, which errs on the slow side.
-  void fetch(std::size_t block, bool /*is_held*/) override {
+  void fetch(std::size_t block, bool is_held) override {
+    if (is_held) return;
     const double own =
         bytes_of(partition_.parameter_format(block), partition_.parameter_range(block).count);
     const double loaded = move(own, partition_.parameter_offload(block));

@@ -13,7 +13,7 @@ std::string count_of(std::integral auto count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-/// Where a suffix will not do: count_of(count, "utterance has", "utterances have").
+/// Where a suffix will not do: count_of(count, "file has", "files have").
 std::string count_of(std::integral auto count, std::string_view one, std::string_view several) {
   return fmt::format("{} {}", count, count == 1 ? one : several);
 }
