@@ -29,7 +29,7 @@ std::string layer_of(const std::string& name) {
 }
 
 /// A file's tensors under one way of naming them.
-struct ParseReport {
+struct NamedTensors {
   Weights weights;
   Modules modules;
   std::set<std::string> modules_to_save;  ///< their tensors
@@ -46,9 +46,9 @@ bool is_wrappers_copy(const std::string& name, const Weights& stored) {
          });
 }
 
-ParseReport read_as(const Rename& rename, const PeftConfig& config, const Weights& stored,
+NamedTensors read_as(const Rename& rename, const PeftConfig& config, const Weights& stored,
                     const Targets& targets) {
-  ParseReport reading;
+  NamedTensors reading;
   for (const auto& [full_name, weight] : stored) {
     if (is_wrappers_copy(full_name, stored)) continue;
     std::string plain = full_name.substr(full_name.starts_with(kWrapper) ? kWrapper.size() : 0);
@@ -84,7 +84,7 @@ std::optional<std::string> infer_module(const std::string& layer, const Modules&
   return module;
 }
 
-PeftAdapter interpret(const std::string& file, const ParseReport& reading, const PeftConfig& config,
+PeftAdapter interpret(const std::string& file, const NamedTensors& reading, const PeftConfig& config,
                       const Targets& targets, const Rename& rename) {
   if (reading.modules.empty())
     throw InputError("{} holds no LoRA tensors; export the adapter again", file);
@@ -155,7 +155,7 @@ PeftAdapter read_peft(const fs::path& path, const Weights& stored, const Targets
 
   std::vector<std::string> fewest_strays;
   for (const Rename& rename : namings) {
-    const ParseReport reading = read_as(rename, config, stored, targets);
+    const NamedTensors reading = read_as(rename, config, stored, targets);
     if (reading.strays.empty()) return interpret(file, reading, config, targets, rename);
     if (fewest_strays.empty() || reading.strays.size() < fewest_strays.size())
       fewest_strays = reading.strays;

@@ -18,8 +18,8 @@ void SkipList::add(const std::string& name, int64_t total, const Problem& proble
   int64_t& wrong_audio = wrong_audio_[name];
   if (problem.is_wrong_audio) wrong_audio += 1;
   const auto exceeds = [total](int64_t count, double share) {
-    constexpr double kRounding = 1e-9;
-    return static_cast<double>(count) > share * static_cast<double>(total) + kRounding;
+    constexpr double kSlack = 1e-9;
+    return static_cast<double>(count) > share * static_cast<double>(total) + kSlack;
   };
   const int64_t count = std::ssize(skipped);
   const bool is_too_much_wrong_audio =

@@ -27,7 +27,7 @@ class Joining : public testing::Test {
   static Spoken speech(const std::string& text, int64_t seconds, const std::string& hotwords = "") {
     return {{.text = text,
              .hotwords = hotwords,
-             .language = "en",
+             .language = {.from_prefix = "en"},
              .samples = seconds * data::kSampleRate},
             data::kSampleRate};
   }
