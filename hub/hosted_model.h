@@ -19,6 +19,9 @@ class HostedModel {
   /// if a cached model lacks it and the hub cannot be asked.
   virtual bool fetch(const std::string& file) const = 0;
 
+  /// Whether fetch() gave false only because the hub could not be asked.
+  virtual bool is_unanswered(const std::string& /*file*/) const { return false; }
+
   /// The names and shapes in a safetensors file that is not cached, without downloading the rest.
   /// Every value reads as 0. Empty when fetch() would return false.
   virtual Weights fetch_header(const std::string& file) const = 0;

@@ -33,8 +33,14 @@ bool is_on(const std::string& text) {
   return value == "1" || value == "true" || value == "yes" || value == "on";
 }
 
+/// The hub answers an expired token with 401, even for a public model.
+bool& token_is_rejected() {
+  static bool rejected = false;
+  return rejected;
+}
+
 std::string token() {
-  if (is_on(variable("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) return "";
+  if (token_is_rejected() || is_on(variable("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) return "";
   const std::string stored = first_word(variable("HF_TOKEN_PATH", hub_home() / "token"));
   return std::string(trim(variable("HF_TOKEN", variable("HUGGING_FACE_HUB_TOKEN", stored))));
 }
@@ -127,6 +133,16 @@ HttpResponse HubModel::head(const std::string& revision, const std::string& file
     response = send(request);
     if (response.status == kNoAnswer) unanswered += 1;
   } while (!cache_answers && unanswered < most_unanswered && retries.wait_after(response));
+  if (response.status == kUnauthorized && !token().empty()) {
+    HttpRequest anonymous = request;
+    anonymous.credentials = {};
+    if (HttpResponse second = send(anonymous); second.status == kOk || second.status == kNotFound) {
+      log::warn("the hub rejects your token, which may have expired, so {} is read without it",
+                id_);
+      token_is_rejected() = true;
+      return second;
+    }
+  }
   const bool ran_out_of_retries = !cache_answers && response.is_transient();
   if (has_fallback && (unanswered > 0 || ran_out_of_retries)) hub_outage() = response.error;
   return response;
@@ -146,7 +162,8 @@ void HubModel::resolve(const std::string& revision) {
     return;
   }
   if (!is_commit(cached)) refuse(response);
-  if (!offline())
+  static std::set<std::string> warned_of;  // a model is opened more than once
+  if (!offline() && warned_of.insert(id_).second)
     log::warn("cannot reach {} on the hub ({}), so the cached copy is used", id_, response.error);
   commit_ = cached;
 }
@@ -154,12 +171,19 @@ void HubModel::resolve(const std::string& revision) {
 std::optional<RemoteFile> HubModel::look_up(const std::string& file) const {
   require_plain_file_name(id_, file);
   const fs::path absent = cache_ / ".no_exist" / commit_ / file;
-  if (fs::exists(absent) || offline()) return std::nullopt;
+  if (fs::exists(absent)) return std::nullopt;
+  if (offline()) {
+    unanswered_.insert(file);
+    return std::nullopt;
+  }
 
   const HttpResponse response =
       shared_answer(url(commit_, file), [&] { return head(commit_, file, was_cached_); });
   if (was_cached_ && response.is_transient()) {
-    log::warn("the hub does not answer, so {} is used without {}, which is not cached", id_, file);
+    if (unanswered_.empty())
+      log::warn("the hub does not answer, so {} is used without {}, which is not cached", id_,
+                file);
+    unanswered_.insert(file);
     return std::nullopt;
   }
   if (response.status == kNotFound) {
@@ -212,6 +236,12 @@ Weights HubModel::fetch_header(const std::string& file) const {
 }
 
 void HubModel::refuse(const HttpResponse& response) const {
+  if (response.status == kUnauthorized && !token().empty())
+    throw InputError(
+        "the hub rejects your token for {} (HTTP 401), and does not offer it without one. The "
+        "token "
+        "may have expired: log in again, or set HF_TOKEN",
+        id_);
   if (response.status == kUnauthorized || response.status == kForbidden ||
       response.status == kNotFound) {
     throw InputError(

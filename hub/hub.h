@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 
 #include "hub/download.h"
 #include "hub/hosted_model.h"
@@ -20,6 +21,7 @@ class HubModel final : public HostedModel {
   std::string pinned_name() const override { return id_ + "@" + commit_; }
   fs::path snapshot() const override { return cache_ / "snapshots" / commit_; }
   bool fetch(const std::string& file) const override;
+  bool is_unanswered(const std::string& file) const override { return unanswered_.contains(file); }
   Weights fetch_header(const std::string& file) const override;
 
  private:
@@ -34,6 +36,7 @@ class HubModel final : public HostedModel {
   fs::path cache_;
   std::string commit_;
   bool was_cached_ = false;  ///< this commit's weights were there before
+  mutable std::set<std::string> unanswered_;
 };
 
 }  // namespace shardvox::hub

@@ -11,6 +11,7 @@
 #include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "formats/pytorch/torch_file.h"
+#include "hub/other_runtimes.h"
 
 namespace shardvox::hub {
 namespace {
@@ -72,6 +73,7 @@ Repository::Repository(const std::string& key, const Location& location, bool sh
   if (location.text.empty()) throw InputError("{} is not set; give a folder or a hub name", key);
   if (!is_on_hub(location)) {
     folder_ = local_copy(key, location);
+    refuse_converted_model(key, folder_);
     if (fs::is_regular_file(folder_))
       throw InputError(
           "{}: {} is a file, and a model is a folder with a config.json. OpenAI's .pt files of "
@@ -100,9 +102,7 @@ std::optional<fs::path> Repository::find(const std::string& file) const {
 JsonObject Repository::json(const std::string& file) const {
   if (const auto path = find(file)) return JsonObject::read(*path);
   if (file == "config.json" && find(kAdapterConfig))
-    throw InputError(
-        "{}: {} is a PEFT adapter; give its base here, and its folder as lora.init_from", key_,
-        pinned_.text);
+    throw InputError("{}: {} is a PEFT adapter; give its base here", key_, pinned_.text);
   throw InputError("{}: {} has no {}; give a model as transformers' save_pretrained() writes it",
                    key_, pinned_.text, file);
 }
@@ -115,10 +115,6 @@ Weights Repository::read(const std::string& file) const {
 }
 
 Weights Repository::weights() const {
-  // transformers would apply it without being asked.
-  if (fs::exists(folder_ / kAdapterConfig))
-    log::warn("{}: {} also holds a PEFT adapter, which only lora.init_from applies", key_,
-              pinned_.text);
   Weights found = weights("model.safetensors");
   return found.empty() ? weights("pytorch_model.bin") : found;
 }

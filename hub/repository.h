@@ -18,6 +18,8 @@ class Repository {
   const Location& pinned() const { return pinned_; }
 
   std::optional<fs::path> find(const std::string& file) const;
+  /// Whether find() gave none only because a hub could not be asked.
+  bool is_unanswered(const std::string& file) const { return hub_ && hub_->is_unanswered(file); }
   JsonObject json(const std::string& file) const;
   /// The tensors of `file`, or of the shards that its index lists. Empty if there is neither.
   Weights weights(const std::string& file) const;

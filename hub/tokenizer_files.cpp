@@ -19,10 +19,13 @@ Json stages_of(const JsonObject& config) {
     config.refuse("tokenizer_class", "save the tokenizer as tokenizer.json with transformers");
   const Json bytes{{"type", "ByteLevel"},
                    {"add_prefix_space", config.get("add_prefix_space", false)},
+                   {"trim_offsets", true},
                    {"use_regex", is_whispers}};
   if (is_whispers) return {{"pre_tokenizer", bytes}, {"decoder", bytes}};
-  const Json words{
-      {"type", "Split"}, {"pattern", {{"Regex", kQwenWords}}}, {"behavior", "Isolated"}};
+  const Json words{{"type", "Split"},
+                   {"pattern", {{"Regex", kQwenWords}}},
+                   {"behavior", "Isolated"},
+                   {"invert", false}};
   return {{"normalizer", {{"type", "NFC"}}},
           {"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", {words, bytes}}}},
           {"decoder", bytes}};
@@ -42,8 +45,10 @@ Json read_added_tokens(const Repository& files, const std::string& folder,
   Json added = Json::array();
   if (!config.has("added_tokens_decoder")) {  // before transformers 4.34
     const JsonObject ids = files.json(folder + "added_tokens.json");
-    for (const auto& item : ids.json().items())
-      added.push_back({{"content", item.key()}, {"id", item.value()}, {"special", true}});
+    for (const auto& item : ids.json().items()) {
+      const bool is_word = !item.key().starts_with('<') && !item.key().starts_with('[');
+      added.push_back({{"content", item.key()}, {"id", item.value()}, {"special", !is_word}});
+    }
     return added;
   }
   const JsonObject tokens = config.object("added_tokens_decoder");
@@ -73,7 +78,35 @@ JsonObject with_all_added_tokens(const Repository& files, const std::string& fol
   return {std::move(whole), tokenizer.where()};
 }
 
+bool has_tokenizer(const Repository& files, const std::string& folder) {
+  return std::ranges::any_of(
+      std::array{"tokenizer.json", "merges.txt", "tekken.json", "tokenizer.model"},
+      [&](const char* name) { return files.find(folder + name).has_value(); });
+}
+
 }  // namespace
+
+Repository find_tokenizer_files(const Repository& files, const std::string& folder) {
+  if (!folder.empty() || has_tokenizer(files, folder)) return files;
+  const fs::path own = files.pinned().text;
+  const bool is_checkpoint =
+      files.pinned().is_folder() &&
+      (files.find("trainer_state.json") || own.filename().string().starts_with("checkpoint-"));
+  std::vector<Location> others;
+  if (is_checkpoint) others.push_back({own.parent_path()});
+  Location base;
+  read_setting(
+      {files.json("config.json").get<std::string>("_name_or_path", ""), "_name_or_path", {}}, base);
+  if (is_on_hub(base) || (base.is_folder() && fs::is_directory(base.text))) others.push_back(base);
+  for (const Location& other : others) {
+    Repository lender("the tokenizer's model", other, /*shapes_only=*/true);
+    if (has_tokenizer(lender, folder)) return lender;
+  }
+  throw InputError(
+      "{} has no tokenizer.json. Copy the tokenizer's files there from the model that it was tuned "
+      "from: AutoTokenizer.from_pretrained(BASE).save_pretrained(FOLDER)",
+      files.pinned().text);
+}
 
 JsonObject read_tokenizer(const Repository& files, const std::string& folder) {
   if (files.find(folder + "tokenizer.json")) return with_all_added_tokens(files, folder);
@@ -89,6 +122,14 @@ JsonObject read_tokenizer(const Repository& files, const std::string& folder) {
   const JsonObject config = files.json(folder + "tokenizer_config.json");
   Json tokenizer = stages_of(config);
   tokenizer["added_tokens"] = read_added_tokens(files, folder, config);
+  // An export may write this file, and Hugging Face's library wants every field, in order of ids.
+  Json& added = tokenizer["added_tokens"];
+  for (Json& token : added) {
+    for (const char* field : {"single_word", "lstrip", "rstrip", "normalized", "special"})
+      token.emplace(field, false);
+  }
+  std::stable_sort(added.begin(), added.end(),
+                   [](const Json& a, const Json& b) { return a.at("id") < b.at("id"); });
   tokenizer["model"] = {{"type", "BPE"},
                         {"vocab", files.json(folder + "vocab.json").json()},
                         {"merges", read_merges(*merges_file)}};

@@ -33,7 +33,9 @@ bool is_off(const Json& value) {
 }
 
 void refuse_what_is_lacking(const JsonObject& file) {
-  file.expect("peft_type", "LORA");
+  if (file.get<std::string>("peft_type", "LORA") != "LORA")
+    file.refuse("peft_type",
+                "merge the adapter with PEFT's merge_and_unload(), and give the result");
   for (const auto& field : file.json().items()) {
     const bool is_known = std::ranges::count(kHonoured, field.key()) > 0 ||
                           std::ranges::count(kNoEffect, field.key()) > 0;

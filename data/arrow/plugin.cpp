@@ -114,16 +114,42 @@ Json to_json(const arrow::Array& array, int64_t index) {
   return Json::accept(text) ? Json::parse(text) : Json();  // NaN stands for a missing number
 }
 
+/// The names of each column's classes. The `datasets` library stores a ClassLabel as its number.
+std::map<std::string, Json> class_names_in(const arrow::Schema& schema) {
+  if (!schema.metadata()) return {};
+  const std::string text = schema.metadata()->Get("huggingface").ValueOr("");
+  const Json metadata = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  const auto features = "/info/features"_json_pointer;
+  if (!metadata.contains(features)) return {};
+  std::map<std::string, Json> names;
+  for (const auto& column : metadata.at(features).items()) {
+    const Json& feature = column.value();
+    if (feature.contains("names") && feature.at("names").is_array())
+      names[column.key()] = feature.at("names");
+  }
+  return names;
+}
+
 class Batch final : public RowGroup {
  public:
   explicit Batch(const std::shared_ptr<arrow::RecordBatch>& batch)
-      : columns_(value_of(batch->ToStructArray())) {
+      : columns_(value_of(batch->ToStructArray())), class_names_(class_names_in(*batch->schema())) {
     require_ok(batch->ValidateFull());
   }
 
   int64_t rows() const override { return columns_->length(); }
   int64_t bytes() const override { return arrow::util::TotalBufferSize(*columns_); }
-  Json row(int64_t index) const override { return to_json(*columns_, index); }
+
+  Json row(int64_t index) const override {
+    Json values = to_json(*columns_, index);
+    for (const auto& [column, names] : class_names_) {
+      const auto value = values.find(column);
+      if (value == values.end() || !value->is_number_integer()) continue;
+      const bool has_class = value->is_number_unsigned() && *value < names.size();  // -1 is none
+      *value = has_class ? names.at(value->get<std::size_t>()) : Json();
+    }
+    return values;
+  }
 
   std::string_view cell(int64_t index, const std::string& column) const override {
     std::shared_ptr<arrow::Array> array = columns_;
@@ -143,6 +169,7 @@ class Batch final : public RowGroup {
 
  private:
   std::shared_ptr<arrow::StructArray> columns_;
+  std::map<std::string, Json> class_names_;
 };
 
 std::unique_ptr<parquet::arrow::FileReader> open_parquet(const std::string& path) {

@@ -7,9 +7,12 @@
 #include <numeric>
 
 #include "data/arrow/plugin.h"
-#include "data/audio/converters.h"
+#include "data/audio/commands.h"
+#include "data/audio/ffmpeg.h"
+#include "data/audio/joined_files.h"
 #include "data/audio/mp3.h"
 #include "engine/base/error.h"
+#include "engine/base/log.h"
 
 namespace shardvox::data {
 namespace {
@@ -50,22 +53,17 @@ class Resampler {
 
 class Sound {
  public:
-  Sound(const AudioReader& reader, const AudioSource& source) : source_(source) {
+  Sound(const AudioReader& reader, const AudioSource& source) : reader_(reader), source_(source) {
     if (source.command) copy_ = run_command(reader, source.path);
-    const fs::path path = source.command ? copy_ : fs::path(source.path);
+    path_ = source.command ? copy_ : fs::path(source.path);
     if (source.in_row_group()) {
-      row_group_ = reader.row_groups->get(path, source.row_group, source.column);
+      row_group_ = reader.row_groups->get(path_, source.row_group, source.column);
       bytes_.emplace(row_group_->cell(source.row, source.column));
     } else {
-      bytes_.emplace(path, source.offset, source.bytes);
+      bytes_.emplace(path_, source.offset, source.bytes);
     }
-    const bool opened = open();
-    const bool length_is_a_guess = opened &&
-                                   (info_.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG &&
-                                   (info_.format & SF_FORMAT_SUBMASK) == SF_FORMAT_MPEG_LAYER_III &&
-                                   mp3_length_is_unknown(*bytes_);
-    if (!opened || length_is_a_guess)
-      open_converted(reader, path, length_is_a_guess ? &kVaryingMp3 : find_container(*bytes_));
+    if (is_joined_wav(*bytes_)) refuse("it is several WAV files in one; join them with sox");
+    if (!open() || would_miss_audio()) open_converted();
     if (info_.frames <= 0) refuse_content("it holds no audio");
     if (info_.frames == SF_COUNT_MAX)
       refuse("its header gives no length. Convert it to WAV or FLAC again");
@@ -105,9 +103,17 @@ class Sound {
     bytes_->rethrow();
     // An MP3 file's length is an estimate, which may be a few frames of the codec too long.
     const bool estimated = (info_.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG;
-    if (count < frames_ - (estimated ? info_.samplerate / 10 : 0))
-      refuse_content(
-          fmt::format("it is truncated or damaged after {} of {} samples", count, frames_));
+    if (count < frames_ - (estimated ? info_.samplerate / 10 : 0)) {
+      if (!reader_.salvages || is_converted_)
+        refuse_content(
+            fmt::format("it is truncated or damaged after {} of {} samples", count, frames_));
+      open_converted();  // ffmpeg goes on past damage
+      is_salvaged_ = true;
+      return read();
+    }
+    if (is_salvaged_)
+      log::warn("{} is cut short or damaged, so only the {:.2f} s that can be read are used",
+                source_.path, seconds());
     resampler.add({}, samples);
     samples.resize(length);
     return samples;
@@ -117,26 +123,42 @@ class Sound {
   double played_rate() const { return info_.samplerate * source_.speed; }
   double seconds() const { return static_cast<double>(info_.frames) / info_.samplerate; }
 
-  /// A null `container` is one that is not known.
-  void open_converted(const AudioReader& reader, const fs::path& path, const Container* container) {
+  /// Whether libsndfile, which has opened the file, would not read it to its end.
+  bool would_miss_audio() {
+    const int container = info_.format & SF_FORMAT_TYPEMASK;
+    const bool is_mp3 = (info_.format & SF_FORMAT_SUBMASK) == SF_FORMAT_MPEG_LAYER_III;
+    if (is_mp3 && container != SF_FORMAT_MPEG) return true;
+    if (is_mp3) return outlasts_xing_header(*bytes_) || mp3_length_is_unknown(*bytes_);
+    // All pages are visited, which is too slow for each segment of a long recording.
+    const bool reaches_the_end = source_.end < 0 || source_.end >= seconds() - kRoundingSeconds;
+    return container == SF_FORMAT_OGG && reaches_the_end && is_chained_ogg(*bytes_);
+  }
+
+  void open_converted() {
     constexpr int64_t kPointerBytes = 32;
-    refuse_lfs_pointer(path, bytes_->text(0, kPointerBytes));
-    if (container != nullptr) {
-      copy_ = convert_with_ffmpeg(reader, path, source_, *container, *bytes_);
-      handle_.reset();  // it reads through `bytes_`
-      bytes_.emplace(copy_, 0, -1);
-      if (open()) return;
-    }
-    refuse_content("its format is unknown, or its header is damaged. Convert it to WAV or FLAC");
+    refuse_lfs_pointer(path_, bytes_->text(0, kPointerBytes));
+    const ConvertedAudio converted = convert_with_ffmpeg(reader_, path_, source_, *bytes_);
+    copy_ = converted.flac;
+    is_converted_ = true;
+    is_salvaged_ = converted.is_salvaged;
+    handle_.reset();  // it reads through `bytes_`
+    bytes_.emplace(copy_, 0, -1);
+    if (!open()) refuse_content("its header is damaged");
   }
 
   bool open() {
-    if (bytes_->mend_header())
-      refuse_content("it is truncated: it is shorter than its header says");
-
+    // Some recorders count a last buffer that they never write.
+    constexpr double kMostUnwrittenSeconds = 0.1;
+    constexpr double kMostUnwrittenShare = 0.1;
+    const double lacking = bytes_->mend_header();
     info_ = {};
     handle_.reset(bytes_->open(info_));
     bytes_->rethrow();
+    const bool is_nearly_whole = handle_ && lacking <= kMostUnwrittenShare &&
+                                 seconds() * lacking / (1 - lacking) <= kMostUnwrittenSeconds;
+    is_salvaged_ = is_salvaged_ || (lacking > 0 && !is_nearly_whole);
+    if (is_salvaged_ && !reader_.salvages)
+      refuse_content("it is truncated: it is shorter than its header says");
     return handle_ != nullptr;
   }
 
@@ -209,8 +231,12 @@ class Sound {
         copy_.string(), source_.path, reason);
   }
 
+  const AudioReader& reader_;
   const AudioSource& source_;
+  fs::path path_;  ///< of the original's bytes
   fs::path copy_;  ///< what a command or ffmpeg made of it, if that is what is read
+  bool is_converted_ = false;
+  bool is_salvaged_ = false;
   std::shared_ptr<const RowGroup> row_group_;
   std::optional<ByteRange> bytes_;
   SF_INFO info_{};

@@ -43,6 +43,9 @@ struct AudioReader {
   fs::path cache;           ///< for what ffmpeg and commands make
   fs::path command_folder;  ///< where commands run
   std::shared_ptr<RowGroupCache> row_groups = std::make_shared<RowGroupCache>();
+  /// Whether audio that is cut short or damaged gives what is there, with a warning. That suits
+  /// only audio with no transcript to fit.
+  bool salvages = false;
 
   fs::path command_cache() const { return cache / "commands"; }
 
@@ -50,8 +53,7 @@ struct AudioReader {
   AudioFacts measure(const AudioSource& source) const;
   /// The file's own rate, whatever its length and the segment.
   int64_t sample_rate(const AudioSource& source) const;
-  /// The samples, in mono at kSampleRate. It refuses audio that is shorter than its header says, or
-  /// not finite.
+  /// The samples, in mono at kSampleRate. It refuses audio that is not finite.
   std::vector<float> read(const AudioSource& source) const;
   /// About `count` of read()'s samples from `first` on, which must all be there.
   std::vector<float> read_piece(AudioSource source, int64_t first, int64_t count) const;

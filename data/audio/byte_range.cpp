@@ -69,29 +69,33 @@ std::string ByteRange::text(int64_t at, int64_t count) {
   return bytes;
 }
 
-bool ByteRange::mend_header() {
+double ByteRange::mend_header() {
+  const auto lacking = [](double stated, int64_t present) {
+    return stated > 0 ? std::max(0.0, 1 - static_cast<double>(present) / stated) : 0;
+  };
   const std::string head = text(0, kHeaderWindow);
   if (head.starts_with("NIST_1A") && head.find("shorten") == std::string::npos) {
     const double stated_bytes = sphere_field(head, "sample_count") *
                                 sphere_field(head, "channel_count") *
                                 sphere_field(head, "sample_n_bytes");
-    return stated_bytes > static_cast<double>(size_ - kSphereHeaderBytes);
+    return lacking(stated_bytes, size_ - kSphereHeaderBytes);
   }
-  if (!head.starts_with("RIFF")) return false;
+  if (!head.starts_with("RIFF")) return 0;
 
   int64_t at = kRiffHeaderBytes;
   for (int chunks = 0; chunks < kMostChunks && at + kChunkHeaderBytes <= size_; ++chunks) {
     const std::string name = text(at, kFieldBytes);
     const int64_t length = little_endian(text(at + kFieldBytes, kFieldBytes));
     if (name == "data") {
-      const bool overruns = length > size_ - at - kChunkHeaderBytes;
+      const int64_t present = size_ - at - kChunkHeaderBytes;
+      const bool overruns = length > present;
       const bool was_piped = length == 0 || (overruns && length >= kUnknownLength);
       if (was_piped) length_field_ = at + kFieldBytes;
-      return overruns && !was_piped;
+      return was_piped ? 0 : lacking(static_cast<double>(length), present);
     }
     at += kChunkHeaderBytes + length + length % 2;  // chunks start at even offsets
   }
-  return false;
+  return 0;
 }
 
 int64_t ByteRange::read_next(void* to, int64_t count) {

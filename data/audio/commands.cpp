@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "engine/base/error.h"
 #include "engine/base/files/cache.h"
+#include "engine/base/process.h"
 #include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
@@ -36,6 +38,21 @@ double speed_in_command(const std::string& command) {
 std::string cut_in_command(const std::string& command) {
   static const Regex cut(R"(\s(trim|-ss|-to|-t)(\s+=?[\d.:]+s?)+(?=[\s|]|$))");
   return fmt::format("{}", fmt::join(cut.find_all(command), ""));
+}
+
+fs::path run_command(const AudioReader& reader, const std::string& command) {
+  return make_once(reader.command_cache(),
+                   reader.command_folder.string() + "\n" + command +
+                       stamps_in_command(command, reader.command_folder),
+                   [&](const fs::path& to) {
+                     const File output(to, File::Mode::create);
+                     const ProcessResult result =
+                         run_process({"bash", "-o", "pipefail", "-c", "--", command},
+                                     {&output, reader.command_folder});
+                     if (!result.ok())
+                       throw InputError("the command `{}` ended with status {}: {}", command,
+                                        result.status, result.complaint);
+                   });
 }
 
 }  // namespace shardvox::data

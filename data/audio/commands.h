@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "data/audio/audio_file.h"
 #include "engine/base/files/file.h"
 
 namespace shardvox::data {
@@ -17,5 +18,8 @@ std::string stamps_in_command(const std::string& command, const fs::path& folder
 double speed_in_command(const std::string& command);
 /// The words with which sox or ffmpeg is told to cut the recording; empty for none.
 std::string cut_in_command(const std::string& command);
+
+/// The file with what a shell command prints. It is made once, and kept in the cache.
+fs::path run_command(const AudioReader& reader, const std::string& command);
 
 }  // namespace shardvox::data

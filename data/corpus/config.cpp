@@ -7,19 +7,22 @@ namespace shardvox::data {
 void read_setting(const Given& given, NamedManifests& field) {
   field.sets.clear();
   const auto add = [&](std::string name, const Json& value) {
-    fs::path path;
-    shardvox::read_setting(given.with(value), path);
+    WeightedManifest manifest;
+    shardvox::read_setting(given.with(value), manifest);
+    if (manifest.weight != 1) given.refuse("manifests with no weight");
+    const fs::path& path = manifest.path;
     if (path.empty()) return;
     const auto taken = [&] {
-      return std::ranges::count(field.sets, name, &std::pair<std::string, fs::path>::first) > 0;
+      return std::ranges::count(field.sets, name,
+                                &std::pair<std::string, WeightedManifest>::first) > 0;
     };
     if (name.empty()) name = path.stem();
     if (taken()) name = path.parent_path().filename().string() + "_" + name;
     if (taken()) given.refuse("manifests with different names, or a table that names them");
-    field.sets.emplace_back(name, path);
+    field.sets.emplace_back(name, manifest);
   };
   for (const Json& item : given.value.is_array() ? given.value : Json::array({given.value})) {
-    if (!item.is_object()) {
+    if (!item.is_object() || (item.contains("path") && item.contains("language"))) {
       add("", item);
       continue;
     }
@@ -29,7 +32,12 @@ void read_setting(const Given& given, NamedManifests& field) {
 
 Json write_setting(const NamedManifests& field) {
   Json list = Json::array();  // a table would lose their order
-  for (const auto& [name, path] : field.sets) list.push_back(Json::object({{name, path.string()}}));
+  for (const auto& [name, manifest] : field.sets) {
+    Json entry = manifest.path.string();
+    if (manifest.language)
+      entry = {{"path", manifest.path.string()}, {"language", *manifest.language}};
+    list.push_back(Json::object({{name, entry}}));
+  }
   return list;
 }
 
@@ -37,6 +45,7 @@ void WeightedManifest::describe(Settings& settings) {
   settings.add("path", path, "The manifest.");
   settings.add("weight", weight, "How often an epoch uses each of its utterances.")
       .between(1e-9, 1000);
+  settings.add("language", language, "The language of its utterances that state none.");
 }
 
 void ReadConfig::describe(Settings& settings) {
@@ -52,10 +61,12 @@ void ReadConfig::describe(Settings& settings) {
 void DataConfig::describe(Settings& settings) {
   settings.add("data.train", train,
                "A manifest, or a list of them. `{ path = \"a.jsonl\", weight = 2 }` uses one twice "
-               "an epoch, and a weight of 0.5 another half each time.");
+               "an epoch, and a weight of 0.5 another half each time. A `language` beside `path` "
+               "is that of the utterances which state none.");
   settings
       .add("data.valid", valid,
-           "Validation sets: a manifest, a list, or a table of names and manifests.")
+           "Validation sets: a manifest, a list, or a table of names and manifests. A manifest may "
+           "be `{ path = \"a.jsonl\", language = \"nl\" }`.")
       .form = Settings::Form::paths;
   settings
       .add("data.valid_fraction", valid_fraction,

@@ -4,20 +4,21 @@
 
 namespace shardvox::data {
 
+struct WeightedManifest {
+  fs::path path;
+  double weight = 1;
+  std::optional<std::string> language;
+
+  void describe(Settings& settings);
+};
+
 /// Validation manifests, each with a name: the key of a table, or else the file's.
 struct NamedManifests {
-  std::vector<std::pair<std::string, fs::path>> sets;
+  std::vector<std::pair<std::string, WeightedManifest>> sets;
 };
 
 void read_setting(const Given& given, NamedManifests& field);
 Json write_setting(const NamedManifests& field);
-
-struct WeightedManifest {
-  fs::path path;
-  double weight = 1;
-
-  void describe(Settings& settings);
-};
 
 /// What every command that reads utterances takes.
 struct ReadConfig {

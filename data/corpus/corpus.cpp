@@ -21,17 +21,29 @@ bool may_not_fit(const IndexEntry& entry, const Limits& limits) {
   return text_is_too_long_to_count || !limits.surely_fits(entry.samples, entry.text_bytes);
 }
 
+IndexTotals with_language(IndexTotals totals, const std::string& of_entry) {
+  if (of_entry.empty()) return totals;
+  totals.audio_checksum += hash(of_entry);
+  for (Language language : std::exchange(totals.languages, {})) {
+    language.from_entry = of_entry;
+    totals.languages.insert(language);
+  }
+  return totals;
+}
+
 }  // namespace
 
 Corpus::Corpus(const std::vector<WeightedManifest>& manifests, const IndexConfig& config,
                const Limits& limits) {
-  for (const auto& [path, weight] : manifests) {
+  for (const WeightedManifest& entry : manifests) {
+    IndexConfig own = config;
+    if (entry.language) own.manifest.cleanup.language = *entry.language;
     fs::path plain;  // absolute, since its parent is a base for audio
-    shardvox::read_setting({path.string(), "MANIFEST", {}}, plain);
+    shardvox::read_setting({entry.path.string(), "MANIFEST", {}}, plain);
     ParseReport report;
     const int64_t first = totals_.utterances;
     for (const fs::path& manifest : expand_manifest(plain, config.manifest)) {
-      add(Index::open(manifest, config), weight, limits);
+      add(Index::open(manifest, own), entry, limits);
       report.add(indexes_.back()->totals().parse_report);
       heartbeat();
     }
@@ -59,13 +71,19 @@ void Corpus::add_warnings(const ParseReport& report, const std::string& manifest
   }
 }
 
-void Corpus::add(const std::shared_ptr<const Index>& index, double weight, const Limits& limits) {
+void Corpus::add(const std::shared_ptr<const Index>& index, const WeightedManifest& manifest,
+                 const Limits& limits) {
   const auto first = static_cast<std::uint32_t>(totals_.utterances);
-  totals_.add(index->totals());
+  const IndexTotals own = with_language(index->totals(), manifest.language.value_or(""));
+  const bool takes_all_languages =
+      !limits.takes_language || (own.languages.size() < IndexTotals::kMostLanguages &&
+                                 std::ranges::all_of(own.languages, limits.takes_language));
+  totals_.add(own);
   if (totals_.utterances > UINT32_MAX)
     throw InputError("{}: a set may have at most {} utterances", index->manifest(), UINT32_MAX);
   indexes_.push_back(index);
-  pool_.weights.push_back({first, static_cast<std::uint32_t>(totals_.utterances), weight});
+  entry_languages_.push_back(manifest.language.value_or(""));
+  pool_.weights.push_back({first, static_cast<std::uint32_t>(totals_.utterances), manifest.weight});
   if (pool_.items.empty()) pool_.items.reserve(index->entries().size());
   std::uint32_t next = first;
   for (const IndexEntry& entry : index->entries()) {
@@ -78,6 +96,7 @@ void Corpus::add(const std::shared_ptr<const Index>& index, double weight, const
                               .is_row_group = (entry.flags & IndexEntry::kInRowGroup) != 0});
     if ((entry.flags & IndexEntry::kPacked) != 0 && !pool_.shards.empty())
       pool_.shards.back().end = next;
+    if ((entry.flags & IndexEntry::kExcluded) != 0) continue;
     if (!entry.bad() && item.seconds() < limits.min_seconds) {
       too_short_ += 1;
       continue;
@@ -86,7 +105,7 @@ void Corpus::add(const std::shared_ptr<const Index>& index, double weight, const
       too_long_ += 1;
       continue;
     }
-    if (entry.bad() || may_not_fit(entry, limits)) {
+    if (entry.bad() || !takes_all_languages || may_not_fit(entry, limits)) {
       Utterance utterance = at(item);
       if (limits.check) fill_or_note(utterance, [&] { limits.check(utterance); });
       if (!utterance.problem.empty()) {
@@ -106,7 +125,10 @@ double Corpus::seconds() const {
 
 Utterance Corpus::at(Item item) const {
   const auto span = std::ranges::upper_bound(pool_.weights, item.index, {}, &Pool::Span::end);
-  return indexes_.at(span - pool_.weights.begin())->at(item.index - span->first);
+  const auto index = span - pool_.weights.begin();
+  Utterance utterance = indexes_.at(index)->at(item.index - span->first);
+  utterance.language.from_entry = entry_languages_.at(index);
+  return utterance;
 }
 
 std::vector<Utterance> Corpus::all() const {
@@ -163,6 +185,7 @@ void Corpus::link_speed_copies(std::vector<SpeechSpan>& spans) const {
 Corpus Corpus::take_out(const std::vector<bool>& chosen) {
   Corpus held;
   held.indexes_ = indexes_;
+  held.entry_languages_ = entry_languages_;
   held.has_speed_copies_ = has_speed_copies_;
   held.manifest_ends_ = manifest_ends_;
   held.pool_.weights = pool_.weights;

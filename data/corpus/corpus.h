@@ -27,6 +27,9 @@ struct Limits {
   std::function<bool(int64_t, int64_t)> surely_fits;
   /// Throws InputError if an utterance that does not surely fit the model does not fit it.
   std::function<void(const Utterance&)> check;
+  /// Whether the model can be trained in this language. If a manifest has one that it cannot, none
+  /// of its utterances surely fits.
+  std::function<bool(const Language&)> takes_language;
 };
 
 /// The usable utterances of some manifests. Const methods suit any thread.
@@ -71,12 +74,14 @@ class Corpus {
 
  private:
   Corpus() = default;
-  void add(const std::shared_ptr<const Index>& index, double weight, const Limits& limits);
+  void add(const std::shared_ptr<const Index>& index, const WeightedManifest& manifest,
+           const Limits& limits);
   void add_warnings(const ParseReport& report, const std::string& manifest, int64_t utterances,
                     const ManifestConfig& config);
   void link_speed_copies(std::vector<SpeechSpan>& spans) const;
 
   std::vector<std::shared_ptr<const Index>> indexes_;  ///< one for each of the pool's weights
+  std::vector<std::string> entry_languages_;           ///< one for each index
   std::vector<int64_t> manifest_ends_;
   Pool pool_;
   IndexTotals totals_;

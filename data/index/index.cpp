@@ -26,6 +26,8 @@ fs::path folder_of(const fs::path& manifest, IndexConfig config) {
                       manifest,
                       settings.to_json_without({Effect::none}),
                       config.decode,
+                      config.salvages,
+                      config.manifest.cleanup.case_rules(),
                       config.manifest.audio_only,
                       config.manifest.columns};
   return root / to_hex(hash(dump_json(identity)));
@@ -106,13 +108,12 @@ void IndexConfig::describe(Settings& settings) {
 
 AudioReader IndexConfig::audio_reader() const {
   return {.cache = root() / "converted-audio",
-          .command_folder = manifest.audio_root.empty() ? fs::current_path() : manifest.audio_root};
+          .command_folder = manifest.audio_root.empty() ? fs::current_path() : manifest.audio_root,
+          .salvages = salvages};
 }
 
 IndexConfig IndexConfig::for_audio_alone() const {
-  return {.manifest = {.allow_commands = manifest.allow_commands,
-
-                       .audio_only = true},
+  return {.manifest = {.allow_commands = manifest.allow_commands, .audio_only = true},
           .folder = folder,
           .trust_durations = false,  // a piece is cut by the length
           .rebuild = rebuild};

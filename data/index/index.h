@@ -16,6 +16,7 @@ struct IndexConfig {
   bool decode = false;    ///< read all the audio, not only its headers
   bool identify = false;  ///< know each recording by its content, even if its duration is trusted
   bool rebuild = false;
+  bool salvages = false;               ///< as AudioReader::salvages
   bool has_impulse_responses = false;  ///< of which `decode` reads only the start
 
   void describe(Settings& settings);

@@ -8,7 +8,7 @@
 namespace shardvox::data {
 namespace {
 
-constexpr std::size_t kFields = 28;
+constexpr std::size_t kFields = 29;
 
 /// The fields in the order in which they are stored.
 template <class Record, class Visitor>
@@ -19,7 +19,7 @@ void visit_fields(Record& u, Visitor visit) {
                u.audio.row_group, u.audio.row, u.audio.speed, u.audio.start, u.audio.end,
                u.audio.channel, u.text, u.prompt, u.system, u.hotwords, u.language.from_prefix,
                u.language.from_column, u.speaker, u.file, u.line, u.samples, u.keyed, u.problem,
-               u.columns, u.loudest_db, u.audio_hash, u.channels_cancel));
+               u.columns, u.loudest_db, u.audio_hash, u.channels_cancel, u.prompt_is_instruction));
 }
 
 std::uint32_t checksum(std::string_view bytes) {
@@ -37,6 +37,8 @@ void IndexTotals::add(const IndexTotals& later) {
   mixed += later.mixed;
   unmeasured += later.unmeasured;
   prompts += later.prompts;
+  instructions += later.instructions;
+  for (const Language& language : later.languages) add_language(language);
   hotwords += later.hotwords;
   systems += later.systems;
   moved_prompts += later.moved_prompts;

@@ -7,7 +7,7 @@
 
 namespace shardvox::data {
 
-inline constexpr int kIndexVersion = 6;
+inline constexpr int kIndexVersion = 7;
 
 /// What planning an epoch needs of an utterance. The file "entries" is an array of these.
 struct IndexEntry {
@@ -18,7 +18,8 @@ struct IndexEntry {
     kStartsShard = 8,
     kUnreadable = 16,
     kInRowGroup = 32,
-    kSpeedCopy = 64  ///< by its name
+    kSpeedCopy = 64,  ///< by its name
+    kExcluded = 128
   };
 
   int64_t record_end;  ///< in the file "records"
@@ -29,6 +30,8 @@ struct IndexEntry {
   bool bad() const { return (flags & (kProblem | kRepeated)) != 0; }
 };
 
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Language, from_prefix, from_column)
+
 /// Sums over the utterances indexed so far.
 struct IndexTotals {
   int64_t utterances = 0;
@@ -37,6 +40,7 @@ struct IndexTotals {
   int64_t unmeasured = 0;    ///< whose duration is the manifest's word
   int64_t unidentified = 0;  ///< whose recording is known only by its path
   int64_t prompts = 0;
+  int64_t instructions = 0;  ///< the prompts that are chats' requests
   int64_t hotwords = 0;
   int64_t systems = 0;
   int64_t moved_prompts = 0;
@@ -44,13 +48,20 @@ struct IndexTotals {
   std::uint64_t checksum = 0;        ///< of keys, texts, lengths and order, but not of folders
   std::uint64_t audio_checksum = 0;  ///< of the measured recordings, and of stated languages
   ParseReport parse_report;
+  std::set<Language> languages;  ///< up to kMostLanguages of them
 
+  static constexpr std::size_t kMostLanguages = 500;
+
+  void add_language(const Language& language) {
+    if (languages.size() < kMostLanguages) languages.insert(language);
+  }
   void add(const IndexTotals& later);
 };
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(IndexTotals, utterances, record_bytes, mixed, unmeasured,
                                    unidentified, audio_checksum, prompts, hotwords, systems,
-                                   moved_prompts, rates, checksum, parse_report)
+                                   moved_prompts, rates, checksum, parse_report, instructions,
+                                   languages)
 
 /// The file "index.json", which says how much of the others is complete.
 struct IndexState {

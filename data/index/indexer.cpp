@@ -65,6 +65,7 @@ std::uint16_t flags_of(const Utterance& utterance, bool is_well_formed, const Au
   std::uint16_t flags = 0;
   if (!utterance.problem.empty()) flags |= IndexEntry::kProblem;
   if (!utterance.problem.empty() && is_well_formed) flags |= IndexEntry::kUnreadable;
+  if (utterance.is_excluded) flags |= IndexEntry::kExcluded;
   if (speed_in_name(utterance)) flags |= IndexEntry::kSpeedCopy;
   if (!lies_in_a_shard(audio)) return flags;
   flags |= IndexEntry::kPacked;
@@ -163,6 +164,8 @@ struct Work {
       before = &each.audio;
       part.keys.push_back(each.keyed ? hash(each.key) : 0);
       part.totals.prompts += each.prompt.empty() ? 0 : 1;
+      part.totals.instructions += each.prompt_is_instruction ? 1 : 0;
+      if (each.problem.empty() && !each.is_excluded) part.totals.add_language(each.language);
       part.totals.hotwords += each.hotwords.empty() ? 0 : 1;
       part.totals.systems += each.system.empty() ? 0 : 1;
       part.totals.moved_prompts += each.prompt_moved ? 1 : 0;

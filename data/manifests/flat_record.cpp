@@ -1,6 +1,7 @@
 #include "data/manifests/flat_record.h"
 
 #include "data/manifests/language_prefix.h"
+#include "data/text/languages.h"
 #include "engine/base/text/ascii.h"
 #include "engine/base/text/unicode.h"
 
@@ -19,6 +20,7 @@ constexpr auto kRareAudioNames =
     names("audio_file", "audio_filename", "wav_file", "audios", "flac", "mp3", "opus");
 constexpr auto kTextNames =
     names("target", "txt", "text", "transcription", "transcript", "sentence", "wrd", "words");
+constexpr const char* kInstructionKey = "prompt_is_instruction";
 constexpr auto kStartNames = names("offset", "start");
 constexpr auto kEndNames = names("end");
 // These may also hold a date or a clock's time, so only a number counts.
@@ -260,6 +262,8 @@ void read_flat(Fields& fields, Origin origin, ParsedUtterance& utterance) {
   constexpr auto kPromptNames = names("prompt");
   if (const auto prompt = fields.take(Role::prompt, prompt_is_question ? Names() : kPromptNames))
     utterance.prompt = prompt->text();
+  if (const auto mark = fields.take(kInstructionKey, "mark of a chat's request"))
+    utterance.prompt_is_instruction = *mark->value == true;
   if (const auto system = fields.take(Role::system, names("system")))
     utterance.system = system->text();
   if (!is_in_archive) read_own_keys(fields, utterance.audio);
@@ -288,9 +292,14 @@ Json to_record(const Utterance& utterance) {
   if (audio.speed != 1) record["played_at_speed"] = audio.speed;
   if (audio.channel >= 0) record["channel"] = audio.channel;
   if (!utterance.prompt.empty()) record["prompt"] = utterance.prompt;
+  if (utterance.prompt_is_instruction) record[kInstructionKey] = true;
   if (!utterance.system.empty()) record["system"] = utterance.system;
   if (!utterance.hotwords.empty()) record["hotwords"] = utterance.hotwords;
-  if (!utterance.language.from_column.empty()) record["language"] = utterance.language.from_column;
+  const Language& language = utterance.language;
+  const bool has_usable_column =
+      language.from_entry.empty() || find_language(language.from_column) != nullptr;
+  const std::string& written = has_usable_column ? language.from_column : language.from_entry;
+  if (!written.empty()) record["language"] = written;
   if (!utterance.speaker.empty()) record["speaker"] = utterance.speaker;
   return record;
 }

@@ -24,8 +24,9 @@ std::vector<fs::directory_entry> visible_entries(const fs::path& folder) {
 
 bool is_audio_suffix(std::string_view suffix) {
   constexpr auto kSuffixes = std::to_array<std::string_view>(
-      {"wav", "flac", "mp3", "ogg", "oga", "opus", "sph", "m4a", "m4b", "wma", "aac", "amr",
-       "aif", "aiff", "au",  "caf", "wv",  "webm", "mp4", "mka", "mkv", "mov", "avi"});
+      {"wav", "flac", "mp3",  "ogg", "oga", "opus", "sph",  "m4a",  "m4b", "wma", "aac",
+       "amr", "aif",  "aiff", "au",  "caf", "wv",   "webm", "mp4",  "mka", "mkv", "mov",
+       "avi", "ac3",  "w64",  "3gp", "m4v", "wmv",  "mpg",  "mpeg", "flv", "ogv", "m2ts"});
   return std::ranges::count(kSuffixes, suffix) > 0;
 }
 

@@ -4,6 +4,7 @@
 
 #include "data/manifests/folders.h"
 #include "data/manifests/language_prefix.h"
+#include "data/manifests/markup.h"
 #include "data/manifests/readers/kaldi.h"
 #include "data/manifests/readers/kaldi_archive.h"
 #include "data/manifests/readers/open_reader.h"
@@ -48,6 +49,17 @@ void check_text_is_no_path(const Utterance& utterance, const fs::path& base, Par
       {.where = utterance.where(), .tolerated_share = is_clearly_a_path ? 0 : kToleratedShare});
 }
 
+/// In read speech, the prompt is often the sentence that the speaker was shown.
+void check_prompt_is_no_transcript(const Utterance& utterance, ParseReport& report) {
+  constexpr double kToleratedShare = 0.05;  // a speaker may repeat the last words
+  if (utterance.prompt.empty() || plain_words(utterance.prompt) != plain_words(utterance.text))
+    return;
+  report.warn(
+      "the prompt is the transcript, so the model would be given the answer. List its column in "
+      "data.ignore_columns",
+      {.where = utterance.where(), .tolerated_share = kToleratedShare});
+}
+
 /// AISHELL's transcripts are cut into words for a lexicon, and Chinese is not written so.
 void join_chinese_words(ParsedUtterance& utterance, ParseReport& report) {
   constexpr std::string_view kStartOfAishellKeys = "BAC009";
@@ -64,7 +76,11 @@ void complete_text(ParsedUtterance& utterance, const ManifestConfig& config, con
   take_language_prefix(utterance);
   if (!config.audio_only) check_text_is_no_path(utterance, base, report);
   if (!config.trust_manifest) join_chinese_words(utterance, report);
-  utterance.text = config.cleanup(trim(utterance.text));
+  if (!config.trust_manifest) remove_markup(utterance, report);
+  if (config.audio_only) utterance.is_excluded = false;
+  if (utterance.is_excluded) return;
+  check_prompt_is_no_transcript(utterance, report);
+  utterance.text = config.cleanup(trim(utterance.text), utterance.language.name());
   const auto visible = [](char letter) { return letter > ' ' && letter < '\x7F'; };
   if (std::ranges::any_of(utterance.text, visible) || !tidy_spaces(utterance.text).empty()) return;
   utterance.text.clear();
@@ -120,7 +136,7 @@ std::vector<fs::path> manifest_files(const fs::path& path, const ManifestConfig&
   // A folder changes when a file in it comes or goes.
   if (source.kind == Source::Kind::audio && fs::is_directory(path)) return folders_in(path);
   if (source.kind == Source::Kind::text_folder) {
-    source.files = transcript_files_of(path);
+    source.files = transcript_files_of(path, config);
     std::ranges::copy(folders_in(path), std::back_inserter(source.files));
   }
   source.files.push_back(path);

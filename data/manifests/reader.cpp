@@ -17,6 +17,9 @@ void ManifestConfig::describe(Settings& settings) {
       .add("data.channel", channel,
            "The channel to take, from 0, where the manifest names none. By default all are mixed.")
       .between(0, 1023);
+  settings.add("data.text_suffix", text_suffix,
+               "In a folder of audio, how the name of each transcript's file ends, such as "
+               "`.nl.txt`. By default `.txt` or `.lab`, or else the one ending that there is.");
   settings.add("data.allow_commands", allow_commands,
                "Run the shell commands in Kaldi and Lhotse manifests.");
   settings.add("data.allow_empty", allow_empty,
@@ -26,12 +29,13 @@ void ManifestConfig::describe(Settings& settings) {
            "Changes to the transcripts: any of `tags`, `nfkc`, `lowercase`, `punctuation` and "
            "`chinese_spaces`.")
       .form = Settings::Form::words;
-  settings.add("data.trust_manifest", trust_manifest,
-               "Take the data as it is read, even if it looks misread: transcripts that are paths, "
-               "unused times or texts, AISHELL's spaces, and silent or out-of-range audio.");
+  settings.add(
+      "data.trust_manifest", trust_manifest,
+      "Take the data as it is read, even if it looks misread: transcripts that are paths, "
+      "unused times or texts, markup, AISHELL's spaces, and silent or out-of-range audio.");
   settings.declare(Effect::input, {"data.audio_root"});
-  settings.declare(Effect::resolved,
-                   {"data.channel", "data.allow_", "data.clean", "data.trust_manifest"});
+  settings.declare(Effect::resolved, {"data.channel", "data.text_suffix", "data.allow_",
+                                      "data.clean", "data.trust_manifest"});
 }
 
 void fill_or_note(Utterance& utterance, const std::function<void()>& fill) {

@@ -19,6 +19,7 @@ struct ManifestConfig {
   bool allow_commands = false;
   bool allow_empty = false;
   bool trust_manifest = false;
+  std::string text_suffix;
   Cleanup cleanup;
   // No settings, but the reader's purpose:
   bool audio_only = false;           ///< no transcripts are needed, so a folder of audio will do

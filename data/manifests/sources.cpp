@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "data/arrow/arrow_file.h"
+#include "data/audio/ffmpeg.h"
 #include "data/manifests/folders.h"
 #include "data/manifests/readers/kaldi.h"
 #include "data/manifests/readers/lhotse.h"
@@ -77,7 +78,7 @@ bool has_tar_name(const fs::path& file) {
 }
 
 Source source_of_folder(const fs::path& folder, const ManifestConfig& config) {
-  std::vector<fs::path> audio = files_in(folder, has_audio_name);
+  std::vector<fs::path> audio = recordings_in(folder);
   if (config.audio_only && !audio.empty()) return {Source::Kind::audio, std::move(audio)};
   Source shards{Source::Kind::row_groups, files_in(folder, has_row_group_name)};
   // Beside audio, tars are what it was unpacked from.
@@ -133,6 +134,18 @@ bool is_manifest(const fs::path& path) {
   }
 }
 
+std::vector<fs::path> recordings_in(const fs::path& folder) {
+  std::map<fs::path, bool> is_media;  // by suffix, since ffprobe takes too long for each file
+  return files_in(folder, [&](const fs::path& file) {
+    if (has_audio_name(file)) return true;
+    std::error_code absent;
+    if (!fs::is_regular_file(file, absent)) return false;
+    const auto [verdict, is_first] = is_media.try_emplace(file.extension());
+    if (is_first) verdict->second = !is_manifest(file) && has_audio_track(file);
+    return verdict->second;
+  });
+}
+
 fs::path manifest_in(const fs::path& path, const ManifestConfig& config) {
   if (path.filename() == "wav.scp") return path.parent_path();
   if (!fs::is_directory(path) || present(path / "wav.scp")) return path;
@@ -142,7 +155,7 @@ fs::path manifest_in(const fs::path& path, const ManifestConfig& config) {
     if (name == "metadata.csv" || name == "metadata.jsonl") return entry.path();
     if (is_manifest_by_name(entry.path())) found.push_back(entry.path().filename());
   }
-  if (found.empty() || (config.audio_only && !files_in(path, has_audio_name).empty())) return path;
+  if (found.empty() || (config.audio_only && !recordings_in(path).empty())) return path;
   if (found.size() > 1)
     throw InputError("{} holds several manifests; name one of {}", path.string(), list_some(found));
   return path / found.front();

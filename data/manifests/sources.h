@@ -26,6 +26,10 @@ struct Source {
 /// other content counts as a recording, so that reading it reports what is wrong with the audio.
 bool is_manifest(const fs::path& path);
 
+/// The files in a folder and below it that are named as audio, or that are of a kind in which
+/// ffprobe finds some.
+std::vector<fs::path> recordings_in(const fs::path& folder);
+
 /// The manifest that a folder holds, or else `path` as it is.
 fs::path manifest_in(const fs::path& path, const ManifestConfig& config);
 

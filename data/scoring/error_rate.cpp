@@ -25,7 +25,11 @@ std::vector<Aligned> align_words(Tokens reference, Tokens hypothesis) {
 }  // namespace
 
 std::vector<std::string_view> split_words(std::string_view text, bool mixed) {
-  static const Regex word_or_character(R"(\p{Han}|[^\s\p{Han}]+)");
+  // Han, kana, Thai with Lao and Tibetan, Burmese, and Khmer. Some put a zero-width space between
+  // their words.
+  static const std::string unspaced =
+      R"(\p{Han}\x{3040}-\x{30FF}\x{31F0}-\x{31FF}\x{FF66}-\x{FF9F}\x{0E00}-\x{109F}\x{1780}-\x{17FF})";
+  static const Regex word_or_character("[" + unspaced + R"(]|[^\s\x{200B})" + unspaced + "]+");
   return mixed ? word_or_character.find_all(text) : split_at_spaces(text);
 }
 

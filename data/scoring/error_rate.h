@@ -10,7 +10,7 @@ struct Aligned {
   std::string hypothesis;
 };
 
-/// With `mixed`, each Chinese character is a word.
+/// With `mixed`, each character of a script that has no spaces is a word.
 std::vector<std::string_view> split_words(std::string_view text, bool mixed);
 
 /// The cheapest alignment of two texts' words.
@@ -41,7 +41,7 @@ struct ErrorCounts {
   /// Returns the alignment that it counted in `mixed`.
   std::vector<Aligned> add(std::string_view reference, std::string_view hypothesis);
   void add(const ErrorCounts& other);
-  /// Whether WER and MER are one, as they are without Chinese.
+  /// Whether WER and MER are one, as they are in scripts with spaces.
   bool mer_is_wer() const {
     return words.length == mixed.length && words.errors() == mixed.errors();
   }

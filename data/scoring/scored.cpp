@@ -5,7 +5,8 @@ namespace shardvox::data {
 Scored::Scored(Utterance source, std::string transcript, double its_confidence,
                const Cleanup& normalize)
     : utterance(std::move(source)), hypothesis(std::move(transcript)), confidence(its_confidence) {
-  alignment = counts.add(normalize(utterance.text), normalize(hypothesis));
+  const Cleanup alike = normalize.as_for(utterance.text + hypothesis, utterance.language.name());
+  alignment = counts.add(alike(utterance.text), alike(hypothesis));
 }
 
 Json Scored::to_json() const {

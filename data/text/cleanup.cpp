@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "data/text/languages.h"
 #include "engine/base/text/unicode.h"
 
 namespace shardvox::data {
@@ -28,10 +29,22 @@ std::string join_chinese(std::string_view text) {
   return gap.replace(text, "");
 }
 
+/// In these languages the small letter of I has no dot.
+bool is_turkic(const KnownLanguage& language) {
+  return language.code == "tr" || language.code == "az";
+}
+
+bool has_turkic_case(std::string_view text, std::string_view own, std::string_view fallback) {
+  static const Regex turkic_letter("[ıİğĞ]");
+  const KnownLanguage* language = find_language(own);
+  if (language == nullptr) language = find_language(fallback);
+  return language != nullptr ? is_turkic(*language) : turkic_letter.occurs_in(text);
+}
+
 using Step = std::pair<std::string_view, std::string (*)(std::string_view)>;
-constexpr std::array kSteps{Step{"tags", drop_tags}, Step{"nfkc", nfkc},
-                            Step{"lowercase", lower_case}, Step{"punctuation", drop_punctuation},
-                            Step{"chinese_spaces", join_chinese}};
+constexpr std::array kSteps{
+    Step{"tags", drop_tags}, Step{"nfkc", nfkc}, Step{"lowercase", lower_case_words},
+    Step{"punctuation", drop_punctuation}, Step{"chinese_spaces", join_chinese}};
 
 }  // namespace
 
@@ -42,15 +55,35 @@ std::string tidy_spaces(std::string_view text) {
   return tidy.starts_with(' ') ? tidy.substr(1) : tidy;
 }
 
-std::string plain_words(std::string_view text) {
-  return tidy_spaces(drop_punctuation(lower_case(to_nfc(text))));
+std::string lower_case_words(std::string_view text) {
+  static const Regex last_sigma(R"((\p{L&}[\p{Mn}'’.:]*)Σ(?![\p{Mn}'’.:]*\p{L&}))");
+  return lower_case(last_sigma.replace(text, "$1ς"));
 }
 
-std::string Cleanup::operator()(std::string_view text) const {
+std::string plain_words(std::string_view text) {
+  return tidy_spaces(drop_punctuation(lower_case_words(to_nfc(text))));
+}
+
+std::string_view Cleanup::case_rules() const {
+  const KnownLanguage* known = has("lowercase") ? find_language(language) : nullptr;
+  if (known == nullptr) return "by the letters";
+  return is_turkic(*known) ? "Turkic" : "usual";
+}
+
+Cleanup Cleanup::as_for(std::string_view text, std::string_view own_language) const {
+  Cleanup copy = *this;
+  copy.language = has_turkic_case(text, own_language, language) ? "tr" : "en";
+  return copy;
+}
+
+std::string Cleanup::operator()(std::string_view text, std::string_view own_language) const {
   // An accent may be one character with its letter or one of its own, and looks the same.
   std::string result = for_scoring ? to_nfc(text) : std::string(text);
   if (has(kWhisperBasic)) result = whisper_basic(result);
   if (has(kWhisperEnglish)) result = whisper_english(result, *spellings);
+  static const Rewrites turkic_capitals{{"I\u0307|İ", "i"}, {"I", "ı"}};
+  if (has("lowercase") && has_turkic_case(result, own_language, language))
+    result = turkic_capitals(result);
   for (const auto& [name, apply] : kSteps) {
     if (has(name)) result = apply(result);
   }

@@ -8,6 +8,9 @@ namespace shardvox::data {
 /// The text with single spaces between its words, and none around them.
 std::string tidy_spaces(std::string_view text);
 
+/// Lower case, with Greek's final sigma.
+std::string lower_case_words(std::string_view text);
+
 /// The text's words in lower case, with single spaces and no punctuation.
 std::string plain_words(std::string_view text);
 
@@ -20,8 +23,15 @@ struct Cleanup {
   bool for_scoring = false;  ///< allows Whisper's two, which lose too much to be trained on
   std::shared_ptr<const Spellings> spellings;  ///< kWhisperEnglish needs them
 
+  std::string language;  ///< of the texts that come with none
+
+  /// What of `language` changes the result.
+  std::string_view case_rules() const;
   bool has(std::string_view step) const { return std::ranges::count(steps, step) > 0; }
-  std::string operator()(std::string_view text) const;
+  /// `own_language` is the text's, if that is stated.
+  std::string operator()(std::string_view text, std::string_view own_language = {}) const;
+  /// A copy that treats every text as it does this one, so that two that are compared fold alike.
+  Cleanup as_for(std::string_view text, std::string_view own_language) const;
 };
 
 void read_setting(const Given& given, Cleanup& field);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "data/text/cleanup.h"
 #include "data/text/english_numbers.h"
 #include "engine/base/text/unicode.h"
 
@@ -10,9 +11,7 @@ namespace {
 
 /// As Python does it, which differs from a letter at a time in two cases.
 std::string full_lower_case(std::string_view text) {
-  static const Rewrites special{{"İ", "i\u0307"},
-                                {R"((\p{L&}[\p{Mn}'’.:]*)Σ(?![\p{Mn}'’.:]*\p{L&}))", "$1ς"}};
-  return lower_case(special(text));
+  return lower_case_words(replace_all(text, "İ", "i\u0307"));
 }
 
 std::string without_asides(std::string_view text) {

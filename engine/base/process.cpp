@@ -75,7 +75,7 @@ ProcessResult run_process(std::vector<std::string> words, const ProcessOptions& 
   std::string complaint = errors.text();
   complaint.erase(complaint.find_last_not_of(" \n") + 1);
   complaint.erase(0, complaint.rfind('\n') + 1);
-  return {status, output.text(), complaint};
+  return {status, output.text(), complaint, errors.text()};
 }
 
 }  // namespace shardvox

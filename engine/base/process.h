@@ -20,6 +20,7 @@ struct ProcessResult {
   int status;
   std::string output;
   std::string complaint;  ///< the last line of its standard error
+  std::string errors;     ///< all of its standard error
 
   bool ok() const { return status == 0; }
 };

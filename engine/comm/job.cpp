@@ -30,6 +30,13 @@ int launched_tasks() {
   return 0;
 }
 
+/// torchrun and the platforms' PyTorch jobs say so in variables of their own.
+int pytorch_world_size() {
+  const char* size = std::getenv("WORLD_SIZE");
+  const bool has_rank = std::getenv("RANK") != nullptr || std::getenv("LOCAL_RANK") != nullptr;
+  return size != nullptr && has_rank ? static_cast<int>(std::strtol(size, nullptr, 10)) : 0;
+}
+
 bool launcher_speaks_mpi() {
   return std::ranges::any_of(std::array{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"},
                              [](const char* name) { return std::getenv(name) != nullptr; });
@@ -232,6 +239,12 @@ int Job::run(const std::function<int()>& body) {
           "the launcher started {} tasks, but MPI joined only {}. Use the mpirun of the MPI that "
           "Shardvox was built with, or `srun --mpi=pmix`",
           launched_tasks(), size());
+    }
+    if (!uses_mpi_ && pytorch_world_size() > 1) {
+      throw InputError(
+          "the launcher started {0} tasks, but MPI joined only 1. WORLD_SIZE is set as torchrun "
+          "sets it; use `mpirun -n {0}` in its place, or unset it to run alone",
+          pytorch_world_size());
     }
     return body();
   } catch (...) {

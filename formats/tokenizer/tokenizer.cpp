@@ -62,16 +62,14 @@ Tokenizer::Tokenizer(const JsonObject& config)
 
 void Tokenizer::extract(const std::vector<Added>& added, std::string_view text, Specials specials,
                         TokenIds& ids, const OnText& on_text) {
-  if (specials == Specials::all_added_plain) {
-    if (!text.empty()) on_text(text, /*first=*/true);
-    return;
-  }
   std::size_t start = 0;
   for (std::size_t at = 0; at < text.size();) {
-    const auto match = std::ranges::find_if(added, [&](const Added& each) {
-      return each.content[0] == text[at] && text.substr(at).starts_with(each.content);
-    });
-    if (match == added.end() || (match->special && specials == Specials::plain_text)) {
+    const bool is_passed_over = specials == Specials::words_only && text[at] == '<';
+    const auto match =
+        is_passed_over ? added.end() : std::ranges::find_if(added, [&](const Added& each) {
+          return each.content[0] == text[at] && text.substr(at).starts_with(each.content);
+        });
+    if (match == added.end() || (match->special && specials != Specials::recognised)) {
       at += match == added.end() ? 1 : match->content.size();
       continue;
     }

@@ -13,7 +13,9 @@ class Tokenizer {
   enum class Specials : std::uint8_t {
     recognised,
     plain_text,
-    all_added_plain,  ///< nor does any other added token, such as one of Whisper's timestamps
+    /// Nor does another added token in angle brackets, such as one of Whisper's timestamps. Words
+    /// that were added to the vocabulary still do.
+    words_only,
   };
 
   explicit Tokenizer(const JsonObject& config);

@@ -10,14 +10,15 @@ shardvox_library(asr
           encoders/convolution.cpp encoders/layers.cpp encoders/qwen3_audio.cpp encoders/sanm.cpp
           encoders/sanm_layer.cpp encoders/waveform.cpp encoders/waveform_layers.cpp
           encoders/whisper.cpp
-          export/export.cpp export/gguf_tokenizer.cpp export/llama_cpp.cpp
+          export/card_code.cpp export/export.cpp export/gguf_tokenizer.cpp export/llama_cpp.cpp
+          export/side_files.cpp
           ${families}
           features/fbank.cpp features/log_mel.cpp
           projectors/mlp.cpp projectors/osum.cpp projectors/stack.cpp projectors/stacking.cpp
           projectors/transformer.cpp projectors/voxtral.cpp
-          prompts/hotwords.cpp prompts/template_prompt.cpp
-          weights/blend.cpp weights/init_files.cpp weights/saved_model.cpp
-          weights/starting_point.cpp weights/trainer_names.cpp
+          prompts/hotwords.cpp prompts/language_resolver.cpp prompts/template_prompt.cpp
+          weights/blend.cpp weights/init_files.cpp weights/outside_adapters.cpp
+          weights/saved_model.cpp weights/starting_point.cpp weights/trainer_names.cpp
   PUBLIC shardvox::data shardvox::hub shardvox::lora)
 shardvox_use_torch_header(shardvox_asr)
 

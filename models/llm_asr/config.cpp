@@ -31,21 +31,24 @@ void Architecture::describe(Settings& settings) {
                "The token that ends a transcript. By default the prompt's, or else the decoder's "
                "first `eos_token_id`.");
   settings.add("data.language", language,
-               "The language, by name or code, for a model that is told it. A transcript's own "
-               "prefix wins, and so does an utterance's `language` if the model knows it.");
+               "The language, by name or code, for a model that is told it. An utterance's own "
+               "wins if the model has it. `\"\"` is none, whatever the model was last trained on.");
+  settings.add("model.new_languages", new_languages,
+               "Languages that a speech LLM does not have, and is told as they are written here.");
   settings.add("model.no_speech", no_speech,
                "Whether the model may answer with no text, which only Whisper can be kept from. "
                "Training on examples of no speech sets it. By default as the model's "
                "`generation_config.json` has it.");
   settings.add("model.untie_head", untie_head,
                "Give the output layer a table of its own, where the base shares the embedding's. "
-               "An adapter that has its own sets it.");
+               "A base or an adapter that stores its own sets it.");
   quantize.describe_as(
       "model.quantize", settings,
       "Keep the frozen matrices of the decoder's layers in 8 or 4 bits, as QLoRA does.");
   settings.declare(Effect::resolved, {"model.", "data.language"});
   settings.declare(Effect::input, {"model.pretrained", "model.encoder", "model.decoder"});
   settings.declare(Effect::result, {"model.no_speech"});
+  settings.declare(Effect::none, {"model.new_languages"});  // without it, they are refused
   family_options.describe(settings);
 }
 

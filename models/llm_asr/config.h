@@ -13,6 +13,7 @@ struct Architecture {
   std::string prompt;
   std::string stop_token;
   std::optional<std::string> language;
+  std::optional<std::vector<std::string>> new_languages;
   Choice<kernels::Quantisation> quantize{{"none", "int8", "nf4"}};
   std::optional<bool> no_speech;
   std::optional<bool> untie_head;

@@ -1,6 +1,7 @@
 #include "models/llm_asr/speech_llm.h"
 
 #include "engine/base/hash.h"
+#include "engine/base/log.h"
 #include "engine/nn/linear.h"
 #include "hub/tokenizer_files.h"
 #include "lora/adapter.h"
@@ -13,14 +14,8 @@ SpeechLlm::SpeechLlm(const Architecture& architecture, std::uint64_t seed, int64
     : architecture_(architecture),
       family_(open_family(architecture)),
       model_(seed),
-      tokenizer_(hub::read_tokenizer(text_base().files, text_base().text_folder)),
-      prompt_(family_.prompt(tokenizer_, architecture)) {
-  if (architecture.no_speech == false && !prompt().rules().can_forbid_empty_text())
-    throw InputError("{} cannot be kept from answering with no text; leave out model.no_speech",
-                     family_.name);
-  Settings settings;
-  architecture_.describe(settings);
-  settings.read_table({prompt_.settings, "the model's prompt", {}});
+      tokenizer_(hub::read_tokenizer(text_base().tokenizer_files(), text_base().text_folder)) {
+  use_prompt(architecture);
   if (tokenizer_.size() > decoder().vocabulary()) {
     throw InputError(
         "{}: its tokenizer has {} tokens, more than vocab_size = {}; use the model's own "
@@ -40,6 +35,67 @@ SpeechLlm::SpeechLlm(const Architecture& architecture, std::uint64_t seed, int64
     load_base(base);
     architecture_.*base.setting = base.files.pinned();
   }
+  // A base LLM may have a chat's tokens and never have learnt them, so it could not write that one.
+  const std::string own_stop = tokenizer_.token(decoder().eos().value_or(-1));
+  if (architecture.stop_token.empty() && !own_stop.empty() &&
+      own_stop != architecture_.stop_token && is_untrained(stop_token())) {
+    log::info("the decoder was never trained on {}, so transcripts end in its own {}",
+              architecture_.stop_token, own_stop);
+    try_to_ask("model.stop_token", own_stop);
+  }
+}
+
+void SpeechLlm::use_prompt(Architecture architecture) {
+  architecture.family_options.refuse_all_but(family_.name);
+  ResolvedPrompt resolved = family_.prompt(tokenizer_, architecture);
+  if (architecture.no_speech == false && !resolved.prompt->rules().can_forbid_empty_text())
+    throw InputError("{} cannot be kept from answering with no text; leave out model.no_speech",
+                     family_.name);
+  Settings settings;
+  architecture.describe(settings);
+  settings.read_table({resolved.settings, "the model's prompt", {}});
+  architecture_ = architecture;
+  prompt_ = std::move(resolved);
+}
+
+bool SpeechLlm::try_to_ask(const std::string& key, const Json& value) {
+  Architecture asked = architecture_;
+  Settings settings;
+  asked.describe(settings);
+  try {
+    settings.read_table({{{key, value}}, "the request", {}});
+    use_prompt(asked);
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+/// The rows of tokens that never occurred in training have all been pushed the same way, or to
+/// zero.
+bool SpeechLlm::is_untrained(int64_t token) const {
+  constexpr int64_t kNeighbours = 8;
+  constexpr double kCosineOfAlikeRows = 0.99;
+  constexpr double kShareOfAUsualNorm = 1e-3;
+  const Weights weights = weights_of(text_base());
+  const auto head = weights.find(decoder().tables().head_name());
+  if (token < 0 || head == weights.end() || architecture_.shapes_only) return false;
+  const auto row = [&](int64_t id) { return at::tensor(slice_rows(head->second, id, 1).load()); };
+  const at::Tensor own = row(token);
+  if ((own.norm() < kShareOfAUsualNorm * row(decoder().eos().value()).norm()).item<bool>())
+    return true;
+  const int64_t end = std::min(decoder().vocabulary(), token + kNeighbours + 1);
+  for (int64_t other = std::max<int64_t>(0, token - kNeighbours); other < end; ++other) {
+    if (other != token &&
+        at::cosine_similarity(own, row(other), 0).item<double>() > kCosineOfAlikeRows)
+      return true;
+  }
+  return false;
+}
+
+bool SpeechLlm::base_has_own_head() const {
+  const Base& base = text_base();
+  return decoder().tables().has_own_head(base.layout.naming.to_own(base.stored));
 }
 
 Weights SpeechLlm::weights_of(const Base& base) const {
@@ -131,9 +187,14 @@ data::Limits SpeechLlm::limits() const {
            projector().tokens(samples) > 0 &&
            audio_rows(samples) + prompt().most_tokens() + 2 * text_bytes <= decoder().context();
   };
-  return {.surely_fits = surely_fits, .check = [this](const data::Utterance& utterance) {
+  return {
+      .surely_fits = surely_fits,
+      .check =
+          [this](const data::Utterance& utterance) {
             check({utterance, prompt().for_training(utterance)});
-          }};
+          },
+      .takes_language =
+          [this](const data::Language& language) { return prompt().languages().takes(language); }};
 }
 
 data::Load SpeechLlm::load_of(const Example& example) const {

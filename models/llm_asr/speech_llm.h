@@ -32,6 +32,11 @@ class SpeechLlm {
   Weights weights_of(const Base& base) const;
   const Prompt& prompt() const { return *prompt_.prompt; }
   const Json& generation_settings() const { return prompt_.generation_settings; }
+  /// Gives a key of the request, such as data.language, this value. Returns false, and changes
+  /// nothing, if the model cannot be asked so. No other thread may be using the prompt.
+  bool try_to_ask(const std::string& key, const Json& value);
+  /// Whether the base stores an output layer that its config would have it drop.
+  bool base_has_own_head() const;
   const LongForm& long_form() const { return *family_.long_form; }
   /// The id of Architecture::stop_token, for a family that has one.
   int64_t stop_token() const { return tokenizer_.find(architecture_.stop_token).value_or(-1); }
@@ -86,6 +91,8 @@ class SpeechLlm {
     return std::min(example.utterance.samples + example.padding.value_or(0),
                     encoder().max_samples());
   }
+  void use_prompt(Architecture architecture);
+  bool is_untrained(int64_t token) const;
   void load_base(const Base& base);
   const Base& text_base() const { return *family_.base_of("decoder"); }
   Shape packed_feature_shape(const std::vector<Example>& examples) const;

@@ -191,9 +191,7 @@ def test_every_kind_of_audio_gives_the_features_of_what_it_decodes_to(
         "PATH": str(Path(shutil.which("shardvox")).parent),
         "SHARDVOX_CACHE": str(tmp_path),
     }
-    refused(
-        "transcribe", plain.final, ours[-1], saying="M4A or MP4, which needs ffmpeg", env=only_ours
-    )
+    refused("transcribe", plain.final, ours[-1], saying="a format that needs ffmpeg", env=only_ours)
 
 
 def test_channels_are_mixed_and_counted_unless_one_is_chosen(
@@ -219,9 +217,9 @@ def test_channels_are_mixed_and_counted_unless_one_is_chosen(
 
 def test_check_data_lists_every_problem_with_its_line(rows: Rows, tmp_path: Path) -> None:
     good = rows[0]["source"]
-    (tmp_path / "cut.wav").write_bytes(Path(good).read_bytes()[:-1000])
+    (tmp_path / "cut.wav").write_bytes(Path(good).read_bytes()[:-8000])
     soundfile.write(tmp_path / "cut.sph", chirp(8000), 8000, format="NIST")
-    (tmp_path / "cut.sph").write_bytes((tmp_path / "cut.sph").read_bytes()[:-1000])
+    (tmp_path / "cut.sph").write_bytes((tmp_path / "cut.sph").read_bytes()[:-8000])
     soundfile.write(tmp_path / "nan.wav", [0, np.nan], 16000, "FLOAT")
     faults = {
         "is repeated": rows[0],

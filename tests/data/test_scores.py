@@ -11,7 +11,7 @@ import scipy.stats
 import torch
 
 from tests.support.corpora import cut, joined, kaldi
-from tests.support.harness import Run, refused, rows_of, shardvox, train, write_manifest
+from tests.support.harness import Run, refused, rows_of, shardvox, write_manifest
 from tests.support.scored import score
 from tests.support.whisper import Reference
 
@@ -121,16 +121,6 @@ def test_against_scores_each_model_as_it_would_be_alone(
     text = shardvox("eval", tuned.final, *words, "--against", tuned.final).stdout
     assert "+0.00 points" in text and "could be chance (p = 1)" in text
     refused("eval", tuned.final, *words, "--report", words[0], saying="would replace the input")
-
-
-def test_against_warns_if_only_the_tuned_model_knows_the_language(
-    whispers: dict, tmp_path: Path
-) -> None:
-    folder = whispers["turbo"]
-    run = train(folder / "run.toml", tmp_path / "run", "lora.rank=2", "train.max_steps=0")
-    words = ["eval", run.final, folder / "clips.jsonl", SHORT, "--against", folder / "model"]
-    assert "add data.language=en to tell both" in shardvox(*words).stderr
-    assert "to tell both" not in shardvox(*words, "data.language=en").stderr
 
 
 def test_a_list_reaches_the_model_unless_it_is_withheld(whispers: dict, tmp_path: Path) -> None:

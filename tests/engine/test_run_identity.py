@@ -29,6 +29,7 @@ OTHER = {
     "data.language": ["en"],
     "data.trust_durations": ["true"],
     "data.channel": ["0"],
+    "data.text_suffix": [".nl"],
     "data.clean": ["lowercase"],
     "data.ignore_columns": ["language"],
     "data.min_seconds": ["4"],
@@ -73,7 +74,7 @@ OTHER = {
 # These read the manifest as before, so the run is rightly found finished.
 SAME_DATA = {
     *("data.time_unit", "data.allow_commands", "data.trust_durations"),
-    "data.allow_overlap",
+    *("data.allow_overlap", "data.text_suffix"),
 }
 # The job goes back to that checkpoint, which test_resume.py covers.
 GOES_BACK = "checkpoint.resume_from"
@@ -93,7 +94,7 @@ NO_EFFECT = [
     *("zero.shard_ranks=1", "zero.by_host=true", "zero.frozen_within_host=true", "zero.prefetch=0"),
     *("zero.resident_parameters=1MiB", "zero.bucket_elements=4096", "zero.reduce=library"),
     *("zero.reduce_in_fp32=true", "zero.unit_major=true", "zero.offload_optimizer=cpu"),
-    *("zero.offload_parameters=cpu", "zero.offload_dir=."),
+    *("zero.offload_parameters=cpu", "zero.offload_dir=.", "model.new_languages=Mboshi"),
 ]
 
 

@@ -439,3 +439,47 @@ def test_a_mistyped_folder_that_looks_like_a_hub_name(
     (tmp_path / "lab/decoder-2").mkdir(parents=True)
     log = prepare(toy, status=2, env=env, cwd=tmp_path)
     assert "lab/decoder is not a folder here (did you mean lab/decoder-2?)" in log
+
+
+@pytest.mark.parametrize("kind", ["adapter", "merged", "composed"])
+def test_an_export_is_the_same_model_by_its_hub_name(
+    speech_llms: dict, toy: Path, hub: Hub, tmp_path: Path, kind: str
+) -> None:
+    config = toy / "lora.toml" if kind == "composed" else speech_llms["qwen3_asr"] / "run.toml"
+    settings = ["model.prompt=Say {audio}:", "decode.max_tokens_per_second=2"]
+    settings += ["lora.rank=2"] * (kind != "composed")
+    run = train(config, tmp_path / "run", *settings, "train.max_steps=2")
+    hub.root = tmp_path
+    shardvox("export", run.final, tmp_path / "tuned", *["--merge"] * (kind != "adapter"))
+    clip = toy / "audio/00000.wav"
+    assert (
+        shardvox("transcribe", "lab/tuned", clip, ranks=2).stdout
+        == shardvox("transcribe", run.final, clip).stdout
+    )
+
+
+def test_an_offline_export_is_complete_or_refused(
+    speech_llms: dict, toy: Path, hub: Hub, tmp_path: Path
+) -> None:
+    folder = speech_llms["qwen2_audio"]
+    hub.root, offline = folder, {"HF_HUB_OFFLINE": "1"}
+    shardvox("transcribe", "lab/model", toy / "audio/00000.wav", "decode.max_tokens_per_second=0")
+    refused("export", "lab/model", tmp_path / "out", saying="chat_template.jinja", env=offline)
+    run = train(
+        folder / "run.toml", tmp_path / "run", "model.pretrained=lab/model", "train.max_steps=1"
+    )
+    shardvox("export", run.final, tmp_path / "out", "--merge", env=offline)
+    assert set(os.listdir(folder / "model")) <= set(os.listdir(tmp_path / "out"))
+
+
+def test_an_expired_token_does_not_hide_a_public_model(toy: Path, hub: Hub) -> None:
+    words, expired = ["prepare", toy / "lora.toml", *NAMES], {"HF_TOKEN": "hf_expired"}
+    refused(*words, saying="may have expired", env=expired)
+
+    def serve_the_anonymous(request: Handler) -> bool:
+        if "Authorization" not in request.headers and "/store/" not in request.path:
+            request.headers["Authorization"] = f"Bearer {TOKEN}"
+        return False
+
+    hub.intercept = serve_the_anonymous
+    assert shardvox(*words, env=expired).stderr.count("is read without it") == 1

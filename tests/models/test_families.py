@@ -206,7 +206,9 @@ def test_funasrs_own_layout_runs_as_funasr_does_and_goes_back_to_it(
         "hf": train(folder / "run.toml", tmp_path / "b", *settings),
     }
     assert runs["pt"].losses == runs["hf"].losses
-    shardvox("export", runs["hf"].final, tmp_path / "merged", "--merge")
+    shardvox(
+        "export", runs["hf"].final, tmp_path / "merged", "--merge", "model.front_end=transformers"
+    )
     expected = as_funasr(load_file(tmp_path / "merged/model.safetensors"))
     for name, flag, extra in (
         ("hf", "--funasr", {}),

@@ -49,21 +49,15 @@ def test_dropout_in_qwen3s_audio_tower_is_named(speech_llms: dict, tmp_path: Pat
 
 def test_every_tensor_that_is_not_used_is_named(toy: Path, own_toy: Path) -> None:
     tensors = load_file(toy / "decoder/model.safetensors")
-    tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"].clone()
-    tensors["lm_head.weight"][-1] += 1  # as after training a few added tokens
     tensors["model.layers.0.self_attn.rotary_emb.inv_freq"] = torch.ones(6)
     save_file(tensors, own_toy / "decoder/model.safetensors")
-    shutil.copy(toy / "adapter/adapter_config.json", own_toy / "decoder")
     projector = load_file(toy / "projector.safetensors")
     torch.save({"model": projector, "ema": dict(projector), "epoch": 3}, own_toy / "init.pt")
     words = ["prepare", own_toy / "full.toml", f"model.init={own_toy / 'init.pt'}"]
     log = shardvox(*words).stderr
     assert "have no place in this model: model.decoder.embed_positions.weight" in log
-    assert "it is not used; set model.untie_head=true" in log
     assert "rotary_emb.inv_freq is not read" in log
-    assert "also holds a PEFT adapter" in log
     assert "init.pt: the tensors under ema are not read" in log
-    assert "it is not used" not in shardvox(*words, "model.untie_head=true").stderr
 
 
 @pytest.mark.parametrize("file", ["decoder/tokenizer.json", "encoder/model.safetensors"])
@@ -78,11 +72,9 @@ def test_only_sentencepieces_file(own_toy: Path) -> None:
     assert "save_pretrained" in message
 
 
-def test_openais_file_or_an_adapter_in_place_of_a_model(toy: Path, tmp_path: Path) -> None:
+def test_openais_file_in_place_of_a_model(toy: Path, tmp_path: Path) -> None:
     torch.save({"dims": {"n_mels": 80}, "model_state_dict": {}}, file := tmp_path / "small.pt")
     refused("eval", file, toy / "held.jsonl", saying="convert_openai_to_hf.py")
-    words = ["prepare", toy / "lora.toml", f"model.decoder={toy / 'adapter'}"]
-    refused(*words, saying="is a PEFT adapter; give its base here")
 
 
 def test_a_language_key_counts_as_the_transcripts_prefix(speech_llms: dict, tmp_path: Path) -> None:

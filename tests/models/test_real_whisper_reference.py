@@ -2,13 +2,15 @@
 
 import csv
 import json
+import tomllib
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
+from torch.nn.functional import cross_entropy
 
 from tests.support import pytorch
-from tests.support.harness import near, shardvox, train, write_manifest
+from tests.support.harness import near, refused, shardvox, train, write_manifest
 from tests.support.whisper import Reference
 from tools.harness.runs import ROOT
 
@@ -71,3 +73,45 @@ def test_greedy_transcripts_in_a_detected_language(timestamps: bool) -> None:
     assert [json.loads(line)["text"] for line in lines] == [
         reference.transcribe(row, **options) for row in rows
     ]
+
+
+@pytest.mark.usefixtures("small")  # its lock keeps the tests of many gigabytes apart
+def test_the_released_turbo_gives_transformers_logits_loss_and_transcript(tmp_path: Path) -> None:
+    name, rows = "openai/whisper-large-v3-turbo", sentences(1)
+    manifest = write_manifest(tmp_path / "m", rows)
+    ours = pytorch.probe(name, manifest, tmp_path / "out", "data.language=nl")["logits"]
+    (audited,) = map(json.loads, shardvox("audit", name, manifest, "--json").stdout.splitlines())
+    reference = Reference(name)
+    reference.model.float().requires_grad_(False)
+    theirs = reference.forward(rows, "nl")
+    assert pytorch.distance(ours, theirs["logits"]) < 1e-4
+    assert [audited["loss"]] == near([cross_entropy(theirs["logits"], theirs["targets"]).item()])
+    assert audited["transcript"] == reference.transcribe(rows[0], language="nl")
+
+
+def english(count: int) -> list[dict]:
+    folder = DUTCH.parent / "an4/train"
+    texts, files = (
+        dict(line.split(maxsplit=1) for line in (folder / name).read_text().splitlines())
+        for name in ("text", "wav.scp")
+    )
+    return [
+        {"source": str(folder.parent / files[key]), "target": texts[key]}
+        for key in list(texts)[::7][:count]
+    ]
+
+
+def test_init_hears_each_manifests_language_and_refuses_a_mix(tmp_path: Path) -> None:
+    name, parts = "openai/whisper-base", {"nl": sentences(12), "en": english(12)}
+    manifests = [write_manifest(tmp_path / code, rows) for code, rows in parts.items()]
+    config = tomllib.loads(shardvox("init", name, *manifests).stdout)
+    assert [entry["language"] for entry in config["data"]["train"]] == list(parts)
+    mixed = write_manifest(tmp_path / "mixed", parts["nl"] + parts["en"])
+    refused("init", name, mixed, saying="several languages")
+
+
+def test_init_says_when_it_borrows_a_tag(tmp_path: Path) -> None:
+    unheard_of = [{**row, "target": "wa ámitúúngá obia", "language": "mdw"} for row in sentences(4)]
+    result = shardvox("init", "openai/whisper-tiny", write_manifest(tmp_path / "m", unheard_of))
+    assert tomllib.loads(result.stdout)["data"]["language"] == "nl"
+    assert "borrows the likeliest tag, nl" in result.stderr

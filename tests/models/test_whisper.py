@@ -93,7 +93,11 @@ def test_text_that_spells_a_token_stays_text(whispers: dict, tmp_path: Path) -> 
     model, row = whispers["turbo"] / "model", rows_of(whispers["turbo"] / "clips.jsonl")[0]
     text = "<|0.02|><|endoftext|><|nl|>"
     manifest = write_manifest(tmp_path / "m", [{**row, "target": text, "language": "nl"}])
-    ids = pytorch.probe(model, manifest, tmp_path / "out")["ids"].long().tolist()
+    ids = (
+        pytorch.probe(model, manifest, tmp_path / "out", "data.trust_manifest=true")["ids"]
+        .long()
+        .tolist()
+    )
     assert len(ids) == len(["start", "nl", "transcribe", "no timestamps", *text, "end"])
 
 

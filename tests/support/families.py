@@ -56,6 +56,10 @@ OUR_NAMES = {
     "model.language_model": "decoder.model",
     "lm_head": "decoder.lm_head",
 }
+NANO_CONTEXT = (
+    "请结合上下文信息，更加准确地完成语音转写任务。如果没有相关信息，我们会留空。\n\n\n"
+    "**上下文信息：**\n\n\n"
+)
 FUNASR_CONFIG = """\
 model: FunASRNano
 audio_encoder_conf: {output_size: 24, attention_heads: 2, linear_units: 40, num_blocks: 3,
@@ -132,9 +136,10 @@ class Reference:
         if self.qwen:
             system, user = row.get("prompt", ""), "<|audio_start|><|audio_pad|><|audio_end|>"
         else:
+            context = f"{NANO_CONTEXT}{row['prompt']}\n" if "prompt" in row else ""
             system, user = (
                 "You are a helpful assistant.",
-                row.get("prompt", "语音转写：") + "<|object_ref_start|>",
+                f"{context}语音转写：<|object_ref_start|>",
             )
         turns = {
             "system": f"{system}<|im_end|>\n",

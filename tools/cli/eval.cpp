@@ -88,15 +88,6 @@ struct EvalFiles {
   std::optional<OutputFile> report;
 };
 
-/// A tuned model remembers its language. A stock one guesses, which would flatter the tuned one.
-void warn_if_only_first_knows_language(const asr::Recogniser& first, const asr::Recogniser& other) {
-  constexpr const char* kKey = "data.language";
-  const std::string language = first.settings().value(kKey, "");
-  if (language.empty() || !other.settings().value(kKey, "").empty()) return;
-  log::warn("the model of --against is not told the language; add {}={} to tell both", kKey,
-            language);
-}
-
 /// What decided the scores beside the settings.
 void add_options(const EvalOptions& options, const asr::EvaluationRequest& request, Json& summary) {
   if (options.blend) summary["blend"] = *options.blend;
@@ -166,7 +157,7 @@ int run_eval(const EvalOptions& options, comm::Job& job) {
   std::optional<asr::Recogniser> other;
   if (!options.against.empty()) {
     other.emplace(options.against, options.operands.overrides, job, &model);
-    warn_if_only_first_knows_language(model, *other);
+    other->match(model);
   }
   OutputGate gate(options.overwrite);
   std::optional<EvalFiles> files;

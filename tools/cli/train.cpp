@@ -26,7 +26,7 @@ std::vector<fs::path> inputs_of(const asr::OpenRun& run, const fs::path& config_
   manifests.reserve(config.data.train.size() + config.data.valid.sets.size());
   for (const data::WeightedManifest& manifest : config.data.train)
     manifests.push_back(manifest.path);
-  for (const auto& [name, manifest] : config.data.valid.sets) manifests.push_back(manifest);
+  for (const auto& [name, manifest] : config.data.valid.sets) manifests.push_back(manifest.path);
   std::vector<fs::path> files = asr::files_of(manifests, config.data.read.index.manifest);
   const Location& from = config.start.from;
   std::ranges::copy(asr::files_of_model(*run.llm, from.is_folder() ? from.text : ""),

@@ -86,6 +86,7 @@ int run_transcribe(const TranscribeOptions& options, comm::Job& job) {
   check_prompt_options(options, recogniser.llm().prompt());
   asr::Transcriber transcriber = recogniser.transcriber();
   transcriber.skips = true;
+  transcriber.reader.salvages = true;
   transcriber.hotwords = options.hotwords;
   if (asr::is_subtitles(format)) recogniser.llm().long_form().ask_for_subtitles(transcriber.config);
 

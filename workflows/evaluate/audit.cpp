@@ -16,6 +16,7 @@ Audit audit_manifest(Recogniser& recogniser, const fs::path& manifest) {
   for (const data::Problem& problem : corpus.problems())
     log::warn("left out, since it is bad: {}", printable(problem.message()));
 
+  const data::Cleanup normaliser = recogniser.normaliser();
   Transcriber transcriber = recogniser.transcriber();
   if (transcriber.config.timestamps)
     throw InputError("audit asks for no timestamps; leave out decode.timestamps");
@@ -32,7 +33,8 @@ Audit audit_manifest(Recogniser& recogniser, const fs::path& manifest) {
       log::warn("not ranked: {}", printable(utterance.where() + ": " + hypothesis.problem));
       continue;
     }
-    const data::Cleanup& normalize = transcriber.config.normalize;
+    const data::Cleanup normalize =
+        normaliser.as_for(utterance.text + hypothesis.text, utterance.language.name());
     const data::Suspicion suspicion =
         data::suspect_label(normalize(utterance.text), normalize(hypothesis.text),
                             hypothesis.label_loss, hypothesis.cut);

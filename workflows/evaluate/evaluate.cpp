@@ -60,6 +60,7 @@ std::vector<EvaluatedSet> evaluate(const EvaluationRequest& request, Recogniser&
           "the hotwords would have no effect, since model.prompt has no {{hotwords}}. To score "
           "them all the same, add --withhold-hotwords");
   }
+  const data::Cleanup normalize = model.normaliser();
   std::vector<OpenSet> sets;
   sets.reserve(request.manifests.size());
   for (const std::string& manifest : request.manifests)
@@ -73,8 +74,7 @@ std::vector<EvaluatedSet> evaluate(const EvaluationRequest& request, Recogniser&
   for (std::size_t i = 0; i < sets.size(); ++i) {
     OpenSet& open = sets[i];
     data::Evaluation evaluation =
-        score_hypotheses(open.set, open.utterances, open.hypotheses,
-                         model.transcriber().config.normalize, open.skipped);
+        score_hypotheses(open.set, open.utterances, open.hypotheses, normalize, open.skipped);
     evaluation.manifest = request.manifests[i];
     evaluation.hotwords = request.hotwords;
     results.push_back({std::move(evaluation), std::move(open.skipped)});

@@ -6,7 +6,9 @@
 #include "engine/base/outputs/folder.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/comm/signals.h"
+#include "lora/peft_config.h"
 #include "models/llm_asr/families/registry.h"
+#include "models/llm_asr/serving.h"
 #include "workflows/export/model_card.h"
 #include "workflows/setup/lineage.h"
 #include "workflows/setup/output_files.h"
@@ -66,22 +68,33 @@ void write_unless_ended(OutputFolder& out, comm::Job& job,
 }
 
 /// An export that is exported again keeps what it had.
-Json history_of(const Recogniser& recogniser, const ExportRequest& request) {
+Json history_of(const Recogniser& recogniser, const ExportRequest& request,
+                const ExportFormat& format) {
   const SpeechLlm& llm = recogniser.llm();
   Json history = recogniser.history();
   if (!history.contains("bases")) {
     for (const Base& base : llm.family().bases)
       history["bases"][base.key] = {{"location", base.files.pinned().text},
-                                    {"checksum", llm.bases().at(base.key)}};
+                                    {"checksum", llm.bases().at(base.key)},
+                                    {"licence", licence_of(base)}};
     history["scores"] = scores_in_run(request.model, history, recogniser.data().index);
   }
   for (Json& base : history["bases"]) base["location"] = public_name({base.at("location")});
-  if (recogniser.allows_other_base()) history.erase("scores");
-  if (request.blend.value_or(0) > 0) {
-    history["blend"] = *request.blend;
-    history.erase("scores");
-  }
+  const double share = request.blend.value_or(0);
+  // What is left of the training after two blends is the product of what each leaves.
+  if (share > 0) history["blend"] = 1 - (1 - share) * (1 - history.value("blend", 0.0));
+  const bool has_other_weights =
+      share > 0 || request.round || format.narrows_weights || llm.architecture().is_quantised();
+  if (has_other_weights || !recogniser.is_as_stored()) history.erase("scores");
   return history;
+}
+
+/// As the hub names it; empty if it has no name there.
+std::string library_of(const ExportFormat& format, const fs::path& folder) {
+  if (fs::exists(folder / lora::kPeftConfigFile)) return "peft";
+  if (format.name == kTransformersFormat.name && fs::exists(folder / "model.safetensors"))
+    return "transformers";
+  return fs::exists(folder / "model.pt") ? "funasr" : "";
 }
 
 /// The speech record of a model from an earlier release can be found only in its run's folder.
@@ -127,14 +140,17 @@ fs::path export_folder(const ExportRequest& request, comm::Job& job) {
 
   const SpeechLlm& llm = recogniser.llm();
   const ExportFormat& format = find_export_format(llm.family(), request.format);
-  ExportOptions options{
-      .merge = request.merge, .round = request.round, .history = history_of(recogniser, request)};
+  ExportOptions options{.merge = request.merge,
+                        .round = request.round,
+                        .history = history_of(recogniser, request, format),
+                        .serving = recogniser.serving(),
+                        .decode = recogniser.transcriber().config};
   if (recogniser.is_saved_model()) options.speech = speech_of(recogniser);
   heartbeat("exporting");
   write_unless_ended(folder_out, job, [&](const fs::path& folder) {
     format.write(llm, options, folder);
-    write_atomically(folder / "README.md",
-                     model_card(options.history, format.usage ? format.usage(llm) : ""));
+    write_atomically(folder / "README.md", model_card(llm, options, library_of(format, folder),
+                                                      format.usage(llm, options, folder)));
   });
   return out;
 }

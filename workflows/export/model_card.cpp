@@ -1,9 +1,13 @@
 #include "workflows/export/model_card.h"
 
+#include "data/text/languages.h"
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
 #include "engine/base/text/printable.h"
+#include "engine/base/text/unicode.h"
 #include "engine/checkpoint/ranking.h"
+#include "formats/yaml.h"
+#include "models/llm_asr/serving.h"
 #include "models/llm_asr/weights/saved_model.h"
 #include "workflows/setup/lineage.h"
 
@@ -37,26 +41,70 @@ Json all_scores_in_run(const fs::path& model) {
   return scores_of_final(JsonObject::read(summary));
 }
 
-/// A hub's name with its commit. Of a folder or a remote, the card shows only the last name.
+/// A hub's name with its revision. Of a folder or a remote, the card shows only the last name.
 std::string base_line(const std::string& key, const Json& base) {
   const Location location{base.at("location")};
-  const std::optional<std::string> commit = base_commit(location);
-  if (!commit)
-    return fmt::format("- `{}`: the folder {}, whose weights have the checksum `{}`\n", key,
-                       markdown_text(public_name(location)),
-                       base.at("checksum").get<std::string>());
-  return fmt::format("- `{}`: {} at commit `{}`\n", key, markdown_text(base_name(location)),
-                     *commit);
+  const std::string licence = base.value("/licence/license"_json_pointer, "");
+  const std::string terms = licence.empty() ? "" : ", under the licence " + markdown_text(licence);
+  if (const std::optional<std::string> commit = base_commit(location))
+    return fmt::format("- `{}`: {} at commit `{}`{}\n", key, markdown_text(base_name(location)),
+                       *commit, terms);
+  const bool is_on_modelscope = location.text.starts_with(hub::kModelScope);
+  const std::string name =
+      is_on_modelscope
+          ? markdown_text(location.text.substr(hub::kModelScope.size())) + " on ModelScope"
+          : "the folder " + markdown_text(public_name(location));
+  return fmt::format("- `{}`: {}, whose weights have the checksum `{}`{}\n", key, name,
+                     base.at("checksum").get<std::string>(), terms);
 }
 
-std::string front_matter(const Json& history) {
-  std::vector<std::string> on_hub;
+/// That of the bases, if all are known to have the same.
+Json common_licence(const Json& bases) {
+  std::set<Json> licences;
+  for (const Json& base : bases) licences.insert(base.value("licence", Json::object()));
+  if (licences.contains(Json::object())) return Json::object();
+  return licences.size() == 1 ? *licences.begin() : Json{{"license", "other"}};
+}
+
+/// Those that were trained on, unless the export is told one that is not among them.
+Json languages_of(const SpeechLlm& llm, const Json& history) {
+  Json trained = history.value("languages", Json::array());
+  const data::KnownLanguage* told = data::find_language(llm.prompt().languages().fallback());
+  const auto is_told_or_borrows = [&](const Json& code) {
+    const std::string text = code.get<std::string>();
+    return text == told->code || !llm.prompt().languages().has_own({.from_column = text});
+  };
+  if (told == nullptr || std::ranges::any_of(trained, is_told_or_borrows)) return trained;
+  return Json::array({told->code});
+}
+
+std::string front_matter(const SpeechLlm& llm, const Json& history, const std::string& library) {
+  Json keys = common_licence(history.at("bases"));
   for (const Json& base : history.at("bases")) {
     const Location location{base.at("location")};
-    if (base_commit(location)) on_hub.push_back(base_name(location));
+    if (base_commit(location)) keys["base_model"].push_back(base_name(location));
   }
-  return fmt::format("---\npipeline_tag: automatic-speech-recognition\ntags: [shardvox]\n{}---\n",
-                     on_hub.empty() ? "" : fmt::format("base_model: {}\n", dump_json(on_hub)));
+  if (const Json languages = languages_of(llm, history); !languages.empty())
+    keys["language"] = languages;
+  if (!library.empty()) keys["library_name"] = library;
+  std::string text = "---\npipeline_tag: automatic-speech-recognition\ntags: [shardvox]\n";
+  for (const auto& item : keys.items())
+    text += fmt::format("{}: {}\n", item.key(), dump_json(item.value()));
+  return text + "---\n";
+}
+
+std::string serving_section(const SpeechLlm& llm, Json serving) {
+  const Json architecture = llm.architecture().to_json();
+  for (const char* key : kRequestKeys) {
+    if (architecture.contains(key)) serving[key] = architecture.at(key);
+  }
+  if (!llm.architecture().prompt.empty()) serving["model.prompt"] = llm.architecture().prompt;
+  if (serving.contains("score.spellings"))
+    serving["score.spellings"] = public_name({serving.at("score.spellings")});
+  std::string text = "It is decoded and scored with these settings:\n\n";
+  for (const auto& item : serving.items())
+    text += fmt::format("    {} = {}\n", item.key(), dump_json(item.value()));
+  return text;
 }
 
 std::string phase_text(const Json& phase) {
@@ -134,16 +182,40 @@ Json scores_in_run(const fs::path& model, const Json& history, const data::Index
   return clean;
 }
 
-std::string model_card(const Json& history, const std::string& usage) {
-  std::string card =
-      front_matter(history) + "\n# A speech recogniser tuned with Shardvox\n\n## Base\n\n";
+Json licence_of(const Base& base) {
+  static const Regex between_rules(R"((?s)\A(\x{FEFF})?---\r?\n\K.*?(?=\r?\n---))");
+  Json licence = Json::object();
+  const std::optional<fs::path> card = base.card();
+  const std::string text = card ? repair_utf8(read_file(*card)) : "";
+  for (const std::string_view yaml : between_rules.find_all(text)) {
+    Json keys;
+    try {
+      keys = formats::parse_yaml(std::string(yaml), card->string());
+    } catch (const InputError& error) {
+      log::warn("the card will name no licence: {}", error.what());
+    }
+    for (const char* key : {"license", "license_name", "license_link"}) {
+      if (!keys.contains(key)) continue;
+      const Json& value =
+          keys.at(key).is_array() && keys.at(key).size() == 1 ? keys.at(key).front() : keys.at(key);
+      if (value.is_string()) licence[key] = value;
+    }
+  }
+  return licence;
+}
+
+std::string model_card(const SpeechLlm& llm, const ExportOptions& options,
+                       const std::string& library, const std::string& usage) {
+  const Json& history = options.history;
+  std::string card = front_matter(llm, history, library) +
+                     "\n# A speech recogniser tuned with Shardvox\n\n## Base\n\n";
   for (const auto& item : history.at("bases").items()) card += base_line(item.key(), item.value());
   card += "\n## Training\n\n" + training_section(history);
   if (history.contains("blend"))
     card += fmt::format("\nThe weights were then moved {} of the way back to the base.\n",
                         history.at("blend").get<double>());
   card += "\n## Scores\n\n" + scores_section(history);
-  return usage.empty() ? card : card + "\n## Use\n\n" + usage;
+  return card + "\n## Use\n\n" + serving_section(llm, options.serving) + "\n" + usage;
 }
 
 }  // namespace shardvox::asr

@@ -9,7 +9,11 @@ namespace shardvox::asr {
 /// share speech with the training data is left out.
 Json scores_in_run(const fs::path& model, const Json& history, const data::IndexConfig& config);
 
-/// README.md, as the Hugging Face hub shows it. `history` is a Description's, and `usage` Markdown.
-std::string model_card(const Json& history, const std::string& usage);
+/// The keys on its licence in the front matter of a base's own card.
+Json licence_of(const Base& base);
+
+/// README.md, as the Hugging Face hub shows it. `usage` is Markdown.
+std::string model_card(const SpeechLlm& llm, const ExportOptions& options,
+                       const std::string& library, const std::string& usage);
 
 }  // namespace shardvox::asr

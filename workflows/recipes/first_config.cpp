@@ -7,6 +7,7 @@
 #include "models/llm_asr/families/registry.h"
 #include "workflows/plan/planner.h"
 #include "workflows/recipes/config_builder.h"
+#include "workflows/recipes/languages.h"
 #include "workflows/setup/run_data.h"
 #include "workflows/transcribe/recogniser.h"
 
@@ -14,7 +15,6 @@ namespace shardvox::asr {
 namespace {
 
 constexpr int64_t kMostSampled = 1000;
-constexpr std::size_t kClipsForLanguage = 16;
 
 constexpr double kMostSpeechLeftOut = 0.03;
 
@@ -45,14 +45,15 @@ double to_two_digits(double value) {
   return std::stod(fmt::format("{:.2g}", value));
 }
 
-/// The user's settings that decide how the model is opened and hypothesis.
+/// The user's settings that decide how the model is opened.
 std::vector<std::string> for_recogniser(const ConfigBuilder& builder) {
   std::vector<std::string> overrides;
   const Json values = builder.values();
   for (const auto& item : values.items()) {
     const std::string& key = item.key();
-    if (key == "device" || key == "data.language" || key == "model.decoder" ||
-        key.starts_with("model.encoder") || key.starts_with("model.projector."))
+    if (key == "device" || key == "data.language" || key == "model.new_languages" ||
+        key == "model.decoder" || key.starts_with("model.encoder") ||
+        key.starts_with("model.projector."))
       overrides.push_back(fmt::format("{}={}", key, dump_json(item.value())));
   }
   return overrides;
@@ -70,20 +71,11 @@ std::vector<std::string> choose_composition(ConfigBuilder& builder, const std::s
   return chosen;
 }
 
-/// Utterances from all over the corpus.
-std::vector<data::Utterance> sample_of(const data::Corpus& corpus, int64_t most) {
-  const int64_t count = std::min(most, corpus.size());
-  std::vector<data::Utterance> sample;
-  sample.reserve(count);
-  for (int64_t i = 0; i < count; ++i)
-    sample.push_back(corpus.at(corpus.pool().items[i * corpus.size() / count]));
-  return sample;
-}
-
 /// The training data, without the utterances that are too long for the encoder.
-data::Corpus choose_data(ConfigBuilder& builder, const std::string& manifest, const SpeechLlm& llm,
-                         comm::Job& job) {
-  builder.choose("data.train", manifest);
+data::Corpus choose_data(ConfigBuilder& builder, const std::vector<std::string>& manifests,
+                         const SpeechLlm& llm, comm::Job& job) {
+  const std::string manifest = fmt::format("{}", fmt::join(manifests, " and "));
+  builder.choose("data.train", manifests);
   const data::DataConfig& config = builder.config().data;
   const auto open = [&](const data::Limits& limits) {
     data::SkipList skipped(config.read.max_bad_share);
@@ -139,33 +131,6 @@ void choose_adapters(ConfigBuilder& builder, const SpeechLlm& llm) {
   builder.choose("optim.lr", first_run.lr, "for adapters");
 }
 
-void choose_language(ConfigBuilder& builder, Recogniser& recogniser, const data::Corpus& corpus) {
-  if (const auto& inherited = recogniser.llm().architecture().language) {
-    builder.choose("data.language", *inherited, "as the model was last trained; check it");
-    return;
-  }
-  const auto states_its_own = [](const data::Utterance& utterance) {
-    return !utterance.language.name().empty();
-  };
-  if (!recogniser.llm().prompt().needs_language() ||
-      std::ranges::all_of(sample_of(corpus, kMostSampled), states_its_own))
-    return;
-  // A few words are often taken for a neighbouring language.
-  std::vector<data::Utterance> clips = sample_of(corpus, kMostSampled);
-  std::ranges::stable_sort(clips, std::greater{}, &data::Utterance::samples);
-  clips.resize(std::min(clips.size(), kClipsForLanguage));
-  Transcriber transcriber = recogniser.transcriber();
-  transcriber.reader = builder.config().data.read.index.audio_reader();
-  std::map<std::string, int64_t> votes;
-  for (const Hypothesis& hypothesis : transcriber(clips, recogniser.engine(), recogniser.runtime()))
-    votes[hypothesis.language] += 1;
-  const auto& [language, count] =
-      *std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; });
-  builder.choose("data.language", language,
-                 fmt::format("the model heard this in {} of {}; check it", count,
-                             count_of(clips.size(), "clip")));
-}
-
 bool was_trained_on_all(const data::Corpus& corpus, const Lineage& lineage) {
   if (lineage.speech.trained.empty()) return false;
   const data::Selection trained = data::OverlapFinder(corpus).own_items_in(lineage.speech.trained);
@@ -219,7 +184,7 @@ void choose_validation(ConfigBuilder& builder, const data::Corpus& corpus) {
   builder.choose("valid.decode", true, "for error rates");
   if (!config.decode_validation) return;
   builder.choose("score.normalize", Json::array({"lowercase", "punctuation"}));
-  builder.choose("checkpoint.best_by", "mer", "WER, with each Chinese character as a word");
+  builder.choose("checkpoint.best_by", "mer", "WER, by characters in scripts that have no spaces");
 }
 
 /// Some scripts take several tokens for each letter, and their transcripts must not be cut.
@@ -230,9 +195,7 @@ void choose_token_limit(ConfigBuilder& builder, const data::Corpus& corpus, cons
   for (const data::Utterance& utterance : sample_of(corpus, kMostSampled)) {
     if (utterance.text.empty()) continue;
     tokens += static_cast<double>(
-        llm.tokenizer()
-            .encode(utterance.text, formats::Tokenizer::Specials::all_added_plain)
-            .size());
+        llm.tokenizer().encode(utterance.text, formats::Tokenizer::Specials::words_only).size());
     seconds += utterance.seconds();
   }
   if (seconds == 0) return;
@@ -276,7 +239,7 @@ void choose_memory(ConfigBuilder& builder, const Hardware& hardware, comm::Job& 
 
 }  // namespace
 
-std::string first_config(const std::string& model, const std::string& manifest,
+std::string first_config(const std::string& model, const std::vector<std::string>& manifests,
                          const std::vector<std::string>& overrides, comm::Job& job) {
   ConfigBuilder builder(overrides, "init");
   const bool composes = builder.user_set("model.decoder");
@@ -286,7 +249,7 @@ std::string first_config(const std::string& model, const std::string& manifest,
   const Hardware hardware = Hardware::of(*recogniser.runtime().device);
   const bool cuda = hardware.cuda;
 
-  const data::Corpus corpus = choose_data(builder, manifest, recogniser.llm(), job);
+  const data::Corpus corpus = choose_data(builder, manifests, recogniser.llm(), job);
   if (!composes)
     builder.choose(recogniser.is_saved_model() ? "model.from" : "model.pretrained", model);
   const bool whole_weights = suits_whole_weights(builder, recogniser.llm());
@@ -298,7 +261,7 @@ std::string first_config(const std::string& model, const std::string& manifest,
   if (!builder.user_set("train.max_steps"))
     builder.choose("train.epochs", epochs_for(corpus.seconds(), whole_weights));
   choose_split(builder, corpus, cuda, job);
-  choose_language(builder, recogniser, corpus);
+  choose_languages(builder, recogniser, corpus);
   choose_batches(builder, corpus, hardware);
   choose_validation(builder, corpus);
   choose_token_limit(builder, corpus, recogniser.llm());

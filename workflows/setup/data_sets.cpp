@@ -1,8 +1,10 @@
 #include "workflows/setup/data_sets.h"
 
+#include "data/manifests/sources.h"
 #include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
+#include "engine/base/text/unicode.h"
 #include "engine/comm/signals.h"
 
 namespace shardvox::asr {
@@ -23,13 +25,16 @@ void show(const DataSet& set, const Prompt& prompt) {
   if (totals.mixed > 0)
     log::info("{}: the channels of {} are mixed; data.channel takes one instead", set.key,
               count_of(totals.mixed, "utterance"));
-  if (totals.moved_prompts > 0 && prompt.has_place_for("prompt"))
+  if (totals.moved_prompts > 0 && prompt.has_place_for("instruction"))
     log::warn("{}: {} text after the audio, which goes where model.prompt has {{prompt}}", set.key,
               count_of(totals.moved_prompts, "chat has", "chats have"));
+  if (totals.instructions > 0 && !prompt.has_place_for("instruction"))
+    log::info("{}: this model takes no instruction, so those of {} are left out", set.key,
+              count_of(totals.instructions, "chat"));
   if (totals.unmeasured > 0)
     log::info("{}: {} the manifest's own, and that audio is first opened when it is used", set.key,
               count_of(totals.unmeasured, "duration is", "durations are"));
-  for (const auto& [field, count] : {std::pair{"prompt", totals.prompts},
+  for (const auto& [field, count] : {std::pair{"prompt", totals.prompts - totals.instructions},
                                      {"hotwords", totals.hotwords},
                                      {"system", totals.systems}}) {
     if (count > 0 && !prompt.has_place_for(field))
@@ -38,6 +43,21 @@ void show(const DataSet& set, const Prompt& prompt) {
           "{{{}}}",
           set.key, count_of(count, "utterance has its", "utterances have their"), field, field);
   }
+}
+
+/// A recording that came after its folder's table was written has no transcript.
+void warn_of_unlisted_recordings(const std::vector<data::WeightedManifest>& manifests,
+                                 const data::Corpus& corpus, const data::ManifestConfig& config) {
+  int64_t recordings = 0;
+  for (const data::WeightedManifest& manifest : manifests) {
+    const bool has_table =
+        fs::is_directory(manifest.path) &&
+        lower_case(data::manifest_in(manifest.path, config).stem().string()) == "metadata";
+    if (has_table) recordings += std::ssize(data::recordings_in(manifest.path));
+  }
+  if (recordings > corpus.totals().utterances)
+    log::warn("{} holds {}, and only those that its table lists are used",
+              manifests.front().path.string(), count_of(recordings, "recording"));
 }
 
 void check_response(const data::Utterance& room) {
@@ -102,6 +122,7 @@ DataSet open_set(const std::string& key, const std::vector<data::WeightedManifes
     throw InputError("{}: data.min_seconds and data.max_seconds leave no utterances; widen them",
                      key);
   show(set, llm.prompt());
+  if (job.leads()) warn_of_unlisted_recordings(manifests, set.corpus, config.manifest);
   return set;
 }
 

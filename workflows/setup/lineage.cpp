@@ -130,7 +130,7 @@ std::optional<RecoveredData> read_data_again(const fs::path& run, const RunConfi
   if (!recovered.is_exact) return recovered;
 
   for (const auto& [name, manifest] : config.valid.sets) {
-    if (data::present(manifest)) sets.emplace(name, open({{manifest}}, /*limits=*/{}));
+    if (data::present(manifest.path)) sets.emplace(name, open({manifest}, /*limits=*/{}));
   }
   for (const auto& [name, set] : sets) {
     const data::Selection trained = data::OverlapFinder(set).own_items_in(recovered.speech.trained);

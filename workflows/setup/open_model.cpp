@@ -7,6 +7,7 @@
 #include "engine/base/outputs/receipts.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "models/llm_asr/families/registry.h"
+#include "models/llm_asr/serving.h"
 #include "workflows/setup/precision.h"
 #include "workflows/setup/stored_run.h"
 
@@ -15,11 +16,6 @@ namespace {
 
 using hub::is_on_hub;
 
-constexpr std::array<std::pair<const char*, Location Architecture::*>, 3> kBases{
-    {{"model.pretrained", &Architecture::pretrained},
-     {"model.encoder", &Architecture::encoder},
-     {"model.decoder", &Architecture::decoder}}};
-
 /// The model's file has the architecture's keys, and the index has all.
 Json settings_of_run(const train::Config& config, comm::Job& job,
                      const char* file = checkpoint::kModelFile) {
@@ -27,14 +23,7 @@ Json settings_of_run(const train::Config& config, comm::Job& job,
 }
 
 std::optional<zero::Precision> precision_of_run(const train::Config& config, comm::Job& job) {
-  constexpr const char* kKey = "train.precision";
-  const Json before = settings_of_run(config, job, checkpoint::kIndexFile);
-  if (!before.contains(kKey)) return std::nullopt;
-  zero::Config stored;
-  Settings settings;
-  stored.describe_precision(settings);
-  settings.read_table({{{kKey, before.at(kKey)}}, checkpoint::kIndexFile, {}});
-  return stored.precision;
+  return stored_precision(settings_of_run(config, job, checkpoint::kIndexFile));
 }
 
 /// A branch on the hub may have moved since the run began.
@@ -54,17 +43,20 @@ void keep_commits_of_run(RunConfig& config, comm::Job& job) {
   }
 }
 
-/// For an adapter that has its own table. The user's setting wins, and a run stays as it began.
+/// For a base or an adapter that has its own table. The user's setting wins, and a run stays as it
+/// began.
 bool should_untie(const RunConfig& config, comm::Job& job) {
   const Json before = settings_of_run(config.train, job);
   const bool began_tied = !before.empty() && !before.value("model.untie_head", false);
   if (config.architecture.untie_head.value_or(!began_tied)) {
-    log::info("lora.init_from has its own output layer or embedding, so the two are untied");
+    log::info("the model's files have their own output layer or embedding, so the two are untied");
     return true;
   }
   log::warn(
-      "lora.init_from has its own output layer or embedding, but this run has one table for both, "
-      "so its logits are not PEFT's. For those, start a run with model.untie_head=true");
+      "the model's files have their own output layer or embedding, but this run has one table for "
+      "both, "
+      "so its logits are not PEFT's or transformers'. For those, start a run with "
+      "model.untie_head=true");
   return false;
 }
 
@@ -91,20 +83,25 @@ void pin_hub_names(Architecture& architecture, comm::Job& job) {
   job.barrier();
 }
 
-void require_sound(const fs::path& folder, comm::Job& job) {
-  job.read_once([&] {
-    const std::string damage = checkpoint::find_damage(folder, job.rank(), job.size());
-    if (!damage.empty())
-      throw InputError("{} is damaged: {}. Use another checkpoint", folder.string(), damage);
-  });
-  job.barrier();
+/// The serving settings that a new phase takes over. A run of an earlier release took none.
+Json inherited_settings(const SavedModel& saved, const Json& stored_model) {
+  Json values = saved.description.settings;
+  if (stored_model.empty() || stored_model.contains("serving"))
+    values.update(serving_keys_in(saved.description.serving));
+  return values;
 }
 
-/// A run's resolved config names a hub model with its commit.
-bool is_same_model(const Location& a, const Location& b) {
-  std::error_code missing;
-  const bool is_on_one_hub_page = is_on_hub(a) && is_on_hub(b) && base_name(a) == base_name(b);
-  return a == b || is_on_one_hub_page || fs::equivalent(a.text, b.text, missing);
+/// So that an export works where the hub cannot be reached.
+void fetch_files_for_exports(const SpeechLlm& llm, comm::Job& job) {
+  job.from_leader([&] {
+    for (const Base& base : llm.family().bases) {
+      if (!is_on_hub(base.files.pinned()) || llm.architecture().shapes_only) continue;
+      base.side_files();
+      base.licence_files();
+      base.card();
+    }
+    return "";
+  });
 }
 
 Json read_spellings(const SpeechLlm& llm, const Location& location) {
@@ -121,38 +118,6 @@ Json read_spellings(const SpeechLlm& llm, const Location& location) {
 }
 
 }  // namespace
-
-std::optional<SavedModel> open_saved_model(const std::string& key, const Location& location,
-                                           Settings& settings, comm::Job& job) {
-  const fs::path given =
-      is_on_hub(location) ? fs::path(location.text) : hub::local_copy(key, location);
-  heartbeat("opening " + location.text);
-  const fs::path described = Description::find(given);
-  // Opening a single file as a pretrained model gives the advice for that.
-  if (is_on_hub(location) || fs::is_regular_file(given) ||
-      (described.empty() && holds_pretrained_model(given))) {
-    settings.read_defaults({{{"model.pretrained", location.text}}, key, {}});
-    const Location used{settings.to_json().at("model.pretrained")};
-    if (!is_same_model(used, location))
-      throw InputError(
-          "{} is a whole pretrained model, and model.pretrained names another, {}. Name only the "
-          "one that you mean",
-          key, used.text);
-    return std::nullopt;
-  }
-  const fs::path folder = described.empty() ? given : described;
-  SavedModel saved{.folder = folder};
-  job.read_once([&] { saved.description = Description::read(folder); });
-  const bool is_checkpoint = fs::exists(folder / checkpoint::kIndexFile);
-  if (is_checkpoint) require_sound(folder, job);
-  job.read_once([&] {
-    saved.weights = is_checkpoint ? checkpoint::Checkpoint(folder).read(checkpoint::kWeight)
-                                  : read_model_weights(folder, saved.description);
-  });
-  settings.read_defaults(
-      {saved.description.settings, (folder / checkpoint::kModelFile).string(), folder});
-  return saved;
-}
 
 std::unique_ptr<SpeechLlm> build_model(Architecture& architecture, std::uint64_t seed,
                                        int64_t slice_elements, comm::Job& job) {
@@ -194,19 +159,27 @@ std::vector<fs::path> files_of_model(const SpeechLlm& llm, const fs::path& saved
   return {files.begin(), files.end()};
 }
 
-void prepare_decoding(const SpeechLlm& llm, DecodeConfig& config, comm::Job& job) {
-  llm.long_form().check(config);
-  const bool needs_spellings = config.normalize.has(data::Cleanup::kWhisperEnglish);
+bool has_own_head(const SpeechLlm& llm, const std::optional<SavedModel>& saved,
+                  const lora::Config& adapters, comm::Job& job) {
+  return job.leader_decides(
+      [&] { return (!saved && llm.base_has_own_head()) || needs_untied_head(llm, adapters); });
+}
+
+data::Cleanup open_normaliser(const SpeechLlm& llm, const DecodeConfig& config, comm::Job& job) {
+  data::Cleanup normalize = config.normalize;
+  normalize.language = llm.prompt().languages().fallback();
+  const bool needs_spellings = normalize.has(data::Cleanup::kWhisperEnglish);
   if (!needs_spellings && !config.spellings.text.empty())
     throw InputError("score.spellings needs whisper_english in score.normalize");
-  if (!needs_spellings) return;
+  if (!needs_spellings) return normalize;
   const std::string text =
       job.from_leader([&] { return dump_json(read_spellings(llm, config.spellings)); });
   const JsonObject file(Json::parse(text), "normalizer.json");
   data::Spellings spellings;
   for (const auto& entry : file.json().items())
     spellings[entry.key()] = file.get<std::string>(entry.key());
-  config.normalize.spellings = std::make_shared<const data::Spellings>(std::move(spellings));
+  normalize.spellings = std::make_shared<const data::Spellings>(std::move(spellings));
+  return normalize;
 }
 
 ResolvedModel resolve_model(BoundConfig given, const Hardware& hardware, comm::Job& job) {
@@ -215,19 +188,29 @@ ResolvedModel resolve_model(BoundConfig given, const Hardware& hardware, comm::J
   std::optional<SavedModel> saved;
   if (!config.start.from.text.empty())
     saved = open_saved_model("model.from", config.start.from, settings, job);
+  const Json stored_model = json_of_run(config.train, checkpoint::kModelFile, job);
+  if (saved) take_stored_settings(*saved, inherited_settings(*saved, stored_model), settings);
   const bool learns_no_speech =
       config.augmentation.no_speech_share > 0 || config.data.read.index.manifest.allow_empty;
   if (learns_no_speech && !config.architecture.no_speech.has_value())
     config.architecture.no_speech = true;
   keep_commits_of_run(config, job);
+  add_outside_adapters(saved, config.architecture, config.lora, job);
   auto llm =
       build_model(config.architecture, config.seed, config.train.zero.bucket(hardware.cuda), job);
-  if (job.leader_decides([&] { return needs_untied_head(*llm, config.lora); }) &&
-      should_untie(config, job)) {
+  if (has_own_head(*llm, saved, config.lora, job) && should_untie(config, job)) {
     config.architecture.untie_head = true;
     llm =
         build_model(config.architecture, config.seed, config.train.zero.bucket(hardware.cuda), job);
   }
+  const std::string& former_prompt = llm->family().former_prompt;
+  const std::string stored_prompt = stored_model.value("/settings/model.prompt"_json_pointer, "");
+  if (!settings.given("model.prompt") && !former_prompt.empty() && stored_prompt == former_prompt) {
+    llm->try_to_ask("model.prompt", former_prompt);
+    config.architecture = llm->architecture();
+  }
+  fetch_files_for_exports(*llm, job);
+  config.data.read.index.manifest.cleanup.language = llm->prompt().languages().fallback();
   zero::Precision& precision = config.train.zero.precision;
   const bool is_automatic = precision == zero::Precision::automatic;
   precision = choose_precision(precision, hardware, llm->family().overflows_fp16,
@@ -236,7 +219,8 @@ ResolvedModel resolve_model(BoundConfig given, const Hardware& hardware, comm::J
     config.data.workers = hardware.gpu_workers();
     settings.leave_open("data.workers");
   }
-  prepare_decoding(*llm, config.decode, job);
+  llm->long_form().check(config.decode);
+  config.decode.normalize = open_normaliser(*llm, config.decode, job);
   config.family_options.refuse_all_but(llm->family().name);
   if (config.augmentation.frequency_masks > 0 && !llm->encoder().hears_spectrum())
     throw InputError("this encoder takes the waveform, so leave out augment.frequency_masks");

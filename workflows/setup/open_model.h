@@ -1,16 +1,11 @@
 // Opening models on all ranks at once. Every rank must make these calls.
 #pragma once
 
-#include "models/llm_asr/weights/starting_point.h"
 #include "workflows/setup/hardware.h"
 #include "workflows/setup/run_config.h"
+#include "workflows/setup/saved_models.h"
 
 namespace shardvox::asr {
-
-/// Opens a MODEL, and gives its architecture to the keys of `settings` that the user left unset.
-/// A pretrained speech LLM becomes `model.pretrained`, and has nothing to lay over that.
-std::optional<SavedModel> open_saved_model(const std::string& key, const Location& location,
-                                           Settings& settings, comm::Job& job);
 
 /// Rank 0 goes first, so that it alone downloads where hosts share a cache, and so that a hub
 /// name means one commit for all.
@@ -21,9 +16,13 @@ std::unique_ptr<SpeechLlm> build_model(Architecture& architecture, std::uint64_t
 /// call.
 std::vector<fs::path> files_of_model(const SpeechLlm& llm, const fs::path& saved);
 
-/// Reads what the normalisers need. Throws InputError if `config` asks for what the model cannot
-/// do.
-void prepare_decoding(const SpeechLlm& llm, DecodeConfig& config, comm::Job& job);
+/// Whether the model must be built again with model.untie_head, as transformers and PEFT would have
+/// it. A `saved` model has settled that for its base.
+bool has_own_head(const SpeechLlm& llm, const std::optional<SavedModel>& saved,
+                  const lora::Config& adapters, comm::Job& job);
+
+/// The normaliser of `config`, with what it needs read.
+data::Cleanup open_normaliser(const SpeechLlm& llm, const DecodeConfig& config, comm::Job& job);
 
 /// The model of a run as it starts, adapters included.
 struct ResolvedModel {

@@ -1,5 +1,7 @@
 #include "workflows/setup/precision.h"
 
+#include "models/llm_asr/serving.h"
+
 namespace shardvox::asr {
 
 zero::Precision choose_precision(zero::Precision asked, const Hardware& hardware,
@@ -17,6 +19,15 @@ zero::Precision choose_precision(zero::Precision asked, const Hardware& hardware
   if (!hardware.cuda) return Precision::fp32;
   if (hardware.has_bf16) return Precision::bf16;
   return overflows_fp16 ? Precision::fp32 : Precision::fp16;
+}
+
+std::optional<zero::Precision> stored_precision(const Json& stored) {
+  if (!stored.contains(kPrecisionKey)) return std::nullopt;
+  zero::Config config;
+  Settings settings;
+  config.describe_precision(settings);
+  settings.read_table({{{kPrecisionKey, stored.at(kPrecisionKey)}}, "the stored settings", {}});
+  return config.precision;
 }
 
 }  // namespace shardvox::asr

@@ -10,4 +10,7 @@ namespace shardvox::asr {
 zero::Precision choose_precision(zero::Precision asked, const Hardware& hardware,
                                  bool overflows_fp16, std::optional<zero::Precision> resumed = {});
 
+/// The train.precision among some stored settings, if they have one.
+std::optional<zero::Precision> stored_precision(const Json& stored);
+
 }  // namespace shardvox::asr

@@ -40,7 +40,6 @@ int64_t prepare_run(const BoundConfig& given, comm::Job& job) {
   // Only the commands' outputs can be stale, and a job that needs one makes it again.
   if (index.rebuild && job.leads()) fs::remove_all(index.audio_reader().command_cache());
   const auto [bound, llm] = resolve_model(given, Hardware(), job);
-  for (const Base& base : llm->family().bases) base.side_files();  // an export will want them
   const RunData data(bound.config, *llm, job);
   open_acoustics(bound.config.augmentation, bound.config.data.read, job);
   return data.train.corpus.size();

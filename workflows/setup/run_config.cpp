@@ -64,8 +64,7 @@ Json public_settings(const RunConfig& config) {
   for (const Settings::Key& key : bound.settings.keys()) {
     if (key.effect == Effect::none || key.effect == Effect::input) continue;
     const Json value = key.write();
-    const bool has_path =
-        dump_json(value).find('/') != std::string::npos || key.name == "score.spellings";
+    const bool has_path = key.name == "score.spellings" && !hub::is_on_hub(config.decode.spellings);
     if (!has_path && !value.is_null() && value != key.default_value) shown[key.name] = value;
   }
   return shown;

@@ -55,8 +55,8 @@ RunData::RunData(const RunConfig& config, const SpeechLlm& llm, comm::Job& job)
       throw InputError(
           "data.valid_fraction makes the set held_out, and data.valid has one of that name; rename "
           "it");
-    valid.push_back(open_set(fmt::format("data.valid ({})", name), {{manifest}}, index,
-                             llm.limits(), llm, skipped, job));
+    valid.push_back(open_set(fmt::format("data.valid ({})", name), {manifest}, index, llm.limits(),
+                             llm, skipped, job));
     valid.back().name = name;
   }
   require_named_columns(*this, index.manifest);

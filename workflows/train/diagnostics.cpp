@@ -64,7 +64,7 @@ void report_set(const checkpoint::Score& before, const checkpoint::Score& after)
   const double start = before.values.at(metric);
   const double end = after.values.at(metric);
   if (has("mer")) {
-    // The two are equal unless the text has Chinese, which has no spaces between words.
+    // The two are equal unless the text has a script with no spaces between words.
     const bool is_wer = has("wer") && after.values.at("wer") == end;
     log::info("{}: {} {:.2f}% before, {:.2f}% after", after.set, is_wer ? "WER" : "MER",
               100 * start, 100 * end);

@@ -1,11 +1,14 @@
 #include "workflows/train/speech_task.h"
 
 #include "data/manifests/flat_record.h"
+#include "data/text/languages.h"
 #include "engine/base/hash.h"
 #include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
+#include "engine/base/text/unicode.h"
 #include "kernels/random.h"
 #include "lora/average.h"
+#include "models/llm_asr/serving.h"
 #include "models/llm_asr/weights/init_files.h"
 #include "workflows/evaluate/scores.h"
 #include "workflows/train/adapter_start.h"
@@ -19,6 +22,36 @@ constexpr const char* kSkippedFile = "skipped.jsonl";
 std::string fingerprint_of(DecodeConfig config) {
   config.batch_size = 1;  // stored scores have this fingerprint, whatever their batch was
   return to_hex(hash(dump_json(shardvox::write_setting(config))));
+}
+
+/// The codes of the languages that were spoken, for the card. A borrowed tag yields to the code
+/// that a manifest gives.
+std::set<std::string> spoken_languages(const data::Corpus& corpus,
+                                       const LanguageResolver& resolver) {
+  static const Regex code("^[a-z]{2,3}$");
+  std::set<std::string> codes;
+  for (const data::Language& language : corpus.totals().languages) {
+    const data::KnownLanguage* known = data::find_language(language.name());
+    if (known == nullptr && code.occurs_in(language.name())) {
+      codes.insert(language.name());
+      continue;
+    }
+    if (known == nullptr) known = data::find_language(resolver.fallback());
+    if (known != nullptr) codes.emplace(known->code);
+  }
+  return codes;
+}
+
+/// If every utterance is told one language, the model is served so too.
+std::optional<std::string> only_language(const data::Corpus& corpus,
+                                         const LanguageResolver& resolver) {
+  std::set<std::string> told;
+  for (const data::Language& language : corpus.totals().languages) {
+    if (resolver.takes(language)) told.insert(resolver.of(language));
+  }
+  const bool can_be_a_setting =
+      told.size() == 1 && resolver.has_own({.from_column = *told.begin()});
+  return can_be_a_setting ? std::optional(*told.begin()) : std::nullopt;
 }
 
 checkpoint::Score score_of(const DataSet& set, const DecodeConfig& decode, double loss,
@@ -81,7 +114,14 @@ Description SpeechTask::describe_model() const {
                          {"earlier", data_.lineage.phases},
                          {"changes", changes_},
                          {"overlapping", data_.overlapping},
-                         {"split_by_row", data_.is_split_by_row}};
+                         {"split_by_row", data_.is_split_by_row},
+                         {"languages", spoken_languages(corpus(), llm_.prompt().languages())}};
+  description.serving = serving_keys_in(shardvox::write_setting(config_.decode));
+  const std::optional<std::string> language = only_language(corpus(), llm_.prompt().languages());
+  if (language && language != llm_.prompt().languages().fallback())
+    description.serving[kLanguageKey] = *language;
+  if (runtime_.device->torch().is_cuda())
+    description.serving[kPrecisionKey] = shardvox::write_setting(config_).at(kPrecisionKey);
   return description;
 }
 

@@ -1,18 +1,63 @@
 #include "workflows/transcribe/inputs.h"
 
+#include "data/audio/commands.h"
+#include "data/manifests/folders.h"
 #include "data/manifests/sources.h"
 #include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
+#include "engine/base/text/plural.h"
 #include "engine/base/text/printable.h"
 #include "workflows/setup/data_sets.h"
 #include "workflows/setup/output_files.h"
 
 namespace shardvox::asr {
 
+namespace {
+
+void log_other_files(const fs::path& folder, const std::vector<fs::path>& recordings) {
+  const auto is_other = [&](const fs::path& file) {
+    return !std::ranges::binary_search(recordings, file) && !data::is_manifest(file);
+  };
+  const std::vector<fs::path> others = data::files_in(folder, is_other);
+  if (!others.empty())
+    log::info("{}: left out {} no audio that can be read, such as {}", folder.string(),
+              count_of(others.size(), "file that holds", "files that hold"),
+              printable(others.front().filename().string()));
+}
+
+/// The recordings in a folder that the manifest in it does not list.
+std::vector<fs::path> unlisted_recordings(const std::string& given, const data::Corpus& corpus,
+                                          const data::ManifestConfig& config) {
+  if (!fs::is_directory(given)) return {};
+  const fs::path folder = fs::absolute(given).lexically_normal();
+  std::vector<fs::path> recordings = data::recordings_in(folder);
+  log_other_files(folder, recordings);
+  if (data::find_source(data::manifest_in(folder, config), config).kind ==
+      data::Source::Kind::audio)
+    return {};
+  std::set<fs::path> listed;
+  for (const data::Utterance& utterance : corpus.all()) {
+    const data::AudioSource& audio = utterance.audio;
+    if (!audio.command) listed.insert(fs::weakly_canonical(audio.path));
+    if (!audio.command) continue;
+    for (const fs::path& file : data::files_in_command(audio.path, fs::current_path()))
+      listed.insert(fs::weakly_canonical(file));
+  }
+  std::erase_if(recordings,
+                [&](const fs::path& file) { return listed.contains(fs::weakly_canonical(file)); });
+  if (!recordings.empty())
+    log::info("{}: also taking {} that its manifest does not list", given,
+              count_of(recordings.size(), "recording"));
+  return recordings;
+}
+
+}  // namespace
+
 TranscriptionInputs::TranscriptionInputs(const std::vector<std::string>& names,
                                          const std::string& prompt, Recogniser& recogniser)
     : config_(recogniser.data().index), job_(recogniser.runtime().job) {
   config_.manifest.audio_only = true;
+  config_.salvages = true;
   for (const std::string& given : names) {
     if (job_.leader_decides([&] { return data::is_manifest(given); })) {
       add_listed(given);
@@ -22,7 +67,7 @@ TranscriptionInputs::TranscriptionInputs(const std::vector<std::string>& names,
   }
   make_keys_unique();
   for (data::Utterance& utterance : utterances_) {
-    if (utterance.prompt.empty()) utterance.prompt = prompt;
+    if (!prompt.empty() && utterance.context().empty()) utterance.set_context(prompt);
   }
 }
 
@@ -90,6 +135,9 @@ void TranscriptionInputs::add_listed(const std::string& given) {
     files_.emplace_back(utterance.audio.path);
     utterances_.push_back(std::move(utterance));
   }
+  for (const std::string file : Json::parse(job_.from_leader(
+           [&] { return dump_json(unlisted_recordings(given, corpus, config_.manifest)); })))
+    add_file(file);
 }
 
 }  // namespace shardvox::asr

@@ -5,11 +5,34 @@
 #include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/plan/footprint.h"
+#include "models/llm_asr/serving.h"
 #include "workflows/setup/key_hints.h"
 #include "workflows/setup/precision.h"
 #include "workflows/transcribe/decoding_peak.h"
 
 namespace shardvox::asr {
+namespace {
+
+std::string key_of(const std::string& assignment) {
+  return assignment.substr(0, assignment.find('='));
+}
+
+bool names_a_base(const std::string& assignment) {
+  return std::ranges::any_of(kBases,
+                             [&](const auto& base) { return key_of(assignment) == base.first; });
+}
+
+/// Whether the command line gives a key that bears on the scores another value than is stored.
+bool departs_from(const Json& stored, const Settings& settings) {
+  return std::ranges::any_of(settings.keys(), [&](const Settings::Key& key) {
+    const bool is_stored = key.name.starts_with("model.") || key.name == kLanguageKey ||
+                           std::ranges::count(kServingKeys, key.name) > 0;
+    return key.is_from_command_line && is_stored && key.effect != Effect::input &&
+           key.write() != stored.value(key.name, key.default_value);
+  });
+}
+
+}  // namespace
 
 Recogniser::Recogniser(const std::string& model, const std::vector<std::string>& overrides,
                        comm::Job& job, const Recogniser* first) {
@@ -24,7 +47,9 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
   data_.describe(settings);
   decode_.describe(settings);
   zero_.describe_inference(settings);
-  for (const std::string& assignment : overrides) settings.read_override(assignment);
+  for (const std::string& assignment : overrides) {
+    if (first == nullptr || !names_a_base(assignment)) settings.read_override(assignment);
+  }
   placement_is_given_ = settings.given("zero.stage") || settings.given("zero.offload_parameters");
   choose_stage_for_offload(zero_, settings);
   batch_size_is_given_ = settings.given("decode.batch_size");
@@ -41,14 +66,39 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
     read_setting({model, "MODEL", {}}, location);
     saved = open_saved_model("MODEL", location, settings, job);
   }
-  if (saved) history_ = saved->description.history;
-  allows_other_base_ = start.allow_other_base;
-  if (saved) saved_folder_ = saved->folder;
+  if (saved) {
+    history_ = saved->description.history;
+    saved_folder_ = saved->folder;
+    stored_settings_ = saved->description.settings;
+    stored_settings_.update(saved->description.serving);
+    Json defaults = stored_settings_;
+    defaults.erase(kPrecisionKey);  // it holds only where the device suits it
+    take_stored_settings(*saved, defaults, settings);
+  }
+  for (const std::string& assignment : overrides) {
+    if (first == nullptr || !saved || !names_a_base(assignment)) continue;
+    const std::string key = key_of(assignment);
+    const bool is_for_this_base =
+        !first->is_saved_model() ||
+        first->stored_settings_.value(key, "") == stored_settings_.value(key, "");
+    if (is_for_this_base) settings.read_override(assignment);
+  }
+  is_as_stored_ = !departs_from(stored_settings_, settings);
+
+  lora::Config adapters;
+  add_outside_adapters(saved, architecture, adapters, job);
   llm_ = build_model(architecture, /*seed=*/0, zero_.bucket(hardware_.cuda), job);
-  zero_.precision = choose_precision(zero_.precision, hardware_, llm_->family().overflows_fp16);
-  prepare_decoding(*llm_, decode_, job);
+  if (!architecture.untie_head.has_value() && has_own_head(*llm_, saved, adapters, job)) {
+    architecture.untie_head = true;
+    llm_ = build_model(architecture, /*seed=*/0, zero_.bucket(hardware_.cuda), job);
+  }
+  zero_.precision =
+      choose_precision(zero_.precision, hardware_, llm_->family().overflows_fp16,
+                       hardware_.cuda ? stored_precision(stored_settings_) : std::nullopt);
+  llm_->long_form().check(decode_);
+  data_.index.manifest.cleanup.language = llm_->prompt().languages().fallback();
   if (model.empty()) start.allow_missing = {"projector"};
-  set_starting_point(*llm_, saved, start, {});
+  set_starting_point(*llm_, saved, start, adapters);
   if (job.leads()) files_ = files_of_model(*llm_, saved_folder_);
   result_settings_ = settings.to_json_without({Effect::none});
   settings_ = settings.to_json();
@@ -56,6 +106,44 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
        {"zero.stage", "zero.offload_parameters", "zero.offload_dir", "model.allow_other_base"})
     settings_.erase(key);
   for (nn::Parameter& parameter : llm_->model().parameters()) parameter.trainable = false;
+}
+
+void Recogniser::note_setting(const std::string& key, const Json& value) {
+  settings_[key] = value;
+  result_settings_[key] = value;
+}
+
+bool Recogniser::try_to_ask(const std::string& key, const Json& value) {
+  if (!llm_->try_to_ask(key, value)) return false;
+  note_setting(key, value);
+  return true;
+}
+
+void Recogniser::match(Recogniser& first) {
+  for (const auto& [told, untold] : {std::pair{&first, this}, {this, &first}}) {
+    for (const char* key : kRequestKeys) {
+      if (!told->settings_.contains(key) || untold->settings_.contains(key)) continue;
+      const Json value = told->settings_.at(key);
+      if (untold->try_to_ask(key, value))
+        log::info("both models get {} = {}", key, dump_json(value));
+    }
+  }
+  // A tuned model's limit suits its data, and a pretrained one has only the default.
+  const double own = decode_.max_tokens_per_second;
+  double limit = first.decode_.max_tokens_per_second;
+  if (is_saved_model()) limit = first.is_saved_model() ? std::max(own, limit) : own;
+  first.decode_.max_tokens_per_second = limit;
+  first.note_setting("decode.max_tokens_per_second", limit);
+  decode_ = first.decode_;
+  const Json shared = serving_keys_in(first.settings_);
+  for (const auto& item : shared.items()) note_setting(item.key(), item.value());
+}
+
+Json Recogniser::serving() const {
+  Json serving = serving_keys_in(settings_);
+  if (stored_settings_.contains(kPrecisionKey))
+    serving[kPrecisionKey] = stored_settings_.at(kPrecisionKey);
+  return serving;
 }
 
 const std::string& Recogniser::fingerprint() {

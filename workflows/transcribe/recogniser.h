@@ -10,17 +10,29 @@ namespace shardvox::asr {
 class Recogniser {
  public:
   /// `overrides` are "table.key=value", and with an empty `model` they name its parts. A process
-  /// has one runtime, so a second recogniser shares the `first`'s.
+  /// has one runtime, so a second recogniser shares the `first`'s. It takes the overrides that say
+  /// where a base is only if they are for its own.
   Recogniser(const std::string& model, const std::vector<std::string>& overrides, comm::Job& job,
              const Recogniser* first = nullptr);
 
   /// It must come before the weights are loaded.
   void blend_with_base(double share) { asr::blend_with_base(*llm_, share); }
 
+  /// As SpeechLlm::try_to_ask().
+  bool try_to_ask(const std::string& key, const Json& value);
+  /// For a comparison: each is asked for what only the other was, and this one searches as `first`
+  /// does.
+  void match(Recogniser& first);
+  /// The normaliser for scores, which may have to read a file.
+  data::Cleanup normaliser() const { return open_normaliser(*llm_, decode_, runtime_->job); }
+
   const SpeechLlm& llm() const { return *llm_; }
   /// Whether MODEL is the result of a run, rather than a pretrained model.
   bool is_saved_model() const { return !saved_folder_.empty(); }
-  bool allows_other_base() const { return allows_other_base_; }
+  /// Whether no override makes it another model than the one that was validated.
+  bool is_as_stored() const { return is_as_stored_; }
+  /// Description::serving, with any overrides.
+  Json serving() const;
   /// SavedModel::folder, or empty for a pretrained model.
   const fs::path& saved_folder() const { return saved_folder_; }
   /// Description::history of the MODEL.
@@ -51,6 +63,7 @@ class Recogniser {
   void unload();
 
  private:
+  void note_setting(const std::string& key, const Json& value);
   zero::Partition partition() const;
   /// The memory that is left for decoding, with the weights placed as they now are.
   int64_t room_beside_weights() const;
@@ -61,7 +74,8 @@ class Recogniser {
   DecodeConfig decode_;
   zero::Config zero_{.stage = 0, .precision = zero::Precision::automatic};
   Hardware hardware_;
-  bool allows_other_base_ = false;
+  bool is_as_stored_ = true;
+  Json stored_settings_ = Json::object();  ///< those of the MODEL, with its serving settings
   bool placement_is_given_ = false;
   bool batch_size_is_given_ = false;
   Json settings_;

@@ -44,6 +44,7 @@ class Chat {
     if (!audio_at_ && !has_audio(fields)) refuse_audio_count();
     if (utterance_.audio.path.empty()) read_audio(fields, utterance_);
     utterance_.prompt = turns_["user"];
+    utterance_.prompt_is_instruction = !utterance_.prompt.empty();
     utterance_.prompt_moved = audio_at_.value_or(0) < utterance_.prompt.size();
     utterance_.system = turns_["system"];
     utterance_.text = turns_["assistant"];

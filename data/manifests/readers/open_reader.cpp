@@ -45,7 +45,7 @@ ChunkReader open_reader(const Source& source, const ManifestConfig& config, cons
     case audio:
       return read_bare_audio(files);
     case text_folder:
-      return read_text_folder(files.front());
+      return read_text_folder(files.front(), config);
     case manifests:
       throw InputError("a list of manifests cannot name another list, as that of {} is",
                        files.front().string());

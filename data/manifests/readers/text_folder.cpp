@@ -1,8 +1,11 @@
 #include "data/manifests/readers/text_folder.h"
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "data/manifests/folders.h"
+#include "data/manifests/readers/timed_lines.h"
+#include "data/manifests/sources.h"
 #include "engine/base/text/ascii.h"
 #include "engine/base/text/text_decoder.h"
 #include "engine/base/text/unicode.h"
@@ -10,7 +13,8 @@
 namespace shardvox::data {
 namespace {
 
-constexpr std::array kCompanionSuffixes{".txt", ".lab", ".normalized.txt"};
+constexpr std::size_t kMostChoicesShown = 12;
+constexpr std::array kUsualSuffixes{".txt", ".lab", ".normalized.txt"};
 
 bool is_chapter_list(const fs::path& file) {
   return file.string().ends_with(".trans.txt");
@@ -25,18 +29,97 @@ fs::path shared_list_folder(const fs::path& folder) {
   return {};
 }
 
+/// What a recording and the files that go with it have in common.
+std::string stem_of(const fs::path& audio) {
+  return to_nfc(fs::path(audio).replace_extension().string());
+}
+
+/// Each text file that is named as a recording is, by that recording's stem and then by the rest of
+/// its name in lower case.
+using Companions = std::unordered_map<std::string, std::map<std::string, fs::path>>;
+
+Companions find_companions(const fs::path& folder, const std::vector<fs::path>& recordings) {
+  const std::set<fs::path> audio(recordings.begin(), recordings.end());
+  std::unordered_set<std::string> stems;
+  for (const fs::path& recording : recordings) stems.insert(stem_of(recording));
+  Companions companions;
+  for (const fs::path& file :
+       files_in(folder, [&](const fs::path& each) { return !audio.contains(each); })) {
+    const std::string name = to_nfc(file.string());
+    std::size_t dot = name.rfind('.');
+    while (dot != std::string::npos && dot > 0 && !stems.contains(name.substr(0, dot)))
+      dot = name.rfind('.', dot - 1);
+    if (dot != std::string::npos && dot > name.rfind('/'))
+      companions[name.substr(0, dot)].emplace(lower_case(name.substr(dot)), file);
+  }
+  return companions;
+}
+
+/// The endings of the transcripts' names, in order of preference.
+std::vector<std::string> choose_suffixes(const fs::path& folder, const Companions& companions,
+                                         const std::string& wanted) {
+  static const Regex holds_no_plain_words(
+      R"(\.(json|xml|yaml|csv|tsv|srt|vtt|stm|ctm|rttm|textgrid|eaf|cue|phn|md5|npy|pt|png|jpg)$)");
+  std::set<std::string> found;
+  for (const auto& [stem, files] : companions) {
+    for (const auto& [suffix, file] : files) found.insert(repair_utf8(suffix));
+  }
+  if (!wanted.empty()) {
+    const std::string suffix = lower_case(wanted.starts_with('.') ? wanted : "." + wanted);
+    if (!found.contains(suffix))
+      throw InputError(
+          "data.text_suffix: no recording in {} has a file that ends in {}, only in [{}]",
+          folder.string(), wanted, list_some({found.begin(), found.end()}, kMostChoicesShown));
+    return {suffix};
+  }
+  if (std::ranges::any_of(kUsualSuffixes, [&](const char* each) { return found.contains(each); }))
+    return {kUsualSuffixes.begin(), kUsualSuffixes.end()};
+  std::erase_if(found,
+                [](const std::string& each) { return holds_no_plain_words.occurs_in(each); });
+  if (found.size() > 1)
+    throw InputError(
+        "{}: the recordings have files that end in {}; say which holds the transcript with "
+        "data.text_suffix",
+        folder.string(), list_some({found.begin(), found.end()}, kMostChoicesShown));
+  return {found.begin(), found.end()};
+}
+
+/// LibriSpeech's and AISHELL's lists of transcripts.
+std::vector<fs::path> lists_in(const fs::path& folder) {
+  const fs::path shared = shared_list_folder(folder);
+  if (shared.empty()) return files_in(folder, is_chapter_list);
+  return files_in(shared, [](const fs::path& file) {
+    return file.extension() == ".txt" || file.extension() == ".lab";
+  });
+}
+
 class Transcripts {
  public:
-  explicit Transcripts(const fs::path& folder) {
-    const fs::path shared = shared_list_folder(folder);
-    has_shared_list_ = !shared.empty();
-    for (const fs::path& file : transcript_files_of(folder)) {
-      if (is_chapter_list(file) || file.parent_path() == shared) {
-        add_list(file);
-      } else {
-        companions_.emplace(to_nfc(file.string()), file);
+  Transcripts(const fs::path& folder, const std::vector<fs::path>& recordings,
+              const ManifestConfig& config)
+      : lists_(lists_in(folder)),
+        companions_(find_companions(folder, recordings)),
+        has_shared_list_(!shared_list_folder(folder).empty()) {
+    if (lists_.empty() || !config.text_suffix.empty()) {
+      suffixes_ = choose_suffixes(folder, companions_, config.text_suffix);
+    } else {
+      suffixes_.assign(kUsualSuffixes.begin(), kUsualSuffixes.end());
+    }
+  }
+
+  std::vector<fs::path> files() const {
+    std::vector<fs::path> all = lists_;
+    for (const auto& [stem, files] : companions_) {
+      for (const std::string& suffix : suffixes_) {
+        if (files.contains(suffix)) all.push_back(files.at(suffix));
       }
     }
+    std::ranges::sort(all);
+    return all;
+  }
+
+  void read_lists() {
+    for (const fs::path& file : lists_) add_list(file);
   }
 
   bool has_shared_list() const { return has_shared_list_; }
@@ -53,10 +136,10 @@ class Transcripts {
       report.take(is_chapter ? "*.trans.txt" : "transcript/*", purpose_of(Role::text));
       return std::move(utterance);
     }
-    for (const char* suffix : kCompanionSuffixes) {
-      const auto companion =
-          companions_.find(to_nfc(fs::path(audio).replace_extension(suffix).string()));
-      if (companion == companions_.end()) continue;
+    const auto& files = companions_[stem_of(audio)];
+    for (const std::string& suffix : suffixes_) {
+      const auto companion = files.find(suffix);
+      if (companion == files.end()) continue;
       report.take(fmt::format("*{}", suffix), purpose_of(Role::text));
       return ParsedUtterance{
           {.key = audio.filename(), .audio = {audio}, .file = companion->second}};
@@ -84,36 +167,60 @@ class Transcripts {
     }
   }
 
-  std::map<std::string, ParsedUtterance> listed_;         ///< by key
-  std::unordered_map<std::string, fs::path> companions_;  ///< by path
-  bool has_shared_list_ = false;
+  std::vector<fs::path> lists_;
+  Companions companions_;
+  bool has_shared_list_;
+  std::vector<std::string> suffixes_;
+  std::map<std::string, ParsedUtterance> listed_;  ///< by key
 };
 
-void read_companion(ParsedUtterance& utterance) {
+std::string read_companion(const fs::path& file) {
   std::error_code error;
-  const std::uintmax_t bytes = fs::file_size(utterance.file, error);
+  const std::uintmax_t bytes = fs::file_size(file, error);
   if (error) throw InputError("it cannot be read: {}", error.message());
   if (bytes > kMaxRecordBytes) throw InputError("it is longer than 1 MiB");
-  utterance.text = tidy_spaces(read_text(utterance.file));
-  utterance.has_text = true;
+  return read_text(file);
+}
+
+/// The recording with its companion's text, or the segments that this lists.
+std::vector<ParsedUtterance> with_text(ParsedUtterance whole, bool takes_times,
+                                       ParseReport& report) {
+  std::vector<TimedLine> lines;
+  fill_or_note(whole, [&] {
+    if (whole.has_text) return;
+    const std::string content = read_companion(whole.file);
+    whole.text = tidy_spaces(content);
+    whole.has_text = true;
+    if (takes_times) lines = read_timed_lines(content);
+  });
+  if (lines.empty()) return {whole};
+  report.conversions.insert("the times that start lines are not words");
+  std::vector<ParsedUtterance> segments;
+  for (const TimedLine& line : lines) {
+    const bool marks_a_point = line.end == line.start;
+    if (marks_a_point) continue;
+    ParsedUtterance& segment = segments.emplace_back(whole);
+    segment.text = line.text;
+    if (line.end < 0) continue;
+    segment.key = fmt::format("{}@{}", whole.key, line.start);
+    segment.line = line.line;
+    fill_or_note(segment, [&] { set_segment(segment, line.start, line.end); });
+  }
+  if (!segments.empty()) return segments;
+  whole.problem = "its labels mark points in time, and a segment needs a start and an end";
+  return {whole};
 }
 
 }  // namespace
 
-std::vector<fs::path> transcript_files_of(const fs::path& folder) {
-  const auto holds_text = [](const fs::path& file) {
-    return file.extension() == ".txt" || file.extension() == ".lab";
-  };
-  std::vector<fs::path> files = files_in(folder, holds_text);
-  const fs::path shared = shared_list_folder(folder);
-  if (!shared.empty() && shared.parent_path() != folder)
-    std::ranges::copy(files_in(shared, holds_text), std::back_inserter(files));
-  return files;
+std::vector<fs::path> transcript_files_of(const fs::path& folder, const ManifestConfig& config) {
+  return Transcripts(folder, recordings_in(folder), config).files();
 }
 
-ChunkReader read_text_folder(const fs::path& folder) {
-  const std::vector<fs::path> recordings = files_in(folder, has_audio_name);
-  Transcripts transcripts(folder);
+ChunkReader read_text_folder(const fs::path& folder, const ManifestConfig& config) {
+  const std::vector<fs::path> recordings = recordings_in(folder);
+  Transcripts transcripts(folder, recordings, config);
+  transcripts.read_lists();
   ParseReport found{.formats = {"a folder of audio and text files"}};
   std::vector<ParsedUtterance> utterances;
   bool any_has_text = false;
@@ -139,9 +246,19 @@ ChunkReader read_text_folder(const fs::path& folder) {
     line.problem = fmt::format("{:.80} has a transcript and no audio", key);
     if (!transcripts.has_shared_list()) utterances.push_back(std::move(line));
   }
-  return read_in_chunks(std::move(utterances), std::move(found), [](ParsedUtterance& utterance) {
-    if (!utterance.has_text) read_companion(utterance);
-  });
+  ChunkReader wholes =
+      read_in_chunks(std::move(utterances), std::move(found), [](ParsedUtterance&) {});
+  return [wholes = std::move(wholes), takes_times = !config.trust_manifest]() -> Chunk {
+    Chunk chunk = wholes();
+    if (!chunk) return {};
+    return [chunk = std::move(chunk), takes_times](ParseReport& report) {
+      std::vector<ParsedUtterance> all;
+      for (ParsedUtterance& whole : chunk(report))
+        std::ranges::move(with_text(std::move(whole), takes_times, report),
+                          std::back_inserter(all));
+      return all;
+    };
+  };
 }
 
 }  // namespace shardvox::data

@@ -38,16 +38,20 @@ std::string file_stamp(const fs::path& path) {
   return fmt::format("{} {}.{}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
 }
 
+fs::path path_in_cache(const fs::path& cache, std::string_view identity) {
+  const std::string name = to_hex(hash(identity));
+  return cache / name.substr(0, 2) / name;
+}
+
 fs::path make_once(const fs::path& cache, std::string_view identity,
                    const std::function<void(const fs::path&)>& make) {
-  const std::string name = to_hex(hash(identity));
-  const fs::path folder = cache / name.substr(0, 2);
-  fs::path path = folder / name;
+  fs::path path = path_in_cache(cache, identity);
+  const fs::path folder = path.parent_path();
   if (fs::exists(path)) return path;
   fs::create_directories(folder);
   const FileLock lock(folder / ".lock");
   if (fs::exists(path)) return path;
-  const fs::path partial = folder / fmt::format("{}.{:08x}.partial", name, std::random_device()());
+  const fs::path partial = fmt::format("{}.{:08x}.partial", path.string(), std::random_device()());
   try {
     make(partial);
     File(partial, File::Mode::append).sync();

@@ -18,6 +18,9 @@ fs::path private_cache_folder(const std::string& name);
 /// A file's size and time of change, or nothing if it is absent.
 std::string file_stamp(const fs::path& path);
 
+/// Where make_once() keeps that file.
+fs::path path_in_cache(const fs::path& cache, std::string_view identity);
+
 /// The file in `cache` that stands for `identity`. If there is none yet, `make` writes it to the
 /// path that it is given.
 fs::path make_once(const fs::path& cache, std::string_view identity,

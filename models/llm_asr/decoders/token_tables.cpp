@@ -1,6 +1,5 @@
 #include "models/llm_asr/decoders/token_tables.h"
 
-#include "engine/base/log.h"
 #include "models/llm_asr/families/naming.h"
 
 namespace shardvox::asr {
@@ -34,6 +33,15 @@ bool TokenTables::would_split(const Weights& changes) const {
   return !have_equal_values(embedding->second, head->second);
 }
 
+bool TokenTables::has_own_head(const Weights& weights) const {
+  return weights.contains(kHead) && weights.contains(embedding_name_) && would_split(weights);
+}
+
+const std::string& TokenTables::head_name() const {
+  static const std::string own = kHead;
+  return tied_ ? embedding_name_ : own;
+}
+
 void TokenTables::add_untied_head(Weights& weights) const {
   if (was_untied_ && weights.contains(embedding_name_))
     weights.emplace(kHead, weights.at(embedding_name_));
@@ -41,12 +49,6 @@ void TokenTables::add_untied_head(Weights& weights) const {
 
 Weights TokenTables::tidy(Weights weights) const {
   if (!tied_) return weights;
-  if (weights.contains(kHead) && weights.contains(embedding_name_) &&
-      !have_equal_values(weights.at(kHead), weights.at(embedding_name_)))
-    log::warn(
-        "{} has an output layer that differs from its embedding. The model's config ties the two, "
-        "so it is not used; set model.untie_head=true to use it",
-        weights.at(kHead).origin);
   // A file may hold the table under either name, or both.
   if (const auto head = weights.extract(kHead)) weights.emplace(embedding_name_, head.mapped());
   return weights;

@@ -25,6 +25,10 @@ class TokenTables {
   /// Whether one table cannot be what `changes` make of it: they have two that differ, or only one
   /// of the two.
   bool would_split(const Weights& changes) const;
+  /// Whether a file has an output layer that differs from its embedding, where the two are tied.
+  bool has_own_head(const Weights& weights) const;
+  /// The name of the output layer's parameter.
+  const std::string& head_name() const;
   /// For a base's tensors. An untied output layer that they lack starts as the embedding.
   void add_untied_head(Weights& weights) const;
 

@@ -5,7 +5,7 @@ namespace {
 
 void ask_for_own_text(const SpeechLlm& llm, Example& example, Hypothesis& hypothesis) {
   data::Utterance& utterance = example.utterance;
-  if (llm.prompt().needs_language() && utterance.language.from_column.empty())
+  if (llm.prompt().needs_language() && !llm.prompt().languages().has_own(utterance.language))
     utterance.language.from_column = hypothesis.language;
   data::fill_or_note(utterance, [&] {
     example.turn = llm.prompt().for_training(utterance);

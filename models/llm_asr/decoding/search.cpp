@@ -3,7 +3,6 @@
 namespace shardvox::asr {
 namespace {
 
-constexpr int64_t kSpareTokens = 8;
 constexpr int64_t kLongestPhrase = 32;
 constexpr int64_t kSpareCandidates = 3;  // beams that end make room for others
 

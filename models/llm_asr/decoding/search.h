@@ -5,6 +5,9 @@
 
 namespace shardvox::asr {
 
+/// The tokens that a transcript may have beyond `decode.max_tokens_per_second`.
+inline constexpr int64_t kSpareTokens = 8;
+
 /// The log-probability of every candidate after a NaN. No sum of kImpossible comes near it.
 inline constexpr float kNotFinite = std::numeric_limits<float>::lowest();
 

@@ -4,6 +4,7 @@
 
 #include "engine/base/json.h"
 #include "engine/base/weights.h"
+#include "models/llm_asr/decoding/config.h"
 
 namespace shardvox::asr {
 
@@ -22,15 +23,18 @@ struct ExportOptions {
   bool round = false;  ///< changed weights go back to the base's type, rather than stay fp32
   Json history = Json::object();  ///< for the Description
   std::string speech;             ///< for the Description
+  Json serving = Json::object();  ///< for the Description
+  DecodeConfig decode;            ///< which has those settings
 };
 
 struct ExportFormat {
-  using Usage = std::function<std::string(const SpeechLlm&)>;
+  using Usage = std::function<std::string(const SpeechLlm&, const ExportOptions&, const fs::path&)>;
 
   std::string_view name;
   /// Writes into an empty folder, a tensor at a time.
   std::function<void(const SpeechLlm&, const ExportOptions&, const fs::path&)> write;
-  Usage usage;  ///< Markdown for the model card; empty if the card's own text will do
+  Usage usage;                   ///< Markdown for the model card, once the folder is written
+  bool narrows_weights = false;  ///< so that its scores are not the model's
 };
 
 /// An export whose bases have been written.
@@ -38,13 +42,15 @@ struct WrittenBases {
   fs::path folder;
   Json locations;   ///< by scope: where a loader finds its "model", and any "adapter"
   Weights unbased;  ///< the modules that no base holds
+  DecodeConfig decode;
 };
 
 /// Adds to an export what loads it, if no library has a class for the whole model.
 using LoaderWriter = std::function<void(const SpeechLlm&, const WrittenBases&)>;
 
 /// Takes all the weights, by our names and with any adapters merged, and an empty folder.
-using MergedWriter = std::function<void(const SpeechLlm&, const Weights&, const fs::path&)>;
+using MergedWriter =
+    std::function<void(const SpeechLlm&, const Weights&, const ExportOptions&, const fs::path&)>;
 
 /// The default format: each base's adapters, or its whole weights in the layout that came in. The
 /// folder is a MODEL too.

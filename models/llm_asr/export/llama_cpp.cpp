@@ -148,7 +148,7 @@ std::string chat_template(const LlamaCppModel& model, const SpeechLlm& llm) {
 }
 
 void write_for_llama_cpp(const LlamaCppModel& model, const SpeechLlm& llm, const Weights& weights,
-                         const fs::path& folder) {
+                         const ExportOptions& /*options*/, const fs::path& folder) {
   Weights text;
   Weights audio;
   for (const auto& [name, weight] : weights)
@@ -165,7 +165,8 @@ void write_for_llama_cpp(const LlamaCppModel& model, const SpeechLlm& llm, const
 }
 
 /// Not llama-mtmd-cli, which may exit before it has printed the last words.
-std::string llama_server_commands(const SpeechLlm& /*llm*/) {
+std::string llama_server_commands(const SpeechLlm& /*llm*/, const ExportOptions& /*options*/,
+                                  const fs::path& /*folder*/) {
   return "```sh\nllama-server -m model.gguf --mmproj mmproj.gguf --jinja --temp 0\n```\n\n"
          "Then, in another terminal:\n\n"
          "```sh\ncurl -F file=@audio.wav http://127.0.0.1:8080/v1/audio/transcriptions\n```\n";

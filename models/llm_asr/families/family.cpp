@@ -3,11 +3,11 @@
 #include <set>
 
 #include "engine/base/log.h"
+#include "hub/tokenizer_files.h"
 
 namespace shardvox::asr {
 namespace {
 
-/// A hub has no cheap listing, so these are asked for by name.
 constexpr std::array kSideFiles{"config.json",
                                 "config.yaml",
                                 "configuration.json",
@@ -25,8 +25,7 @@ constexpr std::array kSideFiles{"config.json",
                                 "normalizer.json",
                                 "chat_template.jinja",
                                 "chat_template.json",
-                                "multilingual.tiktoken",
-                                "LICENSE"};
+                                "multilingual.tiktoken"};
 
 }  // namespace
 
@@ -37,7 +36,35 @@ std::map<std::string, fs::path> Base::side_files() const {
       if (const auto file = files.find(inside)) found[inside] = *file;
     }
   }
+  if (scope == "encoder") return found;
+  // A checkpoint may have borrowed its tokenizer, and lacks the files that go with that.
+  const hub::Repository lender = tokenizer_files();
+  if (lender.pinned() == files.pinned()) return found;
+  for (const std::string name : kSideFiles) {
+    if (name == "config.json" || name == "generation_config.json") continue;
+    if (const auto file = lender.find(name)) found.emplace(name, *file);
+  }
   return found;
+}
+
+std::map<std::string, fs::path> Base::licence_files() const {
+  std::map<std::string, fs::path> found;
+  for (const char* name : {"LICENSE", "LICENSE.txt", "LICENSE.md", "NOTICE", "USE_POLICY.md"}) {
+    if (const auto file = files.find(name)) found[name] = *file;
+  }
+  return found;
+}
+
+hub::Repository Base::tokenizer_files() const {
+  return hub::find_tokenizer_files(files, text_folder);
+}
+
+std::span<const char* const> side_file_names() {
+  return kSideFiles;
+}
+
+Json whisper_front_end(int64_t bins) {
+  return {{"feature_extractor_type", "WhisperFeatureExtractor"}, {"feature_size", bins}};
 }
 
 const Base* Family::base_of(std::string_view scope) const {

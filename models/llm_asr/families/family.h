@@ -8,6 +8,7 @@
 #include "models/llm_asr/decoders/decoder.h"
 #include "models/llm_asr/decoding/long_form.h"
 #include "models/llm_asr/example_builder.h"
+#include "models/llm_asr/export/card_code.h"
 #include "models/llm_asr/export/export.h"
 #include "models/llm_asr/families/naming.h"
 #include "models/llm_asr/projectors/projector.h"
@@ -25,11 +26,13 @@ struct StoredFormat {
   Format format = Format::safetensors;
   bool repeats_tied_table = false;  ///< it always stores a tied table under both its names
 
-  /// If PEFT cannot load this layout: the names that adapters get instead, and a word to the user.
+  /// If PEFT names the tensors otherwise: the names that adapters get, and a word to the user.
   std::optional<Naming> peft_naming;
   std::string peft_note;
-  /// For a user who converts to this layout, if that library would compute something else.
-  std::string conversion_warning;
+  /// Why the model cannot be exported in this layout, if that library would compute something else.
+  std::string mismatch;
+  /// Markdown for the card, if transformers does not load this layout. It then takes no adapter.
+  ExportFormat::Usage own_usage;
 };
 
 /// The files of a pretrained model.
@@ -45,7 +48,15 @@ struct Base {
 
   /// The model's configs, tokenizer and processor, by their names in its folder.
   std::map<std::string, fs::path> side_files() const;
+  std::map<std::string, fs::path> licence_files() const;
+  /// The model's card, if it has one.
+  std::optional<fs::path> card() const { return files.find("README.md"); }
+  /// For a base that holds a decoder.
+  hub::Repository tokenizer_files() const;
 };
+
+/// The names that Base::side_files() looks for. A hub has no cheap listing.
+std::span<const char* const> side_file_names();
 
 /// Settings that suit a first run on a few hours of speech.
 struct FirstRun {
@@ -68,6 +79,8 @@ struct Family {
   std::unique_ptr<Projector> projector;
   std::unique_ptr<Decoder> decoder;
   PromptMaker prompt;
+  /// The default of model.prompt in earlier releases, which their runs keep.
+  std::string former_prompt;
 
   ExampleBuilderMaker example_builder = [](const SpeechLlm& llm, const data::Corpus& corpus,
                                            const FamilyOptions& /*options*/) {
@@ -75,6 +88,7 @@ struct Family {
   };
   std::unique_ptr<LongForm> long_form = std::make_unique<LongForm>();
   std::vector<ExportFormat> exports{bases_format()};
+  TransformersUse in_transformers;  ///< for a model that has one base
 
   /// Every layout of the whole model, in order of preference. `model.init` and adapters may use any
   /// one's names.
@@ -129,6 +143,9 @@ void log_unapplied(const JsonObject& config, const std::vector<std::string>& key
 
 /// The feature extractor's settings, which may be none.
 JsonObject read_front_end(const hub::Repository& files);
+
+/// For TransformersUse::front_end.
+Json whisper_front_end(int64_t bins);
 
 /// The text_config in `config`. Unless either says otherwise, it is a Qwen3 with a tied table.
 JsonObject read_qwen3_text_config(const JsonObject& config);

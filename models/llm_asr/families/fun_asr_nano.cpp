@@ -1,11 +1,13 @@
 // Fun-ASR-Nano, in transformers' layout or in FunASR's. Each is computed as its own library does.
 #include "data/audio/audio_file.h"
 #include "formats/yaml.h"
+#include "lora/merge.h"
 #include "models/llm_asr/decoders/llama.h"
 #include "models/llm_asr/encoders/sanm.h"
 #include "models/llm_asr/families/family.h"
 #include "models/llm_asr/projectors/transformer.h"
 #include "models/llm_asr/prompts/template_prompt.h"
+#include "models/llm_asr/speech_llm.h"
 #include "models/llm_asr/weights/trainer_names.h"
 
 namespace shardvox::asr {
@@ -137,21 +139,81 @@ void switch_front_end(NanoConfig& config, bool to_funasr) {
   config.adaptor.eps = to_funasr ? kFunAsrAdaptorEps : kLayerNormEps;
 }
 
+std::string funasr_usage(const SpeechLlm& llm, const ExportOptions& /*options*/,
+                         const fs::path& folder) {
+  const std::string& language = llm.prompt().languages().fallback();
+  const bool is_whole = fs::exists(folder / "config.yaml");
+  return fmt::format(
+      R"(This is for FunASR.{}
+
+```python
+import sys
+
+from funasr import AutoModel
+
+folder, file = sys.argv[1:]
+print(AutoModel(model=folder).generate(input=[file], language={})[0]["text"])
+```
+)",
+      is_whole ? "" : " Put `model.pt` in a copy of FunASR's own folder of Fun-ASR-Nano.",
+      language.empty() ? "None" : python_literal(language));
+}
+
+std::string mismatch_with(std::string_view library, std::string_view instead,
+                          std::string_view front_end) {
+  return fmt::format(
+      "this model ran on other features and another frame rate than {} gives it. {}To export it "
+      "all "
+      "the same, set model.front_end={}",
+      library, instead, front_end);
+}
+
 StoredFormat funasr_layout(const NanoConfig& config, bool computes_as_funasr) {
-  StoredFormat layout{.library = "funasr",
-                      .naming = funasr_naming(config),
-                      .weight_file = "model.pt",
-                      .format = StoredFormat::Format::torch,
-                      .repeats_tied_table = true,
-                      .peft_naming = transformers_layout().naming,
-                      .peft_note =
-                          "PEFT cannot load FunASR's layout, so the adapter has the names of the "
-                          "-hf one. For FunASR, add --merge"};
-  if (!computes_as_funasr)
-    layout.conversion_warning =
-        "this model ran on transformers' features and frame rate, and FunASR's differ. To train "
-        "for FunASR, set model.front_end=funasr";
+  return {
+      .library = "funasr",
+      .naming = funasr_naming(config),
+      .weight_file = "model.pt",
+      .format = StoredFormat::Format::torch,
+      .repeats_tied_table = true,
+      .mismatch = computes_as_funasr
+                      ? ""
+                      : mismatch_with("FunASR", "Train with model.front_end=funasr. ", "funasr"),
+      .own_usage = funasr_usage};
+}
+
+StoredFormat nano_transformers_layout(bool computes_as_funasr) {
+  StoredFormat layout = transformers_layout();
+  if (computes_as_funasr)
+    layout.mismatch = mismatch_with("transformers", "Use --format funasr. ", "transformers");
   return layout;
+}
+
+/// FunASR's own LoRA leaves its factors beside the weights, and applies them as config.yaml says.
+void merge_funasr_adapters(const JsonObject& llm_conf, Weights& stored) {
+  constexpr int64_t kDefaultRank = 16;
+  constexpr double kDefaultAlpha = 32;
+  constexpr std::string_view kUp = ".lora_B";
+  if (!llm_conf.get("use_lora", false)) return;
+  const JsonObject lora_conf(llm_conf.get("lora_conf", Json::object()), llm_conf.where());
+  lora::Spec spec{.rank = lora_conf.get("r", kDefaultRank),
+                  .alpha = lora_conf.get("lora_alpha", kDefaultAlpha)};
+  for (const auto& [name, weight] : stored) {
+    if (name.ends_with(kUp)) spec.modules.insert(name.substr(0, name.size() - kUp.size()));
+  }
+  for (const std::string& layer : spec.modules) {
+    const auto down = stored.extract(layer + ".lora_A");
+    const auto up = stored.extract(layer + std::string(kUp));
+    const auto weight = stored.find(layer + ".weight");
+    const bool fits = down && weight != stored.end() && weight->second.shape.size() == 2 &&
+                      down.mapped().shape == Shape{spec.rank, weight->second.shape.back()} &&
+                      up.mapped().shape == Shape{weight->second.shape.front(), spec.rank};
+    if (!fits)
+      throw InputError("{}: the adapter on {} does not fit its layer and lora_conf's r of {}",
+                       up.mapped().origin, layer, spec.rank);
+    stored[layer + lora::kDown] = down.mapped();
+    stored[layer + lora::kUp] = up.mapped();
+  }
+  lora::merge({{"llm", spec}}, stored);
 }
 
 Base open_funasr_base(const hub::Repository& files, const JsonObject& yaml,
@@ -165,27 +227,38 @@ Base open_funasr_base(const hub::Repository& files, const JsonObject& yaml,
     for (const auto& [name, weight] : files.weights(base.text_folder + "model.safetensors"))
       base.stored["llm." + name] = weight;
   }
+  merge_funasr_adapters(yaml.object("llm_conf"), base.stored);
   return base;
+}
+
+constexpr std::string_view kNanoOpening =
+    "<|im_start|>system\n{system:You are a helpful assistant.}<|im_end|>\n<|im_start|>user\n";
+constexpr std::string_view kNanoContext =
+    "请结合上下文信息，更加准确地完成语音转写任务。如果没有相关信息，我们会留空。\n\n\n"
+    "**上下文信息：**\n\n\n";
+constexpr std::string_view kNanoRequest =
+    "语音转写{language?成%s}：}{audio}<|im_end|>\n<|im_start|>assistant\n";
+
+std::string chinese_name(const data::KnownLanguage& language) {
+  const std::map<std::string_view, std::string> names{
+      {"zh", "中文"}, {"en", "英文"}, {"ja", "日文"}};
+  return names.contains(language.code) ? names.at(language.code) : "";
 }
 
 /// In the words that the model was trained on.
 PromptStyle nano_prompt() {
-  return {
-      .text =
-          "<|im_start|>system\n{system:You are a helpful assistant.}<|im_end|>\n<|im_start|>user\n"
-          "{hotwords?"
-          "请结合上下文信息，更加准确地完成语音转写任务。如果没有相关信息，我们会留空。\n\n\n"
-          "**上下文信息：**\n\n\n热词列表：[%s]\n}"
-          "{prompt:语音转写{language?成%s}：}{audio}<|im_end|>\n<|im_start|>assistant\n",
-      .stop_token = "<|im_end|>",
-      .other_stop_token = "<|endoftext|>",
-      .languages = {{"zh", "中文"},
-                    {"chinese", "中文"},
-                    {"en", "英文"},
-                    {"english", "英文"},
-                    {"ja", "日文"},
-                    {"japanese", "日文"}},
-      .no_speech_text = "/sil"};
+  return {.text = fmt::format(
+              "{}{{context?{}}}{{prompt?%s\n}}{{hotwords?热词列表：[%s]\n}}{{instruction:{}",
+              kNanoOpening, kNanoContext, kNanoRequest),
+          .stop_token = "<|im_end|>",
+          .other_stop_token = "<|endoftext|>",
+          .word_for = chinese_name,
+          .no_speech_text = "/sil"};
+}
+
+std::string nano_in_transformers(const SpeechLlm& llm) {
+  return transcribe_from_prompt_text(llm, "<|object_ref_start|>") +
+         "text = text.replace(\"/sil\", \" \")\n";
 }
 
 Family open_fun_asr_nano(const hub::Repository& files, const Architecture& architecture) {
@@ -202,7 +275,8 @@ Family open_fun_asr_nano(const hub::Repository& files, const Architecture& archi
 
   const StoredFormat funasr = funasr_layout(config, computes_as_funasr);
   const Base base = came_from_funasr ? open_funasr_base(files, whole, funasr)
-                                     : whole_base(files, files.weights(), transformers_layout());
+                                     : whole_base(files, files.weights(),
+                                                  nano_transformers_layout(computes_as_funasr));
   Family family;
   family.decoder =
       make_llama_decoder(came_from_funasr ? files.json(base.text_folder + "config.json")
@@ -215,6 +289,13 @@ Family open_fun_asr_nano(const hub::Repository& files, const Architecture& archi
   family.bases.push_back(base);
   family.layouts = {transformers_layout(), funasr};
   family.prompt = template_prompt(nano_prompt(), family.decoder->eos());
+  family.former_prompt = fmt::format("{}{{hotwords?{}热词列表：[%s]\n}}{{prompt:{}", kNanoOpening,
+                                     kNanoContext, kNanoRequest);
+  family.in_transformers = {
+      "FunAsrNano",
+      nano_in_transformers,
+      {{"feature_extractor_type", "FunAsrNanoFeatureExtractor"}, {"return_attention_mask", true}},
+      /*has_chat_template=*/true};
   family.exports.push_back(layout_format(kFunAsrFormat, funasr));
   family.overflows_fp16 = true;
   return family;

@@ -46,6 +46,10 @@ Family open_qwen2_audio(const hub::Repository& files, const Architecture& /*arch
   family.bases.push_back(whole_base(files, stored, transformers_layout_of(stored)));
   family.layouts = {transformers_layout(), older_transformers_layout()};
   family.prompt = template_prompt(qwen2_audio_prompt(), family.decoder->eos());
+  family.in_transformers = {
+      "Qwen2Audio",
+      [](const SpeechLlm& llm) { return transcribe_from_prompt_text(llm, "<|AUDIO|>"); },
+      whisper_front_end(audio.size("num_mel_bins")), /*has_chat_template=*/true};
   return family;
 }
 

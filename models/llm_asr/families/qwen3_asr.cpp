@@ -1,4 +1,3 @@
-#include "engine/base/text/unicode.h"
 #include "models/llm_asr/decoders/llama.h"
 #include "models/llm_asr/encoders/layers.h"
 #include "models/llm_asr/encoders/qwen3_audio.h"
@@ -7,6 +6,7 @@
 #include "models/llm_asr/families/family.h"
 #include "models/llm_asr/projectors/mlp.h"
 #include "models/llm_asr/prompts/template_prompt.h"
+#include "models/llm_asr/speech_llm.h"
 
 namespace shardvox::asr {
 namespace {
@@ -14,19 +14,26 @@ namespace {
 // llama.cpp uses the positions of one chunk, or in older versions those of 30 s.
 constexpr int64_t kPositionsForLlamaCpp = 1500;
 
-std::map<std::string, std::string> languages() {
-  const std::map<std::string, std::string> by_code{
-      {"ar", "Arabic"},     {"cs", "Czech"},      {"da", "Danish"},   {"de", "German"},
-      {"el", "Greek"},      {"en", "English"},    {"es", "Spanish"},  {"fa", "Persian"},
-      {"fi", "Finnish"},    {"fil", "Filipino"},  {"fr", "French"},   {"hi", "Hindi"},
-      {"hu", "Hungarian"},  {"id", "Indonesian"}, {"it", "Italian"},  {"ja", "Japanese"},
-      {"ko", "Korean"},     {"mk", "Macedonian"}, {"ms", "Malay"},    {"nl", "Dutch"},
-      {"pl", "Polish"},     {"pt", "Portuguese"}, {"ro", "Romanian"}, {"ru", "Russian"},
-      {"sv", "Swedish"},    {"th", "Thai"},       {"tr", "Turkish"},  {"vi", "Vietnamese"},
-      {"yue", "Cantonese"}, {"zh", "Chinese"}};
-  std::map<std::string, std::string> names = by_code;
-  for (const auto& [code, name] : by_code) names[lower_case(name)] = name;
-  return names;
+std::string qwen_asr_usage(const SpeechLlm& llm, const ExportOptions& /*options*/,
+                           const fs::path& /*folder*/) {
+  const std::string& language = llm.prompt().languages().fallback();
+  return fmt::format(R"(This folder has the layout of Qwen's package, `qwen-asr`.
+
+```python
+import sys
+
+from qwen_asr import Qwen3ASRModel
+
+folder, file = sys.argv[1:]
+print(Qwen3ASRModel.from_pretrained(folder).transcribe(audio=file, language={})[0].text)
+```
+)",
+                     language.empty() ? "None" : python_literal(language));
+}
+
+std::string qwen3_asr_in_transformers(const SpeechLlm& llm) {
+  return transcribe_from_prompt_text(llm, "<|audio_pad|>") +
+         "text = text.split(\"<asr_text>\", 1)[-1]\n";
 }
 
 /// The layout of Qwen's own package.
@@ -35,19 +42,22 @@ StoredFormat thinker_layout() {
           .naming = {{{"thinker.audio_tower.proj1.", {"projector.linear_1."}},
                       {"thinker.audio_tower.proj2.", {"projector.linear_2."}},
                       {"thinker.audio_tower.", {"encoder."}},
-                      {"thinker.", {"decoder."}}}}};
+                      {"thinker.", {"decoder."}}}},
+          .own_usage = qwen_asr_usage};
 }
 
 /// Hotwords follow the prompt, after a space if there are both.
 PromptStyle qwen3_prompt() {
-  return {.text =
-              "<|im_start|>system\n{system}{prompt}{hotwords?{prompt? }%s}<|im_end|>\n"
-              "<|im_start|>user\n<|audio_start|>{audio}<|audio_end|><|im_end|>\n"
-              "<|im_start|>assistant\n",
-          .stop_token = "<|im_end|>",
-          .other_stop_token = "<|endoftext|>",
-          .language_mark = "<asr_text>",
-          .languages = languages()};
+  return {
+      .text =
+          "<|im_start|>system\n{system}{prompt}{hotwords?{prompt? }%s}<|im_end|>\n"
+          "<|im_start|>user\n<|audio_start|>{audio}<|audio_end|><|im_end|>\n"
+          "<|im_start|>assistant\n",
+      .stop_token = "<|im_end|>",
+      .other_stop_token = "<|endoftext|>",
+      .language_mark = "<asr_text>",
+      .word_for = [](const data::KnownLanguage& language) { return std::string(language.name); },
+      .takes_only_context = true};
 }
 
 Family open_qwen3_asr(const hub::Repository& files, const Architecture& /*architecture*/) {
@@ -70,6 +80,10 @@ Family open_qwen3_asr(const hub::Repository& files, const Architecture& /*archit
       whole_base(files, stored, is_thinker ? thinker_layout() : transformers_layout()));
   family.layouts = {thinker_layout(), transformers_layout()};
   family.prompt = template_prompt(qwen3_prompt(), family.decoder->eos());
+  family.in_transformers = {"Qwen3ASR",
+                            qwen3_asr_in_transformers,
+                            {{"feature_extractor_type", "Qwen3ASRFeatureExtractor"}},
+                            /*has_chat_template=*/true};
   family.exports.push_back(
       llama_cpp({.projector_type = "qwen3a",
                  .audio_config = audio,

@@ -1,5 +1,7 @@
 #include "models/llm_asr/families/registry.h"
 
+#include "hub/other_runtimes.h"
+
 namespace shardvox::asr {
 
 // Declares and calls the one function that a family's file defines, so that no header need list it.
@@ -39,6 +41,9 @@ const FamilyEntry& recognise(const hub::Repository& files) {
   }
 
   const JsonObject config = files.json("config.json");
+  // On a hub, no listing has shown what else it is.
+  if (!config.has("model_type") && (files.find("vocabulary.json") || files.find("vocabulary.txt")))
+    hub::refuse_converted_model("model.pretrained", config_file.value().parent_path());
   const auto found =
       std::ranges::find(entries, config.get<std::string>("model_type"), &FamilyEntry::model_type);
   if (found == entries.end()) {

@@ -3,6 +3,7 @@
 #include "models/llm_asr/encoders/whisper.h"
 #include "models/llm_asr/families/family.h"
 #include "models/llm_asr/prompts/template_prompt.h"
+#include "models/llm_asr/speech_llm.h"
 
 namespace shardvox::asr {
 namespace {
@@ -31,14 +32,23 @@ Json voxtral_text_defaults() {
 
 /// mistral_common's request for a transcript.
 PromptStyle voxtral_prompt() {
-  const std::map<std::string, std::string> codes{
-      {"dutch", "nl"}, {"english", "en"}, {"french", "fr"},     {"german", "de"},
-      {"hindi", "hi"}, {"italian", "it"}, {"portuguese", "pt"}, {"spanish", "es"}};
-  std::map<std::string, std::string> languages = codes;
-  for (const auto& [name, code] : codes) languages[code] = code;
-  return {.text = "<s>[INST][BEGIN_AUDIO]{audio}[/INST]{language?lang:%s}[TRANSCRIBE]",
-          .stop_token = "</s>",
-          .languages = languages};
+  return {
+      .text = "<s>[INST][BEGIN_AUDIO]{audio}[/INST]{language?lang:%s}[TRANSCRIBE]",
+      .stop_token = "</s>",
+      .word_for = [](const data::KnownLanguage& language) { return std::string(language.code); }};
+}
+
+/// Voxtral's processor takes no prompt, so it gives only the features and the audio's tokens.
+std::string voxtral_in_transformers(const SpeechLlm& llm) {
+  const Turn turn = llm.prompt().for_decoding({});
+  return fmt::format(
+      R"(inputs = processor.apply_transcription_request(audio, folder, sampling_rate=16000, format="wav")
+audio_ids = [each for each in inputs["input_ids"][0].tolist() if each == model.config.audio_token_id]
+inputs["input_ids"] = torch.tensor([{} + audio_ids + {}])
+inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
+tokenizer = processor.tokenizer
+{})",
+      dump_json(turn.before), dump_json(turn.after), generate_after_prompt(llm));
 }
 
 Family open_voxtral(const hub::Repository& files, const Architecture& /*architecture*/) {
@@ -62,6 +72,8 @@ Family open_voxtral(const hub::Repository& files, const Architecture& /*architec
   family.bases.push_back(whole_base(files, stored, transformers_layout_of(stored)));
   family.layouts = {transformers_layout(), older_transformers_layout()};
   family.prompt = template_prompt(voxtral_prompt(), family.decoder->eos());
+  family.in_transformers = {"Voxtral", voxtral_in_transformers,
+                            whisper_front_end(audio.size("num_mel_bins"))};
   return family;
 }
 

@@ -4,6 +4,7 @@
 #include "engine/base/json.h"
 #include "formats/tokenizer/tokenizer.h"
 #include "models/llm_asr/config.h"
+#include "models/llm_asr/prompts/language_resolver.h"
 
 namespace shardvox::asr {
 
@@ -60,8 +61,11 @@ class Prompt {
   virtual bool stops(int64_t token) const = 0;
   virtual const TokenRules& rules() const = 0;
 
-  /// Whether an utterance's "prompt", "system" or "hotwords" reaches the model.
+  /// Whether an utterance's "prompt", "instruction", "system" or "hotwords" reaches the model.
   virtual bool has_place_for(std::string_view field) const = 0;
+  virtual const LanguageResolver& languages() const = 0;
+  /// Whether the model names the language that it hears, when it is told none.
+  virtual bool detects_language() const = 0;
   /// Whether only an utterance that states its language can be trained on.
   virtual bool needs_language() const = 0;
   /// A bound on the tokens that are not an utterance's own text.

@@ -133,11 +133,36 @@ bool use_preset(PromptStyle& style, const std::string& name) {
   return true;
 }
 
+bool has_field(const std::string& text, std::string_view field) {
+  return std::ranges::any_of(std::string_view("}:?"), [&](char sign) {
+    return text.find(fmt::format("{{{}{}", field, sign)) != std::string::npos;
+  });
+}
+
+LanguageResolver::Rules language_rules(const PromptStyle& style, const Architecture& architecture) {
+  const bool has_mark = !style.language_mark.empty();
+  if (!has_mark && !has_field(style.text, "language")) return {};
+  const auto spell = [word_for = style.word_for,
+                      added = architecture.new_languages.value_or(std::vector<std::string>())](
+                         const std::string& written) -> std::optional<std::string> {
+    if (std::ranges::count(added, written) > 0) return written;
+    const data::KnownLanguage* known = data::find_language(written);
+    if (known == nullptr) return std::nullopt;
+    const std::string word = word_for ? word_for(*known) : written;
+    return word.empty() ? std::nullopt : std::optional(word);
+  };
+  return {.spell = spell,
+          .may_go_untold = !has_mark,
+          .trusts_prefixes = has_mark,
+          .advice =
+              "Give a code such as nl, or a name. For a language that it lacks, set data.language "
+              "to the nearest that it has, or list it in model.new_languages"};
+}
+
 class TemplatePrompt final : public Prompt {
  public:
-  /// `language` is data.language.
   TemplatePrompt(const formats::Tokenizer& tokenizer, PromptStyle style,
-                 const std::string& language);
+                 const Architecture& architecture);
 
   Turn for_training(const data::Utterance& utterance) const override;
   Turn for_decoding(const data::Utterance& utterance) const override;
@@ -146,10 +171,21 @@ class TemplatePrompt final : public Prompt {
   bool stops(int64_t token) const override { return token == stop_ || token == other_stop_; }
   const TokenRules& rules() const override { return no_rules_; }
   bool has_place_for(std::string_view field) const override;
+  const LanguageResolver& languages() const override { return languages_; }
+  bool detects_language() const override { return mark_.has_value(); }
   bool needs_language() const override { return false; }
   int64_t most_tokens() const override { return std::ssize(style_.text) + kMostForLanguage; }
-  int64_t lead_tokens(const Turn& /*turn*/) const override {
-    return mark_ && language_.empty() ? kUsualForLanguage : 0;
+  int64_t lead_tokens(const Turn& turn) const override {
+    return mark_ && !ends_in_language(turn) ? kUsualForLanguage : 0;
+  }
+
+  /// For ResolvedPrompt.
+  Json generation_settings() const {
+    Json stops{stop_};
+    if (other_stop_ && other_stop_ != stop_) stops.push_back(*other_stop_);
+    // Without a limit of its own, transformers stops after 20 tokens.
+    constexpr int64_t kMostNewTokens = 1024;
+    return {{"eos_token_id", stops}, {"pad_token_id", stop_}, {"max_new_tokens", kMostNewTokens}};
   }
 
  private:
@@ -159,12 +195,14 @@ class TemplatePrompt final : public Prompt {
 
   Turn fill_template(const data::Utterance& utterance) const;
   Turn around_audio(const data::Utterance& utterance) const;
-  std::string language_of(const data::Utterance& utterance) const;
+  bool ends_in_language(const Turn& turn) const {
+    return !turn.after.empty() && turn.after.back() == mark_;
+  }
   formats::TokenIds language_lead(const std::string& language) const;
 
   const formats::Tokenizer& tokenizer_;
   PromptStyle style_;
-  std::string language_;
+  LanguageResolver languages_;
   int64_t stop_ = 0;
   std::optional<int64_t> other_stop_;
   std::optional<int64_t> mark_;
@@ -173,9 +211,10 @@ class TemplatePrompt final : public Prompt {
 };
 
 TemplatePrompt::TemplatePrompt(const formats::Tokenizer& tokenizer, PromptStyle style,
-                               const std::string& language)
+                               const Architecture& architecture)
     : tokenizer_(tokenizer),
       style_(std::move(style)),
+      languages_(language_rules(style_, architecture), architecture.language.value_or("")),
       other_stop_(tokenizer.find(style_.other_stop_token)),
       mark_(tokenizer.find(style_.language_mark)) {
   const std::size_t at = style_.text.find(kAudio);
@@ -193,43 +232,30 @@ TemplatePrompt::TemplatePrompt(const formats::Tokenizer& tokenizer, PromptStyle 
   if (!style_.language_mark.empty() && !mark_)
     throw InputError("the model's tokenizer has no token {}; use the one that came with it",
                      style_.language_mark);
-  if (!language.empty() && !mark_ && !TemplatePrompt::has_place_for("language"))
-    throw InputError(
-        "data.language would have no effect; put {{language}} in model.prompt, or leave it out");
-  language_ = language_of({.language = {.from_prefix = language}});
   plain_ = fill_template({});
 }
 
 bool TemplatePrompt::has_place_for(std::string_view field) const {
-  return std::ranges::any_of(std::string_view("}:?"), [&](char sign) {
-    return style_.text.find(fmt::format("{{{}{}", field, sign)) != std::string::npos;
-  });
-}
-
-std::string TemplatePrompt::language_of(const data::Utterance& utterance) const {
-  const bool has_prefix = !utterance.language.from_prefix.empty();
-  const std::string& own = utterance.language.name();
-  const std::string name = lower_case(own);
-  if (name.empty() || name == "none") return language_;
-  if (style_.languages.contains(name)) return style_.languages.at(name);
-  if (has_prefix) return own;
-  // A column may hold a locale such as sv-SE, or something that is no language at all.
-  const std::string code = name.substr(0, name.find_first_of("-_"));
-  if (style_.languages.contains(code)) return style_.languages.at(code);
-  return language_.empty() ? own : language_;
+  const bool prompt_serves = field == "instruction" && !style_.takes_only_context;
+  return has_field(style_.text, field) || (prompt_serves && has_field(style_.text, "prompt"));
 }
 
 Turn TemplatePrompt::around_audio(const data::Utterance& utterance) const {
   const bool plain = utterance.prompt.empty() && utterance.system.empty() &&
-                     utterance.hotwords.empty() && language_of(utterance) == language_;
+                     utterance.hotwords.empty() &&
+                     languages_.of(utterance.language) == languages_.fallback();
   return plain ? plain_ : fill_template(utterance);
 }
 
 Turn TemplatePrompt::fill_template(const data::Utterance& utterance) const {
-  const Fields fields{{"prompt", utterance.prompt},
+  const bool keeps_them_apart = style_.takes_only_context || has_field(style_.text, "instruction");
+  const std::string prompt = keeps_them_apart ? utterance.context() : utterance.prompt;
+  const Fields fields{{"prompt", prompt},
+                      {"instruction", utterance.prompt_is_instruction ? utterance.prompt : ""},
+                      {"context", prompt + utterance.hotwords},
                       {"system", utterance.system},
                       {"hotwords", utterance.hotwords},
-                      {"language", language_of(utterance)}};
+                      {"language", languages_.of(utterance.language)}};
   const std::string_view text = style_.text;
   const std::size_t at = text.find(kAudio);
   Builder builder(tokenizer_, fields);
@@ -247,7 +273,9 @@ Turn TemplatePrompt::for_training(const data::Utterance& utterance) const {
   Turn turn = around_audio(utterance);
   const bool has_speech = !utterance.text.empty();
   // No speech has no language, unless decoding will be told one.
-  if (mark_) turn.answer = language_lead(has_speech ? language_of(utterance) : language_);
+  if (mark_)
+    turn.answer =
+        language_lead(has_speech ? languages_.of(utterance.language) : languages_.fallback());
   append(turn.answer, tokenizer_.encode(has_speech ? utterance.text : style_.no_speech_text,
                                         Specials::plain_text));
   turn.answer.push_back(stop_);
@@ -256,15 +284,22 @@ Turn TemplatePrompt::for_training(const data::Utterance& utterance) const {
 
 Turn TemplatePrompt::for_decoding(const data::Utterance& utterance) const {
   Turn turn = around_audio(utterance);
-  if (mark_ && !language_.empty()) append(turn.after, language_lead(language_));
+  const std::string language = languages_.of(utterance.language);
+  if (mark_ && !language.empty()) append(turn.after, language_lead(language));
   return turn;
 }
 
-Transcript TemplatePrompt::read(const Turn& /*turn*/, formats::TokenIds output) const {
-  std::string language = mark_ ? language_ : "";
+Transcript TemplatePrompt::read(const Turn& turn, formats::TokenIds output) const {
+  const auto language_in = [this](const formats::TokenIds& ids) {
+    constexpr std::string_view kLead = "language ";
+    const std::string text = tokenizer_.decode(ids);
+    const std::size_t lead = text.rfind(kLead);
+    return lead == std::string::npos ? "" : data::tidy_spaces(text.substr(lead + kLead.size()));
+  };
+  std::string language;
+  if (ends_in_language(turn)) language = language_in({turn.after.begin(), turn.after.end() - 1});
   if (const auto mark = std::ranges::find(output, mark_.value_or(-1)); mark != output.end()) {
-    const std::string lead = data::tidy_spaces(tokenizer_.decode({output.begin(), mark}));
-    language = lead.substr(lead.find(' ') + 1);
+    if (language.empty()) language = language_in({output.begin(), mark});
     output.erase(output.begin(), mark + 1);
   }
   const std::string text = replace_all(tokenizer_.decode(output), style_.no_speech_text, " ");
@@ -279,15 +314,18 @@ PromptMaker template_prompt(PromptStyle style, std::optional<int64_t> eos) {
     PromptStyle chosen = family_style;
     if (!architecture.prompt.empty() && !use_preset(chosen, architecture.prompt))
       chosen.text = architecture.prompt;
+    if (chosen.text != family_style.text) chosen.takes_only_context = false;
     if (!architecture.stop_token.empty()) chosen.stop_token = architecture.stop_token;
     if (chosen.stop_token.empty()) chosen.stop_token = tokenizer.token(eos.value_or(-1));
     if (chosen.stop_token.empty())
       throw InputError(
           "the decoder's config.json has no usable eos_token_id; set model.stop_token");
-    return ResolvedPrompt{
-        .prompt =
-            std::make_unique<TemplatePrompt>(tokenizer, chosen, architecture.language.value_or("")),
-        .settings = {{"model.prompt", chosen.text}, {"model.stop_token", chosen.stop_token}}};
+    auto prompt = std::make_unique<TemplatePrompt>(tokenizer, chosen, architecture);
+    ResolvedPrompt resolved{
+        .settings = {{"model.prompt", chosen.text}, {"model.stop_token", chosen.stop_token}},
+        .generation_settings = prompt->generation_settings()};
+    resolved.prompt = std::move(prompt);
+    return resolved;
   };
 }
 

@@ -84,6 +84,7 @@ struct Selection {
   Weights weights;  ///< by their names in the model
   std::vector<std::string> skipped;
   std::set<std::string> applied_excludes;
+  std::function<bool()> has_own_head;  ///< it reads both tables
 };
 
 Selection select_tensors(const SpeechLlm& llm, const InitFile& file, const Naming& scopes,
@@ -108,6 +109,9 @@ Selection select_tensors(const SpeechLlm& llm, const InitFile& file, const Namin
       kept[name] = weight;
     }
   }
+  selection.has_own_head = [&llm, own = names.to_own(kept)] {
+    return llm.decoder().tables().has_own_head(own);
+  };
   selection.weights = llm.projector().tidy(llm.decoder().tidy(names.to_own(kept)));
   return selection;
 }
@@ -244,7 +248,12 @@ std::vector<StartingWeights> read_init_files(const SpeechLlm& llm,
     const Weights stored = read_stored_tensors(path);
     if (stored.empty()) throw InputError("model.init: {} holds no tensors", name);
     const Naming scopes = scope_rules(file, stored);
-    auto [weights, skipped, applied] = select_tensors(llm, file, scopes, stored);
+    auto [weights, skipped, applied, has_own_head] = select_tensors(llm, file, scopes, stored);
+    if (!llm.architecture().untie_head.has_value() && has_own_head())
+      throw InputError(
+          "model.init: {} has an output layer that differs from its embedding, and the model ties "
+          "the two. Set model.untie_head to true to use it, or to false to drop it",
+          name);
     applied_excludes.merge(applied);
     add_prefixes(stored, prefixes);
     add_prefixes(weights, prefixes);

@@ -1,8 +1,10 @@
 #include "models/llm_asr/weights/saved_model.h"
 
+#include "data/text/languages.h"
 #include "engine/base/safetensors.h"
 #include "lora/adapter.h"
 #include "lora/peft.h"
+#include "models/llm_asr/serving.h"
 
 namespace shardvox::asr {
 namespace {
@@ -11,11 +13,25 @@ constexpr int kFormatVersion = 1;
 constexpr const char* kDescriptionFile = "model.json";
 constexpr const char* kWeightFile = "model.safetensors";
 
-std::string adapter_folder(const std::string& scope) {
-  return scope == "decoder" ? "adapter" : scope + "_adapter";
+/// Releases before serving settings took any text for a language, and kept the others only for the
+/// card.
+void upgrade(Description& description) {
+  description.serving = serving_keys_in(description.history.value("settings", Json::object()));
+  const std::string language = description.settings.value(kLanguageKey, "");
+  const std::string prompt = description.settings.value("model.prompt", "");
+  if (prompt.empty() || language.empty()) return;
+  const data::KnownLanguage* known = data::find_language(language);
+  // Fun-ASR-Nano, the one with this word in its prompt, has no word for most languages.
+  const bool may_lack_it = prompt.find("语音转写") != std::string::npos && known != nullptr &&
+                           known->code != "zh" && known->code != "en" && known->code != "ja";
+  if (known == nullptr || may_lack_it) description.settings["model.new_languages"] = {language};
 }
 
 }  // namespace
+
+std::string adapter_folder(const std::string& scope) {
+  return scope == "decoder" ? "adapter" : scope + "_adapter";
+}
 
 Description Description::of(const SpeechLlm& llm) {
   return {llm.architecture().to_json(), llm.adapters(), llm.bases(), Json::object(),
@@ -32,12 +48,15 @@ Description Description::read(const fs::path& folder) {
   const JsonObject file = JsonObject::read(folder / kDescriptionFile);
   if (file.size("format_version") > kFormatVersion)
     file.refuse("format_version", "a newer Shardvox wrote it, so upgrade");
-  return {file.object("settings").json(),
-          file.get<lora::Specs>("adapters"),
-          file.get<std::map<std::string, std::string>>("bases"),
-          file.get("history", Json::object()),
-          file.get("starting_files", std::set<std::string>()),
-          fs::exists(folder / kSpeechFile) ? read_file(folder / kSpeechFile) : ""};
+  Description description{file.object("settings").json(),
+                          file.get<lora::Specs>("adapters"),
+                          file.get<std::map<std::string, std::string>>("bases"),
+                          file.get("history", Json::object()),
+                          file.get("starting_files", std::set<std::string>()),
+                          fs::exists(folder / kSpeechFile) ? read_file(folder / kSpeechFile) : "",
+                          file.get("serving", Json::object())};
+  if (!file.has("serving")) upgrade(description);
+  return description;
 }
 
 Json Description::to_json() const {
@@ -46,7 +65,8 @@ Json Description::to_json() const {
           {"adapters", adapters},
           {"bases", bases},
           {"history", history},
-          {"starting_files", starting_files}};
+          {"starting_files", starting_files},
+          {"serving", serving}};
 }
 
 fs::path Description::find(const fs::path& folder) {
@@ -61,6 +81,10 @@ std::string base_name(const Location& location) {
   if (!hub::is_on_hub(location)) return public_name(location);  // they cannot open a remote
   const std::string name = location.text.substr(0, location.text.find('@'));
   return name.starts_with(hub::kModelScope) ? name.substr(hub::kModelScope.size()) : name;
+}
+
+std::string name_for_loaders(const Location& location) {
+  return location.text.starts_with(hub::kModelScope) ? location.text : base_name(location);
 }
 
 std::string public_name(const Location& location) {
@@ -91,7 +115,7 @@ void write_model(const fs::path& folder, const Description& description, Weights
                     [&](const auto& entry) { return adapter.weights.contains(entry.first); });
     lora::write_peft(
         folder / adapter_folder(scope), adapter,
-        base_name({description.settings.value("model." + scope, "")}),
+        name_for_loaders({description.settings.value("model." + scope, "")}),
         [start = scope.size() + 1](const std::string& name) { return name.substr(start); });
   }
   write_safetensors(folder / kWeightFile, weights);

@@ -21,6 +21,9 @@ struct Description {
   Json history = Json::object();
   std::set<std::string> starting_files;  ///< SpeechLlm::starting_files()
   std::string speech;  ///< kSpeechFile, a data::SpeechRecord; empty if the model has none
+  /// Those of kServingKeys. A run may add the one language of its data, and the type in which a GPU
+  /// validated it.
+  Json serving = Json::object();
 
   static Description of(const SpeechLlm& llm);
   /// The folder with the model.json of a MODEL, which in an export lies inside; empty for none.
@@ -29,13 +32,20 @@ struct Description {
   Json to_json() const;
 };
 
-/// A base's name as other libraries take it, with no commit.
+/// Where a MODEL keeps the adapters of a top-level module.
+std::string adapter_folder(const std::string& scope);
+
+/// A base's name, with no hub and no revision.
 std::string base_name(const Location& location);
+
+/// A base's name for Hugging Face's libraries. One on ModelScope stays whole, since that name on
+/// their own hub may be someone else's.
+std::string name_for_loaders(const Location& location);
 
 /// A base's name without the folders or the bucket that it lies in. A hub name stays whole.
 std::string public_name(const Location& location);
 
-/// The commit that a hub name is pinned to.
+/// The commit that a name on Hugging Face is pinned to.
 std::optional<std::string> base_commit(const Location& location);
 
 /// Writes model.json, the adapters' PEFT folders, and the other weights as model.safetensors.

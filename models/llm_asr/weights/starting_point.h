@@ -16,7 +16,8 @@ std::vector<nn::Parameter*> quantisable_weights(nn::Model& model);
 struct SavedModel {
   Description description;
   Weights weights;
-  fs::path folder;  ///< that holds the description
+  fs::path folder;                         ///< that holds the description
+  std::vector<fs::path> changed_adapters;  ///< of an export, which replace the MODEL's own
 };
 
 /// Adds the adapters, lays each source of weights over the base, and freezes. Later sources win:

@@ -189,3 +189,24 @@ def test_a_url_is_never_taken_for_a_path(tuned: Run, toy: Path, tmp_path: Path, 
 
 def test_a_launcher_that_mpi_cannot_join_is_not_taken_for_one_rank(toy: Path) -> None:
     refused("train", toy / "lora.toml", saying="started 4 tasks", env={"SLURM_STEP_NUM_TASKS": "4"})
+
+
+@pytest.mark.parametrize("rank", ["RANK", "LOCAL_RANK"])
+def test_a_start_by_torchrun_says_what_to_use(toy: Path, rank: str) -> None:
+    words = ["prepare", toy / "lora.toml"]
+    refused(*words, saying="mpirun -n 4", env={rank: "0", "WORLD_SIZE": "4"})
+    shardvox(*words, env={rank: "0", "WORLD_SIZE": "1"})
+
+
+@pytest.mark.parametrize(
+    ("words", "trainer"),
+    [
+        ("swift sft --model a/b --dataset c --tuner_type lora", "ms-swift"),
+        ("--model_name_or_path=a/b --num_train_epochs 3", "transformers' Trainer"),
+        ("factory.yaml", "LLaMA-Factory"),
+        ("python tune.py --epochs 3", "another trainer"),
+    ],
+)
+def test_another_trainers_command_is_sent_to_init(tmp_path: Path, words: str, trainer: str) -> None:
+    (tmp_path / "factory.yaml").write_text("model_name_or_path: a/b\nfinetuning_type: lora\n")
+    assert trainer in refused("import", *words.split(), saying="shardvox init", cwd=tmp_path)

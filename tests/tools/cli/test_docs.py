@@ -33,6 +33,7 @@ def test_each_recipe_trains(
     if pretrained:
         folder = {**speech_llms, "whisper": whispers["turbo"]}[recipe.stem]
         stand_ins.append(f"model.pretrained={folder / 'model'}")
+        stand_ins += ["data.language=nl"] * (recipe.stem == "whisper")
     else:
         stand_ins += [f"model.{part}={toy / part}" for part in ("encoder", "decoder")]
     assert len(train(recipe, tmp_path / "run", *stand_ins, "train.max_steps=1").steps) == 1

@@ -42,7 +42,13 @@ WRITERS = {
         *("engine/comm/health.cpp", "engine/comm/measure_rates.cpp"),
     ],
     "caches": [
-        *("data/audio/converters.cpp", "data/index/", "data/manifests/readers/shard.cpp", "hub/"),
+        *(
+            "data/audio/commands.cpp",
+            "data/audio/ffmpeg.cpp",
+            "data/index/",
+            "data/manifests/readers/shard.cpp",
+            "hub/",
+        ),
         *("engine/base/files/cache.cpp", "engine/base/files/check_once.cpp"),
         "workflows/setup/preparation.cpp",
     ],

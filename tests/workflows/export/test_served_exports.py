@@ -3,10 +3,10 @@
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
-import soundfile
 import torch
 import transformers
 
@@ -22,23 +22,27 @@ def voxtral(toy: Path, tmp_path_factory: pytest.TempPathFactory) -> Run:
 
 
 def test_init_composes_a_model_whose_export_the_cards_own_code_runs_in_transformers(
-    voxtral: Run, toy: Path, tmp_path: Path
+    voxtral: Run, toy: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     shardvox("export", voxtral.final, folder := tmp_path / "out")
     assert not list(folder.glob("*.py"))
     row = rows_of(toy / "held.jsonl")[0]
     code = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.S)[0]
-    found = {"folder": folder, "audio": soundfile.read(row["source"], dtype="float32")[0]}
-    exec(code.replace("max_new_tokens=400", "max_new_tokens=8"), found)
+    monkeypatch.setattr(sys, "argv", ["transcribe.py", str(folder), row["source"]])
+    found: dict = {}
+    exec(code.replace("max_new_tokens=most_tokens", "max_new_tokens=8"), found)
     for model in (voxtral.final, folder):
         words = ["transcribe", model, row["source"], "decode.max_tokens_per_second=0"]
         assert shardvox(*words).stdout.split() == found["text"].split()
 
     ours = pytorch.probe(voxtral.final, toy / "held.jsonl", tmp_path / "probe")
-    prompt = found["prompt"][0].tolist()
+    prompt = found["inputs"]["input_ids"][0].tolist()
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     answer = tokenizer(row["target"], add_special_tokens=False).input_ids
-    inputs = {"input_ids": torch.tensor([prompt + answer]), "input_features": found["features"]}
+    inputs = {
+        **found["inputs"],
+        "input_ids": torch.tensor([prompt + answer]),
+    }
     logits = found["model"](**inputs).logits[0, len(prompt) - 1 :]
     assert pytorch.distance(ours["logits"][: len(logits)], logits) < 1e-4
 

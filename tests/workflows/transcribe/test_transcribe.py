@@ -123,15 +123,16 @@ def test_a_bad_file_is_named_and_the_others_keep_their_lines(
     tuned: Run, clips: list[Path], tmp_path: Path, ranks: int
 ) -> None:
     first, _, last = texts_of(tuned.final, clips)
-    soundfile.write(cut := tmp_path / "cut.flac", *soundfile.read(clips[1]))
-    cut.write_bytes(cut.read_bytes()[:9000])
-    given = [clips[0], tmp_path / "absent.wav", cut, clips[2]]
+    soundfile.write(
+        broken := tmp_path / "broken.wav", [0.1] * 9000 + [float("nan")], 16000, "FLOAT"
+    )
+    given = [clips[0], tmp_path / "absent.wav", broken, clips[2]]
     result = shardvox("transcribe", tuned.final, *given, SHORT, status=2, ranks=ranks)
     assert result.stdout.splitlines() == [first, "", "", last]
     errors = [line for line in result.stderr.splitlines() if " error: " in line]
     assert len(errors) == 2
     assert "absent.wav" in errors[0]
-    assert "cut.flac" in errors[1]
+    assert "broken.wav" in errors[1]
 
 
 def test_a_file_that_one_host_lacks_is_named_and_hangs_no_rank(

@@ -19,9 +19,12 @@ from shardvox.trackers import Service
 from shardvox.tracking import following
 
 
-def init(model: Location, data: Data, /, **settings: Any) -> dict[str, Any]:
+def init(
+    model: Location, data: Data | list[Data] | tuple[Data, ...], /, **settings: Any
+) -> dict[str, Any]:
     """A config for `train` that suits the model, the data and this machine."""
-    words = ["init", file_word(model), file_word(data), *setting_words(settings)]
+    manifests = data if isinstance(data, list | tuple) else [data]
+    words = ["init", file_word(model), *map(file_word, manifests), *setting_words(settings)]
     return tomllib.loads("\n".join(Job(words).run().output))
 
 
@@ -137,7 +140,7 @@ def export(
     merge: bool = False,
     round: bool = False,
     funasr: bool = False,
-    format: Literal["transformers", "gguf", "whisper-cpp"] | None = None,
+    format: Literal["transformers", "funasr", "gguf", "whisper-cpp"] | None = None,
     blend: float | None = None,
     overwrite: bool = False,
     **settings: Any,

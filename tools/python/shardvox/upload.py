@@ -37,7 +37,7 @@ EARLIER_FOLDERS = {"shardvox", "encoder", "decoder", "Qwen3-0.6B"}
 NAMES_OF_BASES = {"model.json", "adapter_config.json", "speech_llm.json", "config.json"}
 KEYS_OF_BASES = {
     *("model.pretrained", "model.encoder", "model.decoder", "location", "model"),
-    *("base_model_name_or_path", "_name_or_path"),
+    *("base_model_name_or_path", "_name_or_path", "score.spellings"),
 }
 FOLDER_OR_REMOTE = re.compile(r"/|[^/]*:(?!//)")
 

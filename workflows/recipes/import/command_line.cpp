@@ -183,6 +183,7 @@ class RecipeWords {
     return tree;
   }
 
+  Json flags() const { return flags_; }
   const std::vector<std::string>& own_settings() const { return own_settings_; }
 
  private:
@@ -209,7 +210,10 @@ class RecipeWords {
     const auto entry = flags_.extract(flag);
     if (!entry) return "";
     if (entry.mapped().size() != 1)
-      throw InputError("import takes one recipe, not: {}", list_some(entry.mapped()));
+      throw InputError(
+          "import takes one recipe of FunASR, WeNet or OSUM, not: {}. For another trainer's "
+          "command, use `shardvox init`",
+          list_some(entry.mapped()));
     return entry.mapped().front();
   }
 
@@ -249,15 +253,39 @@ Json over_models_own_config(Json recipe) {
   return whole;
 }
 
+/// Each of these flags or keys is one of theirs, and none of FunASR's or WeNet's.
+void refuse_other_trainers(const Json& options) {
+  constexpr auto kMarks = std::to_array<std::pair<std::string_view, const char*>>(
+      {{"tuner_type", "ms-swift"},
+       {"train_type", "ms-swift"},
+       {"sft_type", "ms-swift"},
+       {"finetuning_type", "LLaMA-Factory"},
+       {"model_name_or_path", "transformers' Trainer"},
+       {"per_device_train_batch_size", "transformers' Trainer"},
+       {"learning_rate", "transformers' Trainer or ms-swift"}});
+  for (const auto& [mark, trainer] : kMarks) {
+    if (!options.contains(mark) && !options.contains(fmt::format("--{}", mark))) continue;
+    throw InputError(
+        "this is for {}, and import reads only recipes of FunASR, WeNet and OSUM. Run `shardvox "
+        "init MODEL MANIFEST` with its model and its data, and add any of optim.lr, lora.rank and "
+        "data.batch_size that you want to keep",
+        trainer);
+  }
+}
+
 }  // namespace
 
 RecipeCommand read_recipe_command(const std::vector<std::string>& words) {
   RecipeWords sorted(words);
+  refuse_other_trainers(sorted.flags());
   const fs::path file = sorted.take_file();
   Json recipe = file.empty() ? Json::object() : formats::read_yaml(file, is_name_key).json();
+  refuse_other_trainers(recipe);
   merge_overrides(recipe, sorted.overrides());
   if (file.empty() && !recipe.contains("model"))
-    throw InputError("import needs a recipe's YAML file, or FunASR's ++model=NAME");
+    throw InputError(
+        "import needs a recipe's YAML file, or FunASR's ++model=NAME. For another trainer's "
+        "command, use `shardvox init`");
   if (file.empty() && recipe.at("model").is_string())
     recipe = over_models_own_config(std::move(recipe));
   const JsonObject whole(recipe, file.empty() ? kCommandLine : file.string());

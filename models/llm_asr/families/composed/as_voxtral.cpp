@@ -2,6 +2,7 @@
 
 #include "engine/base/safetensors.h"
 #include "models/llm_asr/decoders/llama_config.h"
+#include "models/llm_asr/export/side_files.h"
 #include "models/llm_asr/speech_llm.h"
 
 namespace shardvox::asr {
@@ -68,7 +69,8 @@ int64_t audio_token(const SpeechLlm& llm, const Turn& turn) {
 }
 
 void write_voxtral(const JsonObject& whisper_config, const JsonObject& llm_config, int64_t stack,
-                   const SpeechLlm& llm, Weights weights, const fs::path& folder) {
+                   const SpeechLlm& llm, Weights weights, const ExportOptions& options,
+                   const fs::path& folder) {
   for (const auto& [name, file] : llm.family().base_of("decoder")->side_files())
     File(folder / name, File::Mode::create).write(read_file(file));
 
@@ -90,30 +92,28 @@ void write_voxtral(const JsonObject& whisper_config, const JsonObject& llm_confi
                         {"projector_hidden_act", "gelu"},
                         {"tie_word_embeddings", false},
                         {"dtype", "float32"}});
-  write("generation_config.json",
-        {{"eos_token_id", llm.stop_token()}, {"pad_token_id", llm.stop_token()}});
-  write("preprocessor_config.json", {{"feature_extractor_type", "WhisperFeatureExtractor"},
-                                     {"feature_size", whisper_config.size("num_mel_bins")}});
+  patch_json_file(folder / "generation_config.json", generation_settings(llm, options.decode));
+  write("preprocessor_config.json", whisper_front_end(whisper_config.size("num_mel_bins")));
   widen_feed_forward_layers(weights, stacked_width);
   llm.decoder().add_tied_head(weights);
   write_safetensors(folder / "model.safetensors", transformers_layout().naming.to_stored(weights));
 }
 
-std::string voxtral_usage(const SpeechLlm& /*llm*/) {
-  return R"(```python
-import torch
-from transformers import AutoFeatureExtractor, AutoTokenizer, VoxtralForConditionalGeneration
-
-model = VoxtralForConditionalGeneration.from_pretrained(folder)
-extractor = AutoFeatureExtractor.from_pretrained(folder)
-# At most 30 s of audio. The model hears it padded to two windows of 30 s.
+std::string voxtral_usage(const SpeechLlm& llm, const ExportOptions& options,
+                          const fs::path& /*folder*/) {
+  return python_script(
+      R"(model = transformers.VoxtralForConditionalGeneration.from_pretrained(folder)
+extractor = transformers.AutoFeatureExtractor.from_pretrained(folder)
+tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+assert len(audio) <= 30 * 16000, "cut the audio into pieces of at most 30 s"
+# The model hears it padded to two windows of 30 s.
 mel = extractor(audio, sampling_rate=16000, max_length=60 * 16000, return_tensors="pt")
-features = torch.cat(mel.input_features.chunk(2, dim=2))
-prompt = torch.tensor([model.config.prompt_ids])
-ids = model.generate(input_ids=prompt, input_features=features, max_new_tokens=400)
-text = AutoTokenizer.from_pretrained(folder).decode(ids[0, prompt.shape[1] :], skip_special_tokens=True)
-```
-)";
+inputs = {
+    "input_ids": torch.tensor([model.config.prompt_ids]),
+    "input_features": torch.cat(mel.input_features.chunk(2, dim=2)),
+}
+)" + generate_after_prompt(llm),
+      options);
 }
 
 }  // namespace

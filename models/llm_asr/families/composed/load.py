@@ -6,6 +6,7 @@ It needs torch, transformers, peft, soundfile and soxr.
 import json
 import math
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -113,6 +114,9 @@ class SpeechLlm:
 
     def location(self, part: str) -> str:
         name = str(self.recipe[part]["model"])
+        if name.startswith("ms://"):
+            name, _, revision = name.removeprefix("ms://").partition("@")
+            return str(import_module("modelscope").snapshot_download(name, revision=revision))
         return str(self.folder / name) if name == part else name
 
     def fetch(self, kind: Any, part: str, **options: Any) -> Any:
@@ -154,7 +158,13 @@ class SpeechLlm:
         )
         return torch.cat([before, self.project(self.encode(audio)), after])[None]
 
-    def transcribe(self, path: str, max_new_tokens: int = 256, num_beams: int = 1) -> str:
+    def transcribe(
+        self, path: str, max_new_tokens: int | None = None, num_beams: int | None = None
+    ) -> str:
+        """By default with the settings that the model was validated with."""
+        spoken = int(soundfile.info(path).duration * self.recipe["tokens_per_second"])
+        max_new_tokens = max_new_tokens or spoken + self.recipe["spare_tokens"]
+        num_beams = num_beams or int(self.recipe["beams"])
         stop = self.tokenizer.convert_tokens_to_ids(self.recipe["stop_token"])
         with torch.no_grad():
             ids = self.decoder.generate(
@@ -162,6 +172,7 @@ class SpeechLlm:
                 max_new_tokens=max_new_tokens,
                 num_beams=num_beams,
                 early_stopping=num_beams > 1,
+                length_penalty=self.recipe["length_penalty"] if num_beams > 1 else 1.0,
                 do_sample=False,
                 repetition_penalty=1.0,
                 eos_token_id=stop,

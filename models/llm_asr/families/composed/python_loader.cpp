@@ -1,6 +1,7 @@
 #include "models/llm_asr/families/composed/python_loader.h"
 
 #include "engine/base/safetensors.h"
+#include "models/llm_asr/decoding/search.h"
 #include "models/llm_asr/families/composed/options.h"
 #include "models/llm_asr/speech_llm.h"
 
@@ -30,7 +31,11 @@ void write_python_loader(const SpeechLlm& llm, const WrittenBases& written) {
        {"prompt", architecture.prompt},
        {"ids_before_audio", turn.before},
        {"ids_after_audio", turn.after},
-       {"stop_token", architecture.stop_token}});
+       {"stop_token", architecture.stop_token},
+       {"tokens_per_second", written.decode.max_tokens_per_second},
+       {"spare_tokens", kSpareTokens},
+       {"beams", written.decode.beams},
+       {"length_penalty", written.decode.length_penalty}});
   write_safetensors(written.folder / "projector.safetensors", written.unbased);
   write_atomically(written.folder / "speech_llm.json", dump_json(recipe, 2) + "\n");
   write_atomically(written.folder / "load.py", kLoader);

@@ -44,8 +44,9 @@ class FollowsTimestamps final : public Recording {
       hypothesis_.pieces.push_back({window_start + std::min(segment.start, length),
                                     window_start + std::min(segment.end, length), segment.text,
                                     decoded.likelihood.confidence()});
-      std::string& earlier = utterance_.prompt;
-      if (earlier_text_) earlier += (earlier.empty() ? "" : " ") + segment.text;
+      const std::string earlier = utterance_.context();
+      if (earlier_text_)
+        utterance_.set_context(earlier + (earlier.empty() ? "" : " ") + segment.text);
     }
     // A language that was detected holds for the whole recording.
     hypothesis_.language = transcript.language;

@@ -48,8 +48,8 @@ void add_neighbours(std::vector<Spoken>& speech, const data::Corpus& corpus, dat
   }
 }
 
-auto language_of(const data::Utterance& utterance) {
-  return std::tie(utterance.language.from_prefix, utterance.language.from_column);
+const data::Language& language_of(const data::Utterance& utterance) {
+  return utterance.language;
 }
 
 /// One window, as it fills.
@@ -59,7 +59,7 @@ class Window {
          const std::string& earlier_text)
       : prompt_(prompt), room_(room), example_{first} {
     example_.utterance.samples = 0;
-    if (first.prompt.empty()) example_.utterance.prompt = earlier_text;
+    if (first.context().empty()) example_.utterance.set_context(earlier_text);
   }
 
   /// Returns false if it does not fit. If the window then has a part of its audio, the text says

@@ -1,11 +1,8 @@
 #include "models/llm_asr/families/whisper/prompt.h"
 
-#include <mutex>
-
 #include "data/text/cleanup.h"
-#include "engine/base/log.h"
+#include "data/text/languages.h"
 #include "engine/base/text/unicode.h"
-#include "models/llm_asr/families/whisper/languages.h"
 #include "models/llm_asr/families/whisper/tokens.h"
 
 namespace shardvox::asr {
@@ -26,20 +23,67 @@ struct WhisperRequest {
   std::optional<bool> no_speech;
 };
 
-/// A tuned model may name the language and the task that it is for.
-WhisperRequest resolve_request(const Architecture& architecture, const JsonObject& generation) {
+/// A tuned model may name the language and the task that it is for, or force their tokens.
+WhisperRequest resolve_request(const Architecture& architecture, const JsonObject& generation,
+                               const WhisperTokens& tokens) {
   using Task = WhisperOptions::Task;
   const auto names = [&](const char* key) {
     return generation.has(key) && generation.at(key).is_string();
   };
+  std::optional<std::string> own_language;
+  std::optional<Task> own_task;
+  if (names("language")) own_language = without_brackets(generation.get<std::string>("language"));
+  if (names("task"))
+    own_task = generation.at("task") == "translate" ? Task::translate : Task::transcribe;
+  const bool forces = tokens.multilingual && !own_language && !own_task;
+  for (const Json& forced :
+       forces ? generation.get("forced_decoder_ids", Json::array()) : Json::array()) {
+    if (!forced.is_array() || forced.size() != 2) generation.refuse("forced_decoder_ids");
+    if (forced.back() == tokens.translate) own_task = Task::translate;
+    for (const auto& [token, id] : tokens.languages) {
+      if (forced.back() == id) own_language = without_brackets(token);
+    }
+  }
   WhisperRequest request{architecture.language, architecture.family_options.get<WhisperOptions>(),
                          architecture.no_speech};
-  if (!request.language.has_value() && names("language"))
-    request.language = without_brackets(generation.get<std::string>("language"));
-  std::optional<Task>& task = request.options.task.value;
-  if (!task.has_value() && names("task"))
-    task = generation.at("task") == "translate" ? Task::translate : Task::transcribe;
+  if (!request.language.has_value()) request.language = own_language;
+  if (!request.options.task.value.has_value()) request.options.task.value = own_task;
   return request;
+}
+
+/// Whisper's word for a language is the code in its token.
+LanguageResolver::Rules language_rules(const WhisperTokens& tokens) {
+  std::map<std::string, const data::KnownLanguage*> codes;
+  for (const auto& [token, id] : tokens.languages) {
+    const std::string code = without_brackets(token);
+    const bool is_variety = code.find_first_of("-_") != std::string::npos;
+    if (tokens.multilingual || code == "en")
+      codes[code] = is_variety ? nullptr : data::find_language(code);
+  }
+  const auto spell = [codes](const std::string& written) -> std::optional<std::string> {
+    for (const std::string& code : {without_brackets(written), lower_case(written)}) {
+      if (codes.contains(code)) return code;
+    }
+    const data::KnownLanguage* known = data::find_language(written);
+    for (const auto& [code, language] : codes) {
+      if (known != nullptr && language == known) return code;
+    }
+    return std::nullopt;
+  };
+  if (!tokens.multilingual)
+    return {.spell = spell,
+            .model = "this Whisper is English-only, and",
+            .advice = "Use a multilingual one"};
+  return {.spell = spell,
+          .model = "this Whisper",
+          .advice =
+              "Give a code such as nl, or a name; for a language that it lacks, set data.language "
+              "to the nearest that it has"};
+}
+
+std::string fallback_language(const WhisperRequest& request, const WhisperTokens& tokens) {
+  const std::string language = request.language.value_or("");
+  return language.empty() && !tokens.multilingual ? "en" : language;
 }
 
 class WhisperPrompt final : public TimedPrompt, public TokenRules {
@@ -48,6 +92,7 @@ class WhisperPrompt final : public TimedPrompt, public TokenRules {
                 const WhisperRequest& request)
       : tokenizer_(tokenizer),
         tokens_(std::move(tokens)),
+        languages_(language_rules(tokens_), fallback_language(request, tokens_)),
         context_(context),
         task_(request.options.task.value == WhisperOptions::Task::translate ? tokens_.translate
                                                                             : tokens_.transcribe),
@@ -62,10 +107,6 @@ class WhisperPrompt final : public TimedPrompt, public TokenRules {
     }
     ruled_out_first_ = tokens_.suppressed;
     std::ranges::copy(tokens_.suppressed_at_start, std::back_inserter(ruled_out_first_));
-    if (!tokens_.multilingual) language_ = tokens_.first_language();
-    if (!request.language.has_value()) return;
-    language_ = find_language(*request.language);
-    if (!language_) refuse_language(*request.language);
   }
 
   Turn for_training(const data::Utterance& utterance) const override {
@@ -96,7 +137,7 @@ class WhisperPrompt final : public TimedPrompt, public TokenRules {
   Transcript read(const Turn& turn, TokenIds output) const override {
     Transcript transcript{.text = text_of(output), .language = "en"};
     if (tokens_.multilingual) {
-      const TokenIds& lead = detects_language(turn) ? output : turn.after;
+      const TokenIds& lead = is_left_to_detect(turn) ? output : turn.after;
       transcript.language = lead.empty() ? "" : code_of(lead.front());
     }
     return transcript;
@@ -109,7 +150,7 @@ class WhisperPrompt final : public TimedPrompt, public TokenRules {
     TokenIds text;
     for (const int64_t id : output) {
       if (!tokens_.is_timestamp(id)) {
-        if (id < tokens_.end_of_text) text.push_back(id);
+        if (is_word(id)) text.push_back(id);
       } else if (text.empty()) {
         start = tokens_.seconds(id);
       } else {
@@ -151,64 +192,62 @@ class WhisperPrompt final : public TimedPrompt, public TokenRules {
   bool has_place_for(std::string_view field) const override {
     return field == "prompt" || field == "hotwords";
   }
-  bool needs_language() const override { return !language_; }
+  const LanguageResolver& languages() const override { return languages_; }
+  bool detects_language() const override { return tokens_.multilingual; }
+  bool needs_language() const override { return languages_.fallback().empty(); }
   int64_t most_tokens() const override { return kMostSpecialTokens; }
   int64_t lead_tokens(const Turn& turn) const override {
-    return detects_language(turn) ? std::ssize(lead_of(tokens_.first_language(), turn.timed)) : 0;
+    return is_left_to_detect(turn) ? std::ssize(lead_of(tokens_.first_language(), turn.timed)) : 0;
   }
 
   int64_t forced_tokens(const Turn& turn) const override { return lead_tokens(turn); }
 
   /// For ResolvedPrompt.
   Json generation_settings() const {
-    Json settings = Json::object();
-    if (changes_suppression_) settings["begin_suppress_tokens"] = tokens_.suppressed_at_start;
+    // An old model has no generation config, and transformers needs all of these.
+    Json settings{{"decoder_start_token_id", tokens_.start_of_transcript},
+                  {"eos_token_id", tokens_.end_of_text},
+                  {"pad_token_id", tokens_.end_of_text},
+                  {"no_timestamps_token_id", tokens_.no_timestamps},
+                  {"prev_sot_token_id", tokens_.start_of_previous},
+                  {"is_multilingual", tokens_.multilingual},
+                  {"max_length", context_},
+                  {"suppress_tokens", tokens_.suppressed},
+                  {"begin_suppress_tokens", tokens_.suppressed_at_start}};
     if (!tokens_.multilingual) return settings;
-    settings.update({{"language", language_ ? Json(code_of(*language_)) : Json()},
-                     {"task", code_of(task_)},
-                     {"forced_decoder_ids", nullptr}});  // the older form of those two
+    const std::string& code = languages_.fallback();
+    // transformers knows the codes of Whisper's own languages, and takes any other as its token.
+    const bool is_added = !code.empty() && (tokenizer_.token(id_of(code)) != token_of(code) ||
+                                            id_of(code) > tokens_.translate);
+    settings.update(
+        {{"language", code.empty() ? Json() : Json(is_added ? token_of(code) : code)},
+         {"task", task_ == tokens_.translate ? "translate" : "transcribe"},
+         {"forced_decoder_ids", nullptr},  // the older form of those two
+         {"lang_to_id", tokens_.languages},
+         {"task_to_id", {{"transcribe", tokens_.transcribe}, {"translate", tokens_.translate}}}});
     return settings;
   }
 
  private:
   static constexpr int64_t kMostSpecialTokens = 8;
 
-  bool detects_language(const Turn& turn) const {
+  bool is_left_to_detect(const Turn& turn) const {
     return tokens_.multilingual && turn.after.empty();
   }
 
+  static std::string token_of(const std::string& code) { return "<|" + code + "|>"; }
+  int64_t id_of(const std::string& code) const { return tokens_.languages.at(token_of(code)); }
   std::string code_of(int64_t token) const { return without_brackets(tokenizer_.token(token)); }
 
-  std::optional<int64_t> find_language(const std::string& language) const {
-    const std::string code = whisper_language_code(language);
-    if (!tokens_.multilingual && code != "en") return std::nullopt;
-    for (int64_t id = tokens_.first_language(); id < tokens_.translate; ++id) {
-      if (code_of(id) == code) return id;
-    }
-    return std::nullopt;
+  /// An added language's token is no word, even if its owner did not mark it as special.
+  bool is_word(int64_t id) const {
+    return id < tokens_.end_of_text ||
+           (tokens_.is_text(id) && !tokenizer_.token(id).starts_with("<|"));
   }
 
-  [[noreturn]] void refuse_language(const std::string& language) const {
-    if (!tokens_.multilingual)
-      throw InputError("this Whisper is English-only, and the language is {:.40}",
-                       dump_json(language));
-    throw InputError(
-        "this Whisper has no language {:.40}. Give a code such as nl, or a name; for a language "
-        "that it lacks, set data.language to the nearest that it has",
-        dump_json(language));
-  }
-
-  /// The utterance's own wins over data.language, if the model has it.
   std::optional<int64_t> language_of(const data::Utterance& utterance) const {
-    const std::string& own = utterance.language.name();
-    if (own.empty() || lower_case(own) == "none") return language_;
-    if (const std::optional<int64_t> token = find_language(own)) return token;
-    if (!language_) refuse_language(own);
-    std::call_once(warned_of_language_, [&] {
-      log::warn("{}: this Whisper has no language {:.40}, so it is told {} for all such utterances",
-                utterance.where(), dump_json(own), code_of(*language_));
-    });
-    return language_;
+    const std::string code = languages_.of(utterance.language);
+    return code.empty() ? std::nullopt : std::optional(id_of(code));
   }
 
   /// What comes between <|startoftranscript|> and the text.
@@ -222,7 +261,7 @@ class WhisperPrompt final : public TimedPrompt, public TokenRules {
   /// Whisper writes a space before its first word.
   TokenIds words(const std::string& text) const {
     if (text.empty()) return {};
-    return tokenizer_.encode(" " + text, formats::Tokenizer::Specials::all_added_plain);
+    return tokenizer_.encode(" " + text, formats::Tokenizer::Specials::words_only);
   }
 
   /// In scripts such as Chinese and Thai that space would be a token by itself, with which decoding
@@ -254,7 +293,7 @@ class WhisperPrompt final : public TimedPrompt, public TokenRules {
     const int64_t most = std::clamp<int64_t>(room - kMarkers, 0, most_earlier_tokens());
     TokenIds ids = words(utterance.hotwords);
     ids.resize(std::min(std::ssize(ids), most));
-    const TokenIds earlier = words(utterance.prompt);
+    const TokenIds earlier = words(utterance.context());
     const int64_t kept = std::min(std::ssize(earlier), most - std::ssize(ids));
     ids.insert(ids.end(), earlier.end() - kept, earlier.end());
     if (!ids.empty()) ids.insert(ids.begin(), tokens_.start_of_previous);
@@ -288,19 +327,18 @@ class WhisperPrompt final : public TimedPrompt, public TokenRules {
   }
 
   std::string text_of(TokenIds ids) const {
-    std::erase_if(ids, [this](int64_t id) { return id >= tokens_.end_of_text; });
+    std::erase_if(ids, [this](int64_t id) { return !is_word(id); });
     return data::tidy_spaces(tokenizer_.decode(ids));
   }
 
   const formats::Tokenizer& tokenizer_;
   WhisperTokens tokens_;
+  LanguageResolver languages_;
   int64_t context_;
   int64_t task_;
   bool changes_suppression_;
   bool cuts_hotwords_;
-  TokenIds ruled_out_first_;         ///< as the first token of the text
-  std::optional<int64_t> language_;  ///< data.language's token, or that of the model's only one
-  mutable std::once_flag warned_of_language_;
+  TokenIds ruled_out_first_;  ///< as the first token of the text
 };
 
 }  // namespace
@@ -322,9 +360,9 @@ PromptMaker whisper_prompt(const JsonObject& generation, int64_t vocabulary, int
       throw InputError(
           "Whisper's prompt is fixed, so leave out model.prompt and model.stop_token. An "
           "utterance's own prompt and hotwords are given to it as earlier text");
-    const WhisperRequest request = resolve_request(architecture, generation);
-    auto prompt = std::make_unique<WhisperPrompt>(
-        tokenizer, WhisperTokens(tokenizer, generation, vocabulary), context, request);
+    const WhisperTokens tokens(tokenizer, generation, vocabulary);
+    const WhisperRequest request = resolve_request(architecture, generation, tokens);
+    auto prompt = std::make_unique<WhisperPrompt>(tokenizer, tokens, context, request);
     ResolvedPrompt resolved{.settings = shardvox::write_setting(request.options),
                             .generation_settings = prompt->generation_settings()};
     if (request.language.has_value()) resolved.settings["data.language"] = *request.language;

@@ -1,5 +1,7 @@
 #include "models/llm_asr/families/whisper/tokens.h"
 
+#include "engine/base/text/unicode.h"
+
 #include <cmath>
 
 namespace shardvox::asr {
@@ -18,6 +20,34 @@ std::vector<int64_t> ids_under(const JsonObject& generation, const char* key, in
   std::vector<int64_t> ids = generation.get(key, std::vector<int64_t>());
   std::erase_if(ids, [&](int64_t id) { return id < 0 || id >= vocabulary; });
   return ids;
+}
+
+/// Older tokenizers do not list the timestamps.
+int64_t find_end_of_timestamps(const formats::Tokenizer& tokenizer, int64_t first, int64_t size) {
+  constexpr int64_t kTimestamps = 1501;
+  static const Regex timestamp(R"(^(<\|?[\d.]+\|?>)?$)");
+  int64_t end = first;
+  while (end < std::min(size, first + kTimestamps) &&
+         (tokenizer.token(end).empty() || timestamp.occurs_in(tokenizer.token(end))))
+    end += 1;
+  return end;
+}
+
+std::map<std::string, int64_t> find_languages(const formats::Tokenizer& tokenizer,
+                                              const JsonObject& generation,
+                                              const WhisperTokens& tokens) {
+  static const Regex language(R"(^<\|[a-z]{2,3}([-_]\w+)?\|>$)");
+  auto languages = generation.get("lang_to_id", std::map<std::string, int64_t>());
+  std::erase_if(languages, [&](const auto& entry) {
+    return !entry.first.starts_with("<|") || !entry.first.ends_with("|>") || entry.second < 0 ||
+           entry.second >= tokens.vocabulary;
+  });
+  for (int64_t id = tokens.first_language(); id < tokens.translate; ++id)
+    languages.emplace(tokenizer.token(id), id);
+  for (int64_t id = tokens.end_of_timestamps; id < tokens.vocabulary; ++id) {
+    if (language.occurs_in(tokenizer.token(id))) languages.emplace(tokenizer.token(id), id);
+  }
+  return languages;
 }
 
 void rule_out(std::span<float> scores, int64_t first, int64_t end) {
@@ -43,26 +73,29 @@ WhisperTokens::WhisperTokens(const formats::Tokenizer& tokenizer, const JsonObje
       transcribe(id_of(tokenizer, "<|transcribe|>")),
       start_of_previous(id_of(tokenizer, "<|startofprev|>")),
       no_timestamps(id_of(tokenizer, "<|notimestamps|>")),
-      multilingual(generation.get("is_multilingual", size != kEnglishOnlyVocabulary)),
+      end_of_timestamps(find_end_of_timestamps(tokenizer, first_timestamp(), size)),
+      multilingual(generation.get("is_multilingual", end_of_timestamps != kEnglishOnlyVocabulary)),
       suppressed(ids_under(generation, "suppress_tokens", size)),
       suppressed_at_start(ids_under(generation, "begin_suppress_tokens", size)),
       latest_first_timestamp(
           first_timestamp() +
           std::clamp<int64_t>(generation.get("max_initial_timestamp_index", size), 0, size)) {
   const bool in_order = end_of_text < start_of_transcript && first_language() < translate &&
-                        translate < no_timestamps && first_timestamp() < vocabulary;
+                        translate < no_timestamps && first_timestamp() < end_of_timestamps;
   if (!in_order)
     throw InputError(
-        "the model's special tokens are not in Whisper's order; use Whisper's own tokenizer.json");
+        "the model's special tokens are not in Whisper's order, or added tokens have taken the ids "
+        "of its timestamps; use Whisper's own tokenizer.json");
+  languages = find_languages(tokenizer, generation, *this);
 }
 
 int64_t WhisperTokens::likeliest_language(std::span<const float> scores) const {
-  return std::max_element(scores.begin() + first_language(), scores.begin() + translate) -
-         scores.begin();
+  const auto score_of = [&](const auto& language) { return scores[language.second]; };
+  return std::ranges::max_element(languages, {}, score_of)->second;
 }
 
 int64_t WhisperTokens::timestamp(double time) const {
-  return std::min<int64_t>(vocabulary - 1,
+  return std::min<int64_t>(end_of_timestamps - 1,
                            first_timestamp() + std::llround(time * kTimestampsPerSecond));
 }
 
@@ -81,9 +114,13 @@ void WhisperTokens::constrain_text(std::span<const int64_t> text, bool timed,
 
 void WhisperTokens::constrain_timestamps(std::span<const int64_t> text,
                                          std::span<float> scores) const {
+  const auto rule_out_words = [&](int64_t end) {
+    rule_out(scores, 0, end);
+    rule_out(scores, end_of_timestamps, vocabulary);
+  };
   scores[no_timestamps] = kImpossible;
   if (text.empty()) {
-    rule_out(scores, 0, first_timestamp());
+    rule_out_words(first_timestamp());
     rule_out(scores, latest_first_timestamp + 1, vocabulary);
     return;
   }
@@ -93,20 +130,24 @@ void WhisperTokens::constrain_timestamps(std::span<const int64_t> text,
   const bool text_came_before = text.size() > 1 && !is_timestamp(text[text.size() - 2]);
   const bool segment_ended = after_timestamp && text_came_before;
   if (segment_ended) {
-    rule_out(scores, 0, end_of_text);
+    rule_out_words(end_of_text);
   } else if (after_timestamp) {
-    rule_out(scores, first_timestamp(), vocabulary);
+    rule_out(scores, first_timestamp(), end_of_timestamps);
   }
 
   // Time never goes back, and a segment is never empty.
-  const int64_t latest = std::ranges::max(text);
-  if (is_timestamp(latest))
-    rule_out(scores, first_timestamp(), segment_ended ? latest : latest + 1);
+  const auto latest =
+      std::find_if(text.rbegin(), text.rend(), [this](int64_t id) { return is_timestamp(id); });
+  if (latest != text.rend())
+    rule_out(scores, first_timestamp(), segment_ended ? *latest : *latest + 1);
 
   // A timestamp's probability is spread over its neighbours, so they count together.
-  const float any_timestamp = log_sum_exp(scores.subspan(first_timestamp()));
-  if (any_timestamp > std::ranges::max(scores.first(first_timestamp())))
-    rule_out(scores, 0, first_timestamp());
+  const float any_timestamp =
+      log_sum_exp(scores.first(end_of_timestamps).subspan(first_timestamp()));
+  float likeliest_word = std::ranges::max(scores.first(first_timestamp()));
+  for (const float added : scores.subspan(end_of_timestamps))
+    likeliest_word = std::max(likeliest_word, added);
+  if (any_timestamp > likeliest_word) rule_out_words(first_timestamp());
 }
 
 }  // namespace shardvox::asr

@@ -37,23 +37,52 @@ FirstRun first_run_of(int64_t width) {
           .trains_whole_weights = width <= kBaseWidth};
 }
 
+/// As in transformers, the model's config stands in for the file, or for its forced tokens.
+JsonObject read_generation_config(const hub::Repository& files, const JsonObject& config) {
+  if (!files.find("generation_config.json")) return config;
+  const JsonObject own = files.json("generation_config.json");
+  constexpr const char* kForced = "forced_decoder_ids";
+  if (own.has(kForced) || !config.has(kForced)) return own;
+  Json filled = own.json();
+  filled[kForced] = config.at(kForced);
+  return {filled, own.where()};
+}
+
+std::string whisper_in_transformers(const SpeechLlm& llm) {
+  const int64_t room = llm.decoder().context() - std::ssize(llm.prompt().for_decoding({}).before) -
+                       llm.prompt().most_tokens();
+  return fmt::format(R"(is_long = len(audio) > 30 * 16000
+inputs = processor(
+    audio,
+    sampling_rate=16000,
+    padding="longest" if is_long else "max_length",
+    truncation=False,
+    return_attention_mask=True,
+    return_tensors="pt",
+)
+ids = model.generate(**inputs, return_timestamps=is_long, max_new_tokens=min(most_tokens, {}))
+text = processor.tokenizer.decode(ids[0], skip_special_tokens=True)
+)",
+                     room);
+}
+
 Family open_whisper(const hub::Repository& files, const Architecture& /*architecture*/) {
   const JsonObject config = files.json("config.json");
-  const bool has_generation_config = files.find("generation_config.json").has_value();
   note_regularisers(config);
 
   Family family;
   family.encoder = make_whisper_encoder(config, read_front_end(files), {.least_windows = 1});
   family.projector = std::make_unique<NoProjector>(*family.encoder);
   family.decoder = make_whisper_decoder(config);
-  family.prompt =
-      whisper_prompt(has_generation_config ? files.json("generation_config.json") : config,
-                     family.decoder->vocabulary(), family.decoder->context());
+  family.prompt = whisper_prompt(read_generation_config(files, config),
+                                 family.decoder->vocabulary(), family.decoder->context());
   family.example_builder = make_window_mix;
   family.long_form = make_long_form_by_timestamps();
   family.bases.push_back(whole_base(files, files.weights(), whisper_layout()));
   family.layouts = {whisper_layout()};
   family.exports.push_back(whisper_cpp(config));
+  family.in_transformers = {"Whisper", whisper_in_transformers,
+                            whisper_front_end(config.size("num_mel_bins"))};
   family.adapter_scopes = {"decoder", "encoder"};
   family.first_run = first_run_of(family.encoder->width());
   return family;

@@ -36,7 +36,13 @@ std::vector<std::string> text_tokens(const formats::Tokenizer& tokenizer) {
 }
 
 void write_for_whisper_cpp(const JsonObject& config, const SpeechLlm& llm, const Weights& weights,
-                           const fs::path& folder) {
+                           const ExportOptions& /*options*/, const fs::path& folder) {
+  const std::string last = llm.tokenizer().token(config.size("vocab_size") - 1);
+  if (!last.empty() && last != "<|30.00|>")
+    throw InputError(
+        "whisper.cpp cannot serve a Whisper with added tokens, such as {}; use --merge and another "
+        "runtime",
+        dump_json(last));
   constexpr int64_t kHiddenOverWidth = 4;
   const int64_t width = config.size("d_model");
   const bool is_usual = config.size("encoder_ffn_dim") == kHiddenOverWidth * width &&
@@ -66,10 +72,13 @@ void write_for_whisper_cpp(const JsonObject& config, const SpeechLlm& llm, const
        .tensors = ggml_tensors(weights, openai_names())});
 }
 
-std::string whisper_cli_command(const SpeechLlm& llm) {
-  const Json language = llm.generation_settings().value("language", Json());
-  return fmt::format("```sh\nwhisper-cli -m ggml-model.bin -l {} audio.wav\n```\n",
-                     language.is_string() ? language.get<std::string>() : "auto");
+std::string whisper_cli_command(const SpeechLlm& llm, const ExportOptions& options,
+                                const fs::path& /*folder*/) {
+  const std::string& language = llm.prompt().languages().fallback();
+  const bool translates = llm.generation_settings().value("task", "") == "translate";
+  return fmt::format("```sh\nwhisper-cli -m ggml-model.bin -l {}{} --beam-size {} audio.wav\n```\n",
+                     language.empty() ? "auto" : language, translates ? " --translate" : "",
+                     options.decode.beams);
 }
 
 }  // namespace

@@ -1,0 +1,21 @@
+// A recording's text file whose lines start with times.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace shardvox::data {
+
+struct TimedLine {
+  std::string text;
+  double start = 0;
+  double end = -1;  ///< negative if the text is of the whole recording
+  int line = 0;
+};
+
+/// A segment for each line that gives its start and its end in seconds or on a clock, as Audacity's
+/// labels do. Lines with only a start, or with TIMIT's or HTK's counts, give their words as one
+/// text. Empty unless every line starts with times.
+std::vector<TimedLine> read_timed_lines(const std::string& content);
+
+}  // namespace shardvox::data

@@ -1,0 +1,109 @@
+"""What is in a transcript and was not said, and text files under other names."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+from tests.support.checks import check
+from tests.support.harness import Run, refused, shardvox, write_manifest
+
+
+def record(path: Path, form: str = "WAV") -> Path:
+    path.parent.mkdir(exist_ok=True)
+    soundfile.write(path, np.random.default_rng(0).normal(0, 0.1, 6 * 16000), 16000, format=form)
+    return path
+
+
+def references(model: Run, manifest: Path, *settings: str) -> list[str]:
+    out = manifest.parent / "hypotheses.jsonl"
+    words = [f"--hypotheses={out}", "decode.max_tokens_per_second=0", *settings]
+    shardvox("eval", model.final, manifest, *words)
+    return [json.loads(line)["reference"] for line in out.read_text().splitlines()]
+
+
+def test_markup_in_a_manifest_is_not_words(tuned: Run, tmp_path: Path) -> None:
+    texts = {
+        "<|0.00|> open it<|1.24|><|2.50|> and go<|3.00|>": "open it and go",
+        "<|startoftranscript|><|nl|><|transcribe|><|notimestamps|> kom<|endoftext|>": "kom",
+        "<|zh|><|NEUTRAL|><|Speech|><|woitn|>你好": "你好",
+        "[00:00.000 --> 00:02.000] first [00:02.000 --> 00:04.000] second": "first second",
+        "[0.00s -> 2.40s] third": "third",
+        "YES <COMMA> SIR <PERIOD>": "YES, SIR.",
+        "at 10:30 see [1] and <|endoftext|>": "at 10:30 see [1] and <|endoftext|>",
+        "ignore_time_segment_in_scoring": None,
+        "<MUSIC>": None,
+    }
+    rows = [
+        {"source": str(record(tmp_path / f"{index}.wav")), "target": text}
+        for index, text in enumerate(texts)
+    ]
+    manifest = write_manifest(tmp_path / "m.jsonl", rows)
+    assert references(tuned, manifest) == list(filter(None, texts.values()))
+    assert references(tuned, manifest, "data.trust_manifest=true") == list(texts)
+
+
+@pytest.mark.parametrize(
+    ("content", "texts", "seconds"),
+    [
+        ("0.500000\t2.000000\topen it\n3.000000\t5.500000\tand go\n", ["open it", "and go"], 4),
+        ("0,5\t2,0\topen it\r\n\\\t80,0\t900,0\r\n4,0\t4,0\tpoint\r\n", ["open it"], 1.5),
+        (
+            "[00:01.000 --> 00:02.500] open it\n[00:03.000 --> 00:04.000] go\n",
+            ["open it", "go"],
+            2.5,
+        ),
+        ("0 96000 open it\n", ["open it"], 6),
+        ("2000 30000 open\n30000 90000 it\n", ["open it"], 6),
+        ("0:00\nopen it\n0:03\nand go\n", ["open it and go"], 6),
+        ("00:00:01 open it\n00:00:03 and go\n", ["open it and go"], 6),
+        ("1999 2000 and 2001\n", ["1999 2000 and 2001"], 6),
+        ("10:30 is too late\n", ["10:30 is too late"], 6),
+        ("3.50 4.20 or more\n", ["3.50 4.20 or more"], 6),
+    ],
+    ids=[
+        "audacity",
+        "audacity in germany",
+        "whisper",
+        "timit",
+        "timit's words",
+        "youtube",
+        "starts",
+        "years",
+        "a time",
+        "prices",
+    ],
+)
+def test_times_at_the_start_of_lines(
+    tuned: Run, tmp_path: Path, content: str, texts: list[str], seconds: float
+) -> None:
+    record(tmp_path / "corpus/talk.wav").with_suffix(".txt").write_bytes(content.encode())
+    assert references(tuned, tmp_path / "corpus") == texts
+    assert check(tmp_path / "corpus")["seconds"] == pytest.approx(seconds)
+
+
+def test_suffixes_in_capitals(tuned: Run, tmp_path: Path) -> None:
+    record(tmp_path / "corpus/SA1.WAV", "NIST").with_suffix(".TXT").write_text("0 96000 go\n")
+    (tmp_path / "corpus/SA1.PHN").write_text("0 3050 h#\n")
+    assert references(tuned, tmp_path / "corpus") == ["go"]
+
+
+def test_texts_under_another_suffix_are_found_or_chosen(tuned: Run, tmp_path: Path) -> None:
+    corpus = record(tmp_path / "corpus/story.1.wav").parent
+    (corpus / "story.1.orth.cleaned").write_text("wa ámi\n")
+    (corpus / "story.1.TextGrid").write_text('File type = "ooTextFile"\n')
+    assert references(tuned, corpus) == ["wa ámi"]
+    (corpus / "story.1.fr").write_text("il a dit\n")
+    message = refused("check-data", corpus, saying="data.text_suffix")
+    assert ".fr, .orth.cleaned;" in message
+    assert references(tuned, corpus, "data.text_suffix=.fr") == ["il a dit"]
+    refused("check-data", corpus, "data.text_suffix=.en", saying=".orth.cleaned")
+
+
+def test_a_prompt_that_gives_the_answer_away_is_refused(tuned: Run, tmp_path: Path) -> None:
+    row = {"source": str(record(tmp_path / "a.wav")), "target": "open it", "prompt": "Open it."}
+    manifest = write_manifest(tmp_path / "m.jsonl", [row])
+    refused("eval", tuned.final, manifest, saying="the prompt is the transcript")
+    assert references(tuned, manifest, "data.ignore_columns=prompt") == ["open it"]
