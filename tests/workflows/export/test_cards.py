@@ -29,7 +29,7 @@ from tests.support.served import train_voxtral
 # A card's code does not end a loop early.
 SERVING = ["decode.max_tokens_per_second=3", "decode.max_repeats=0"]
 REQUESTS = {
-    "whisper": ["data.language=nl", "model.task=translate", "model.no_speech=true"],
+    "whisper": ["data.language=fi", "model.task=translate", "model.no_speech=true"],
     "qwen3_asr": ["data.language=de"],
     "fun_asr_nano": ["data.language=ja", "decode.beams=2"],
     "voxtral": ["data.language=fr"],
