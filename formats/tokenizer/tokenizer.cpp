@@ -25,6 +25,12 @@ std::string read_leading_token(const JsonObject& processor) {
 
 constexpr std::string_view kSpaces = " \t\n\v\f\r";
 
+/// Such as <|nl|>, <|0.02|> or <0.02>. A tag such as <laugh> is a word.
+bool is_control_token(const std::string& token) {
+  static const Regex control(R"(^<(\||[\d.]+>$))");
+  return control.occurs_in(token);
+}
+
 }  // namespace
 
 Tokenizer::Tokenizer(const JsonObject& config)
@@ -64,11 +70,10 @@ void Tokenizer::extract(const std::vector<Added>& added, std::string_view text, 
                         TokenIds& ids, const OnText& on_text) {
   std::size_t start = 0;
   for (std::size_t at = 0; at < text.size();) {
-    const bool is_passed_over = specials == Specials::words_only && text[at] == '<';
-    const auto match =
-        is_passed_over ? added.end() : std::ranges::find_if(added, [&](const Added& each) {
-          return each.content[0] == text[at] && text.substr(at).starts_with(each.content);
-        });
+    const auto match = std::ranges::find_if(added, [&](const Added& each) {
+      return each.content[0] == text[at] && text.substr(at).starts_with(each.content) &&
+             (specials != Specials::words_only || !is_control_token(each.content));
+    });
     if (match == added.end() || (match->special && specials != Specials::recognised)) {
       at += match == added.end() ? 1 : match->content.size();
       continue;

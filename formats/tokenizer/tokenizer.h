@@ -13,7 +13,7 @@ class Tokenizer {
   enum class Specials : std::uint8_t {
     recognised,
     plain_text,
-    /// Nor does another added token in angle brackets, such as one of Whisper's timestamps. Words
+    /// Nor does another control token, such as one of Whisper's timestamps. Words and tags
     /// that were added to the vocabulary still do.
     words_only,
   };

@@ -1,7 +1,7 @@
 # The networks.
 file(GLOB_RECURSE families CONFIGURE_DEPENDS families/*.cpp)
 shardvox_library(asr
-  SOURCES collate.cpp config.cpp example_builder.cpp family_options.cpp speech_llm.cpp
+  SOURCES collate.cpp config.cpp example_builder.cpp family_options.cpp forced_ids.cpp speech_llm.cpp
           decoders/caches.cpp decoders/llama.cpp decoders/llama_config.cpp decoders/token_tables.cpp
           decoders/whisper_decoder.cpp
           decoding/by_pauses.cpp decoding/candidates.cpp decoding/label_loss.cpp

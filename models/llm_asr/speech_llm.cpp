@@ -15,6 +15,10 @@ SpeechLlm::SpeechLlm(const Architecture& architecture, std::uint64_t seed, int64
       family_(open_family(architecture)),
       model_(seed),
       tokenizer_(hub::read_tokenizer(text_base().tokenizer_files(), text_base().text_folder)) {
+  if (const Location lender = text_base().tokenizer_files().pinned();
+      lender != text_base().files.pinned())
+    log::info("{} has no tokenizer, so that of {} is used", text_base().files.pinned().text,
+              lender.text);
   use_prompt(architecture);
   if (tokenizer_.size() > decoder().vocabulary()) {
     throw InputError(

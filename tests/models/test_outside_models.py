@@ -1,6 +1,7 @@
 """Models that other people tuned, against what transformers and PEFT make of them."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -72,6 +73,14 @@ def test_an_added_word_is_trained_and_written(whisper: Path, row: dict, tmp_path
     refused("export", whisper, tmp_path / "out", "--format=whisper-cpp", saying="quokka")
 
 
+def test_an_added_tag_is_trained_as_one_token(whisper: Path, row: dict, tmp_path: Path) -> None:
+    added = add_token(whisper, "<laugh>", like=5)
+    said = {**row, "target": "the <laugh> sat"}
+    ids = probed(whisper, said, tmp_path, "data.language=en")["ids"].long().tolist()
+    assert added in ids
+    assert ids == Reference(whisper).forward([said], "en")["ids"].tolist()
+
+
 def test_an_added_language_is_told_and_exported(whisper: Path, row: dict, tmp_path: Path) -> None:
     added = add_token(whisper, "<|mdw|>", like=5, special=True)
     assert added in probed(whisper, {**row, "language": "mdw"}, tmp_path)["ids"]
@@ -101,6 +110,99 @@ def test_forced_ids_name_the_language_and_the_task(
     )
 
 
+def force(whisper: Path, *tokens: str) -> None:
+    ids = transformers.WhisperTokenizer.from_pretrained(whisper).convert_tokens_to_ids(list(tokens))
+    edit_json(whisper / "generation_config.json", forced_decoder_ids=list(enumerate(ids, 1)))
+
+
+def stored_settings(model: Path) -> dict:
+    return json.loads((model / "model.json").read_text())["settings"]
+
+
+def config_without_language(whispers: dict, folder: Path, rows: list[dict]) -> Path:
+    write_manifest(folder / "clips.jsonl", rows)
+    text = (whispers["turbo"] / "run.toml").read_text().replace(', language = "en"', "")
+    (folder / "run.toml").write_text(text)
+    return folder / "run.toml"
+
+
+def test_forced_ids_are_not_for_training_or_a_tuned_model(
+    whispers: dict, whisper: Path, row: dict, tmp_path: Path
+) -> None:
+    detected = heard(whisper, row)
+    assert detected["language"] != "fi"
+    force(whisper, "<|fi|>", "<|translate|>")
+    config = config_without_language(whispers, tmp_path, [row])
+    refused("train", config, f"output_dir={tmp_path / 'refused'}", saying="set data.language")
+    config_without_language(
+        whispers, tmp_path, [{**row, "language": code} for code in ("en", "de")]
+    )
+    run = train(config, tmp_path / "run", "train.max_steps=0", "lora.rank=2", "data.batch_size=2")
+    assert not {"data.language", "model.task"} & stored_settings(run.final).keys()
+    assert heard(run.final, row) == detected
+    manifest = write_manifest(tmp_path / "m", [row])
+    for first in (run.final, whispers["turbo"] / "model"):
+        assert compared(first, whisper, manifest) == (detected["text"], detected["text"])
+
+
+def compared(first: Path, other: Path, manifest: Path) -> tuple[str, str]:
+    out = manifest.with_name(f"{first.parent.name}-{other.parent.name}.jsonl")
+    shardvox("eval", first, manifest, f"--against={other}", f"--hypotheses={out}", BRIEF)
+    line = json.loads(out.read_text())
+    return line["hypothesis"], line["other_hypothesis"]
+
+
+def test_a_comparison_gives_a_base_the_tuned_models_language(
+    whispers: dict, whisper: Path, row: dict, tmp_path: Path
+) -> None:
+    force(whisper, "<|fi|>", "<|transcribe|>")
+    texts = {code: heard(whisper, row, f"data.language={code}")["text"] for code in ("de", "fi")}
+    assert texts["de"] != texts["fi"]
+    config, untrained = whispers["turbo"] / "run.toml", ["train.max_steps=0", "lora.rank=2"]
+    german, finnish = (
+        train(config, tmp_path / code, f"data.language={code}", *untrained).final for code in texts
+    )
+    manifest = write_manifest(tmp_path / "m", [row])
+    assert compared(german, whisper, manifest) == (texts["de"], texts["de"])
+    assert compared(whisper, german, manifest) == (texts["de"], texts["de"])
+    assert compared(german, finnish, manifest) == (texts["de"], texts["fi"])
+    log = shardvox("eval", german, manifest, f"--against={finnish}", BRIEF).stderr
+    assert 'its own data.language: "de" and "fi"' in log
+
+
+def test_a_forced_token_with_a_long_name_is_a_language(
+    whisper: Path, row: dict, tmp_path: Path
+) -> None:
+    added = add_token(whisper, "<|mboshi|>", like=5, special=True)
+    force(whisper, "<|mboshi|>", "<|transcribe|>", "<|notimestamps|>")
+    assert added in probed(whisper, row, tmp_path)["ids"]
+    assert heard(whisper, row)["language"] == "mboshi"
+    force(whisper, "he")
+    refused("transcribe", whisper, row["source"], saying="neither a language nor a task")
+    assert heard(whisper, row, "data.language=de")["language"] == "de"
+
+
+def test_an_export_drops_generation_settings_that_scoring_did_not_use(
+    whisper: Path, row: dict, tmp_path: Path
+) -> None:
+    unused = {"return_timestamps": True, "max_new_tokens": 3, "min_length": 9, "min_new_tokens": 2}
+    unused |= {"bad_words_ids": [[5]], "sequence_bias": [[[5], 99.0]]}
+    edit_json(whisper / "generation_config.json", **unused)
+    shardvox("export", whisper, out := tmp_path / "out", "data.language=en")
+    assert not unused.keys() & json.loads((out / "generation_config.json").read_text()).keys()
+    assert heard(out, row)["text"] == Reference(out).transcribe(row, max_new_tokens=8)
+
+
+def test_a_borrowed_tokenizer_must_name_the_added_rows(
+    whispers: dict, whisper: Path, row: dict
+) -> None:
+    add_token(whisper, "quokka", like=5)
+    for file in whisper.glob("tokenizer*"):
+        file.unlink()
+    edit_json(whisper / "config.json", _name_or_path=str(lender := whispers["turbo"] / "model"))
+    assert str(lender) in refused("transcribe", whisper, row["source"], saying="would be lost")
+
+
 @pytest.mark.parametrize("lender", ["the folder above", "its base"])
 def test_a_trainers_checkpoint_borrows_a_tokenizer(
     whisper: Path, row: dict, tmp_path: Path, lender: str
@@ -114,6 +216,8 @@ def test_a_trainers_checkpoint_borrows_a_tokenizer(
         refused("transcribe", checkpoint, row["source"], saying="Copy the tokenizer's files")
         edit_json(checkpoint / "config.json", _name_or_path=str(whisper))
     assert heard(checkpoint, row) == expected
+    log = shardvox("transcribe", checkpoint, row["source"], BRIEF).stderr
+    assert f"that of {whisper} is used" in log
     shardvox("export", checkpoint, tmp_path / "out")
     assert_logits_are(Reference(tmp_path / "out"), checkpoint, row, tmp_path)
 
@@ -148,6 +252,26 @@ def test_an_adapter_is_a_model(
     shardvox("train", run.folder / "config.toml")
     shardvox("export", run.final, tmp_path / "out", "--merge")
     assert_logits_are(Reference(tmp_path / "out"), folder, row, tmp_path)
+
+
+def test_an_adapter_with_added_tokens_is_refused(whisper: Path, row: dict, tmp_path: Path) -> None:
+    reference = save_adapter(whisper, adapter := tmp_path / "adapter")
+    reference.tokenizer.save_pretrained(adapter)
+    assert_logits_are(reference, adapter, row, tmp_path)
+    reference.tokenizer.add_tokens(["quokka"])
+    reference.tokenizer.save_pretrained(adapter)
+    assert "quokka" in refused("transcribe", adapter, row["source"], saying="merge_and_unload")
+
+
+def test_the_card_names_an_outside_adapter_and_its_licence(whisper: Path, tmp_path: Path) -> None:
+    save_adapter(whisper, adapter := tmp_path / "theirs")
+    (whisper / "README.md").write_text("---\nlicense: mit\n---\n")
+    (adapter / "README.md").write_text("---\nlicense: gemma\n---\n")
+    shardvox("export", adapter, out := tmp_path / "out", "--merge")
+    card = (out / "README.md").read_text()
+    assert re.search(r"`adapter`: the folder theirs, .* under the licence gemma", card)
+    assert 'license: "other"' in card
+    assert str(tmp_path) not in card + (out / "shardvox/model.json").read_text()
 
 
 def test_an_adapter_that_cannot_be_used_says_what_to_do(
@@ -214,9 +338,32 @@ def test_a_base_llm_stops_with_a_token_that_it_has_learnt(
         table[first + 1] = table[first] * (rows == "alike")
     save_file(weights, own_toy / "decoder/model.safetensors")
     run = train(own_toy / "lora.toml", tmp_path / "run", "model.prompt=chatml", "train.max_steps=0")
-    assert (
-        json.loads((run.final / "model.json").read_text())["settings"]["model.stop_token"] == stop
+    assert stored_settings(run.final)["model.stop_token"] == stop
+
+    # Earlier releases took the prompt's token, whatever its row.
+    config, earlier = own_toy / "lora.toml", tmp_path / "earlier"
+    train(
+        config, earlier, "model.prompt=chatml", "train.max_steps=1", "model.stop_token=<|im_end|>"
     )
+    resumed = train(config, earlier, "model.prompt=chatml", "train.max_steps=2")
+    assert len(resumed.steps) == 2
+    assert stored_settings(resumed.final)["model.stop_token"] == "<|im_end|>"
+
+
+@pytest.mark.parametrize("has_spellings", [False, True])
+def test_an_earlier_model_inherits_whisper_english_only_with_spellings(
+    own_toy: Path, tmp_path: Path, has_spellings: bool
+) -> None:
+    run = train(own_toy / "lora.toml", tmp_path / "run", "train.max_steps=0")
+    description = json.loads((run.final / "model.json").read_text())
+    del description["serving"]
+    description["history"]["settings"]["score.normalize"] = ["whisper_english"]
+    (run.final / "model.json").write_text(json.dumps(description))
+    if has_spellings:
+        (own_toy / "encoder/normalizer.json").write_text('{"colour": "color"}')
+    manifest = write_manifest(tmp_path / "m", rows_of(own_toy / "train.jsonl")[:1])
+    summary = json.loads(shardvox("eval", run.final, manifest, BRIEF, "--json").stdout)
+    assert ("whisper_english" in summary["settings"]["score.normalize"]) == has_spellings
 
 
 def test_funasrs_own_adapters_are_applied_as_its_config_says(

@@ -67,6 +67,21 @@ void write_unless_ended(OutputFolder& out, comm::Job& job,
   }
 }
 
+/// A MODEL that is someone's PEFT adapter has a name and a licence of its own, besides its base's.
+void add_outside_adapter(Json& bases, const std::string& model) {
+  if (model.empty()) return;
+  Location location;
+  shardvox::read_setting({model, "MODEL", {}}, location);
+  const hub::Repository files("MODEL", location, /*shapes_only=*/false);
+  const auto is_it = [&](const Json& base) { return base.at("location") == files.pinned().text; };
+  if (!files.find(lora::kPeftConfigFile) || std::any_of(bases.begin(), bases.end(), is_it)) return;
+  Weights weights = files.weights("adapter_model.safetensors");
+  if (weights.empty()) weights = files.weights("adapter_model.bin");
+  bases["adapter"] = {{"location", files.pinned().text},
+                      {"checksum", sample_checksum(weights)},
+                      {"licence", licence_of(files)}};
+}
+
 /// An export that is exported again keeps what it had.
 Json history_of(const Recogniser& recogniser, const ExportRequest& request,
                 const ExportFormat& format) {
@@ -76,7 +91,8 @@ Json history_of(const Recogniser& recogniser, const ExportRequest& request,
     for (const Base& base : llm.family().bases)
       history["bases"][base.key] = {{"location", base.files.pinned().text},
                                     {"checksum", llm.bases().at(base.key)},
-                                    {"licence", licence_of(base)}};
+                                    {"licence", licence_of(base.files)}};
+    if (!recogniser.is_saved_model()) add_outside_adapter(history["bases"], request.model);
     history["scores"] = scores_in_run(request.model, history, recogniser.data().index);
   }
   for (Json& base : history["bases"]) base["location"] = public_name({base.at("location")});

@@ -182,10 +182,10 @@ Json scores_in_run(const fs::path& model, const Json& history, const data::Index
   return clean;
 }
 
-Json licence_of(const Base& base) {
+Json licence_of(const hub::Repository& files) {
   static const Regex between_rules(R"((?s)\A(\x{FEFF})?---\r?\n\K.*?(?=\r?\n---))");
   Json licence = Json::object();
-  const std::optional<fs::path> card = base.card();
+  const std::optional<fs::path> card = files.find("README.md");
   const std::string text = card ? repair_utf8(read_file(*card)) : "";
   for (const std::string_view yaml : between_rules.find_all(text)) {
     Json keys;

@@ -9,8 +9,8 @@ namespace shardvox::asr {
 /// share speech with the training data is left out.
 Json scores_in_run(const fs::path& model, const Json& history, const data::IndexConfig& config);
 
-/// The keys on its licence in the front matter of a base's own card.
-Json licence_of(const Base& base);
+/// The keys on its licence in the front matter of a model's own card.
+Json licence_of(const hub::Repository& files);
 
 /// README.md, as the Hugging Face hub shows it. `usage` is Markdown.
 std::string model_card(const SpeechLlm& llm, const ExportOptions& options,

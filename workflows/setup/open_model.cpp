@@ -91,6 +91,16 @@ Json inherited_settings(const SavedModel& saved, const Json& stored_model) {
   return values;
 }
 
+/// An earlier release chose the prompt's stop token even for an LLM that had never learnt it.
+void keep_stop_token_of_run(SpeechLlm& llm, const Json& stored_model) {
+  const Json before = stored_model.value("settings", Json::object());
+  const std::string stored = before.value("model.stop_token", "");
+  const bool has_same_prompt = before.value("model.prompt", "") == llm.architecture().prompt;
+  if (stored.empty() || !has_same_prompt || stored == llm.architecture().stop_token) return;
+  if (llm.try_to_ask("model.stop_token", stored))
+    log::info("model.stop_token: the run keeps {}, which it began with", stored);
+}
+
 /// So that an export works where the hub cannot be reached.
 void fetch_files_for_exports(const SpeechLlm& llm, comm::Job& job) {
   job.from_leader([&] {
@@ -207,6 +217,10 @@ ResolvedModel resolve_model(BoundConfig given, const Hardware& hardware, comm::J
   const std::string stored_prompt = stored_model.value("/settings/model.prompt"_json_pointer, "");
   if (!settings.given("model.prompt") && !former_prompt.empty() && stored_prompt == former_prompt) {
     llm->try_to_ask("model.prompt", former_prompt);
+    config.architecture = llm->architecture();
+  }
+  if (!settings.given("model.stop_token")) {
+    keep_stop_token_of_run(*llm, stored_model);
     config.architecture = llm->architecture();
   }
   fetch_files_for_exports(*llm, job);

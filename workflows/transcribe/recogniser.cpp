@@ -5,6 +5,7 @@
 #include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/plan/footprint.h"
+#include "models/llm_asr/forced_ids.h"
 #include "models/llm_asr/serving.h"
 #include "workflows/setup/key_hints.h"
 #include "workflows/setup/precision.h"
@@ -30,6 +31,43 @@ bool departs_from(const Json& stored, const Settings& settings) {
     return key.is_from_command_line && is_stored && key.effect != Effect::input &&
            key.write() != stored.value(key.name, key.default_value);
   });
+}
+
+/// Asks a pretrained model for what its files force, where the user has not asked otherwise.
+void ask_as_forced(SpeechLlm& llm) {
+  const Json asked = llm.architecture().to_json();
+  const Json forced = forced_request(llm);
+  for (const auto& item : forced.items()) {
+    if (!asked.contains(item.key()) && !llm.try_to_ask(item.key(), item.value()))
+      throw InputError(
+          "the model's forced_decoder_ids give {} = {}, which it cannot be asked for; set that key",
+          item.key(), dump_json(item.value()));
+  }
+}
+
+/// Gives two models that are compared the same value for a key of kRequestKeys, if it can be done.
+/// The `leader`'s value wins, except that a result of Shardvox's keeps its own.
+void match_request(const char* key, Recogniser& leader, Recogniser& follower) {
+  const Json leaders = leader.settings().value(key, Json());
+  const Json followers = follower.settings().value(key, Json());
+  if (leaders == followers) return;
+  // A model that detects the language must not be told one that the other happens to force.
+  if (leaders.is_null() && !follower.is_saved_model() &&
+      forced_request(follower.llm()).contains(key)) {
+    follower.try_to_ask(key, key == std::string_view(kLanguageKey) ? "" : "transcribe");
+    log::info("neither model gets the {} = {} of forced_decoder_ids", key, dump_json(followers));
+    return;
+  }
+  const bool both_have_it = !leaders.is_null() && !followers.is_null();
+  const bool keeps_its_own = both_have_it && follower.is_saved_model();
+  Recogniser& asked = leaders.is_null() ? leader : follower;
+  const Json& value = leaders.is_null() ? followers : leaders;
+  if (!keeps_its_own && asked.try_to_ask(key, value)) {
+    log::info("both models get {} = {}", key, dump_json(value));
+  } else if (both_have_it) {
+    log::info("each model keeps its own {}: {} and {}", key, dump_json(leaders),
+              dump_json(followers));
+  }
 }
 
 }  // namespace
@@ -92,6 +130,10 @@ Recogniser::Recogniser(const std::string& model, const std::vector<std::string>&
     architecture.untie_head = true;
     llm_ = build_model(architecture, /*seed=*/0, zero_.bucket(hardware_.cuda), job);
   }
+  if (!saved) {
+    ask_as_forced(*llm_);
+    architecture = llm_->architecture();
+  }
   zero_.precision =
       choose_precision(zero_.precision, hardware_, llm_->family().overflows_fp16,
                        hardware_.cuda ? stored_precision(stored_settings_) : std::nullopt);
@@ -120,14 +162,11 @@ bool Recogniser::try_to_ask(const std::string& key, const Json& value) {
 }
 
 void Recogniser::match(Recogniser& first) {
-  for (const auto& [told, untold] : {std::pair{&first, this}, {this, &first}}) {
-    for (const char* key : kRequestKeys) {
-      if (!told->settings_.contains(key) || untold->settings_.contains(key)) continue;
-      const Json value = told->settings_.at(key);
-      if (untold->try_to_ask(key, value))
-        log::info("both models get {} = {}", key, dump_json(value));
-    }
-  }
+  // A tuned model knows what the data is, and a pretrained one has only its defaults.
+  const bool leads = is_saved_model() && !first.is_saved_model();
+  for (const char* key : kRequestKeys)
+    match_request(key, leads ? *this : first, leads ? first : *this);
+  first.data_.index.manifest.cleanup.language = first.llm_->prompt().languages().fallback();
   // A tuned model's limit suits its data, and a pretrained one has only the default.
   const double own = decode_.max_tokens_per_second;
   double limit = first.decode_.max_tokens_per_second;

@@ -83,8 +83,10 @@ Json generation_settings(const SpeechLlm& llm, const DecodeConfig& decode) {
   Json settings = llm.generation_settings();
   for (const char* key :
        {"do_sample", "temperature", "top_k", "top_p", "repetition_penalty", "no_repeat_ngram_size",
-        "num_beams", "length_penalty", "early_stopping", "_from_model_config"})
+        "num_beams", "length_penalty", "early_stopping", "_from_model_config", "return_timestamps",
+        "min_length", "min_new_tokens", "bad_words_ids", "sequence_bias"})
     settings[key] = nullptr;
+  settings.emplace("max_new_tokens", nullptr);  // unless the prompt has a limit of its own
   if (decode.beams > 1)
     settings.update({{"num_beams", decode.beams},
                      {"length_penalty", decode.length_penalty},

@@ -2,7 +2,9 @@
 
 #include <set>
 
+#include "engine/base/text/unicode.h"
 #include "formats/pytorch/torch_file.h"
+#include "hub/tokenizer_files.h"
 #include "lora/peft_config.h"
 #include "models/llm_asr/weights/saved_model.h"
 
@@ -39,6 +41,36 @@ std::set<std::string> marks_of(const std::vector<fs::path>& adapters) {
   return marks;
 }
 
+/// Older tokenizers do not list Whisper's timestamps, so those are left out.
+std::set<std::pair<int64_t, std::string>> added_tokens_of(const JsonObject& tokenizer) {
+  static const Regex timestamp(R"(^<\|[\d.]+\|>$)");
+  std::set<std::pair<int64_t, std::string>> tokens;
+  for (const JsonObject& token : tokenizer.objects("added_tokens")) {
+    const auto text = token.get<std::string>("content");
+    if (!timestamp.occurs_in(text)) tokens.emplace(token.get<int64_t>("id"), text);
+  }
+  return tokens;
+}
+
+/// The base's tokenizer is the one that is used, so tokens that only the adapter has would be lost.
+void require_tokens_of_base(const std::string& key, const hub::Repository& adapter,
+                            const Location& base) {
+  if (!adapter.find("tokenizer.json") && !adapter.find("merges.txt")) return;
+  const hub::Repository base_files(key, base, /*shapes_only=*/true);
+  const JsonObject tokenizer =
+      hub::read_tokenizer(hub::find_tokenizer_files(base_files, /*folder=*/""));
+  const auto added = added_tokens_of(tokenizer);
+  const JsonObject vocabulary = tokenizer.object("model").object("vocab");
+  for (const auto& [id, text] : added_tokens_of(hub::read_tokenizer(adapter))) {
+    if (added.contains({id, text}) || vocabulary.json().value(text, Json()) == id) continue;
+    throw InputError(
+        "{}: the PEFT adapter {} has added tokens that its base lacks, such as {:.80}. Merge it in "
+        "PEFT "
+        "with merge_and_unload(), save the model and the tokenizer to one folder, and give that",
+        key, adapter.pinned().text, dump_json(text));
+  }
+}
+
 }  // namespace
 
 std::optional<AdaptedModel> find_adapted_model(const std::string& key,
@@ -63,6 +95,7 @@ std::optional<AdaptedModel> find_adapted_model(const std::string& key,
         key, files.pinned().text, dump_json(name), lora::kPeftConfigFile);
   if (hub::is_on_hub(base) && config.has("revision") && !base_commit(base))
     base.text += "@" + config.get<std::string>("revision");
+  if (key != "model.encoder") require_tokens_of_base(key, files, base);
   return {{base, folder}};
 }
 

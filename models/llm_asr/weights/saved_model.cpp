@@ -1,6 +1,7 @@
 #include "models/llm_asr/weights/saved_model.h"
 
 #include "data/text/languages.h"
+#include "engine/base/log.h"
 #include "engine/base/safetensors.h"
 #include "lora/adapter.h"
 #include "lora/peft.h"
@@ -13,13 +14,44 @@ constexpr int kFormatVersion = 1;
 constexpr const char* kDescriptionFile = "model.json";
 constexpr const char* kWeightFile = "model.safetensors";
 
+bool a_base_has_spellings(const Description& description, const fs::path& folder) {
+  return std::ranges::any_of(description.bases, [&](const auto& base) {
+    const std::string& key = base.first;
+    try {
+      Location location;
+      shardvox::read_setting({description.settings.value(key, ""), key, folder}, location);
+      return hub::Repository(key, location, /*shapes_only=*/true)
+          .find("normalizer.json")
+          .has_value();
+    } catch (const InputError&) {
+      return false;  // a base that has moved is reported when the model is opened
+    }
+  });
+}
+
+/// A history leaves out a score.spellings that was a path, and whisper_english needs them.
+void drop_normaliser_without_spellings(Description& description, const fs::path& folder) {
+  Json& serving = description.serving;
+  const std::string steps = dump_json(serving.value("score.normalize", Json()));
+  if (steps.find("whisper_english") == std::string::npos || serving.contains("score.spellings") ||
+      a_base_has_spellings(description, folder))
+    return;
+  serving.erase("score.normalize");
+  log::info(
+      "{} was validated with score.normalize = {}. It has no record of its score.spellings, so "
+      "that is not its default",
+      folder.string(), steps);
+}
+
 /// Releases before serving settings took any text for a language, and kept the others only for the
 /// card.
-void upgrade(Description& description) {
+void upgrade(Description& description, const fs::path& folder) {
   description.serving = serving_keys_in(description.history.value("settings", Json::object()));
   const std::string language = description.settings.value(kLanguageKey, "");
   const std::string prompt = description.settings.value("model.prompt", "");
-  if (prompt.empty() || language.empty()) return;
+  if (prompt.empty()) return;  // it is a Whisper
+  drop_normaliser_without_spellings(description, folder);
+  if (language.empty()) return;
   const data::KnownLanguage* known = data::find_language(language);
   // Fun-ASR-Nano, the one with this word in its prompt, has no word for most languages.
   const bool may_lack_it = prompt.find("语音转写") != std::string::npos && known != nullptr &&
@@ -55,7 +87,7 @@ Description Description::read(const fs::path& folder) {
                           file.get("starting_files", std::set<std::string>()),
                           fs::exists(folder / kSpeechFile) ? read_file(folder / kSpeechFile) : "",
                           file.get("serving", Json::object())};
-  if (!file.has("serving")) upgrade(description);
+  if (!file.has("serving")) upgrade(description, folder);
   return description;
 }
 

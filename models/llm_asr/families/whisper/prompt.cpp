@@ -23,9 +23,8 @@ struct WhisperRequest {
   std::optional<bool> no_speech;
 };
 
-/// A tuned model may name the language and the task that it is for, or force their tokens.
-WhisperRequest resolve_request(const Architecture& architecture, const JsonObject& generation,
-                               const WhisperTokens& tokens) {
+/// A tuned model may name the language and the task that it is for.
+WhisperRequest resolve_request(const Architecture& architecture, const JsonObject& generation) {
   using Task = WhisperOptions::Task;
   const auto names = [&](const char* key) {
     return generation.has(key) && generation.at(key).is_string();
@@ -35,15 +34,6 @@ WhisperRequest resolve_request(const Architecture& architecture, const JsonObjec
   if (names("language")) own_language = without_brackets(generation.get<std::string>("language"));
   if (names("task"))
     own_task = generation.at("task") == "translate" ? Task::translate : Task::transcribe;
-  const bool forces = tokens.multilingual && !own_language && !own_task;
-  for (const Json& forced :
-       forces ? generation.get("forced_decoder_ids", Json::array()) : Json::array()) {
-    if (!forced.is_array() || forced.size() != 2) generation.refuse("forced_decoder_ids");
-    if (forced.back() == tokens.translate) own_task = Task::translate;
-    for (const auto& [token, id] : tokens.languages) {
-      if (forced.back() == id) own_language = without_brackets(token);
-    }
-  }
   WhisperRequest request{architecture.language, architecture.family_options.get<WhisperOptions>(),
                          architecture.no_speech};
   if (!request.language.has_value()) request.language = own_language;
@@ -361,7 +351,7 @@ PromptMaker whisper_prompt(const JsonObject& generation, int64_t vocabulary, int
           "Whisper's prompt is fixed, so leave out model.prompt and model.stop_token. An "
           "utterance's own prompt and hotwords are given to it as earlier text");
     const WhisperTokens tokens(tokenizer, generation, vocabulary);
-    const WhisperRequest request = resolve_request(architecture, generation, tokens);
+    const WhisperRequest request = resolve_request(architecture, generation);
     auto prompt = std::make_unique<WhisperPrompt>(tokenizer, tokens, context, request);
     ResolvedPrompt resolved{.settings = shardvox::write_setting(request.options),
                             .generation_settings = prompt->generation_settings()};

@@ -47,6 +47,15 @@ std::map<std::string, int64_t> find_languages(const formats::Tokenizer& tokenize
   for (int64_t id = tokens.end_of_timestamps; id < tokens.vocabulary; ++id) {
     if (language.occurs_in(tokenizer.token(id))) languages.emplace(tokenizer.token(id), id);
   }
+  // Whatever its name, an added control token that is forced first stands for a language.
+  for (const Json& forced : generation.get("forced_decoder_ids", Json::array())) {
+    const bool is_first = forced.is_array() && forced.size() == 2 && forced.front() == 1;
+    if (!is_first || !forced.back().is_number_integer()) continue;
+    const auto id = forced.back().get<int64_t>();
+    if (id < tokens.end_of_timestamps || id >= tokens.vocabulary) continue;
+    const std::string token = tokenizer.token(id);
+    if (token.starts_with("<|") && token.ends_with("|>")) languages.emplace(token, id);
+  }
   return languages;
 }
 

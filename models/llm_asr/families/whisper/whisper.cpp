@@ -1,5 +1,8 @@
 // Whisper with its own decoder, in any size, and the models that were distilled or tuned from it.
 #include "models/llm_asr/encoders/whisper.h"
+#include "hub/tokenizer_files.h"
+#include "models/llm_asr/families/whisper/tokens.h"
+#include "models/llm_asr/forced_ids.h"
 
 #include "models/llm_asr/decoders/whisper_decoder.h"
 #include "models/llm_asr/families/family.h"
@@ -37,15 +40,28 @@ FirstRun first_run_of(int64_t width) {
           .trains_whole_weights = width <= kBaseWidth};
 }
 
-/// As in transformers, the model's config stands in for the file, or for its forced tokens.
-JsonObject read_generation_config(const hub::Repository& files, const JsonObject& config) {
-  if (!files.find("generation_config.json")) return config;
-  const JsonObject own = files.json("generation_config.json");
-  constexpr const char* kForced = "forced_decoder_ids";
-  if (own.has(kForced) || !config.has(kForced)) return own;
-  Json filled = own.json();
-  filled[kForced] = config.at(kForced);
-  return {filled, own.where()};
+/// Rows that a model's own tokenizer does not name are padding. With a borrowed one they may be
+/// added words, which would drop out of the transcripts.
+void require_names_for_added_rows(const hub::Repository& files, const formats::Tokenizer& tokenizer,
+                                  const WhisperTokens& tokens) {
+  const int64_t named = std::max<int64_t>(tokenizer.size(), tokens.end_of_timestamps);
+  if (named >= tokens.vocabulary) return;
+  const Location lender = hub::find_tokenizer_files(files, /*folder=*/"").pinned();
+  if (lender == files.pinned()) return;
+  throw InputError(
+      "{} has no tokenizer, and that of {} names only {} of its {} tokens, so added words would be "
+      "lost. Save the tokenizer that it was trained with there: tokenizer.save_pretrained(FOLDER)",
+      files.pinned().text, lender.text, named, tokens.vocabulary);
+}
+
+PromptMaker checked_prompt(const hub::Repository& files, const Decoder& decoder) {
+  const JsonObject generation = read_generation_config(files);
+  const int64_t vocabulary = decoder.vocabulary();
+  const PromptMaker make = whisper_prompt(generation, vocabulary, decoder.context());
+  return [=](const formats::Tokenizer& tokenizer, const Architecture& architecture) {
+    require_names_for_added_rows(files, tokenizer, {tokenizer, generation, vocabulary});
+    return make(tokenizer, architecture);
+  };
 }
 
 std::string whisper_in_transformers(const SpeechLlm& llm) {
@@ -74,8 +90,7 @@ Family open_whisper(const hub::Repository& files, const Architecture& /*architec
   family.encoder = make_whisper_encoder(config, read_front_end(files), {.least_windows = 1});
   family.projector = std::make_unique<NoProjector>(*family.encoder);
   family.decoder = make_whisper_decoder(config);
-  family.prompt = whisper_prompt(read_generation_config(files, config),
-                                 family.decoder->vocabulary(), family.decoder->context());
+  family.prompt = checked_prompt(files, *family.decoder);
   family.example_builder = make_window_mix;
   family.long_form = make_long_form_by_timestamps();
   family.bases.push_back(whole_base(files, files.weights(), whisper_layout()));
