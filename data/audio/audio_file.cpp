@@ -128,7 +128,7 @@ class Sound {
     const int container = info_.format & SF_FORMAT_TYPEMASK;
     const bool is_mp3 = (info_.format & SF_FORMAT_SUBMASK) == SF_FORMAT_MPEG_LAYER_III;
     if (is_mp3 && container != SF_FORMAT_MPEG) return true;
-    if (is_mp3) return outlasts_xing_header(*bytes_) || mp3_length_is_unknown(*bytes_);
+    if (is_mp3) return !parts_of_joined_mp3(*bytes_).empty() || mp3_length_is_unknown(*bytes_);
     // All pages are visited, which is too slow for each segment of a long recording.
     const bool reaches_the_end = source_.end < 0 || source_.end >= seconds() - kRoundingSeconds;
     return container == SF_FORMAT_OGG && reaches_the_end && is_chained_ogg(*bytes_);

@@ -27,6 +27,35 @@ int64_t little_endian(std::string_view bytes) {
   return value;
 }
 
+/// The bytes of audio that a header states, and those that follow it.
+struct AudioBytes {
+  double stated = 0;
+  int64_t present = 0;
+};
+
+AudioBytes audio_bytes_of_aiff(ByteRange& bytes) {
+  constexpr int64_t kUnknownAiffLength = 0x7F000000;  // as sox writes to a pipe
+  int64_t at = kRiffHeaderBytes;
+  for (int chunks = 0; chunks < kMostChunks && at + kChunkHeaderBytes <= bytes.size(); ++chunks) {
+    std::string big_endian = bytes.text(at + kFieldBytes, kFieldBytes);
+    std::ranges::reverse(big_endian);
+    const int64_t length = little_endian(big_endian);
+    if (bytes.text(at, kFieldBytes) == "SSND" && length < kUnknownAiffLength)
+      return {static_cast<double>(length), bytes.size() - at - kChunkHeaderBytes};
+    at += kChunkHeaderBytes + length + length % 2;
+  }
+  return {};
+}
+
+/// RF64 states it in 64 bits, in its first chunk. It is 0 or negative if it was written to a pipe.
+double rf64_audio_bytes(ByteRange& bytes) {
+  constexpr int64_t kLengthAt = kRiffHeaderBytes + kChunkHeaderBytes + sizeof(int64_t);
+  int64_t length = 0;
+  const std::string field = bytes.text(kLengthAt, sizeof length);
+  std::memcpy(&length, field.data(), field.size());
+  return static_cast<double>(length);
+}
+
 double sphere_field(const std::string& header, const std::string& name) {
   const std::string lead = name + " -i ";
   const std::size_t at = header.find(lead);
@@ -80,7 +109,12 @@ double ByteRange::mend_header() {
                                 sphere_field(head, "sample_n_bytes");
     return lacking(stated_bytes, size_ - kSphereHeaderBytes);
   }
-  if (!head.starts_with("RIFF")) return 0;
+  if (head.starts_with("FORM")) {
+    const AudioBytes audio = audio_bytes_of_aiff(*this);
+    return lacking(audio.stated, audio.present);
+  }
+  const bool is_rf64 = head.starts_with("RF64");
+  if (!is_rf64 && !head.starts_with("RIFF")) return 0;
 
   int64_t at = kRiffHeaderBytes;
   for (int chunks = 0; chunks < kMostChunks && at + kChunkHeaderBytes <= size_; ++chunks) {
@@ -88,6 +122,7 @@ double ByteRange::mend_header() {
     const int64_t length = little_endian(text(at + kFieldBytes, kFieldBytes));
     if (name == "data") {
       const int64_t present = size_ - at - kChunkHeaderBytes;
+      if (is_rf64) return lacking(rf64_audio_bytes(*this), present);
       const bool overruns = length > present;
       const bool was_piped = length == 0 || (overruns && length >= kUnknownLength);
       if (was_piped) length_field_ = at + kFieldBytes;

@@ -21,9 +21,9 @@ class ByteRange {
   /// Up to `count` bytes from `at`.
   std::string text(int64_t at, int64_t count);
 
-  /// libsndfile takes a cut WAV or SPHERE file for a short one, and a WAV written to a pipe for an
-  /// empty one. This gives the piped one its length, and returns the share of its stated audio that
-  /// a file lacks.
+  /// libsndfile takes a cut WAV, AIFF or SPHERE file for a short one, and a WAV written to a pipe
+  /// for an empty one. This gives the piped one its length, and returns the share of its stated
+  /// audio that a file lacks.
   double mend_header();
 
   // As read() and lseek(), for a library's callbacks. They do not throw.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "data/audio/joined_files.h"
 #include "engine/base/files/cache.h"
 #include "engine/base/json.h"
 #include "engine/base/process.h"
@@ -36,9 +37,22 @@ ProcessResult run_on(const std::string& url, std::vector<std::string> words,
 }
 
 /// ffprobe writes numbers as strings.
-double seconds_under(const Json& object, const char* key) {
+double number_under(const Json& object, const char* key) {
   return std::strtod(object.value(key, "0").c_str(), nullptr);
 }
+
+/// A file that is removed when this goes out of scope.
+struct ScratchFile {
+  explicit ScratchFile(fs::path name) : path(std::move(name)) {}
+  ScratchFile(const ScratchFile&) = delete;
+  ScratchFile& operator=(const ScratchFile&) = delete;
+  ~ScratchFile() {
+    std::error_code absent;
+    fs::remove(path, absent);
+  }
+
+  fs::path path;
+};
 
 /// What ffprobe says of a file.
 struct Probe {
@@ -55,7 +69,9 @@ struct Probe {
     const Json format = found.value("format", Json::object());
     is_sure = format.value("probe_score", 0) > kScoreOfAGuess;
     is_duration_a_guess = result.errors.find("Estimating duration") != std::string::npos;
-    is_ogg = format.value("format_name", "") == "ogg";
+    container = format.value("format_name", "");
+    file_start = number_under(format, "start_time");
+    has_several_streams = found.value("streams", Json::array()).size() > 1;
     bool has_default = false;
     for (const Json& stream : found.value("streams", Json::array())) {
       if (stream.value("codec_type", "") != "audio") {
@@ -66,20 +82,54 @@ struct Probe {
       if (track.has_value() && (has_default || !is_default)) continue;
       has_default = is_default;
       track = stream.value("index", 0);
-      lead = seconds_under(stream, "start_time") - seconds_under(format, "start_time");
-      seconds = seconds_under(stream.contains("duration") ? stream : format, "duration");
+      track_start = number_under(stream, "start_time");
+      seconds = number_under(stream.contains("duration") ? stream : format, "duration");
     }
+    // Matroska states the time of its end, and its clock may start anywhere.
+    if (container.starts_with("matroska")) seconds -= file_start;
   }
 
   bool is_installed = false;
   bool is_sure = false;
-  bool is_ogg = false;
+  bool has_several_streams = false;
+  std::string container;
   bool is_duration_a_guess = false;
   std::optional<int> track;  ///< the default one for audio, or else the first
-  double lead = 0;           ///< the seconds from the file's start to the track's
-  double seconds = 0;        ///< 0 if the file does not say
+  double file_start = 0;
+  double track_start = 0;  ///< the file's, if ffprobe did not read as far as the track
+  double seconds = 0;      ///< 0 if the file does not say
   std::vector<std::string> other_codecs;
 };
+
+/// What ffprobe finds at `pointer` when it reads the track's packets.
+Json probe_packets(const std::string& url, const Probe& probe, std::vector<std::string> options,
+                   const Json::json_pointer& pointer) {
+  options.insert(options.end(), {"-of", "json", "-select_streams", std::to_string(*probe.track)});
+  const ProcessResult result = run_on(url, {"ffprobe", "-v", "error"}, options);
+  if (!result.ok()) return Json::object();
+  return parse_json(repair_utf8(result.output), "ffprobe's output").value(pointer, Json::object());
+}
+
+/// The seconds from the file's start to the track's.
+double lead_of(const std::string& url, const Probe& probe) {
+  if (!probe.has_several_streams) return 0;
+  const Json first =
+      probe_packets(url, probe, {"-read_intervals", "%+#1", "-show_entries", "packet=pts_time"},
+                    "/packets/0"_json_pointer);
+  // Packets that only prime the codec lie before the track's start.
+  return std::max(probe.track_start, number_under(first, "pts_time")) - probe.file_start;
+}
+
+/// ffmpeg does not complain of an MP4 that is cut between two packets, but its index lists them
+/// all.
+bool lacks_packets(const std::string& url, const Probe& probe, double decoded_seconds) {
+  if (!probe.container.starts_with("mov,") || decoded_seconds >= probe.seconds - kSlackSeconds)
+    return false;
+  const Json counts = probe_packets(
+      url, probe, {"-count_packets", "-show_entries", "stream=nb_frames,nb_read_packets"},
+      "/streams/0"_json_pointer);
+  return number_under(counts, "nb_read_packets") < number_under(counts, "nb_frames");
+}
 
 /// The last complaint that is not about a picture. A broadcast's first frames are never whole.
 std::string damage_in(const ProcessResult& result, const Probe& probe) {
@@ -87,6 +137,8 @@ std::string damage_in(const ProcessResult& result, const Probe& probe) {
   const std::string errors = repair_utf8(result.errors);
   std::string damage;
   for (const std::string_view complaint : line.find_all(errors)) {
+    // The filters' clock starts again when the rate changes, and FLAC stores no times.
+    if (complaint.find("increasing dts to muxer") != std::string_view::npos) continue;
     const auto is_from = [&](const std::string& codec) {
       return complaint.starts_with("[" + codec + " @") || complaint.starts_with("[NULL @");
     };
@@ -104,25 +156,34 @@ double seconds_in(const fs::path& flac) {
   return has_length ? static_cast<double>(info.frames) / info.samplerate : 0;
 }
 
-/// They end the audio a little after `latest_end`, since a recording that was streamed states no
-/// duration.
-std::string timeline_filters(const Probe& probe, double latest_end) {
-  constexpr double kLeastLeadSeconds = 0.05;  // less is a codec's delay
-  constexpr double kMillisecondsPerSecond = 1000;
-  const double limit = latest_end + kSlackSeconds;
+/// They end the audio at `limit`, since a recording that was streamed states no duration. ffmpeg
+/// starts them afresh whenever the rate or the channels change.
+std::string timeline_filters(const Probe& probe, double limit) {
+  // These only count samples, so ffmpeg finds gaps that are none where two streams meet.
+  constexpr auto kWithoutTimestamps =
+      std::to_array<std::string_view>({"aac", "ac3", "eac3", "loas", "mp3", "ogg"});
   // A gap is filled in memory, so a wild timestamp is bounded first.
-  std::string filters = fmt::format("asetpts='min(PTS,{:f}/TB)',aresample=async=1", limit);
-  // Ogg's own clock is a count of samples, and ffmpeg finds gaps that are none between its streams.
-  if (probe.is_ogg) filters = "asetpts=N/SR/TB";
-  if (probe.lead >= kLeastLeadSeconds)
-    filters +=
-        fmt::format(",adelay={:.0f}:all=1", kMillisecondsPerSecond * std::min(probe.lead, limit));
-  return filters + fmt::format(",atrim=duration={:f}", limit);
+  const std::string clock =
+      std::ranges::count(kWithoutTimestamps, probe.container) > 0
+          ? "asetpts=N/SR/TB"
+          : fmt::format("asetpts='min(PTS,{:f}/TB)',aresample=async=1", limit);
+  return fmt::format("{},atrim=duration={:f}", clock, limit);
 }
 
-/// Returns ffmpeg's complaint if the audio is damaged.
+/// It is a pass of its own, since among the timeline's filters it would recur with each restart.
+ProcessResult prepend_silence(const fs::path& flac, double seconds) {
+  constexpr double kMillisecondsPerSecond = 1000;
+  const ScratchFile sound(flac.string() + ".sound");
+  fs::rename(flac, sound.path);
+  return run_on("file:" + sound.path.string(), {"ffmpeg", "-nostdin", "-v", "error"},
+                {"-af", fmt::format("adelay={:.0f}:all=1", kMillisecondsPerSecond * seconds), "-f",
+                 "flac", "file:" + flac.string()});
+}
+
+/// Returns the sign of damage, if there is any.
 std::string write_flac(const std::string& url, const AudioSource& source, const fs::path& to) {
   constexpr double kLongestWithSegments = 48 * 3600;
+  constexpr double kLeastLeadSeconds = 0.05;  // less is a codec's delay
   const auto refuse = [&](std::string_view reason) {
     throw InputError("cannot read the audio in {}: {}", source.path, reason);
   };
@@ -142,15 +203,35 @@ std::string write_flac(const std::string& url, const AudioSource& source, const 
   const std::string limit = fmt::format("the limit is {} s; list segments of it", kMaxAudioSeconds);
   if (!probe.is_duration_a_guess && probe.seconds > latest_end + kSlackSeconds)
     refuse(fmt::format("it lasts {:.0f} s, and {}", probe.seconds - source.start, limit));
-  const ProcessResult result =
-      run_on(url, {"ffmpeg", "-nostdin", "-v", "repeat+error"},
-             {"-map", fmt::format("0:{}", *probe.track), "-af", timeline_filters(probe, latest_end),
-              "-f", "flac", "file:" + to.string()});
+  // By default, ffmpeg takes a long dropout in a broadcast for a jump of its clock.
+  const ProcessResult result = run_on(
+      url,
+      {"ffmpeg", "-nostdin", "-v", "repeat+error", "-dts_delta_threshold",
+       fmt::format("{}", kMaxAudioSeconds)},
+      {"-map", fmt::format("0:{}", *probe.track), "-af",
+       timeline_filters(probe, latest_end + kSlackSeconds), "-f", "flac", "file:" + to.string()});
   const double seconds = seconds_in(to);
-  if (seconds > latest_end) refuse("it is too long, and " + limit);
+  const double lead = lead_of(url, probe);
+  if (lead + seconds > latest_end) refuse("it is too long, and " + limit);
   if (!result.ok() || seconds == 0)
     refuse("ffmpeg says: " + (result.complaint.empty() ? "it holds no audio" : result.complaint));
-  return damage_in(result, probe);
+  if (lead >= kLeastLeadSeconds) {
+    const ProcessResult delayed = prepend_silence(to, lead);
+    if (!delayed.ok()) refuse("ffmpeg says: " + delayed.complaint);
+  }
+  if (lacks_packets(url, probe, seconds))
+    return fmt::format("It holds {:.2f} s of the {:.2f} s that it states", seconds, probe.seconds);
+  const std::string damage = damage_in(result, probe);
+  return damage.empty() ? "" : "ffmpeg says: " + damage;
+}
+
+void write_parts(ByteRange& bytes, const std::vector<ByteSpan>& parts, const fs::path& to) {
+  constexpr int64_t kBlockBytes = 1 << 20;
+  File file(to, File::Mode::create);
+  for (const ByteSpan& part : parts) {
+    for (int64_t at = part.start; at < part.end; at += kBlockBytes)
+      file.write(bytes.text(at, std::min(kBlockBytes, part.end - at)));
+  }
 }
 
 }  // namespace
@@ -169,22 +250,21 @@ ConvertedAudio convert_with_ffmpeg(const AudioReader& reader, const fs::path& pa
   const std::string cell =
       source.in_row_group() ? fmt::format("{} {} {}", source.column, source.row_group, source.row)
                             : "";
-  const std::string identity = "on its timeline: " + url_of(path) + file_stamp(path) + cell;
+  const std::string identity = "on its own timeline: " + url_of(path) + file_stamp(path) + cell;
   const fs::path salvaged = path_in_cache(reader.cache, identity).concat(".salvaged");
   const auto convert = [&](const fs::path& to) {
+    // ffmpeg takes the tags between joined MP3 files for damage, so it gets a copy without them.
+    std::vector<ByteSpan> parts = parts_of_joined_mp3(bytes);
     // ffmpeg must be able to seek, so a cell becomes a file for the while.
-    const auto remove = [](const fs::path* file) {
-      std::error_code absent;
-      fs::remove(*file, absent);
-    };
-    const fs::path copy = to.string() + ".input";
-    const std::unique_ptr<const fs::path, decltype(remove)> removal(&copy, remove);
-    if (source.in_row_group()) File(copy, File::Mode::create).write(bytes.text(0, bytes.size()));
-    const std::string damage = write_flac(url_of(source.in_row_group() ? copy : path), source, to);
+    if (parts.empty() && source.in_row_group()) parts = {{0, bytes.size()}};
+    const ScratchFile copy(to.string() + ".input");
+    if (!parts.empty()) write_parts(bytes, parts, copy.path);
+    const std::string damage = write_flac(
+        parts.empty() ? url_of(path) : "file:" + fs::absolute(copy.path).string(), source, to);
     if (damage.empty()) return;
     if (reader.salvages) fs::rename(to, salvaged);
-    throw InputError("cannot read the audio in {}: it is truncated or damaged. ffmpeg says: {}",
-                     source.path, damage);
+    throw InputError("cannot read the audio in {}: it is truncated or damaged. {}", source.path,
+                     damage);
   };
   const auto was_salvaged = [&] { return reader.salvages && fs::exists(salvaged); };
   try {

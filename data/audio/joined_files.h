@@ -8,8 +8,14 @@ namespace shardvox::data {
 /// Whether another stream starts after the first page of an Ogg file.
 bool is_chained_ogg(ByteRange& bytes);
 
-/// Whether an MP3 goes on well past the bytes that its Xing header counts.
-bool outlasts_xing_header(ByteRange& bytes);
+struct ByteSpan {
+  int64_t start;
+  int64_t end;
+};
+
+/// The frames of each MP3 file, without its tags. Empty unless more frames follow those that the
+/// first Xing header counts.
+std::vector<ByteSpan> parts_of_joined_mp3(ByteRange& bytes);
 
 /// Whether another WAV file follows the first.
 bool is_joined_wav(ByteRange& bytes);

@@ -4,8 +4,11 @@
 #include <unordered_map>
 
 #include "data/manifests/manifest.h"
+#include "data/manifests/sources.h"
 #include "engine/base/hash.h"
 #include "engine/base/heartbeat.h"
+#include "engine/base/text/plural.h"
+#include "engine/base/text/unicode.h"
 #include "kernels/random.h"
 
 namespace shardvox::data {
@@ -31,6 +34,21 @@ IndexTotals with_language(IndexTotals totals, const std::string& of_entry) {
   return totals;
 }
 
+/// A recording that came after its folder's table was written has no transcript.
+std::optional<Problem> unlisted_recordings(const fs::path& folder, const Index& table) {
+  std::set<fs::path> unlisted;
+  for (const fs::path& file : recordings_in(folder)) unlisted.insert(file.lexically_normal());
+  const std::size_t recordings = unlisted.size();
+  for (std::size_t i = 0; i < table.entries().size() && !unlisted.empty(); ++i)
+    unlisted.erase(fs::path(table.at(i).audio.path).lexically_normal());
+  if (unlisted.empty()) return std::nullopt;
+  return Problem{.where = folder,
+                 .reason = fmt::format("it holds {}, and only those that its table lists are used. "
+                                       "That leaves out {}, such as {}",
+                                       count_of(recordings, "recording"), unlisted.size(),
+                                       unlisted.begin()->string())};
+}
+
 }  // namespace
 
 Corpus::Corpus(const std::vector<WeightedManifest>& manifests, const IndexConfig& config,
@@ -45,6 +63,12 @@ Corpus::Corpus(const std::vector<WeightedManifest>& manifests, const IndexConfig
     for (const fs::path& manifest : expand_manifest(plain, config.manifest)) {
       add(Index::open(manifest, own), entry, limits);
       report.add(indexes_.back()->totals().parse_report);
+      const bool is_folders_table = manifest != plain && fs::is_directory(plain) &&
+                                    lower_case(manifest.stem().string()) == "metadata";
+      if (is_folders_table && !config.manifest.audio_only) {
+        if (auto warning = unlisted_recordings(plain, *indexes_.back()))
+          warnings_.push_back(std::move(*warning));
+      }
       heartbeat();
     }
     manifest_ends_.push_back(totals_.utterances);

@@ -135,14 +135,26 @@ bool is_manifest(const fs::path& path) {
 }
 
 std::vector<fs::path> recordings_in(const fs::path& folder) {
-  std::map<fs::path, bool> is_media;  // by suffix, since ffprobe takes too long for each file
+  // ffprobe takes too long for each file, so a suffix is judged by its first files. One that is
+  // damaged says nothing of the others, but many with no sound are pictures or features.
+  constexpr int kMostFailedProbes = 16;
+  struct Verdict {
+    std::optional<bool> is_media;
+    int failed_probes = 0;
+  };
+  std::map<fs::path, Verdict> by_suffix;
   return files_in(folder, [&](const fs::path& file) {
     if (has_audio_name(file)) return true;
     std::error_code absent;
     if (!fs::is_regular_file(file, absent)) return false;
-    const auto [verdict, is_first] = is_media.try_emplace(file.extension());
-    if (is_first) verdict->second = !is_manifest(file) && has_audio_track(file);
-    return verdict->second;
+    Verdict& verdict = by_suffix[file.extension()];
+    if (verdict.is_media.has_value()) return *verdict.is_media;
+    if (fs::is_empty(file, absent)) return false;
+    const bool is_text = is_manifest(file);
+    const bool is_media = !is_text && has_audio_track(file);
+    if (is_text || is_media || ++verdict.failed_probes == kMostFailedProbes)
+      verdict.is_media = is_media;
+    return is_media;
   });
 }
 

@@ -59,7 +59,13 @@ def test_every_format_gives_the_same_utterances_and_losses(
     assert set(tmp_path.rglob("*")) == before  # a member's name became no path
     assert (report["utterances"], report["problems"]) == (len(manifests) * len(rows), [])
     assert report["seconds"] == pytest.approx(len(manifests) * sum(plain.column("audio_seconds")))
-    assert [each for each in report["warnings"] if "so validating" not in each["reason"]] == []
+    # LJSpeech's wavs/ is a link to all of the toy's audio, of which its table lists a part.
+    (unlisted,) = [each for each in report["warnings"] if "so validating" not in each["reason"]]
+    assert unlisted["where"] == str(manifests["ljspeech"])
+    assert (
+        f"leaves out {len(list(manifests['ljspeech'].glob('wavs/*'))) - len(rows)},"
+        in unlisted["reason"]
+    )
 
     losses = losses_of_each(toy / "lora.toml", tmp_path / "run", *manifests.values())
     by_format = {

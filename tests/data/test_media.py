@@ -14,6 +14,7 @@ from tests.support.harness import Run, Word, shardvox, write_manifest
 
 RATE = 16000
 PICTURE = ["-f", "lavfi", "-i", "color=black:s=32x32:r=25:d=7"]
+LONG_PICTURE = ["-f", "lavfi", "-i", "color=black:s=32x32:r=25:d=17"]
 BRIEF = ["decode.max_tokens_per_second=0", "--json"]
 
 
@@ -68,6 +69,84 @@ def test_sound_that_starts_after_the_picture_keeps_its_time(tmp_path: Path, name
     assert audible_spans(ffmpeg(*PICTURE, *sound, tmp_path / name)) == pytest.approx(
         [4, 6], abs=0.15
     )
+
+
+@pytest.mark.parametrize("name", ["late.mkv", "late.ts"])
+def test_sound_that_starts_beyond_what_ffprobe_reads_keeps_its_time(
+    tmp_path: Path, name: str
+) -> None:
+    sound = ["-itsoffset", "13", "-i", tone(tmp_path / "tone.wav", 2)]
+    file = ffmpeg(*LONG_PICTURE, *sound, "-max_interleave_delta", "0", tmp_path / name)
+    assert audible_spans(file) == pytest.approx([13, 15], abs=0.15)
+
+
+def test_a_long_dropout_in_a_broadcast_stays_a_pause(tmp_path: Path) -> None:
+    dropout = ["-af", "aselect='not(between(t,2,17))'", "-c:a", "aac", "-pes_payload_size", "0"]
+    file = ffmpeg("-i", tone(tmp_path / "tone.wav", 19), *dropout, tmp_path / "gap.ts")
+    assert audible_spans(file) == pytest.approx([0, 2, 17, 19], abs=0.25)
+
+
+def join(to: Path, *parts: Path | bytes) -> Path:
+    to.write_bytes(b"".join(p.read_bytes() if isinstance(p, Path) else p for p in parts))
+    return to
+
+
+@pytest.mark.parametrize("rates", [(16000, 44100), (44100, 16000)])
+@pytest.mark.parametrize("suffix", ["aac", "ogg", "mp3"])
+def test_a_change_of_rate_keeps_the_length(
+    tmp_path: Path, suffix: str, rates: tuple[int, int]
+) -> None:
+    sound = tone(tmp_path / "tone.wav", 3)
+    parts = [ffmpeg("-i", sound, "-ar", str(rate), tmp_path / f"{rate}.{suffix}") for rate in rates]
+    file = join(tmp_path / f"joined.{suffix}", *parts)
+    assert report_on(file)["seconds"] == pytest.approx(6, abs=0.25)
+
+
+def test_a_late_start_counts_once_when_the_channels_change(tmp_path: Path) -> None:
+    sound = ["-i", tone(tmp_path / "tone.wav", 2), "-ar", "48000"]
+    parts = [ffmpeg(*sound, "-ac", count, tmp_path / f"{count}.ac3") for count in ("2", "6")]
+    late = ["-itsoffset", "2", "-i", join(tmp_path / "both.ac3", *parts), "-c:a", "copy"]
+    file = ffmpeg(*PICTURE, *late, tmp_path / "late.ts")
+    assert report_on(file)["seconds"] == pytest.approx(6, abs=0.15)
+
+
+def test_a_clock_that_starts_late_is_no_length(tmp_path: Path) -> None:
+    sound = ["-i", tone(tmp_path / "tone.wav", 3), "-c:a", "flac"]
+    file = ffmpeg(*sound, "-output_ts_offset", "7200", tmp_path / "late.mka")
+    assert report_on(file)["seconds"] == pytest.approx(3)
+
+
+@pytest.mark.parametrize(
+    "trailer",
+    [bytes(3001), b"LYRICSBEGIN" + b"la " * 999 + b"LYRICS200", b"\xff" * 3001],
+    ids=["padding", "lyrics", "erased flash"],
+)
+def test_what_trails_an_mp3_is_not_another(tmp_path: Path, trailer: bytes) -> None:
+    one = ffmpeg("-i", tone(tmp_path / "tone.wav", 3), tmp_path / "one.mp3")
+    assert report_on(join(tmp_path / "a.mp3", one, trailer))["seconds"] == pytest.approx(3)
+    twice = join(tmp_path / "b.mp3", one, trailer, one)
+    assert report_on(twice)["seconds"] == pytest.approx(6, abs=0.25)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("a.aiff", []), ("a.wav", ["-rf64", "always"])], ids=["aiff", "rf64"]
+)
+def test_a_file_with_less_than_its_header_counts_is_cut(
+    tmp_path: Path, name: str, options: list[str]
+) -> None:
+    file = ffmpeg("-i", tone(tmp_path / "tone.wav", 3), *options, tmp_path / name)
+    assert report_on(file)["seconds"] == pytest.approx(3)
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+    assert "truncated" in report_on(file, status=2)["problems"][0]["reason"]
+
+
+def test_an_mp4_that_ends_between_two_packets_is_cut(tmp_path: Path) -> None:
+    sound = tone(tmp_path / "tone.wav", 7)
+    file = ffmpeg("-i", sound, "-movflags", "faststart", tmp_path / "a.m4a")
+    listing = ["ffprobe", "-v", "error", "-of", "json", "-show_entries", "packet=pos", str(file)]
+    packets = json.loads(subprocess.check_output(listing))["packets"]
+    file.write_bytes(file.read_bytes()[: int(packets[len(packets) // 2]["pos"])])
+    assert "of the 7.00 s" in report_on(file, status=2)["problems"][0]["reason"]
 
 
 @pytest.mark.parametrize("name", ["gap.mp4", "gap.mka"])
@@ -181,6 +260,26 @@ def test_a_folder_gives_all_its_recordings_whatever_their_suffixes(
     names, log = names_transcribed(tuned.final, talks)
     assert names == ["a.wav", "b.wmv", "c.ts", "d.nut"]
     assert "left out 1 file that holds no audio" in log
+
+
+@pytest.mark.parametrize("damaged", [b"", bytes(999)], ids=["empty", "zeros"])
+def test_a_damaged_file_does_not_hide_others_of_its_suffix(tmp_path: Path, damaged: bytes) -> None:
+    (talks := tmp_path / "talks").mkdir()
+    (talks / "a.nut").write_bytes(damaged)
+    ffmpeg("-i", tone(tmp_path / "tone.wav", 1), talks / "b.nut")
+    (talks / "b.txt").write_text("open it\n")
+    assert check(talks)["utterances"] == 1
+
+
+def test_an_unlisted_recording_is_found_by_its_path(tmp_path: Path) -> None:
+    (talks := tmp_path / "talks").mkdir()
+    tone(talks / "old.wav", 2)
+    rows = "file_name,start,end,text\n./old.wav,0,1,one\nold.wav,1,1.7,two\n"
+    (talks / "metadata.csv").write_text(rows)
+    assert check(talks)["warnings"] == []
+    tone(talks / "new.wav", 1)
+    (warning,) = check(talks)["warnings"]
+    assert warning["reason"].endswith("new.wav")
 
 
 def test_recordings_that_a_folders_table_lacks_are_not_lost_in_silence(

@@ -1,10 +1,8 @@
 #include "workflows/setup/data_sets.h"
 
-#include "data/manifests/sources.h"
 #include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
-#include "engine/base/text/unicode.h"
 #include "engine/comm/signals.h"
 
 namespace shardvox::asr {
@@ -43,21 +41,6 @@ void show(const DataSet& set, const Prompt& prompt) {
           "{{{}}}",
           set.key, count_of(count, "utterance has its", "utterances have their"), field, field);
   }
-}
-
-/// A recording that came after its folder's table was written has no transcript.
-void warn_of_unlisted_recordings(const std::vector<data::WeightedManifest>& manifests,
-                                 const data::Corpus& corpus, const data::ManifestConfig& config) {
-  int64_t recordings = 0;
-  for (const data::WeightedManifest& manifest : manifests) {
-    const bool has_table =
-        fs::is_directory(manifest.path) &&
-        lower_case(data::manifest_in(manifest.path, config).stem().string()) == "metadata";
-    if (has_table) recordings += std::ssize(data::recordings_in(manifest.path));
-  }
-  if (recordings > corpus.totals().utterances)
-    log::warn("{} holds {}, and only those that its table lists are used",
-              manifests.front().path.string(), count_of(recordings, "recording"));
 }
 
 void check_response(const data::Utterance& room) {
@@ -122,7 +105,6 @@ DataSet open_set(const std::string& key, const std::vector<data::WeightedManifes
     throw InputError("{}: data.min_seconds and data.max_seconds leave no utterances; widen them",
                      key);
   show(set, llm.prompt());
-  if (job.leads()) warn_of_unlisted_recordings(manifests, set.corpus, config.manifest);
   return set;
 }
 
