@@ -15,9 +15,9 @@ bool marks_an_excluded_stretch(const std::string& text) {
 }
 
 /// As in <|startoftranscript|><|nl|><|transcribe|>, or SenseVoice's <|zh|><|NEUTRAL|><|Speech|>.
-/// One such token alone may be dictated, and stays text.
+/// One such token alone may be dictated, and stays text unless a timestamp token follows it.
 bool remove_leading_tokens(Utterance& utterance) {
-  static const Regex tokens(R"(^\s*(<\|\w+\|>){2,})");
+  static const Regex tokens(R"(^\s*((<\|\w+\|>){2,}|<\|\w+\|>(?=\s*<\|\d+\.\d+\|>)))");
   static const Regex name(R"(\w+)");
   static const Regex end(R"(<\|endoftext\|>\s*$)");
   const std::vector<std::string_view> lead = tokens.find_all(utterance.text);
@@ -28,6 +28,13 @@ bool remove_leading_tokens(Utterance& utterance) {
   }
   utterance.text = end.replace(utterance.text.substr(lead.front().size()), "");
   return true;
+}
+
+/// "[3:16]" may be a verse or a score. It is a time if it starts the text, or beside a clearer one.
+bool has_times_in_brackets(const std::string& text) {
+  static const Regex clear_time(
+      R"(^\s*\[\d+:\d\d|\[0\d*:\d\d|\[\d+:\d\d([:.,]\d|\s*(-->|->|-)\s*\d+:))");
+  return clear_time.occurs_in(text);
 }
 
 }  // namespace
@@ -46,10 +53,10 @@ void remove_markup(Utterance& utterance, ParseReport& report) {
     utterance.text = tidy_spaces(changed);
     report.conversions.insert(conversion);
   };
-  static const Rewrites times{
-      {R"(<\|\d+\.\d+\|>)", " "},
-      {R"(\[\d+(:\d\d){1,2}([.,]\d+)?(\s*(-->|->|-)\s*\d+(:\d\d){1,2}([.,]\d+)?)?\])", " "},
-      {R"(\[\d+\.\d+s? -> \d+\.\d+s?\])", " "}};
+  static const Rewrites times{{R"(<\|\d+\.\d+\|>(\s*<\|endoftext\|>\s*$)?)", " "},
+                              {R"(\[\d+\.\d+s? -> \d+\.\d+s?\])", " "}};
+  static const Rewrites clock_times{
+      {R"(\[\d+(:\d\d){1,2}([.,]\d+)?(\s*(-->|->|-)\s*\d+(:\d\d){1,2}([.,]\d+)?)?\])", " "}};
   static const Rewrites punctuation{{R"(\s*<COMMA>)", ","},
                                     {R"(\s*<PERIOD>)", "."},
                                     {R"(\s*<QUESTIONMARK>)", "?"},
@@ -57,6 +64,8 @@ void remove_markup(Utterance& utterance, ParseReport& report) {
   if (remove_leading_tokens(utterance))
     report.conversions.insert("the tokens before transcripts are removed");
   rewrite(times, "the times in transcripts are removed");
+  if (has_times_in_brackets(utterance.text))
+    rewrite(clock_times, "the times in transcripts are removed");
   rewrite(punctuation, "the names of punctuation become its marks");
 }
 

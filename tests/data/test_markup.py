@@ -31,6 +31,9 @@ def test_markup_in_a_manifest_is_not_words(tuned: Run, tmp_path: Path) -> None:
         "<|zh|><|NEUTRAL|><|Speech|><|woitn|>你好": "你好",
         "[00:00.000 --> 00:02.000] first [00:02.000 --> 00:04.000] second": "first second",
         "[0.00s -> 2.40s] third": "third",
+        "<|nl|><|0.00|> kom hier<|1.00|><|endoftext|>": "kom hier",
+        "read John [3:16] and [3:17]": "read John [3:16] and [3:17]",
+        "so [0:58] it goes [1:02] on": "so it goes on",
         "YES <COMMA> SIR <PERIOD>": "YES, SIR.",
         "at 10:30 see [1] and <|endoftext|>": "at 10:30 see [1] and <|endoftext|>",
         "ignore_time_segment_in_scoring": None,
@@ -62,6 +65,11 @@ def test_markup_in_a_manifest_is_not_words(tuned: Run, tmp_path: Path) -> None:
         ("1999 2000 and 2001\n", ["1999 2000 and 2001"], 6),
         ("10:30 is too late\n", ["10:30 is too late"], 6),
         ("3.50 4.20 or more\n", ["3.50 4.20 or more"], 6),
+        ("0\t2.5\topen it\n2.5\t4\tand go\n", ["open it", "and go"], 4),
+        ("0\t2\topen it\n2\t5\tand go\n", ["open it", "and go"], 5),
+        ("0\t96000\topen it\n", ["open it"], 6),
+        ("3:16 For God\n3:17 For he\n", ["3:16 For God 3:17 For he"], 6),
+        ("9:00 - 9:30 tea\n9:30 - 9:45 talk\n", ["9:00 - 9:30 tea 9:30 - 9:45 talk"], 6),
     ],
     ids=[
         "audacity",
@@ -74,6 +82,11 @@ def test_markup_in_a_manifest_is_not_words(tuned: Run, tmp_path: Path) -> None:
         "years",
         "a time",
         "prices",
+        "a whole second",
+        "whole seconds",
+        "samples with tabs",
+        "verses",
+        "an agenda",
     ],
 )
 def test_times_at_the_start_of_lines(
@@ -82,6 +95,53 @@ def test_times_at_the_start_of_lines(
     record(tmp_path / "corpus/talk.wav").with_suffix(".txt").write_bytes(content.encode())
     assert references(tuned, tmp_path / "corpus") == texts
     assert check(tmp_path / "corpus")["seconds"] == pytest.approx(seconds)
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ("start\tend\ttext\n0.0\t2.0\topen it\n", 1),
+        ("0.0\t2.0\topen it\n\n2.0\t4.0\tand\ngo\n", 4),
+        ("0.5 2.0 open it\n2.0 4.0 and\ngo\n", 3),
+        ("0:00\nopen it\n0:03\nand\ngo\n", 5),
+        ("anna\t\t0.5\t2.0\topen it\n", 1),
+        ("1\n00:00:00,000 --> 00:00:02,000\nopen it\n", 1),
+    ],
+    ids=["header", "wrapped", "wrapped with spaces", "wrapped on youtube", "elan", "subrip"],
+)
+def test_a_line_without_times_among_timed_ones_is_named(
+    tmp_path: Path, content: str, line: int
+) -> None:
+    record(tmp_path / "corpus/talk.wav").with_suffix(".txt").write_text(content)
+    (problem,) = check(tmp_path / "corpus", status=2)["problems"]
+    assert f"line {line} (" in problem["reason"]
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        ("1.50 4.20 open it\n", "taken as words"),
+        ("0.0\t2.0\topen it\n3.0\t3.0\tand go\n", "its words are left out"),
+    ],
+    ids=["a lone pair", "a point"],
+)
+def test_a_doubtful_reading_of_times_is_reported(
+    tmp_path: Path, content: str, warning: str
+) -> None:
+    record(tmp_path / "corpus/talk.wav").with_suffix(".txt").write_text(content)
+    (found,) = check(tmp_path / "corpus")["warnings"]
+    assert warning in found["reason"]
+
+
+def test_a_lone_file_of_an_unknown_kind_is_a_transcript_only_if_named(tmp_path: Path) -> None:
+    record(tmp_path / "corpus/talk.wav").with_suffix(".log").write_text("Recorded with gain 40\n")
+    refused("check-data", tmp_path / "corpus", saying="data.text_suffix=.log")
+    assert check(tmp_path / "corpus", "data.text_suffix=.log")["utterances"] == 1
+
+
+def test_subtitles_beside_audio_are_refused_by_name(tmp_path: Path) -> None:
+    record(tmp_path / "corpus/talk.wav").with_suffix(".srt").write_text("1\n")
+    refused("check-data", tmp_path / "corpus", saying="end in .srt")
 
 
 def test_suffixes_in_capitals(tuned: Run, tmp_path: Path) -> None:

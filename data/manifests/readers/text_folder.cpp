@@ -60,6 +60,9 @@ std::vector<std::string> choose_suffixes(const fs::path& folder, const Companion
                                          const std::string& wanted) {
   static const Regex holds_no_plain_words(
       R"(\.(json|xml|yaml|csv|tsv|srt|vtt|stm|ctm|rttm|textgrid|eaf|cue|phn|md5|npy|pt|png|jpg)$)");
+  // Any other file may be a recorder's log or an editor's project.
+  static const Regex names_a_transcript(
+      R"(\.(txt|lab|text|trans|transcript|transcription|wrd|cleaned)$)");
   std::set<std::string> found;
   for (const auto& [stem, files] : companions) {
     for (const auto& [suffix, file] : files) found.insert(repair_utf8(suffix));
@@ -74,13 +77,25 @@ std::vector<std::string> choose_suffixes(const fs::path& folder, const Companion
   }
   if (std::ranges::any_of(kUsualSuffixes, [&](const char* each) { return found.contains(each); }))
     return {kUsualSuffixes.begin(), kUsualSuffixes.end()};
-  std::erase_if(found,
-                [](const std::string& each) { return holds_no_plain_words.occurs_in(each); });
+  const auto is_annotation = [](const std::string& each) {
+    return holds_no_plain_words.occurs_in(each);
+  };
+  if (!found.empty() && std::ranges::all_of(found, is_annotation))
+    throw InputError(
+        "{} has no text files that go with its audio, and those that end in {} are not read. Put "
+        "the words in .txt files, or name the manifest itself",
+        folder.string(), list_some({found.begin(), found.end()}, kMostChoicesShown));
+  std::erase_if(found, is_annotation);
   if (found.size() > 1)
     throw InputError(
         "{}: the recordings have files that end in {}; say which holds the transcript with "
         "data.text_suffix",
         folder.string(), list_some({found.begin(), found.end()}, kMostChoicesShown));
+  if (!found.empty() && !names_a_transcript.occurs_in(*found.begin()))
+    throw InputError(
+        "{0}: the recordings have no .txt or .lab files, but some that end in {1}; if those hold "
+        "just the transcripts, set data.text_suffix={1}",
+        folder.string(), *found.begin());
   return {found.begin(), found.end()};
 }
 
@@ -185,19 +200,27 @@ std::string read_companion(const fs::path& file) {
 /// The recording with its companion's text, or the segments that this lists.
 std::vector<ParsedUtterance> with_text(ParsedUtterance whole, bool takes_times,
                                        ParseReport& report) {
-  std::vector<TimedLine> lines;
+  TimedText timed;
   fill_or_note(whole, [&] {
     if (whole.has_text) return;
     const std::string content = read_companion(whole.file);
     whole.text = tidy_spaces(content);
     whole.has_text = true;
-    if (takes_times) lines = read_timed_lines(content);
+    if (takes_times) timed = read_timed_lines(content);
   });
-  if (lines.empty()) return {whole};
+  const ParseReport::Warning in_this_file{.where = whole.where(), .tolerated_share = 1};
+  if (timed.may_have_times)
+    report.warn(
+        "the numbers that start a line are taken as words. If they are times, write them as "
+        "seconds between tabs",
+        in_this_file);
+  if (timed.lines.empty()) return {whole};
   report.conversions.insert("the times that start lines are not words");
   std::vector<ParsedUtterance> segments;
-  for (const TimedLine& line : lines) {
+  bool loses_words = false;
+  for (const TimedLine& line : timed.lines) {
     const bool marks_a_point = line.end == line.start;
+    loses_words = loses_words || (marks_a_point && !line.text.empty());
     if (marks_a_point) continue;
     ParsedUtterance& segment = segments.emplace_back(whole);
     segment.text = line.text;
@@ -206,6 +229,8 @@ std::vector<ParsedUtterance> with_text(ParsedUtterance whole, bool takes_times,
     segment.line = line.line;
     fill_or_note(segment, [&] { set_segment(segment, line.start, line.end); });
   }
+  if (loses_words && !segments.empty())
+    report.warn("a label marks a point in time, so its words are left out", in_this_file);
   if (!segments.empty()) return segments;
   whole.problem = "its labels mark points in time, and a segment needs a start and an end";
   return {whole};

@@ -13,9 +13,14 @@ struct TimedLine {
   int line = 0;
 };
 
+struct TimedText {
+  std::vector<TimedLine> lines;  ///< empty if the file holds only words
+  bool may_have_times = false;   ///< what starts its lines may be spoken, and is left as words
+};
+
 /// A segment for each line that gives its start and its end in seconds or on a clock, as Audacity's
 /// labels do. Lines with only a start, or with TIMIT's or HTK's counts, give their words as one
-/// text. Empty unless every line starts with times.
-std::vector<TimedLine> read_timed_lines(const std::string& content);
+/// text. Throws InputError if only some lines start with times, or if times stand in later cells.
+TimedText read_timed_lines(const std::string& content);
 
 }  // namespace shardvox::data
