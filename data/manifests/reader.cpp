@@ -19,7 +19,8 @@ void ManifestConfig::describe(Settings& settings) {
       .between(0, 1023);
   settings.add("data.text_suffix", text_suffix,
                "In a folder of audio, how the name of each transcript's file ends, such as "
-               "`.nl.txt`. By default `.txt` or `.lab`, or else the one ending that there is.");
+               "`.nl.txt`. By default `.txt` or `.lab`, or else a lone ending that is usual for "
+               "transcripts.");
   settings.add("data.allow_commands", allow_commands,
                "Run the shell commands in Kaldi and Lhotse manifests.");
   settings.add("data.allow_empty", allow_empty,

@@ -273,9 +273,12 @@ TEST_F(Manifests, EachKindOfChatGivesItsPromptWithoutTheAudio) {
                {"from":"human","type":"audio","value":"/a"},{"from":"gpt","value":"x"}]})",
                            R"({"messages":[{"role":"user","content":[{"type":"audio","audio":"/a"},
                {"type":"text","text":"Say."}]},{"role":"assistant","content":"x"}]})"}) {
-    EXPECT_EQ(
-        data::to_record(read(fmt::format("[{}]", chat)).front()),
-        Json({{"source", "/a"}, {"target", "x"}, {"prompt", "Say."}, {"written_by", "shardvox"}}))
+    EXPECT_EQ(data::to_record(read(fmt::format("[{}]", chat)).front()),
+              Json({{"source", "/a"},
+                    {"target", "x"},
+                    {"prompt", "Say."},
+                    {"prompt_is_instruction", true},
+                    {"written_by", "shardvox"}}))
         << chat;
   }
 }
