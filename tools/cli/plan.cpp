@@ -126,7 +126,7 @@ void print_stages(const std::vector<asr::Estimate>& stages, const asr::RunConfig
   print_time(stages, estimator.steps());
   fmt::print("* as configured, which is limited by {}\n\n", limit_of(stages[configured]));
   fmt::print("Times are estimates{}, without validation and saving. {}\n",
-             estimator.hardware().cuda ? " that no GPU has checked" : "",
+             estimator.hardware().cuda ? ", and rough ones for a GPU" : "",
              config.rates == comm::Rates()
                  ? "They assume typical hardware; `shardvox doctor` measures yours."
                  : "They follow [rates], and assume typical values for any that it lacks.");

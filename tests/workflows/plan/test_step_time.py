@@ -40,4 +40,4 @@ def test_doctors_rates_go_into_a_config_as_they_are_printed(own_toy: Path) -> No
     config = own_toy / "full.toml"
     config.write_text(f"{config.read_text()}\n{table}\n")
     assert "They follow [rates]" in shardvox("plan", config).stdout
-    assert "no GPU has checked" in shardvox("plan", config, "device=cuda").stdout
+    assert "rough ones for a GPU" in shardvox("plan", config, "device=cuda").stdout
