@@ -87,7 +87,7 @@ def test_the_untuned_model_decodes_as_in_transformers(speech_llms: dict, kind: s
     ]
     lead = "language English<asr_text>" if reference.qwen else ""
     for row in [] if reference.qwen else rows:
-        row["prompt"] = "语音转写成英文："
+        row["instruction"] = "语音转写成英文："
     for beams in (1, 3):
         lines = shardvox(*words, f"decode.beams={beams}", "--json").stdout.split("\n")[:-1]
         expected = [

@@ -139,7 +139,7 @@ class Reference:
             context = f"{NANO_CONTEXT}{row['prompt']}\n" if "prompt" in row else ""
             system, user = (
                 "You are a helpful assistant.",
-                f"{context}语音转写：<|object_ref_start|>",
+                f"{context}{row.get('instruction', '语音转写：')}<|object_ref_start|>",
             )
         turns = {
             "system": f"{system}<|im_end|>\n",
