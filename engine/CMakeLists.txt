@@ -32,7 +32,8 @@ shardvox_library(engine
           comm/staged.cpp comm/watchdog.cpp
           optim/adam.cpp optim/config.cpp optim/loss_scaler.cpp optim/schedule.cpp
           plan/footprint.cpp plan/rehearse.cpp plan/step_time.cpp plan/step_walk.cpp
-          train/config.cpp train/identity.cpp train/meter.cpp train/preflight.cpp train/progress.cpp
+          train/config.cpp train/final_model.cpp
+          train/identity.cpp train/meter.cpp train/preflight.cpp train/progress.cpp
           train/reporter.cpp train/results.cpp train/rules.cpp train/run.cpp train/run_folder.cpp
           train/saver.cpp train/tensorboard.cpp train/trainer.cpp train/votes.cpp
           zero/config.cpp zero/context.cpp zero/engine.cpp zero/gradient_store.cpp

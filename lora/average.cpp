@@ -6,11 +6,12 @@
 namespace shardvox::lora {
 namespace {
 
-/// One layer's factors in each checkpoint.
+/// One layer's factors in each model.
 struct Terms {
   std::string layer;
   std::vector<Weight> downs;
   std::vector<Weight> ups;
+  std::vector<double> shares;
 };
 
 struct Factors {
@@ -18,7 +19,7 @@ struct Factors {
   at::Tensor up;    ///< B: [outputs, rank]
 };
 
-/// [checkpoints, rows, columns], in fp64.
+/// [models, rows, columns], in fp64.
 at::Tensor load_stacked(const std::vector<Weight>& matrices) {
   std::vector<at::Tensor> all;
   all.reserve(matrices.size());
@@ -32,16 +33,20 @@ bool are_all_equal(const at::Tensor& stacked) {
 
 /// The truncated SVD of the mean of B A. That product is never formed: with the factors side by
 /// side it is Qb (Rb Ra^T) Qa^T, and the matrix in the middle is small.
-Factors nearest_to_mean(const at::Tensor& downs, const at::Tensor& ups) {
+Factors nearest_to_mean(const Terms& terms) {
+  const at::Tensor downs = load_stacked(terms.downs);
+  const at::Tensor ups = load_stacked(terms.ups);
+  const at::Tensor given_shares = at::tensor(terms.shares).view({-1, 1, 1});
+  const at::Tensor shares = given_shares / given_shares.sum();
   // The product is linear in one factor while the other is frozen.
-  if (are_all_equal(downs) || are_all_equal(ups)) return {downs.mean(0), ups.mean(0)};
+  if (are_all_equal(downs) || are_all_equal(ups))
+    return {(shares * downs).sum(0), (shares * ups).sum(0)};
 
-  const int64_t count = downs.size(0);
   const int64_t rank = downs.size(1);
   const auto [q_down, r_down] = at::linalg_qr(downs.flatten(0, 1).t());
-  const auto [q_up, r_up] = at::linalg_qr(ups.transpose(0, 1).flatten(1, 2));
+  const auto [q_up, r_up] = at::linalg_qr((shares * ups).transpose(0, 1).flatten(1, 2));
   const auto [u, values, v_transposed] =
-      at::linalg_svd(at::mm(r_up, r_down.t()) / count, /*full_matrices=*/false);
+      at::linalg_svd(at::mm(r_up, r_down.t()), /*full_matrices=*/false);
   const int64_t kept = std::min(rank, values.size(0));
 
   // A's rows keep their usual length and B takes the singular values, so that training goes on at
@@ -61,7 +66,7 @@ class LastLayer {
   Factors mean_of(const Terms& terms) {
     const std::scoped_lock lock(mutex_);
     if (layer_ == terms.layer) return mean_;
-    const Factors mean = nearest_to_mean(load_stacked(terms.downs), load_stacked(terms.ups));
+    const Factors mean = nearest_to_mean(terms);
     mean_ = {mean.down.to(at::kFloat).contiguous(), mean.up.to(at::kFloat).contiguous()};
     layer_ = terms.layer;
     return mean_;
@@ -75,20 +80,21 @@ class LastLayer {
 
 }  // namespace
 
-Weights average(const Specs& specs, const std::vector<Weights>& checkpoints) {
-  if (checkpoints.size() == 1) return checkpoints.front();
-  std::map<std::string, std::vector<Weight>> by_name;
-  for (const Weights& weights : checkpoints) {
-    for (const auto& [name, weight] : weights) by_name[name].push_back(weight);
-  }
+Weights average(const Specs& specs, const std::vector<Weights>& models,
+                const std::vector<double>& shares) {
+  if (models.size() == 1) return models.front();
   // The start that PiSSA and LoRA-GA subtract is the same in all, so this keeps it.
-  Weights means;
-  for (const auto& [name, weights] : by_name) means[name] = mean_weight(weights);
+  Weights means = mean_weights(models, shares);
 
   const auto last = std::make_shared<LastLayer>();
   for (const auto& [scope, spec] : specs) {
     for (const std::string& layer : spec.modules) {
-      const Terms terms{layer, by_name.at(layer + kDown), by_name.at(layer + kUp)};
+      Terms terms{.layer = layer, .shares = shares};
+      terms.shares.resize(models.size(), 1);
+      for (const Weights& model : models) {
+        terms.downs.push_back(model.at(layer + kDown));
+        terms.ups.push_back(model.at(layer + kUp));
+      }
       const auto reader_of = [&](at::Tensor Factors::* factor) {
         return [last, terms, factor](int64_t first, std::span<float> to) {
           const at::Tensor values = last->mean_of(terms).*factor;
@@ -100,6 +106,19 @@ Weights average(const Specs& specs, const std::vector<Weights>& checkpoints) {
     }
   }
   return means;
+}
+
+Weights blend(const Specs& specs, const Weights& trained, Weights start, double share) {
+  // PiSSA and LoRA-GA compute their start, which the trained model holds as its frozen copy.
+  for (const auto& [scope, spec] : specs) {
+    for (const std::string& layer : spec.modules) {
+      if (start.contains(layer + kFirstUp) || !trained.contains(layer + kFirstUp)) continue;
+      start[layer + kUp] = trained.at(layer + kFirstUp);
+      start[layer + kDown] = trained.at(layer + kFirstDown);
+    }
+  }
+  start.insert(trained.begin(), trained.end());
+  return share == 1 ? start : average(specs, {trained, start}, {1 - share, share});
 }
 
 }  // namespace shardvox::lora

@@ -155,19 +155,33 @@ std::string sample_checksum(const Weights& weights) {
   return to_hex(hasher.digest());
 }
 
-Weight mean_weight(std::vector<Weight> terms) {
+Weight mean_weight(std::vector<Weight> terms, std::vector<double> shares) {
+  shares.resize(terms.size(), 1);
   Weight mean{terms.front().shape, "an average"};
-  mean.read = [terms = std::move(terms)](int64_t first, std::span<float> to) {
+  mean.read = [terms = std::move(terms), shares = std::move(shares)](int64_t first,
+                                                                     std::span<float> to) {
     std::vector<double> sums(to.size());
-    for (const Weight& term : terms) {
-      term.read(first, to);
-      std::ranges::transform(sums, to, sums.begin(), std::plus{});
+    double total = 0;
+    for (std::size_t term = 0; term < terms.size(); ++term) {
+      terms[term].read(first, to);
+      for (std::size_t i = 0; i < to.size(); ++i) sums[i] += shares[term] * to[i];
+      total += shares[term];
     }
-    const auto count = static_cast<double>(terms.size());
     std::ranges::transform(sums, to.begin(),
-                           [count](double sum) { return static_cast<float>(sum / count); });
+                           [total](double sum) { return static_cast<float>(sum / total); });
   };
   return mean;
+}
+
+Weights mean_weights(const std::vector<Weights>& models, const std::vector<double>& shares) {
+  if (models.size() == 1) return models.front();
+  std::map<std::string, std::vector<Weight>> terms;
+  for (const Weights& weights : models) {
+    for (const auto& [name, weight] : weights) terms[name].push_back(weight);
+  }
+  Weights means;
+  for (const auto& [name, weights] : terms) means[name] = mean_weight(weights, shares);
+  return means;
 }
 
 }  // namespace shardvox

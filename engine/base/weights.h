@@ -59,7 +59,10 @@ Weight normal_weight(Shape shape, double deviation, std::uint64_t seed, const st
 /// A checksum of the names, the shapes and a few values of each. It tells models apart at once.
 std::string sample_checksum(const Weights& weights);
 
-/// The element-wise mean of weights of one shape.
-Weight mean_weight(std::vector<Weight> terms);
+/// The element-wise mean of weights of one shape. Each term counts in proportion to its share, if
+/// there are `shares`.
+Weight mean_weight(std::vector<Weight> terms, std::vector<double> shares = {});
+/// The same for each tensor of some models.
+Weights mean_weights(const std::vector<Weights>& models, const std::vector<double>& shares = {});
 
 }  // namespace shardvox

@@ -4,8 +4,25 @@
 
 namespace shardvox::checkpoint {
 
+/// A share of the way back to the model that a run began from, or "auto".
+struct Blend {
+  std::optional<double> share;
+};
+
+inline void read_setting(const Given& given, Blend& field) {
+  field.share.reset();
+  if (given.value == "auto") return;
+  if (!given.value.is_number() || given.value < 0 || given.value >= 1)
+    given.refuse(R"(a share from 0 to below 1, or "auto")");
+  field.share = given.value.get<double>();
+}
+
+inline Json write_setting(const Blend& field) {
+  return field.share ? Json(*field.share) : Json("auto");
+}
+
 struct Config {
-  enum class Final : std::uint8_t { last, best, average };
+  enum class Final : std::uint8_t { last, best, average, automatic };
   enum class OnChange : std::uint8_t { stop, keep_position, restart_data };
 
   int64_t every_steps = 0;
@@ -15,12 +32,21 @@ struct Config {
   int64_t keep_last = 2;
   int64_t keep_best = 1;
   std::string best_by = "loss";
-  Final final = Final::last;
+  Final final = Final::automatic;
+  std::optional<Blend> blend;
   fs::path resume_from;
   OnChange on_change = OnChange::stop;
   std::string mirror;
   double mirror_wait_seconds = 3600;
   std::optional<bool> snapshot;
+
+  /// The share that `final/` is blended by; none if validation chooses it.
+  std::optional<double> fixed_blend() const {
+    if (blend) return blend->share;
+    return final == Final::automatic ? std::nullopt : std::optional(0.0);
+  }
+  /// Whether `final/` is of no use without the best checkpoints.
+  bool needs_the_best() const { return final == Final::best || final == Final::average; }
 
   void describe(Settings& settings) {
     settings
@@ -50,9 +76,13 @@ struct Config {
         "checkpoint.best_by", best_by,
         "A metric of the first validation set, or `SET/metric` for another. Early stopping follows "
         "it too.");
-    settings.add("checkpoint.final", final, {"last", "best", "average"},
-                 "What `final/` holds: the last step, the best checkpoint, or the mean of the "
-                 "`keep_best` best.");
+    settings.add("checkpoint.final", final, {"last", "best", "average", "auto"},
+                 "What `final/` is made of: the last step, the best checkpoint, the mean of the "
+                 "`keep_best` best, or whichever of those validates best.");
+    settings.add("checkpoint.blend", blend,
+                 "The share of the way back to the run's start that `final/` is moved. `auto` "
+                 "chooses it on validation, and takes the start if nothing beats that. By default "
+                 "`auto` if `checkpoint.final` is, and otherwise 0.");
     settings.add("checkpoint.snapshot", snapshot,
                  "Copy the state to host memory, if there is room, and train on while that copy is "
                  "written. By default, on a GPU, unless the optimizer is offloaded to a disk.");
@@ -70,8 +100,8 @@ struct Config {
              "The longest that the end of a run waits for uploads.")
         .between(0, 1e7);
     settings.declare(Effect::none, {"checkpoint."});
-    settings.declare(Effect::validation,
-                     {"checkpoint.keep_best", "checkpoint.best_by", "checkpoint.final"});
+    settings.declare(Effect::validation, {"checkpoint.keep_best", "checkpoint.best_by",
+                                          "checkpoint.final", "checkpoint.blend"});
     settings.declare(Effect::input, {"checkpoint.resume_from"});
   }
 };

@@ -76,7 +76,7 @@ void Config::describe(Settings& settings) {
 void Config::check() const {
   schedule.check();
   if (output_dir.empty()) throw InputError("output_dir is empty; name a folder for the run");
-  if (checkpoint.final != checkpoint::Config::Final::last && checkpoint.keep_best == 0) {
+  if (checkpoint.needs_the_best() && checkpoint.keep_best == 0) {
     throw InputError(
         "checkpoint.final needs the best checkpoints, so checkpoint.keep_best must be at least 1");
   }

@@ -10,10 +10,11 @@ std::string shown(const Json& value) {
   return value.is_null() ? "unset" : fmt::format("{:.{}}", dump_json(value), kLongest);
 }
 
-/// Whether validation decides where the run ends, or which checkpoint is its result.
+/// Whether the validations along a run decide where it ends, or which checkpoints are its result.
+/// With `auto` they only add candidates, which are compared at the end.
 bool selects_by_validation(const Json& settings) {
-  return settings.value("checkpoint.final", "last") != "last" ||
-         settings.value("valid.patience", 0) > 0;
+  const std::string final = settings.value("checkpoint.final", "last");
+  return final == "best" || final == "average" || settings.value("valid.patience", 0) > 0;
 }
 
 /// Whether a run with that patience could have stopped before one with the earlier patience did.

@@ -34,8 +34,8 @@ void check_parameters(const nn::Model& model, const Terms& terms) {
 void check_metric(const Config& config, const Task& task) {
   const std::vector<checkpoint::Score> sets = task.validation_sets();
   if (sets.empty()) {
-    if (config.checkpoint.final != checkpoint::Config::Final::last || config.patience > 0 ||
-        config.valid_every_steps > 0 || config.checkpoint.best_by != checkpoint::Config().best_by) {
+    if (config.checkpoint.needs_the_best() || config.patience > 0 || config.valid_every_steps > 0 ||
+        config.checkpoint.best_by != checkpoint::Config().best_by) {
       throw InputError(
           "checkpoint.final, checkpoint.best_by, valid.patience and valid.every_steps need "
           "validation; {}",

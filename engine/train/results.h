@@ -5,10 +5,6 @@
 
 namespace shardvox::train {
 
-/// Writes `final/` from the checkpoints, one tensor at a time, and returns the steps it is made of.
-std::vector<int64_t> write_final(const Config& config, const Task& task,
-                                 const fs::path& checkpoints, RunFolder& folder);
-
 /// The figures of summary.json that are those of the largest rank. All ranks must call.
 Json largest_rank(zero::Engine& engine, comm::Runtime& runtime, int64_t bytes_sent_per_step);
 

@@ -56,6 +56,7 @@ void Run::restore() {
   run_id_ = runtime_.job.from_leader(
       [&] { return start && !start->run_id().empty() ? start->run_id() : new_run_id(); });
   folder_.set_run_id(run_id_);
+  start_ = Start::of(task_.model());
   Weights means;
   Weights variances;
   if (start) {
@@ -202,8 +203,8 @@ void Run::begin() {
   constexpr int64_t kBeforeAnyStep = -1;
   if (runtime_.job.leads()) folder_.check_results();
   store_.continue_from(saved_step_.value_or(kBeforeAnyStep));
-  const bool needs_the_best = config_.checkpoint.final != checkpoint::Config::Final::last;
-  if (foreign_start_ && needs_the_best && store_.take_best_before(*foreign_start_))
+  const bool may_need_the_best = config_.checkpoint.final != checkpoint::Config::Final::last;
+  if (foreign_start_ && may_need_the_best && store_.take_best_before(*foreign_start_))
     saved_step_ = progress_.step;
   store_.start_mirror(run_id_);
   if (progress_.step > 0) log::info("resuming after step {}", progress_.step);
@@ -249,27 +250,48 @@ void Run::finish_saving() {
   if (!fields.empty()) store_.amend(progress_.step, fields);
 }
 
-std::vector<checkpoint::Score> Run::final_scores(const std::vector<int64_t>& steps) {
-  const int64_t step = steps.size() == 1 ? steps.front() : progress_.step;
-  const checkpoint::Checkpoint chosen(store_.folder() / checkpoint::folder_name(step));
-  return chosen.index().get<std::vector<checkpoint::Score>>("scores");
+std::optional<Candidate> Run::write_final() {
+  FinalModel model(config_.checkpoint, task_, *engine_, runtime_.job, store_.folder(), start_,
+                   start_scores_);
+  std::optional<Candidate> chosen;
+  try {
+    chosen = model.choose(progress_.step);
+  } catch (const Interrupted&) {
+    return std::nullopt;
+  }
+  if (!runtime_.job.leads()) return chosen;
+  heartbeat("writing final/");
+  const Weights weights = model.weights_of(*chosen);
+  folder_.write_final([&](const fs::path& staged) { task_.write_model(staged, weights); });
+  const std::string folder = (config_.output_dir / RunFolder::kFinal).string();
+  if (chosen->is_the_start()) {
+    log::warn(
+        "validation shows no gain from this run, so {} is the model that it began from. For the "
+        "last step in its place, run it again with checkpoint.final=last and "
+        "checkpoint.on_change=keep_position",
+        folder);
+    return chosen;
+  }
+  const bool is_last_step = chosen->steps == std::vector{progress_.step} && chosen->blend == 0;
+  if (!is_last_step) log::info("the result is {}", chosen->describe());
+  log::info("the trained model is in {}", folder);
+  return chosen;
 }
 
-void Run::conclude(const Meter& meter) {
+bool Run::conclude(const Meter& meter) {
   comm::Job& job = runtime_.job;
-  Json summary{{"finished", is_complete()},
+  const std::optional<Candidate> result = is_complete() ? write_final() : std::nullopt;
+  Json summary{{"finished", result.has_value()},
                {"steps", progress_.step},
                {"stopped_early", stopped_early(progress_, config_)},
                {task_.terms().work + "_per_second", meter.speed()}};
-  std::vector<checkpoint::Score> scores;
-  if (is_complete() && job.leads()) {
-    heartbeat("writing final/");
-    const std::vector<int64_t> steps = write_final(config_, task_, store_.folder(), folder_);
-    scores = final_scores(steps);
-    summary.update({{"final", final_choice()}, {"final_steps", steps}});
+  if (result) {
+    summary.update(
+        {{"final", final_choice()},
+         {"final_steps", result->is_the_start() ? std::vector<int64_t>{0} : result->steps},
+         {"final_blend", result->blend}});
     if (!start_scores_.empty()) summary["before"] = values_by_set(start_scores_);
-    if (!scores.empty()) summary["after"] = values_by_set(scores);
-    log::info("the trained model is in {}", (config_.output_dir / RunFolder::kFinal).string());
+    if (!result->scores.empty()) summary["after"] = values_by_set(result->scores);
   }
   summary.update(largest_rank(*engine_, runtime_, meter.most_bytes_sent()));
   if (!changes_.empty()) summary["changes"] = changes_;
@@ -277,8 +299,9 @@ void Run::conclude(const Meter& meter) {
     folder_.files().write_file(kIdentityFile, dump_json(identity()) + "\n");
     folder_.files().write_file(kSummaryFile, dump_json(summary, 2) + "\n");
   }
-  if (is_complete() && progress_.step > 0) task_.review(*engine_, start_scores_, scores);
+  if (result && progress_.step > 0) task_.review(*engine_, start_scores_, result->scores);
   store_.flush();
+  return result.has_value();
 }
 
 }  // namespace shardvox::train

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/train/final_model.h"
 #include "engine/train/identity.h"
 #include "engine/train/meter.h"
 #include "engine/train/rules.h"
@@ -56,8 +57,9 @@ class Run {
   /// Completes the current step's checkpoint, as a lasting one.
   void finish_saving();
 
-  /// Writes `final/` if the run is complete, and then summary.json.
-  void conclude(const Meter& meter);
+  /// Writes `final/` if the run is complete, and then summary.json. Returns whether it wrote both:
+  /// the job may be asked to stop while it chooses the model. No step may follow.
+  bool conclude(const Meter& meter);
 
  private:
   void resume(const checkpoint::Checkpoint& start);
@@ -72,8 +74,8 @@ class Run {
   }
   /// Whether summary.json is that of this very run, finished. Rank 0 alone calls it.
   bool summary_says_concluded() const;
-  /// The scores of `final/`, which is made of these steps. Rank 0 alone calls it.
-  std::vector<checkpoint::Score> final_scores(const std::vector<int64_t>& steps);
+  /// Returns what it holds; nothing if the job was asked to stop.
+  std::optional<Candidate> write_final();
   Json final_choice() const { return settings_.to_json().at("checkpoint.final"); }
 
   const Config& config_;
@@ -87,6 +89,7 @@ class Run {
   std::vector<Invariant> invariants_;
   std::string run_id_;
   Progress progress_;
+  Start start_;
   std::vector<checkpoint::Score> start_scores_;
   int64_t last_step_ = 0;
   std::optional<int64_t> saved_step_;

@@ -120,21 +120,34 @@ class Task {
   virtual std::vector<checkpoint::Score> validation_sets() const { return {}; }
   virtual std::vector<checkpoint::Score> validate(zero::Engine& /*engine*/) { return {}; }
 
-  /// Says whether a finished run helped. `before` is empty without valid.at_start, and `after`,
-  /// the scores of `final/` or for an average of the last step, is known to rank 0 alone.
+  /// For the model that the run began from, which a setting for trained ones must not put at a
+  /// loss.
+  virtual std::vector<checkpoint::Score> validate_start(zero::Engine& engine) {
+    return validate(engine);
+  }
+  /// validate() in two parts, for the choice among models for `final/`. The first has the loss.
+  virtual std::vector<checkpoint::Score> validate_cheaply(zero::Engine& engine) {
+    return validate(engine);
+  }
+  virtual void finish_validating(zero::Engine& /*engine*/,
+                                 std::vector<checkpoint::Score>& /*scores*/) {}
+  /// Whether the last step, which the engine holds, is of no use whatever its scores are. The task
+  /// tells the user why.
+  virtual bool has_failed(zero::Engine& /*engine*/) { return false; }
+
+  /// Says whether a finished run helped. `before` is empty if the start was not validated, and
+  /// `after` has the scores of `final/`.
   virtual void review(zero::Engine& /*engine*/, const std::vector<checkpoint::Score>& /*before*/,
                       const std::vector<checkpoint::Score>& /*after*/) {}
 
   /// The model that is the mean of some checkpoints, given the weights of each.
   virtual Weights average(const std::vector<Weights>& checkpoints) const {
-    if (checkpoints.size() == 1) return checkpoints.front();
-    std::map<std::string, std::vector<Weight>> terms;
-    for (const Weights& weights : checkpoints) {
-      for (const auto& [name, weight] : weights) terms[name].push_back(weight);
-    }
-    Weights means;
-    for (const auto& [name, weights] : terms) means[name] = mean_weight(weights);
-    return means;
+    return mean_weights(checkpoints);
+  }
+  /// A `trained` model, `share` of the way back to its `start`. What that lacks stays as trained.
+  virtual Weights blend(const Weights& trained, Weights start, double share) const {
+    start.insert(trained.begin(), trained.end());
+    return share == 1 ? start : mean_weights({trained, start}, {1 - share, share});
   }
 
   /// Writes the finished model into an empty folder. Rank 0 alone is asked.

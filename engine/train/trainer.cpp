@@ -51,9 +51,7 @@ class Trainer {
     run_.finish_saving();
     reporter_.reset();
     report_skipped_steps();
-    run_.conclude(meter_);
-
-    if (run_.is_complete()) return kFinished;
+    if (run_.conclude(meter_)) return kFinished;
     log::info("stopped after step {} of {}; run the same command again to go on", progress_.step,
               run_.last_step());
     return kSavedButUnfinished;
@@ -181,9 +179,9 @@ class Trainer {
   }
 
   /// Empty if the job was asked to stop meanwhile.
-  std::optional<std::vector<checkpoint::Score>> score() {
+  std::optional<std::vector<checkpoint::Score>> score(decltype(&Task::validate) method) {
     try {
-      return task_.validate(run_.engine());
+      return (task_.*method)(run_.engine());
     } catch (const Interrupted&) {
       votes_.note_stop();
       return std::nullopt;
@@ -192,7 +190,7 @@ class Trainer {
 
   void validate_start() {
     if (!task_.validation_sets().empty()) log::info("validating before the first step");
-    const std::optional<std::vector<checkpoint::Score>> scores = score();
+    const std::optional<std::vector<checkpoint::Score>> scores = score(&Task::validate_start);
     if (!scores) return;
     if (reporter_) reporter_->show_start(*scores);
     run_.set_start_scores(*scores);
@@ -201,7 +199,7 @@ class Trainer {
   /// Gives the scores to the step's checkpoint, and makes one if they are worth keeping.
   void validate() {
     run_.store().finish();
-    const std::optional<std::vector<checkpoint::Score>> scores = score();
+    const std::optional<std::vector<checkpoint::Score>> scores = score(&Task::validate);
     if (!scores) return;
     progress_.owes_validation = false;
     if (reporter_) reporter_->add(progress_.step, *scores);

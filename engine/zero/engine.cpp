@@ -238,6 +238,13 @@ Totals Engine::evaluate(const Rounds& rounds) {
   return totals();
 }
 
+void Engine::load_trainable(const Weights& weights) {
+  drain();
+  state_.load_trainable(weights);
+  drain();
+  context_.runtime.job.barrier();  // loading may take one rank far longer than a collective may
+}
+
 std::string Engine::find_non_finite(const Rounds& rounds, double loss_scale) {
   comm::Job& job = context_.runtime.job;
   // The earliest index in the schedule that has such a value, and its description.

@@ -52,6 +52,9 @@ class Engine {
   std::vector<nn::Activations> forward(nn::UnitRange units, const Rounds& rounds,
                                        std::vector<nn::Activations> inputs = {});
 
+  /// Gives the trainable parameters other values. The optimizer's moments stay as they are.
+  void load_trainable(const Weights& weights);
+
   /// Runs a step's rounds again, and says where on any rank a value first stops being finite.
   std::string find_non_finite(const Rounds& rounds, double loss_scale);
 

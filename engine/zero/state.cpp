@@ -14,6 +14,12 @@ const Weight& starting_values(const nn::Parameter& parameter) {
   return parameter.source;
 }
 
+auto named_in(const Weights& weights) {
+  return [&weights](const nn::Parameter& parameter) -> const Weight& {
+    return weights.at(parameter.name);
+  };
+}
+
 Weight weight_in(const Stash& stash, Range range, at::Device device, const device::Event& ready) {
   return {{range.count}, "memory", [=](int64_t first, std::span<float> to) {
             kernels::set_threads(1);  // this is the writer's thread, and the cores are compute's
@@ -36,11 +42,19 @@ State::State(Context& context, const nn::Model& model, const optim::Config& conf
   for (std::size_t block = 0; block < context.blocks.size(); ++block) {
     if (!context.blocks[block].trainable) load_frozen(block);
   }
+  fill_trainable(starting_values);
+}
+
+void State::fill_trainable(const Source& source) const {
   for (const auto& [block, arrays] : optimizer.arrays()) {
-    fill(parameters.kept(block), block, context.parameter_range(block), starting_values);
-    if (context.type != at::kFloat)
-      fill(arrays.weight, block, context.optimizer_range(block), starting_values);
+    fill(parameters.kept(block), block, context_.parameter_range(block), source);
+    if (context_.type != at::kFloat)
+      fill(arrays.weight, block, context_.optimizer_range(block), source);
   }
+}
+
+void State::load_trainable(const Weights& weights) {
+  fill_trainable(named_in(weights));
 }
 
 void State::stream(std::size_t block, Range range, const Source& source, const Taker& take) const {
@@ -82,13 +96,8 @@ void State::load_frozen(std::size_t block) {
 
 void State::load_moments(const Weights& means, const Weights& variances) {
   for (const auto& [block, arrays] : optimizer.arrays()) {
-    for (const auto& [stash, weights] :
-         {std::pair{&arrays.mean, &means}, {&arrays.variance, &variances}}) {
-      fill(*stash, block, context_.optimizer_range(block),
-           [from = weights](const nn::Parameter& parameter) -> const Weight& {
-             return from->at(parameter.name);
-           });
-    }
+    fill(arrays.mean, block, context_.optimizer_range(block), named_in(means));
+    fill(arrays.variance, block, context_.optimizer_range(block), named_in(variances));
   }
 }
 

@@ -21,6 +21,8 @@ class State {
   /// Reads only this rank's ranges of each Parameter::source.
   State(Context& context, const nn::Model& model, const optim::Config& config);
 
+  /// Reads this rank's ranges of the trainable parameters again. No stream may be using them.
+  void load_trainable(const Weights& weights);
   /// Reads this rank's ranges of the moments, which are named as their parameters are.
   void load_moments(const Weights& means, const Weights& variances);
 
@@ -46,6 +48,7 @@ class State {
   /// Calls take(offset in `range`, values) on consecutive parts of a block's range.
   void stream(std::size_t block, Range range, const Source& source, const Taker& take) const;
   void fill(const Stash& stash, std::size_t block, Range range, const Source& source) const;
+  void fill_trainable(const Source& source) const;
   /// `ready` must happen before `arrays` are read.
   std::vector<SavedPiece> pieces_of(const std::map<std::size_t, Snapshot::Arrays>& arrays,
                                     const device::Event& ready) const;

@@ -16,6 +16,7 @@ import soxr
 from tests.support import pytorch
 from tests.support.corpora import shards
 from tests.support.harness import (
+    LAST_STEP,
     Run,
     near,
     refused,
@@ -101,6 +102,7 @@ def test_a_held_out_split_is_a_manifest_and_is_never_trained_on(toy: Path, tmp_p
         data,
         "data.valid_fraction=0.3",
         "train.epochs=1",
+        LAST_STEP,
         ranks=2,
     )
     held = run.folder / "held_out.jsonl"

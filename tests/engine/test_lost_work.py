@@ -10,6 +10,7 @@ import pytest
 import soundfile
 
 from tests.support.harness import (
+    LAST_STEP,
     refused,
     rows_of,
     shardvox,
@@ -49,7 +50,7 @@ def test_the_save_that_is_due_comes_before_a_validation_that_fails(
 ) -> None:
     valid, flac = flac_set(toy, tmp_path)
     whole = flac.read_bytes()
-    settings = [valid, "valid.every_epochs=0", "data.batch_size=2", "train.max_steps=60"]
+    settings = [valid, "valid.every_epochs=0", "data.batch_size=2", "train.max_steps=60", LAST_STEP]
     with started(toy / "lora.toml", tmp_path / "run", *settings) as job:
         job.reach(1)
         cut_in_half(flac)

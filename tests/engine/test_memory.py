@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.support import pytorch
-from tests.support.harness import Run, near, refused, rows_of, started, train
+from tests.support.harness import LAST_STEP, Run, near, refused, rows_of, started, train
 from tools.harness.runs import plan, rank_processes
 
 BUSY = [
@@ -132,7 +132,7 @@ def test_codes_do_not_depend_on_the_layout_and_survive_a_resume(
     toy: Path, tmp_path: Path, smaller: str
 ) -> None:
     valid = f"data.valid={toy / 'held.jsonl'}"
-    config, settings = toy / "lora.toml", [*BUSY, smaller, valid]
+    config, settings = toy / "lora.toml", [*BUSY, smaller, valid, LAST_STEP]
     exact = train(config, tmp_path / "exact", *BUSY, valid, "zero.stage=0")
     alone = train(config, tmp_path / "alone", *settings, "zero.stage=0")
     assert alone.losses != near(exact.losses, 1e-5)

@@ -22,6 +22,8 @@ OTHER = {
     "augment.gain_db": ["[1,2]"],
     "augment.hotword_share": ["0.5", "model.prompt={hotwords} {audio}"],
     "checkpoint.best_by": ["accuracy"],
+    "checkpoint.blend": ["0.5"],
+    "checkpoint.final": ["average"],
     "data.train": ["${toy}/few.jsonl"],
     "data.valid": ["${own}/other.jsonl"],
     "data.valid_by_speaker": ["true", "data.valid_fraction=0.5"],

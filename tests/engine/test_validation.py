@@ -14,7 +14,16 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugin_util import markdown_to_safe_html
 
 from tests.support import pytorch
-from tests.support.harness import Run, refused, rows_of, shardvox, started, train, write_manifest
+from tests.support.harness import (
+    LAST_STEP,
+    Run,
+    refused,
+    rows_of,
+    shardvox,
+    started,
+    train,
+    write_manifest,
+)
 
 
 def overfitting(toy: Path) -> list[str]:
@@ -58,6 +67,7 @@ def test_named_sets_are_scored_as_transformers_and_eval_score_them(
         "zero.stage=3",
         "data.micro_batch_seconds=20",
         "checkpoint.best_by=unseen/wer",
+        LAST_STEP,
         limit,
         ranks=4,
     )

@@ -12,7 +12,16 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from tests.support import pytorch
-from tests.support.harness import Run, edit_json, near, rows_of, shardvox, train, write_manifest
+from tests.support.harness import (
+    LAST_STEP,
+    Run,
+    edit_json,
+    near,
+    rows_of,
+    shardvox,
+    train,
+    write_manifest,
+)
 from tools.harness.make_workload import write_encoder
 
 LLAMA3 = {
@@ -168,6 +177,7 @@ def test_a_second_phase_starts_where_the_first_ended(toy: Path, tmp_path: Path) 
         *data,
         "model.prompt=Say {audio}:",
         "model.freeze=encoder,decoder",
+        LAST_STEP,
     )
     assert set(pytorch.read_model(first.final)) == {
         f"projector.linear{i}.{k}" for i in (1, 2) for k in ("weight", "bias")

@@ -45,6 +45,9 @@ def test_a_run_resumes_with_the_same_losses_and_held_out_clips(
     assert run.losses == near(expected["losses"][SAVED_STEP:])
     assert [row["key"] for row in rows_of(run.folder / "held_out.jsonl")] == expected["held_out"]
 
+    assert run.summary["final"] != "auto"
+    assert run.summary["final_blend"] == 0
+
     released = {int(step): loss for step, loss in expected["validation_losses"].items()}
     later_steps = [step for step in released if step > SAVED_STEP]
     validated = {line["step"]: line["valid_loss"] for line in run.validations}

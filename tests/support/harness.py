@@ -17,6 +17,7 @@ import pytest
 from tools.harness.runs import ROOT, mpirun, rank_processes, read_metrics
 
 TIMEOUT = 300
+LAST_STEP = "checkpoint.final=last"  # for a test of the model that the last validation saw
 Word = str | Path
 
 

@@ -94,6 +94,8 @@ Json history_of(const Recogniser& recogniser, const ExportRequest& request,
                                     {"licence", licence_of(base.files)}};
     if (!recogniser.is_saved_model()) add_outside_adapter(history["bases"], request.model);
     history["scores"] = scores_in_run(request.model, history, recogniser.data().index);
+    const double to_start = blend_in_run(request.model);
+    if (to_start > 0) history["blend_to_start"] = to_start;
   }
   for (Json& base : history["bases"]) base["location"] = public_name({base.at("location")});
   const double share = request.blend.value_or(0);

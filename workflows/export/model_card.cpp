@@ -24,21 +24,43 @@ Json scores_of_checkpoint(const fs::path& folder) {
   return scores;
 }
 
+/// Empty unless `model` is the `final/` of a run.
+Json summary_of_run(const fs::path& model) {
+  if (!fs::is_directory(model)) return Json::object();
+  const fs::path folder = fs::canonical(model);
+  const fs::path summary = folder.parent_path() / "summary.json";
+  if (folder.filename() != "final" || !fs::exists(summary)) return Json::object();
+  return JsonObject::read(summary).json();
+}
+
 Json scores_of_final(const JsonObject& summary) {
-  const bool is_an_average = summary.get("final_steps", std::vector<int64_t>()).size() != 1;
-  if (is_an_average || !summary.has("after")) return Json::object();
+  // An earlier release gave an average the scores of the last step.
+  const bool has_other_scores =
+      !summary.has("final_blend") && summary.get("final_steps", std::vector<int64_t>()).size() != 1;
+  if (has_other_scores || !summary.has("after")) return Json::object();
   Json scores{{"after", summary.at("after")}};
   if (summary.has("before")) scores["before"] = summary.at("before");
   return scores;
 }
 
 Json all_scores_in_run(const fs::path& model) {
-  if (!fs::is_directory(model)) return Json::object();
-  const fs::path folder = fs::canonical(model);
-  if (fs::exists(folder / checkpoint::kIndexFile)) return scores_of_checkpoint(folder);
-  const fs::path summary = folder.parent_path() / "summary.json";
-  if (folder.filename() != "final" || !fs::exists(summary)) return Json::object();
-  return scores_of_final(JsonObject::read(summary));
+  if (fs::is_directory(model) && fs::exists(model / checkpoint::kIndexFile))
+    return scores_of_checkpoint(model);
+  return scores_of_final(JsonObject(summary_of_run(model), "summary.json"));
+}
+
+std::string blends_section(const Json& history) {
+  std::string text;
+  const double to_start = history.value("blend_to_start", 0.0);
+  if (to_start == 1) {
+    text = "\nValidation showed no gain, so these are the weights that the run began from.\n";
+  } else if (to_start > 0) {
+    text = fmt::format("\nThe run moved its result {} of the way back to its start.\n", to_start);
+  }
+  if (history.contains("blend"))
+    text += fmt::format("\nThe weights were then moved {} of the way back to the base.\n",
+                        history.at("blend").get<double>());
+  return text;
 }
 
 /// A hub's name with its revision. Of a folder or a remote, the card shows only the last name.
@@ -182,6 +204,10 @@ Json scores_in_run(const fs::path& model, const Json& history, const data::Index
   return clean;
 }
 
+double blend_in_run(const fs::path& model) {
+  return JsonObject(summary_of_run(model), "summary.json").get("final_blend", 0.0);
+}
+
 Json licence_of(const hub::Repository& files) {
   static const Regex between_rules(R"((?s)\A(\x{FEFF})?---\r?\n\K.*?(?=\r?\n---))");
   Json licence = Json::object();
@@ -210,10 +236,7 @@ std::string model_card(const SpeechLlm& llm, const ExportOptions& options,
   std::string card = front_matter(llm, history, library) +
                      "\n# A speech recogniser tuned with Shardvox\n\n## Base\n\n";
   for (const auto& item : history.at("bases").items()) card += base_line(item.key(), item.value());
-  card += "\n## Training\n\n" + training_section(history);
-  if (history.contains("blend"))
-    card += fmt::format("\nThe weights were then moved {} of the way back to the base.\n",
-                        history.at("blend").get<double>());
+  card += "\n## Training\n\n" + training_section(history) + blends_section(history);
   card += "\n## Scores\n\n" + scores_section(history);
   return card + "\n## Use\n\n" + serving_section(llm, options.serving) + "\n" + usage;
 }

@@ -9,6 +9,9 @@ namespace shardvox::asr {
 /// share speech with the training data is left out.
 Json scores_in_run(const fs::path& model, const Json& history, const data::IndexConfig& config);
 
+/// The share of the way back to its start that a run moved its `final/`; 0 for any other model.
+double blend_in_run(const fs::path& model);
+
 /// The keys on its licence in the front matter of a model's own card.
 Json licence_of(const hub::Repository& files);
 

@@ -180,7 +180,6 @@ void choose_validation(ConfigBuilder& builder, const data::Corpus& corpus) {
   const int64_t epochs = (kFewestStepsBetweenValidations + steps_in_epoch - 1) / steps_in_epoch;
   if (!builder.user_set("valid.every_steps"))
     builder.choose("valid.every_epochs", epochs, "and at the start and the end");
-  builder.choose("checkpoint.final", "best");
   builder.choose("valid.decode", true, "for error rates");
   if (!config.decode_validation) return;
   builder.choose("score.normalize", Json::array({"lowercase", "punctuation"}));

@@ -11,7 +11,7 @@ constexpr const char* kHelp = "See docs/recipes.md";
 constexpr double kErrorRateOfAListener = 0.5;
 constexpr int64_t kFewestToCompare = 4;
 constexpr int64_t kMostSwapped = 16;
-constexpr double kLossFromWrongAudio = 1.02;  // at least, over that with the right audio
+constexpr double kLossFromWrongAudio = 1.1;  // at least, over that with the right audio
 
 int64_t most_alike(const std::vector<std::string>& texts) {
   std::map<std::string, int64_t> counts;
@@ -150,10 +150,10 @@ void TranscriptSymptoms::warn() const {
         100 * style_errors_->as_scored, 100 * style_errors_->plain);
 }
 
-void warn_if_audio_is_ignored(const SpeechLlm& llm, const data::Corpus& corpus,
-                              const StepLoader& loader, zero::Engine& engine, comm::Job& job) {
+bool is_audio_ignored(const SpeechLlm& llm, const data::Corpus& corpus, const StepLoader& loader,
+                      zero::Engine& engine, comm::Job& job) {
   const std::vector<Example> own = varied_examples(llm, corpus);
-  if (std::ssize(own) < kFewestToCompare) return;
+  if (std::ssize(own) < kFewestToCompare) return false;
   std::vector<Example> swapped = own;
   for (std::size_t i = 0; i < own.size(); ++i)
     swapped[i].utterance = own[(i + 1) % own.size()].utterance;
@@ -161,12 +161,13 @@ void warn_if_audio_is_ignored(const SpeechLlm& llm, const data::Corpus& corpus,
   heartbeat("checking that the model listens");
   const std::optional<double> right = mean_loss(own, loader, engine, job);
   const std::optional<double> wrong = mean_loss(swapped, loader, engine, job);
-  if (right && wrong && *wrong < kLossFromWrongAudio * *right)
-    log::warn(
-        "after the last step, the model seems to ignore the audio: its loss is {:.3f} with each "
-        "text's own audio, and {:.3f} with another's. Check that the texts belong to their audio. "
-        "If the run began with a new projector, that needs far more than a few hours of speech. {}",
-        *right, *wrong, kHelp);
+  if (!right || !wrong || *wrong >= kLossFromWrongAudio * *right) return false;
+  log::warn(
+      "after the last step, the model seems to ignore the audio: its loss is {:.3f} with each "
+      "text's own audio, and {:.3f} with another's. Check that the texts belong to their audio. "
+      "If the run began with a new projector, that needs far more than a few hours of speech. {}",
+      *right, *wrong, kHelp);
+  return true;
 }
 
 }  // namespace shardvox::asr

@@ -39,9 +39,9 @@ class TranscriptSymptoms {
   std::optional<ErrorRates> style_errors_;
 };
 
-/// Warns if the loss on some of `corpus` is no worse when each text has another's audio. All ranks
-/// must call.
-void warn_if_audio_is_ignored(const SpeechLlm& llm, const data::Corpus& corpus,
-                              const StepLoader& loader, zero::Engine& engine, comm::Job& job);
+/// Whether the loss on some of `corpus` is no worse when each text has another's audio. It warns if
+/// so. All ranks must call.
+bool is_audio_ignored(const SpeechLlm& llm, const data::Corpus& corpus, const StepLoader& loader,
+                      zero::Engine& engine, comm::Job& job);
 
 }  // namespace shardvox::asr

@@ -266,6 +266,25 @@ std::vector<checkpoint::Score> SpeechTask::validation_sets() const {
 }
 
 std::vector<checkpoint::Score> SpeechTask::validate(zero::Engine& engine) {
+  std::vector<checkpoint::Score> scores = validate_cheaply(engine);
+  finish_validating(engine, scores);
+  return scores;
+}
+
+std::vector<checkpoint::Score> SpeechTask::validate_start(zero::Engine& engine) {
+  // A short window suits only a model that was tuned on such, and would inflate the run's gain.
+  DecodeConfig in_whole_windows = config_.decode;
+  in_whole_windows.padding_seconds.reset();
+  std::vector<checkpoint::Score> scores = validate_cheaply(engine);
+  add_error_rates(in_whole_windows, engine, scores);
+  return scores;
+}
+
+void SpeechTask::finish_validating(zero::Engine& engine, std::vector<checkpoint::Score>& scores) {
+  add_error_rates(config_.decode, engine, scores);
+}
+
+std::vector<checkpoint::Score> SpeechTask::validate_cheaply(zero::Engine& engine) {
   std::vector<checkpoint::Score> scores;
   scores.reserve(data_.valid.size());
   for (const DataSet& set : data_.valid) scores.push_back(score(set, engine));
@@ -292,15 +311,13 @@ checkpoint::Score SpeechTask::score(const DataSet& set, zero::Engine& engine) {
     predicted += totals.predicted;
     labels += static_cast<double>(step.labels);
   }
-  checkpoint::Score result = score_of(set, config_.decode, loss / labels, predicted / labels);
-  if (config_.decode_validation) add_error_rates(set, engine, result);
-  return result;
+  return score_of(set, config_.decode, loss / labels, predicted / labels);
 }
 
-void SpeechTask::add_error_rates(const DataSet& set, zero::Engine& engine,
-                                 checkpoint::Score& score) {
+std::vector<data::Scored> SpeechTask::transcribe(const DataSet& set, const DecodeConfig& decode,
+                                                 zero::Engine& engine) {
   Transcriber transcriber{.llm = llm_,
-                          .config = config_.decode,
+                          .config = decode,
                           .reader = loader_.reader(),
                           .skips = data_.skipped.allows_any(),
                           .gathers_once = config_.gather_for_validation.value_or(true),
@@ -308,26 +325,39 @@ void SpeechTask::add_error_rates(const DataSet& set, zero::Engine& engine,
                           .takes_non_finite = true};
   if (runtime_.device->torch().is_cuda()) transcriber.readers = config_.data.workers;
   const std::vector<data::Utterance> utterances = set.corpus.all();
-  const std::vector<data::Scored> rows =
-      score_hypotheses(set, utterances, {transcriber(utterances, engine, runtime_)},
-                       config_.decode.normalize, data_.skipped)
-          .rows;
-  const data::ErrorCounts counts = total_errors(rows);
-  score.values.insert(
-      {{"wer", counts.words.rate()}, {"cer", counts.cer()}, {"mer", counts.mixed.rate()}});
-  score.examples_text = table_of_worst(rows);
-  if (&set != &data_.valid.front()) return;
-  log_first_transcripts(rows);
-  symptoms_.observe(rows);
+  return score_hypotheses(set, utterances, {transcriber(utterances, engine, runtime_)},
+                          decode.normalize, data_.skipped)
+      .rows;
 }
 
-void SpeechTask::review(zero::Engine& engine, const std::vector<checkpoint::Score>& before,
-                        const std::vector<checkpoint::Score>& after) {
-  if (data_.valid.empty()) return;
-  report_change(before, after);
+void SpeechTask::add_error_rates(const DecodeConfig& decode, zero::Engine& engine,
+                                 std::vector<checkpoint::Score>& scores) {
+  if (!config_.decode_validation) return;
+  for (std::size_t set = 0; set < scores.size(); ++set) {
+    const std::vector<data::Scored> rows = transcribe(data_.valid[set], decode, engine);
+    const data::ErrorCounts counts = total_errors(rows);
+    scores[set].values.insert(
+        {{"wer", counts.words.rate()}, {"cer", counts.cer()}, {"mer", counts.mixed.rate()}});
+    scores[set].examples_text = table_of_worst(rows);
+    if (set > 0) continue;
+    log_first_transcripts(rows);
+    symptoms_.observe(rows);
+  }
+}
+
+bool SpeechTask::has_failed(zero::Engine& engine) {
   symptoms_.warn();
-  if (!symptoms_.clearly_listens())
-    warn_if_audio_is_ignored(llm_, data_.valid.front().corpus, loader_, engine, runtime_.job);
+  return !symptoms_.clearly_listens() &&
+         is_audio_ignored(llm_, data_.valid.front().corpus, loader_, engine, runtime_.job);
+}
+
+void SpeechTask::review(zero::Engine& /*engine*/, const std::vector<checkpoint::Score>& before,
+                        const std::vector<checkpoint::Score>& after) {
+  report_change(before, after);
+}
+
+Weights SpeechTask::blend(const Weights& trained, Weights start, double share) const {
+  return lora::blend(llm_.adapters(), trained, std::move(start), share);
 }
 
 Weights SpeechTask::average(const std::vector<Weights>& checkpoints) const {

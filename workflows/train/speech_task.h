@@ -32,9 +32,14 @@ class SpeechTask final : public train::Task {
   train::Step next() override { return complete(steps_->take(), data_.train); }
   std::vector<checkpoint::Score> validation_sets() const override;
   std::vector<checkpoint::Score> validate(zero::Engine& engine) override;
+  std::vector<checkpoint::Score> validate_start(zero::Engine& engine) override;
+  std::vector<checkpoint::Score> validate_cheaply(zero::Engine& engine) override;
+  void finish_validating(zero::Engine& engine, std::vector<checkpoint::Score>& scores) override;
+  bool has_failed(zero::Engine& engine) override;
   void review(zero::Engine& engine, const std::vector<checkpoint::Score>& before,
               const std::vector<checkpoint::Score>& after) override;
   Weights average(const std::vector<Weights>& checkpoints) const override;
+  Weights blend(const Weights& trained, Weights start, double share) const override;
   void write_model(const fs::path& folder, const Weights& weights) const override;
 
  private:
@@ -49,7 +54,11 @@ class SpeechTask final : public train::Task {
   /// Joins the teams' shares, and takes every rank's failures out.
   train::Step complete(LoadedStep loaded, const DataSet& set);
   checkpoint::Score score(const DataSet& set, zero::Engine& engine);
-  void add_error_rates(const DataSet& set, zero::Engine& engine, checkpoint::Score& score);
+  /// For each validation set, if valid.decode asks for them.
+  void add_error_rates(const DecodeConfig& decode, zero::Engine& engine,
+                       std::vector<checkpoint::Score>& scores);
+  std::vector<data::Scored> transcribe(const DataSet& set, const DecodeConfig& decode,
+                                       zero::Engine& engine);
   void open_skip_list();
   std::string held_out_manifest() const;
   /// A run from before wrong audio was skipped would now train otherwise than it began to.

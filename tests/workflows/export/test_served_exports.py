@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from tests.support import pytorch
-from tests.support.harness import Run, refused, rows_of, shardvox, train
+from tests.support.harness import LAST_STEP, Run, refused, rows_of, shardvox, train
 from tests.support.served import train_voxtral
 
 
@@ -69,7 +69,7 @@ def test_a_card_has_the_data_the_settings_and_the_scores_and_no_path(
 ) -> None:
     settings = [f"data.train={toy / 'few.jsonl'}", f"data.valid={toy / 'held.jsonl'}"]
     settings += ["valid.decode=true", "decode.max_tokens_per_second=1", "train.max_steps=2"]
-    run = train(toy / "lora.toml", tmp_path / "run", *settings, "optim.lr=0.125")
+    run = train(toy / "lora.toml", tmp_path / "run", *settings, "optim.lr=0.125", LAST_STEP)
 
     def card(model: Path, name: str, *options: str) -> str:
         shardvox("export", model, tmp_path / name, *options)

@@ -123,6 +123,7 @@ def test_a_wenet_recipe_with_its_flags(whispers: dict, tmp_path: Path) -> None:
     assert (found["optim"]["lr"], found["output_dir"]) == (1e-3, str(tmp_path / "2024"))
     assert found["augment"]["speeds"] == [0.9, 1, 1.1]
     assert found["augment"]["time_mask_frames"] == 40
+    assert found["checkpoint"]["final"] == "last"
     for flagged in ("ctc_weight", "spec_sub"):
         assert flagged in lacking(config)
     assert "lsm_weight" not in lacking(config)

@@ -1,9 +1,10 @@
 """What a run says at its end. Each warning gets a run that deserves it."""
 
+import json
 import re
 from pathlib import Path
 
-from tests.support.harness import Run, near, rows_of, train, write_manifest
+from tests.support.harness import LAST_STEP, Run, near, rows_of, shardvox, train, write_manifest
 
 WORSE = "is worse than the one that the run started from"
 SAME_LOSS = "seems to ignore the audio: its loss"
@@ -35,6 +36,7 @@ def test_a_run_that_learns_shows_transcripts_and_its_gain_and_no_warning(
 
 def test_the_start_changes_no_result_and_outlasts_a_resume(toy: Path, tmp_path: Path) -> None:
     config, settings = toy / "lora.toml", [f"data.valid={toy / 'held.jsonl'}", "lora.dropout=0.1"]
+    settings.append(LAST_STEP)
     without = train(config, tmp_path / "without", *settings, "valid.at_start=false")
     assert "before" not in without.summary
     first = train(config, tmp_path / "with", *settings, "train.max_steps=2").summary["before"]
@@ -44,8 +46,21 @@ def test_the_start_changes_no_result_and_outlasts_a_resume(toy: Path, tmp_path: 
     assert re.search(r"held: loss [\d.]+ before, [\d.]+ after", resumed.log)
 
 
+def test_a_short_window_does_not_change_the_scores_of_the_start(
+    whispers: dict, toy: Path, tmp_path: Path
+) -> None:
+    config, held = whispers["turbo"] / "run.toml", toy / "held.jsonl"
+    settings = [*on(held), *SHORT, "train.max_steps=1", "model.freeze=[]", "optim.lr=0", LAST_STEP]
+    run = train(config, tmp_path, *settings, "decode.padding_seconds=0.5")
+    # The rate is 0, so only the window can tell the two apart.
+    before, after = (run.summary[when]["held"]["cer"] for when in ("before", "after"))
+    assert before != after
+    words = ["eval", run.final, held, "--json", SHORT[1], "decode.padding_seconds=30"]
+    assert before == json.loads(shardvox(*words).stdout)["cer"]
+
+
 def test_a_resume_that_scores_another_way_claims_no_gain(toy: Path, tmp_path: Path) -> None:
-    config, settings = toy / "lora.toml", [f"data.valid={toy / 'held.jsonl'}", *SHORT]
+    config, settings = toy / "lora.toml", [f"data.valid={toy / 'held.jsonl'}", *SHORT, LAST_STEP]
     assert "before" in train(config, tmp_path, *settings, "train.max_steps=1").summary
     resumed = train(config, tmp_path, *settings, "train.max_steps=2", "score.normalize=lowercase")
     assert "before" not in resumed.summary
@@ -59,6 +74,7 @@ def test_a_result_that_is_worse_than_the_start(tuned: Run, toy: Path, tmp_path: 
         f"data.train={toy / 'few.jsonl'}",
         f"data.valid={toy / 'held.jsonl'}",
         "data.allow_overlap=true",
+        LAST_STEP,
     ]
     assert WORSE in warnings(train(config, tmp_path / "run", f"model.from={tuned.final}", *data))
 

@@ -46,6 +46,8 @@ std::string import_recipe(const std::vector<std::string>& words, int gpus) {
     translate_funasr(recipe);
   }
   recipe.drop_taken();
+  if (!builder.has("checkpoint.final"))
+    recipe.set("checkpoint.final", "last", "as its trainer leaves it; auto chooses on validation");
   recipe.set("train.memory", "auto", "in place of gradient accumulation");
   builder.config().train.schedule.check();
   return recipe.finish(is_wenets ? "WeNet or OSUM" : "FunASR");
