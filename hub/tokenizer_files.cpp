@@ -123,13 +123,13 @@ JsonObject read_tokenizer(const Repository& files, const std::string& folder) {
   Json tokenizer = stages_of(config);
   tokenizer["added_tokens"] = read_added_tokens(files, folder, config);
   // An export may write this file, and Hugging Face's library wants every field, in order of ids.
-  Json& added = tokenizer["added_tokens"];
+  auto& added = tokenizer["added_tokens"].get_ref<Json::array_t&>();
   for (Json& token : added) {
     for (const char* field : {"single_word", "lstrip", "rstrip", "normalized", "special"})
       token.emplace(field, false);
   }
-  std::stable_sort(added.begin(), added.end(),
-                   [](const Json& a, const Json& b) { return a.at("id") < b.at("id"); });
+  std::ranges::stable_sort(added, {},
+                           [](const Json& token) { return token.at("id").get<int64_t>(); });
   tokenizer["model"] = {{"type", "BPE"},
                         {"vocab", files.json(folder + "vocab.json").json()},
                         {"merges", read_merges(*merges_file)}};

@@ -47,7 +47,7 @@ bool is_wrappers_copy(const std::string& name, const Weights& stored) {
 }
 
 NamedTensors read_as(const Rename& rename, const PeftConfig& config, const Weights& stored,
-                    const Targets& targets) {
+                     const Targets& targets) {
   NamedTensors reading;
   for (const auto& [full_name, weight] : stored) {
     if (is_wrappers_copy(full_name, stored)) continue;
@@ -84,8 +84,8 @@ std::optional<std::string> infer_module(const std::string& layer, const Modules&
   return module;
 }
 
-PeftAdapter interpret(const std::string& file, const NamedTensors& reading, const PeftConfig& config,
-                      const Targets& targets, const Rename& rename) {
+PeftAdapter interpret(const std::string& file, const NamedTensors& reading,
+                      const PeftConfig& config, const Targets& targets, const Rename& rename) {
   if (reading.modules.empty())
     throw InputError("{} holds no LoRA tensors; export the adapter again", file);
   PeftAdapter adapter{.weights = reading.weights, .ties_tables = config.ties_tables()};

@@ -99,11 +99,11 @@ std::vector<ByteSpan> parts_of_joined_mp3(ByteRange& bytes) {
 
 bool is_joined_wav(ByteRange& bytes) {
   constexpr std::string_view kRiff = "RIFF";
-  constexpr int64_t kFieldBytes = 4;  // the name, and the length of the rest
-  if (bytes.text(0, kFieldBytes) != kRiff) return false;
-  const std::string length = bytes.text(kFieldBytes, kFieldBytes);
-  return bytes.text(2 * kFieldBytes + big_endian(length | std::views::reverse), kFieldBytes) ==
-         kRiff;
+  constexpr int64_t kRiffFieldBytes = 4;  // the name, and the length of the rest
+  if (bytes.text(0, kRiffFieldBytes) != kRiff) return false;
+  const std::string length = bytes.text(kRiffFieldBytes, kRiffFieldBytes);
+  return bytes.text(2 * kRiffFieldBytes + big_endian(length | std::views::reverse),
+                    kRiffFieldBytes) == kRiff;
 }
 
 }  // namespace shardvox::data

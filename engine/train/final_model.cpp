@@ -30,9 +30,9 @@ Start Start::of(const nn::Model& model) {
 
 std::string Candidate::describe() const {
   if (is_the_start()) return "the model that the run began from";
-  const std::string trained = steps.size() == 1
-                                  ? fmt::format("step {}", steps.front())
-                                  : fmt::format("the mean of steps {}", fmt::join(steps, ", "));
+  std::string trained = steps.size() == 1
+                            ? fmt::format("step {}", steps.front())
+                            : fmt::format("the mean of steps {}", fmt::join(steps, ", "));
   if (blend == 0) return trained;
   return fmt::format("{}, moved {:.0f}% of the way back to the start", trained, 100 * blend);
 }

@@ -74,7 +74,7 @@ void add_outside_adapter(Json& bases, const std::string& model) {
   shardvox::read_setting({model, "MODEL", {}}, location);
   const hub::Repository files("MODEL", location, /*shapes_only=*/false);
   const auto is_it = [&](const Json& base) { return base.at("location") == files.pinned().text; };
-  if (!files.find(lora::kPeftConfigFile) || std::any_of(bases.begin(), bases.end(), is_it)) return;
+  if (!files.find(lora::kPeftConfigFile) || std::ranges::any_of(bases, is_it)) return;
   Weights weights = files.weights("adapter_model.safetensors");
   if (weights.empty()) weights = files.weights("adapter_model.bin");
   bases["adapter"] = {{"location", files.pinned().text},

@@ -145,9 +145,10 @@ void WhisperTokens::constrain_timestamps(std::span<const int64_t> text,
   }
 
   // Time never goes back, and a segment is never empty.
+  const auto backwards = text | std::views::reverse;
   const auto latest =
-      std::find_if(text.rbegin(), text.rend(), [this](int64_t id) { return is_timestamp(id); });
-  if (latest != text.rend())
+      std::ranges::find_if(backwards, [this](int64_t id) { return is_timestamp(id); });
+  if (latest != backwards.end())
     rule_out(scores, first_timestamp(), segment_ended ? *latest : *latest + 1);
 
   // A timestamp's probability is spread over its neighbours, so they count together.
