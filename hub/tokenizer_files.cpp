@@ -128,8 +128,7 @@ JsonObject read_tokenizer(const Repository& files, const std::string& folder) {
     for (const char* field : {"single_word", "lstrip", "rstrip", "normalized", "special"})
       token.emplace(field, false);
   }
-  std::ranges::stable_sort(added, {},
-                           [](const Json& token) { return token.at("id").get<int64_t>(); });
+  std::ranges::stable_sort(added, {}, [](const Json& token) { return token.at("id"); });
   tokenizer["model"] = {{"type", "BPE"},
                         {"vocab", files.json(folder + "vocab.json").json()},
                         {"merges", read_merges(*merges_file)}};

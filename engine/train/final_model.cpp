@@ -2,6 +2,7 @@
 
 #include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
+#include "engine/train/rules.h"
 
 namespace shardvox::train {
 namespace {
@@ -10,6 +11,7 @@ using Final = checkpoint::Config::Final;
 using Scores = std::vector<checkpoint::Score>;
 
 constexpr auto kBlends = std::to_array({0.2, 0.4, 0.6, 0.8});
+constexpr const char* kLoss = "loss";
 constexpr double kWorst = std::numeric_limits<double>::infinity();
 
 }  // namespace
@@ -52,22 +54,23 @@ FinalModel::FinalModel(const checkpoint::Config& config, Task& task, zero::Engin
 Candidate FinalModel::choose(int64_t last_step) {
   loaded_ = {.steps = {last_step}};
   std::vector<Candidate> candidates = unblended(last_step);
-  const bool can_blend = !start_.weights.empty() && last_step > 0;
-  const std::optional<double> blend = can_blend ? config_.fixed_blend() : 0;
+  if (last_step == 0) return candidates.front();
+  const std::optional<double> blend = fixed_blend();
   if (blend.value_or(0) > 0) {
     for (Candidate& each : candidates) each = {.steps = each.steps, .blend = *blend};
   }
-  if (task_.validation_sets().empty() || last_step == 0) return candidates.front();
+  if (task_.validation_sets().empty()) return candidates.front();
 
   const bool may_take_the_start = !blend && start_.is_whole;
-  if (task_.has_failed(engine_) && may_take_the_start) return the_start(candidates.front());
+  if (task_.has_failed(engine_) && may_take_the_start) keep_those_before(last_step, candidates);
+  if (candidates.empty()) return the_start(last_step);
   Candidate chosen = candidates.front();
   for (Candidate& each : candidates | std::views::drop(1)) {
-    if (loss_of(each) < loss_of(chosen)) chosen = each;
+    if (has_lower_loss(each, chosen)) chosen = each;
   }
   if (!blend) chosen = best_blend(chosen);
-  badness_of(chosen);
-  return may_take_the_start ? no_worse_than_start(chosen) : chosen;
+  validate(chosen);
+  return may_take_the_start ? no_worse_than_start(chosen, candidates) : chosen;
 }
 
 Weights FinalModel::weights_of(const Candidate& candidate) const {
@@ -97,11 +100,13 @@ std::vector<int64_t> FinalModel::best_steps(int64_t most) const {
 
 Candidate FinalModel::mean_of(std::vector<int64_t> steps) const {
   if (steps.size() > 1) return {.steps = std::move(steps)};
-  const Scores scores = Json::parse(job_.from_leader([&] {
+  const Scores stored = Json::parse(job_.from_leader([&] {
     const checkpoint::Checkpoint saved(checkpoints_ / checkpoint::folder_name(steps.front()));
     return dump_json(saved.index().at("scores"));
   }));
-  return {.steps = std::move(steps), .scores = scores, .has_all_scores = !scores.empty()};
+  Scores scores = still_comparable(stored, task_);
+  if (scores.size() != task_.validation_sets().size()) return {.steps = std::move(steps)};
+  return {.steps = std::move(steps), .scores = std::move(scores), .has_all_scores = true};
 }
 
 std::vector<Candidate> FinalModel::unblended(int64_t last_step) const {
@@ -125,26 +130,58 @@ std::vector<Candidate> FinalModel::unblended(int64_t last_step) const {
   return all;
 }
 
+std::optional<double> FinalModel::fixed_blend() const {
+  if (start_.weights.empty()) return 0;
+  const std::optional<double> share = config_.fixed_blend();
+  const bool is_to_be_chosen = !share && !task_.validation_sets().empty();
+  return is_to_be_chosen && !can_read_the_start() ? 0 : share;
+}
+
+bool FinalModel::can_read_the_start() const {
+  bool is_there = true;
+  try {
+    float first = 0;
+    for (const auto& [name, weight] : start_.weights) weight.read(0, {&first, 1});
+  } catch (const std::runtime_error&) {
+    is_there = false;
+  }
+  if (job_.all_agree(is_there)) return true;
+  log::warn("the weights that the run began from are gone, so final/ is not blended with them");
+  return false;
+}
+
+void FinalModel::keep_those_before(int64_t last_step, std::vector<Candidate>& candidates) {
+  std::erase_if(candidates, [&](const Candidate& each) {
+    return std::ranges::count(each.steps, last_step) > 0;
+  });
+  if (candidates.empty()) return;
+  load(candidates.front());
+  if (task_.has_failed(engine_)) candidates.clear();
+}
+
 Candidate FinalModel::best_blend(const Candidate& trained) {
   Candidate best = trained;
   for (const double share : kBlends) {
     Candidate next{.steps = trained.steps, .blend = share};
-    const double to_beat = loss_of(best);
-    if (loss_of(next) >= to_beat) break;
+    if (!has_lower_loss(next, best)) break;
     best = std::move(next);
   }
   return best;
 }
 
-Candidate FinalModel::no_worse_than_start(Candidate chosen) {
-  Candidate start = the_start(chosen);
-  if (badness_of(chosen) < badness_of(start)) return chosen;
+Candidate FinalModel::no_worse_than_start(Candidate chosen, std::vector<Candidate> others) {
+  Candidate start = the_start(chosen.steps.front());
+  if (is_better(chosen, start)) return chosen;
   Candidate halfway{.steps = chosen.steps, .blend = std::midpoint(chosen.blend, 1.0)};
-  return badness_of(halfway) < badness_of(start) ? halfway : start;
+  if (is_better(halfway, start)) return halfway;
+  for (Candidate& each : others) {
+    if (each.has_all_scores && is_better(each, start)) return each;
+  }
+  return start;
 }
 
-Candidate FinalModel::the_start(const Candidate& trained) {
-  Candidate start{.steps = trained.steps, .blend = 1, .has_all_scores = true};
+Candidate FinalModel::the_start(int64_t step) {
+  Candidate start{.steps = {step}, .blend = 1, .has_all_scores = true};
   if (start_scores_.size() != task_.validation_sets().size()) {
     log::info("validating {}", start.describe());
     load(start);
@@ -152,6 +189,33 @@ Candidate FinalModel::the_start(const Candidate& trained) {
   }
   start.scores = start_scores_;
   return start;
+}
+
+bool FinalModel::has_lower_loss(Candidate& one, Candidate& other) {
+  if (!task_.validation_sets().front().values.contains(kLoss)) return is_better(one, other);
+  validate_cheaply(other);
+  validate_cheaply(one);
+  return job_.leader_decides([&] { return badness(one, kLoss) < badness(other, kLoss); });
+}
+
+bool FinalModel::is_better(Candidate& one, Candidate& other) {
+  validate(other);
+  validate(one);
+  const auto rank_of = [&](const Candidate& each) {
+    return std::pair{badness(each, metric_.name), badness(each, kLoss)};
+  };
+  return job_.leader_decides([&] { return rank_of(one) < rank_of(other); });
+}
+
+double FinalModel::badness(const Candidate& candidate, const std::string& metric) const {
+  double sum = 0;
+  double sets = 0;
+  for (const checkpoint::Score& score : candidate.scores) {
+    if (!metric_.set.empty() && score.set != metric_.set) continue;
+    sum += checkpoint::Metric(metric).badness({score}).value_or(kWorst);
+    sets += 1;
+  }
+  return sum / sets;
 }
 
 void FinalModel::load(const Candidate& candidate) {
@@ -163,26 +227,19 @@ void FinalModel::load(const Candidate& candidate) {
   loaded_ = candidate;
 }
 
-double FinalModel::loss_of(Candidate& candidate) {
-  checkpoint::Metric loss = metric_;
-  loss.name = "loss";
-  if (candidate.scores.empty()) {
-    load(candidate);
-    candidate.scores = task_.validate_cheaply(engine_);
-    log::info("{}: loss {:.4f}", candidate.describe(),
-              loss.badness(candidate.scores).value_or(NAN));
-  }
-  return loss.badness(candidate.scores).value_or(kWorst);
+void FinalModel::validate_cheaply(Candidate& candidate) {
+  if (!candidate.scores.empty()) return;
+  load(candidate);
+  candidate.scores = task_.validate_cheaply(engine_);
+  log::info("{}: loss {:.4f}", candidate.describe(), badness(candidate, kLoss));
 }
 
-double FinalModel::badness_of(Candidate& candidate) {
-  if (!candidate.has_all_scores) {
-    loss_of(candidate);
-    load(candidate);
-    task_.finish_validating(engine_, candidate.scores);
-    candidate.has_all_scores = true;
-  }
-  return metric_.badness(candidate.scores).value_or(kWorst);
+void FinalModel::validate(Candidate& candidate) {
+  if (candidate.has_all_scores) return;
+  validate_cheaply(candidate);
+  load(candidate);
+  task_.finish_validating(engine_, candidate.scores);
+  candidate.has_all_scores = true;
 }
 
 }  // namespace shardvox::train

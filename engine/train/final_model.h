@@ -47,16 +47,27 @@ class FinalModel {
   Candidate mean_of(std::vector<int64_t> steps) const;
   /// Those that checkpoint.final allows.
   std::vector<Candidate> unblended(int64_t last_step) const;
+  /// The share that checkpoint.blend gives, or 0 if there is no start; none if it is to be chosen.
+  std::optional<double> fixed_blend() const;
+  bool can_read_the_start() const;
+  /// Leaves the candidates that owe nothing to the last step, if the first of those has not failed.
+  void keep_those_before(int64_t last_step, std::vector<Candidate>& candidates);
   Candidate best_blend(const Candidate& trained);
-  /// `chosen` if it beats the start, or else a model that is nearer the start and does, or else the
-  /// start.
-  Candidate no_worse_than_start(Candidate chosen);
-  Candidate the_start(const Candidate& trained);
+  /// The first that beats the start of: `chosen`, the model halfway between the two, and the
+  /// `others` that have been validated. Or else the start.
+  Candidate no_worse_than_start(Candidate chosen, std::vector<Candidate> others);
+  /// `step` is any checkpoint's, which gives the weights that never trained.
+  Candidate the_start(int64_t step);
+
+  bool has_lower_loss(Candidate& one, Candidate& other);
+  /// By checkpoint.best_by, and if that is a tie by the loss.
+  bool is_better(Candidate& one, Candidate& other);
+  /// The mean over all validation sets, unless checkpoint.best_by names one. Lower is better.
+  double badness(const Candidate& candidate, const std::string& metric) const;
 
   void load(const Candidate& candidate);
-  double loss_of(Candidate& candidate);
-  /// By checkpoint.best_by.
-  double badness_of(Candidate& candidate);
+  void validate_cheaply(Candidate& candidate);
+  void validate(Candidate& candidate);
 
   const checkpoint::Config& config_;
   Task& task_;

@@ -1,5 +1,7 @@
 #include "engine/train/rules.h"
 
+#include <ranges>
+
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
 
@@ -65,6 +67,17 @@ bool is_past_its_end(const Progress& progress, const Config& config) {
   if (config.max_steps && !config.epochs) return false;
   const int64_t epochs_begun = progress.position.epoch + (progress.position.batch > 0 ? 1 : 0);
   return epochs_begun > config.epochs.value_or(1);
+}
+
+std::vector<checkpoint::Score> still_comparable(std::vector<checkpoint::Score> scores,
+                                                const Task& task) {
+  const std::vector<checkpoint::Score> sets = task.validation_sets();
+  std::erase_if(scores, [&](const checkpoint::Score& score) {
+    const auto now = std::ranges::find(sets, score.set, &checkpoint::Score::set);
+    if (now == sets.end() || now->data != score.data || now->method != score.method) return true;
+    return !std::ranges::includes(score.values | std::views::keys, now->values | std::views::keys);
+  });
+  return scores;
 }
 
 }  // namespace shardvox::train

@@ -27,4 +27,8 @@ int64_t last_step(const Progress& progress, const Config& config, const Task& ta
 /// Whether the run has taken more steps than the config now asks for.
 bool is_past_its_end(const Progress& progress, const Config& config);
 
+/// Without the scores whose data, method or metrics have changed since they were stored.
+std::vector<checkpoint::Score> still_comparable(std::vector<checkpoint::Score> scores,
+                                                const Task& task);
+
 }  // namespace shardvox::train

@@ -25,17 +25,6 @@ Json values_by_set(const std::vector<checkpoint::Score>& scores) {
   return values;
 }
 
-/// Without those whose data or method has changed, which would show a gain that is none.
-std::vector<checkpoint::Score> still_comparable(std::vector<checkpoint::Score> scores,
-                                                const Task& task) {
-  const std::vector<checkpoint::Score> sets = task.validation_sets();
-  std::erase_if(scores, [&](const checkpoint::Score& score) {
-    const auto now = std::ranges::find(sets, score.set, &checkpoint::Score::set);
-    return now == sets.end() || now->data != score.data || now->method != score.method;
-  });
-  return scores;
-}
-
 }  // namespace
 
 Run::Run(const Config& config, const Settings& settings, Task& task, comm::Runtime& runtime)
@@ -124,6 +113,8 @@ void Run::resume(const checkpoint::Checkpoint& start) {
   if (!basis.matches({progress_.best_basis, progress_.best_method}))
     progress_.validations_since_best = 0;
   start_scores_ = still_comparable(index.get("start_scores", start_scores_), task_);
+  // The start itself may be what changed. The choice of final/ validates it again.
+  if (comparison.changes_training() && !config_.checkpoint.fixed_blend()) start_scores_.clear();
   if (fs::equivalent(start.folder().parent_path(), store_.folder())) {
     saved_step_ = progress_.step;
     saved_step_is_interim_ = index.get("interim", false);

@@ -131,12 +131,12 @@ class Task {
   }
   virtual void finish_validating(zero::Engine& /*engine*/,
                                  std::vector<checkpoint::Score>& /*scores*/) {}
-  /// Whether the last step, which the engine holds, is of no use whatever its scores are. The task
-  /// tells the user why.
+  /// Whether the model that the engine holds is of no use, whatever its scores are. The task tells
+  /// the user why. It is asked first of the last step, and all ranks must give one answer.
   virtual bool has_failed(zero::Engine& /*engine*/) { return false; }
 
   /// Says whether a finished run helped. `before` is empty if the start was not validated, and
-  /// `after` has the scores of `final/`.
+  /// `after` has the scores of `final/`. The engine holds any of the candidates for that.
   virtual void review(zero::Engine& /*engine*/, const std::vector<checkpoint::Score>& /*before*/,
                       const std::vector<checkpoint::Score>& /*after*/) {}
 

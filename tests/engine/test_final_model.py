@@ -176,6 +176,30 @@ def test_an_earlier_checkpoint_counts_if_the_run_got_worse_after_it(phase: Path)
     assert run.summary["after"]["both"]["loss"] <= best["valid_loss"]
 
 
+def test_a_run_that_collapses_at_its_end_delivers_its_good_checkpoint(phase: Path) -> None:
+    train(phase, phase.with_name("run"), "train.max_steps=15")
+    run = train(phase, phase.with_name("run"), "optim.lr=1", GO_ON)
+    assert "seems to ignore the audio" in run.log
+    assert run.summary["final_steps"] == [15]
+
+
+def test_all_validation_sets_count_unless_one_is_named(phase: Path, toy: Path) -> None:
+    sets = f"data.valid=[{{old='{toy / 'held.jsonl'}'}},{{new='{phase.with_name('new.jsonl')}'}}]"
+    assert 0 < train(phase, phase.with_name("both"), sets).summary["final_blend"] < 1
+    named = train(phase, phase.with_name("new"), sets, "checkpoint.best_by=new/loss")
+    assert named.summary["final_blend"] == 0
+
+
+def test_an_earlier_checkpoints_scores_are_measured_again_if_scoring_has_changed(
+    phase: Path,
+) -> None:
+    train(phase, phase.with_name("run"), "train.max_steps=15")
+    settings = ["optim.lr=1", "checkpoint.blend=0", "valid.decode=true", GO_ON]
+    run = train(phase, phase.with_name("run"), *settings, "decode.max_tokens_per_second=0")
+    assert run.summary["final_steps"] == [15]
+    assert "wer" in run.summary["after"]["both"]
+
+
 def test_a_signal_ends_the_choice_and_the_next_job_makes_it(phase: Path) -> None:
     rows = [{**row, "key": ""} for row in rows_of(phase.with_name("both.jsonl"))]
     long = write_manifest(phase.with_name("long.jsonl"), rows * 10)

@@ -163,7 +163,7 @@ bool is_audio_ignored(const SpeechLlm& llm, const data::Corpus& corpus, const St
   const std::optional<double> wrong = mean_loss(swapped, loader, engine, job);
   if (!right || !wrong || *wrong >= kLossFromWrongAudio * *right) return false;
   log::warn(
-      "after the last step, the model seems to ignore the audio: its loss is {:.3f} with each "
+      "the trained model seems to ignore the audio: its loss is {:.3f} with each "
       "text's own audio, and {:.3f} with another's. Check that the texts belong to their audio. "
       "If the run began with a new projector, that needs far more than a few hours of speech. {}",
       *right, *wrong, kHelp);

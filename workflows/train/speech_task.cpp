@@ -346,8 +346,9 @@ void SpeechTask::add_error_rates(const DecodeConfig& decode, zero::Engine& engin
 }
 
 bool SpeechTask::has_failed(zero::Engine& engine) {
-  symptoms_.warn();
-  return !symptoms_.clearly_listens() &&
+  const TranscriptSymptoms symptoms = std::exchange(symptoms_, {});  // they are one model's
+  symptoms.warn();
+  return !symptoms.clearly_listens() &&
          is_audio_ignored(llm_, data_.valid.front().corpus, loader_, engine, runtime_.job);
 }
 
