@@ -8,6 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.support import pytorch
 from tests.support.harness import (
+    LAST_STEP,
     Run,
     near,
     refused,
@@ -51,6 +52,7 @@ def test_two_kills_change_no_bit_of_the_run(toy: Path, tmp_path: Path, precision
         f"train.precision={precision}",
         "fp16.loss_scale_window=4",
         f"data.valid={toy / 'held.jsonl'}",
+        LAST_STEP,
     ]
     unbroken = train(toy / "lora.toml", tmp_path / "unbroken", *settings, ranks=2)
     for step in (7, 19):

@@ -9,7 +9,16 @@ import pytest
 import soundfile
 from safetensors.torch import load_file, save_file
 
-from tests.support.harness import Run, near, refused, rows_of, shardvox, train, write_manifest
+from tests.support.harness import (
+    LAST_STEP,
+    Run,
+    near,
+    refused,
+    rows_of,
+    shardvox,
+    train,
+    write_manifest,
+)
 
 GO_ON = "checkpoint.on_change=keep_position"
 # Another value for each key whose default does not suggest one, with any keys that it needs.
@@ -158,8 +167,8 @@ def test_on_a_finished_run_every_setting_is_refused_or_allowed_or_has_no_effect(
         samples, rate = soundfile.read(row["source"])
         soundfile.write(tmp_path / "quieter/audio" / Path(row["source"]).name, samples / 2, rate)
     config = toy / "lora.toml"
-    run = train(config, tmp_path / "run", *small_run)
-    words = ["train", config, f"output_dir={run.folder}", *small_run]
+    run = train(config, tmp_path / "run", *small_run, LAST_STEP)
+    words = ["train", config, f"output_dir={run.folder}", *small_run, LAST_STEP]
     model = (run.final / "model.safetensors").read_bytes()
 
     by_effect: dict[str, set[str]] = {}
