@@ -12,7 +12,8 @@ void Adam::add(std::size_t block, int64_t begin, int64_t count, const nn::Parame
   Range range{begin, begin + count, config_.lr, config_.weight_decay};
   for (const Group& group : config_.groups) {
     if (!nn::matches(group.match, parameter.name)) continue;
-    range.lr = group.lr.value_or(range.lr);
+    if (group.lr || group.lr_share)
+      range.lr = group.lr.value_or(config_.lr) * group.lr_share.value_or(1);
     range.weight_decay = group.weight_decay.value_or(range.weight_decay);
   }
   range.lr *= parameter.lr_factor;

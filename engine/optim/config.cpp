@@ -7,6 +7,10 @@ void Group::describe(Settings& settings) {
   settings.add("lr", lr, "The peak learning rate of the matched parameters.").at_least(0);
   settings.add("weight_decay", weight_decay, "The weight decay of the matched parameters.")
       .at_least(0);
+  settings
+      .add("lr_share", lr_share,
+           "The matched parameters' rate as a share of `optim.lr`, or of the group's own `lr`.")
+      .at_least(0);
 }
 
 void Config::describe(Settings& settings) {
@@ -26,8 +30,8 @@ void Config::describe(Settings& settings) {
            "The weight decay. It applies to every trainable parameter, as in PyTorch.")
       .at_least(0);
   settings.add("optim.groups", groups,
-               "Tables of `match`, `lr` and `weight_decay`. Where several match a parameter, the "
-               "later wins.");
+               "Tables of `match`, `lr` or its `lr_share` of `optim.lr`, and `weight_decay`. Where "
+               "several match a parameter, the later wins.");
 }
 
 }  // namespace shardvox::optim

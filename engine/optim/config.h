@@ -9,6 +9,7 @@ struct Group {
   std::string match;
   std::optional<double> lr;
   std::optional<double> weight_decay;
+  std::optional<double> lr_share;
 
   void describe(Settings& settings);
 };

@@ -106,13 +106,14 @@ def test_each_gradient_and_final_weight_is_pytorchs(
     if case == "adam_groups":
         groups = [
             {"params": model.projector.parameters(), "lr": 3e-3, "weight_decay": 0.1},
-            {"params": model.decoder.parameters()},
+            {"params": model.decoder.parameters(), "lr": 0.25 * 1e-2},
         ]
         optimizer = torch.optim.Adam(groups, lr=1e-2, eps=1e-5, weight_decay=0.01)
         settings += [
             "optim.kind=adam",
             "optim.weight_decay=0.01",
-            "optim.groups=[{match='projector', lr=3e-3, weight_decay=0.1}]",
+            "optim.groups=[{match='*', lr_share=0.25}, "
+            "{match='projector', lr=3e-3, weight_decay=0.1}]",
         ]
     losses, gradients, weights = pytorch.train_in_pytorch(model, own_toy, config, optimizer)
 
