@@ -1,27 +1,17 @@
-"""Whisper on real speech, beside the stock model and beside Transformers + PEFT."""
+"""Whisper's speed beside Transformers + PEFT's, and its transcripts beside transformers'."""
 
 import argparse
 import csv
 import json
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 
 import jiwer
-import numpy as np
-import soundfile
-import transformers
 
 from tools.harness.runs import ROOT, Figures, first_steps, mpirun, print_table, run_quietly
 from tools.peers import peer_whisper
-
-RATE = 16000
-LONG_SECONDS = 300
-PAUSE_SECONDS = 0.4
-LONGEST_RUN_SECONDS = 7200
 
 
 def peer(args: argparse.Namespace, model: str | Path, *options: str) -> Figures:
@@ -34,37 +24,6 @@ def first_config(args: argparse.Namespace, config: Path, *settings: str) -> Path
     manifest = str(args.corpus / "train.csv")
     config.write_text(run_quietly(["shardvox", "init", args.model, manifest, *settings]))
     return config
-
-
-def recipe(args: argparse.Namespace, work: Path) -> None:
-    """`init`'s config, with the merged export scored by transformers."""
-    config = first_config(args, work / "run.toml", *args.settings)
-    start = time.perf_counter()
-    with (work / "train.log").open("w") as log:
-        words = ["shardvox", "train", str(config), f"output_dir={work / 'run'}"]
-        subprocess.run([*mpirun(2, LONGEST_RUN_SECONDS), *words], stderr=log, check=True)
-    seconds = time.perf_counter() - start
-    run_quietly(["shardvox", "export", str(work / "run/final"), str(work / "merged"), "--merge"])
-    test = f"--test={args.corpus / args.split}"
-    rows = [
-        [name, taken, f"{peer(args, model, test)['wer']:.1%}"]
-        for name, model, taken in (
-            ("Stock", args.model, ""),
-            ("Shardvox", work / "merged", f"{seconds:.0f}"),
-        )
-    ]
-    for precision in args.peer:
-        theirs = peer(
-            args,
-            args.model,
-            f"--train={args.corpus / 'train.csv'}",
-            test,
-            f"--precision={precision}",
-        )
-        rows.append(
-            [f"PEFT, {precision}", f"{theirs['train_seconds']:.0f}", f"{theirs['wer']:.1%}"]
-        )
-    print_table([args.model, "Seconds", "WER"], rows)
 
 
 def speed(args: argparse.Namespace, work: Path) -> None:
@@ -87,7 +46,7 @@ def speed(args: argparse.Namespace, work: Path) -> None:
                 ours.append(batch * len(lines) / sum(line["step_seconds"] for line in lines))
                 options = [f"--train={args.corpus / 'train.csv'}", f"--precision={precision}"]
                 options += [f"--window={window}", f"--batch-size={batch}", f"--steps={steps}"]
-                theirs.append(peer(args, args.model, *options, "--finish=0")["clips_per_second"])
+                theirs.append(peer(args, args.model, *options)["clips_per_second"])
             ratios = [a / b for a, b in zip(ours, theirs)]
             cells = [
                 f"{median(each):.2f} ({min(each):.2f}–{max(each):.2f})"
@@ -119,58 +78,20 @@ def agreement(args: argparse.Namespace, _work: Path) -> None:
     print_table([f"{args.model}, timestamps", f"The same, of {len(files)}", "Its WER"], rows)
 
 
-def long_audio(args: argparse.Namespace, work: Path) -> None:
-    """Joined clips through transformers' pipeline, for the stock model and `recipe`'s export."""
-    pieces, texts, pauses, position = [], [], [(0.0, 0.0)], 0.0
-    for samples, text in peer_whisper.read(args.corpus / args.split):
-        if position >= LONG_SECONDS:
-            break
-        pieces += [samples, np.zeros(round(PAUSE_SECONDS * RATE), np.float32)]
-        texts.append(text)
-        position += len(samples) / RATE + PAUSE_SECONDS
-        pauses.append((position - PAUSE_SECONDS, position))
-    audio, reference = np.concatenate(pieces), peer_whisper.plain(" ".join(texts))
-    soundfile.write(work / "long.wav", audio, RATE)
-
-    def row(name: str, text: str, times: list[float]) -> list[str]:
-        errors = [min(max(start - t, t - end, 0) for start, end in pauses) for t in times]
-        wer = jiwer.wer(reference, peer_whisper.plain(text))
-        return [name, f"{wer:.1%}", str(len(times) // 2), f"{sum(errors) / len(errors):.2f}"]
-
-    rows = []
-    for name, model in (("Stock", args.model), ("Tuned", str(work / "merged"))):
-        pipeline = transformers.pipeline("automatic-speech-recognition", model)
-        options = {"language": args.language, "num_beams": 1}
-        heard = pipeline(audio, return_timestamps=True, generate_kwargs=options)
-        times = [t for chunk in heard["chunks"] for t in chunk["timestamp"] if t is not None]
-        rows.append(row(f"{name}, in transformers", heard["text"], times))
-        words = [model, str(work / "long.wav"), f"data.language={args.language}", "--json"]
-        ours = json.loads(run_quietly(["shardvox", "transcribe", *words]))
-        times = [piece[edge] for piece in ours["pieces"] for edge in ("start", "end")]
-        rows.append(row(f"{name}, in Shardvox", ours["text"], times))
-    head = [f"{len(texts)} clips, {position:.0f} s", "WER", "Segments", "From a pause, s"]
-    print_table(head, rows)
-
-
 def main() -> None:
-    parts = {"recipe": recipe, "long": long_audio, "speed": speed, "agreement": agreement}
+    parts = {"speed": speed, "agreement": agreement}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--model", default="openai/whisper-tiny")
     parser.add_argument("--corpus", type=Path, default=ROOT.parent / "shared/speech/dutch")
     parser.add_argument("--language", default="nl")
-    parser.add_argument("--split", default="test.csv")
-    parser.add_argument("--settings", nargs="*", default=[], help="for init")
     parser.add_argument("--peer", nargs="*", choices=["fp32", "bf16"], default=["fp32", "bf16"])
     parser.add_argument("--windows", nargs="+", choices=["own", "30s"], default=["own", "30s"])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--work", type=Path, help="a folder to keep the run and its export in")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        work = args.work or Path(scratch)
-        work.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as work:
         for part in args.parts:
-            parts[part](args, work)
+            parts[part](args, Path(work))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""LoRA-tune Whisper with Transformers + PEFT, or score any Whisper with transformers.
+"""Tune Whisper with Transformers, by PEFT's LoRA or whole, or transcribe with any Whisper.
 
-With --window own, a batch is encoded at its own length plus half a second, and the last
---finish clips at Whisper's 30 s. Scores are at 30 s, which is how others will run the result.
+With --window own, a batch is encoded at its own length plus half a second, and the run ends with
+clips at Whisper's 30 s. Transcripts are made at 30 s, which is how others will run the result.
 Manifests are CSV files of file_name,transcription, with 16 kHz audio.
 """
 
@@ -11,6 +11,8 @@ import json
 import random
 import time
 import unicodedata
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import jiwer
@@ -26,6 +28,12 @@ from transformers.modeling_outputs import BaseModelOutput
 Clip = tuple[np.ndarray, str]
 WINDOW = 480_000
 SAMPLES_PER_STATE = 320
+MOST_TOKENS = 96
+WARMUP_SHARE = 0.08
+# The end of a run at the clips' own length, which accustoms the model to the whole window again.
+FINISH_SHARE = 0.2
+FINISH_BATCH = 4
+FINISH_RATE_SHARE = 0.15
 
 
 def read(manifest: Path) -> list[Clip]:
@@ -73,19 +81,20 @@ class Whisper:
         return self.model(encoder_outputs=states, labels=labels, use_cache=False).loss
 
     @torch.no_grad()
-    def wer(self, clips: list[Clip]) -> float:
+    def transcripts(self, clips: list[Clip]) -> list[str]:
         self.model.eval()
-        clips = sorted(clips, key=lambda clip: len(clip[0]))
-        heard: list[str] = []
+        by_length = sorted(range(len(clips)), key=lambda index: len(clips[index][0]))
+        heard: dict[int, str] = {}
         for first in range(0, len(clips), 8):
+            batch = by_length[first : first + 8]
             tokens = self.model.generate(
-                encoder_outputs=self.encode(clips[first : first + 8], whole=True),
+                encoder_outputs=self.encode([clips[index] for index in batch], whole=True),
                 language=self.language,
                 task="transcribe",
-                max_new_tokens=96,
+                max_new_tokens=MOST_TOKENS,
             )
-            heard += self.processor.batch_decode(tokens, skip_special_tokens=True)
-        return word_error_rate([text for _, text in clips], heard)
+            heard.update(zip(batch, self.processor.batch_decode(tokens, skip_special_tokens=True)))
+        return [heard[index] for index in range(len(clips))]
 
     @torch.no_grad()
     def both_transcripts(self, clips: list[Clip]) -> dict[bool, list[str]]:
@@ -109,65 +118,105 @@ class Whisper:
         return heard
 
 
-def batches(clips: list[Clip], size: int) -> list[list[Clip]]:
-    """Of similar lengths, in a random order."""
-    clips = sorted(clips, key=lambda clip: len(clip[0]) * random.uniform(0.8, 1.2))
-    groups = [clips[i : i + size] for i in range(0, len(clips) - size + 1, size)]
-    return random.sample(groups, len(groups))
+def batches(clips: list[Clip], size: int) -> Iterator[list[Clip]]:
+    """Of similar lengths, in a random order, for epoch after epoch."""
+    while True:
+        clips = sorted(clips, key=lambda clip: len(clip[0]) * random.uniform(0.8, 1.2))
+        groups = [clips[i : i + size] for i in range(0, len(clips) - size + 1, size)]
+        yield from random.sample(groups, len(groups))
 
 
-def train(whisper: Whisper, clips: list[Clip], args: argparse.Namespace) -> dict[str, float]:
-    targets = ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
-    get_peft_model(whisper.model, LoraConfig(r=32, lora_alpha=64, target_modules=targets)).train()
-    trainable = [p for p in whisper.model.parameters() if p.requires_grad]
-    optimizer = torch.optim.AdamW(trainable, weight_decay=0, fused=True)
+def rates_for(seconds: float, peak: float) -> Iterator[float]:
+    """A warm-up and a linear decay by the clock, so that a run takes the time that it is given."""
+    start = time.perf_counter()
+    while (progress := (time.perf_counter() - start) / seconds) < 1:
+        yield peak * min(progress / WARMUP_SHARE, (1 - progress) / (1 - WARMUP_SHARE))
+
+
+class Trainer:
+    def __init__(self, whisper: Whisper, whole_weights: bool, precision: str) -> None:
+        self.whisper = whisper
+        self.precision = precision
+        if not whole_weights:
+            targets = ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
+            get_peft_model(whisper.model, LoraConfig(r=32, lora_alpha=64, target_modules=targets))
+        whisper.model.train()
+        self.trainable = [p for p in whisper.model.parameters() if p.requires_grad]
+        self.optimizer = torch.optim.AdamW(self.trainable, weight_decay=0, fused=True)
+
+    def step(self, batch: list[Clip], rate: float, whole: bool) -> None:
+        self.optimizer.param_groups[0]["lr"] = rate
+        with torch.autocast("cpu", enabled=self.precision == "bf16"):
+            loss = self.whisper.loss(batch, whole)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self.trainable, 1.0)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+
+def train_for_seconds(trainer: Trainer, clips: list[Clip], args: argparse.Namespace) -> float:
+    """Returns the epochs that it got through."""
     whole = args.window == "30s"
-    epochs = [batch for _ in range(args.epochs) for batch in batches(clips, args.batch_size)]
-    phases = [(epochs[: args.steps], 1e-3, whole)]
-    if not whole and args.finish > 0:
-        phases.append((batches(random.sample(clips, args.finish), 4), 1.5e-4, True))
+    finish_seconds = 0 if whole else FINISH_SHARE * args.seconds
+    phases = [(args.seconds - finish_seconds, args.lr, args.batch_size, whole)]
+    if not whole:
+        phases.append((finish_seconds, FINISH_RATE_SHARE * args.lr, FINISH_BATCH, True))
+    clips_seen = 0
+    for seconds, peak, batch_size, padded in phases:
+        for batch, rate in zip(batches(clips, batch_size), rates_for(seconds, peak)):
+            trainer.step(batch, rate, padded)
+            clips_seen += batch_size
+    return clips_seen / len(clips)
 
-    ends = [time.perf_counter()]
-    for steps, peak, padded in phases:
-        warmup = max(3, len(steps) // 12)
-        for step, batch in enumerate(steps):
-            share = min((step + 1) / warmup, (len(steps) - step) / max(1, len(steps) - warmup))
-            optimizer.param_groups[0]["lr"] = peak * share
-            with torch.autocast("cpu", enabled=args.precision == "bf16"):
-                loss = whisper.loss(batch, padded)
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(trainable, 1.0)
-            optimizer.step()
-            optimizer.zero_grad()
-            ends.append(time.perf_counter())
-    clips_after_first_step = sum(len(batch) for steps, _, _ in phases for batch in steps)
-    clips_after_first_step -= args.batch_size
-    return {
-        "train_seconds": ends[-1] - ends[0],
-        "clips_per_second": clips_after_first_step / (ends[-1] - ends[1]),
-    }
+
+def time_steps(trainer: Trainer, clips: list[Clip], args: argparse.Namespace) -> float:
+    """Returns the clips a second, after the first step."""
+    ends = []
+    for batch in islice(batches(clips, args.batch_size), args.steps):
+        trainer.step(batch, args.lr, whole=args.window == "30s")
+        ends.append(time.perf_counter())
+    return float(args.batch_size * (len(ends) - 1) / (ends[-1] - ends[0]))
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help="a hub name or a folder")
+    parser.add_argument("--language", required=True)
+    parser.add_argument("--train", type=Path)
+    parser.add_argument("--test", type=Path, help="transcribed after any training")
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument("--seconds", type=float, help="train for this long")
+    length.add_argument("--steps", type=int, help="time this many steps")
+    parser.add_argument("--whole-weights", action="store_true", help="in place of adapters")
+    parser.add_argument("--lowercase", action="store_true", help="the training transcripts")
+    parser.add_argument("--lr", type=float, default=1e-3)
+    parser.add_argument("--batch-size", type=int, default=16)
+    parser.add_argument("--window", choices=["own", "30s"], default="own")
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    if args.train and not (args.seconds or args.steps):
+        parser.error("--train needs --seconds or --steps")
+    return args
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="a hub name or a folder")
-    parser.add_argument("--train", type=Path)
-    parser.add_argument("--test", type=Path, help="scored after any training")
-    parser.add_argument("--language", required=True)
-    parser.add_argument("--epochs", type=int, default=3)
-    parser.add_argument("--steps", type=int, help="stop after this many")
-    parser.add_argument("--batch-size", type=int, default=16)
-    parser.add_argument("--window", choices=["own", "30s"], default="own")
-    parser.add_argument("--finish", type=int, default=64)
-    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
-    args = parser.parse_args()
-
-    random.seed(0)
-    torch.manual_seed(0)
+    args = parse_arguments()
+    random.seed(args.seed)
+    torch.manual_seed(args.seed)
     whisper = Whisper(args.model, args.language)
-    result = train(whisper, read(args.train), args) if args.train else {}
+    result: dict[str, object] = {}
+    if args.train:
+        clips = read(args.train)
+        if args.lowercase:
+            clips = [(samples, text.lower()) for samples, text in clips]
+        trainer = Trainer(whisper, args.whole_weights, args.precision)
+        if args.steps:
+            result["clips_per_second"] = time_steps(trainer, clips, args)
+        else:
+            result["epochs"] = train_for_seconds(trainer, clips, args)
     if args.test:
-        result["wer"] = whisper.wer(read(args.test))
+        result["transcripts"] = whisper.transcripts(read(args.test))
     print(json.dumps(result))
 
 
