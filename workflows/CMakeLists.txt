@@ -5,6 +5,7 @@ shardvox_library(workflows
           plan/assumed_hardware.cpp plan/estimate.cpp plan/loading_peak.cpp plan/memory_plan.cpp
           plan/planner.cpp plan/step_samples.cpp
           recipes/config_builder.cpp recipes/first_config.cpp recipes/languages.cpp
+          recipes/training.cpp
           recipes/import/command_line.cpp recipes/import/funasr.cpp recipes/import/funasr_model.cpp
           recipes/import/import.cpp recipes/import/optimizers.cpp recipes/import/recipe.cpp
           recipes/import/wenet.cpp

@@ -118,6 +118,13 @@ class Settings {
     bool is_open = false;
     Effect effect = Effect::result;
     Json default_value;
+    /// What earlier releases did where the key was not set; null if that was `default_value`.
+    Json former_default;
+
+    /// The value in settings that this or an earlier release stored.
+    Json value_in(const Json& stored) const {
+      return stored.value(name, former_default.is_null() ? default_value : former_default);
+    }
 
     /// Bounds a number, or each number of a list.
     Key& at_least(double lowest);

@@ -76,9 +76,11 @@ struct Config {
         "checkpoint.best_by", best_by,
         "A metric of the first validation set, or `SET/metric` for another. Early stopping follows "
         "it too.");
-    settings.add("checkpoint.final", final, {"last", "best", "average", "auto"},
-                 "What `final/` is made of: the last step, the best checkpoint, the mean of the "
-                 "`keep_best` best, or whichever of those validates best.");
+    settings
+        .add("checkpoint.final", final, {"last", "best", "average", "auto"},
+             "What `final/` is made of: the last step, the best checkpoint, the mean of the "
+             "`keep_best` best, or whichever of those validates best.")
+        .former_default = "last";
     settings.add("checkpoint.blend", blend,
                  "The share of the way back to the run's start that `final/` is moved. `auto` "
                  "chooses it on validation, and takes the start if nothing beats that. By default "

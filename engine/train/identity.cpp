@@ -73,8 +73,7 @@ Comparison::Comparison(const JsonObject& stored, const std::vector<Invariant>& i
   };
   const bool keeps_scaling_loss = scales_loss(before) && scales_loss(now);
   for (const Settings::Key& key : settings.keys()) {
-    // A key that was added since counts as having had its default.
-    const Json was = before.value(key.name, key.default_value);
+    const Json was = key.value_in(before);
     const Json is = Json::parse(dump_json(key.write()));  // as it would be stored
     if (was == is) continue;
     differing_.insert(key.name);

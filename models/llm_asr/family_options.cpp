@@ -46,7 +46,9 @@ void FamilyOptions::refuse_all_but(const std::string& family) const {
     table.describe(options, settings);
     table.assign(options, table.value);
     for (const Settings::Key& key : settings.keys()) {
-      if (key.effect != Effect::validation && key.write() != key.default_value)
+      const Json value = key.write();
+      const bool is_former_default = !value.is_null() && value == key.former_default;
+      if (key.effect != Effect::validation && value != key.default_value && !is_former_default)
         throw InputError("{} is for {} alone, not for {}; leave it out", key.name, table.family,
                          family);
     }

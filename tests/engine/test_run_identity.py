@@ -65,6 +65,7 @@ OTHER = {
     "model.stop_token": ["a"],
     "model.no_speech": ["true"],
     "model.cut_hotwords": ["true"],
+    "model.symbols": ["[':']"],
     "schedule.first_share": ["0.5"],
     "model.untie_head": ["true"],
     "model.projector.layers": ["1"],

@@ -35,9 +35,12 @@ class Joining : public testing::Test {
   const TimedPrompt& prompt() const { return dynamic_cast<const TimedPrompt&>(*resolved.prompt); }
 
   /// The first window starts with no pause.
-  std::vector<Example> windows_of(std::vector<Spoken> all, int64_t tokens = kContext) const {
+  std::vector<Example> windows_of(std::vector<Spoken> all, int64_t tokens = kContext,
+                                  const std::vector<Segment>& earlier = {}) const {
     all.front().pause = 0;
-    return cut_into_windows(all, prompt(), {kWindowSeconds * data::kSampleRate, tokens}, /*key=*/3);
+    return cut_into_windows(
+        all, prompt(), {kWindowSeconds * data::kSampleRate, tokens},
+        [&](const Spoken&, std::uint64_t) { return earlier; }, /*key=*/3);
   }
 
   std::string answer_of(const Example& window) const {
@@ -84,6 +87,14 @@ TEST_F(Joining, AHotwordInsideAnotherIsKeptButARepeatedOneIsNot) {
   ASSERT_EQ(windows.size(), 1);
   EXPECT_EQ(tokenizer.raw_text_of(windows[0].turn.before),
             "<|startofprev|> Anna, Ann<|startoftranscript|>");
+}
+
+TEST_F(Joining, EarlierSegmentsKeepTheirTimestampsAndFollowTheHotwords) {
+  const std::vector<Example> windows =
+      windows_of({speech("a", 1, "Ann")}, kContext, {{5, 7, "b"}, {1, 3, "c"}});
+  ASSERT_EQ(windows.size(), 1);
+  EXPECT_EQ(tokenizer.raw_text_of(windows[0].turn.before),
+            "<|startofprev|> Ann<5>b<7><1>c<3><|startoftranscript|>");
 }
 
 TEST_F(Joining, DecodingLeavesASegmentWithNoEndForTheNextWindow) {

@@ -110,8 +110,34 @@ def test_init_hears_each_manifests_language_and_refuses_a_mix(tmp_path: Path) ->
     refused("init", name, mixed, saying="several languages")
 
 
+def test_a_spelling_with_suppressed_symbols_is_learnt_and_served(tmp_path: Path) -> None:
+    texts = ["ka:ta 'ono", "'ewa mu:si"]
+    rows = [{**row, "target": text} for row, text in zip(sentences(2), texts)]
+    manifest = write_manifest(tmp_path / "m", rows)
+    settings = ["data.language=nl", "data.valid_fraction=0", "train.max_steps=12", "optim.lr=5e-4"]
+    settings += ["window.whole_share=1", "window.joined_share=0", "train.precision=fp32"]
+    config = tmp_path / "run.toml"
+    config.write_text(shardvox("init", "openai/whisper-tiny", manifest, *settings).stdout)
+    assert tomllib.loads(config.read_text())["model"]["symbols"] == ["'", ":"]
+
+    run = train(config, tmp_path / "run")
+    heard = shardvox("transcribe", run.final, *(row["source"] for row in rows), "--json").stdout
+    assert [json.loads(line)["text"] for line in heard.splitlines()] == texts
+    shardvox("export", run.final, tmp_path / "merged", "--merge")
+    served = Reference(tmp_path / "merged")
+    assert [served.transcribe(row) for row in rows] == texts
+    suppressed = served.model.generation_config.suppress_tokens
+    assert set(Reference("openai/whisper-tiny").model.generation_config.suppress_tokens) > set(
+        suppressed
+    )
+    assert len(suppressed) > 80
+
+
 def test_init_says_when_it_borrows_a_tag(tmp_path: Path) -> None:
     unheard_of = [{**row, "target": "wa ámitúúngá obia", "language": "mdw"} for row in sentences(4)]
     result = shardvox("init", "openai/whisper-tiny", write_manifest(tmp_path / "m", unheard_of))
-    assert tomllib.loads(result.stdout)["data"]["language"] == "nl"
+    config = tomllib.loads(result.stdout)
+    assert config["data"]["language"] == "nl"
+    assert (config["optim"]["lr"], config["checkpoint"]["best_by"]) == (3e-4, "cer")
+    assert "groups" not in config["optim"]  # the decoder has a language to learn
     assert "borrows the likeliest tag, nl" in result.stderr

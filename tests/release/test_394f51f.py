@@ -16,6 +16,8 @@ from tests.support.harness import near, rows_of, shardvox, train
 RELEASES = Path(__file__).parent
 SAVED_STEP = 4
 CHECKPOINT = f"run/checkpoints/step-{SAVED_STEP:08}"
+# A new run, on the examples that the release made.
+FIRST_STEP = ["train.max_steps=1", "window.earlier_text_share=0"]
 # The stored models name their bases by paths that no longer exist, as after a move to another host.
 BASES = {
     "composed": {"model.encoder": "../version_1/encoder", "model.decoder": "../version_1/decoder"},
@@ -65,7 +67,7 @@ def test_a_model_gives_the_same_transcript_and_loss(stored: Path, family: str, m
     transcript = shardvox("transcribe", folder / model, stored / "clips/12.wav", *bases).stdout
     assert transcript == expected["transcripts"][model]
 
-    settings = [f"model.from={folder / model}", "train.max_steps=1"]
+    settings = [f"model.from={folder / model}", *FIRST_STEP]
     phase = train(folder / "config.toml", stored / "phase", *settings)
     assert phase.losses == near([expected["first_loss_from"][model]])
 
@@ -77,6 +79,6 @@ def test_a_merged_whisper_gives_the_same_transcript_and_loss_without_its_base(st
     transcript = shardvox("transcribe", folder / "merged", stored / "clips/12.wav").stdout
     assert transcript == expected["transcripts"]["merged"]
 
-    settings = [f"model.pretrained={folder / 'merged'}", "train.max_steps=1"]
+    settings = [f"model.pretrained={folder / 'merged'}", *FIRST_STEP]
     phase = train(folder / "config.toml", stored / "phase", *settings)
     assert phase.losses == near([expected["first_loss_from"]["merged"]])

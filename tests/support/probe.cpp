@@ -4,7 +4,8 @@
 //   shardvox-probe nf4 SAFETENSORS                            prints the codes of "weight"
 //   shardvox-probe load MANIFEST                              times reading and log-mel
 //   shardvox-probe forward MODEL MANIFEST OUT [SETTINGS...]   writes one batch's tensors
-//   shardvox-probe join MODEL MANIFEST [SETTINGS...]          prints it joined into windows
+//   shardvox-probe join MODEL MANIFEST SHARE [SETTINGS...]    prints its windows; SHARE of them
+//                                                             get earlier text
 //   shardvox-probe normalise STEP SPELLINGS_JSON TEXTS_JSON   prints the normalised texts
 //   shardvox-probe augment AUDIO COUNT OUT [SETTINGS...]      writes it augmented under each key
 //   shardvox-probe examples CONFIG [SETTINGS...]              prints an epoch's examples
@@ -110,11 +111,12 @@ int forward(const std::vector<std::string>& words, comm::Job& job) {
 }
 
 int join(const std::vector<std::string>& words, comm::Job& job) {
-  const asr::Recogniser recogniser(words[0], {words.begin() + 2, words.end()}, job);
+  const asr::Recogniser recogniser(words[0], {words.begin() + 3, words.end()}, job);
   const data::Corpus corpus({{words[1]}}, recogniser.data().index, {});
+  const double earlier_share = std::stod(words[2]);
   Json windows;
-  for (const asr::Example& example :
-       asr::join_into_windows(recogniser.llm(), corpus, corpus.pool().items, /*key=*/0)) {
+  for (const asr::Example& example : asr::join_into_windows(
+           recogniser.llm(), corpus, corpus.pool().items, earlier_share, /*key=*/0)) {
     Json window{{"before", example.turn.before}, {"answer", example.turn.answer}};
     for (const asr::Clip& clip : example.clips)
       window["offsets"].push_back(static_cast<double>(clip.offset) / data::kSampleRate);
@@ -203,7 +205,7 @@ int run_job(int argc, char** argv) {
     if (words.size() == 2 && words[0] == "load") return load(words[1], job);
     if (words.size() >= 4 && words[0] == "forward")
       return forward({words.begin() + 1, words.end()}, job);
-    if (words.size() >= 3 && words[0] == "join") return join({words.begin() + 1, words.end()}, job);
+    if (words.size() >= 4 && words[0] == "join") return join({words.begin() + 1, words.end()}, job);
     if (words.size() == 4 && words[0] == "normalise")
       return normalise(words[1], words[2], words[3]);
     if (words.size() >= 4 && words[0] == "augment")

@@ -59,4 +59,8 @@ Json ConfigBuilder::values() const {
   return values;
 }
 
+double to_two_digits(double value) {
+  return std::stod(fmt::format("{:.2g}", value));
+}
+
 }  // namespace shardvox::asr

@@ -39,4 +39,7 @@ class ConfigBuilder {
   std::map<std::string, std::string> comments_;
 };
 
+/// A chosen number, as a person would write it.
+double to_two_digits(double value);
+
 }  // namespace shardvox::asr

@@ -3,11 +3,12 @@
 #include "data/identity/overlap.h"
 #include "engine/base/log.h"
 #include "engine/base/text/plural.h"
-#include "engine/nn/product.h"
+#include "engine/base/text/unicode.h"
 #include "models/llm_asr/families/registry.h"
 #include "workflows/plan/planner.h"
 #include "workflows/recipes/config_builder.h"
 #include "workflows/recipes/languages.h"
+#include "workflows/recipes/training.h"
 #include "workflows/setup/run_data.h"
 #include "workflows/transcribe/recogniser.h"
 
@@ -18,6 +19,9 @@ constexpr int64_t kMostSampled = 1000;
 
 constexpr double kMostSpeechLeftOut = 0.03;
 
+// Chinese with an acronym here and there has no lower case either.
+constexpr double kLeastShareInCapitals = 0.25;
+
 constexpr double kValidShare = 0.05;
 constexpr double kMostValidatedOnCpu = 200;
 constexpr double kMostValidatedOnGpu = 2000;
@@ -25,25 +29,6 @@ constexpr int64_t kFewestValidatedWell = 20;
 constexpr std::size_t kFewestSpeakersToSplit = 5;
 // Over fewer steps, a few clips' error rate cannot tell one checkpoint from the next.
 constexpr int64_t kFewestStepsBetweenValidations = 200;
-
-constexpr int64_t kSmallestBatch = 16;
-// The audio in a step that keeps an A100 busy. A faster card needs more.
-constexpr double kSecondsForAnA100 = 240;
-constexpr double kFlopsOfAnA100 = 312e12;
-constexpr int64_t kFewestStepsInEpoch = 50;
-constexpr double kWarmupShare = 0.08;
-
-/// There are fewer epochs for more hours of speech, and for whole weights, which learn it by heart
-/// sooner.
-int64_t epochs_for(double seconds, bool whole_weights) {
-  constexpr double kHour = 3600;
-  if (seconds < 10 * kHour && !whole_weights) return 3;
-  return seconds < 100 * kHour ? 2 : 1;
-}
-
-double to_two_digits(double value) {
-  return std::stod(fmt::format("{:.2g}", value));
-}
 
 /// The user's settings that decide how the model is opened.
 std::vector<std::string> for_recogniser(const ConfigBuilder& builder) {
@@ -63,10 +48,10 @@ std::vector<std::string> for_recogniser(const ConfigBuilder& builder) {
 std::vector<std::string> choose_composition(ConfigBuilder& builder, const std::string& encoder) {
   builder.choose("model.encoder", encoder);
   std::vector<std::string> chosen{"model.encoder=" + encoder};
-  if (builder.has("model.projector") || builder.user_set("model.encoder_window")) return chosen;
-  if (const auto projector = suggest_projector(builder.config().architecture.encoder)) {
-    builder.choose(projector->key, projector->value, projector->reason);
-    chosen.push_back(projector->key + "=" + projector->value);
+  for (const Suggestion& each : suggest_composition(builder.config().architecture)) {
+    if (builder.user_set(each.key)) continue;
+    builder.choose(each.key, each.value, each.reason);
+    chosen.push_back(fmt::format("{}={}", each.key, dump_json(each.value)));
   }
   return chosen;
 }
@@ -108,27 +93,21 @@ data::Corpus choose_data(ConfigBuilder& builder, const std::vector<std::string>&
   return kept;
 }
 
-bool suits_whole_weights(ConfigBuilder& builder, const SpeechLlm& llm) {
-  if (builder.has("lora")) return builder.config().lora.rank == 0;
-  const bool needs_adapters = !llm.adapters().empty() || builder.user_set("model.quantize");
-  return llm.family().first_run.trains_whole_weights && !needs_adapters;
-}
-
-void choose_whole_weights(ConfigBuilder& builder, const SpeechLlm& llm) {
-  builder.choose("model.freeze", Json::array(), "nothing; for adapters, give init a lora.rank");
-  builder.choose("optim.lr", to_two_digits(llm.family().first_run.whole_weights_lr),
-                 "for whole weights");
-}
-
-void choose_adapters(ConfigBuilder& builder, const SpeechLlm& llm) {
-  const FirstRun& first_run = llm.family().first_run;
-  if (llm.family().base_of("projector") != nullptr)
-    builder.choose("model.freeze", Json::array({"*"}), "all but the adapters");
-  if (llm.adapters().empty() && builder.config().lora.init_from.empty()) {
-    builder.choose("lora.rank", first_run.lora_rank);
-    builder.choose("lora.targets", first_run.lora_targets);
+/// Kaldi's corpora are often in capitals, which a model would have to learn to spell anew.
+void choose_case(ConfigBuilder& builder, const data::Corpus& corpus) {
+  const Regex lower(R"(\p{Ll})");
+  const Regex capitals(R"(\p{Lu}{2} \p{Lu}{2})");
+  const Regex tag(R"(<[^>]*>|\[[^\]]*\])");
+  const std::vector<data::Utterance> sample = sample_of(corpus, kMostSampled);
+  int64_t in_capitals = 0;
+  for (const data::Utterance& utterance : sample) {
+    const std::string words = tag.replace(utterance.text, "");
+    if (lower.occurs_in(words)) return;
+    in_capitals += capitals.occurs_in(words) ? 1 : 0;
   }
-  builder.choose("optim.lr", first_run.lr, "for adapters");
+  if (static_cast<double>(in_capitals) >=
+      kLeastShareInCapitals * static_cast<double>(sample.size()))
+    builder.choose("data.clean", Json::array({"lowercase"}), "the transcripts are all in capitals");
 }
 
 bool was_trained_on_all(const data::Corpus& corpus, const Lineage& lineage) {
@@ -173,16 +152,18 @@ void choose_split(ConfigBuilder& builder, const data::Corpus& corpus, bool cuda,
       enough ? "no speaker is in both parts" : "there are too few speakers to spare one");
 }
 
-void choose_validation(ConfigBuilder& builder, const data::Corpus& corpus) {
+void choose_validation(ConfigBuilder& builder, const data::Corpus& corpus, Novelty novelty) {
   const RunConfig& config = builder.config();
   if (config.data.valid.sets.empty() && config.data.valid_fraction == 0) return;
-  const int64_t steps_in_epoch = data::Epoch(corpus.pool(), config.data, config.seed, 0).size();
-  const int64_t epochs = (kFewestStepsBetweenValidations + steps_in_epoch - 1) / steps_in_epoch;
+  const int64_t epochs = epochs_for_steps(kFewestStepsBetweenValidations, builder, corpus);
   if (!builder.user_set("valid.every_steps"))
     builder.choose("valid.every_epochs", epochs, "and at the start and the end");
   builder.choose("valid.decode", true, "for error rates");
   if (!config.decode_validation) return;
   builder.choose("score.normalize", Json::array({"lowercase", "punctuation"}));
+  if (novelty.language)
+    return builder.choose("checkpoint.best_by", "cer",
+                          "in a new language, most words have an error");
   builder.choose("checkpoint.best_by", "mer", "WER, by characters in scripts that have no spaces");
 }
 
@@ -203,21 +184,23 @@ void choose_token_limit(ConfigBuilder& builder, const data::Corpus& corpus, cons
     builder.choose("decode.max_tokens_per_second", limit, "twice the mean of the transcripts");
 }
 
-void choose_batches(ConfigBuilder& builder, const data::Corpus& corpus, const Hardware& hardware) {
-  int64_t batch = kSmallestBatch;
-  if (hardware.cuda) {
-    const double mean_seconds = corpus.seconds() / static_cast<double>(corpus.size());
-    const double seconds = kSecondsForAnA100 * hardware.peak_flops / kFlopsOfAnA100;
-    const auto to_fill_a_gpu = static_cast<int64_t>(seconds / mean_seconds);
-    batch = std::max(batch, std::min(to_fill_a_gpu, corpus.size() / kFewestStepsInEpoch));
+/// Many languages spell with a symbol that the model takes for a sign of no speech.
+void choose_symbols(ConfigBuilder& builder, const data::Corpus& corpus, const SpeechLlm& llm) {
+  constexpr double kLeastShareOfUtterances = 0.02;
+  const std::vector<data::Utterance> sample = sample_of(corpus, kMostSampled);
+  std::map<std::string, double> shares;
+  for (const data::Utterance& utterance : sample) {
+    for (const std::string& symbol : llm.prompt().suppressed_symbols_in(utterance.text))
+      shares[symbol] += 1 / static_cast<double>(sample.size());
   }
-  if (!builder.user_set("data.batch_seconds"))
-    builder.choose("data.batch_size", batch, "of all ranks together");
-  builder.choose("schedule.kind", "linear");
-  if (!builder.user_set("schedule.warmup_steps"))
-    builder.choose("schedule.warmup_share", kWarmupShare);
-  const bool cpu_multiplies_bf16 = nn::product_type(at::empty({0}, at::kBFloat16)) != at::kFloat;
-  builder.choose("train.precision", !hardware.cuda && cpu_multiplies_bf16 ? "bf16" : "auto");
+  // An earlier result's own symbols are not suppressed, so they are not among those.
+  Json symbols = llm.architecture().to_json().value("model.symbols", Json::array());
+  const std::size_t inherited = symbols.size();
+  for (const auto& [symbol, share] : shares) {
+    if (share >= kLeastShareOfUtterances) symbols.push_back(symbol);
+  }
+  if (symbols.size() > inherited)
+    builder.choose("model.symbols", symbols, "the transcripts have these, which it would suppress");
 }
 
 /// The run itself chooses for its hardware, so this only says whether one rank here would fit.
@@ -251,19 +234,14 @@ std::string first_config(const std::string& model, const std::vector<std::string
   const data::Corpus corpus = choose_data(builder, manifests, recogniser.llm(), job);
   if (!composes)
     builder.choose(recogniser.is_saved_model() ? "model.from" : "model.pretrained", model);
-  const bool whole_weights = suits_whole_weights(builder, recogniser.llm());
-  if (whole_weights) {
-    choose_whole_weights(builder, recogniser.llm());
-  } else {
-    choose_adapters(builder, recogniser.llm());
-  }
-  if (!builder.user_set("train.max_steps"))
-    builder.choose("train.epochs", epochs_for(corpus.seconds(), whole_weights));
+  choose_case(builder, corpus);
   choose_split(builder, corpus, cuda, job);
-  choose_languages(builder, recogniser, corpus);
-  choose_batches(builder, corpus, hardware);
-  choose_validation(builder, corpus);
+  const Novelty novelty{.language = choose_languages(builder, recogniser, corpus),
+                        .projector = composes};
+  choose_training(builder, recogniser.llm(), corpus, hardware, novelty);
+  choose_validation(builder, corpus, novelty);
   choose_token_limit(builder, corpus, recogniser.llm());
+  choose_symbols(builder, corpus, recogniser.llm());
   choose_memory(builder, hardware, job);
 
   return fmt::format("# For {}, {} of speech, on a {}. `shardvox config` lists every key.\n{}",

@@ -23,6 +23,7 @@ struct Votes {
 struct Verdict {
   std::string language;
   std::string reason;
+  bool is_borrowed = false;
 };
 
 /// Some of those that need a language. A few words are often taken for a neighbouring one, so they
@@ -85,7 +86,8 @@ Verdict decide(const std::map<std::string, Votes>& votes, int64_t clips,
       "{}: the model knows no language that fits well, so it borrows the likeliest tag, {}, which "
       "it heard in {}. If it does have this language, set data.language",
       manifest, language, tally);
-  return {language, "borrowed: no language fits well, and the model heard this in " + tally};
+  return {language, "borrowed: no language fits well, and the model heard this in " + tally,
+          /*is_borrowed=*/true};
 }
 
 }  // namespace
@@ -106,13 +108,13 @@ std::vector<data::Utterance> sample_of(const data::Corpus& corpus, int64_t most,
   return sample;
 }
 
-void choose_languages(ConfigBuilder& builder, Recogniser& recogniser, const data::Corpus& corpus) {
-  if (builder.user_set(kLanguageKey)) return;
+bool choose_languages(ConfigBuilder& builder, Recogniser& recogniser, const data::Corpus& corpus) {
+  if (builder.user_set(kLanguageKey)) return false;
   // What the model was last trained on says nothing of this speech.
   const bool inherits = !recogniser.llm().architecture().language.value_or("").empty();
   recogniser.try_to_ask(kLanguageKey, "");
   if (inherits) builder.choose(kLanguageKey, "", "not the one that the model was last trained on");
-  if (!recogniser.llm().prompt().detects_language()) return;
+  if (!recogniser.llm().prompt().detects_language()) return false;
 
   const data::DataConfig& config = builder.config().data;
   std::map<std::size_t, Verdict> verdicts;
@@ -136,6 +138,8 @@ void choose_languages(ConfigBuilder& builder, Recogniser& recogniser, const data
     builder.choose("data.train", shardvox::write_setting(entries),
                    "each in the language that the model heard");
   }
+  return !verdicts.empty() &&
+         std::ranges::all_of(verdicts | std::views::values, &Verdict::is_borrowed);
 }
 
 }  // namespace shardvox::asr

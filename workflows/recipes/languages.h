@@ -11,7 +11,8 @@ std::vector<data::Utterance> sample_of(const data::Corpus& corpus, int64_t most,
 
 /// Has the model listen to each manifest whose utterances state no language that it has. It sets
 /// data.language if they are of one language, and otherwise that of each entry of data.train.
-/// Throws InputError if one manifest mixes languages. All ranks must call.
-void choose_languages(ConfigBuilder& builder, Recogniser& recogniser, const data::Corpus& corpus);
+/// Returns whether the model lacks them all, and so borrows other languages' tags. Throws
+/// InputError if one manifest mixes languages. All ranks must call.
+bool choose_languages(ConfigBuilder& builder, Recogniser& recogniser, const data::Corpus& corpus);
 
 }  // namespace shardvox::asr

@@ -43,11 +43,15 @@ void keep_commits_of_run(RunConfig& config, comm::Job& job) {
   }
 }
 
-/// An earlier release's default was the last step.
-void keep_final_of_run(const train::Config& config, Settings& settings, comm::Job& job) {
-  constexpr const char* kKey = "checkpoint.final";
+/// A run goes on as it began, though a default has changed since.
+void keep_defaults_of_run(const train::Config& config, Settings& settings, comm::Job& job) {
   const Json before = settings_of_run(config, job, checkpoint::kIndexFile);
-  if (before.contains(kKey)) settings.read_defaults({{{kKey, before.at(kKey)}}, "the run", {}});
+  if (before.empty()) return;
+  Json kept = Json::object();
+  for (const Settings::Key& key : settings.keys()) {
+    if (!key.former_default.is_null()) kept[key.name] = key.value_in(before);
+  }
+  settings.read_defaults({kept, "the run", {}});
 }
 
 /// For a base or an adapter that has its own table. The user's setting wins, and a run stays as it
@@ -212,7 +216,7 @@ ResolvedModel resolve_model(BoundConfig given, const Hardware& hardware, comm::J
   if (learns_no_speech && !config.architecture.no_speech.has_value())
     config.architecture.no_speech = true;
   keep_commits_of_run(config, job);
-  keep_final_of_run(config.train, settings, job);
+  keep_defaults_of_run(config.train, settings, job);
   add_outside_adapters(saved, config.architecture, config.lora, job);
   auto llm =
       build_model(config.architecture, config.seed, config.train.zero.bucket(hardware.cuda), job);

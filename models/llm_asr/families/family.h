@@ -58,13 +58,22 @@ struct Base {
 /// The names that Base::side_files() looks for. A hub has no cheap listing.
 std::span<const char* const> side_file_names();
 
-/// Settings that suit a first run on a few hours of speech.
+/// How a model's own weights are trained, where no adapters are.
+struct WholeWeights {
+  double lr = 1e-5;
+  double decoder_lr_share = 1;
+  std::vector<std::string> frozen;  ///< for model.freeze
+};
+
+/// Settings that suit a first run.
 struct FirstRun {
   int64_t lora_rank = 16;
   std::vector<std::string> lora_targets{"all-linear"};
-  double lr = 1e-4;
-  double whole_weights_lr = 1e-5;
+  double lora_lr = 1e-4;
   bool trains_whole_weights = false;  ///< rather than adapters, unless the user asks for those
+  WholeWeights on_many_hours;
+  WholeWeights on_few_hours;
+  WholeWeights on_few_hours_of_a_new_language;
 };
 
 /// A model's parts and strategies. The defaults suit a language model that is given audio tokens.

@@ -26,11 +26,11 @@ const ExportFormat& find_export_format(const Family& family, const std::string& 
 /// A value for a key, with the reason for it.
 struct Suggestion {
   std::string key;
-  std::string value;
+  Json value;
   std::string reason;
 };
 
-/// The projector for a new composed model with this encoder, if a better one than the default fits.
-std::optional<Suggestion> suggest_projector(const Location& encoder);
+/// What makes a new composed model train fast, as far as it suits the parts that the user chose.
+std::vector<Suggestion> suggest_composition(const Architecture& architecture);
 
 }  // namespace shardvox::asr

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include "data/manifests/utterance.h"
 #include "engine/base/json.h"
 #include "formats/tokenizer/tokenizer.h"
@@ -68,6 +69,10 @@ class Prompt {
   virtual bool detects_language() const = 0;
   /// Whether only an utterance that states its language can be trained on.
   virtual bool needs_language() const = 0;
+  /// What decoding could never write of this transcript, as `model.symbols` would name it.
+  virtual std::set<std::string> suppressed_symbols_in(const std::string& /*transcript*/) const {
+    return {};
+  }
   /// A bound on the tokens that are not an utterance's own text.
   virtual int64_t most_tokens() const = 0;
   /// What a decoded sequence spends before its transcript.

@@ -75,14 +75,68 @@ def test_any_setting_gives_a_config_that_trains(
     folder = whispers["english"]
     config, values = init(tmp_path, folder / "model", folder / "clips.jsonl", setting)
     adapts = setting == "lora.rank=2"
-    assert values["model"]["freeze"] == (["*"] if adapts else [])
-    assert (values["optim"]["lr"] > 1e-4) == adapts
+    assert values["model"]["freeze"] == (["*"] if adapts else ["decoder.embed_tokens"])
+    assert (values["optim"]["lr"] > 5e-4) == adapts
     assert len(train(config, tmp_path / "run", *BRIEF).steps) == 1
 
 
 def test_it_goes_on_from_a_composed_model(tuned: Run, toy: Path, tmp_path: Path) -> None:
     config, _ = init(tmp_path, tuned.final, toy / "few.jsonl")
     assert len(train(config, tmp_path / "run", *BRIEF).steps) == 1
+
+
+def test_a_new_composed_model_is_the_fast_one_and_gets_steps_enough(
+    toy: Path, tmp_path: Path
+) -> None:
+    words = [toy / "encoder", toy / "train.jsonl", f"model.decoder={toy / 'decoder'}"]
+    config, values = init(tmp_path, *words)
+    assert values["model"]["encoder_window"] == "exact"
+    assert "kind" not in values["model"]["projector"]
+    clips = values["train"]["epochs"] * len(rows_of(toy / "train.jsonl"))
+    assert 1400 < clips / values["data"]["batch_size"] < 1600
+    assert len(train(config, tmp_path / "run", *BRIEF).steps) == 1
+
+    _, values = init(tmp_path, *words, "model.projector.stack=4", "train.epochs=2")
+    assert values["model"]["projector"]["stack"] == 4
+    assert (values["model"]["encoder_window"], values["train"]["epochs"]) == ("exact", 2)
+    _, values = init(tmp_path, *words, "model.projector.states=all")
+    assert "encoder_window" not in values["model"]
+
+
+def test_the_recipe_follows_the_hours_of_speech(whispers: dict, tmp_path: Path) -> None:
+    def recipe_for(hours: int) -> dict:
+        rows = [
+            {"audio_filepath": str(tmp_path / "a.wav"), "text": f"clip {index}", "duration": 30}
+            for index in range(hours * 120)
+        ]
+        manifest = write_manifest(tmp_path / f"{hours}.jsonl", rows)
+        return init(tmp_path, whispers["english"] / "model", manifest)[1]
+
+    soundfile.write(tmp_path / "a.wav", np.random.default_rng(0).normal(0, 0.1, 30 * 16000), 16000)
+    few, many = recipe_for(1), recipe_for(11)
+    assert few["optim"]["groups"] == [{"match": "decoder", "lr_share": 0.25}]
+    assert "groups" not in many["optim"]
+    assert many["model"]["freeze"] == []
+    assert few["train"]["epochs"] > many["train"]["epochs"]
+    assert few["data"]["batch_size"] < many["data"]["batch_size"]
+
+
+@pytest.mark.parametrize(
+    ("texts", "is_lowered"),
+    [
+        (["MARK IS GOING TO SEE", "YES", "A B"], True),
+        (["ÇA VA <unk> BIEN", "ДА НЕТ [noise]"], True),
+        (["NATO AND THE EU", "Mark is going"], False),
+        (["我用 GPU 训练", "今天", "天气", "很好"], False),
+    ],
+)
+def test_only_transcripts_that_are_all_in_capitals_are_lowered(
+    whispers: dict, tmp_path: Path, texts: list[str], is_lowered: bool
+) -> None:
+    rows = rows_of(whispers["english"] / "clips.jsonl")
+    manifest = write_manifest(tmp_path / "m", [{**r, "target": t} for r, t in zip(rows, texts)])
+    _, values = init(tmp_path, whispers["english"] / "model", manifest, "data.valid_fraction=0")
+    assert values["data"].get("clean", []) == (["lowercase"] if is_lowered else [])
 
 
 def test_a_script_of_many_tokens_is_not_cut(whispers: dict, tmp_path: Path) -> None:

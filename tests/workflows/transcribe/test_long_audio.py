@@ -16,9 +16,10 @@ WINDOW = 30
 TICK = 0.02  # a timestamp's
 
 
-def joined(folder: Path, manifest: Path) -> list[dict]:
+def joined(folder: Path, manifest: Path, earlier_share: float = 0) -> list[dict]:
     """Each window's text, with its tokens spelt out, and the seconds at which it is not silent."""
-    words = ["shardvox-probe", "join", folder / "model", manifest, "data.language=en"]
+    words = ["shardvox-probe", "join", folder / "model", manifest, str(earlier_share)]
+    words.append("data.language=en")
     windows = json.loads(subprocess.check_output(words, timeout=TIMEOUT))
     tokenizer = transformers.WhisperTokenizer.from_pretrained(folder / "model")
     for window in windows:
@@ -56,6 +57,25 @@ def test_joined_clips_lie_at_their_timestamps_and_none_is_lost(
     told = [f"<|startofprev|> {text}<|startoftranscript|>" for text in texts]
     kinds = {window["before"] == before for window, before in zip(windows[1:], told)}
     assert kinds == {True, False}
+
+
+def test_earlier_text_is_as_other_runtimes_give_it_even_in_a_first_window(
+    whispers: dict, tmp_path: Path
+) -> None:
+    clip = rows_of(whispers["turbo"] / "clips.jsonl")[3]
+    texts = [f"clip {number}" for number in range(23)]
+    manifest = write_manifest(tmp_path / "m", [{**clip, "target": text} for text in texts])
+    windows = joined(whispers["turbo"], manifest, earlier_share=1)
+    counts = set()
+    for window in windows:
+        earlier = segments_of(window["before"])
+        first = texts.index(segments_of(window["answer"])[0][1])
+        expected = [texts[first - back] for back in range(len(earlier), 0, -1)]
+        assert [text for _, text, _ in earlier] == expected
+        assert all(end - start == pytest.approx(9.01, abs=2 * TICK) for start, _, end in earlier)
+        counts.add(len(earlier))
+    assert min(counts) > 0
+    assert len(counts) > 1
 
 
 def test_a_window_has_one_language_and_all_its_clips_hotwords(

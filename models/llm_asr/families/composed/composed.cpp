@@ -188,6 +188,15 @@ Naming join_waveform(const hub::Repository& files, const Weights& stored,
   return waveform_naming(config, stored);
 }
 
+/// The rate was chosen on SmolLM2-135M, and Adam's step changes a wider layer's output more.
+FirstRun first_run_of(const Decoder& decoder) {
+  constexpr double kSmolLmWidth = 576;
+  const double scale = std::min(1.0, kSmolLmWidth / static_cast<double>(decoder.width()));
+  return {.lora_rank = 8,
+          .lora_targets = {"all-linear", "encoder.all-linear"},
+          .lora_lr = 1e-3 * scale};
+}
+
 Family open_composed(const hub::Repository& encoder, const Architecture& architecture) {
   const auto& options = architecture.family_options.get<ComposedOptions>();
   options.check();
@@ -219,6 +228,7 @@ Family open_composed(const hub::Repository& encoder, const Architecture& archite
                           .stored = llm.weights(),
                           .layout = {.naming = {{{"", {"decoder."}}}}}});
   family.adapter_scopes = {"decoder", "encoder"};
+  family.first_run = first_run_of(*family.decoder);
   return family;
 }
 
@@ -231,12 +241,17 @@ FamilyEntry composed_family() {
           .export_formats = {{kGgufFormat, "that was trained with model.projector.kind=voxtral"}}};
 }
 
-std::optional<Suggestion> suggest_projector(const Location& encoder) {
-  const hub::Repository files("MODEL", encoder, /*shapes_only=*/true);
-  if (!is_whisper(files.json("config.json"))) return std::nullopt;
-  return Suggestion{
-      "model.projector.kind", "voxtral",
-      "transformers and llama.cpp serve it; `stack` trains many times faster on short clips"};
+std::vector<Suggestion> suggest_composition(const Architecture& architecture) {
+  const auto& options = architecture.family_options.get<ComposedOptions>();
+  const bool is_plain_stack =
+      options.projector == ProjectorKind::stack && !options.projected_states.value;
+  if (!is_plain_stack) return {};
+  std::vector<Suggestion> suggestions{{"model.projector.stack", 8, "about 6 tokens a second"}};
+  const hub::Repository files("MODEL", architecture.encoder, /*shapes_only=*/true);
+  if (is_whisper(files.json("config.json")))
+    suggestions.push_back({"model.encoder_window", "exact",
+                           "no padding; for llama.cpp, give init model.projector.kind=voxtral"});
+  return suggestions;
 }
 
 }  // namespace shardvox::asr

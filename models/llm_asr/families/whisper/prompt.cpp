@@ -95,6 +95,10 @@ class WhisperPrompt final : public TimedPrompt, public TokenRules {
       std::erase(tokens_.suppressed_at_start, tokens_.end_of_text);
       if (request.no_speech == false) tokens_.suppressed_at_start.push_back(tokens_.end_of_text);
     }
+    const auto symbols = request.options.symbols.value_or(std::vector<std::string>());
+    std::erase_if(tokens_.suppressed, [&](int64_t id) {
+      return is_word(id) && std::ranges::count(symbols, symbol_of(id)) > 0;
+    });
     ruled_out_first_ = tokens_.suppressed;
     std::ranges::copy(tokens_.suppressed_at_start, std::back_inserter(ruled_out_first_));
   }
@@ -103,15 +107,11 @@ class WhisperPrompt final : public TimedPrompt, public TokenRules {
     return with_answer(utterance, transcript_tokens(utterance.text), /*timed=*/false);
   }
 
-  Turn for_timed_training(const data::Utterance& utterance, const TimedText& text) const override {
-    TokenIds ids;
-    for (const Segment& segment : text.segments) {
-      ids.push_back(tokens_.timestamp(segment.start));
-      std::ranges::copy(transcript_tokens(segment.text), std::back_inserter(ids));
-      ids.push_back(tokens_.timestamp(segment.end));
-    }
+  Turn for_timed_training(const data::Utterance& utterance, const TimedText& text,
+                          std::span<const Segment> earlier) const override {
+    TokenIds ids = timed_tokens(text.segments);
     if (text.unfinished_from) ids.push_back(tokens_.timestamp(*text.unfinished_from));
-    return with_answer(utterance, ids, /*timed=*/true);
+    return with_answer(utterance, ids, /*timed=*/true, timed_tokens(earlier));
   }
 
   Turn for_decoding(const data::Utterance& utterance) const override {
@@ -179,6 +179,14 @@ class WhisperPrompt final : public TimedPrompt, public TokenRules {
     scores[lead_of(language, turn.timed).at(output.size())] = 0;
   }
 
+  std::set<std::string> suppressed_symbols_in(const std::string& transcript) const override {
+    std::set<std::string> symbols;
+    for (const int64_t id : transcript_tokens(transcript)) {
+      if (std::ranges::count(tokens_.suppressed, id) > 0) symbols.insert(symbol_of(id));
+    }
+    return symbols;
+  }
+
   bool has_place_for(std::string_view field) const override {
     return field == "prompt" || field == "hotwords";
   }
@@ -229,6 +237,11 @@ class WhisperPrompt final : public TimedPrompt, public TokenRules {
   int64_t id_of(const std::string& code) const { return tokens_.languages.at(token_of(code)); }
   std::string code_of(int64_t token) const { return without_brackets(tokenizer_.token(token)); }
 
+  /// A symbol has one token for the start of a word, and another for inside one.
+  std::string symbol_of(int64_t token) const {
+    return replace_all(tokenizer_.decode({token}), " ", "");
+  }
+
   /// An added language's token is no word, even if its owner did not mark it as special.
   bool is_word(int64_t id) const {
     return id < tokens_.end_of_text ||
@@ -262,6 +275,16 @@ class WhisperPrompt final : public TimedPrompt, public TokenRules {
     return ids;
   }
 
+  TokenIds timed_tokens(std::span<const Segment> segments) const {
+    TokenIds ids;
+    for (const Segment& segment : segments) {
+      ids.push_back(tokens_.timestamp(segment.start));
+      std::ranges::copy(transcript_tokens(segment.text), std::back_inserter(ids));
+      ids.push_back(tokens_.timestamp(segment.end));
+    }
+    return ids;
+  }
+
   /// The most tokens of earlier text that Whisper saw in pretraining.
   int64_t most_earlier_tokens() const { return context_ / 2 - 1; }
 
@@ -278,12 +301,14 @@ class WhisperPrompt final : public TimedPrompt, public TokenRules {
 
   /// Up to <|startoftranscript|>, in at most `room` tokens. Of a long earlier text it keeps the
   /// end.
-  TokenIds opening(const data::Utterance& utterance, int64_t room) const {
+  TokenIds opening(const data::Utterance& utterance, int64_t room,
+                   const TokenIds& after_context = {}) const {
     constexpr int64_t kMarkers = 2;  // <|startofprev|> and <|startoftranscript|>
     const int64_t most = std::clamp<int64_t>(room - kMarkers, 0, most_earlier_tokens());
     TokenIds ids = words(utterance.hotwords);
     ids.resize(std::min(std::ssize(ids), most));
-    const TokenIds earlier = words(utterance.context());
+    TokenIds earlier = words(utterance.context());
+    earlier.insert(earlier.end(), after_context.begin(), after_context.end());
     const int64_t kept = std::min(std::ssize(earlier), most - std::ssize(ids));
     ids.insert(ids.end(), earlier.end() - kept, earlier.end());
     if (!ids.empty()) ids.insert(ids.begin(), tokens_.start_of_previous);
@@ -291,7 +316,8 @@ class WhisperPrompt final : public TimedPrompt, public TokenRules {
     return ids;
   }
 
-  Turn with_answer(const data::Utterance& utterance, const TokenIds& text, bool timed) const {
+  Turn with_answer(const data::Utterance& utterance, const TokenIds& text, bool timed,
+                   const TokenIds& earlier = {}) const {
     const std::optional<int64_t> language = language_of(utterance);
     if (!language)
       throw InputError(
@@ -303,7 +329,7 @@ class WhisperPrompt final : public TimedPrompt, public TokenRules {
     answer.push_back(tokens_.end_of_text);
     // Runtimes read <|nospeech|> off the first position, but then go on with a language. So an
     // example of no speech teaches both that token and an empty transcript.
-    return {.before = opening(utterance, context_ - std::ssize(answer)),
+    return {.before = opening(utterance, context_ - std::ssize(answer), earlier),
             .answer = answer,
             .timed = timed,
             .first_label = text.empty() ? std::optional(tokens_.no_speech()) : std::nullopt};
@@ -340,8 +366,11 @@ void WhisperOptions::describe(Settings& settings) {
   settings.add("model.cut_hotwords", cut_hotwords,
                "Decode with the start of a list of hotwords that is too long for Whisper's "
                "prompt. By default such a list is refused.");
+  settings.add("model.symbols", symbols,
+               "Symbols that Whisper may write though its `generation_config.json` suppresses "
+               "them, such as the `:` of a long vowel.");
   settings.declare(Effect::resolved, {"model.task"});
-  settings.declare(Effect::validation, {"model.cut_hotwords"});
+  settings.declare(Effect::validation, {"model.cut_hotwords", "model.symbols"});
 }
 
 PromptMaker whisper_prompt(const JsonObject& generation, int64_t vocabulary, int64_t context) {

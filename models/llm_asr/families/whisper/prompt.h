@@ -11,6 +11,7 @@ struct WhisperOptions {
 
   Choice<Task> task{{"transcribe", "translate"}};
   std::optional<bool> cut_hotwords;
+  std::optional<std::vector<std::string>> symbols;
 
   void describe(Settings& settings);
 };
@@ -37,9 +38,10 @@ class TimedPrompt : public Prompt {
     return dynamic_cast<const TimedPrompt&>(llm.prompt());
   }
 
-  /// `text` replaces the utterance's own.
-  virtual Turn for_timed_training(const data::Utterance& utterance,
-                                  const TimedText& text) const = 0;
+  /// `text` replaces the utterance's own. `earlier` follows its context, with timestamps, as other
+  /// runtimes give the segments of the windows before.
+  virtual Turn for_timed_training(const data::Utterance& utterance, const TimedText& text,
+                                  std::span<const Segment> earlier) const = 0;
   virtual Turn for_timed_decoding(const data::Utterance& utterance) const = 0;
   /// The segments in the output for a timed turn. One that has no end is left for the next window,
   /// unless it is the only one.

@@ -27,17 +27,25 @@ void note_regularisers(const JsonObject& config) {
   log_unapplied(config, keys);
 }
 
-FirstRun first_run_of(int64_t width) {
+/// The rates were chosen on whisper-tiny.
+FirstRun first_run_of(const Decoder& decoder) {
   // Adam's step changes a layer's output in proportion to its width.
   constexpr double kTinyWidth = 384;
-  constexpr double kTinyLr = 6e-5;
+  const auto width = static_cast<double>(decoder.width());
+  const double scale = std::min(1.0, kTinyWidth / width);
   // On layers up to whisper-base's, adapters save little work and learn less.
   constexpr int64_t kBaseWidth = 512;
+  // A few hours have too few of the tokens to improve their table. Added ones may be untrained.
+  constexpr int64_t kLargestReleasedVocabulary = 51866;
+  std::vector<std::string> frozen;
+  if (decoder.vocabulary() <= kLargestReleasedVocabulary) frozen = {"decoder.embed_tokens"};
   return {.lora_rank = 32,
           .lora_targets = {"all-linear", "encoder.all-linear"},
-          .lr = 1e-3,
-          .whole_weights_lr = kTinyLr * std::min(1.0, kTinyWidth / static_cast<double>(width)),
-          .trains_whole_weights = width <= kBaseWidth};
+          .lora_lr = 1e-3,
+          .trains_whole_weights = width <= kBaseWidth,
+          .on_many_hours = {.lr = 6e-5 * scale},
+          .on_few_hours = {.lr = 1.2e-4 * scale, .decoder_lr_share = 0.25, .frozen = frozen},
+          .on_few_hours_of_a_new_language = {.lr = 3e-4 * scale, .frozen = frozen}};
 }
 
 /// Rows that a model's own tokenizer does not name are padding. With a borrowed one they may be
@@ -99,7 +107,7 @@ Family open_whisper(const hub::Repository& files, const Architecture& /*architec
   family.in_transformers = {"Whisper", whisper_in_transformers,
                             whisper_front_end(config.size("num_mel_bins"))};
   family.adapter_scopes = {"decoder", "encoder"};
-  family.first_run = first_run_of(family.encoder->width());
+  family.first_run = first_run_of(*family.decoder);
   return family;
 }
 

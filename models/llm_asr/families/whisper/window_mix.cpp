@@ -19,7 +19,8 @@ class WindowMix final : public ExampleBuilder {
                         int64_t steps_left) const override {
     if (data::happens("joined", key, options_.joined_share)) {
       // Where a window starts depends on all those before it.
-      std::vector<Example> windows = join_into_windows(llm(), corpus(), batch, key);
+      std::vector<Example> windows =
+          join_into_windows(llm(), corpus(), batch, options_.earlier_text_share, key);
       const int64_t count = std::ssize(windows);
       return {count, [windows = std::move(windows)](int64_t index) { return windows[index]; }};
     }
@@ -30,8 +31,10 @@ class WindowMix final : public ExampleBuilder {
   std::vector<std::vector<Example>> heaviest_forms(
       std::span<const data::Item> batch) const override {
     std::vector<std::vector<Example>> forms{one_for_each(batch, kAnyKey, most_whole(batch)).all()};
-    if (options_.joined_share > 0)
-      forms.push_back(join_into_windows(llm(), corpus(), batch, kAnyKey));
+    if (options_.joined_share > 0) {
+      const double all_or_none = std::ceil(options_.earlier_text_share);
+      forms.push_back(join_into_windows(llm(), corpus(), batch, all_or_none, kAnyKey));
+    }
     return forms;
   }
 
@@ -44,7 +47,7 @@ class WindowMix final : public ExampleBuilder {
 
   Turn turn_like(const Turn& original, const data::Utterance& utterance) const override {
     if (!original.timed) return ExampleBuilder::turn_like(original, utterance);
-    return TimedPrompt::of(llm()).for_timed_training(utterance, /*text=*/{});
+    return TimedPrompt::of(llm()).for_timed_training(utterance, /*text=*/{}, /*earlier=*/{});
   }
 
  private:
@@ -101,6 +104,12 @@ void WindowOptions::describe(Settings& settings) {
            "The share of steps whose utterances are joined into windows with timestamps, so that "
            "Whisper keeps its timestamps and its long audio.")
       .between(0, 1);
+  settings
+      .add("window.earlier_text_share", earlier_text_share,
+           "The share of joined windows that are given the transcripts before theirs in the "
+           "manifest, with timestamps, as other runtimes give them in long audio.")
+      .between(0, 1)
+      .former_default = 0.0;
 }
 
 std::unique_ptr<ExampleBuilder> make_window_mix(const SpeechLlm& llm, const data::Corpus& corpus,

@@ -12,6 +12,7 @@ struct WindowOptions {
   int64_t finish_steps = 8;
   double finish_whole_share = 0.25;
   double joined_share = 0.1;
+  double earlier_text_share = 0.6;
 
   void describe(Settings& settings);
 };
