@@ -21,7 +21,6 @@ from tools.peers import peer_whisper, runtimes
 
 RANKS = 2
 PEER_RECIPES = {
-    "LoRA at 5e-4": ["--lr=5e-4"],
     "LoRA at 1e-3": ["--lr=1e-3"],
     "whole weights at 3e-5": ["--whole-weights", "--lr=3e-5"],
     "whole weights at 1e-4": ["--whole-weights", "--lr=1e-4"],
