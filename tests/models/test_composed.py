@@ -150,7 +150,9 @@ def test_a_whole_checkpoint_loads_under_its_trainers_names(
 def test_init_composes_a_waveform_encoder(encoders: dict, toy: Path, tmp_path: Path) -> None:
     words = [encoders["hubert"], toy / "few.jsonl", f"model.decoder={toy / 'decoder'}"]
     config = shardvox("init", *words, "data.valid_fraction=0").stdout
-    assert "projector" not in tomllib.loads(config)["model"]
+    model = tomllib.loads(config)["model"]
+    assert model["projector"] == {"stack": 8}
+    assert "encoder_window" not in model
     (tmp_path / "run.toml").write_text(config)
     assert train(tmp_path / "run.toml", tmp_path / "run", "train.max_steps=1").steps
 
