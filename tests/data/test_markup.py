@@ -70,6 +70,7 @@ def test_markup_in_a_manifest_is_not_words(tuned: Run, tmp_path: Path) -> None:
         ("0\t96000\topen it\n", ["open it"], 6),
         ("3:16 For God\n3:17 For he\n", ["3:16 For God 3:17 For he"], 6),
         ("9:00 - 9:30 tea\n9:30 - 9:45 talk\n", ["9:00 - 9:30 tea 9:30 - 9:45 talk"], 6),
+        ("1,2,3 go\n1,000,000, he said\n", ["1,2,3 go 1,000,000, he said"], 6),
     ],
     ids=[
         "audacity",
@@ -87,6 +88,7 @@ def test_markup_in_a_manifest_is_not_words(tuned: Run, tmp_path: Path) -> None:
         "samples with tabs",
         "verses",
         "an agenda",
+        "counting",
     ],
 )
 def test_times_at_the_start_of_lines(
@@ -115,6 +117,24 @@ def test_a_line_without_times_among_timed_ones_is_named(
     record(tmp_path / "corpus/talk.wav").with_suffix(".txt").write_text(content)
     (problem,) = check(tmp_path / "corpus", status=2)["problems"]
     assert f"line {line} (" in problem["reason"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "0.5,2.0,open it\n3.0,5.5,7\n",
+        "0,2,open it\n",
+        "1,5;2,0;open it\r\n3;5,5;and go\r\n",
+        '"0.5"\t"2.0"\t"open it"\n',
+        "0E-06\t2.0\topen it\n3.0E+00\t5.5\tand go\n",
+        "start,end,text\n0:00:01,0:00:02,open it\n0:00:03,0:00:05,and go\n",
+    ],
+    ids=["commas", "whole seconds", "semicolons", "quotes", "exponents", "a header and a clock"],
+)
+def test_labels_that_a_spreadsheet_saved_are_not_words(tmp_path: Path, content: str) -> None:
+    record(tmp_path / "corpus/talk.wav").with_suffix(".txt").write_bytes(content.encode())
+    (problem,) = check(tmp_path / "corpus", status=2)["problems"]
+    assert "spreadsheet" in problem["reason"]
 
 
 @pytest.mark.parametrize(

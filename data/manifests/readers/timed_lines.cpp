@@ -75,6 +75,14 @@ void refuse_times_in_later_cells(const std::vector<TimedLine>& lines) {
   }
 }
 
+/// Labels as a spreadsheet saves them, with quotes, exponents or another delimiter.
+std::vector<TimedLine> with_times_in_other_cells(const std::vector<TimedLine>& lines) {
+  constexpr std::string_view kNotSpoken = R"((?!\d+,\d+,[\d\s]))";  // "1,2,3" or "1,000,000"
+  constexpr std::string_view kCell = R"("?\d+(:\d\d){0,2}([.,]\d+)?([eE][-+]\d+)?"?[,;\t])";
+  static const Regex two_cells(fmt::format("^{}({}){{2}}", kNotSpoken, kCell));
+  return with_lead(lines, two_cells);
+}
+
 /// "3:16" may be a verse and "9:00" a time of day. A recording's clock starts in its first minute,
 /// or is written with more than minutes and seconds.
 bool are_on_a_recordings_clock(const std::vector<TimedLine>& lines) {
@@ -138,8 +146,11 @@ TimedText read_timed_lines(const std::string& content) {
   const std::vector<TimedLine> started = with_lead(lines, start_alone);
   if (has_clock && started.size() > 1) return {as_one_text(all_of(started))};
   if (has_counts && counted.front().start == 0) require_all_timed(lines, counted);
+  const std::vector<TimedLine> resaved = with_times_in_other_cells(lines);
+  if (are_times(resaved)) refuse(lines.front(), "starts a table that a spreadsheet has saved");
   refuse_times_in_later_cells(lines);
-  return {.may_have_times = !spaced.empty() || !clocked.empty() || started.size() > 1};
+  const bool has_pairs = !spaced.empty() || !clocked.empty() || !resaved.empty();
+  return {.may_have_times = has_pairs || started.size() > 1};
 }
 
 }  // namespace shardvox::data

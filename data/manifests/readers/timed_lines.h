@@ -20,7 +20,7 @@ struct TimedText {
 
 /// A segment for each line that gives its start and its end in seconds or on a clock, as Audacity's
 /// labels do. Lines with only a start, or with TIMIT's or HTK's counts, give their words as one
-/// text. Throws InputError if only some lines start with times, or if times stand in later cells.
+/// text. Throws InputError if only some lines start with times, or if times stand in other cells.
 TimedText read_timed_lines(const std::string& content);
 
 }  // namespace shardvox::data
