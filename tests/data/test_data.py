@@ -222,8 +222,14 @@ def test_indexing_outlasts_the_timeout_and_goes_on_after_a_kill(toy: Path, tmp_p
     ]
     words += ["data.index_dir=index", "train.timeout_seconds=1", "output_dir=run"]
     words.append("data.trust_manifest=true")  # the clip is silent
+
+    def saved_utterances() -> list[int]:
+        """The index is saved by the clock, so a slow machine's first save has fewer."""
+        states = tmp_path.glob("index/*/index.json")
+        return [json.loads(state.read_text())["totals"]["utterances"] for state in states]
+
     with subprocess.Popen(["shardvox", *words], cwd=tmp_path, start_new_session=True) as first:
-        wait_until(lambda: list(tmp_path.glob("index/*/index.json")))
+        wait_until(lambda: 2048 in saved_utterances())
         os.killpg(first.pid, signal.SIGKILL)
     assert first.returncode == -signal.SIGKILL
     (tmp_path / "go").touch()

@@ -1,5 +1,3 @@
-#include <malloc.h>
-
 #include <algorithm>
 #include <csignal>
 #include <sstream>
@@ -82,12 +80,6 @@ int dispatch(std::vector<std::string> words, comm::Job& job) {
   return status;
 }
 
-/// By default glibc keeps freed audio in each reader thread's heap, where no plan can count it.
-void return_large_blocks_when_freed() {
-  constexpr int kLargeBlockBytes = 1 << 20;
-  mallopt(M_MMAP_THRESHOLD, kLargeBlockBytes);
-}
-
 int run_job(int argc, char** argv) {
   comm::Job job;
   return job.run([&] { return dispatch(command_line(argc, argv), job); });
@@ -99,7 +91,6 @@ int run_job(int argc, char** argv) {
 int main(int argc, char** argv) {
   // A scheduler's warning may come while the job is still starting.
   shardvox::comm::signals::stop_on(SIGUSR1);
-  shardvox::cli::return_large_blocks_when_freed();
   const int status = shardvox::cli::run_job(argc, argv);
   // LibTorch's static destructors would take longer than many commands do.
   std::fflush(nullptr);

@@ -1,5 +1,7 @@
 #include "workflows/transcribe/rank_decoder.h"
 
+#include <malloc.h>
+
 #include "models/llm_asr/decoding/label_loss.h"
 #include "models/llm_asr/prompts/hotwords.h"
 
@@ -18,6 +20,12 @@ std::unique_ptr<Recording> read_recording(const Transcriber& with, const data::U
   return llm.long_form().open(llm, utterance, std::move(samples), with.config);
 }
 
+/// By default glibc keeps freed audio in each reader thread's heap, where no plan can count it.
+void return_large_blocks_when_freed() {
+  constexpr int kLargeBlockBytes = 1 << 20;
+  mallopt(M_MMAP_THRESHOLD, kLargeBlockBytes);
+}
+
 }  // namespace
 
 RankDecoder::RankDecoder(const Transcriber& with, const std::vector<data::Utterance>& utterances,
@@ -29,7 +37,9 @@ RankDecoder::RankDecoder(const Transcriber& with, const std::vector<data::Uttera
       device_(device),
       forward_(forward),
       running_(with.llm, with.config, forward),
-      reader_(with.readers, [this] { return next_reading(); }) {}
+      reader_(with.readers, [this] { return next_reading(); }) {
+  return_large_blocks_when_freed();
+}
 
 RankDecoder::Open RankDecoder::open(std::size_t index) const {
   Open opened{index};
