@@ -13,7 +13,9 @@ namespace {
 
 /// The samples that are read ahead, and those of the group that joins.
 int64_t samples_in_hand(const std::vector<std::vector<Example>>& sets, const DecodeConfig& decode) {
-  const int64_t count = (Transcriber::kReadersOnCpu + 1) * decode.group_size();
+  // That group is copied from its recordings, and the heap may keep what they held.
+  constexpr int64_t kCopiesOfJoiningGroup = 2;
+  const int64_t count = (Transcriber::kReadersOnCpu + kCopiesOfJoiningGroup) * decode.group_size();
   int64_t most = 0;
   for (const std::vector<Example>& examples : sets) {
     int64_t samples = 0;
